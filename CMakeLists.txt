@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.22)
+project(gpuwire VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Moves data between the network and GPU memory")
+
+set(GPUWIRE_CUDA AUTO CACHE STRING "Build with CUDA: AUTO, ON or OFF")
+option(GPUWIRE_TESTS "Build the tests" OFF)
+option(GPUWIRE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(GPUWIRE_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/toolchain.cmake)
+include(cmake/cuda.cmake)
+
+add_subdirectory(src)
+include(cmake/install.cmake)
+if(GPUWIRE_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(GPUWIRE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

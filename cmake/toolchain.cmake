@@ -1,0 +1,28 @@
+# Settings for everything that the project compiles.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+find_program(GPUWIRE_CCACHE ccache)
+if(GPUWIRE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${GPUWIRE_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${GPUWIRE_CCACHE})
+endif()
+
+# Without contraction, a product is rounded alike on every processor.
+set(gpuwire_cxx_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND gpuwire_cxx_flags -Wno-restrict) # False alarms inside std::string.
+endif()
+if(GPUWIRE_WERROR)
+  list(APPEND gpuwire_cxx_flags -Werror)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${gpuwire_cxx_flags}>")

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "gpuwire/export.h"
+#include "gpuwire/memory.h"
+#include "gpuwire/packet.h"
+
+namespace gpuwire {
+
+namespace detail {
+class ChunkPool;
+class Receiver;
+class Sender;
+}  // namespace detail
+
+/// Received packets, in order of arrival. Destroying it returns their buffers.
+/// It may outlive the stream, and move between threads.
+class GPUWIRE_API Burst {
+ public:
+  Burst(Burst&& other) noexcept = default;
+  Burst& operator=(Burst&& other) noexcept;
+  ~Burst();
+
+  /// Where the packets' bytes are. With `device` or `host_pinned`, kernels can also read the
+  /// array that packets() returns. A packet may start at any address.
+  MemoryKind memory() const noexcept;
+  std::span<const Packet> packets() const noexcept;
+  std::size_t size() const noexcept { return packets().size(); }
+  /// The sum of the packets' sizes.
+  std::size_t bytes() const noexcept;
+
+  /// The UDP payload of a packet; empty if it is not a whole datagram.
+  std::span<const std::byte> payload(std::size_t index) const noexcept;
+  /// The id of the flow that it matched, if any.
+  std::optional<std::uint32_t> flow_id(std::size_t index) const noexcept;
+
+ private:
+  friend class detail::Receiver;
+  Burst(std::shared_ptr<detail::ChunkPool> pool, std::uint32_t chunk,
+        std::optional<CudaStream> stream) noexcept;
+
+  std::shared_ptr<detail::ChunkPool> pool_;
+  std::uint32_t chunk_;
+  std::optional<CudaStream> stream_;
+};
+
+struct RxCounters {
+  std::uint64_t packets = 0;  ///< Handed to bursts or to reorder stages.
+  std::uint64_t bytes = 0;
+  std::uint64_t bursts = 0;
+  std::map<std::string, std::uint64_t> dropped;  ///< By reason; see docs/results.md.
+};
+
+/// A receive queue. Any thread may call it. Packets of flows that feed a reorder stage are
+/// counted here but do not appear in bursts.
+class GPUWIRE_API RxQueue {
+ public:
+  RxQueue(const RxQueue&) = delete;
+  RxQueue& operator=(const RxQueue&) = delete;
+
+  /// The next burst. Empty after `timeout`, or at once when ended().
+  std::optional<Burst> next(std::chrono::nanoseconds timeout) noexcept;
+  /// The same, but the buffers are reused only once `stream` has passed the point where the burst
+  /// is destroyed. For `device` and `host_pinned` regions.
+  std::optional<Burst> next(std::chrono::nanoseconds timeout, CudaStream stream) noexcept;
+
+  /// The input has ended and every burst has been taken.
+  bool ended() const noexcept;
+  RxCounters counters() const;
+
+ private:
+  friend class detail::Receiver;
+  explicit RxQueue(detail::Receiver& receiver) : receiver_(&receiver) {}
+  detail::Receiver* receiver_;
+};
+
+/// Buffers to fill and send: frames on a raw interface, UDP payloads on a socket.
+/// Destroying it unsent returns them.
+class GPUWIRE_API TxBurst {
+ public:
+  TxBurst(TxBurst&& other) noexcept = default;
+  TxBurst& operator=(TxBurst&& other) noexcept;
+  ~TxBurst();
+
+  MemoryKind memory() const noexcept;
+  std::size_t size() const noexcept;
+  std::size_t capacity() const noexcept;
+  std::size_t max_packet_size() const noexcept;
+  /// The distance from each packet's buffer to the next.
+  std::size_t stride() const noexcept;
+
+  /// Adds a packet and returns its buffer to fill, or null if the burst is full or the packet
+  /// too long.
+  std::byte* append(std::size_t packet_size) noexcept;
+
+ private:
+  friend class detail::Sender;
+  TxBurst(std::shared_ptr<detail::ChunkPool> pool, std::uint32_t chunk) noexcept;
+
+  std::shared_ptr<detail::ChunkPool> pool_;
+  std::uint32_t chunk_;
+};
+
+struct TxCounters {
+  std::uint64_t packets = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t bursts = 0;
+  std::uint64_t unsent = 0;  ///< Refused by the system, or still queued when the stream stopped.
+};
+
+/// A send queue. Any thread may call it.
+class GPUWIRE_API TxQueue {
+ public:
+  TxQueue(const TxQueue&) = delete;
+  TxQueue& operator=(const TxQueue&) = delete;
+
+  /// An empty burst. Empty after `timeout`, or at once when the stream has stopped.
+  std::optional<TxBurst> acquire(std::chrono::nanoseconds timeout) noexcept;
+
+  /// Queues a burst without blocking. False if it is another queue's, or the stream has stopped.
+  bool send(TxBurst burst) noexcept;
+  /// The same, but it leaves once `stream` has passed this point, so kernels can fill it.
+  bool send(TxBurst burst, CudaStream stream) noexcept;
+
+  /// Waits until all that was queued has left. False after `timeout`.
+  bool flush(std::chrono::nanoseconds timeout) noexcept;
+  TxCounters counters() const noexcept;
+
+ private:
+  friend class detail::Sender;
+  explicit TxQueue(detail::Sender& sender) : sender_(&sender) {}
+  detail::Sender* sender_;
+};
+
+}  // namespace gpuwire

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "gpuwire/export.h"
+
+namespace gpuwire {
+
+/// Where the cause of an error lies.
+enum class Layer {
+  config,        ///< A flag or the configuration is wrong.
+  input,         ///< A capture or other data file cannot be used.
+  build,         ///< The feature is not in this build.
+  device,        ///< The GPU or NIC is absent.
+  lifecycle,     ///< Allocation, registration or queue set-up failed.
+  connection,    ///< The peer cannot be reached.
+  version,       ///< A peer or file of an incompatible version.
+  measurement,   ///< A data check failed, or figures cannot be trusted.
+  load,          ///< A plug-in did not load.
+  registration,  ///< A plug-in did not describe itself.
+  runtime,       ///< A plug-in failed.
+  system,        ///< Limits, privileges, disk or driver.
+};
+
+GPUWIRE_API std::string_view to_string(Layer layer) noexcept;
+
+/// What set-up throws. what() says what happened, and advice() what to do about it.
+class GPUWIRE_API Error : public std::runtime_error {
+ public:
+  Error(Layer layer, const std::string& message, const std::string& advice);
+
+  Layer layer() const noexcept { return layer_; }
+  const char* advice() const noexcept { return advice_.what(); }
+
+ private:
+  Layer layer_;
+  std::runtime_error advice_;  // A string whose copy cannot throw.
+};
+
+}  // namespace gpuwire

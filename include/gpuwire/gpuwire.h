@@ -1,0 +1,11 @@
+#pragma once
+
+#include "gpuwire/batch.h"
+#include "gpuwire/burst.h"
+#include "gpuwire/config.h"
+#include "gpuwire/error.h"
+#include "gpuwire/memory.h"
+#include "gpuwire/packet.h"
+#include "gpuwire/reorder.h"
+#include "gpuwire/stream.h"
+#include "gpuwire/version.h"

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "gpuwire/batch.h"
+#include "gpuwire/config.h"
+#include "gpuwire/export.h"
+#include "gpuwire/packet.h"
+
+namespace gpuwire {
+
+namespace detail {
+class Stage;
+}
+
+/// received = placed + duplicate + late + malformed + overrun, in every snapshot.
+struct ReorderCounters {
+  std::uint64_t received = 0;
+  std::uint64_t placed = 0;
+  std::uint64_t duplicate = 0;  ///< Its slot in an open batch was already filled.
+  std::uint64_t late = 0;       ///< Its batch was outside the window.
+  std::uint64_t malformed = 0;
+  std::uint64_t overrun = 0;  ///< The application held every output buffer.
+  std::uint64_t missing = 0;  ///< Never placed, between the lowest and the highest placed.
+  std::uint64_t batches = 0;
+  std::uint64_t resyncs = 0;
+  std::uint64_t withheld = 0;  ///< Incomplete batches kept back by `missing_action: drop`.
+
+  bool operator==(const ReorderCounters&) const = default;
+};
+
+/// The output of a reorder stage. Any thread may call it.
+class GPUWIRE_API Reorder {
+ public:
+  Reorder(const Reorder&) = delete;
+  Reorder& operator=(const Reorder&) = delete;
+
+  /// The next batch, complete in memory. Empty after `timeout`, or at once when ended().
+  std::optional<Batch> next(std::chrono::nanoseconds timeout) noexcept;
+
+  /// The next batch, without waiting for the GPU: work queued on `stream` from now on sees it
+  /// complete. Its buffer is reused once `stream` has passed the point of its destruction.
+  std::optional<Batch> next(std::chrono::nanoseconds timeout, CudaStream stream) noexcept;
+
+  /// The input has ended and every batch has been taken.
+  bool ended() const noexcept;
+
+  ReorderCounters counters() const noexcept;
+  const std::string& name() const noexcept;
+  /// "cpu" or "gpu".
+  std::string_view backend() const noexcept;
+
+ protected:
+  explicit Reorder(std::unique_ptr<detail::Stage> stage);
+  ~Reorder();
+  detail::Stage& stage() const noexcept { return *stage_; }
+
+ private:
+  std::unique_ptr<detail::Stage> stage_;
+};
+
+/// A reorder stage without a Stream, for packets that are already in memory.
+/// One thread at a time may feed it. Feeding throws Error only if the GPU fails.
+class GPUWIRE_API ManualReorder : public Reorder {
+ public:
+  /// Allocates `output`. `source` is where packets will be; a GPU stage needs `device` or
+  /// `host_pinned`. The config's flow_ids and memory_region are not used.
+  ManualReorder(const ReorderConfig& config, const MemoryRegionConfig& output, MemoryKind source);
+
+  /// Feeds packets in order of arrival, and returns how many pushes there have been. The array and
+  /// the packets must stay as they are until completed() reaches that number. For a `device`
+  /// source the array must be in device or pinned memory too.
+  std::uint64_t push(std::span<const Packet> packets);
+  /// How many pushes are finished. Does not block.
+  std::uint64_t completed();
+  /// Waits until all are.
+  void drain();
+  /// Ends the input: delivers the open batches. Later packets are refused.
+  void finish();
+};
+
+}  // namespace gpuwire

@@ -1,0 +1,124 @@
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(yaml-cpp REQUIRED)
+find_package(hwy REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
+if(NOT TARGET yaml-cpp::yaml-cpp) # Before version 0.8.
+  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+endif()
+
+# The library, less the part that calls CUDA.
+add_library(gpuwire_core OBJECT
+  base/doorbell.cpp
+  base/error.cpp
+  base/text.cpp
+  base/thread.cpp
+  memory/buffer.cpp
+  memory/gpu.cpp
+  config/address.cpp
+  config/fields.cpp
+  config/load.cpp
+  config/problems.cpp
+  config/schema.cpp
+  config/tree.cpp
+  config/validate.cpp
+  config/validate_flows.cpp
+  config/validate_reorder.cpp
+  config/workload.cpp
+  packet/census.cpp
+  packet/flow_table.cpp
+  packet/frame_builder.cpp
+  packet/view.cpp
+  reorder/batch.cpp
+  reorder/batch_pool.cpp
+  reorder/cpu_kernels.cpp
+  reorder/cpu_mover.cpp
+  reorder/device_intake.cpp
+  reorder/gpu_mover.cpp
+  reorder/layout.cpp
+  reorder/mover.cpp
+  reorder/reorder.cpp
+  reorder/stage.cpp
+  reorder/window.cpp
+  engines/capture/capture.cpp
+  engines/loopback/loopback.cpp
+  engines/udp/socket_address.cpp
+  engines/udp/steering.cpp
+  engines/udp/udp_link.cpp
+  engines/udp/udp_receiver.cpp
+  engines/udp/udp_sender.cpp
+  stream/assembly.cpp
+  stream/burst.cpp
+  stream/chunk_pool.cpp
+  stream/gpu_transfer.cpp
+  stream/lane.cpp
+  stream/plan.cpp
+  stream/port.cpp
+  stream/receiver.cpp
+  stream/sender.cpp
+  stream/stage_feeder.cpp
+  stream/stream.cpp)
+target_include_directories(gpuwire_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(gpuwire_core
+  PUBLIC fmt::fmt Threads::Threads
+  PRIVATE yaml-cpp::yaml-cpp hwy::hwy PkgConfig::pcap)
+set_source_files_properties(base/error.cpp PROPERTIES
+  COMPILE_DEFINITIONS GPUWIRE_VERSION="${PROJECT_VERSION}")
+
+# The part that calls CUDA, or refuses to. The tests can link a model in its place.
+add_library(gpuwire_no_cuda OBJECT memory/cuda_absent.cpp reorder/gpu_kernels_absent.cpp)
+target_link_libraries(gpuwire_no_cuda PRIVATE gpuwire_core)
+if(GPUWIRE_HAS_CUDA)
+  add_library(gpuwire_cuda OBJECT memory/cuda_runtime.cpp reorder/gpu_kernels.cu)
+  # The static runtime looks for the driver only when it is first used.
+  target_link_libraries(gpuwire_cuda PRIVATE gpuwire_core CUDA::cudart_static)
+  set(gpuwire_gpu gpuwire_cuda)
+else()
+  set(gpuwire_gpu gpuwire_no_cuda)
+endif()
+set(gpuwire_gpu ${gpuwire_gpu} PARENT_SCOPE)
+
+add_library(gpuwire SHARED)
+add_library(gpuwire::gpuwire ALIAS gpuwire)
+target_link_libraries(gpuwire PRIVATE gpuwire_core ${gpuwire_gpu})
+target_link_options(gpuwire PRIVATE LINKER:--exclude-libs,ALL)
+target_include_directories(gpuwire PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(gpuwire PUBLIC cxx_std_20)
+# Programs keep working from release to release when rebuilt; the binary interface may change.
+set_target_properties(gpuwire PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# What only the command needs.
+add_library(gpuwire_tools OBJECT
+  record/output_file.cpp
+  record/sample_file.cpp
+  system/environment.cpp
+  measure/report.cpp
+  measure/table.cpp
+  bench/accounts.cpp
+  bench/check.cpp
+  bench/device_choice.cpp
+  bench/exercise.cpp
+  bench/generator.cpp
+  bench/ingest.cpp
+  bench/ingest_plain.cpp
+  bench/ingest_stream.cpp
+  bench/interrupt.cpp
+  bench/packet_set.cpp
+  bench/reorder.cpp
+  bench/run.cpp
+  bench/run_outputs.cpp
+  bench/traffic.cpp
+  bench/verifier.cpp)
+target_link_libraries(gpuwire_tools PRIVATE gpuwire_core nlohmann_json::nlohmann_json)
+
+add_executable(gpuwire_command cli/flags.cpp cli/main.cpp)
+target_link_libraries(gpuwire_command
+  PRIVATE gpuwire_tools gpuwire_core ${gpuwire_gpu} CLI11::CLI11)
+set_target_properties(gpuwire_command PROPERTIES OUTPUT_NAME gpuwire)

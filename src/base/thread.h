@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace gpuwire::detail {
+
+/// The cores that this process may run on.
+std::vector<int> allowed_cores();
+bool core_is_allowed(int core);
+
+/// Pins the calling thread. Does nothing for a core that is not allowed.
+void pin_to_core(std::optional<int> core);
+
+/// Starts a named thread with precise timers that takes no signals.
+std::jthread start_thread(std::string name, std::optional<int> core, std::function<void()> body);
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,136 @@
+#include "bench/accounts.h"
+
+#include <fmt/core.h>
+
+#include "base/text.h"
+#include "config/derived.h"
+
+namespace gpuwire::detail {
+namespace {
+
+std::string describe_rate(std::uint64_t packets, std::uint64_t bytes, double seconds) {
+  return fmt::format("{:.3f} Gb/s, {:.3f} Mpps", static_cast<double>(bytes) * 8e-9 / seconds,
+                     static_cast<double>(packets) * 1e-6 / seconds);
+}
+
+/// The start of a queue's closing line, whose form DAQIRI's users parse, and of its record.
+template <class Counters>
+std::pair<std::string, Record> describe_queue(Stream& stream, const InterfaceConfig& interface,
+                                              int queue, const Counters& seen, double seconds) {
+  const double rate = static_cast<double>(seen.bytes) * 8e-9 / seconds;
+  return {
+      fmt::format("complete: interface={} queue={} packets={} bytes={} bursts={} seconds={:.6f} "
+                  "gbit_per_s={:.3f}",
+                  interface.name, queue, seen.packets, seen.bytes, seen.bursts, seconds, rate),
+      {{"interface", interface.name},
+       {"queue", std::int64_t{queue}},
+       {"engine", std::string(stream.engine(interface.name))},
+       {"packets", seen.packets},
+       {"bytes", seen.bytes},
+       {"bursts", seen.bursts},
+       {"seconds", seconds},
+       {"rate_gbit_per_s", rate}}};
+}
+
+void report_stage(const Reorder& stage, Report& report) {
+  const ReorderCounters seen = stage.counters();
+  Record record{{"name", stage.name()}, {"backend", std::string(stage.backend())}};
+  std::string line =
+      fmt::format("Reorder complete: name={} backend={}", stage.name(), stage.backend());
+  for (const auto& [key, count] :
+       {std::pair("received", seen.received), std::pair("placed", seen.placed),
+        std::pair("duplicate", seen.duplicate), std::pair("late", seen.late),
+        std::pair("malformed", seen.malformed), std::pair("overrun", seen.overrun),
+        std::pair("missing", seen.missing), std::pair("batches", seen.batches),
+        std::pair("resyncs", seen.resyncs), std::pair("withheld", seen.withheld)}) {
+    record.emplace_back(key, count);
+    line += fmt::format(" {}={}", key, count);
+  }
+  report.reorder.push_back(record);
+  report.print(line);
+}
+
+}  // namespace
+
+Totals add_up(Stream& stream) {
+  Totals totals;
+  for (const InterfaceConfig& interface : stream.config().interfaces) {
+    for (const QueueConfig& queue : interface.rx.queues) {
+      const RxCounters seen = stream.rx(interface.name, queue.id).counters();
+      totals.rx_packets += seen.packets;
+      totals.rx_bytes += seen.bytes;
+      for (const auto& [reason, count] : seen.dropped) {
+        (reason == "unmatched" ? totals.unmatched : totals.dropped) += count;
+      }
+      ++totals.rx_queues;
+    }
+    for (const QueueConfig& queue : interface.tx.queues) {
+      const TxCounters seen = stream.tx(interface.name, queue.id).counters();
+      totals.tx_packets += seen.packets;
+      totals.tx_bytes += seen.bytes;
+      ++totals.tx_queues;
+    }
+    for (const ReorderConfig& stage : interface.rx.reorder_configs) {
+      const ReorderCounters seen = stream.reorder(stage.name).counters();
+      totals.placed += seen.placed;
+      totals.missing += seen.missing;
+      ++totals.stages;
+    }
+  }
+  return totals;
+}
+
+std::string describe_rates(const Totals& before, const Totals& now, double seconds) {
+  std::vector<std::string> parts;
+  if (now.tx_queues != 0) {
+    parts.push_back("sent " + describe_rate(now.tx_packets - before.tx_packets,
+                                            now.tx_bytes - before.tx_bytes, seconds));
+  }
+  if (now.rx_queues != 0) {
+    parts.push_back("received " + describe_rate(now.rx_packets - before.rx_packets,
+                                                now.rx_bytes - before.rx_bytes, seconds));
+    parts.push_back(fmt::format("{} dropped", now.dropped));
+  }
+  if (now.stages != 0) {
+    const std::uint64_t expected = std::max<std::uint64_t>(1, now.placed + now.missing);
+    parts.push_back(
+        fmt::format("{} missing ({:.3f}% loss)", now.missing,
+                    100 * static_cast<double>(now.missing) / static_cast<double>(expected)));
+  }
+  return join(parts, "; ");
+}
+
+void report_accounts(Stream& stream, double seconds, Report& report) {
+  std::vector<std::string> engines;
+  for (const InterfaceConfig& interface : stream.config().interfaces) {
+    for (const QueueConfig& queue : interface.tx.queues) {
+      const TxCounters seen = stream.tx(interface.name, queue.id).counters();
+      auto [line, record] = describe_queue(stream, interface, queue.id, seen, seconds);
+      record.emplace_back("unsent", seen.unsent);
+      report.tx.push_back(record);
+      report.print(fmt::format("TX {} unsent={}", line, seen.unsent));
+    }
+  }
+  for (const InterfaceConfig& interface : stream.config().interfaces) {
+    for (const QueueConfig& queue : interface.rx.queues) {
+      const RxCounters seen = stream.rx(interface.name, queue.id).counters();
+      auto [line, record] = describe_queue(stream, interface, queue.id, seen, seconds);
+      for (const auto& [reason, count] : seen.dropped) {
+        record.emplace_back("dropped/" + reason, count);
+        line += fmt::format(" dropped_{}={}", reason, count);
+      }
+      report.rx.push_back(record);
+      report.print("RX " + line);
+    }
+    for (const ReorderConfig& stage : interface.rx.reorder_configs) {
+      report_stage(stream.reorder(stage.name), report);
+    }
+    const std::string engine(stream.engine(interface.name));
+    if (engine != "none" && std::count(engines.begin(), engines.end(), engine) == 0) {
+      engines.push_back(engine);
+    }
+  }
+  report.environment.emplace_back("transport", join(engines));
+}
+
+}  // namespace gpuwire::detail

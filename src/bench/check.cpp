@@ -1,0 +1,23 @@
+#include <fmt/core.h>
+
+#include "bench/commands.h"
+#include "config/load.h"
+#include "stream/plan.h"
+
+namespace gpuwire::detail {
+
+void check_command(const ConfigOptions& options, Report& report) {
+  report.settings = {{"config", options.path}, {"set", options.overrides}};
+  const Document document = load_document(options.path, options.overrides);
+  for (const std::string& warning : document.warnings) report.warn(warning);
+  Notes notes;
+  survey(document.config, notes);
+  for (const BenchMessages& section : document.workload.messages) {
+    notes.warn(unsupported(document.config, section.path, section.path).what());
+  }
+  for (const std::string& warning : notes.warnings()) report.warn(warning);
+  const std::size_t count = report.warnings().size();
+  report.print(fmt::format("{}: valid, {} warning{}", options.path, count, count == 1 ? "" : "s"));
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <map>
+#include <thread>
+
+#include "base/doorbell.h"
+#include "bench/generator.h"
+#include "bench/verifier.h"
+#include "config/workload.h"
+#include "record/sample_file.h"
+
+namespace gpuwire::detail {
+
+/// Plays the application of a stream: a thread for each generator, receive queue and stage.
+class Exercise {
+ public:
+  struct Options {
+    /// By stage name. They must outlive it.
+    std::map<std::string, SampleFile*> outputs;
+    /// The part of a consumer's time that may go to checking generated data.
+    double verify_share = 0.5;
+  };
+
+  /// Starts at once. `config` is the one that `stream` was made from.
+  Exercise(Stream& stream, const Config& config, const Workload& workload, const Options& options);
+  Exercise(const Exercise&) = delete;
+  Exercise& operator=(const Exercise&) = delete;
+  ~Exercise() { finish(); }
+
+  /// Returns true as soon as something has failed or the input has ended.
+  bool wait_until(TimePoint deadline);
+  /// Stops the generators, then the stream, and takes all that it still delivers.
+  void finish();
+
+  // To read after finish().
+  std::optional<Error> error() const;
+  const std::deque<Generator>& generators() const { return generators_; }
+  /// Null unless the stage's data was generated here and can be predicted.
+  const Verifier* verifier(const std::string& stage) const;
+
+ private:
+  void plan_verifiers(const Workload& workload, double share);
+  void start_consumers(const Workload& workload, const Options& options);
+  void consume_batches(Reorder& stage, SampleFile* output, Verifier* verifier);
+  void start_consumer(std::optional<int> core, std::function<void()> body);
+  void guard(const std::function<void()>& body);
+
+  Stream& stream_;
+  Notes notes_;
+  std::deque<Traffic> traffic_;
+  std::deque<Generator> generators_;
+  std::map<std::string, Verifier> verifiers_;
+  std::atomic<bool> failed_{false};
+  std::atomic<std::size_t> consumers_ended_{0};
+  Doorbell changed_;
+  std::vector<std::jthread> generator_threads_;
+  std::vector<std::jthread> consumer_threads_;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,348 @@
+// `bench reorder`: the real stage on packets that are already in memory, beside a plain copy.
+
+#include "gpuwire/reorder.h"
+
+#include <fmt/core.h>
+
+#include "bench/commands.h"
+#include "bench/interrupt.h"
+#include "bench/packet_set.h"
+#include "bench/verifier.h"
+#include "config/names.h"
+#include "measure/samples.h"
+#include "measure/table.h"
+#include "memory/gpu.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr std::size_t kSlotsChecked = 512;
+constexpr double kWorstDrift = 0.1;
+
+struct NamedConversion {
+  std::string name;
+  std::optional<DataTypes> types;
+};
+
+std::vector<NamedConversion> parse_conversions(const std::vector<std::string>& names) {
+  std::vector<NamedConversion> conversions;
+  const auto add = [&](SampleType from, SampleType to) {
+    conversions.push_back({fmt::format("{}:{}", name_of(from), name_of(to)), DataTypes{from, to}});
+  };
+  for (const std::string& name : names) {
+    const auto parts = split(name, ':');
+    const auto from = parse_name<SampleType>(parts.front());
+    const auto to = parse_name<SampleType>(parts.back());
+    if (name == "copy" || name == "all") conversions.push_back({"copy", std::nullopt});
+    if (name == "all") {
+      for (int i = 0; i <= static_cast<int>(SampleType::int32); ++i) {
+        for (int o = static_cast<int>(SampleType::int32); o <= static_cast<int>(SampleType::fp64);
+             ++o) {
+          add(static_cast<SampleType>(i), static_cast<SampleType>(o));
+        }
+      }
+    } else if (parts.size() == 2 && from && to && from <= SampleType::int32 &&
+               to >= SampleType::int32) {
+      add(*from, *to);
+    } else if (name != "copy") {
+      throw Error(Layer::config, "--convert: '" + name + "' is not a conversion",
+                  "Give copy, all, or INPUT:OUTPUT, from int4, int8, uint8, int12, int16 or int32 "
+                  "to fp16, bf16, fp32, fp64 or int32.");
+    }
+  }
+  return conversions;
+}
+
+/// One stage, fed from a packet set, with a consumer that returns each batch at once.
+class Rig {
+ public:
+  Rig(const PacketSet& packets, const std::optional<DataTypes>& types, const Placement& output)
+      : packets_(packets),
+        conversion_(make_conversion(types)),
+        stage_(
+            {.name = "bench",
+             .payload_byte_offset = packets.spec().offset,
+             .packet_size = whole_samples(packets.spec().sample_bytes),
+             .method = packets.method(),
+             .data_types = types},
+            {.kind = output.kind,
+             .affinity = output.affinity,
+             // Enough for the bursts in flight and the open batches.
+             .num_bufs = std::size_t{packets.spec().batches} * (output.gpu() ? 3 : 1) + 2,
+             .buf_size = output_bytes(types, packets.spec().sample_bytes) * packets.spec().slots},
+            packets.spec().placement.kind) {
+    if (output.gpu()) consumer_.emplace();
+  }
+
+  /// Pushes bursts, and returns when their batches are complete.
+  void run(std::uint32_t bursts) {
+    for (std::uint32_t i = 0; i < bursts; ++i) {
+      stage_.push(packets_.burst(pushed_++));
+      discard_batches();
+    }
+    stage_.drain();
+    discard_batches();
+  }
+
+  /// Pushes more bursts, and checks their masks and a spread of their slots.
+  void run_checked() {
+    std::size_t checked = 0;
+    for (std::uint32_t i = 0; i < PacketSet::kBursts && checked == 0; ++i) {
+      stage_.push(packets_.burst(pushed_++));
+      stage_.drain();
+      for (; const auto batch = stage_.next(1ms); ++checked) check(*batch);
+    }
+    const ReorderCounters seen = stage_.counters();
+    if (checked == 0 || seen.overrun + seen.malformed + seen.resyncs != 0) reject("lost packets");
+  }
+
+ private:
+  std::optional<std::uint32_t> whole_samples(std::uint32_t bytes) const {
+    // A size with a part of a sample at its end is allowed in packets, but not as packet_size.
+    return bytes * 8 % conversion_.input_bits < 8 ? std::optional(bytes) : std::nullopt;
+  }
+
+  void discard_batches() {
+    while (consumer_ ? stage_.next(0s, consumer_->get()) : stage_.next(0s)) {
+    }
+  }
+
+  [[noreturn]] static void reject(const std::string& fault) {
+    throw Error(Layer::measurement, "the data check failed: the stage " + fault,
+                "Report this as a bug, with the result file.");
+  }
+
+  void check(const Batch& batch) const {
+    std::vector<std::uint8_t> present(batch.slots());
+    std::vector<std::byte> actual(batch.slot_bytes());
+    std::vector<std::byte> expected(batch.slot_bytes());
+    batch.copy_present(present);
+    const std::size_t step = batch.slots() * packets_.spec().batches / kSlotsChecked | 1;
+    for (std::size_t slot = 0; slot < batch.slots(); ++slot) {
+      const std::uint64_t position = batch.id() * batch.slots() + slot;
+      const bool sent = packets_.contains(position);
+      if (present[slot] != (sent ? 1 : 0))
+        reject(fmt::format("marked position {} wrongly", position));
+      if (slot % step != 0 && slot + 1 != batch.slots()) continue;
+      batch.copy_data(actual, slot * actual.size());
+      convert_plainly(conversion_, sent ? packets_.samples(position) : std::span<const std::byte>{},
+                      expected);
+      if (actual != expected) reject(fmt::format("wrote wrong samples at position {}", position));
+    }
+  }
+
+  const PacketSet& packets_;
+  Conversion conversion_;
+  std::optional<GpuStream> consumer_;
+  ManualReorder stage_;
+  std::uint64_t pushed_ = 0;
+};
+
+/// The limit of the path: one contiguous copy of as many bytes as a burst has samples.
+class PlainCopy {
+ public:
+  PlainCopy(const PacketSet& packets, const Placement& output)
+      : from_(packets.memory()),
+        to_(std::size_t{packets.spec().sample_bytes} * packets.spec().slots *
+                packets.spec().batches,
+            output) {
+    if (output.gpu()) stream_.emplace();
+  }
+
+  double bytes() const { return static_cast<double>(to_.size()); }
+
+  void run(std::uint32_t copies) {
+    for (std::uint32_t i = 0; i < copies; ++i) {
+      const std::byte* from = from_ + turn_++ % PacketSet::kBursts * to_.size();
+      if (stream_) {
+        cuda::copy(to_.data(), from, to_.size(), stream_->get());
+      } else {
+        std::memcpy(to_.data(), from, to_.size());
+      }
+    }
+    if (stream_) stream_->synchronize();
+  }
+
+ private:
+  const std::byte* from_;
+  Buffer to_;
+  std::optional<GpuStream> stream_;
+  std::size_t turn_ = 0;
+};
+
+class ReorderBench {
+ public:
+  ReorderBench(const ReorderBenchOptions& options, Report& report)
+      : options_(options),
+        report_(report),
+        table_(report,
+               {{"sample_bytes", "Samples(B)"},
+                {"offset", "Offset"},
+                {"convert", "Convert", 0, 11},
+                {"bw_gb_per_s", "BW(GB/s)", 1},
+                {"limit_gb_per_s", "Limit(GB/s)", 1},
+                {"ratio", "Ratio", 3},
+                {"mpackets_per_s", "Mpps", 1, 7},
+                {"min_us", "Min(us)", 1, 9},
+                {"p50_us", "P50(us)", 1, 9},
+                {"max_us", "Max(us)", 1, 9}},
+               options.csv),
+        samples_(options.samples) {
+    BenchOptions choice = options;
+    if (choice.device.empty() && !options.source.empty())
+      choice.device = options.source == "host" ? "cpu" : "gpu";
+    gpu_ = uses_gpu(choice, report);
+    source_name_ = options.source.empty() ? (gpu_ ? "device" : "host") : options.source;
+    if (source_name_ == (gpu_ ? "host" : "device")) {
+      throw Error(Layer::config,
+                  fmt::format("--device {} cannot read --source {}", choice.device, source_name_),
+                  "The GPU reads device or pinned memory; the CPU reads host or pinned memory.");
+    }
+    source_ = {source_name_ == "device"   ? MemoryKind::device
+               : source_name_ == "pinned" ? MemoryKind::host_pinned
+                                          : MemoryKind::host,
+               source_name_ == "host" ? 0 : options.gpu, "the packets"};
+    output_ = {gpu_ ? MemoryKind::device : MemoryKind::host, gpu_ ? options.gpu : 0, "the copy"};
+    bursts_per_sample_ = source_.kind == MemoryKind::device ? 32 : 1;
+    if (gpu_ && source_.kind == MemoryKind::host_pinned) bursts_per_sample_ = 4;
+  }
+
+  void run() {
+    const std::vector<NamedConversion> conversions = parse_conversions(options_.conversions);
+    report_.settings.insert(report_.settings.end(), {{"source", source_name_},
+                                                     {"total_bytes", options_.total_bytes},
+                                                     {"batch_bytes", batch_bytes()},
+                                                     {"loss", options_.loss},
+                                                     {"duplicate", options_.duplicate},
+                                                     {"iters", std::uint64_t{options_.iters}}});
+    for (const std::uint64_t size : options_.sizes) {
+      for (const std::uint64_t offset : options_.offsets)
+        spec_for(size, offset, options_.total_bytes);
+    }
+    report_.info(fmt::format("packets in {} memory, reordered by the {}; bytes counted: {}",
+                             source_name_, gpu_ ? "GPU" : "CPU", counted()));
+    const GpuScope scope(output_.gpu());
+    const PacketSet trial(spec_for(options_.sizes.front(), options_.offsets.front(), 1 << 20));
+    Rig(trial, conversions.front().types, output_).run_checked();
+
+    for (const std::uint64_t size : options_.sizes) {
+      for (const std::uint64_t offset : options_.offsets) {
+        if (interrupted()) break;
+        const PacketSet packets(spec_for(size, offset, options_.total_bytes));
+        PlainCopy copy(packets, output_);
+        for (const NamedConversion& conversion : conversions) {
+          if (!interrupted()) measure(packets, copy, conversion);
+        }
+      }
+    }
+    if (interrupted()) report_.warn("interrupted; the table is incomplete");
+    table_.finish();
+    samples_.commit();
+  }
+
+ private:
+  std::uint64_t batch_bytes() const {
+    return options_.batch_bytes == 0 ? options_.total_bytes : options_.batch_bytes;
+  }
+
+  std::string counted() const {
+    if (!gpu_) return "written";
+    return source_.kind == MemoryKind::device ? "read plus written" : "read";
+  }
+
+  PacketSet::Spec spec_for(std::uint64_t size, std::uint64_t offset, std::uint64_t total) const {
+    const std::uint64_t batch = std::min(total, batch_bytes());
+    if (size < 4 || offset < kPlainHeaderBytes || offset > kMaxPacketSize ||
+        size > kMaxPacketSize - offset) {
+      throw Error(Layer::config,
+                  fmt::format("--size {} with --offset {} is not a UDP frame", size, offset),
+                  "Give a size of 4 or more and an offset of 42 or more, together up to 65535.");
+    }
+    if (batch / size < 2 || total / size > 1 << 24) {
+      throw Error(Layer::config, fmt::format("--size {} does not fit --total or --batch", size),
+                  "A batch needs 2 packets or more, and the total at most 2^24.");
+    }
+    return {source_,
+            static_cast<std::uint32_t>(size),
+            static_cast<std::uint32_t>(offset),
+            static_cast<std::uint32_t>(batch / size),
+            static_cast<std::uint32_t>(total / batch),
+            options_.loss,
+            options_.duplicate};
+  }
+
+  template <class Subject>
+  double time_us(Subject& subject) const {
+    const TimePoint start = Clock::now();
+    subject.run(bursts_per_sample_);
+    return to_seconds(Clock::now() - start) * 1e6 / bursts_per_sample_;
+  }
+
+  void measure(const PacketSet& packets, PlainCopy& copy, const NamedConversion& conversion) {
+    const PacketSet::Spec& spec = packets.spec();
+    Rig rig(packets, conversion.types, output_);
+    rig.run(std::max(2U, bursts_per_sample_));
+    copy.run(bursts_per_sample_);
+    std::vector<double> stage_us(options_.iters);
+    std::vector<double> copy_us(options_.iters);
+    for (std::uint32_t i = 0; i < options_.iters; ++i) {
+      copy_us[i] = time_us(copy);
+      stage_us[i] = time_us(rig);
+    }
+    rig.run_checked();
+
+    const Record point{{"sample_bytes", std::uint64_t{spec.sample_bytes}},
+                       {"offset", std::uint64_t{spec.offset}},
+                       {"convert", conversion.name}};
+    for (std::uint32_t i = 0; i < options_.iters; ++i) {
+      Record sample = point;
+      sample.insert(sample.end(), {{"stage_us", stage_us[i]}, {"copy_us", copy_us[i]}});
+      samples_.add(sample);
+    }
+    if (drift(stage_us) > kWorstDrift) {
+      report_.warn(fmt::format("{} B at offset {}, {}: the time drifted by {:.0f}% after warm-up",
+                               spec.sample_bytes, spec.offset, conversion.name,
+                               100 * drift(stage_us)));
+    }
+
+    const bool counts_read = gpu_;
+    const bool counts_written = !gpu_ || source_.kind == MemoryKind::device;
+    const std::uint64_t per_packet =
+        (counts_read ? spec.sample_bytes : 0) +
+        (counts_written ? output_bytes(conversion.types, spec.sample_bytes) : 0);
+    const double mpps = packets.packets_per_burst() / median(stage_us);
+    const double rate = mpps * static_cast<double>(per_packet) / 1e3;
+    const double limit =
+        copy.bytes() * (counts_read && counts_written ? 2 : 1) / median(copy_us) / 1e3;
+    Record row = point;
+    row.insert(row.end(), {{"bw_gb_per_s", rate},
+                           {"limit_gb_per_s", limit},
+                           {"ratio", rate / limit},
+                           {"counted", counted()},
+                           {"mpackets_per_s", mpps},
+                           {"min_us", *std::min_element(stage_us.begin(), stage_us.end())},
+                           {"p50_us", median(stage_us)},
+                           {"p99_us", or_null(percentile(stage_us, 99))},
+                           {"max_us", *std::max_element(stage_us.begin(), stage_us.end())},
+                           {"validated", true}});
+    table_.add(row);
+  }
+
+  const ReorderBenchOptions& options_;
+  Report& report_;
+  Table table_;
+  CsvFile samples_;
+  bool gpu_ = false;
+  std::string source_name_;
+  Placement source_;
+  Placement output_;
+  std::uint32_t bursts_per_sample_ = 1;
+};
+
+}  // namespace
+
+void bench_reorder(const ReorderBenchOptions& options, Report& report) {
+  ReorderBench(options, report).run();
+}
+
+}  // namespace gpuwire::detail

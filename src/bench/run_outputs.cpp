@@ -1,0 +1,73 @@
+#include "bench/run_outputs.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+
+namespace gpuwire::detail {
+namespace {
+
+/// "out.npy" becomes "out.STAGE.npy".
+std::string path_for(const std::string& output, std::string stage) {
+  std::replace(stage.begin(), stage.end(), '/', '_');
+  std::filesystem::path path(output);
+  const std::string extension = path.extension();
+  return path.replace_extension().string() + "." + stage + extension;
+}
+
+}  // namespace
+
+RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report& report) {
+  if (options.output.empty()) return;
+  std::vector<const ReorderConfig*> stages;
+  for (const InterfaceConfig& interface : running.interfaces) {
+    for (const ReorderConfig& stage : interface.rx.reorder_configs) stages.push_back(&stage);
+  }
+  if (stages.empty()) {
+    throw Error(Layer::config, "--output writes reordered samples, and no reorder stage is running",
+                "Add one under rx.reorder_configs, or leave --output out.");
+  }
+  std::vector<std::string> taken{options.config.path, options.stream.pcap};
+  for (const ReorderConfig* stage : stages) {
+    const std::string path =
+        stages.size() == 1 ? options.output : path_for(options.output, stage->name);
+    for (const std::string& written : {path, SampleFile::gaps_path(path)}) {
+      if (std::any_of(taken.begin(), taken.end(),
+                      [&](auto& other) { return is_same_file(written, other); })) {
+        throw Error(Layer::config, "--output would overwrite " + written + ", which this run uses",
+                    "Choose another name.");
+      }
+      taken.push_back(written);
+    }
+    std::optional<SampleType> type;
+    if (stage->data_types) type = stage->data_types->output_type;
+    if (type == SampleType::bf16 && SampleFile::is_npy(path)) {
+      report.warn(path + " holds bf16 bit patterns as uint16, since NumPy has no such type");
+    }
+    files_.try_emplace(stage->name, path, type);
+  }
+}
+
+std::map<std::string, SampleFile*> RunOutputs::by_stage() {
+  std::map<std::string, SampleFile*> files;
+  for (auto& [stage, entry] : files_) files[stage] = &entry.file;
+  return files;
+}
+
+void RunOutputs::close(Report& report) {
+  for (auto& [stage, entry] : files_) {
+    try {
+      if (!report.error()) {
+        entry.file.commit();
+        report.print(fmt::format("Wrote {} bytes to {}", entry.file.bytes(), entry.path));
+      } else if (entry.file.bytes() != 0) {
+        report.warn("the samples up to the error are in " + entry.file.keep());
+      }
+    } catch (const Error& error) {
+      report.fail(error);
+    }
+  }
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "bench/commands.h"
+#include "record/sample_file.h"
+
+namespace gpuwire::detail {
+
+/// The files of `run --output`: one for each stage.
+class RunOutputs {
+ public:
+  /// Throws Error. Existing files are left as they are until close().
+  RunOutputs(const RunOptions& options, const Config& running, Report& report);
+
+  std::map<std::string, SampleFile*> by_stage();
+  /// Commits the files, or if the report has failed keeps what they hold beside any old ones.
+  void close(Report& report);
+
+ private:
+  struct Entry {
+    Entry(const std::string& where, std::optional<SampleType> type)
+        : path(where), file(where, type) {}
+    std::string path;
+    SampleFile file;
+  };
+  std::map<std::string, Entry> files_;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,107 @@
+#pragma once
+
+// Values that follow from a config.
+
+#include <algorithm>
+#include <cstdint>
+#include <string_view>
+
+#include "gpuwire/config.h"
+
+namespace gpuwire::detail {
+
+constexpr std::uint32_t kDefaultBatchSize = 64;
+constexpr std::uint32_t kMaxPacketSize = 65535;
+
+constexpr std::uint32_t bits_of(SampleType type) {
+  switch (type) {
+    case SampleType::int4:
+      return 4;
+    case SampleType::int8:
+    case SampleType::uint8:
+      return 8;
+    case SampleType::int12:
+      return 12;
+    case SampleType::int16:
+    case SampleType::fp16:
+    case SampleType::bf16:
+      return 16;
+    case SampleType::int32:
+    case SampleType::fp32:
+      return 32;
+    case SampleType::fp64:
+      break;
+  }
+  return 64;
+}
+
+/// What `bytes` of samples become after conversion. A trailing part of a sample is left out.
+inline std::uint64_t output_bytes(const std::optional<DataTypes>& types, std::uint64_t bytes) {
+  if (!types) return bytes;
+  return bytes * 8 / bits_of(types->input_type) * (bits_of(types->output_type) / 8);
+}
+
+/// The field's modulus less one.
+inline std::uint64_t highest_value(const BitField& field) {
+  return field.modulus ? *field.modulus - 1 : UINT64_MAX >> (64 - field.bit_width);
+}
+
+inline std::uint64_t slots_per_batch(const ReorderMethod& method) {
+  if (!method.batch_number) return method.packets_per_batch;
+  // (a + 1) ÷ (b + 1), where a + 1 may be 2^64.
+  const std::uint64_t a = highest_value(method.sequence_number);
+  const std::uint64_t b = highest_value(*method.batch_number);
+  if (b >= a) return a == b ? 1 : 0;
+  return (a - b) / (b + 1) + 1;
+}
+
+/// The lowest byte offset that a stage reads.
+inline std::uint32_t lowest_offset(const ReorderConfig& config) {
+  const ReorderMethod& method = config.method;
+  return std::min({config.payload_byte_offset, method.sequence_number.bit_offset / 8,
+                   method.batch_number.value_or(method.sequence_number).bit_offset / 8});
+}
+
+inline std::uint32_t batch_size_of(const QueueConfig& queue) {
+  return queue.batch_size.value_or(kDefaultBatchSize);
+}
+
+inline bool is_placeholder(std::string_view text) {
+  return text.size() >= 2 && text.front() == '<' && text.back() == '>';
+}
+
+/// The item of `items` whose `member` equals `value`, or null.
+template <class Items, class Member, class Value>
+auto* find_by(Items& items, Member member, const Value& value) {
+  const auto found =
+      std::find_if(items.begin(), items.end(), [&](auto& item) { return item.*member == value; });
+  return found == items.end() ? nullptr : &*found;
+}
+
+inline const MemoryRegionConfig* find_region(const Config& config, std::string_view name) {
+  return find_by(config.memory_regions, &MemoryRegionConfig::name, name);
+}
+
+/// The queue that a flow ends in, unless it has none or several.
+inline std::optional<int> queue_of(const FlowConfig& flow) {
+  if (flow.actions.empty()) return std::nullopt;
+  const FlowAction& last = flow.actions.back();
+  return last.ids.size() == 1 ? last.ids.front() : last.id;
+}
+
+/// The queue that feeds a stage, or null in an invalid config.
+inline const QueueConfig* queue_of(const RxConfig& rx, const ReorderConfig& stage) {
+  if (stage.flow_ids.empty()) return nullptr;
+  const FlowConfig* flow = find_by(rx.flows, &FlowConfig::id, stage.flow_ids.front());
+  return flow != nullptr ? find_by(rx.queues, &QueueConfig::id, queue_of(*flow)) : nullptr;
+}
+
+/// The stage that takes a flow, or null.
+inline const ReorderConfig* stage_of(const RxConfig& rx, std::uint32_t flow_id) {
+  for (const ReorderConfig& stage : rx.reorder_configs) {
+    if (std::count(stage.flow_ids.begin(), stage.flow_ids.end(), flow_id) != 0) return &stage;
+  }
+  return nullptr;
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/workload.h"
+#include "gpuwire/config.h"
+
+namespace gpuwire::detail {
+
+/// A config file with the sections that the command reads too.
+struct Document {
+  Config config;
+  Workload workload;
+  std::vector<std::string> warnings;
+};
+
+Document load_document(const std::string& path, const std::vector<std::string>& overrides);
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,244 @@
+// Which key fills which member.
+
+#include "config/schema.h"
+
+#include "config/address.h"
+
+namespace gpuwire {
+
+// In this namespace so that detail::read finds them by their second argument.
+using detail::Fields;
+
+void read_fields(Fields& fields, MemoryRegionConfig& region) {
+  fields.required("name", region.name);
+  fields.required("kind", region.kind);
+  fields.optional("affinity", region.affinity);
+  fields.required("num_bufs", region.num_bufs);
+  fields.required("buf_size", region.buf_size);
+  fields.optional("access", region.access);
+}
+
+void read_fields(Fields& fields, QueueConfig& queue) {
+  fields.optional("name", queue.name);
+  fields.required("id", queue.id);
+  fields.optional("memory_regions", queue.memory_regions);
+  fields.optional("batch_size", queue.batch_size);
+  fields.optional("cpu_core", queue.cpu_core);
+  fields.optional("timeout_us", queue.timeout_us);
+  fields.optional("poll_mode", queue.poll_mode);
+  fields.optional("offloads", queue.offloads);
+  fields.optional("pacing_mbps", queue.pacing_mbps);
+}
+
+void read_fields(Fields& fields, EcpriMatch& ecpri) {
+  fields.optional("msg_type", ecpri.msg_type);
+  fields.optional("pc_id", ecpri.pc_id);
+  fields.optional("rtc_id", ecpri.pc_id);
+  if (fields.has("pc_id") && fields.has("rtc_id")) {
+    fields.error("rtc_id", "is another name for pc_id", "Keep one.");
+  }
+}
+
+void read_fields(Fields& fields, FlowMatch& match) {
+  fields.optional("udp_src", match.udp_src);
+  fields.optional("udp_dst", match.udp_dst);
+  fields.optional("ipv4_src", match.ipv4_src);
+  fields.optional("ipv4_dst", match.ipv4_dst);
+  fields.optional("ipv4_len", match.ipv4_len);
+  fields.optional("flex_item_id", match.flex_item_id);
+  if (fields.has("flex_item_id")) {
+    fields.required("val", match.val);
+  } else {
+    fields.optional("val", match.val);
+  }
+  fields.optional("mask", match.mask);
+  if (fields.has("val") || fields.has("mask")) fields.required("flex_item_id", match.flex_item_id);
+  if (fields.has("ecpri")) match.ecpri.emplace();  // With no keys, it matches all eCPRI.
+  fields.optional("ecpri", match.ecpri);
+}
+
+void read_fields(Fields& fields, TunnelConfig& tunnel) {
+  fields.required("type", tunnel.type);
+  fields.optional("outer_eth_src", tunnel.outer_eth_src);
+  fields.optional("outer_eth_dst", tunnel.outer_eth_dst);
+  fields.optional("outer_ipv4_src", tunnel.outer_ipv4_src);
+  fields.optional("outer_ipv4_dst", tunnel.outer_ipv4_dst);
+  fields.optional("vni", tunnel.vni);
+  fields.optional("outer_udp_src", tunnel.outer_udp_src);
+  fields.optional("outer_udp_dst", tunnel.outer_udp_dst);
+  fields.optional("gre_protocol", tunnel.gre_protocol);
+  fields.optional("tni", tunnel.tni);
+  fields.optional("flow_id", tunnel.flow_id);
+}
+
+void read_fields(Fields& fields, FlowAction& action) {
+  fields.required("type", action.type);
+  fields.optional("id", action.id);
+  fields.optional("ids", action.ids);
+  fields.optional("vlan_id", action.vlan_id);
+  fields.optional("pcp", action.pcp);
+  fields.optional("dei", action.dei);
+  fields.optional("ethertype", action.ethertype);
+  fields.optional("tunnel", action.tunnel);
+}
+
+void read_fields(Fields& fields, FlowConfig& flow) {
+  fields.optional("name", flow.name);
+  fields.required("id", flow.id);
+  fields.optional("match", flow.match);
+  fields.optional("actions", flow.actions);
+  if (const auto action = fields.take("action")) {
+    if (fields.has("actions")) action->error("cannot stand beside 'actions'", "Keep one.");
+    // Read as `actions`, so that validation finds its lines under the path it knows.
+    const std::string path = detail::child_path(fields.value().path(), "actions");
+    read(detail::Value(action->node(), path, action->context()), flow.actions);
+  }
+}
+
+void read_fields(Fields& fields, FlexItemConfig& item) {
+  fields.optional("name", item.name);
+  fields.required("id", item.id);
+  fields.optional("udp_dst_port", item.udp_dst_port);
+  fields.required("offset", item.offset);
+}
+
+void read_fields(Fields& fields, DataTypes& types) {
+  fields.required("input_type", types.input_type);
+  fields.required("output_type", types.output_type);
+  fields.optional("endianness", types.endianness);
+  fields.optional("scale", types.scale);
+}
+
+void read_fields(Fields& fields, BitField& field) {
+  fields.required("bit_offset", field.bit_offset);
+  fields.required("bit_width", field.bit_width);
+  fields.optional("byte_order", field.byte_order);
+  fields.optional("modulus", field.modulus);
+}
+
+void read_fields(Fields& fields, ReorderMethod& method) {
+  const auto by_count = fields.take("seq_packets_per_batch");
+  const auto by_number = fields.take("seq_batch_number");
+  if (by_count.has_value() == by_number.has_value()) {
+    fields.finish();  // A misspelt method gets its suggestion first.
+    fields.value().error("needs exactly one of seq_packets_per_batch and seq_batch_number",
+                         "Give one of them.");
+    return;
+  }
+  Fields inner(by_count ? *by_count : *by_number);
+  inner.required("sequence_number", method.sequence_number);
+  if (by_count) {
+    inner.required("packets_per_batch", method.packets_per_batch);
+  } else {
+    inner.required("batch_number", method.batch_number.emplace());
+  }
+  inner.finish();
+}
+
+void read_fields(Fields& fields, ReorderConfig& stage) {
+  fields.required("name", stage.name);
+  fields.required("flow_ids", stage.flow_ids);
+  fields.optional("reorder_type", stage.reorder_type);
+  fields.required("memory_region", stage.memory_region);
+  fields.required("payload_byte_offset", stage.payload_byte_offset);
+  fields.optional("packet_size", stage.packet_size);
+  fields.required("method", stage.method);
+  fields.optional("data_types", stage.data_types);
+  fields.optional("missing_action", stage.missing_action);
+  fields.optional("reorder_engine", stage.reorder_engine);
+  fields.optional("cyclic_sequence", stage.cyclic_sequence);
+  fields.optional("offset_base", stage.offset_base);
+  fields.optional("open_batches", stage.open_batches);
+}
+
+void read_fields(Fields& fields, RxConfig& rx) {
+  fields.optional("flow_isolation", rx.flow_isolation);
+  fields.optional("hardware_timestamps", rx.hardware_timestamps);
+  fields.optional("dynamic_flow_capacity", rx.dynamic_flow_capacity);
+  fields.optional("queues", rx.queues);
+  fields.optional("flex_items", rx.flex_items);
+  fields.optional("flows", rx.flows);
+  fields.optional("reorder_configs", rx.reorder_configs);
+}
+
+void read_fields(Fields& fields, TxConfig& tx) {
+  fields.optional("accurate_send", tx.accurate_send);
+  fields.optional("queues", tx.queues);
+  fields.optional("flows", tx.flows);
+}
+
+namespace {
+
+/// Reads `<end>_addr`, or makes it from the old `<end>_ip` and `<end>_port`.
+void read_endpoint(Fields& fields, const std::string& end, const std::string& scheme,
+                   std::string& address) {
+  detail::Endpoint old{scheme, {}, {}};
+  fields.optional(end + "_addr", address);
+  fields.optional(end + "_ip", old.host);
+  fields.optional(end + "_port", old.port);
+  if (old.host.empty() && !old.port) return;
+  if (!address.empty()) {
+    fields.error(end + (old.port ? "_port" : "_ip"), "cannot stand beside " + end + "_addr",
+                 "Keep one form.");
+    return;
+  }
+  if (old.host.empty()) old.host = "0.0.0.0";
+  address = old.to_string();
+}
+
+/// The old keys name no protocol: it is the other end's, else RoCE given a roce_config, else UDP.
+void read_socket(const detail::Value& value, bool has_roce_config, SocketConfig& socket) {
+  std::string scheme = has_roce_config ? "roce" : "udp";
+  for (const char* key : {"local_addr", "remote_addr"}) {
+    const detail::Node* uri = value.node().find(key);
+    const auto endpoint = detail::parse_endpoint(uri != nullptr ? uri->text : "");
+    if (endpoint) scheme = endpoint->scheme;
+  }
+  Fields fields(value);
+  fields.required("mode", socket.mode);
+  read_endpoint(fields, "local", scheme, socket.local_addr);
+  read_endpoint(fields, "remote", scheme, socket.remote_addr);
+  fields.optional("max_payload_size", socket.max_payload_size);
+  fields.optional("gso", socket.gso);
+  fields.optional("gro", socket.gro);
+  fields.finish();
+}
+
+}  // namespace
+
+void read_fields(Fields& fields, RoceConfig& roce) {
+  fields.optional("transport_mode", roce.transport_mode);
+}
+
+void read_fields(Fields& fields, InterfaceConfig& interface) {
+  fields.required("name", interface.name);
+  fields.optional("address", interface.address);
+  fields.optional("roce_config", interface.roce_config);
+  if (const auto socket = fields.take("socket_config")) {
+    read_socket(*socket, interface.roce_config.has_value(), interface.socket_config.emplace());
+  }
+  fields.optional("rx", interface.rx);
+  fields.optional("tx", interface.tx);
+}
+
+void read_fields(Fields& fields, Config& config) {
+  fields.optional("version", config.version);
+  fields.optional("stream_type", config.stream_type);
+  fields.optional("engine", config.engine);
+  fields.optional("loopback", config.loopback);
+  fields.optional("master_core", config.master_core);
+  fields.optional("debug", config.debug);
+  fields.optional("log_level", config.log_level);
+  fields.optional("tx_meta_buffers", config.tx_meta_buffers);
+  fields.optional("rx_meta_buffers", config.rx_meta_buffers);
+  fields.optional("memory_regions", config.memory_regions);
+  fields.required("interfaces", config.interfaces);
+}
+
+Config detail::read_config(const Value& cfg) {
+  Config config;
+  read(cfg, config);
+  return config;
+}
+
+}  // namespace gpuwire

@@ -1,0 +1,85 @@
+#pragma once
+
+// The top-level sections that tell `gpuwire run` what to send and check.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpuwire/config.h"
+
+namespace gpuwire::detail {
+
+struct Impairment {
+  double loss = 0;            ///< The chance that a packet is left out.
+  double duplicate = 0;       ///< The chance that it is sent twice.
+  std::uint32_t shuffle = 0;  ///< Each group of this many packets is permuted.
+  std::uint64_t seed = 0;
+};
+
+struct BenchTx {
+  std::string path;  ///< For messages.
+  std::string interface_name;
+  std::optional<int> queue_id;  ///< Set by resolve_workload.
+  std::optional<int> cpu_core;
+  std::optional<std::uint32_t> batch_size;
+  std::uint16_t payload_size = 0;
+  std::uint16_t header_size = 42;
+  std::string eth_src_addr;
+  std::string eth_dst_addr;
+  std::string ip_src_addr;
+  std::string ip_dst_addr;
+  PortRange udp_src_port;
+  PortRange udp_dst_port;
+  std::optional<std::uint16_t> sequence_number_offset;
+  std::uint64_t sequence_number_start = 0;
+  std::uint64_t sequence_number_modulus = 0;  ///< 0 for the counter's own.
+  Impairment impair;
+};
+
+struct BenchRx {
+  std::string path;
+  std::string interface_name;
+  std::optional<int> queue_id;  ///< Set by resolve_workload.
+  std::optional<int> cpu_core;
+};
+
+struct BenchQuantize {
+  std::optional<SampleType> input_type;
+  std::optional<SampleType> output_type;
+  std::optional<Endianness> endianness;
+  std::uint32_t verify_batches = 0;
+};
+
+/// A socket_bench_* or rdma_bench_* section.
+struct BenchMessages {
+  std::string path;
+  bool server = false;
+  bool send = false;
+  bool receive = false;
+  std::optional<int> cpu_core;
+  std::uint64_t iterations = 0;
+  std::uint64_t message_size = 0;
+  std::string server_address;
+  std::uint16_t server_port = 0;
+  std::string client_address;
+  std::uint32_t tx_depth = 0;
+  std::uint32_t rx_depth = 0;
+};
+
+struct Workload {
+  std::vector<BenchTx> tx;
+  std::vector<BenchRx> rx;
+  std::optional<BenchQuantize> quantize;
+  std::vector<BenchMessages> messages;
+};
+
+class Problems;
+struct Node;
+struct ReadContext;
+
+Workload read_workload(const Node& document, ReadContext& context);
+/// Fills in the default queues, and checks the sections against the config.
+void resolve_workload(Workload& workload, const Config& config, Problems& problems);
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "engines/engine.h"
+
+namespace gpuwire::detail {
+
+/// Reads a pcap or pcapng file, whatever its name; "-" is standard input.
+/// Throws an Error of layer input unless it is a capture of a known link type.
+std::unique_ptr<RxEngine> open_capture(const std::string& path);
+
+}  // namespace gpuwire::detail

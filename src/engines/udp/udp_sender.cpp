@@ -1,0 +1,128 @@
+#include <fmt/core.h>
+#include <netinet/udp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <cstring>
+#include <thread>
+
+#include "engines/udp/udp_link.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr std::size_t kMessages = 64;
+// What the oldest kernels with GSO allow in one train.
+constexpr std::size_t kTrainPackets = 64;
+constexpr std::size_t kTrainBytes = 65507;
+
+class UdpSender final : public TxEngine {
+ public:
+  explicit UdpSender(std::shared_ptr<UdpLink> link)
+      : link_(std::move(link)),
+        longest_segment_(link_->gso() ? kTrainBytes / 2 : 0),
+        parts_(kMessages * kTrainPackets) {}
+
+  std::size_t send(std::span<const Packet> packets, const Headers& /*headers*/) override {
+    std::size_t sent = 0;
+    while (sent < packets.size() && !interrupted_) {
+      const std::optional<SocketAddress> peer = link_->peer().load();
+      if (!peer) {
+        std::this_thread::sleep_for(1ms);
+        continue;
+      }
+      peer_ = *peer;
+      const int got = sendmmsg(link_->socket(0), messages_.data(), pack(packets.subspan(sent)), 0);
+      for (int i = 0; i < got; ++i) sent += counts_[i];
+      if (got < 0 && !recover(errno, packets[sent])) break;
+    }
+    return sent;
+  }
+
+  void interrupt() override { interrupted_ = true; }
+
+  void close(Notes& notes) override {
+    if (refusal_ == 0) return;
+    notes.warn(fmt::format("interface '{}' could not send some packets to {}: {}", link_->name(),
+                           peer_.to_string(), describe_errno(refusal_)));
+  }
+
+ private:
+  struct alignas(cmsghdr) Control {
+    std::array<char, CMSG_SPACE(sizeof(std::uint16_t))> bytes;
+  };
+
+  /// Groups packets of one size into GSO trains, and returns the number of messages.
+  unsigned pack(std::span<const Packet> packets) {
+    unsigned count = 0;
+    iovec* part = parts_.data();
+    for (std::size_t next = 0; next < packets.size() && count < kMessages; ++count) {
+      const std::uint32_t size = packets[next].size;
+      const std::size_t most =
+          size == 0 || size > longest_segment_ ? 1 : std::min(kTrainPackets, kTrainBytes / size);
+      msghdr& header = messages_[count].msg_hdr;
+      header = {};
+      header.msg_name = &peer_;
+      header.msg_namelen = peer_.length();
+      header.msg_iov = part;
+      std::size_t& taken = counts_[count];
+      for (taken = 0; taken < most && next < packets.size() && packets[next].size == size;
+           ++taken) {
+        auto* data = const_cast<std::byte*>(packets[next++].data);
+        // The kernel copies one long piece faster than many short ones.
+        if (taken != 0 && static_cast<std::byte*>(part[-1].iov_base) + part[-1].iov_len == data) {
+          part[-1].iov_len += size;
+        } else {
+          *part++ = {data, size};
+        }
+      }
+      header.msg_iovlen = part - header.msg_iov;
+      if (taken > 1) set_segment(header, controls_[count], static_cast<std::uint16_t>(size));
+    }
+    return count;
+  }
+
+  static void set_segment(msghdr& header, Control& control, std::uint16_t size) {
+    header.msg_control = control.bytes.data();
+    header.msg_controllen = control.bytes.size();
+    cmsghdr* item = CMSG_FIRSTHDR(&header);
+    item->cmsg_level = SOL_UDP;
+    item->cmsg_type = UDP_SEGMENT;
+    item->cmsg_len = CMSG_LEN(sizeof size);
+    std::memcpy(CMSG_DATA(item), &size, sizeof size);
+  }
+
+  /// Returns whether it is worth trying the first message again.
+  bool recover(int code, const Packet& first) {
+    if (code == EAGAIN || code == EINTR || code == ENOBUFS) {
+      pollfd writable{link_->socket(0), POLLOUT, 0};
+      poll(&writable, 1, 20);
+      return true;
+    }
+    // GSO is refused for segments above the MTU, and on devices without checksum offload.
+    if (counts_[0] > 1 && (code == EINVAL || code == EMSGSIZE || code == EIO)) {
+      longest_segment_ = code == EIO ? 0 : first.size - 1;
+      return true;
+    }
+    refusal_ = code;
+    return false;
+  }
+
+  std::shared_ptr<UdpLink> link_;
+  std::size_t longest_segment_;
+  SocketAddress peer_{};
+  std::vector<iovec> parts_;
+  std::array<mmsghdr, kMessages> messages_{};
+  std::array<Control, kMessages> controls_{};
+  std::array<std::size_t, kMessages> counts_{};
+  std::atomic<bool> interrupted_{false};
+  int refusal_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<TxEngine> make_udp_sender(std::shared_ptr<UdpLink> link) {
+  return std::make_unique<UdpSender>(std::move(link));
+}
+
+}  // namespace gpuwire::detail

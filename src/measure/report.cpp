@@ -1,0 +1,113 @@
+#include "measure/report.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "base/posix.h"
+#include "system/environment.h"
+
+namespace gpuwire::detail {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kSchema = 1;
+
+void log(const std::string& line) {
+  std::fprintf(stderr, "%s\n", line.c_str());
+}
+
+bool add_once(std::vector<std::string>& list, const std::string& text) {
+  if (std::count(list.begin(), list.end(), text) != 0) return false;
+  list.push_back(text);
+  return true;
+}
+
+Json object_of(const Record& record) {
+  Json object = Json::object();
+  for (const auto& [key, cell] : record) {
+    const std::size_t slash = key.find('/');
+    Json& slot = slash == std::string::npos ? object[key]
+                                            : object[key.substr(0, slash)][key.substr(slash + 1)];
+    std::visit([&slot](const auto& value) { slot = value; }, cell);
+  }
+  return object;
+}
+
+Json array_of(const std::vector<Record>& records) {
+  Json array = Json::array();
+  for (const Record& record : records) array.push_back(object_of(record));
+  return array;
+}
+
+Record describe_environment(int gpu, const Record& known) {
+  const Environment machine = read_environment(gpu);
+  Record record{{"gpuwire", machine.gpuwire},
+                {"kernel", or_null(machine.kernel)},
+                {"driver", or_null(machine.driver)},
+                {"cuda", or_null(machine.cuda)},
+                {"cpu", or_null(machine.cpu)},
+                {"cores", machine.cores},
+                {"vector_instructions", machine.vector_instructions},
+                {"gpu", or_null(machine.gpu)},
+                {"gpu_pci_address", or_null(machine.gpu_pci_address)}};
+  for (const char* key : {"nic", "nic_firmware", "pcie_path", "transport", "queue_size", "mtu",
+                          "gid_index", "peer"}) {
+    record.emplace_back(key, nullptr);
+  }
+  record.insert(record.end(), known.begin(), known.end());
+  return record;
+}
+
+}  // namespace
+
+void Report::info(const std::string& text) const {
+  if (logs(LogLevel::info)) log(text);
+}
+
+void Report::warn(const std::string& text) {
+  if (add_once(warnings_, text) && logs(LogLevel::warn)) log("warning: " + text);
+}
+
+void Report::substitute(const std::string& text) {
+  if (add_once(substitutions_, text)) log("substitution: " + text);
+}
+
+void Report::fail(const Error& error) {
+  if (error_) return;
+  error_ = error;
+  log("error[" + std::string(to_string(error.layer())) + "]: " + error.what());
+  log(error.advice());
+}
+
+void Report::print(const std::string& line) {
+  // A reader that has left, such as head, is no failure.
+  if ((std::puts(line.c_str()) >= 0 && std::fflush(stdout) == 0) || errno == EPIPE) return;
+  fail(Error(Layer::system, "cannot write to standard output: " + describe_errno(),
+             "Free some space, or redirect it elsewhere."));
+}
+
+std::string Report::to_json() const {
+  Json json = Json::object();
+  json["schema"] = kSchema;
+  json["command"] = command;
+  json["ok"] = !error_;
+  json["error"] = nullptr;
+  if (error_) {
+    json["error"] = object_of({{"layer", std::string(to_string(error_->layer()))},
+                               {"message", std::string(error_->what())},
+                               {"advice", std::string(error_->advice())}});
+  }
+  json["environment"] = object_of(describe_environment(gpu, environment));
+  json["settings"] = object_of(settings);
+  json["substitutions"] = substitutions_;
+  json["warnings"] = warnings_;
+  json["rx"] = array_of(rx);
+  json["tx"] = array_of(tx);
+  json["reorder"] = array_of(reorder);
+  json["results"] = array_of(results);
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace gpuwire::detail

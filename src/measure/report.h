@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "gpuwire/config.h"
+#include "gpuwire/error.h"
+
+namespace gpuwire::detail {
+
+using Cell = std::variant<std::nullptr_t, bool, std::int64_t, std::uint64_t, double, std::string,
+                          std::vector<std::string>>;
+/// Keys in order. "a/b" is key b of an object a in the result file.
+using Record = std::vector<std::pair<std::string, Cell>>;
+
+template <class T>
+Cell or_null(const std::optional<T>& value) {
+  return value ? Cell(*value) : Cell(nullptr);
+}
+
+/// What a command has to say: for people as it goes, and in the result file at the end.
+/// One thread uses it.
+class Report {
+ public:
+  void set_log_level(LogLevel level) { level_ = level; }
+  bool logs(LogLevel level) const { return level >= level_; }
+
+  // These go to standard error. All but info() are recorded too, each text once.
+  void info(const std::string& text) const;
+  void warn(const std::string& text);
+  void substitute(const std::string& text);
+  /// Only the first error counts.
+  void fail(const Error& error);
+
+  /// Writes a line of results to standard output.
+  void print(const std::string& line);
+
+  const std::optional<Error>& error() const { return error_; }
+  const std::vector<std::string>& warnings() const { return warnings_; }
+  std::string to_json() const;
+
+  std::string command;
+  int gpu = 0;         ///< The one to describe.
+  Record environment;  ///< What the command knows beyond the machine itself.
+  Record settings;
+  std::vector<Record> rx;
+  std::vector<Record> tx;
+  std::vector<Record> reorder;
+  std::vector<Record> results;
+
+ private:
+  LogLevel level_ = LogLevel::info;
+  std::optional<Error> error_;
+  std::vector<std::string> warnings_;
+  std::vector<std::string> substitutions_;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace gpuwire::detail {
+
+/// By nearest rank. Empty if there are too few samples for one to lie beyond it: p99 needs 100.
+inline std::optional<double> percentile(std::span<const double> samples, double percent) {
+  constexpr double kRounding = 1e-6;
+  const auto count = static_cast<double>(samples.size());
+  if (samples.empty() || (percent > 50 && count * (100 - percent) / 100 < 1 - kRounding)) {
+    return std::nullopt;
+  }
+  const auto rank = static_cast<std::ptrdiff_t>(std::ceil(percent / 100 * count - kRounding));
+  std::vector<double> sorted(samples.begin(), samples.end());
+  const auto chosen = sorted.begin() + std::max<std::ptrdiff_t>(rank, 1) - 1;
+  std::nth_element(sorted.begin(), chosen, sorted.end());
+  return *chosen;
+}
+
+/// `samples` must not be empty.
+inline double median(std::span<const double> samples) {
+  return percentile(samples, 50).value();
+}
+
+/// By what fraction the median of the last third differs from that of the first.
+inline double drift(std::span<const double> samples) {
+  const std::size_t third = samples.size() / 3;
+  if (third == 0) return 0;
+  return std::abs(median(samples.last(third)) / median(samples.first(third)) - 1);
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,106 @@
+#include "memory/buffer.h"
+
+#include <fmt/core.h>
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <fstream>
+
+#include "base/host_device.h"
+#include "base/posix.h"
+#include "memory/gpu.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr std::size_t kPage = 4096;
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+constexpr int kHugePageFlag = 21 << MAP_HUGE_SHIFT;
+
+[[noreturn]] void refuse(std::size_t bytes, const Placement& placement, std::string_view reason) {
+  throw Error(Layer::lifecycle,
+              fmt::format("cannot allocate {} bytes for {}: {}", bytes, placement.name, reason),
+              "Lower the region's num_bufs or buf_size.");
+}
+
+/// Linux grants more than it has, then kills the process that touches it. Refuse instead.
+void require_available(std::size_t bytes, const Placement& placement) {
+  std::ifstream info("/proc/meminfo");
+  for (std::string key; info >> key;) {
+    std::size_t kib = 0;
+    if (key == "MemAvailable:" && info >> kib && bytes / 1024 > kib) {
+      refuse(bytes, placement, fmt::format("only {} MiB of memory is available", kib / 1024));
+    }
+  }
+}
+
+std::byte* map(std::size_t bytes, int flags) {
+  void* memory =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  return memory == MAP_FAILED ? nullptr : static_cast<std::byte*>(memory);
+}
+
+bool prefer_node(std::byte* memory, std::size_t bytes, std::size_t node) {
+  constexpr std::size_t kNodes = 1024;
+  if (node >= kNodes) return false;
+  std::array<unsigned long, kNodes / 64> nodes{};
+  nodes[node / 64] = 1UL << (node % 64);
+  // Node 0 is the default, and a container or a kernel without NUMA may refuse the call.
+  return syscall(SYS_mbind, memory, bytes, MPOL_PREFERRED, nodes.data(), kNodes + 1, 0) == 0 ||
+         node == 0;
+}
+
+}  // namespace
+
+Buffer::Buffer(std::size_t bytes, const Placement& placement, Notes* notes) : size_(bytes) {
+  const auto warn = [&](std::string_view warning) {
+    if (notes != nullptr) notes->warn(fmt::format("{}: {}", placement.name, warning));
+  };
+  const std::optional<int> gpu = placement.gpu();
+  if (gpu) require_gpu(*gpu, placement.name);
+  const GpuScope scope(gpu);
+
+  // Kernels read whole aligned vectors, so the allocation never ends inside one.
+  bytes = round_up(std::max<std::size_t>(bytes, 1), kPage);
+  if (placement.kind == MemoryKind::device) {
+    memory_.reset(static_cast<std::byte*>(cuda::allocate(bytes)));
+    if (!memory_) refuse(bytes, placement, "the GPU is out of memory");
+    return;
+  }
+
+  if (placement.kind == MemoryKind::huge) {
+    const std::size_t whole = round_up(bytes, kHugePage);
+    memory_ = {map(whole, MAP_HUGETLB | kHugePageFlag), Release{whole, false}};
+    if (!memory_) warn("too few huge pages are reserved (vm.nr_hugepages); using ordinary pages");
+  }
+  if (!memory_) {
+    require_available(bytes, placement);
+    memory_ = {map(bytes, 0), Release{bytes, false}};
+    if (!memory_) refuse(bytes, placement, describe_errno());
+    madvise(data(), bytes, MADV_HUGEPAGE);
+  }
+  bytes = memory_.get_deleter().mapped_bytes;
+  if (!needs_gpu(placement.kind) && !prefer_node(data(), bytes, placement.affinity)) {
+    warn(fmt::format("NUMA node {} cannot be used; using any", placement.affinity));
+  }
+  if (placement.prefault || gpu) {
+    for (std::size_t offset = 0; offset < bytes; offset += kPage) data()[offset] = std::byte{0};
+  }
+  if (gpu) {
+    cuda::pin(data(), bytes);
+    memory_.get_deleter().pinned = true;
+  }
+}
+
+void Buffer::Release::operator()(std::byte* memory) const noexcept {
+  if (mapped_bytes == 0) {
+    cuda::free(memory);
+    return;
+  }
+  if (pinned) cuda::unpin(memory);
+  munmap(memory, mapped_bytes);
+}
+
+}  // namespace gpuwire::detail

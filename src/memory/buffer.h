@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/notes.h"
+#include "gpuwire/memory.h"
+
+namespace gpuwire::detail {
+
+constexpr bool needs_gpu(MemoryKind kind) {
+  return kind == MemoryKind::device || kind == MemoryKind::host_pinned;
+}
+
+/// Where to allocate.
+struct Placement {
+  MemoryKind kind = MemoryKind::host;
+  int affinity = 0;  ///< The GPU, or for host and huge memory the NUMA node.
+  std::string name = "working memory";
+  std::optional<int> pin_for{};  ///< Makes host or huge memory usable by this GPU.
+  bool prefault = true;          ///< Takes the page faults now rather than on the data path.
+
+  /// The GPU that can use this memory, if any.
+  std::optional<int> gpu() const { return needs_gpu(kind) ? affinity : pin_for; }
+};
+
+/// One allocation of any kind, aligned to 256 bytes or more. Host memory starts as zeros.
+class Buffer {
+ public:
+  Buffer() = default;
+  /// Absent huge pages or NUMA nodes are warnings in `notes`; anything else throws.
+  Buffer(std::size_t bytes, const Placement& placement, Notes* notes = nullptr);
+
+  std::byte* data() const { return memory_.get(); }
+  std::size_t size() const { return size_; }
+
+  template <class T>
+  std::span<T> as() const {
+    return {reinterpret_cast<T*>(data()), size_ / sizeof(T)};
+  }
+
+ private:
+  struct Release {
+    std::size_t mapped_bytes;  ///< 0 for device memory.
+    bool pinned;
+    void operator()(std::byte* memory) const noexcept;
+  };
+
+  std::unique_ptr<std::byte, Release> memory_{nullptr, Release{}};
+  std::size_t size_ = 0;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,42 @@
+// A build without CUDA: there is never a GPU, and anything that needs one is refused.
+
+#include "gpuwire/error.h"
+#include "memory/cuda.h"
+
+namespace gpuwire::detail::cuda {
+namespace {
+
+[[noreturn]] void refuse() {
+  throw Error(Layer::build, "this build has no CUDA support",
+              "Install CUDA 12 or later and build again.");
+}
+
+}  // namespace
+
+// clang-format off
+bool built() { return false; }
+int device_count() noexcept { return 0; }
+std::string absence_reason() { return "this build has no CUDA support"; }
+DeviceInfo device_info(int) { refuse(); }
+int current_device() { refuse(); }
+void set_device(int) { refuse(); }
+void* allocate(std::size_t) { refuse(); }
+void free(void*) noexcept {}
+void pin(void*, std::size_t) { refuse(); }
+void unpin(void*) noexcept {}
+CudaStream create_stream() { refuse(); }
+void destroy_stream(CudaStream) noexcept {}
+EventHandle create_event() { refuse(); }
+void destroy_event(EventHandle) noexcept {}
+void record(EventHandle, CudaStream) { refuse(); }
+bool is_done(EventHandle) { refuse(); }
+void make_wait(CudaStream, EventHandle) { refuse(); }
+void copy(void*, const void*, std::size_t, CudaStream) { refuse(); }
+void copy_rows(void*, std::size_t, const void*, std::size_t, std::size_t, std::size_t, CudaStream) {
+  refuse();
+}
+void clear(void*, std::size_t, CudaStream) { refuse(); }
+void check_launch() { refuse(); }
+// clang-format on
+
+}  // namespace gpuwire::detail::cuda

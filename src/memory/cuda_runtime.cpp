@@ -1,0 +1,157 @@
+#include <cuda_runtime_api.h>
+#include <fmt/core.h>
+
+#include "base/text.h"
+#include "gpuwire/error.h"
+#include "memory/cuda.h"
+
+namespace gpuwire::detail::cuda {
+namespace {
+
+void check(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Otherwise the next launch would be blamed.
+  throw Error(Layer::system,
+              fmt::format("CUDA could not {}: {}", action, cudaGetErrorString(status)),
+              "Check the GPU with nvidia-smi, and that this build targets its architecture.");
+}
+
+cudaStream_t native(CudaStream stream) {
+  return static_cast<cudaStream_t>(stream);
+}
+
+cudaEvent_t native_event(EventHandle event) {
+  return static_cast<cudaEvent_t>(event);
+}
+
+}  // namespace
+
+bool built() {
+  return true;
+}
+
+int device_count() noexcept {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
+
+std::string absence_reason() {
+  int version = 0;
+  if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) return "no NVIDIA driver";
+  int count = 0;
+  return cudaGetErrorString(cudaGetDeviceCount(&count));
+}
+
+DeviceInfo device_info(int device) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device), "describe the GPU");
+  DeviceInfo info{.name = properties.name,
+                  .pci_address = fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID,
+                                             properties.pciBusID, properties.pciDeviceID),
+                  .memory_bytes = properties.totalGlobalMem};
+  check(cudaDriverGetVersion(&info.driver_api_version), "read the driver's version");
+  check(cudaRuntimeGetVersion(&info.runtime_version), "read its version");
+  return info;
+}
+
+int current_device() {
+  int device = 0;
+  check(cudaGetDevice(&device), "find the current GPU");
+  return device;
+}
+
+void set_device(int device) {
+  check(cudaSetDevice(device), "select the GPU");
+}
+
+void* allocate(std::size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, "allocate memory");
+  return memory;
+}
+
+void free(void* memory) noexcept {
+  cudaFree(memory);
+}
+
+void pin(void* memory, std::size_t bytes) {
+  check(cudaHostRegister(memory, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
+        "pin host memory");
+  void* mapped = nullptr;
+  if (cudaHostGetDevicePointer(&mapped, memory, 0) != cudaSuccess || mapped != memory) {
+    unpin(memory);
+    throw Error(Layer::device, "this GPU cannot use pinned memory at its host address",
+                "Use host regions and reorder_type: cpu.");
+  }
+}
+
+void unpin(void* memory) noexcept {
+  cudaHostUnregister(memory);
+}
+
+CudaStream create_stream() {
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "read stream priorities");
+  // Packets cannot wait, so their kernels go ahead of the application's.
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest), "create a stream");
+  return stream;
+}
+
+void destroy_stream(CudaStream stream) noexcept {
+  cudaStreamDestroy(native(stream));
+}
+
+EventHandle create_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+  return event;
+}
+
+void destroy_event(EventHandle event) noexcept {
+  cudaEventDestroy(native_event(event));
+}
+
+void record(EventHandle event, CudaStream stream) {
+  check(cudaEventRecord(native_event(event), native(stream)), "record an event");
+}
+
+bool is_done(EventHandle event) {
+  const cudaError_t status = cudaEventQuery(native_event(event));
+  if (status == cudaErrorNotReady) return false;
+  check(status, "finish its work");
+  return true;
+}
+
+void make_wait(CudaStream stream, EventHandle event) {
+  check(cudaStreamWaitEvent(native(stream), native_event(event), 0), "order two streams");
+}
+
+void copy(void* to, const void* from, std::size_t bytes, CudaStream stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native(stream)), "copy");
+}
+
+void copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
+               std::size_t width, std::size_t rows, CudaStream stream) {
+  check(cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, rows, cudaMemcpyDefault,
+                          native(stream)),
+        "copy");
+}
+
+void clear(void* memory, std::size_t bytes, CudaStream stream) {
+  check(cudaMemsetAsync(memory, 0, bytes, native(stream)), "clear memory");
+}
+
+void check_launch() {
+  check(cudaGetLastError(), "launch a kernel");
+}
+
+}  // namespace gpuwire::detail::cuda

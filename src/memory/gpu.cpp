@@ -1,0 +1,77 @@
+#include "memory/gpu.h"
+
+#include <fmt/core.h>
+
+#include <thread>
+
+#include "gpuwire/error.h"
+
+namespace gpuwire {
+
+int gpu_count() noexcept {
+  return detail::cuda::device_count();
+}
+
+namespace detail {
+
+void require_gpu(int device, std::string_view user) {
+  const int count = gpu_count();
+  if (device < count) return;
+  if (count > 0) {
+    throw Error(Layer::device,
+                fmt::format("{} needs GPU {}, and there are {}", user, device, count),
+                fmt::format("Choose a GPU from 0 to {}, or run with --portable.", count - 1));
+  }
+  throw Error(cuda::built() ? Layer::device : Layer::build,
+              fmt::format("{} needs a GPU: {}", user, cuda::absence_reason()),
+              "Use host memory and the CPU; with a config, --portable substitutes them.");
+}
+
+GpuScope::GpuScope(std::optional<int> device) {
+  if (!device) return;
+  const int current = cuda::current_device();
+  if (current == *device) return;
+  cuda::set_device(*device);
+  previous_ = current;
+}
+
+GpuScope::~GpuScope() {
+  try {
+    if (previous_) cuda::set_device(*previous_);
+  } catch (const Error&) {
+    // The GPU has failed, and its next use reports that.
+  }
+}
+
+bool GpuEvent::wait_until(TimePoint deadline) const {
+  // cudaEventSynchronize has no deadline. Most waits are short, so spin before sleeping.
+  const TimePoint start = Clock::now();
+  while (!done()) {
+    const TimePoint now = Clock::now();
+    if (now >= deadline) return false;
+    if (now - start > 2ms) std::this_thread::sleep_for(20us);
+  }
+  return true;
+}
+
+void GpuEvent::wait() const {
+  if (wait_until(deadline_after(60s))) return;
+  throw Error(Layer::system, "the GPU has not finished its work after 60 s",
+              "Look for a kernel that never ends on a stream that uses batches or bursts.");
+}
+
+GpuStream::~GpuStream() {
+  try {
+    synchronize();
+  } catch (const Error&) {
+    // Whoever queued the work has reported its failure.
+  }
+}
+
+void GpuStream::synchronize() {
+  idle_.record(get());
+  idle_.wait();
+}
+
+}  // namespace detail
+}  // namespace gpuwire

@@ -1,0 +1,63 @@
+#pragma once
+
+// Owners of CUDA streams and events. Every wait has a deadline.
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "base/clock.h"
+#include "memory/cuda.h"
+
+namespace gpuwire::detail {
+
+/// Throws unless GPU `device` exists. `user` names what needs it.
+void require_gpu(int device, std::string_view user);
+
+/// Makes a GPU current for a scope. Does nothing without one.
+class GpuScope {
+ public:
+  explicit GpuScope(std::optional<int> device);
+  GpuScope(const GpuScope&) = delete;
+  GpuScope& operator=(const GpuScope&) = delete;
+  ~GpuScope();
+
+ private:
+  std::optional<int> previous_;
+};
+
+class GpuEvent {
+ public:
+  /// Belongs to the current GPU, and counts as done until it is recorded.
+  GpuEvent() : handle_(cuda::create_event(), cuda::destroy_event) {}
+
+  void record(CudaStream stream) { cuda::record(handle_.get(), stream); }
+  /// Holds back later work of `stream` until this is done.
+  void block(CudaStream stream) const { cuda::make_wait(stream, handle_.get()); }
+  bool done() const { return cuda::is_done(handle_.get()); }
+  bool wait_until(TimePoint deadline) const;
+  /// Throws if the GPU takes so long that it must be stuck.
+  void wait() const;
+
+ private:
+  std::unique_ptr<void, void (*)(void*)> handle_;
+};
+
+class GpuStream {
+ public:
+  /// Belongs to the current GPU.
+  GpuStream() : handle_(cuda::create_stream(), cuda::destroy_stream) {}
+  GpuStream(const GpuStream&) = delete;
+  GpuStream& operator=(const GpuStream&) = delete;
+  /// Waits for its work, so declare it after the memory which that work uses.
+  ~GpuStream();
+
+  CudaStream get() const { return handle_.get(); }
+  void synchronize();
+
+ private:
+  std::unique_ptr<void, void (*)(void*)> handle_;
+  GpuEvent idle_;
+};
+
+}  // namespace gpuwire::detail

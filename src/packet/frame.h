@@ -1,0 +1,114 @@
+#pragma once
+
+// Finds the layers of a packet. The host and kernels share this code.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/host_device.h"
+
+namespace gpuwire::detail {
+
+constexpr std::uint32_t kEthernetBytes = 14;
+constexpr std::uint32_t kIpv4Bytes = 20;
+constexpr std::uint32_t kIpv6Bytes = 40;
+constexpr std::uint32_t kUdpBytes = 8;
+/// Where a UDP payload begins in a plain frame, and where a source without one counts it from.
+constexpr std::uint32_t kPlainHeaderBytes = kEthernetBytes + kIpv4Bytes + kUdpBytes;
+/// Parsing reads nothing past this offset.
+constexpr std::uint32_t kMaxHeaderBytes = 256;
+
+constexpr std::uint32_t kEtherIpv4 = 0x0800;
+constexpr std::uint32_t kEtherIpv6 = 0x86dd;
+constexpr std::uint32_t kProtocolUdp = 17;
+
+GPUWIRE_HD inline std::uint32_t load8(const std::byte* at) {
+  return static_cast<std::uint32_t>(*at);
+}
+GPUWIRE_HD inline std::uint32_t load_be16(const std::byte* at) {
+  return load8(at) << 8 | load8(at + 1);
+}
+GPUWIRE_HD inline std::uint32_t load_be32(const std::byte* at) {
+  return load_be16(at) << 16 | load_be16(at + 2);
+}
+
+/// Offsets count from the start of the parsed bytes.
+struct Layers {
+  std::uint32_t ether_type = 0;  ///< Behind any VLAN tags; 0 for a runt.
+  std::uint32_t network = 0;     ///< Where that protocol starts.
+  std::uint32_t protocol = 0;
+  std::uint32_t payload = 0;      ///< Where the UDP payload starts; 0 without a UDP header.
+  std::uint32_t payload_end = 0;  ///< Where it ends; 0 unless the datagram is whole.
+  bool has_ip_header = false;
+
+  GPUWIRE_HD bool is_ip() const { return ether_type == kEtherIpv4 || ether_type == kEtherIpv6; }
+};
+
+/// Parses from the network layer on. The IP total length is ignored, since some senders keep
+/// their counter there.
+GPUWIRE_HD inline Layers parse_network(const std::byte* data, std::uint32_t size,
+                                       std::uint32_t ether_type, std::uint32_t network) {
+  Layers layers;
+  layers.ether_type = ether_type;
+  layers.network = network;
+  const std::uint32_t limit = size < kMaxHeaderBytes ? size : kMaxHeaderBytes;
+  std::uint32_t at = network;
+  bool fragment = false;
+
+  if (ether_type == kEtherIpv4) {
+    if (at + kIpv4Bytes > limit) return layers;
+    const std::uint32_t first = load8(data + at);
+    const std::uint32_t fragment_field = load_be16(data + at + 6);
+    layers.protocol = load8(data + at + 9);
+    if (first < 0x45 || first > 0x4f) return layers;
+    layers.has_ip_header = true;
+    if ((fragment_field & 0x1fff) != 0) return layers;
+    fragment = (fragment_field & 0x2000) != 0;
+    at += (first & 15) * 4;
+  } else if (ether_type == kEtherIpv6) {
+    if (at + kIpv6Bytes > limit || load8(data + at) >> 4 != 6) return layers;
+    layers.has_ip_header = true;
+    layers.protocol = load8(data + at + 6);
+    at += kIpv6Bytes;
+    // Hop-by-hop, routing, fragment and destination headers.
+    while (at + 8 <= limit && (layers.protocol == 0 || layers.protocol == 43 ||
+                               layers.protocol == 44 || layers.protocol == 60)) {
+      const std::byte* header = data + at;
+      const bool is_fragment_header = layers.protocol == 44;
+      layers.protocol = load8(header);
+      at += is_fragment_header ? 8 : (load8(header + 1) + 1) * 8;
+      if (!is_fragment_header) continue;
+      if (load_be16(header + 2) >> 3 != 0) return layers;
+      fragment = (load8(header + 3) & 1) != 0;
+    }
+  } else {
+    return layers;
+  }
+
+  if (layers.protocol != kProtocolUdp || at + kUdpBytes > limit) return layers;
+  layers.payload = at + kUdpBytes;
+  const std::uint32_t length = load_be16(data + at + 4);
+  if (!fragment && length >= kUdpBytes && at + length <= size) layers.payload_end = at + length;
+  return layers;
+}
+
+/// Parses from an EtherType field at `type_at` on, stepping over VLAN tags.
+GPUWIRE_HD inline Layers parse_tagged(const std::byte* data, std::uint32_t size,
+                                      std::uint32_t type_at, std::uint32_t network) {
+  constexpr int kMaxTags = 4;
+  for (int tags = 0; tags <= kMaxTags && network <= size; ++tags) {
+    const std::uint32_t type = load_be16(data + type_at);
+    if (type != 0x8100 && type != 0x88a8 && type != 0x9100) {
+      return parse_network(data, size, type, network);
+    }
+    type_at = network + 2;
+    network += 4;
+  }
+  return {};
+}
+
+GPUWIRE_HD inline Layers parse_ethernet(const std::byte* data, std::uint32_t size) {
+  return parse_tagged(data, size, kEthernetBytes - 2, kEthernetBytes);
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "gpuwire/packet.h"
+#include "packet/frame.h"
+
+namespace gpuwire::detail {
+
+/// The header fields that flows match. What a packet lacks is 0.
+struct FlowKey {
+  std::uint32_t ip_src = 0;  ///< IPv4 only.
+  std::uint32_t ip_dst = 0;
+  std::uint16_t ip_length = 0;
+  std::uint16_t ether_type = 0;
+  std::uint16_t src_port = 0;
+  std::uint16_t dst_port = 0;
+  std::uint8_t protocol = 0;
+  bool has_ipv4 = false;
+  bool has_ports = false;
+};
+
+/// A packet on its way from an engine to a queue.
+struct PacketView {
+  Packet packet;
+  /// The packet's first bytes where the host can read them: packet.data, unless that is on a GPU.
+  const std::byte* header = nullptr;
+  FlowKey key;
+  std::uint32_t payload_offset = 0;
+  std::uint32_t payload_size = 0;  ///< The bytes of UDP payload that are there.
+  bool whole = false;              ///< A complete UDP datagram.
+
+  bool on_device() const { return header != packet.data; }
+};
+
+/// Describes `size` bytes that were parsed into `layers`, keeping them all as the packet.
+PacketView view_of_frame(const std::byte* data, std::uint32_t size, const Layers& layers);
+/// The same for a source with no Ethernet header: the packet is the UDP payload.
+PacketView view_of_datagram(const std::byte* data, std::uint32_t size, const Layers& layers);
+
+}  // namespace gpuwire::detail

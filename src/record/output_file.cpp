@@ -1,0 +1,129 @@
+#include "record/output_file.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <filesystem>
+
+#include "gpuwire/error.h"
+
+namespace gpuwire::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kPendingBytes = std::size_t{256} << 10;
+
+std::string resolve(const std::string& path) {
+  std::error_code error;
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
+  return error ? path : resolved.string();
+}
+
+bool is_special(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+}
+
+}  // namespace
+
+bool is_same_file(const std::string& a, const std::string& b) {
+  std::error_code ignored;
+  return !a.empty() && !b.empty() && !is_special(a) &&
+         (resolve(a) == resolve(b) || fs::equivalent(a, b, ignored));
+}
+
+OutputFile::OutputFile(const std::string& path) : name_(path), target_(resolve(path)) {
+  pending_.reserve(kPendingBytes);
+  // /dev/stdout may lead to a regular file, which the shell has open and we must not replace.
+  if (is_special(path) || path.starts_with("/dev/std") || path.starts_with("/dev/fd/")) {
+    file_ = FileDescriptor(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+    if (!file_) fail();
+    return;
+  }
+  struct stat old {};
+  const bool replaces = stat(target_.c_str(), &old) == 0;
+  if (replaces && access(target_.c_str(), W_OK) != 0) fail();
+  // An earlier run's partial file may be all that it left, so take another name.
+  for (int attempt = 0; !file_; ++attempt) {
+    partial_ = target_ + ".partial" + (attempt == 0 ? "" : std::to_string(attempt));
+    file_ = FileDescriptor(open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (!file_ && errno != EEXIST) fail();
+  }
+  if (replaces) fchmod(file_.get(), old.st_mode & 0777);
+}
+
+OutputFile::~OutputFile() {
+  if (is_regular() && !settled_) unlink(partial_.c_str());
+}
+
+void OutputFile::fail() const {
+  const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
+  throw Error(Layer::system, fmt::format("cannot write {}: {}", name_, describe_errno()),
+              full ? "Free some space, or write to another disk."
+                   : "Check that its folder exists and is writable.");
+}
+
+void OutputFile::write_through(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail();
+    if (written > 0) bytes = bytes.subspan(written);
+  }
+}
+
+void OutputFile::flush() {
+  write_through(pending_);
+  pending_.clear();
+}
+
+void OutputFile::write(std::span<const std::byte> bytes) {
+  if (pending_.size() + bytes.size() > kPendingBytes) flush();
+  if (bytes.size() > kPendingBytes / 4) {
+    flush();
+    write_through(bytes);
+  } else {
+    pending_.insert(pending_.end(), bytes.begin(), bytes.end());
+  }
+}
+
+void OutputFile::write_zeros(std::uint64_t count) {
+  if (is_regular() && count > kPendingBytes) {
+    flush();
+    const off_t end = lseek(file_.get(), static_cast<off_t>(count), SEEK_CUR);
+    if (end < 0 || ftruncate(file_.get(), end) != 0) fail();
+    return;
+  }
+  static constexpr std::array<std::byte, 4096> kZeros{};
+  for (; count > kZeros.size(); count -= kZeros.size()) write(kZeros);
+  write(std::span(kZeros).first(count));
+}
+
+void OutputFile::overwrite_start(std::string_view text) {
+  flush();
+  if (pwrite(file_.get(), text.data(), text.size(), 0) != std::ssize(text)) fail();
+}
+
+void OutputFile::close() {
+  flush();
+  // Some file systems report a full disk only here.
+  if (::close(file_.release()) != 0 && errno != EINTR) fail();
+}
+
+void OutputFile::commit() {
+  close();
+  if (is_regular() && rename(partial_.c_str(), target_.c_str()) != 0) fail();
+  settled_ = true;
+}
+
+std::string OutputFile::keep() {
+  settled_ = true;
+  if (file_) close();
+  const bool vacant = access(target_.c_str(), F_OK) != 0;
+  if (is_regular() && !(vacant && rename(partial_.c_str(), target_.c_str()) == 0)) return partial_;
+  return name_;
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/posix.h"
+
+namespace gpuwire::detail {
+
+/// Whether two paths name one regular file, or will once it is made.
+bool is_same_file(const std::string& a, const std::string& b);
+
+/// A file that replaces an existing one only when it is complete. Until commit() it is
+/// "PATH.partial"; a pipe or a device is written directly. Every failure throws Error.
+class OutputFile {
+ public:
+  explicit OutputFile(const std::string& path);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  /// Removes the partial file, unless it was committed or kept.
+  ~OutputFile();
+
+  bool is_regular() const { return !partial_.empty(); }
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Leaves a hole where the file system allows.
+  void write_zeros(std::uint64_t count);
+  /// For regular files.
+  void overwrite_start(std::string_view text);
+
+  void commit();
+  /// Ends an incomplete file, and returns its path: the final one only if that was free.
+  std::string keep();
+
+ private:
+  [[noreturn]] void fail() const;
+  void write_through(std::span<const std::byte> bytes);
+  void flush();
+  void close();
+
+  std::string name_;
+  std::string target_;
+  std::string partial_;
+  FileDescriptor file_;
+  std::vector<std::byte> pending_;
+  bool settled_ = false;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/index_queue.h"
+#include "gpuwire/batch.h"
+#include "memory/buffer.h"
+#include "memory/gpu.h"
+#include "reorder/window.h"
+
+namespace gpuwire::detail {
+
+/// The output buffers of a stage, and their way to the application and back.
+class BatchPool : public std::enable_shared_from_this<BatchPool> {
+ public:
+  struct Spec {
+    Placement placement;
+    std::size_t buffers = 0;
+    std::size_t buffer_bytes = 0;
+    std::uint32_t slots = 0;
+    std::optional<SampleType> sample_type;
+  };
+
+  BatchPool(const Spec& spec, Notes* notes);
+  BatchPool(const BatchPool&) = delete;
+  BatchPool& operator=(const BatchPool&) = delete;
+  ~BatchPool();
+
+  const Spec& spec() const { return spec_; }
+  std::size_t stride() const { return stride_; }
+  std::size_t mask_stride() const { return mask_stride_; }
+  std::byte* data(std::uint32_t buffer) const { return data_.data() + buffer * stride_; }
+  std::uint8_t* mask(std::uint32_t buffer) const {
+    return masks_.as<std::uint8_t>().data() + buffer * mask_stride_;
+  }
+  const Delivery& delivery(std::uint32_t buffer) const { return entries_[buffer].delivery; }
+
+  /// Set once, before the first publish().
+  void set_slot_bytes(std::uint32_t bytes) { slot_bytes_ = bytes; }
+  std::uint32_t slot_bytes() const { return slot_bytes_; }
+
+  // The stage's side.
+
+  /// A buffer that the application has let go of. Its CUDA stream may still be using it.
+  std::optional<std::uint32_t> take_free(TimePoint deadline) { return free_.pop(deadline); }
+  /// The event that ends the application's use of a free buffer, or null if that has ended.
+  const GpuEvent* pending_release(std::uint32_t buffer) const;
+  /// Whether the GPU is still producing the buffer's last batch.
+  bool in_production(std::uint32_t buffer) const;
+  /// Hands a batch over. With `stream`, it is complete once that has passed this point.
+  void publish(const Delivery& delivery, std::optional<CudaStream> stream);
+  void close() { ready_.close(); }
+
+  // The application's side.
+
+  std::optional<Batch> next(Duration timeout, std::optional<CudaStream> stream) noexcept;
+  bool ended() const { return ready_.ended() && parked_.load() == kNoBuffer; }
+  void release(std::uint32_t buffer, std::optional<CudaStream> stream) noexcept;
+  void copy_to_host(std::uint32_t buffer, std::span<std::byte> to, const void* from) const;
+
+ private:
+  struct Entry {
+    Delivery delivery;
+    std::optional<GpuEvent> ready;
+    std::optional<GpuEvent> released;
+    bool release_pending = false;
+  };
+
+  Spec spec_;
+  std::size_t stride_;
+  std::size_t mask_stride_;
+  std::uint32_t slot_bytes_ = 0;
+  Buffer data_;
+  Buffer masks_;
+  std::vector<Entry> entries_;
+  std::optional<GpuStream> copy_stream_;
+  IndexQueue free_;
+  IndexQueue ready_;
+  /// Taken from ready_ by a next() whose time ran out before the GPU had finished it.
+  std::atomic<std::uint32_t> parked_{kNoBuffer};
+};
+
+}  // namespace gpuwire::detail

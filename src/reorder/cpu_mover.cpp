@@ -1,0 +1,49 @@
+#include "reorder/cpu_mover.h"
+
+#include <cstring>
+
+namespace gpuwire::detail {
+namespace {
+
+/// Buffers are used in rotation. In a larger pool each has left the cache before its next use, and
+/// ordinary stores would first read every line back from memory.
+constexpr std::size_t kLargestCachedPool = std::size_t{32} << 20;
+
+}  // namespace
+
+CpuMover::CpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience)
+    : Mover(std::move(pool), conversion, patience),
+      kernel_(cpu_kernel()),
+      bypass_cache_(this->pool().stride() * this->pool().spec().buffers > kLargestCachedPool),
+      shelves_(std::size_t{Window::kMaxSuspects} * kMaxPacketSize, {.prefault = false}) {}
+
+void CpuMover::place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) {
+  const std::size_t slot_bytes = pool().slot_bytes();
+  std::byte* to = pool().data(buffer) + slot * slot_bytes;
+  const std::uint32_t count = conversion().samples_in(arrival.bytes);
+  kernel_(conversion(), arrival.samples, count, to, bypass_cache_);
+  const std::size_t written = std::size_t{count} * conversion().output_bytes;
+  if (written < slot_bytes) std::memset(to + written, 0, slot_bytes - written);
+}
+
+void CpuMover::deliver(const Delivery& delivery, std::span<const std::uint8_t> present) {
+  if (!delivery.withheld) {
+    const std::size_t slot_bytes = pool().slot_bytes();
+    for (std::size_t slot = 0; delivery.count < present.size() && slot < present.size(); ++slot) {
+      if (present[slot] != 0) continue;
+      std::memset(pool().data(delivery.buffer) + slot * slot_bytes, 0, slot_bytes);
+    }
+    std::memcpy(pool().mask(delivery.buffer), present.data(), present.size());
+  }
+  // Non-temporal stores are not ordered by the release in publish().
+  if (bypass_cache_) finish_cpu_stores();
+  pool().publish(delivery, std::nullopt);
+}
+
+const std::byte* CpuMover::shelve(const Arrival& arrival, std::uint32_t shelf) {
+  std::byte* to = shelves_.data() + std::size_t{shelf} * kMaxPacketSize;
+  std::memcpy(to, arrival.samples, arrival.bytes);
+  return to;
+}
+
+}  // namespace gpuwire::detail

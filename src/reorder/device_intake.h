@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "reorder/gate.h"
+#include "reorder/gpu_mover.h"
+
+namespace gpuwire::detail {
+
+/// Feeds the window from packets in device memory, which only kernels read.
+///
+/// A burst goes one of two ways. A claim kernel places it at once and the window checks a tally of
+/// it afterwards, at a cost to the host for each batch rather than each packet. If that check
+/// fails, the claim is undone and the burst replayed: a kernel extracts the counters and the window
+/// takes them one by one. Both ways give the same bytes and accounts.
+class DeviceIntake {
+ public:
+  DeviceIntake(const Layout& layout, int gpu, Gate& gate, Window& window, GpuMover& mover);
+
+  /// Ends in one mover.mark() for the burst, now or in a later call.
+  void push(std::span<const Packet> packets, TimePoint now);
+  /// Settles the claims that have finished.
+  void poll();
+  /// Settles them all.
+  void settle();
+
+  std::uint64_t claimed_bursts() const { return claimed_bursts_; }
+
+ private:
+  struct Flight {
+    std::span<const Packet> packets;
+    TimePoint time;
+    std::int64_t first_batch = 0;
+    std::uint32_t span = 0;
+    GpuEvent placed;
+    GpuEvent tallied;
+  };
+  static constexpr std::size_t kFlights = 3;
+  static constexpr std::size_t kPiece = 32768;  ///< Packets that one locate kernel reads.
+
+  Flight& flight(std::uint64_t number) { return flights_[number % kFlights]; }
+  bool try_claim(std::span<const Packet> packets, TimePoint now);
+  void settle_oldest();
+  void replay(std::span<const Packet> packets, TimePoint now);
+
+  Layout layout_;
+  Gate& gate_;
+  Window& window_;
+  GpuMover& mover_;
+
+  Buffer device_tallies_;
+  Buffer host_tallies_;
+  std::array<Flight, kFlights> flights_;
+  std::uint64_t launched_ = 0;
+  std::uint64_t settled_ = 0;
+  bool needs_roll_back_ = false;  ///< Buffers are reserved, or the window's masks are out of date.
+  std::uint32_t penalty_ = 0;     ///< Bursts to replay after the next failed claim.
+  std::uint32_t replays_owed_ = 0;
+  std::uint64_t claimed_bursts_ = 0;
+
+  Buffer arrivals_;
+  std::array<GpuEvent, 2> located_;
+  GpuStream side_stream_;  ///< Keeps small copies and kernels out of the mover's way.
+};
+
+}  // namespace gpuwire::detail

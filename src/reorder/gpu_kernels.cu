@@ -1,0 +1,338 @@
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "memory/cuda.h"
+#include "reorder/gpu_codec.cuh"
+#include "reorder/gpu_kernels.h"
+
+namespace gpuwire::detail {
+namespace {
+
+#ifndef GW_THREADS
+#define GW_THREADS 256
+#endif
+#ifndef GW_UNROLL
+#define GW_UNROLL 4
+#endif
+#ifndef GW_BLOCKS
+#define GW_BLOCKS 4
+#endif
+constexpr std::uint32_t kThreads = GW_THREADS;
+constexpr std::uint32_t kWarp = 32;
+constexpr std::uint32_t kAllLanes = 0xffffffff;
+/// Vectors that a thread loads before it stores any.
+constexpr std::uint32_t kUnroll = GW_UNROLL;
+int knob(const char* name, int fallback) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : fallback;
+}
+
+struct MoveArguments {
+  GpuOutput output;
+  Conversion conversion;
+  std::uint32_t count;
+  std::uint32_t packets_per_block;
+  std::uint32_t vectors_per_packet;
+  std::uint32_t vectors_reciprocal;  ///< 2^32 ÷ vectors_per_packet, rounded up.
+  std::uint32_t flags;
+  const Move* moves;  ///< Null to use `claim`.
+  Claim claim;
+};
+
+/// One packet's work; nothing if `to` is null.
+struct alignas(16) Job {
+  const std::byte* from;
+  std::byte* to;
+};
+
+__device__ std::uint32_t warp_max(std::uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(kAllLanes, value);
+#else
+  for (std::uint32_t step = kWarp / 2; step != 0; step /= 2) {
+    value = max(value, __shfl_xor_sync(kAllLanes, value, static_cast<int>(step)));
+  }
+  return value;
+#endif
+}
+
+/// Adds a warp's packets to the tally, with one set of atomics for each batch among them.
+__device__ void tally_runs(ClaimTally& tally, bool placed, std::uint32_t batch, std::uint32_t slot,
+                           std::uint32_t index) {
+  const std::uint32_t lane = threadIdx.x % kWarp;
+  for (std::uint32_t pending = __ballot_sync(kAllLanes, placed); pending != 0;) {
+    const int leader = __ffs(static_cast<int>(pending)) - 1;
+    const bool member = __shfl_sync(kAllLanes, batch, leader) == batch && placed;
+    const std::uint32_t members = __ballot_sync(kAllLanes, member);
+    const std::uint32_t lowest_inverted = warp_max(member ? ~slot : 0);
+    const std::uint32_t highest = warp_max(member ? slot : 0);
+    if (lane == static_cast<std::uint32_t>(leader)) {
+      RunTally& run = tally.runs[batch];
+      atomicAdd(&run.count, __popc(members));
+      atomicMax(&run.first_packet_inverted, ~index);
+      atomicMax(&run.last_packet, index - lane + (kWarp - 1 - __clz(static_cast<int>(members))));
+      atomicMax(&run.lowest_slot_inverted, lowest_inverted);
+      atomicMax(&run.highest_slot, highest);
+    }
+    pending &= ~members;
+  }
+}
+
+/// Whole warps call this; lanes without a packet are not `active`.
+__device__ __noinline__ void claim_slot(const MoveArguments& arguments, std::uint32_t index,
+                                        bool active, Job& job, std::uint32_t& bytes) {
+  const Claim& claim = arguments.claim;
+  const GpuOutput& output = arguments.output;
+  std::uint32_t batch = 0;
+  std::uint32_t slot = 0;
+  job.to = nullptr;
+  bool placed = false;
+  if (active) {
+    const Packet packet = claim.packets[index];
+#if __CUDA_ARCH__ >= 900
+    if (arguments.flags & 1) {
+      const auto at = reinterpret_cast<std::uintptr_t>(packet.data);
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at & ~15ULL),
+                   "r"((packet.size + 15) & ~15U));
+    }
+#endif
+    const Arrival arrival = claim.layout.locate(packet);
+    const std::uint64_t offset = claim.layout.ahead(claim.first_raw, arrival.raw);
+    if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
+      atomicAdd(&claim.tally->malformed, 1);
+    } else {
+      if (offset < std::uint64_t{claim.span} * output.slots) {
+        batch = static_cast<std::uint32_t>(offset) / output.slots;
+        slot = static_cast<std::uint32_t>(offset) - batch * output.slots;
+        const std::uint32_t buffer = claim.buffers[batch];
+        placed = atomicCAS(&output.owners[buffer * output.slots + slot], 0, claim.tag) == 0;
+        job = {arrival.samples, placed ? output.at(buffer, slot) : nullptr};
+        bytes = arrival.bytes;
+      }
+      if (!placed) claim.tally->irregular = 1;
+    }
+  }
+  tally_runs(*claim.tally, placed, batch, slot, index);
+}
+
+/// Writes samples `first` to `end` of a slot one by one, with zeros from `count` on.
+__device__ __noinline__ void move_edge(const Conversion& conversion, Job job, std::uint32_t count,
+                                       std::uint32_t first, std::uint32_t end) {
+  for (std::uint32_t i = first; i < end; ++i) {
+    const std::uint64_t bits = i < count ? conversion.encode(conversion.load(job.from, i)) : 0;
+    if (conversion.output_bytes == 1) {
+      job.to[i] = static_cast<std::byte>(bits);
+    } else if (conversion.output_bytes == 2) {
+      reinterpret_cast<std::uint16_t*>(job.to)[i] = static_cast<std::uint16_t>(bits);
+    } else if (conversion.output_bytes == 4) {
+      reinterpret_cast<std::uint32_t*>(job.to)[i] = static_cast<std::uint32_t>(bits);
+    } else {
+      reinterpret_cast<std::uint64_t*>(job.to)[i] = bits;
+    }
+  }
+}
+
+/// A block takes a few packets. First one thread for each finds where it goes; then all threads
+/// share the aligned output vectors of them all, so that no lane idles on short packets.
+template <class Codec>
+__global__ void __launch_bounds__(kThreads, GW_BLOCKS)
+    move_kernel(const __grid_constant__ MoveArguments arguments) {
+  constexpr int kSamples = Codec::kSamples;
+  constexpr int kSampleBytes = kVectorBytes / kSamples;
+  __shared__ Job jobs[kThreads];
+  __shared__ std::uint32_t counts[kThreads];
+
+  const GpuOutput& output = arguments.output;
+  const std::uint32_t first_packet = blockIdx.x * arguments.packets_per_block;
+  const std::uint32_t packets = min(arguments.packets_per_block, arguments.count - first_packet);
+  if (threadIdx.x < round_up(packets, kWarp)) {
+    const std::uint32_t index = first_packet + threadIdx.x;
+    std::uint32_t& bytes = counts[threadIdx.x];
+    if (arguments.moves == nullptr) {
+      claim_slot(arguments, index, threadIdx.x < packets, jobs[threadIdx.x], bytes);
+    } else if (threadIdx.x < packets) {
+      const Move move = arguments.moves[index];
+      output.owners[move.cell] = kPlacedByWindow;
+      jobs[threadIdx.x] = {move.samples,
+                           output.at(move.cell / output.slots, move.cell % output.slots)};
+      bytes = move.bytes;
+    }
+    bytes = bytes * 8 / Codec::kInputBits;
+  }
+  __syncthreads();
+
+  const std::uint32_t vectors = packets * arguments.vectors_per_packet;
+  // Finds a vector's packet, and the index of its first sample, which is negative where the slot
+  // starts inside the vector.
+  const auto find = [&](std::uint32_t vector, Job& job, int& count) {
+    const std::uint32_t packet = __umulhi(vector, arguments.vectors_reciprocal);
+    job = jobs[packet];
+    count = static_cast<int>(counts[packet]);
+    const int skipped = static_cast<int>(reinterpret_cast<std::uintptr_t>(job.to) % kVectorBytes);
+    return static_cast<int>(vector - packet * arguments.vectors_per_packet) * kSamples -
+           skipped / kSampleBytes;
+  };
+
+  bool ragged = false;
+  for (std::uint32_t start = threadIdx.x; start < vectors; start += kThreads * kUnroll) {
+    typename Codec::Input inputs[kUnroll];
+    std::byte* targets[kUnroll];
+#pragma unroll
+    for (std::uint32_t i = 0; i < kUnroll; ++i) {
+      targets[i] = nullptr;
+      if (start + i * kThreads >= vectors) continue;
+      Job job;
+      int count;
+      const int sample = find(start + i * kThreads, job, count);
+      if (job.to != nullptr && sample >= 0 && sample + kSamples <= count) {
+        inputs[i].load(job.from, sample * Codec::kInputBits);
+        targets[i] = job.to + sample * kSampleBytes;
+      } else {
+        ragged = true;
+      }
+    }
+#pragma unroll
+    for (std::uint32_t i = 0; i < kUnroll; ++i) {
+      if (targets[i] == nullptr) continue;
+      const uint4 value = Codec::convert(inputs[i], arguments.conversion);
+      if (arguments.flags & 2)
+        __stcs(reinterpret_cast<uint4*>(targets[i]), value);
+      else
+        __stwb(reinterpret_cast<uint4*>(targets[i]), value);
+    }
+  }
+
+  // Vectors that hold the end of a slot or of a short packet.
+  const int slot_samples = static_cast<int>(output.slot_bytes / kSampleBytes);
+  for (std::uint32_t vector = threadIdx.x; ragged && vector < vectors; vector += kThreads) {
+    Job job;
+    int count;
+    const int sample = find(vector, job, count);
+    if (job.to == nullptr || (sample >= 0 && sample + kSamples <= count)) continue;
+    if (sample >= count && sample + kSamples <= slot_samples) {
+      *reinterpret_cast<uint4*>(job.to + sample * kSampleBytes) = uint4{};
+    } else {
+      move_edge(arguments.conversion, job, count, max(sample, 0),
+                min(sample + kSamples, slot_samples));
+    }
+  }
+}
+
+/// One thread for each slot; a warp zeroes its absent slots together.
+__global__ void seal_kernel(const GpuOutput output, const __grid_constant__ Seal seal) {
+  const std::uint32_t buffer = seal.buffers[blockIdx.y];
+  const std::uint32_t slot = blockIdx.x * kThreads + threadIdx.x;
+  const std::uint32_t lane = threadIdx.x % kWarp;
+  bool absent = false;
+  if (slot < output.slots) {
+    std::uint32_t& owner = output.owners[buffer * output.slots + slot];
+    absent = !seal.unverified.is_present(owner);
+    output.masks[buffer * output.mask_stride + slot] = absent ? 0 : 1;
+    if (absent || seal.mode == SealMode::deliver) owner = 0;
+  }
+  if (seal.mode != SealMode::deliver) return;
+
+  for (std::uint32_t gaps = __ballot_sync(kAllLanes, absent); gaps != 0; gaps &= gaps - 1) {
+    std::byte* to = output.at(buffer, slot - lane + __ffs(static_cast<int>(gaps)) - 1);
+    const std::uint32_t head =
+        min(output.slot_bytes,
+            static_cast<std::uint32_t>(-reinterpret_cast<std::uintptr_t>(to) % kVectorBytes));
+    const std::uint32_t vectors = (output.slot_bytes - head) / kVectorBytes;
+    const std::uint32_t tail = head + vectors * kVectorBytes + lane;
+    if (lane < head) to[lane] = std::byte{0};
+    for (std::uint32_t i = lane; i < vectors; i += kWarp) {
+      reinterpret_cast<uint4*>(to + head)[i] = uint4{};
+    }
+    if (tail < output.slot_bytes) to[tail] = std::byte{0};
+  }
+}
+
+__global__ void locate_kernel(const Layout layout, const Packet* packets, std::uint32_t count,
+                              Arrival* arrivals) {
+  const std::uint32_t index = blockIdx.x * kThreads + threadIdx.x;
+  if (index < count) arrivals[index] = layout.locate(packets[index]);
+}
+
+using MoveKernel = void (*)(MoveArguments);
+
+template <SampleType kFrom>
+MoveKernel kernel_from(SampleType to) {
+  if (to == SampleType::fp16) return move_kernel<ConvertCodec<kFrom, SampleType::fp16>>;
+  if (to == SampleType::bf16) return move_kernel<ConvertCodec<kFrom, SampleType::bf16>>;
+  if (to == SampleType::fp32) return move_kernel<ConvertCodec<kFrom, SampleType::fp32>>;
+  if (to == SampleType::fp64) return move_kernel<ConvertCodec<kFrom, SampleType::fp64>>;
+  return move_kernel<ConvertCodec<kFrom, SampleType::int32>>;
+}
+
+MoveKernel kernel_for(const Conversion& conversion) {
+  if (!conversion.converts) return move_kernel<CopyCodec>;
+  const SampleType from = conversion.input;
+  if (from == SampleType::int4) return kernel_from<SampleType::int4>(conversion.output);
+  if (from == SampleType::int8) return kernel_from<SampleType::int8>(conversion.output);
+  if (from == SampleType::uint8) return kernel_from<SampleType::uint8>(conversion.output);
+  if (from == SampleType::int12) return kernel_from<SampleType::int12>(conversion.output);
+  if (from == SampleType::int16) return kernel_from<SampleType::int16>(conversion.output);
+  return kernel_from<SampleType::int32>(conversion.output);
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), dim3 blocks, CudaStream stream,
+            const Arguments&... arguments) {
+  const void* addresses[] = {static_cast<const Parameters*>(&arguments)...};
+  cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, dim3(kThreads),
+                   const_cast<void**>(addresses), 0, static_cast<cudaStream_t>(stream));
+  cuda::check_launch();
+}
+
+void launch_move_kernel(MoveArguments& arguments, CudaStream stream) {
+  static const int tile = knob("GW_TILE", 2048), flags = knob("GW_FLAGS", 0);
+  arguments.flags = flags;
+  const std::uint32_t slot_bytes = arguments.output.slot_bytes;
+  // A slot that is not a whole number of vectors may start inside one. The least of 2 keeps the
+  // reciprocal in 32 bits; it is exact while packets × vectors² stays below 2^32, or for one packet
+  // is 0.
+  const std::uint32_t vectors =
+      std::max(2U, ceil_div(slot_bytes, kVectorBytes) + (slot_bytes % kVectorBytes != 0 ? 1 : 0));
+  arguments.vectors_per_packet = vectors;
+  arguments.packets_per_block = std::clamp(tile / vectors, 1U, kThreads);
+  arguments.vectors_reciprocal = arguments.packets_per_block == 1 ? 0 : UINT32_MAX / vectors + 1;
+  launch(kernel_for(arguments.conversion), ceil_div(arguments.count, arguments.packets_per_block),
+         stream, arguments);
+}
+
+}  // namespace
+
+void load_kernels(const Conversion& conversion) {
+  for (const void* kernel :
+       {reinterpret_cast<const void*>(kernel_for(conversion)),
+        reinterpret_cast<const void*>(seal_kernel), reinterpret_cast<const void*>(locate_kernel)}) {
+    cudaFuncAttributes attributes{};
+    cudaFuncGetAttributes(&attributes, kernel);
+    cuda::check_launch();
+  }
+}
+
+void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
+                  std::uint32_t count, CudaStream stream) {
+  MoveArguments arguments{output, conversion, count, 0, 0, 0, 0, moves, {}};
+  launch_move_kernel(arguments, stream);
+}
+
+void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
+                  std::uint32_t count, CudaStream stream) {
+  MoveArguments arguments{output, conversion, count, 0, 0, 0, 0, nullptr, claim};
+  launch_move_kernel(arguments, stream);
+}
+
+void launch_seal(const GpuOutput& output, const Seal& seal, CudaStream stream) {
+  launch(seal_kernel, dim3(ceil_div(output.slots, kThreads), seal.count), stream, output, seal);
+}
+
+void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,
+                   Arrival* arrivals, CudaStream stream) {
+  launch(locate_kernel, ceil_div(count, kThreads), stream, layout, packets, count, arrivals);
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+// The reorder kernels and their arguments. docs/internals.md explains how they work together.
+
+#include <cstdint>
+
+#include "gpuwire/memory.h"
+#include "reorder/conversion.h"
+#include "reorder/layout.h"
+
+namespace gpuwire::detail {
+
+/// The output pool as kernels see it. A cell is buffer × slots + slot.
+struct GpuOutput {
+  std::byte* data = nullptr;
+  std::size_t stride = 0;
+  std::uint8_t* masks = nullptr;
+  std::size_t mask_stride = 0;
+  std::uint32_t* owners = nullptr;  ///< For each cell: 0, kPlacedByWindow or a claim's tag.
+  std::uint32_t slots = 0;
+  std::uint32_t slot_bytes = 0;
+
+  GPUWIRE_HD std::byte* at(std::uint32_t buffer, std::uint32_t slot) const {
+    return data + buffer * stride + std::size_t{slot} * slot_bytes;
+  }
+};
+
+constexpr std::uint32_t kPlacedByWindow = 1;
+constexpr std::uint32_t kTagBit = 0x80000000;
+
+/// The tags of the claims that the window has not accepted yet.
+struct Unverified {
+  std::uint32_t first = 0;
+  std::uint32_t count = 0;
+
+  GPUWIRE_HD bool is_present(std::uint32_t owner) const {
+    return (owner & kTagBit) == 0 ? owner != 0 : ((owner - first) & ~kTagBit) >= count;
+  }
+};
+
+/// A placement that the window decided.
+struct alignas(16) Move {
+  const std::byte* samples;
+  std::uint32_t bytes;
+  std::uint32_t cell;
+};
+
+/// The most batches that one claim or one seal can name.
+constexpr std::uint32_t kMaxSpan = 128;
+
+/// A Run in a form that starts as zeros and is built by atomic additions and maxima.
+struct RunTally {
+  std::uint32_t count;
+  std::uint32_t first_packet_inverted;
+  std::uint32_t last_packet;
+  std::uint32_t lowest_slot_inverted;
+  std::uint32_t highest_slot;
+};
+
+struct ClaimTally {
+  std::uint32_t malformed;
+  std::uint32_t irregular;  ///< Not 0 if a packet was outside the span, or its slot was taken.
+  RunTally runs[kMaxSpan];
+};
+
+/// Places packets without asking the window: each takes its slot if that is empty.
+struct Claim {
+  Layout layout;
+  const Packet* packets = nullptr;
+  std::uint32_t packet_size = 0;
+  std::uint32_t tag = 0;
+  std::uint64_t first_raw = 0;  ///< The raw position of the first slot of buffers[0].
+  std::uint32_t span = 0;
+  ClaimTally* tally = nullptr;
+  std::uint32_t buffers[kMaxSpan] = {};
+};
+
+enum class SealMode {
+  deliver,    ///< Writes the mask, zeroes absent slots, and forgets every owner.
+  roll_back,  ///< Writes the mask, and forgets unverified owners.
+};
+
+struct Seal {
+  SealMode mode = SealMode::deliver;
+  Unverified unverified;
+  std::uint32_t count = 0;
+  std::uint32_t buffers[kMaxSpan] = {};
+};
+
+/// Loads the kernels that `conversion` needs, so that the first packet does not wait for that.
+void load_kernels(const Conversion& conversion);
+void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
+                  std::uint32_t count, CudaStream stream);
+void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
+                  std::uint32_t count, CudaStream stream);
+void launch_seal(const GpuOutput& output, const Seal& seal, CudaStream stream);
+/// arrivals[i] = layout.locate(packets[i])
+void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,
+                   Arrival* arrivals, CudaStream stream);
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,28 @@
+// A build without CUDA. Set-up refuses a GPU stage long before any of these could run.
+
+#include "memory/cuda.h"
+#include "reorder/gpu_kernels.h"
+
+namespace gpuwire::detail {
+
+void load_kernels(const Conversion&) {
+  cuda::check_launch();
+}
+
+void launch_moves(const GpuOutput&, const Conversion&, const Move*, std::uint32_t, CudaStream) {
+  cuda::check_launch();
+}
+
+void launch_claim(const GpuOutput&, const Conversion&, const Claim&, std::uint32_t, CudaStream) {
+  cuda::check_launch();
+}
+
+void launch_seal(const GpuOutput&, const Seal&, CudaStream) {
+  cuda::check_launch();
+}
+
+void launch_locate(const Layout&, const Packet*, std::uint32_t, Arrival*, CudaStream) {
+  cuda::check_launch();
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "reorder/gpu_kernels.h"
+#include "reorder/mover.h"
+
+namespace gpuwire::detail {
+
+/// Lists the window's decisions, and has kernels carry them out on its own stream.
+/// Its GPU must be current for every call.
+class GpuMover final : public Mover {
+ public:
+  GpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience);
+
+  std::uint32_t acquire(std::int64_t batch) override;
+  void place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) override;
+  void deliver(const Delivery& delivery, std::span<const std::uint8_t> present) override;
+  const std::byte* shelve(const Arrival& arrival, std::uint32_t shelf) override;
+
+  void commit() override;
+  void mark() override;
+  std::uint64_t passed() override;
+  void drain() override;
+
+  // For claims, which place packets before the window has seen them.
+
+  /// Sets a buffer aside for the window's later acquire(batch). kNoBuffer if none is free.
+  std::uint32_t reserve(std::int64_t batch);
+  /// Tags and launches a claim, and records `done` behind it.
+  void launch(Claim& claim, std::uint32_t count, GpuEvent& done);
+  /// The oldest unverified claim stands.
+  void accept_claim();
+  /// Undoes the unverified claims, drops the reservations, and updates the window's masks.
+  void roll_back(Window& window);
+
+ private:
+  struct Reservation {
+    std::int64_t batch = 0;
+    std::uint32_t buffer = kNoBuffer;
+  };
+  static constexpr std::size_t kListLength = 8192;
+  static constexpr std::size_t kLists = 16;
+  static constexpr std::size_t kMarks = 64;
+
+  bool order_after(const GpuEvent& released) override;
+  GpuOutput output() const;
+  Move* list() const { return lists_.as<Move>().data() + list_ * kListLength; }
+  std::uint32_t take_spare();
+
+  Buffer owners_;
+  Buffer shelves_;
+  Buffer lists_;
+  std::array<GpuEvent, kLists> list_read_;
+  std::size_t list_ = 0;
+  std::uint32_t launched_ = 0;  ///< Entries of the current list that kernels have been given.
+  std::uint32_t listed_ = 0;
+  std::vector<Delivery> deliveries_;
+
+  std::array<GpuEvent, kMarks> mark_events_;
+  std::uint64_t marks_ = 0;
+  std::uint64_t passed_ = 0;
+
+  std::array<Reservation, kMaxSpan> reservations_;
+  std::vector<std::uint32_t> spares_;
+  Unverified unverified_;
+  GpuStream stream_;
+};
+
+}  // namespace gpuwire::detail

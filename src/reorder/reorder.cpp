@@ -1,0 +1,84 @@
+#include "gpuwire/reorder.h"
+
+#include "config/validate.h"
+#include "reorder/stage.h"
+
+namespace gpuwire {
+namespace {
+
+std::unique_ptr<detail::Stage> make_manual_stage(const ReorderConfig& config,
+                                                 const MemoryRegionConfig& output,
+                                                 MemoryKind source) {
+  detail::validate_manual_stage(config, output, source);
+  if (config.reorder_engine == ReorderEngine::hw) {
+    throw Error(Layer::build, "reorder_engine: hw is not supported", "Use sw.");
+  }
+  detail::StageSpec spec{.config = config,
+                         .output = {output.kind, output.affinity, "the output region"},
+                         .buffers = output.num_bufs,
+                         .buffer_bytes = output.buf_size,
+                         .cycle_buffers = output.num_bufs,
+                         .packets_on_device = source == MemoryKind::device};
+  spec.config.reorder_type = detail::choose_backend(config.reorder_type, source, output.kind);
+  if (spec.config.reorder_type == ReorderType::gpu) {
+    if (!detail::needs_gpu(source)) {
+      throw Error(Layer::config, "a GPU stage cannot read packets in unpinned host memory",
+                  "Put them in device or host_pinned memory, or use ReorderType::cpu.");
+    }
+    spec.output.pin_for = 0;
+  }
+  return std::make_unique<detail::Stage>(spec, nullptr);
+}
+
+}  // namespace
+
+Reorder::Reorder(std::unique_ptr<detail::Stage> stage) : stage_(std::move(stage)) {}
+
+Reorder::~Reorder() = default;
+
+std::optional<Batch> Reorder::next(std::chrono::nanoseconds timeout) noexcept {
+  return stage_->pool().next(timeout, std::nullopt);
+}
+
+std::optional<Batch> Reorder::next(std::chrono::nanoseconds timeout, CudaStream stream) noexcept {
+  return stage_->pool().next(timeout, stream);
+}
+
+bool Reorder::ended() const noexcept {
+  return stage_->pool().ended();
+}
+
+ReorderCounters Reorder::counters() const noexcept {
+  return stage_->counters();
+}
+
+const std::string& Reorder::name() const noexcept {
+  return stage_->spec().config.name;
+}
+
+std::string_view Reorder::backend() const noexcept {
+  return stage_->spec().config.reorder_type == ReorderType::gpu ? "gpu" : "cpu";
+}
+
+ManualReorder::ManualReorder(const ReorderConfig& config, const MemoryRegionConfig& output,
+                             MemoryKind source)
+    : Reorder(make_manual_stage(config, output, source)) {}
+
+std::uint64_t ManualReorder::push(std::span<const Packet> packets) {
+  return stage().push(packets, {});
+}
+
+std::uint64_t ManualReorder::completed() {
+  return stage().completed();
+}
+
+void ManualReorder::drain() {
+  stage().drain();
+}
+
+void ManualReorder::finish() {
+  stage().finish();
+  stage().pool().close();
+}
+
+}  // namespace gpuwire

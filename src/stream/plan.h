@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/notes.h"
+#include "gpuwire/stream.h"
+
+namespace gpuwire::detail {
+
+enum class EngineKind { none, loopback, udp, capture };
+
+std::string_view name_of(EngineKind kind);
+
+/// A config fitted to this machine and to the options.
+struct Plan {
+  /// Valid, with every reorder_type decided, and only the queues that will run.
+  Config config;
+  std::vector<EngineKind> engines;  ///< For each interface.
+  std::vector<std::string> substitutions;
+};
+
+/// Throws Error for a config that cannot run here.
+Plan make_plan(const Config& config, const StreamOptions& options, Notes& notes);
+
+/// Adds a warning for everything that would keep a valid config from running here as it is.
+void survey(const Config& config, Notes& notes);
+
+/// Warns if this process may not run on `core`.
+void check_core(std::optional<int> core, Notes& notes);
+
+/// The refusal of a feature that the config format has and this version lacks.
+Error unsupported(const Config& config, std::string_view path, std::string_view feature);
+
+}  // namespace gpuwire::detail
