@@ -56,9 +56,12 @@ std::map<std::string, SampleFile*> RunOutputs::by_stage() {
 }
 
 void RunOutputs::close(Report& report) {
+  std::error_code ignored;
   for (auto& [stage, entry] : files_) {
     try {
-      if (!report.error()) {
+      if (entry.file.bytes() == 0 && std::filesystem::is_regular_file(entry.path, ignored)) {
+        report.warn("there were no samples, so " + entry.path + " is left as it was");
+      } else if (!report.error()) {
         entry.file.commit();
         report.print(fmt::format("Wrote {} bytes to {}", entry.file.bytes(), entry.path));
       } else if (entry.file.bytes() != 0) {

@@ -11,6 +11,7 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
+constexpr std::size_t kPlainBytes = std::size_t{256} << 10;
 
 [[noreturn]] void reject(const ReorderConfig& stage, const Batch& batch, std::string_view fault) {
   throw Error(Layer::measurement,
@@ -89,8 +90,10 @@ void Verifier::predict(const Batch& batch, std::size_t slot, std::span<const std
   const std::span<const std::byte> samples = traffic_.samples(
       static_cast<std::uint64_t>((position % modulus + modulus) % modulus), packet_);
   const std::uint32_t count = conversion_.samples_in(static_cast<std::uint32_t>(samples.size()));
-  // The first batches get a check that shares no vector code with the stage.
-  if (verified_ < at_least_ || std::size_t{count} * conversion_.output_bytes != actual.size()) {
+  // The first packets get a slow check that shares no vector code with the stage.
+  if (checked_plainly_ < kPlainBytes ||
+      std::size_t{count} * conversion_.output_bytes != actual.size()) {
+    checked_plainly_ += samples.size();
     convert_plainly(conversion_, samples, expected_);
   } else {
     cpu_kernel()(conversion_, samples.data(), count, expected_.data(), false);

@@ -37,6 +37,7 @@ class Verifier {
   Duration spent_{};
   bool lost_track_ = false;
   std::uint64_t verified_ = 0;
+  std::size_t checked_plainly_ = 0;
   std::vector<std::uint8_t> present_;
   std::vector<std::byte> packet_;
   std::vector<std::byte> expected_;

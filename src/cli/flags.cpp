@@ -118,6 +118,7 @@ Options& add_bench_flags(CLI::App& command, void (*run)(const Options&, Report&)
   command.add_option("--samples", options->samples, "Write the raw samples here")
       ->type_name("FILE");
   command.callback([options, run, &invocation] {
+    invocation.inputs = {};
     invocation.outputs = {options->csv, options->samples};
     invocation.run = [options, run](Report& report) { run(*options, report); };
   });

@@ -36,7 +36,9 @@ void free(void* memory) noexcept;
 void pin(void* memory, std::size_t bytes);
 void unpin(void* memory) noexcept;
 
-CudaStream create_stream();
+/// Packets cannot wait, so every stream goes ahead of an application's default ones.
+enum class Priority { highest, high };
+CudaStream create_stream(Priority priority);
 void destroy_stream(CudaStream stream) noexcept;
 EventHandle create_event();
 void destroy_event(EventHandle event) noexcept;

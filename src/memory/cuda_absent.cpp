@@ -24,7 +24,7 @@ void* allocate(std::size_t) { refuse(); }
 void free(void*) noexcept {}
 void pin(void*, std::size_t) { refuse(); }
 void unpin(void*) noexcept {}
-CudaStream create_stream() { refuse(); }
+CudaStream create_stream(Priority) { refuse(); }
 void destroy_stream(CudaStream) noexcept {}
 EventHandle create_event() { refuse(); }
 void destroy_event(EventHandle) noexcept {}

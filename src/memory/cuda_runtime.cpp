@@ -96,13 +96,13 @@ void unpin(void* memory) noexcept {
   cudaHostUnregister(memory);
 }
 
-CudaStream create_stream() {
+CudaStream create_stream(Priority priority) {
   int lowest = 0;
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "read stream priorities");
-  // Packets cannot wait, so their kernels go ahead of the application's.
+  const int rank = priority == Priority::highest ? highest : highest + 1;
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest), "create a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, rank), "create a stream");
   return stream;
 }
 

@@ -46,7 +46,9 @@ class GpuEvent {
 class GpuStream {
  public:
   /// Belongs to the current GPU.
-  GpuStream() : handle_(cuda::create_stream(), cuda::destroy_stream) {}
+  GpuStream() : GpuStream(cuda::Priority::highest) {}
+  explicit GpuStream(cuda::Priority priority)
+      : handle_(cuda::create_stream(priority), cuda::destroy_stream) {}
   GpuStream(const GpuStream&) = delete;
   GpuStream& operator=(const GpuStream&) = delete;
   /// Waits for its work, so declare it after the memory which that work uses.

@@ -59,7 +59,8 @@ OutputFile::~OutputFile() {
   if (is_regular() && !settled_) unlink(partial_.c_str());
 }
 
-void OutputFile::fail() const {
+void OutputFile::fail() {
+  broken_ = true;
   const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
   throw Error(Layer::system, fmt::format("cannot write {}: {}", name_, describe_errno()),
               full ? "Free some space, or write to another disk."
@@ -120,6 +121,7 @@ void OutputFile::commit() {
 
 std::string OutputFile::keep() {
   settled_ = true;
+  if (broken_) return is_regular() ? partial_ : name_;
   if (file_) close();
   const bool vacant = access(target_.c_str(), F_OK) != 0;
   if (is_regular() && !(vacant && rename(partial_.c_str(), target_.c_str()) == 0)) return partial_;

@@ -24,6 +24,7 @@ class OutputFile {
   ~OutputFile();
 
   bool is_regular() const { return !partial_.empty(); }
+  bool is_broken() const { return broken_; }
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
@@ -33,11 +34,12 @@ class OutputFile {
   void overwrite_start(std::string_view text);
 
   void commit();
-  /// Ends an incomplete file, and returns its path: the final one only if that was free.
+  /// Ends an incomplete file, and returns its path: the final one only if that was free and every
+  /// write succeeded.
   std::string keep();
 
  private:
-  [[noreturn]] void fail() const;
+  [[noreturn]] void fail();
   void write_through(std::span<const std::byte> bytes);
   void flush();
   void close();
@@ -48,6 +50,7 @@ class OutputFile {
   FileDescriptor file_;
   std::vector<std::byte> pending_;
   bool settled_ = false;
+  bool broken_ = false;
 };
 
 }  // namespace gpuwire::detail

@@ -104,8 +104,11 @@ void SampleFile::commit() {
 }
 
 std::string SampleFile::keep() {
-  finish();
-  if (gaps_) gaps_->keep();
+  // On a full disk the list of gaps cannot be finished, but the samples are still worth having.
+  if (!samples_.is_broken() && gaps_ && !gaps_->is_broken()) {
+    finish();
+    gaps_->keep();
+  }
   return samples_.keep();
 }
 

@@ -38,9 +38,11 @@ BatchPool::~BatchPool() {
   });
 }
 
-const GpuEvent* BatchPool::pending_release(std::uint32_t buffer) const {
+const GpuEvent* BatchPool::pending_use(std::uint32_t buffer) const {
   const Entry& entry = entries_[buffer];
-  return entry.release_pending && !entry.released->done() ? &*entry.released : nullptr;
+  // A withheld batch is free as soon as it is published, which is before its seal has run.
+  const std::optional<GpuEvent>& last = entry.release_pending ? entry.released : entry.ready;
+  return last && !last->done() ? &*last : nullptr;
 }
 
 bool BatchPool::in_production(std::uint32_t buffer) const {

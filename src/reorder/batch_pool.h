@@ -46,8 +46,8 @@ class BatchPool : public std::enable_shared_from_this<BatchPool> {
 
   /// A buffer that the application has let go of. Its CUDA stream may still be using it.
   std::optional<std::uint32_t> take_free(TimePoint deadline) { return free_.pop(deadline); }
-  /// The event that ends the application's use of a free buffer, or null if that has ended.
-  const GpuEvent* pending_release(std::uint32_t buffer) const;
+  /// The event that ends the GPU's use of a free buffer, or null if that has ended.
+  const GpuEvent* pending_use(std::uint32_t buffer) const;
   /// Whether the GPU is still producing the buffer's last batch.
   bool in_production(std::uint32_t buffer) const;
   /// Hands a batch over. With `stream`, it is complete once that has passed this point.

@@ -22,6 +22,8 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::size_t kLine = 64;
+/// Usually reaches into the packets that come next. The processor's own prefetching stops at pages.
+constexpr std::size_t kReadAhead = 4096;
 constexpr std::uint32_t kBlock = 256;  // Samples. Even, so that blocks start on whole bytes.
 
 using Ints = hn::CappedTag<std::int32_t, 16>;
@@ -40,8 +42,11 @@ void copy_past_cache(const std::byte* from, std::size_t bytes, std::byte* to) {
   // A line that is only partly written past the cache is slow, so the ends go through it.
   std::size_t at = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kLine);
   if (at != 0) std::memcpy(to, from, at);
-  for (const std::size_t end = at + (bytes - at) / kLine * kLine; at < end; at += Lanes(d)) {
-    Stream(LoadU(d, as<std::uint8_t>(from + at)), d, reinterpret_cast<std::uint8_t*>(to + at));
+  for (; at + kLine <= bytes; at += kLine) {
+    __builtin_prefetch(from + at + kReadAhead, 0, 2);
+    for (std::size_t i = at; i < at + kLine; i += Lanes(d)) {
+      Stream(LoadU(d, as<std::uint8_t>(from + i)), d, reinterpret_cast<std::uint8_t*>(to + i));
+    }
   }
   if (at != bytes) std::memcpy(to + at, from + at, bytes - at);
 }
@@ -258,6 +263,9 @@ void move_samples(const Conversion& conversion, const std::byte* from, std::uint
   for (std::uint32_t first = 0; first < count; first += kBlock) {
     const std::uint32_t samples = std::min(kBlock, count - first);
     const std::uint32_t offset = first * conversion.input_bits / 8;
+    for (std::size_t at = 0; at < samples * conversion.input_bits / 8; at += kLine) {
+      __builtin_prefetch(from + offset + at + kReadAhead, 0, 2);
+    }
     decode(conversion, from + offset, samples, bytes - offset, block);
     encode(conversion, block, samples, to + std::size_t{first} * conversion.output_bytes,
            bypass_cache);

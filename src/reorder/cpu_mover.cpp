@@ -26,14 +26,17 @@ void CpuMover::place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t
   if (written < slot_bytes) std::memset(to + written, 0, slot_bytes - written);
 }
 
-void CpuMover::deliver(const Delivery& delivery, std::span<const std::uint8_t> present) {
+void CpuMover::deliver(const Delivery& delivery, const SlotSet& present) {
   if (!delivery.withheld) {
     const std::size_t slot_bytes = pool().slot_bytes();
-    for (std::size_t slot = 0; delivery.count < present.size() && slot < present.size(); ++slot) {
-      if (present[slot] != 0) continue;
+    const std::size_t slots = pool().spec().slots;
+    std::uint8_t* mask = pool().mask(delivery.buffer);
+    std::memset(mask, 1, slots);
+    for (std::size_t slot = 0; delivery.count < slots && slot < slots; ++slot) {
+      if (present.contains(slot)) continue;
+      mask[slot] = 0;
       std::memset(pool().data(delivery.buffer) + slot * slot_bytes, 0, slot_bytes);
     }
-    std::memcpy(pool().mask(delivery.buffer), present.data(), present.size());
   }
   // Non-temporal stores are not ordered by the release in publish().
   if (bypass_cache_) finish_cpu_stores();

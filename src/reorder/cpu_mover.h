@@ -11,7 +11,7 @@ class CpuMover final : public Mover {
   CpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience);
 
   void place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) override;
-  void deliver(const Delivery& delivery, std::span<const std::uint8_t> present) override;
+  void deliver(const Delivery& delivery, const SlotSet& present) override;
   const std::byte* shelve(const Arrival& arrival, std::uint32_t shelf) override;
 
   void commit() override {}
@@ -20,7 +20,7 @@ class CpuMover final : public Mover {
   void drain() override {}
 
  private:
-  bool order_after(const GpuEvent& /*released*/) override { return false; }
+  bool order_after(const GpuEvent& /*last_use*/) override { return false; }
 
   CpuKernel kernel_;
   bool bypass_cache_;

@@ -15,7 +15,7 @@ DeviceIntake::DeviceIntake(const Layout& layout, int gpu, Gate& gate, Window& wi
       gate_(gate),
       window_(window),
       mover_(mover),
-      device_tallies_(kFlights * sizeof(ClaimTally), {MemoryKind::device, gpu}),
+      device_tallies_(kFlights * kTallyStripes * sizeof(ClaimTally), {MemoryKind::device, gpu}),
       host_tallies_(kFlights * sizeof(ClaimTally), {MemoryKind::host_pinned, gpu}),
       arrivals_(2 * kPiece * sizeof(Arrival), {MemoryKind::host_pinned, gpu}) {
   cuda::clear(device_tallies_.data(), device_tallies_.size(), side_stream_.get());
@@ -67,7 +67,7 @@ bool DeviceIntake::try_claim(std::span<const Packet> packets, TimePoint now) {
               .packets = packets.data(),
               .packet_size = gate_.packet_size(),
               .first_raw = window_.base_raw(),
-              .tally = &device_tallies_.as<ClaimTally>()[index]};
+              .tallies = &device_tallies_.as<ClaimTally>()[index * kTallyStripes]};
   for (; claim.span < wanted; ++claim.span) {
     const std::int64_t batch = window_.base() + claim.span;
     std::uint32_t buffer = window_.buffer_of(batch);
@@ -82,11 +82,9 @@ bool DeviceIntake::try_claim(std::span<const Packet> packets, TimePoint now) {
   next.time = now;
   next.first_batch = window_.base();
   next.span = claim.span;
-  mover_.launch(claim, static_cast<std::uint32_t>(packets.size()), next.placed);
-  next.placed.block(side_stream_.get());
-  cuda::copy(&host_tallies_.as<ClaimTally>()[index], claim.tally, sizeof(ClaimTally),
-             side_stream_.get());
-  cuda::clear(claim.tally, sizeof(ClaimTally), side_stream_.get());
+  mover_.launch(claim, static_cast<std::uint32_t>(packets.size())).block(side_stream_.get());
+  launch_tally(claim.tallies, claim.span, &host_tallies_.as<ClaimTally>()[index],
+               side_stream_.get());
   next.tallied.record(side_stream_.get());
   return true;
 }

@@ -33,7 +33,7 @@ class DeviceIntake {
     TimePoint time;
     std::int64_t first_batch = 0;
     std::uint32_t span = 0;
-    GpuEvent placed;
+
     GpuEvent tallied;
   };
   static constexpr std::size_t kFlights = 3;

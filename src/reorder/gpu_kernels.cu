@@ -22,8 +22,7 @@ namespace {
 constexpr std::uint32_t kThreads = GW_THREADS;
 constexpr std::uint32_t kWarp = 32;
 constexpr std::uint32_t kAllLanes = 0xffffffff;
-/// Vectors that a thread loads before it stores any.
-constexpr std::uint32_t kUnroll = GW_UNROLL;
+
 int knob(const char* name, int fallback) {
   const char* v = getenv(name);
   return v ? atoi(v) : fallback;
@@ -58,24 +57,32 @@ __device__ std::uint32_t warp_max(std::uint32_t value) {
 #endif
 }
 
+__device__ std::uint32_t warp_sum(std::uint32_t value) {
+  for (int step = kWarp / 2; step != 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  return value;
+}
+
 /// Adds a warp's packets to the tally, with one set of atomics for each batch among them.
 __device__ void tally_runs(ClaimTally& tally, bool placed, std::uint32_t batch, std::uint32_t slot,
                            std::uint32_t index) {
   const std::uint32_t lane = threadIdx.x % kWarp;
   for (std::uint32_t pending = __ballot_sync(kAllLanes, placed); pending != 0;) {
     const int leader = __ffs(static_cast<int>(pending)) - 1;
-    const bool member = __shfl_sync(kAllLanes, batch, leader) == batch && placed;
+    const std::uint32_t chosen = __shfl_sync(kAllLanes, batch, leader);
+    const bool member = placed && batch == chosen;
     const std::uint32_t members = __ballot_sync(kAllLanes, member);
     const std::uint32_t lowest_inverted = warp_max(member ? ~slot : 0);
     const std::uint32_t highest = warp_max(member ? slot : 0);
-    if (lane == static_cast<std::uint32_t>(leader)) {
-      RunTally& run = tally.runs[batch];
-      atomicAdd(&run.count, __popc(members));
-      atomicMax(&run.first_packet_inverted, ~index);
-      atomicMax(&run.last_packet, index - lane + (kWarp - 1 - __clz(static_cast<int>(members))));
-      atomicMax(&run.lowest_slot_inverted, lowest_inverted);
-      atomicMax(&run.highest_slot, highest);
-    }
+    const std::uint32_t first = index - lane + leader;
+    const std::uint32_t last = index - lane + (kWarp - 1 - __clz(static_cast<int>(members)));
+    // Four lanes take one maximum each, which makes them one transaction.
+    const std::uint32_t value = lane == 0   ? ~first
+                                : lane == 1 ? last
+                                : lane == 2 ? lowest_inverted
+                                            : highest;
+    RunTally& run = tally.runs[chosen];
+    if (lane < 4) atomicMax(&run.first_packet_inverted + lane, value);
+    if (lane == 0) atomicAdd(&run.count, __popc(members));
     pending &= ~members;
   }
 }
@@ -85,23 +92,18 @@ __device__ __noinline__ void claim_slot(const MoveArguments& arguments, std::uin
                                         bool active, Job& job, std::uint32_t& bytes) {
   const Claim& claim = arguments.claim;
   const GpuOutput& output = arguments.output;
+  ClaimTally& tally = claim.tallies[blockIdx.x % kTallyStripes];
   std::uint32_t batch = 0;
   std::uint32_t slot = 0;
   job.to = nullptr;
   bool placed = false;
   if (active) {
     const Packet packet = claim.packets[index];
-#if __CUDA_ARCH__ >= 900
-    if (arguments.flags & 1) {
-      const auto at = reinterpret_cast<std::uintptr_t>(packet.data);
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at & ~15ULL),
-                   "r"((packet.size + 15) & ~15U));
-    }
-#endif
+
     const Arrival arrival = claim.layout.locate(packet);
     const std::uint64_t offset = claim.layout.ahead(claim.first_raw, arrival.raw);
     if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
-      atomicAdd(&claim.tally->malformed, 1);
+      atomicAdd(&tally.malformed, 1);
     } else {
       if (offset < std::uint64_t{claim.span} * output.slots) {
         batch = static_cast<std::uint32_t>(offset) / output.slots;
@@ -111,10 +113,10 @@ __device__ __noinline__ void claim_slot(const MoveArguments& arguments, std::uin
         job = {arrival.samples, placed ? output.at(buffer, slot) : nullptr};
         bytes = arrival.bytes;
       }
-      if (!placed) claim.tally->irregular = 1;
+      if (!placed) tally.irregular = 1;
     }
   }
-  tally_runs(*claim.tally, placed, batch, slot, index);
+  tally_runs(tally, placed, batch, slot, index);
 }
 
 /// Writes samples `first` to `end` of a slot one by one, with zeros from `count` on.
@@ -139,6 +141,10 @@ __device__ __noinline__ void move_edge(const Conversion& conversion, Job job, st
 template <class Codec>
 __global__ void __launch_bounds__(kThreads, GW_BLOCKS)
     move_kernel(const __grid_constant__ MoveArguments arguments) {
+  // Vectors that a thread loads before it stores any.
+  constexpr std::uint32_t kUnroll = Codec::Input::kWords > 4   ? GW_UNROLL / 2
+                                    : Codec::Input::kWords < 2 ? 4
+                                                               : GW_UNROLL;
   constexpr int kSamples = Codec::kSamples;
   constexpr int kSampleBytes = kVectorBytes / kSamples;
   __shared__ Job jobs[kThreads];
@@ -160,6 +166,17 @@ __global__ void __launch_bounds__(kThreads, GW_BLOCKS)
       bytes = move.bytes;
     }
     bytes = bytes * 8 / Codec::kInputBits;
+  }
+  if ((arguments.flags & 1) && arguments.moves == nullptr &&
+      threadIdx.x >= round_up(packets, kWarp)) {
+    const std::uint32_t idle = round_up(packets, kWarp);
+    const std::uint32_t lines =
+        (arguments.claim.layout.samples_offset + arguments.claim.packet_size + 127) / 128;
+    for (std::uint32_t i = threadIdx.x - idle; i < packets * lines; i += kThreads - idle) {
+      const Packet packet = arguments.claim.packets[first_packet + i / lines];
+      if (i % lines * 128 < packet.size)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(packet.data + i % lines * 128));
+    }
   }
   __syncthreads();
 
@@ -197,10 +214,7 @@ __global__ void __launch_bounds__(kThreads, GW_BLOCKS)
     for (std::uint32_t i = 0; i < kUnroll; ++i) {
       if (targets[i] == nullptr) continue;
       const uint4 value = Codec::convert(inputs[i], arguments.conversion);
-      if (arguments.flags & 2)
-        __stcs(reinterpret_cast<uint4*>(targets[i]), value);
-      else
-        __stwb(reinterpret_cast<uint4*>(targets[i]), value);
+      __stcs(reinterpret_cast<uint4*>(targets[i]), value);
     }
   }
 
@@ -217,6 +231,29 @@ __global__ void __launch_bounds__(kThreads, GW_BLOCKS)
       move_edge(arguments.conversion, job, count, max(sample, 0),
                 min(sample + kSamples, slot_samples));
     }
+  }
+}
+
+/// One warp for each run, and one lane for each stripe.
+__global__ void tally_kernel(ClaimTally* stripes, std::uint32_t span, ClaimTally* total) {
+  static_assert(kTallyStripes == kWarp);
+  const std::uint32_t batch = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
+  const bool writes = threadIdx.x % kWarp == 0;
+  ClaimTally& stripe = stripes[threadIdx.x % kWarp];
+  if (batch >= span) return;
+  const RunTally run = stripe.runs[batch];
+  stripe.runs[batch] = {};
+  const RunTally merged{warp_max(run.first_packet_inverted), warp_max(run.last_packet),
+                        warp_max(run.lowest_slot_inverted), warp_max(run.highest_slot),
+                        warp_sum(run.count)};
+  if (writes) total->runs[batch] = merged;
+  if (batch != 0) return;
+  const std::uint32_t malformed = warp_sum(stripe.malformed);
+  const std::uint32_t irregular = warp_max(stripe.irregular);
+  stripe.malformed = stripe.irregular = 0;
+  if (writes) {
+    total->malformed = malformed;
+    total->irregular = irregular;
   }
 }
 
@@ -307,7 +344,8 @@ void launch_move_kernel(MoveArguments& arguments, CudaStream stream) {
 void load_kernels(const Conversion& conversion) {
   for (const void* kernel :
        {reinterpret_cast<const void*>(kernel_for(conversion)),
-        reinterpret_cast<const void*>(seal_kernel), reinterpret_cast<const void*>(locate_kernel)}) {
+        reinterpret_cast<const void*>(tally_kernel), reinterpret_cast<const void*>(seal_kernel),
+        reinterpret_cast<const void*>(locate_kernel)}) {
     cudaFuncAttributes attributes{};
     cudaFuncGetAttributes(&attributes, kernel);
     cuda::check_launch();
@@ -324,6 +362,10 @@ void launch_claim(const GpuOutput& output, const Conversion& conversion, const C
                   std::uint32_t count, CudaStream stream) {
   MoveArguments arguments{output, conversion, count, 0, 0, 0, 0, nullptr, claim};
   launch_move_kernel(arguments, stream);
+}
+
+void launch_tally(ClaimTally* stripes, std::uint32_t span, ClaimTally* total, CudaStream stream) {
+  launch(tally_kernel, ceil_div(span * kWarp, kThreads), stream, stripes, span, total);
 }
 
 void launch_seal(const GpuOutput& output, const Seal& seal, CudaStream stream) {

@@ -49,19 +49,22 @@ struct alignas(16) Move {
 constexpr std::uint32_t kMaxSpan = 128;
 
 /// A Run in a form that starts as zeros and is built by atomic additions and maxima.
-struct RunTally {
-  std::uint32_t count;
+struct alignas(32) RunTally {
   std::uint32_t first_packet_inverted;
   std::uint32_t last_packet;
   std::uint32_t lowest_slot_inverted;
   std::uint32_t highest_slot;
+  std::uint32_t count;
 };
 
-struct ClaimTally {
+struct alignas(128) ClaimTally {
   std::uint32_t malformed;
   std::uint32_t irregular;  ///< Not 0 if a packet was outside the span, or its slot was taken.
   RunTally runs[kMaxSpan];
 };
+
+/// Atomics on one cache line take turns, so a claim spreads its tally over this many copies.
+constexpr std::uint32_t kTallyStripes = 32;
 
 /// Places packets without asking the window: each takes its slot if that is empty.
 struct Claim {
@@ -71,7 +74,7 @@ struct Claim {
   std::uint32_t tag = 0;
   std::uint64_t first_raw = 0;  ///< The raw position of the first slot of buffers[0].
   std::uint32_t span = 0;
-  ClaimTally* tally = nullptr;
+  ClaimTally* tallies = nullptr;  ///< kTallyStripes of them.
   std::uint32_t buffers[kMaxSpan] = {};
 };
 
@@ -93,6 +96,8 @@ void launch_moves(const GpuOutput& output, const Conversion& conversion, const M
                   std::uint32_t count, CudaStream stream);
 void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
                   std::uint32_t count, CudaStream stream);
+/// Merges the first `span` runs of a claim's stripes into `total`, and clears the stripes.
+void launch_tally(ClaimTally* stripes, std::uint32_t span, ClaimTally* total, CudaStream stream);
 void launch_seal(const GpuOutput& output, const Seal& seal, CudaStream stream);
 /// arrivals[i] = layout.locate(packets[i])
 void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,

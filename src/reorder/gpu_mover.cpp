@@ -11,6 +11,7 @@ GpuMover::GpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion
   owners_ = Buffer(spec.buffers * spec.slots * sizeof(std::uint32_t), device);
   shelves_ = Buffer(std::size_t{Window::kMaxSuspects} * kMaxPacketSize, device);
   lists_ = Buffer(kLists * kListLength * sizeof(Move), {MemoryKind::host_pinned, device.affinity});
+  host_mask_ = Buffer(spec.slots, {MemoryKind::host_pinned, device.affinity});
   deliveries_.reserve(kMaxSpan);
   spares_.reserve(spec.buffers);
   load_kernels(conversion);
@@ -28,8 +29,9 @@ GpuOutput GpuMover::output() const {
           .slot_bytes = pool().slot_bytes()};
 }
 
-bool GpuMover::order_after(const GpuEvent& released) {
-  released.block(stream_.get());
+bool GpuMover::order_after(const GpuEvent& last_use) {
+  last_use.block(stream_.get());
+  for (const ClaimStream& lane : claim_streams_) last_use.block(lane.stream.get());
   return true;
 }
 
@@ -67,7 +69,7 @@ void GpuMover::place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t
   launched_ = listed_ = 0;
 }
 
-void GpuMover::deliver(const Delivery& delivery, std::span<const std::uint8_t> /*present*/) {
+void GpuMover::deliver(const Delivery& delivery, const SlotSet& /*present*/) {
   deliveries_.push_back(delivery);
   if (deliveries_.size() == kMaxSpan) commit();
 }
@@ -83,13 +85,23 @@ void GpuMover::commit() {
   if (listed_ > launched_) {
     launch_moves(output(), conversion(), list() + launched_, listed_ - launched_, stream_.get());
     launched_ = listed_;
+    moved_since_claim_ = true;
   }
   if (deliveries_.empty()) return;
-  Seal seal{.mode = SealMode::deliver, .unverified = unverified_};
-  for (const Delivery& delivery : deliveries_) seal.buffers[seal.count++] = delivery.buffer;
-  launch_seal(output(), seal, stream_.get());
+  Seal due{.mode = SealMode::deliver, .unverified = unverified_};
+  for (const Delivery& delivery : deliveries_) due.buffers[due.count++] = delivery.buffer;
+  seal(due);
   for (const Delivery& delivery : deliveries_) pool().publish(delivery, stream_.get());
   deliveries_.clear();
+}
+
+void GpuMover::seal(const Seal& seal) {
+  if (seal.count == 0) return;
+  // A claim in flight may put a late packet into these buffers, which the seal has to erase.
+  for (const ClaimStream& lane : claim_streams_) {
+    if (unverified_.count != 0) lane.idle.block(stream_.get());
+  }
+  launch_seal(output(), seal, stream_.get());
 }
 
 void GpuMover::mark() {
@@ -114,10 +126,17 @@ void GpuMover::drain() {
   passed_ = marks_;
 }
 
-void GpuMover::launch(Claim& claim, std::uint32_t count, GpuEvent& done) {
+const GpuEvent& GpuMover::launch(Claim& claim, std::uint32_t count) {
+  if (std::exchange(moved_since_claim_, false)) {
+    moved_.record(stream_.get());
+    order_after(moved_);
+  }
   claim.tag = kTagBit | (unverified_.first + unverified_.count++);
-  launch_claim(output(), conversion(), claim, count, stream_.get());
-  done.record(stream_.get());
+  // If two claims meet in a slot, the later falls whichever was first there, so they need no order.
+  ClaimStream& lane = claim_streams_[claim.tag % claim_streams_.size()];
+  launch_claim(output(), conversion(), claim, count, lane.stream.get());
+  lane.idle.record(lane.stream.get());
+  return lane.idle;
 }
 
 void GpuMover::accept_claim() {
@@ -126,24 +145,20 @@ void GpuMover::accept_claim() {
 }
 
 void GpuMover::roll_back(Window& window) {
-  Seal seal{.mode = SealMode::roll_back, .unverified = unverified_};
-  const auto flush = [&] {
-    if (seal.count != 0) launch_seal(output(), seal, stream_.get());
-    seal.count = 0;
-  };
+  Seal reserved{.mode = SealMode::roll_back, .unverified = unverified_};
   for (Reservation& reservation : reservations_) {
     if (reservation.buffer == kNoBuffer) continue;
-    seal.buffers[seal.count++] = reservation.buffer;
+    reserved.buffers[reserved.count++] = reservation.buffer;
     spares_.push_back(std::exchange(reservation.buffer, kNoBuffer));
   }
-  flush();
+  seal(reserved);
   for (std::int64_t batch = window.base(); batch < window.base() + window.width(); ++batch) {
     const std::uint32_t buffer = window.buffer_of(batch);
     if (buffer == kNoBuffer) continue;
-    seal.buffers[seal.count++] = buffer;
-    flush();
-    const std::span<std::uint8_t> present = window.present(batch);
-    cuda::copy(present.data(), pool().mask(buffer), present.size(), stream_.get());
+    seal({SealMode::roll_back, unverified_, 1, {buffer}});
+    cuda::copy(host_mask_.data(), pool().mask(buffer), host_mask_.size(), stream_.get());
+    stream_.synchronize();
+    window.present(batch).assign(host_mask_.as<std::uint8_t>());
   }
   stream_.synchronize();
   unverified_ = {.first = unverified_.first + unverified_.count};

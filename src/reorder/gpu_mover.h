@@ -16,7 +16,7 @@ class GpuMover final : public Mover {
 
   std::uint32_t acquire(std::int64_t batch) override;
   void place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) override;
-  void deliver(const Delivery& delivery, std::span<const std::uint8_t> present) override;
+  void deliver(const Delivery& delivery, const SlotSet& present) override;
   const std::byte* shelve(const Arrival& arrival, std::uint32_t shelf) override;
 
   void commit() override;
@@ -28,8 +28,8 @@ class GpuMover final : public Mover {
 
   /// Sets a buffer aside for the window's later acquire(batch). kNoBuffer if none is free.
   std::uint32_t reserve(std::int64_t batch);
-  /// Tags and launches a claim, and records `done` behind it.
-  void launch(Claim& claim, std::uint32_t count, GpuEvent& done);
+  /// Tags and launches a claim. The event marks its end, until the next launch.
+  const GpuEvent& launch(Claim& claim, std::uint32_t count);
   /// The oldest unverified claim stands.
   void accept_claim();
   /// Undoes the unverified claims, drops the reservations, and updates the window's masks.
@@ -40,14 +40,19 @@ class GpuMover final : public Mover {
     std::int64_t batch = 0;
     std::uint32_t buffer = kNoBuffer;
   };
+  struct ClaimStream {
+    GpuEvent idle;
+    GpuStream stream{cuda::Priority::high};
+  };
   static constexpr std::size_t kListLength = 8192;
   static constexpr std::size_t kLists = 16;
   static constexpr std::size_t kMarks = 64;
 
-  bool order_after(const GpuEvent& released) override;
+  bool order_after(const GpuEvent& last_use) override;
   GpuOutput output() const;
   Move* list() const { return lists_.as<Move>().data() + list_ * kListLength; }
   std::uint32_t take_spare();
+  void seal(const Seal& seal);
 
   Buffer owners_;
   Buffer shelves_;
@@ -65,7 +70,13 @@ class GpuMover final : public Mover {
   std::array<Reservation, kMaxSpan> reservations_;
   std::vector<std::uint32_t> spares_;
   Unverified unverified_;
+  Buffer host_mask_;
+  bool moved_since_claim_ = false;
+  GpuEvent moved_;
   GpuStream stream_;
+  /// Claims take turns on these, so that one starts while the last blocks of another finish. They
+  /// rank below stream_, whose short seals would otherwise wait for a whole claim.
+  std::array<ClaimStream, 2> claim_streams_;
 };
 
 }  // namespace gpuwire::detail

@@ -21,12 +21,12 @@ Mover::Mover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Pati
 std::uint32_t Mover::take(TimePoint deadline) {
   if (!candidate_) candidate_ = pool_->take_free(deadline);
   if (!candidate_) return kNoBuffer;
-  if (const GpuEvent* released = pool_->pending_release(*candidate_)) {
+  if (const GpuEvent* last_use = pool_->pending_use(*candidate_)) {
     // On a live stream, queueing behind a slow consumer would only move the loss to the socket.
     const bool consumer_is_behind =
         patience_ == Patience::brief && !pool_->in_production(*candidate_);
-    if (consumer_is_behind || !order_after(*released)) {
-      if (!released->wait_until(deadline)) return kNoBuffer;
+    if (consumer_is_behind || !order_after(*last_use)) {
+      if (!last_use->wait_until(deadline)) return kNoBuffer;
     }
   }
   return *std::exchange(candidate_, std::nullopt);

@@ -39,8 +39,8 @@ class Mover : public WindowSink {
  protected:
   /// A free buffer that is safe for this mover to write, or kNoBuffer at the deadline.
   std::uint32_t take(TimePoint deadline);
-  /// Orders this mover's later writes after `released`, if it can do so without blocking.
-  virtual bool order_after(const GpuEvent& released) = 0;
+  /// Orders this mover's later writes after `last_use`, if it can do so without blocking.
+  virtual bool order_after(const GpuEvent& last_use) = 0;
 
   BatchPool& pool() const { return *pool_; }
   const Conversion& conversion() const { return conversion_; }

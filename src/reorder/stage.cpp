@@ -133,7 +133,7 @@ void Stage::explain(Notes& notes) const {
   } else if (seen.malformed != 0 && seen.placed == 0) {
     notes.warn(fmt::format(
         "reorder '{}': every packet was malformed: cut short, a fragment, or without the bytes at "
-        "offsets {} to {}; check payload_byte_offset, bit_offset, offset_base and packet_size",
+        "offsets {} to {}; check payload_byte_offset, bit_offset and offset_base",
         config.name, layout_.first_byte, layout_.end_byte));
   }
 }

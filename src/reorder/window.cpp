@@ -30,7 +30,7 @@ Window::Window(const Layout& layout, std::uint32_t open_batches, MissingAction m
       withhold_(missing_action == MissingAction::drop),
       sink_(sink),
       open_(std::bit_ceil(open_batches)) {
-  for (OpenBatch& batch : open_) batch.present.resize(layout.slots);
+  for (OpenBatch& batch : open_) batch.present = SlotSet(layout.slots);
 }
 
 std::int64_t Window::batch_of(std::int64_t position) const {
@@ -158,12 +158,12 @@ void Window::place(const Arrival& arrival, std::int64_t step) {
       stale_run_ = 0;
       return;
     }
-    std::fill(batch.present.begin(), batch.present.end(), 0);
-  } else if (batch.present[slot] != 0) {
+    batch.present.clear();
+  } else if (batch.present.contains(slot)) {
     count_stale(arrival, step, counters_.duplicate);
     return;
   }
-  batch.present[slot] = 1;
+  batch.present.insert(slot);
   sink_.place(arrival, batch.buffer, slot);
   count_placed(batch, 1, position, position);
 }

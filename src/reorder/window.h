@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "gpuwire/reorder.h"
 #include "reorder/layout.h"
+#include "reorder/slot_set.h"
 
 namespace gpuwire::detail {
 
@@ -29,7 +30,7 @@ class WindowSink {
   /// A buffer for the window's batch number `batch`, or kNoBuffer.
   virtual std::uint32_t acquire(std::int64_t batch) = 0;
   virtual void place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) = 0;
-  virtual void deliver(const Delivery& delivery, std::span<const std::uint8_t> present) = 0;
+  virtual void deliver(const Delivery& delivery, const SlotSet& present) = 0;
   /// Copies the samples to shelf `shelf`, below Window::kMaxSuspects, and returns where that is.
   virtual const std::byte* shelve(const Arrival& arrival, std::uint32_t shelf) = 0;
 };
@@ -84,14 +85,14 @@ class Window {
   std::uint64_t base_raw() const;
   /// kNoBuffer unless `batch` is open and has a packet.
   std::uint32_t buffer_of(std::int64_t batch) const;
-  std::span<std::uint8_t> present(std::int64_t batch) { return open(batch).present; }
+  SlotSet& present(std::int64_t batch) { return open(batch).present; }
 
  private:
   struct OpenBatch {
     std::uint32_t buffer = kNoBuffer;
     std::uint32_t count = 0;
     TimePoint first_arrival;
-    std::vector<std::uint8_t> present;
+    SlotSet present;
   };
 
   OpenBatch& open(std::int64_t batch) { return open_[batch & (open_.size() - 1)]; }

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/host_device.h"
+
+namespace gpuwire::detail {
+
+/// The filled slots of a batch. Bits rather than bytes, so that a long batch's stay in the cache.
+class SlotSet {
+ public:
+  explicit SlotSet(std::uint32_t slots = 0) : words_(ceil_div(slots, kBits)) {}
+
+  bool contains(std::size_t slot) const { return (words_[slot / kBits] >> slot % kBits & 1) != 0; }
+  void insert(std::size_t slot) { words_[slot / kBits] |= std::uint64_t{1} << slot % kBits; }
+  void clear() { std::fill(words_.begin(), words_.end(), 0); }
+
+  /// From a mask with one byte for each slot.
+  void assign(std::span<const std::uint8_t> mask) {
+    clear();
+    for (std::size_t slot = 0; slot < mask.size(); ++slot) {
+      words_[slot / kBits] |= std::uint64_t{mask[slot]} << slot % kBits;
+    }
+  }
+
+ private:
+  static constexpr std::uint32_t kBits = 64;
+  std::vector<std::uint64_t> words_;
+};
+
+}  // namespace gpuwire::detail

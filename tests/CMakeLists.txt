@@ -1,0 +1,56 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+find_package(hwy REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_library(gpuwire_test_support OBJECT
+  support/captures.cpp
+  support/command.cpp
+  support/frames.cpp
+  support/main.cpp
+  support/reference.cpp
+  support/streams.cpp)
+target_include_directories(gpuwire_test_support PUBLIC .)
+target_link_libraries(gpuwire_test_support
+  PUBLIC gpuwire_core GTest::gmock PRIVATE nlohmann_json::nlohmann_json)
+
+# Tests of the library. Those with "Gpu" in their name run on a real GPU, and on the model.
+add_library(gpuwire_library_tests OBJECT
+  base_test.cpp
+  bench_test.cpp
+  burst_test.cpp
+  capture_test.cpp
+  config_test.cpp
+  conversion_test.cpp
+  packet_test.cpp
+  plan_test.cpp
+  reorder_property_test.cpp
+  stream_reorder_test.cpp
+  udp_test.cpp
+  window_test.cpp)
+target_link_libraries(gpuwire_library_tests PRIVATE gpuwire_test_support rapidcheck hwy::hwy)
+set(gpuwire_tested gpuwire_library_tests gpuwire_test_support gpuwire_tools gpuwire_core)
+
+add_executable(gpuwire_tests command_test.cpp run_test.cpp shared_files_test.cpp)
+target_link_libraries(gpuwire_tests PRIVATE ${gpuwire_tested} ${gpuwire_gpu})
+add_dependencies(gpuwire_tests gpuwire_command)
+
+add_executable(gpuwire_model_tests support/gpu_model.cpp)
+target_link_libraries(gpuwire_model_tests PRIVATE ${gpuwire_tested})
+
+include(GoogleTest)
+gtest_discover_tests(gpuwire_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                     DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+gtest_discover_tests(gpuwire_model_tests TEST_PREFIX "model:" TEST_FILTER "*Gpu*"
+                     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                     DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+
+# Shows that a build without CUDA links and runs, without compiling everything twice.
+add_executable(read_capture_no_cuda ../examples/read_capture.cpp)
+target_link_libraries(read_capture_no_cuda PRIVATE gpuwire_core gpuwire_no_cuda)
+add_dependencies(gpuwire_tests read_capture_no_cuda)
+
+add_test(NAME Package.InstallsAndBuildsOutsideTheTree
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package_test.sh ${PROJECT_BINARY_DIR}
+                 ${CMAKE_CXX_COMPILER} "${CMAKE_CXX_FLAGS}"
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,132 @@
+// The command line, `check` and the benchmarks, through the built program.
+
+#include "support/command.h"
+#include "support/streams.h"
+#include "support/testing.h"
+
+namespace gpuwire::test {
+namespace {
+
+TEST(Command, ReportsAWrongFlagInTheUsualFormAndInTheResultFile) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases{
+      {{"run", "examples/demo.yaml", "--secnds", "1"}, "Did you mean '--seconds'?"},
+      {{"run", "examples/demo.yaml", "--seconds", "nan"}, "not a number"},
+      {{"run", "examples/demo.yaml", "--mode", "up"}, "tx, rx, both"},
+      {{"run"}, "CONFIG is required"},
+      {{"chek", "x"}, "Did you mean 'check'?"},
+      {{"bench", "reorder", "--size", "1X"}, "not a size"},
+      {{"bench", "reorder", "--offset", "41"}, "not a UDP frame"},
+      {{"bench", "reorder", "--convert", "fp32:int8"}, "not a conversion"},
+      {{"bench", "reorder", "--device", "cpu", "--source", "device"}, "cannot read"},
+      {{"bench", "ingest", "--queues", "0"}, "out of range"}};
+  for (const auto& [arguments, expected] : cases) {
+    const Outcome outcome = run_gpuwire(arguments);
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, AllOf(testing::StartsWith("error[config]: "), HasSubstr(expected)));
+    EXPECT_EQ(outcome.json["/ok"], "false");
+    EXPECT_EQ(outcome.json["/error/layer"], "config");
+  }
+}
+
+TEST(Command, PrintsHelpAndItsVersion) {
+  EXPECT_THAT(Process({program("gpuwire"), "--version"}).finish().out,
+              HasSubstr(std::string(version())));
+  const Outcome help = Process({program("gpuwire"), "run", "--help"}).finish();
+  EXPECT_EQ(help.status, 0);
+  EXPECT_THAT(help.out, HasSubstr("--portable"));
+}
+
+TEST(Check, WarnsOfWhatTheMachineLacksAndExitsZero) {
+  const Outcome outcome = run_gpuwire(
+      {"check", "--set", "interfaces.receiver.rx.hardware_timestamps=true", "examples/demo.yaml",
+       "--set", "memory_regions.batches.affinity=99", "--set", "master_core=1000"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("hardware_timestamps"),
+                                 HasSubstr("region 'batches' needs"), HasSubstr("core 1000")));
+  EXPECT_EQ(outcome.json["/schema"], "1");
+  EXPECT_EQ(outcome.json["/command"], "check");
+  EXPECT_EQ(outcome.json["/error"], "null");
+  EXPECT_EQ(outcome.json["/environment/gpuwire"], version());
+  EXPECT_EQ(outcome.json["/environment/nic"], "null");
+}
+
+TEST(Check, SurvivesBinaryInputAndNeverOverwritesIt) {
+  const Scratch scratch;
+  const std::string path = scratch.write("c.yaml", "gpuwire: {cfg: {\xff\xfe: 1}}");
+  EXPECT_EQ(run_gpuwire({"check", path}).json["/error/layer"], "config");
+  EXPECT_EQ(Process({program("gpuwire"), "check", path, "--json", path}).finish().status, 2);
+  EXPECT_THAT(read_text(path), testing::StartsWith("gpuwire"));
+}
+
+void expect_reorder_rows(const std::vector<std::string>& flags) {
+  const Scratch scratch;
+  const Outcome outcome = run_gpuwire(
+      flags + std::vector<std::string>{"--size", "1K,333", "--offset", "42", "--convert",
+                                       "copy,int16:fp16", "--total", "2M", "--iters", "3", "--csv",
+                                       scratch.path("t"), "--samples", scratch.path("s")});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const Json& json = outcome.json;
+  EXPECT_EQ(json["/results/0/sample_bytes"], "1024");
+  EXPECT_EQ(json["/results/3/convert"], "int16:fp16");
+  EXPECT_EQ(json["/results/3/p99_us"], "null");
+  EXPECT_NEAR(json.number("/results/3/ratio") * json.number("/results/3/limit_gb_per_s") /
+                  json.number("/results/3/bw_gb_per_s"),
+              1, 1e-9);
+  EXPECT_THAT(read_text(scratch.path("t")),
+              testing::StartsWith("sample_bytes,offset,convert,bw_gb_per_s,limit_gb_per_s"));
+  EXPECT_THAT(read_text(scratch.path("s")),
+              HasSubstr("333,42,int16:fp16," + json["/results/3/p50_us"].substr(0, 4)));
+}
+
+TEST(BenchReorder, GivesCheckedRowsOnTheCpu) {
+  expect_reorder_rows({"bench", "reorder", "--device", "cpu"});
+  expect_reorder_rows({"bench", "reorder", "--source", "host", "--batch", "64K", "--loss", "0.1",
+                       "--duplicate", "0.1"});
+}
+
+TEST(BenchReorder, GivesCheckedRowsOnAGpu) {
+  SKIP_WITHOUT_GPU();
+  expect_reorder_rows({"bench", "reorder", "--source", "pinned"});
+  expect_reorder_rows(
+      {"bench", "reorder", "--source", "device", "--batch", "256K", "--loss", "0.1"});
+  expect_reorder_rows({"bench", "reorder", "--source", "device", "--duplicate", "0.1"});
+}
+
+TEST(BenchIngest, GivesARowForEachPathBesideThePlainLoop) {
+  const Outcome outcome =
+      run_gpuwire({"bench", "ingest", "--size", "8000", "--queues", "2", "--seconds", "0.1",
+                   "--trial-seconds", "0.05", "--steps", "2"});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.json["/results/0/path"], "plain");
+  EXPECT_EQ(outcome.json["/results/1/gso"], "true");
+  EXPECT_EQ(outcome.json["/results/2/gro"], "false");
+  EXPECT_EQ(outcome.json["/results/2/plain_gbit_per_s"],
+            outcome.json["/results/0/rate_gbit_per_s"]);
+  EXPECT_THAT(outcome.err, HasSubstr("software device"));
+}
+
+TEST(Examples, ReadACaptureInABuildWithoutCuda) {
+  const Scratch scratch;
+  const Outcome outcome =
+      Process({program("read_capture_no_cuda"), "examples/demo.yaml", "samples",
+               scratch.write("c", capture_of(counted_frames({127, 128, 130}, 12)))})
+          .finish();
+  EXPECT_EQ(outcome.out, "batch 0: 1 of 128 packets\nbatch 1: 2 of 128 packets\n") << outcome.err;
+}
+
+TEST(Examples, ConsumeBatchesInAGpuKernel) {
+  SKIP_WITHOUT_GPU();
+  const Scratch scratch;
+  std::string yaml = read_text("examples/demo.yaml");
+  const std::string port = std::to_string(free_port());
+  for (std::size_t at = 0; (at = yaml.find(":18991", at)) != std::string::npos; ++at)
+    yaml.replace(at + 1, 5, port);
+  const std::string config = scratch.write("demo.yaml", yaml);
+  Process receiver({program("batch_power"), config});
+  ASSERT_EQ(run_gpuwire({"run", config, "--mode", "tx", "--seconds", "3"}).status, 0);
+  // Uniform int8 scaled to [-1, 1) has a mean power of a third.
+  EXPECT_THAT(receiver.finish().out, HasSubstr("mean power 0.33"));
+}
+
+}  // namespace
+}  // namespace gpuwire::test

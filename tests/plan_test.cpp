@@ -1,0 +1,103 @@
+// What a stream refuses, substitutes and warns of.
+
+#include "support/streams.h"
+#include "support/testing.h"
+
+namespace gpuwire::test {
+namespace {
+
+std::string refusal(const std::vector<std::string>& overrides, bool portable = false) {
+  return error_of([&] { return Stream(loopback_config(overrides), {.portable = portable}); });
+}
+
+std::vector<std::string> substitutions(const std::vector<std::string>& overrides) {
+  return Stream(loopback_config(overrides), {.portable = true}).substitutions();
+}
+
+TEST(Plan, RefusesWhatItLacksByNameEvenIfPortable) {
+  const std::string rx = "interfaces.rx.";
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases{
+      {{rx + "hardware_timestamps=true"}, "hardware_timestamps"},
+      {{"interfaces.tx.accurate_send=true"}, "accurate_send"},
+      {{rx + "queues.memory_regions=[sent, packets]"}, "header-data split"},
+      {{"interfaces.tx.queues={id: 0, memory_regions: sent, poll_mode: direct}"},
+       "poll_mode: direct"},
+      {{rx + "flows.match={ecpri: {msg_type: 0}}"}, "ecpri"},
+      {{rx + "flows={id: 1, actions: [{type: vlan_pop}, {type: queue, id: 0}]}"}, "vlan_pop"},
+      {{"interfaces.tx.flows={id: 1, action: {type: tunnel_encap, tunnel: {type: gre}}}"},
+       "tunnel_encap (gre)"},
+      {{rx + "reorder_configs=[]", rx + "flows.action={type: queue, ids: [0, 0]}"}, "RSS"},
+      {{"interfaces.address=lo", "engine=af_xdp"}, "engine: af_xdp"},
+      {{"stream_type=socket",
+        "interfaces.socket_config={mode: server, local_addr: 'tcp://127.0.0.1:9'}"},
+       "tcp://"},
+      {{"stream_type=socket",
+        "interfaces.socket_config={mode: client, local_addr: 'roce://127.0.0.1'}"},
+       "roce://"}};
+  for (const auto& [overrides, feature] : cases) {
+    EXPECT_THAT(refusal(overrides, true),
+                AllOf(HasSubstr("build: "), HasSubstr(feature), HasSubstr("not supported")));
+  }
+}
+
+TEST(Plan, SubstitutesOnlyWhenPortableAndSaysSo) {
+  const std::vector<std::array<std::string, 3>> cases{
+      {"interfaces.rx.reorder_configs.reorder_engine=hw", "build: ", "reorder_engine sw for hw"},
+      {"interfaces.address=<PCIE>", "config: ", "software loopback for the placeholder <PCIE>"},
+      {"interfaces.address=00ff:ee:1d.7", "device: ", "software loopback for the absent NIC"},
+      {"interfaces.address=nonesuch0", "device: ", "software loopback for the absent NIC"}};
+  for (const auto& [change, layer, substitution] : cases) {
+    EXPECT_THAT(refusal({change}), AllOf(HasSubstr(layer), HasSubstr("--portable")));
+    EXPECT_THAT(substitutions({change}), ElementsAre(HasSubstr(substitution)));
+  }
+  EXPECT_THAT(substitutions({}), IsEmpty());
+}
+
+TEST(Plan, UsesTheHostWhereThereIsNoCudaDevice) {
+  if (gpu_count() != 0) GTEST_SKIP() << "this machine has a GPU";
+  const std::vector<std::string> overrides{"memory_regions.batches.kind=device",
+                                           "interfaces.rx.reorder_configs.reorder_type=gpu"};
+  EXPECT_THAT(refusal(overrides), AllOf(HasSubstr("needs a GPU"), HasSubstr("--portable")));
+  EXPECT_THAT(substitutions(overrides),
+              ElementsAre(HasSubstr("host memory for device"), HasSubstr("the CPU for the GPU")));
+}
+
+TEST(Plan, UsesGpuZeroForOneThatIsAbsent) {
+  SKIP_WITHOUT_GPU();
+  const std::vector<std::string> overrides{"memory_regions.batches.kind=device",
+                                           "memory_regions.batches.affinity=99"};
+  EXPECT_THAT(refusal(overrides), HasSubstr("device: region 'batches' needs GPU 99"));
+  EXPECT_THAT(substitutions(overrides), Contains(HasSubstr("GPU 0 for GPU 99")));
+}
+
+TEST(Plan, CannotChooseANumberForAPlaceholder) {
+  EXPECT_THAT(refusal({"memory_regions.sent.num_bufs=<N>"}, true),
+              HasSubstr("num_bufs: <N> is an unfilled placeholder"));
+}
+
+TEST(Plan, OnlyWarnsOfCoresAndEnlargesSmallRegions) {
+  const Stream stream(
+      loopback_config({"interfaces.rx.queues.cpu_core=1000", "interfaces.tx.queues.cpu_core=<CORE>",
+                       "memory_regions.packets.num_bufs=1", "memory_regions.batches.num_bufs=1"}));
+  EXPECT_THAT(stream.warnings(),
+              AllOf(Contains(HasSubstr("core 1000")), Contains(HasSubstr("'packets' is too small")),
+                    Contains(HasSubstr("from 1 to 4 buffers"))));
+}
+
+TEST(Plan, RefusesACounterThatASocketCannotSee) {
+  EXPECT_THAT(refusal(as_udp_server("127.0.0.1", 9) +
+                      std::vector<std::string>{"interfaces.rx.reorder_configs.method.seq_packets_"
+                                               "per_batch.sequence_number.bit_offset=0"}),
+              HasSubstr("offset_base: udp_payload"));
+}
+
+TEST(Plan, StartsOnlyTheDirectionAskedForAndNamesWhatRuns) {
+  Stream stream(loopback_config(), {.direction = Direction::rx});
+  EXPECT_EQ(stream.engine("port"), "loopback");
+  EXPECT_THAT(error_of([&] { stream.tx("port"); }), HasSubstr("has no send queue 0"));
+  EXPECT_THAT(error_of([&] { stream.rx("port", 1); }), HasSubstr("Those running are: port 0"));
+  EXPECT_THAT(error_of([&] { stream.reorder("sample"); }), HasSubstr("Did you mean 'samples'?"));
+}
+
+}  // namespace
+}  // namespace gpuwire::test

@@ -1,0 +1,86 @@
+#include "support/command.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+namespace gpuwire::test {
+
+Json::Json(const std::string& text) {
+  const nlohmann::json flat = nlohmann::json::parse(text).flatten();
+  for (const auto& item : flat.items()) {
+    values_[item.key()] =
+        item.value().is_string() ? item.value().get<std::string>() : item.value().dump();
+  }
+}
+
+std::string Json::operator[](const std::string& pointer) const {
+  const auto found = values_.find(pointer);
+  return found == values_.end() ? "absent" : found->second;
+}
+
+Process::Process(std::vector<std::string> command) {
+  std::vector<char*> arguments;
+  for (std::string& argument : command) {
+    if (argument == kJson) argument = scratch_.path("json");
+    arguments.push_back(argument.data());
+  }
+  arguments.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, 1, scratch_.path("out").c_str(), O_WRONLY | O_CREAT,
+                                   0600);
+  posix_spawn_file_actions_addopen(&actions, 2, scratch_.path("err").c_str(), O_WRONLY | O_CREAT,
+                                   0600);
+  const int error = posix_spawnp(&pid_, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw std::runtime_error("cannot start " + command[0]);
+}
+
+Process::~Process() {
+  if (pid_ == 0) return;
+  kill(pid_, SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+void Process::wait_for(const std::string& text) const {
+  for (int tries = 0; tries < 6000; ++tries) {
+    if (read_text(scratch_.path("err")).find(text) != std::string::npos) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  throw std::runtime_error("never said '" + text + "': " + read_text(scratch_.path("err")));
+}
+
+void Process::signal(int number) const {
+  kill(pid_, number);
+}
+
+Outcome Process::finish() {
+  int status = 0;
+  rusage usage{};
+  wait4(pid_, &status, 0, &usage);
+  pid_ = 0;
+  const std::string json = read_text(scratch_.path("json"));
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
+          read_text(scratch_.path("out")), read_text(scratch_.path("err")),
+          Json(json.empty() ? "{}" : json), usage.ru_maxrss};
+}
+
+std::string program(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
+}
+
+std::vector<std::string> gpuwire_with(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), program("gpuwire"));
+  arguments.insert(arguments.end(), {"--json", Process::kJson});
+  return arguments;
+}
+
+}  // namespace gpuwire::test

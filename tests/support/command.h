@@ -1,0 +1,62 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "support/captures.h"
+
+namespace gpuwire::test {
+
+/// A JSON file's values by pointer, such as "/rx/0/packets". Strings lose their quotes.
+class Json {
+ public:
+  explicit Json(const std::string& text = "{}");
+  /// "absent" if there is none.
+  std::string operator[](const std::string& pointer) const;
+  double number(const std::string& pointer) const { return std::stod((*this)[pointer]); }
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
+struct Outcome {
+  int status = 0;  ///< Minus the signal, if one ended it.
+  std::string out;
+  std::string err;
+  Json json;
+  long peak_kib = 0;
+};
+
+/// A child process, with its output going to files.
+class Process {
+ public:
+  explicit Process(std::vector<std::string> command);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  /// Waits until standard error has `text`.
+  void wait_for(const std::string& text) const;
+  void signal(int number) const;
+  Outcome finish();
+
+  /// An argument that stands for the path of a result file, which finish() reads.
+  static constexpr const char* kJson = "{json}";
+
+ private:
+  Scratch scratch_;
+  pid_t pid_ = 0;
+};
+
+/// A program that was built beside the tests.
+std::string program(const std::string& name);
+/// `gpuwire ARGUMENTS --json FILE`.
+std::vector<std::string> gpuwire_with(std::vector<std::string> arguments);
+inline Outcome run_gpuwire(std::vector<std::string> arguments) {
+  return Process(gpuwire_with(std::move(arguments))).finish();
+}
+
+}  // namespace gpuwire::test

@@ -1,0 +1,75 @@
+#include "support/frames.h"
+
+#include <algorithm>
+#include <random>
+
+namespace gpuwire::test {
+
+Bytes little_endian(std::uint64_t value, int bytes) {
+  Bytes result;
+  for (int i = 0; i < bytes; ++i, value >>= 8) result.push_back(value & 255);
+  return result;
+}
+
+Bytes big_endian(std::uint64_t value, int bytes) {
+  Bytes result = little_endian(value, bytes);
+  std::reverse(result.begin(), result.end());
+  return result;
+}
+
+Bytes noise(std::size_t size, std::uint64_t seed) {
+  std::minstd_rand random(seed * 7919 + 1);
+  Bytes result(size);
+  for (std::uint8_t& byte : result) byte = random() >> 7 & 255;
+  return result;
+}
+
+Bytes bytes_of(std::span<const std::byte> bytes) {
+  const auto* first = reinterpret_cast<const std::uint8_t*>(bytes.data());
+  return {first, first + bytes.size()};
+}
+
+void set_field(Bytes& bytes, std::int64_t base, const BitField& field, std::uint64_t value) {
+  const bool little = field.byte_order == ByteOrder::little;
+  for (std::uint32_t i = 0; i < field.bit_width; ++i) {
+    const std::uint32_t at = field.bit_offset + i;
+    const unsigned mask = little ? 1U << at % 8 : 128U >> at % 8;
+    const bool set = (value >> (little ? i : field.bit_width - 1 - i) & 1) != 0;
+    std::uint8_t& byte = bytes.at(base + at / 8);
+    byte = set ? byte | mask : byte & ~mask;
+  }
+}
+
+Bytes ip_packet(const Bytes& payload, const Headers& headers) {
+  Bytes rest = big_endian(headers.src_port, 2) + big_endian(headers.dst_port, 2) +
+               big_endian(payload.size() + 8, 2) + Bytes(2) + payload;
+  if (!headers.ipv6) {
+    const std::size_t header = 20 + 4 * headers.options;
+    return big_endian(0x40 + header / 4, 1) + Bytes(1) + big_endian(header + rest.size(), 2) +
+           Bytes(2) + big_endian(headers.first_fragment ? 0x2000 : 0x4000, 2) +
+           Bytes{64, 17, 0, 0} + big_endian(headers.src_ip, 4) + big_endian(headers.dst_ip, 4) +
+           Bytes(header - 20, 1) + rest;
+  }
+  std::uint8_t next = 17;
+  if (headers.first_fragment) {
+    rest = Bytes{next, 0, 0, 1, 0, 0, 0, 9} + rest;
+    next = 44;
+  }
+  for (int i = 0; i < headers.options; ++i, next = 60)
+    rest = Bytes{next, 0, 1, 4, 0, 0, 0, 0} + rest;
+  return Bytes{0x60, 0, 0, 0} + big_endian(rest.size(), 2) + Bytes{next, 64} + Bytes(32, 7) + rest;
+}
+
+Bytes frame(const Bytes& payload, const Headers& headers) {
+  Bytes start(12, 0xaa);
+  for (int left = headers.vlan_tags; left > 0; --left) {
+    start = start + big_endian(left > 1 ? 0x88a8 : 0x8100, 2) + big_endian(100, 2);
+  }
+  return start + big_endian(headers.ipv6 ? 0x86dd : 0x0800, 2) + ip_packet(payload, headers);
+}
+
+Bytes counted(std::uint32_t counter, std::size_t samples) {
+  return big_endian(counter, 4) + noise(samples, counter);
+}
+
+}  // namespace gpuwire::test

@@ -1,0 +1,140 @@
+// A model of a GPU, linked in place of CUDA so that the host's side of the GPU paths is tested on
+// any machine. Work runs when it is queued, but events take a few queries to complete, so the host
+// has several things in flight. It says nothing about the real kernels.
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <span>
+
+#include "memory/cuda.h"
+#include "reorder/gpu_kernels.h"
+
+namespace gpuwire::detail {
+namespace cuda {
+namespace {
+
+using QueriesLeft = std::atomic<int>;
+
+}  // namespace
+
+// clang-format off
+bool built() { return true; }
+int device_count() noexcept { return 1; }
+std::string absence_reason() { return {}; }
+DeviceInfo device_info(int) { return {.name = "model"}; }
+int current_device() { return 0; }
+void set_device(int) {}
+void free(void* memory) noexcept { std::free(memory); }
+void pin(void*, std::size_t) {}
+void unpin(void*) noexcept {}
+CudaStream create_stream(Priority) { return new char; }
+void destroy_stream(CudaStream stream) noexcept { delete static_cast<char*>(stream); }
+EventHandle create_event() { return new QueriesLeft(0); }
+void destroy_event(EventHandle event) noexcept { delete static_cast<QueriesLeft*>(event); }
+void make_wait(CudaStream, EventHandle) {}
+void copy(void* to, const void* from, std::size_t size, CudaStream) { std::memcpy(to, from, size); }
+void clear(void* memory, std::size_t bytes, CudaStream) { std::memset(memory, 0, bytes); }
+void check_launch() {}
+// clang-format on
+
+void* allocate(std::size_t bytes) {
+  void* memory = std::aligned_alloc(256, bytes);
+  return memory != nullptr ? std::memset(memory, 0xcd, bytes) : nullptr;
+}
+
+void record(EventHandle event, CudaStream) {
+  static std::atomic<unsigned> records{0};
+  *static_cast<QueriesLeft*>(event) = static_cast<int>(++records % 7);
+}
+
+bool is_done(EventHandle event) {
+  auto& left = *static_cast<QueriesLeft*>(event);
+  return left <= 0 || --left < 0;
+}
+
+void copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
+               std::size_t width, std::size_t rows, CudaStream) {
+  if (width > to_pitch || width > from_pitch) std::abort();  // CUDA refuses this.
+  for (std::size_t row = 0; row < rows; ++row) {
+    std::memcpy(static_cast<char*>(to) + row * to_pitch,
+                static_cast<const char*>(from) + row * from_pitch, width);
+  }
+}
+
+}  // namespace cuda
+
+namespace {
+
+void fill_cell(const GpuOutput& output, const Conversion& conversion, const Move& move,
+               std::uint32_t owner) {
+  std::byte* to = output.at(move.cell / output.slots, move.cell % output.slots);
+  std::memset(to, 0, output.slot_bytes);
+  for (std::uint32_t i = 0; i < conversion.samples_in(move.bytes); ++i) {
+    const std::uint64_t bits = conversion.encode(conversion.load(move.samples, i));
+    std::memcpy(to + std::size_t{i} * conversion.output_bytes, &bits, conversion.output_bytes);
+  }
+  output.owners[move.cell] = owner;
+}
+
+}  // namespace
+
+void load_kernels(const Conversion&) {}
+
+void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
+                  std::uint32_t count, CudaStream) {
+  for (const Move& move : std::span(moves, count))
+    fill_cell(output, conversion, move, kPlacedByWindow);
+}
+
+void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
+                  std::uint32_t count, CudaStream) {
+  // Backwards, since a kernel's packets run in no order.
+  for (std::uint32_t index = count; index-- > 0;) {
+    const Arrival arrival = claim.layout.locate(claim.packets[index]);
+    if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
+      ++claim.tallies->malformed;
+      continue;
+    }
+    const std::uint64_t offset = claim.layout.ahead(claim.first_raw, arrival.raw);
+    const std::uint64_t batch = offset / output.slots;
+    const auto slot = static_cast<std::uint32_t>(offset % output.slots);
+    if (batch >= claim.span || output.owners[claim.buffers[batch] * output.slots + slot] != 0) {
+      claim.tallies->irregular = 1;
+      continue;
+    }
+    fill_cell(output, conversion,
+              {arrival.samples, arrival.bytes, claim.buffers[batch] * output.slots + slot},
+              claim.tag);
+    RunTally& run = claim.tallies->runs[batch];
+    run = {std::max(run.first_packet_inverted, ~index), std::max(run.last_packet, index),
+           std::max(run.lowest_slot_inverted, ~slot), std::max(run.highest_slot, slot),
+           run.count + 1};
+  }
+}
+
+void launch_tally(ClaimTally* stripes, std::uint32_t, ClaimTally* total, CudaStream) {
+  *total = *stripes;
+  *stripes = {};
+}
+
+void launch_seal(const GpuOutput& output, const Seal& seal, CudaStream) {
+  for (const std::uint32_t buffer : std::span(seal.buffers, seal.count)) {
+    for (std::uint32_t slot = 0; slot < output.slots; ++slot) {
+      std::uint32_t& owner = output.owners[buffer * output.slots + slot];
+      const bool present = seal.unverified.is_present(owner);
+      output.masks[buffer * output.mask_stride + slot] = present ? 1 : 0;
+      if (!present || seal.mode == SealMode::deliver) owner = 0;
+      if (!present && seal.mode == SealMode::deliver)
+        std::memset(output.at(buffer, slot), 0, output.slot_bytes);
+    }
+  }
+}
+
+void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,
+                   Arrival* arrivals, CudaStream) {
+  for (std::uint32_t i = 0; i < count; ++i) arrivals[i] = layout.locate(packets[i]);
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,171 @@
+#include "support/streams.h"
+
+#include <netinet/udp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <cstring>
+
+#include "engines/udp/socket_address.h"
+#include "memory/gpu.h"
+
+namespace gpuwire::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::runtime_error(what);
+}
+
+}  // namespace
+
+const std::string kLoopbackYaml = R"(gpuwire:
+  cfg:
+    version: 1
+    stream_type: raw
+    memory_regions:
+    - {name: sent, kind: host, num_bufs: 256, buf_size: 2048}
+    - {name: packets, kind: host, num_bufs: 1024, buf_size: 2048}
+    - {name: batches, kind: host, num_bufs: 64, buf_size: 32768}
+    interfaces:
+    - name: port
+      address: loopback
+      tx:
+        queues:
+        - {name: tx, id: 0, batch_size: 16, memory_regions: [sent]}
+      rx:
+        flow_isolation: true
+        queues:
+        - name: rx
+          id: 0
+          batch_size: 16
+          memory_regions: [packets]
+        flows:
+        - name: data
+          id: 1
+          match: {udp_dst: 2000}
+          action: {type: queue, id: 0}
+        reorder_configs:
+        - name: samples
+          flow_ids: [1]
+          memory_region: batches
+          payload_byte_offset: 46
+          method:
+            seq_packets_per_batch:
+              sequence_number: {bit_offset: 336, bit_width: 32}
+              packets_per_batch: 4
+)";
+
+Config loopback_config(const std::vector<std::string>& overrides) {
+  return parse_config(kLoopbackYaml, overrides);
+}
+
+Config burst_config(std::vector<std::string> overrides) {
+  overrides.insert(overrides.begin(),
+                   {"interfaces.rx.reorder_configs=[]", "interfaces.rx.queues.timeout_us=1000"});
+  return loopback_config(overrides);
+}
+
+std::vector<std::string> as_udp_server(const std::string& host, std::uint16_t port) {
+  return {"stream_type=socket", "interfaces.address=lo", "interfaces.socket_config.mode=server",
+          "interfaces.socket_config.local_addr=" + detail::Endpoint{"udp", host, port}.to_string(),
+          "interfaces.rx.flows.match={}"};
+}
+
+void copy_memory(void* to, const void* from, std::size_t bytes, MemoryKind kind) {
+  if (bytes == 0) return;
+  if (kind != MemoryKind::device) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  detail::GpuEvent copied;
+  detail::cuda::copy(to, from, bytes, nullptr);
+  copied.record(nullptr);
+  copied.wait();
+}
+
+void send(TxQueue& queue, const std::vector<Bytes>& packets) {
+  for (std::size_t next = 0; next < packets.size();) {
+    TxBurst burst = queue.acquire(20s).value();
+    for (; next < packets.size() && burst.size() < burst.capacity(); ++next) {
+      std::byte* buffer = burst.append(packets[next].size());
+      require(buffer != nullptr, "a packet is too long to send");
+      copy_memory(buffer, packets[next].data(), packets[next].size(), burst.memory());
+    }
+    require(queue.send(std::move(burst)), "the queue refused a burst");
+  }
+  require(queue.flush(20s), "the packets did not leave");
+}
+
+std::vector<Heard> hear(RxQueue& queue, std::size_t count) {
+  std::vector<Heard> heard;
+  while (heard.size() < count) {
+    const auto burst = queue.next(20s);
+    if (!burst) break;
+    const auto fetch = [&](const std::byte* data, std::size_t size) {
+      Bytes bytes(size);
+      copy_memory(bytes.data(), data, size, burst->memory());
+      return bytes;
+    };
+    for (std::size_t i = 0; const Packet& packet : burst->packets()) {
+      heard.push_back({fetch(packet.data, packet.size),
+                       fetch(burst->payload(i).data(), burst->payload(i).size()),
+                       burst->flow_id(i)});
+      ++i;
+    }
+  }
+  return heard;
+}
+
+std::vector<Bytes> payloads_of(const std::vector<Heard>& packets) {
+  std::vector<Bytes> payloads;
+  payloads.reserve(packets.size());
+  for (const Heard& packet : packets) payloads.push_back(packet.payload);
+  return payloads;
+}
+
+std::vector<Delivered> collect(Reorder& stage, std::size_t count) {
+  std::vector<Delivered> batches;
+  while (batches.size() < count) {
+    const auto batch = stage.next(20s);
+    if (!batch) break;
+    batches.push_back(copy_of(*batch));
+  }
+  return batches;
+}
+
+ReferenceReorder expected_for(const std::vector<std::uint32_t>& counters, std::size_t samples,
+                              const std::optional<DataTypes>& types) {
+  ReferenceReorder reference({.data_types = types}, 4, Wide{1} << 32);
+  for (const std::uint32_t counter : counters) reference.receive(counter, noise(samples, counter));
+  reference.finish();
+  return reference;
+}
+
+Peer::Peer(const std::string& host, std::uint16_t port) : host_(host) {
+  auto address = detail::SocketAddress::resolve({"udp", host, port}, AF_UNSPEC);
+  socket_ = detail::FileDescriptor(socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  socklen_t length = address.length();
+  require(socket_ && bind(socket_.get(), &address.any, length) == 0, "cannot bind");
+  getsockname(socket_.get(), &address.any, &length);
+  port_ = address.port();
+}
+
+void Peer::send(std::uint16_t to_port, const Bytes& payload, int segment) const {
+  const auto to = detail::SocketAddress::resolve({"udp", host_, to_port}, AF_UNSPEC);
+  setsockopt(socket_.get(), SOL_UDP, UDP_SEGMENT, &segment, sizeof segment);
+  require(sendto(socket_.get(), payload.data(), payload.size(), 0, &to.any, to.length()) ==
+              std::ssize(payload),
+          "cannot send");
+}
+
+Bytes Peer::receive() const {
+  pollfd readable{socket_.get(), POLLIN, 0};
+  require(poll(&readable, 1, 20000) == 1, "nothing arrived");
+  Bytes payload(65536);
+  payload.resize(recv(socket_.get(), payload.data(), payload.size(), 0));
+  return payload;
+}
+
+}  // namespace gpuwire::test

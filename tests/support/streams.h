@@ -1,0 +1,62 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/posix.h"
+#include "gpuwire/gpuwire.h"
+#include "support/reference.h"
+
+namespace gpuwire::test {
+
+/// Software loopback "port", with flow 1 for port 2000 into stage "samples", which takes counted()
+/// payloads four to a batch.
+extern const std::string kLoopbackYaml;
+
+/// kLoopbackYaml with overrides.
+Config loopback_config(const std::vector<std::string>& overrides = {});
+/// The same without the stage, so that packets arrive in bursts.
+Config burst_config(std::vector<std::string> overrides = {});
+/// Overrides that make "port" a UDP server.
+std::vector<std::string> as_udp_server(const std::string& host, std::uint16_t port);
+
+/// Copies between any two kinds of memory, and waits.
+void copy_memory(void* to, const void* from, std::size_t bytes, MemoryKind kind);
+/// Sends through a queue and waits until the packets have left.
+void send(TxQueue& queue, const std::vector<Bytes>& packets);
+
+struct Heard {
+  Bytes packet;
+  Bytes payload;
+  std::optional<std::uint32_t> flow_id;
+};
+/// Takes bursts until it has `count` packets or the queue ends.
+std::vector<Heard> hear(RxQueue& queue, std::size_t count = SIZE_MAX);
+std::vector<Bytes> payloads_of(const std::vector<Heard>& packets);
+/// Takes batches until it has `count` or the stage ends.
+std::vector<Delivered> collect(Reorder& stage, std::size_t count = SIZE_MAX);
+/// What stage "samples" must make of counted() payloads.
+ReferenceReorder expected_for(const std::vector<std::uint32_t>& counters, std::size_t samples = 8,
+                              const std::optional<DataTypes>& types = std::nullopt);
+
+/// An ordinary UDP socket on the loopback interface.
+class Peer {
+ public:
+  explicit Peer(const std::string& host = "127.0.0.1", std::uint16_t port = 0);
+
+  std::uint16_t port() const { return port_; }
+  /// With `segment`, the kernel cuts the bytes into datagrams of that size.
+  void send(std::uint16_t to_port, const Bytes& payload, int segment = 0) const;
+  Bytes receive() const;
+
+ private:
+  std::string host_;
+  detail::FileDescriptor socket_;
+  std::uint16_t port_ = 0;
+};
+
+inline std::uint16_t free_port() {
+  return Peer().port();
+}
+
+}  // namespace gpuwire::test
