@@ -112,6 +112,7 @@ add_library(gpuwire_tools OBJECT
   bench/interrupt.cpp
   bench/packet_set.cpp
   bench/reorder.cpp
+  bench/reorder_rig.cpp
   bench/run.cpp
   bench/run_outputs.cpp
   bench/traffic.cpp

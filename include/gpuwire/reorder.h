@@ -70,7 +70,8 @@ class GPUWIRE_API Reorder {
 class GPUWIRE_API ManualReorder : public Reorder {
  public:
   /// Allocates `output`. `source` is where packets will be; a GPU stage needs `device` or
-  /// `host_pinned`. The config's flow_ids and memory_region are not used.
+  /// `host_pinned`. The config's flow_ids and memory_region are not used. It never waits for a
+  /// buffer, and from `device` memory one push may deliver the batches of three earlier ones too.
   ManualReorder(const ReorderConfig& config, const MemoryRegionConfig& output, MemoryKind source);
 
   /// Feeds packets in order of arrival, and returns how many pushes there have been. The array and

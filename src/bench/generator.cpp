@@ -1,6 +1,7 @@
 #include "bench/generator.h"
 
 #include <thread>
+#include <utility>
 
 #include "config/derived.h"
 
@@ -40,14 +41,16 @@ Generator::Generator(const Traffic& traffic, Stream& stream)
     : traffic_(traffic),
       queue_(stream.tx(traffic.section().interface_name, *traffic.section().queue_id)),
       schedule_(traffic.section().impair),
-      burst_packets_(traffic.section().batch_size.value_or(UINT32_MAX)) {
+      burst_packets_(traffic.section().batch_size.value_or(UINT32_MAX)),
+      last_buffers_(traffic.section().payload_period) {
   const BenchTx& section = traffic.section();
   const Config& config = stream.config();
   const QueueConfig& queue = *find_by(
       find_by(config.interfaces, &InterfaceConfig::name, section.interface_name)->tx.queues,
       &QueueConfig::id, *section.queue_id);
-  if (queue.pacing_mbps != 0) {
-    seconds_per_packet_ = traffic.frame_size() * 8e-6 / queue.pacing_mbps;
+  if (queue.pacing_mbps != 0) seconds_per_packet_ = traffic.frame_size() * 8e-6 / queue.pacing_mbps;
+  // A period relies on full bursts, so that each buffer keeps its payload.
+  if (queue.pacing_mbps != 0 && section.payload_period == 0) {
     burst_packets_ = static_cast<std::size_t>(
         std::clamp(kLongestBurst / seconds_per_packet_, 1.0, static_cast<double>(burst_packets_)));
   }
@@ -94,7 +97,10 @@ bool Generator::add(std::uint64_t number) {
     buffer = staging_.data() + staged_bytes_;
     staged_bytes_ += burst_->stride();
   }
-  traffic_.write(number, buffer);
+  const bool repeats =
+      !last_buffers_.empty() &&
+      std::exchange(last_buffers_[number % last_buffers_.size()], buffer) == buffer;
+  traffic_.write(number, buffer, repeats);
   if (burst_->size() == std::min(burst_packets_, burst_->capacity())) send();
   return true;
 }

@@ -55,7 +55,8 @@ class Generator {
   TxQueue& queue_;
   Schedule schedule_;
   std::size_t burst_packets_;
-  double seconds_per_packet_ = 0;  ///< 0 if the queue is not paced.
+  std::vector<const std::byte*> last_buffers_;  ///< Where each payload of a period last went.
+  double seconds_per_packet_ = 0;               ///< 0 if the queue is not paced.
   std::atomic<bool> stopping_{false};
 
   std::optional<TxBurst> burst_;

@@ -60,7 +60,7 @@ class IngestBench {
         if (!trial.rx_core(0)) {
           report_.warn(
               fmt::format("{} queues need {} cores and there are {}, so threads share them", queues,
-                          3 * queues, allowed_cores().size()));
+                          2 * queues + 2, allowed_cores().size()));
         }
         plain_rate_.reset();
         for (const std::string& path : paths) measure(trial, path);

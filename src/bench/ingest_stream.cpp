@@ -13,15 +13,16 @@ namespace {
 
 constexpr std::uint32_t kCounterBytes = 8;
 constexpr std::size_t kRxBurstBytes = std::size_t{2} << 20;
-constexpr std::size_t kTxBurstBytes = std::size_t{512} << 10;
-constexpr std::size_t kTxBursts = 16;
+// Like the plain loop's, the sender's payloads are written once and stay in its cache.
+constexpr std::size_t kTxBurstBytes = 384000;
+constexpr std::uint32_t kTxBursts = 4;
 constexpr std::size_t kBatchBytes = std::size_t{8} << 20;
 constexpr std::size_t kBatches = 16;
 
 /// Neighbouring numbers are often threads of one core, so they are spread out where possible.
 std::optional<int> core_at(std::uint32_t index, std::uint32_t wanted) {
   const std::vector<int> cores = allowed_cores();
-  if (cores.size() < wanted + wanted / 2) return std::nullopt;  // Generators need cores too.
+  if (cores.size() < wanted + 2) return std::nullopt;  // Generators and consumers need cores too.
   return cores[index * (cores.size() / wanted)];
 }
 
@@ -33,9 +34,10 @@ void add_queue(const IngestTrial& trial, bool offloads, std::uint32_t index, std
   };
   const std::string address = fmt::format("udp://127.0.0.1:{}", port);
   const int gpu = trial.gpu.value_or(0);
+  const std::uint32_t period = kTxBursts * packets_in(kTxBurstBytes);
   config.memory_regions.insert(
       config.memory_regions.end(),
-      {{name("sent"), MemoryKind::host, 0, kTxBursts * packets_in(kTxBurstBytes), trial.size},
+      {{name("sent"), MemoryKind::host, 0, period, trial.size},
        {name("packets"), trial.gpu ? MemoryKind::host_pinned : MemoryKind::host, gpu,
         IngestTrial::kQueueBytes / trial.size, trial.size},
        {name("batches"), trial.gpu ? MemoryKind::device : MemoryKind::host, gpu, kBatches,
@@ -68,6 +70,7 @@ void add_queue(const IngestTrial& trial, bool offloads, std::uint32_t index, std
   BenchTx& section = workload.tx.emplace_back();
   section.interface_name = sender.name;
   section.queue_id = 0;
+  section.payload_period = period;
   section.payload_size = static_cast<std::uint16_t>(trial.size);
 }
 

@@ -1,22 +1,20 @@
 // `bench reorder`: the real stage on packets that are already in memory, beside a plain copy.
 
-#include "gpuwire/reorder.h"
-
 #include <fmt/core.h>
 
 #include "bench/commands.h"
 #include "bench/interrupt.h"
-#include "bench/packet_set.h"
-#include "bench/verifier.h"
+#include "bench/reorder_rig.h"
+#include "config/derived.h"
 #include "config/names.h"
 #include "measure/samples.h"
 #include "measure/table.h"
 #include "memory/gpu.h"
+#include "packet/frame.h"
 
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::size_t kSlotsChecked = 512;
 constexpr double kWorstDrift = 0.1;
 
 struct NamedConversion {
@@ -52,91 +50,6 @@ std::vector<NamedConversion> parse_conversions(const std::vector<std::string>& n
   }
   return conversions;
 }
-
-/// One stage, fed from a packet set, with a consumer that returns each batch at once.
-class Rig {
- public:
-  Rig(const PacketSet& packets, const std::optional<DataTypes>& types, const Placement& output)
-      : packets_(packets),
-        conversion_(make_conversion(types)),
-        stage_(
-            {.name = "bench",
-             .payload_byte_offset = packets.spec().offset,
-             .packet_size = whole_samples(packets.spec().sample_bytes),
-             .method = packets.method(),
-             .data_types = types},
-            {.kind = output.kind,
-             .affinity = output.affinity,
-             // Enough for the bursts in flight and the open batches.
-             .num_bufs = std::size_t{packets.spec().batches} * (output.gpu() ? 3 : 1) + 2,
-             .buf_size = output_bytes(types, packets.spec().sample_bytes) * packets.spec().slots},
-            packets.spec().placement.kind) {
-    if (output.gpu()) consumer_.emplace();
-  }
-
-  /// Pushes bursts, and returns when their batches are complete.
-  void run(std::uint32_t bursts) {
-    for (std::uint32_t i = 0; i < bursts; ++i) {
-      stage_.push(packets_.burst(pushed_++));
-      discard_batches();
-    }
-    stage_.drain();
-    discard_batches();
-  }
-
-  /// Pushes more bursts, and checks their masks and a spread of their slots.
-  void run_checked() {
-    std::size_t checked = 0;
-    for (std::uint32_t i = 0; i < PacketSet::kBursts && checked == 0; ++i) {
-      stage_.push(packets_.burst(pushed_++));
-      stage_.drain();
-      for (; const auto batch = stage_.next(1ms); ++checked) check(*batch);
-    }
-    const ReorderCounters seen = stage_.counters();
-    if (checked == 0 || seen.overrun + seen.malformed + seen.resyncs != 0) reject("lost packets");
-  }
-
- private:
-  std::optional<std::uint32_t> whole_samples(std::uint32_t bytes) const {
-    // A size with a part of a sample at its end is allowed in packets, but not as packet_size.
-    return bytes * 8 % conversion_.input_bits < 8 ? std::optional(bytes) : std::nullopt;
-  }
-
-  void discard_batches() {
-    while (consumer_ ? stage_.next(0s, consumer_->get()) : stage_.next(0s)) {
-    }
-  }
-
-  [[noreturn]] static void reject(const std::string& fault) {
-    throw Error(Layer::measurement, "the data check failed: the stage " + fault,
-                "Report this as a bug, with the result file.");
-  }
-
-  void check(const Batch& batch) const {
-    std::vector<std::uint8_t> present(batch.slots());
-    std::vector<std::byte> actual(batch.slot_bytes());
-    std::vector<std::byte> expected(batch.slot_bytes());
-    batch.copy_present(present);
-    const std::size_t step = batch.slots() * packets_.spec().batches / kSlotsChecked | 1;
-    for (std::size_t slot = 0; slot < batch.slots(); ++slot) {
-      const std::uint64_t position = batch.id() * batch.slots() + slot;
-      const bool sent = packets_.contains(position);
-      if (present[slot] != (sent ? 1 : 0))
-        reject(fmt::format("marked position {} wrongly", position));
-      if (slot % step != 0 && slot + 1 != batch.slots()) continue;
-      batch.copy_data(actual, slot * actual.size());
-      convert_plainly(conversion_, sent ? packets_.samples(position) : std::span<const std::byte>{},
-                      expected);
-      if (actual != expected) reject(fmt::format("wrote wrong samples at position {}", position));
-    }
-  }
-
-  const PacketSet& packets_;
-  Conversion conversion_;
-  std::optional<GpuStream> consumer_;
-  ManualReorder stage_;
-  std::uint64_t pushed_ = 0;
-};
 
 /// The limit of the path: one contiguous copy of as many bytes as a burst has samples.
 class PlainCopy {
@@ -223,7 +136,7 @@ class ReorderBench {
                              source_name_, gpu_ ? "GPU" : "CPU", counted()));
     const GpuScope scope(output_.gpu());
     const PacketSet trial(spec_for(options_.sizes.front(), options_.offsets.front(), 1 << 20));
-    Rig(trial, conversions.front().types, output_).run_checked();
+    ReorderRig(trial, conversions.front().types, output_).run_checked();
 
     for (const std::uint64_t size : options_.sizes) {
       for (const std::uint64_t offset : options_.offsets) {
@@ -280,7 +193,7 @@ class ReorderBench {
 
   void measure(const PacketSet& packets, PlainCopy& copy, const NamedConversion& conversion) {
     const PacketSet::Spec& spec = packets.spec();
-    Rig rig(packets, conversion.types, output_);
+    ReorderRig rig(packets, conversion.types, output_);
     rig.run(std::max(2U, bursts_per_sample_));
     copy.run(bursts_per_sample_);
     std::vector<double> stage_us(options_.iters);

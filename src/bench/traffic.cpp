@@ -120,16 +120,20 @@ bool Traffic::reads_back() {
   return true;
 }
 
-void Traffic::write(std::uint64_t number, std::byte* to) const {
+void Traffic::write(std::uint64_t number, std::byte* to, bool counter_only) const {
   const std::uint64_t modulus = section_.sequence_number_modulus;
   const std::uint64_t count = section_.sequence_number_start + number;
-  write_count(modulus != 0 ? count % modulus : count, number, to);
+  write_count(modulus != 0 ? count % modulus : count, number, to, counter_only);
 }
 
-void Traffic::write_count(std::uint64_t count, std::uint64_t number, std::byte* to) const {
+void Traffic::write_count(std::uint64_t count, std::uint64_t number, std::byte* to,
+                          bool counter_only) const {
   const auto at = [&](std::uint32_t frame_offset) { return to + (frame_offset - skipped_); };
   const std::uint64_t raw = raw_of(count);
-  std::memcpy(at(kPlainHeaderBytes), pattern_.of(raw), frame_.size - kPlainHeaderBytes);
+  if (!counter_only) {
+    const std::uint64_t key = section_.payload_period != 0 ? raw % section_.payload_period : raw;
+    std::memcpy(at(kPlainHeaderBytes), pattern_.of(key), frame_.size - kPlainHeaderBytes);
+  }
   if (skipped_ == 0) {
     std::memcpy(to, headers_.data(), headers_.size());
     write_ports(to, port_for(section_.udp_src_port, number),

@@ -20,7 +20,8 @@ class Traffic {
   /// As the send queue takes it: a frame, or for a socket the UDP payload.
   std::uint32_t packet_size() const { return frame_.size - skipped_; }
   std::uint32_t frame_size() const { return frame_.size; }
-  void write(std::uint64_t number, std::byte* to) const;
+  /// With `counter_only`, `to` must hold the packet of one payload_period earlier.
+  void write(std::uint64_t number, std::byte* to, bool counter_only = false) const;
 
   /// The stage that these packets reach, if any.
   const std::optional<ReorderConfig>& stage() const { return stage_; }
@@ -41,7 +42,8 @@ class Traffic {
   void describe_frame(const InterfaceConfig& interface);
   bool reaches(const Config& config, const InterfaceConfig& interface, const ReorderConfig& stage);
   void aim_at(const Config& config, const ReorderConfig& stage);
-  void write_count(std::uint64_t count, std::uint64_t number, std::byte* to) const;
+  void write_count(std::uint64_t count, std::uint64_t number, std::byte* to,
+                   bool counter_only = false) const;
   std::uint64_t raw_of(std::uint64_t count) const;
   bool reads_back();
 

@@ -11,7 +11,7 @@ namespace gpuwire::detail {
 
 void check_config(const Config& config, Problems& problems);
 void check_flows(const InterfaceConfig& interface, const std::string& path, Problems& problems);
-void check_stages(const Config& config, const InterfaceConfig& interface, const std::string& path,
+void check_stages(const Config& config, const InterfaceConfig& interface, const std::string& parent,
                   Problems& problems);
 void check_region(const MemoryRegionConfig& region, const std::string& path, Problems& problems);
 /// Throws Error.

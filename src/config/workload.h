@@ -35,6 +35,9 @@ struct BenchTx {
   std::uint64_t sequence_number_start = 0;
   std::uint64_t sequence_number_modulus = 0;  ///< 0 for the counter's own.
   Impairment impair;
+  /// Not a key. If not 0, payloads repeat after this many packets, so that a send buffer which
+  /// comes round again needs only a new counter.
+  std::uint32_t payload_period = 0;
 };
 
 struct BenchRx {

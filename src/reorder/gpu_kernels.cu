@@ -11,15 +11,16 @@ namespace gpuwire::detail {
 namespace {
 
 #ifndef GW_THREADS
-#define GW_THREADS 256
+#define GW_THREADS 64
 #endif
 #ifndef GW_UNROLL
 #define GW_UNROLL 4
 #endif
 #ifndef GW_BLOCKS
-#define GW_BLOCKS 4
+#define GW_BLOCKS 16
 #endif
 constexpr std::uint32_t kThreads = GW_THREADS;
+constexpr std::uint32_t kLeastBlocks = 1024;
 constexpr std::uint32_t kWarp = 32;
 constexpr std::uint32_t kAllLanes = 0xffffffff;
 
@@ -88,8 +89,9 @@ __device__ void tally_runs(ClaimTally& tally, bool placed, std::uint32_t batch, 
 }
 
 /// Whole warps call this; lanes without a packet are not `active`.
-__device__ __noinline__ void claim_slot(const MoveArguments& arguments, std::uint32_t index,
-                                        bool active, Job& job, std::uint32_t& bytes) {
+__device__ __attribute__((noinline)) void claim_slot(const MoveArguments& arguments,
+                                                     std::uint32_t index, bool active, Job& job,
+                                                     std::uint32_t& bytes) {
   const Claim& claim = arguments.claim;
   const GpuOutput& output = arguments.output;
   ClaimTally& tally = claim.tallies[blockIdx.x % kTallyStripes];
@@ -120,8 +122,9 @@ __device__ __noinline__ void claim_slot(const MoveArguments& arguments, std::uin
 }
 
 /// Writes samples `first` to `end` of a slot one by one, with zeros from `count` on.
-__device__ __noinline__ void move_edge(const Conversion& conversion, Job job, std::uint32_t count,
-                                       std::uint32_t first, std::uint32_t end) {
+__device__ __attribute__((noinline)) void move_edge(const Conversion& conversion, Job job,
+                                                    std::uint32_t count, std::uint32_t first,
+                                                    std::uint32_t end) {
   for (std::uint32_t i = first; i < end; ++i) {
     const std::uint64_t bits = i < count ? conversion.encode(conversion.load(job.from, i)) : 0;
     if (conversion.output_bytes == 1) {
@@ -142,8 +145,8 @@ template <class Codec>
 __global__ void __launch_bounds__(kThreads, GW_BLOCKS)
     move_kernel(const __grid_constant__ MoveArguments arguments) {
   // Vectors that a thread loads before it stores any.
-  constexpr std::uint32_t kUnroll = Codec::Input::kWords > 4   ? GW_UNROLL / 2
-                                    : Codec::Input::kWords < 2 ? 4
+  constexpr std::uint32_t kUnroll = Codec::Input::kWords > 4   ? 2
+                                    : Codec::Input::kWords > 2 ? 4
                                                                : GW_UNROLL;
   constexpr int kSamples = Codec::kSamples;
   constexpr int kSampleBytes = kVectorBytes / kSamples;
@@ -167,17 +170,6 @@ __global__ void __launch_bounds__(kThreads, GW_BLOCKS)
     }
     bytes = bytes * 8 / Codec::kInputBits;
   }
-  if ((arguments.flags & 1) && arguments.moves == nullptr &&
-      threadIdx.x >= round_up(packets, kWarp)) {
-    const std::uint32_t idle = round_up(packets, kWarp);
-    const std::uint32_t lines =
-        (arguments.claim.layout.samples_offset + arguments.claim.packet_size + 127) / 128;
-    for (std::uint32_t i = threadIdx.x - idle; i < packets * lines; i += kThreads - idle) {
-      const Packet packet = arguments.claim.packets[first_packet + i / lines];
-      if (i % lines * 128 < packet.size)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(packet.data + i % lines * 128));
-    }
-  }
   __syncthreads();
 
   const std::uint32_t vectors = packets * arguments.vectors_per_packet;
@@ -192,8 +184,31 @@ __global__ void __launch_bounds__(kThreads, GW_BLOCKS)
            skipped / kSampleBytes;
   };
 
+  // Where a vector has little input, its loads alone keep too few bytes in flight. So each thread
+  // also asks for one line of what the block will need next.
+  constexpr std::uint32_t kStep = kThreads * kUnroll;
+  constexpr std::uint32_t kVectorsPerLine = 128 * 8 / (kSamples * Codec::kInputBits);
+  const auto fetch_ahead = [&](std::uint32_t vector) {
+    if (vector >= vectors) return;
+    Job job;
+    int count;
+    const int sample = find(vector, job, count);
+    if (job.to == nullptr || sample < 0 || sample >= count) return;
+    const std::byte* at = job.from + sample * Codec::kInputBits / 8;
+    if (arguments.flags & 1)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+    else
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(at));
+  };
+  constexpr std::uint32_t kFetchSteps =
+      kVectorsPerLine / kUnroll > 0 ? kVectorsPerLine / kUnroll : 1;
+  const bool fetches = Codec::Input::kWords < 4 && arguments.flags != 0;
+  if (fetches) fetch_ahead(threadIdx.x * kVectorsPerLine);
+
   bool ragged = false;
-  for (std::uint32_t start = threadIdx.x; start < vectors; start += kThreads * kUnroll) {
+  for (std::uint32_t start = threadIdx.x, step = 0; start < vectors; start += kStep, ++step) {
+    if (fetches && step % kFetchSteps == kFetchSteps - 1)
+      fetch_ahead((step + 1) * kStep + threadIdx.x * kVectorsPerLine);
     typename Codec::Input inputs[kUnroll];
     std::byte* targets[kUnroll];
 #pragma unroll
@@ -333,7 +348,9 @@ void launch_move_kernel(MoveArguments& arguments, CudaStream stream) {
   const std::uint32_t vectors =
       std::max(2U, ceil_div(slot_bytes, kVectorBytes) + (slot_bytes % kVectorBytes != 0 ? 1 : 0));
   arguments.vectors_per_packet = vectors;
-  arguments.packets_per_block = std::clamp(tile / vectors, 1U, kThreads);
+  // Long tiles hide the wait for a claim; a small burst needs short ones to fill the GPU.
+  const std::uint32_t most = std::max(1U, std::min(kThreads, arguments.count / kLeastBlocks));
+  arguments.packets_per_block = std::clamp(tile / vectors, 1U, most);
   arguments.vectors_reciprocal = arguments.packets_per_block == 1 ? 0 : UINT32_MAX / vectors + 1;
   launch(kernel_for(arguments.conversion), ceil_div(arguments.count, arguments.packets_per_block),
          stream, arguments);

@@ -66,7 +66,7 @@ std::uint64_t Stage::push(std::span<const Packet> packets, TimePoint now) {
 }
 
 void Stage::admit_from_host(std::span<const Packet> packets) {
-  constexpr std::size_t kLookAhead = 8;
+  constexpr std::size_t kLookAhead = 24;
   for (std::size_t i = 0; i < packets.size(); ++i) {
     if (i + kLookAhead < packets.size()) __builtin_prefetch(packets[i + kLookAhead].data);
     gate_.admit(layout_.locate(packets[i]));

@@ -23,8 +23,10 @@ auto& find_queue(Queues& queues, std::string_view interface, int id, std::string
   const auto found = queues.find({std::string(interface), id});
   if (found != queues.end()) return *found->second;
   std::vector<std::string> names;
-  for (const auto& [name, queue] : queues)
+  names.reserve(queues.size());
+  for (const auto& [name, queue] : queues) {
     names.push_back(fmt::format("{} {}", name.first, name.second));
+  }
   throw Error(Layer::config, fmt::format("interface '{}' has no {} queue {}", interface, kind, id),
               names.empty() ? "None is running." : "Those running are: " + join(names) + ".");
 }

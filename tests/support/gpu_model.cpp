@@ -34,7 +34,9 @@ void destroy_stream(CudaStream stream) noexcept { delete static_cast<char*>(stre
 EventHandle create_event() { return new QueriesLeft(0); }
 void destroy_event(EventHandle event) noexcept { delete static_cast<QueriesLeft*>(event); }
 void make_wait(CudaStream, EventHandle) {}
-void copy(void* to, const void* from, std::size_t size, CudaStream) { std::memcpy(to, from, size); }
+void copy(void* to, const void* from, std::size_t bytes, CudaStream) {
+  std::memcpy(to, from, bytes);
+}
 void clear(void* memory, std::size_t bytes, CudaStream) { std::memset(memory, 0, bytes); }
 void check_launch() {}
 // clang-format on

@@ -1,0 +1,36 @@
+# The commands of the README. CMake does the building; see CMakePresets.json.
+
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
+
+.PHONY: build demo test lint format install clean
+
+build:
+	cmake --preset default $(CMAKE_FLAGS)
+	cmake --build build -j $(JOBS) --target gpuwire gpuwire_command
+
+demo:
+	scripts/install-packages build
+	$(MAKE) build
+	build/bin/gpuwire run examples/demo.yaml --portable --seconds 3
+
+test:
+	scripts/install-packages build test
+	cmake --preset default -DGPUWIRE_TESTS=ON $(CMAKE_FLAGS)
+	cmake --build build -j $(JOBS)
+	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
+
+lint:
+	scripts/install-packages build test lint
+	cmake --preset default -DGPUWIRE_TESTS=ON $(CMAKE_FLAGS)
+	scripts/lint $(JOBS)
+
+format:
+	git ls-files -co --exclude-standard '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format -i
+
+install: build
+	cmake --install build --prefix $(PREFIX)
+
+clean:
+	rm -rf build build-*

@@ -1,0 +1,68 @@
+#pragma once
+
+// The CUDA names that the project's kernels use, declared for clang-tidy. Nothing is built from it.
+
+#include <cstddef>
+#include <cstdlib>
+
+#define __CUDACC__ 1
+#define __host__ __attribute__((host))
+#define __device__ __attribute__((device))
+#define __global__ __attribute__((global))
+#define __shared__ __attribute__((shared))
+#define __launch_bounds__(...)
+#define __grid_constant__
+
+// clang-format off
+struct uint4 { unsigned x, y, z, w; };
+struct int4 { int x, y, z, w; };
+struct float4 { float x, y, z, w; };
+struct double2 { double x, y; };
+struct dim3 { dim3(unsigned = 1, unsigned = 1, unsigned = 1); };
+// clang-format on
+extern __device__ const uint4 threadIdx, blockIdx, blockDim;
+
+enum cudaError_t { cudaSuccess };
+enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
+struct cudaFuncAttributes {};
+using cudaStream_t = struct CUstream_st*;
+const char* cudaGetErrorString(cudaError_t);
+cudaError_t cudaConfigureCall(dim3, dim3, std::size_t = 0, cudaStream_t = nullptr);
+int __cudaPushCallConfiguration(dim3, dim3, std::size_t = 0, cudaStream_t = nullptr);
+cudaError_t cudaLaunchKernel(const void*, dim3, dim3, void**, std::size_t, cudaStream_t);
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, const void*);
+cudaError_t cudaStreamCreate(cudaStream_t*);
+cudaError_t cudaMemcpy(void*, const void*, std::size_t, cudaMemcpyKind);
+cudaError_t cudaMemsetAsync(void*, int, std::size_t, cudaStream_t);
+cudaError_t cudaFree(void*);
+template <class T>
+cudaError_t cudaMalloc(T**, std::size_t);
+
+__device__ void __syncthreads();
+__device__ unsigned __ballot_sync(unsigned, bool);
+__device__ unsigned __shfl_sync(unsigned, unsigned, int);
+__device__ unsigned __shfl_xor_sync(unsigned, unsigned, int);
+__device__ unsigned __byte_perm(unsigned, unsigned, unsigned);
+__device__ unsigned __funnelshift_l(unsigned, unsigned, unsigned);
+__device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
+__device__ unsigned __umulhi(unsigned, unsigned);
+__device__ int __clz(int);
+__device__ int __ffs(int);
+__device__ int __popc(unsigned);
+__device__ int __double2int_rn(double);
+__device__ unsigned atomicAdd(unsigned*, unsigned);
+__device__ double atomicAdd(double*, double);
+__device__ unsigned atomicCAS(unsigned*, unsigned, unsigned);
+__device__ unsigned atomicMax(unsigned*, unsigned);
+__device__ void* memcpy(void*, const void*, std::size_t);
+__device__ double rint(double);
+__device__ double fmin(double, double);
+__device__ double fmax(double, double);
+template <class T>
+__device__ T min(T, T);
+template <class T>
+__device__ T max(T, T);
+template <class T>
+__device__ T __ldg(const T*);
+template <class T>
+__device__ void __stcs(T*, T);
