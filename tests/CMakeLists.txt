@@ -40,10 +40,10 @@ target_link_libraries(gpuwire_model_tests PRIVATE ${gpuwire_tested})
 
 include(GoogleTest)
 gtest_discover_tests(gpuwire_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-                     DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+                     DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 gtest_discover_tests(gpuwire_model_tests TEST_PREFIX "model:" TEST_FILTER "*Gpu*"
                      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-                     DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+                     DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 
 # Shows that a build without CUDA links and runs, without compiling everything twice.
 add_executable(read_capture_no_cuda ../examples/read_capture.cpp)

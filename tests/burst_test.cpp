@@ -13,6 +13,10 @@ struct Regions {
   const char* name;
   std::string sent;
   std::string packets;
+
+  friend std::ostream& operator<<(std::ostream& out, const Regions& each) {
+    return out << each.name;
+  }
 };
 
 class BurstMemory : public testing::TestWithParam<Regions> {};
@@ -51,7 +55,7 @@ INSTANTIATE_TEST_SUITE_P(Kinds, BurstMemory,
                                          Regions{"GpuToGpu", "device", "device"},
                                          Regions{"GpuToHost", "device", "host"},
                                          Regions{"GpuPinned", "host_pinned", "host_pinned"}),
-                         [](const auto& instance) { return instance.param.name; });
+                         testing::PrintToStringParamName());
 
 TEST(Bursts, StageALongBurstToAGpuInPieces) {
   SKIP_WITHOUT_GPU();

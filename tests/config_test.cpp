@@ -71,6 +71,7 @@ TEST(Config, ExplainsTextThatIsNoConfig) {
   EXPECT_THAT(error_in("gpuwier:\n  cfg: {}"), HasSubstr("Did you mean 'gpuwire'?"));
   EXPECT_THAT(error_in("gpuwire:\n\tcfg: {}"), HasSubstr(":2: indented with a tab"));
   EXPECT_THAT(error_in("gpuwire:\n  cfg: [1,\n"), HasSubstr("not valid YAML"));
+  EXPECT_THAT(error_in("#\rgpuwire:\r  cfg:\u00a0{}"), HasSubstr(":3: has a no-break space"));
   EXPECT_THAT(error_in("gpuwire:\n  version: 1"), HasSubstr("Only 'cfg:' belongs here"));
   EXPECT_THAT(error_in("gpuwire:\n  cfg: 5"), HasSubstr("is a single value"));
   EXPECT_THAT(error_in(kLoopbackYaml + "---\nmore: 1"), HasSubstr("second YAML document"));

@@ -17,6 +17,8 @@ struct Path {
   ReorderType type;
   MemoryKind packets;
   MemoryKind output;
+
+  friend std::ostream& operator<<(std::ostream& out, const Path& each) { return out << each.name; }
 };
 
 struct Sent {
@@ -247,7 +249,7 @@ INSTANTIATE_TEST_SUITE_P(
         Path{"GpuFromPinned", ReorderType::gpu, MemoryKind::host_pinned, MemoryKind::device},
         Path{"GpuFromDevice", ReorderType::gpu, MemoryKind::device, MemoryKind::device},
         Path{"GpuToPinned", ReorderType::gpu, MemoryKind::device, MemoryKind::host_pinned}),
-    [](const auto& instance) { return instance.param.name; });
+    testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace gpuwire::test

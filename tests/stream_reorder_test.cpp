@@ -17,6 +17,10 @@ struct Regions {
   std::string sent;
   std::string packets;
   std::string batches;
+
+  friend std::ostream& operator<<(std::ostream& out, const Regions& each) {
+    return out << each.name;
+  }
 };
 
 class StreamReorder : public testing::TestWithParam<Regions> {
@@ -104,7 +108,7 @@ INSTANTIATE_TEST_SUITE_P(Kinds, StreamReorder,
                                          Regions{"GpuFromPinned", "host", "host_pinned", "device"},
                                          Regions{"GpuStaged", "host", "device", "device"},
                                          Regions{"GpuThroughout", "device", "device", "device"}),
-                         [](const auto& instance) { return instance.param.name; });
+                         testing::PrintToStringParamName());
 
 TEST(GpuConsumer, KeepsABufferUntilItsStreamHasPassedTheRelease) {
   SKIP_WITHOUT_GPU();

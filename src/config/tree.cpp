@@ -80,17 +80,24 @@ class Expander {
   std::size_t used_ = 0;
 };
 
-/// The number of the first line that is indented with a tab, or 0.
-int first_tabbed_line(std::string_view text) {
+/// yaml-cpp takes these for text or for blanks and misplaces what follows, so look for them first.
+void refuse_false_spaces(std::string_view text, const std::string& file) {
+  const std::string no_break = "\xc2\xa0";
   int number = 0;
   for (const std::string_view line : split(text, '\n')) {
     ++number;
-    const std::size_t content = line.find_first_not_of(" \t\r");
-    if (content != std::string_view::npos && line[content] != '#' && line.find('\t') < content) {
-      return number;
+    const std::string_view code = line.substr(0, line.find('#'));
+    const std::size_t content = code.find_first_not_of(" \t\r");
+    if (content == std::string_view::npos) continue;
+    const bool tab = code.find('\t') < content;
+    if (tab || code.substr(content).starts_with(no_break) ||
+        code.find(":" + no_break) != std::string_view::npos) {
+      throw Error(Layer::config,
+                  fmt::format("{}:{}: {}", file, number,
+                              tab ? "indented with a tab" : "has a no-break space"),
+                  "Use ordinary spaces there.");
     }
   }
-  return 0;
 }
 
 void mark_as_override(Node& node) {
@@ -147,14 +154,13 @@ Node* Node::find(std::string_view wanted) {
 }
 
 Node parse_yaml(std::string_view text, const std::string& file) {
-  // yaml-cpp takes some tabs for blanks and misplaces the keys behind them, so look first.
-  if (const int line = first_tabbed_line(text)) {
-    throw Error(Layer::config, fmt::format("{}:{}: indented with a tab", file, line),
-                "Indent with spaces; YAML does not allow tabs there.");
-  }
+  std::string lines(text);
+  // YAML allows lines to end in a bare CR, and yaml-cpp does not.
+  if (lines.find('\n') == std::string::npos) std::replace(lines.begin(), lines.end(), '\r', '\n');
+  if (lines.find('\0') == std::string::npos) refuse_false_spaces(lines, file);  // Not in UTF-16.
   std::vector<YAML::Node> documents;
   try {
-    documents = YAML::LoadAll(std::string(text));
+    documents = YAML::LoadAll(lines);
   } catch (const YAML::Exception& error) {
     throw Error(Layer::config,
                 fmt::format("{}:{}: not valid YAML: {}", file, error.mark.line + 1, error.msg),

@@ -1,7 +1,6 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "memory/cuda.h"
 #include "reorder/gpu_codec.cuh"
@@ -10,24 +9,17 @@
 namespace gpuwire::detail {
 namespace {
 
-#ifndef GW_THREADS
-#define GW_THREADS 64
-#endif
-#ifndef GW_UNROLL
-#define GW_UNROLL 4
-#endif
-#ifndef GW_BLOCKS
-#define GW_BLOCKS 16
-#endif
-constexpr std::uint32_t kThreads = GW_THREADS;
-constexpr std::uint32_t kLeastBlocks = 1024;
 constexpr std::uint32_t kWarp = 32;
 constexpr std::uint32_t kAllLanes = 0xffffffff;
 
-int knob(const char* name, int fallback) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : fallback;
-}
+// Tuned on Hopper. Small blocks wait for their claims at different times, and so cover for each
+// other.
+constexpr std::uint32_t kThreads = 64;
+constexpr std::uint32_t kBlocksPerMultiprocessor = 1024 / kThreads;
+constexpr std::uint32_t kVectorsPerBlock = 2048;
+constexpr std::uint32_t kLeastBlocks = 1024;
+constexpr std::uint32_t kNarrowUnroll = 4;
+constexpr bool kFetchAhead = false;
 
 struct MoveArguments {
   GpuOutput output;
@@ -35,9 +27,8 @@ struct MoveArguments {
   std::uint32_t count;
   std::uint32_t packets_per_block;
   std::uint32_t vectors_per_packet;
-  std::uint32_t vectors_reciprocal;  ///< 2^32 ÷ vectors_per_packet, rounded up.
-  std::uint32_t flags;
-  const Move* moves;  ///< Null to use `claim`.
+  std::uint32_t vectors_reciprocal;  ///< 2^32 ÷ that, rounded up; 0 for one packet to a block.
+  const Move* moves;                 ///< Null to use `claim`.
   Claim claim;
 };
 
@@ -142,12 +133,12 @@ __device__ __attribute__((noinline)) void move_edge(const Conversion& conversion
 /// A block takes a few packets. First one thread for each finds where it goes; then all threads
 /// share the aligned output vectors of them all, so that no lane idles on short packets.
 template <class Codec>
-__global__ void __launch_bounds__(kThreads, GW_BLOCKS)
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     move_kernel(const __grid_constant__ MoveArguments arguments) {
   // Vectors that a thread loads before it stores any.
   constexpr std::uint32_t kUnroll = Codec::Input::kWords > 4   ? 2
                                     : Codec::Input::kWords > 2 ? 4
-                                                               : GW_UNROLL;
+                                                               : kNarrowUnroll;
   constexpr int kSamples = Codec::kSamples;
   constexpr int kSampleBytes = kVectorBytes / kSamples;
   __shared__ Job jobs[kThreads];
@@ -195,19 +186,16 @@ __global__ void __launch_bounds__(kThreads, GW_BLOCKS)
     const int sample = find(vector, job, count);
     if (job.to == nullptr || sample < 0 || sample >= count) return;
     const std::byte* at = job.from + sample * Codec::kInputBits / 8;
-    if (arguments.flags & 1)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
-    else
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(at));
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
   };
   constexpr std::uint32_t kFetchSteps =
       kVectorsPerLine / kUnroll > 0 ? kVectorsPerLine / kUnroll : 1;
-  const bool fetches = Codec::Input::kWords < 4 && arguments.flags != 0;
-  if (fetches) fetch_ahead(threadIdx.x * kVectorsPerLine);
+  constexpr bool kFetches = kFetchAhead && Codec::Input::kWords < 4;
+  if (kFetches) fetch_ahead(threadIdx.x * kVectorsPerLine);
 
   bool ragged = false;
   for (std::uint32_t start = threadIdx.x, step = 0; start < vectors; start += kStep, ++step) {
-    if (fetches && step % kFetchSteps == kFetchSteps - 1)
+    if (kFetches && step % kFetchSteps == kFetchSteps - 1)
       fetch_ahead((step + 1) * kStep + threadIdx.x * kVectorsPerLine);
     typename Codec::Input inputs[kUnroll];
     std::byte* targets[kUnroll];
@@ -339,18 +327,15 @@ void launch(void (*kernel)(Parameters...), dim3 blocks, CudaStream stream,
 }
 
 void launch_move_kernel(MoveArguments& arguments, CudaStream stream) {
-  static const int tile = knob("GW_TILE", 2048), flags = knob("GW_FLAGS", 0);
-  arguments.flags = flags;
   const std::uint32_t slot_bytes = arguments.output.slot_bytes;
   // A slot that is not a whole number of vectors may start inside one. The least of 2 keeps the
-  // reciprocal in 32 bits; it is exact while packets × vectors² stays below 2^32, or for one packet
-  // is 0.
+  // reciprocal within 32 bits.
   const std::uint32_t vectors =
       std::max(2U, ceil_div(slot_bytes, kVectorBytes) + (slot_bytes % kVectorBytes != 0 ? 1 : 0));
   arguments.vectors_per_packet = vectors;
   // Long tiles hide the wait for a claim; a small burst needs short ones to fill the GPU.
   const std::uint32_t most = std::max(1U, std::min(kThreads, arguments.count / kLeastBlocks));
-  arguments.packets_per_block = std::clamp(tile / vectors, 1U, most);
+  arguments.packets_per_block = std::clamp(kVectorsPerBlock / vectors, 1U, most);
   arguments.vectors_reciprocal = arguments.packets_per_block == 1 ? 0 : UINT32_MAX / vectors + 1;
   launch(kernel_for(arguments.conversion), ceil_div(arguments.count, arguments.packets_per_block),
          stream, arguments);
@@ -371,13 +356,13 @@ void load_kernels(const Conversion& conversion) {
 
 void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
                   std::uint32_t count, CudaStream stream) {
-  MoveArguments arguments{output, conversion, count, 0, 0, 0, 0, moves, {}};
+  MoveArguments arguments{output, conversion, count, 0, 0, 0, moves, {}};
   launch_move_kernel(arguments, stream);
 }
 
 void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
                   std::uint32_t count, CudaStream stream) {
-  MoveArguments arguments{output, conversion, count, 0, 0, 0, 0, nullptr, claim};
+  MoveArguments arguments{output, conversion, count, 0, 0, 0, nullptr, claim};
   launch_move_kernel(arguments, stream);
 }
 
