@@ -16,10 +16,10 @@ constexpr std::uint32_t kAllLanes = 0xffffffff;
 // other.
 constexpr std::uint32_t kThreads = 64;
 constexpr std::uint32_t kBlocksPerMultiprocessor = 1024 / kThreads;
-constexpr std::uint32_t kVectorsPerBlock = 2048;
+constexpr std::uint32_t kVectorsPerBlock = 1024;
 constexpr std::uint32_t kLeastBlocks = 1024;
 constexpr std::uint32_t kNarrowUnroll = 4;
-constexpr bool kFetchAhead = false;
+constexpr bool kFetchAhead = true;
 
 struct MoveArguments {
   GpuOutput output;
