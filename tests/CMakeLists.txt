@@ -31,7 +31,7 @@ add_library(gpuwire_library_tests OBJECT
 target_link_libraries(gpuwire_library_tests PRIVATE gpuwire_test_support rapidcheck hwy::hwy)
 set(gpuwire_tested gpuwire_library_tests gpuwire_test_support gpuwire_tools gpuwire_core)
 
-add_executable(gpuwire_tests command_test.cpp run_test.cpp shared_files_test.cpp)
+add_executable(gpuwire_tests allocation_test.cpp command_test.cpp run_test.cpp shared_files_test.cpp)
 target_link_libraries(gpuwire_tests PRIVATE ${gpuwire_tested} ${gpuwire_gpu})
 add_dependencies(gpuwire_tests gpuwire_command)
 

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "memory/buffer.h"
+#include "memory/gpu.h"
 #include "support/captures.h"
 #include "support/streams.h"
 #include "support/testing.h"
@@ -68,6 +70,36 @@ TEST(Bursts, StageALongBurstToAGpuInPieces) {
   ASSERT_EQ(heard.size(), frames.size());
   for (std::size_t i = 0; i < frames.size(); ++i) ASSERT_EQ(heard[i].packet, frames[i]) << i;
   EXPECT_THAT(stream.substitutions(), Contains(HasSubstr("staged through pinned memory")));
+}
+
+TEST(Bursts, AreFilledAndReadInTheOrderOfAGpuStream) {
+  SKIP_WITHOUT_GPU();
+  constexpr std::size_t kPackets = 20;
+  constexpr std::size_t kSize = 54;
+  const detail::Buffer sources(kPackets * kSize, {MemoryKind::host_pinned});
+  const detail::Buffer copies(kPackets * kSize, {MemoryKind::host_pinned});
+  const detail::Buffer ballast(std::size_t{32} << 20, {MemoryKind::device});
+  const detail::Buffer ballast_source(ballast.size(), {MemoryKind::host_pinned});
+  std::array<detail::GpuStream, 2> streams;
+  // Each copy waits behind a long one, so the host is always ahead of the GPU.
+  const auto copy_late = [&](void* to, const void* from, CudaStream on) {
+    detail::cuda::copy(ballast.data(), ballast_source.data(), ballast.size(), on);
+    detail::cuda::copy(to, from, kSize, on);
+  };
+  Stream stream(
+      burst_config({"memory_regions.sent.kind=device", "memory_regions.packets.kind=device",
+                    "memory_regions.packets.num_bufs=2", "interfaces.rx.queues.batch_size=1"}));
+  for (std::uint32_t i = 0; i < kPackets; ++i) {
+    std::copy_n(address_of(frame(counted(i))), kSize, sources.data() + i * kSize);
+    TxBurst out = stream.tx("port").acquire(kPatience).value();
+    copy_late(out.append(kSize), sources.data() + i * kSize, streams[0].get());
+    ASSERT_TRUE(stream.tx("port").send(std::move(out), streams[0].get()));
+    const Burst in = stream.rx("port").next(kPatience, streams[1].get()).value();
+    for (int repeat = 0; repeat < 4; ++repeat)
+      copy_late(copies.data() + i * kSize, in.packets()[0].data, streams[1].get());
+  }
+  streams[1].synchronize();
+  EXPECT_EQ(bytes_of(copies.as<std::byte>()), bytes_of(sources.as<std::byte>()));
 }
 
 TEST(Bursts, WaitToBeFullWithoutATimeoutAndAreFlushedByStop) {

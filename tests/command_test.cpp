@@ -14,6 +14,7 @@ TEST(Command, ReportsAWrongFlagInTheUsualFormAndInTheResultFile) {
       {{"run", "examples/demo.yaml", "--mode", "up"}, "tx, rx, both"},
       {{"run"}, "CONFIG is required"},
       {{"chek", "x"}, "Did you mean 'check'?"},
+      {{"bench", "everything"}, "Use one of: reorder, ingest"},
       {{"bench", "reorder", "--size", "1X"}, "not a size"},
       {{"bench", "reorder", "--offset", "41"}, "not a UDP frame"},
       {{"bench", "reorder", "--convert", "fp32:int8"}, "not a conversion"},

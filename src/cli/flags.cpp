@@ -179,6 +179,20 @@ void skim(std::span<char*> arguments, Invocation& invocation) {
   }
 }
 
+/// Throws unless one of `parent`'s commands was given.
+void require_command(const CLI::App& parent, std::span<char*> arguments) {
+  if (!parent.get_subcommands().empty()) return;
+  std::vector<std::string> known;
+  for (const CLI::App* child : parent.get_subcommands([](const CLI::App*) { return true; })) {
+    known.push_back(child->get_name());
+  }
+  const std::size_t at = parent.get_parent() == nullptr ? 1 : 2;
+  const std::string word = at < arguments.size() && arguments[at][0] != '-' ? arguments[at] : "";
+  throw Error(Layer::config,
+              word.empty() ? "a command is missing" : "'" + word + "' is not a command",
+              suggest(word, known));
+}
+
 std::string advise(const CLI::App& app, std::span<char*> arguments) {
   const CLI::App* command = &app;
   std::string name = "gpuwire";
@@ -188,14 +202,10 @@ std::string advise(const CLI::App& app, std::span<char*> arguments) {
   }
   std::vector<std::string> known;
   for (const CLI::Option* option : command->get_options()) known.push_back(option->get_name());
-  for (const CLI::App* child : command->get_subcommands([](const CLI::App*) { return true; })) {
-    known.push_back(child->get_name());
-  }
   for (const std::string_view argument : arguments.subspan(1)) {
     const std::string_view word = argument.substr(0, argument.find('='));
     const auto meant = nearest(word, known);
-    if (meant && meant != word && word.starts_with('-') == meant->starts_with('-') &&
-        meant != "CONFIG") {
+    if (meant && meant != word && word.starts_with("--")) {
       return "Did you mean '" + *meant + "'?";
     }
   }
@@ -219,6 +229,7 @@ void parse_flags(std::span<char*> arguments, Invocation& invocation) {
   } catch (const CLI::Success& done) {
     app.exit(done);
   } catch (const CLI::ParseError& error) {
+    require_command(app.got_subcommand(&bench) ? bench : app, arguments);
     throw Error(Layer::config, error.what(), advise(app, arguments));
   }
 }
