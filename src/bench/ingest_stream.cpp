@@ -14,8 +14,8 @@ namespace {
 constexpr std::uint32_t kCounterBytes = 8;
 constexpr std::size_t kRxBurstBytes = std::size_t{2} << 20;
 // Like the plain loop's, the sender's payloads are written once and stay in its cache.
-constexpr std::size_t kTxBurstBytes = 512000;
-constexpr std::uint32_t kTxBursts = 3;
+constexpr std::size_t kTxBurstBytes = 384000;
+constexpr std::uint32_t kTxBursts = 4;
 constexpr std::size_t kBatchBytes = std::size_t{8} << 20;
 constexpr std::size_t kBatches = 16;
 

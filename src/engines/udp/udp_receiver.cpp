@@ -24,7 +24,6 @@ constexpr std::size_t kTrainsAtOnce = 16;
 /// Single datagrams in a row before it stops expecting trains.
 constexpr int kTrainMemory = 8;
 constexpr Duration kSpin = 100us;
-constexpr Duration kPollInterval = 10us;
 
 class UdpReceiver final : public RxEngine {
  public:
@@ -44,12 +43,7 @@ class UdpReceiver final : public RxEngine {
       if (!views_.empty()) return {views_, drained};
       const TimePoint now = Clock::now();
       if (now >= deadline) return {.packets = {}, .drained = true};
-      if (now < spin_end) {
-        // Polling without a pause would fight the sender for the socket's cache lines.
-        while (Clock::now() < now + kPollInterval) {
-        }
-        continue;
-      }
+      if (now < spin_end) continue;
       pollfd readable{socket_, POLLIN, 0};
       const timespec left = time_left(deadline);
       ppoll(&readable, 1, &left, nullptr);
