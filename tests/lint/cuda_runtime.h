@@ -36,7 +36,9 @@ cudaError_t cudaMemcpy(void*, const void*, std::size_t, cudaMemcpyKind);
 cudaError_t cudaMemsetAsync(void*, int, std::size_t, cudaStream_t);
 cudaError_t cudaFree(void*);
 template <class T>
-cudaError_t cudaMalloc(T**, std::size_t);
+cudaError_t cudaMalloc(T**, std::size_t) {
+  return cudaSuccess;
+}
 
 __device__ void __syncthreads();
 __device__ unsigned __ballot_sync(unsigned, bool);
