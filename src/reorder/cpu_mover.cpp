@@ -18,15 +18,34 @@ CpuMover::CpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion
       shelves_(std::size_t{Window::kMaxSuspects} * kMaxPacketSize, {.prefault = false}) {}
 
 void CpuMover::place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) {
+  std::byte* to = pool().data(buffer) + std::size_t{slot} * pool().slot_bytes();
+  // Shuffled slots miss the TLB, and a store that does so holds up all those behind it. Touching
+  // the page early hides that. The line before the slot is not one that will bypass the cache.
+  __builtin_prefetch(to - 64, 0, 0);
+  if (placed_ - moved_ == pending_.size()) move_oldest();
+  pending_[placed_++ % pending_.size()] = {arrival.samples, to, arrival.bytes};
+}
+
+void CpuMover::commit() {
+  while (moved_ < placed_) move_oldest();
+}
+
+void CpuMover::mark() {
+  commit();
+  ++marks_;
+}
+
+void CpuMover::move_oldest() {
+  const auto [from, to, bytes] = pending_[moved_++ % pending_.size()];
   const std::size_t slot_bytes = pool().slot_bytes();
-  std::byte* to = pool().data(buffer) + slot * slot_bytes;
-  const std::uint32_t count = conversion().samples_in(arrival.bytes);
-  kernel_(conversion(), arrival.samples, count, to, bypass_cache_);
+  const std::uint32_t count = conversion().samples_in(bytes);
+  kernel_(conversion(), from, count, to, bypass_cache_);
   const std::size_t written = std::size_t{count} * conversion().output_bytes;
   if (written < slot_bytes) std::memset(to + written, 0, slot_bytes - written);
 }
 
 void CpuMover::deliver(const Delivery& delivery, const SlotSet& present) {
+  commit();
   if (!delivery.withheld) {
     const std::size_t slot_bytes = pool().slot_bytes();
     const std::size_t slots = pool().spec().slots;
@@ -44,6 +63,7 @@ void CpuMover::deliver(const Delivery& delivery, const SlotSet& present) {
 }
 
 const std::byte* CpuMover::shelve(const Arrival& arrival, std::uint32_t shelf) {
+  commit();  // A pending move may read what is on the shelf now.
   std::byte* to = shelves_.data() + std::size_t{shelf} * kMaxPacketSize;
   std::memcpy(to, arrival.samples, arrival.bytes);
   return to;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
+
 #include "reorder/cpu_kernels.h"
 #include "reorder/mover.h"
 
 namespace gpuwire::detail {
 
-/// Moves each packet at once, on the calling thread.
+/// Moves packets on the calling thread, a few behind the window.
 class CpuMover final : public Mover {
  public:
   CpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience);
@@ -14,14 +16,24 @@ class CpuMover final : public Mover {
   void deliver(const Delivery& delivery, const SlotSet& present) override;
   const std::byte* shelve(const Arrival& arrival, std::uint32_t shelf) override;
 
-  void commit() override {}
-  void mark() override { ++marks_; }
+  void commit() override;
+  void mark() override;
   std::uint64_t passed() override { return marks_; }
   void drain() override {}
 
  private:
   bool order_after(const GpuEvent& /*last_use*/) override { return false; }
 
+  struct Pending {
+    const std::byte* from = nullptr;
+    std::byte* to = nullptr;
+    std::uint32_t bytes = 0;
+  };
+  void move_oldest();
+
+  std::array<Pending, 4> pending_{};
+  std::uint64_t placed_ = 0;
+  std::uint64_t moved_ = 0;
   CpuKernel kernel_;
   bool bypass_cache_;
   Buffer shelves_;
