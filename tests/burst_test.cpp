@@ -5,32 +5,22 @@
 #include "memory/buffer.h"
 #include "memory/gpu.h"
 #include "support/captures.h"
+#include "support/regions.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
 namespace gpuwire::test {
 namespace {
 
-struct Regions {
-  const char* name;
-  std::string sent;
-  std::string packets;
-
-  friend std::ostream& operator<<(std::ostream& out, const Regions& each) {
-    return out << each.name;
-  }
-};
-
 class BurstMemory : public testing::TestWithParam<Regions> {};
 
 TEST_P(BurstMemory, CarriesFramesOfMixedSizesAndFillsInTheSourceAddress) {
   const Regions& regions = GetParam();
-  if (std::string_view(regions.name).starts_with("Gpu")) {
+  if (regions.on_gpu()) {
     SKIP_WITHOUT_GPU();
   }
-  Stream stream(burst_config({"memory_regions.sent.kind=" + regions.sent,
-                              "memory_regions.packets.kind=" + regions.packets,
-                              "interfaces.tx.queues.offloads=tx_eth_src"}));
+  Stream stream(burst_config(regions.overrides() +
+                             std::vector<std::string>{"interfaces.tx.queues.offloads=tx_eth_src"}));
   std::vector<Bytes> payloads;
   std::vector<Bytes> frames;
   for (std::size_t i = 0; i < 200; ++i) {

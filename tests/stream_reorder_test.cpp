@@ -6,26 +6,16 @@
 #include "memory/buffer.h"
 #include "memory/gpu.h"
 #include "support/captures.h"
+#include "support/regions.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
 namespace gpuwire::test {
 namespace {
 
-struct Regions {
-  const char* name;
-  std::string sent;
-  std::string packets;
-  std::string batches;
-
-  friend std::ostream& operator<<(std::ostream& out, const Regions& each) {
-    return out << each.name;
-  }
-};
-
 class StreamReorder : public testing::TestWithParam<Regions> {
  protected:
-  static bool on_gpu() { return std::string_view(GetParam().name).starts_with("Gpu"); }
+  static bool on_gpu() { return GetParam().on_gpu(); }
 
   void SetUp() override {
     if (on_gpu()) {
@@ -36,11 +26,9 @@ class StreamReorder : public testing::TestWithParam<Regions> {
   static Stream start(const std::vector<std::string>& overrides) {
     const Regions& regions = GetParam();
     return Stream(loopback_config(
-        std::vector<std::string>{"memory_regions.sent.kind=" + regions.sent,
-                                 "memory_regions.packets.kind=" + regions.packets,
-                                 "memory_regions.batches.kind=" + regions.batches,
-                                 std::string("interfaces.rx.reorder_configs.reorder_type=") +
-                                     (on_gpu() ? "gpu" : "cpu")} +
+        regions.overrides() +
+        std::vector<std::string>{std::string("interfaces.rx.reorder_configs.reorder_type=") +
+                                 (on_gpu() ? "gpu" : "cpu")} +
         overrides));
   }
 };

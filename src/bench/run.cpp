@@ -40,10 +40,7 @@ void check_workload(const RunOptions& options, const Document& document, Report&
       if (!is_placeholder(text)) continue;
       const std::string path = child_path(section.path, key);
       if (!options.stream.portable) {
-        throw Error(Layer::config,
-                    fmt::format("{}: {} is an unfilled placeholder",
-                                locate(document.config.origin.get(), path), text),
-                    "Fill it in, or run with --portable.");
+        throw unfilled(document.config, path, text, "Fill it in, or run with --portable.");
       }
       report.substitute(
           fmt::format("{}: the address inside the placeholder {}, or else zeros", path, text));

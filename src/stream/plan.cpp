@@ -87,10 +87,9 @@ class Planner {
   void substitute_placeholder(std::string_view path, const std::string& text,
                               const std::string& stand_in) {
     if (surveying_) return;
-    substitute(
-        Error(Layer::config, fmt::format("{}: {} is an unfilled placeholder", where(path), text),
-              "Fill it in, or run with --portable to use " + stand_in + "."),
-        fmt::format("{}: {} for the placeholder {}", path, stand_in, text));
+    substitute(unfilled(config_, path, text,
+                        "Fill it in, or run with --portable to use " + stand_in + "."),
+               fmt::format("{}: {} for the placeholder {}", path, stand_in, text));
   }
 
   void select_queues() {
@@ -163,9 +162,8 @@ class Planner {
   void require_values() {
     const auto require = [&](const std::string& path, const std::string& text) {
       if (surveying_) return;
-      throw Error(Layer::config,
-                  fmt::format("{}: {} is an unfilled placeholder", where(path), text),
-                  "Fill it in, or give it with --set; --portable cannot choose this value.");
+      throw unfilled(config_, path, text,
+                     "Fill it in, or give it with --set; --portable cannot choose this value.");
     };
     for_each_interface([&](const InterfaceConfig& interface, const std::string& path, EngineKind) {
       for (std::size_t i = 0; i < interface.rx.flows.size(); ++i) {
@@ -239,9 +237,8 @@ class Planner {
       auto endpoint = parse_endpoint(is_placeholder(*uri) ? uri->substr(1, uri->size() - 2) : *uri);
       if (!endpoint || endpoint->scheme != "udp" || !endpoint->port) {
         if (surveying_) continue;
-        throw Error(Layer::config,
-                    fmt::format("{}: {} is an unfilled placeholder", where(at), *uri),
-                    "Fill it in; --portable can choose a host, but not a port.");
+        throw unfilled(config_, at, *uri,
+                       "Fill it in; --portable can choose a host, but not a port.");
       }
       endpoint->host = "127.0.0.1";
       substitute_placeholder(at, *uri, endpoint->to_string());
@@ -331,6 +328,13 @@ void check_core(std::optional<int> core, Notes& notes) {
   if (core && !core_is_allowed(*core)) {
     notes.warn(fmt::format("CPU core {} is not available; its thread is not pinned", *core));
   }
+}
+
+Error unfilled(const Config& config, std::string_view path, std::string_view text,
+               const std::string& advice) {
+  return {Layer::config,
+          fmt::format("{}: {} is an unfilled placeholder", locate(config.origin.get(), path), text),
+          advice};
 }
 
 Error unsupported(const Config& config, std::string_view path, std::string_view feature) {

@@ -30,6 +30,10 @@ void survey(const Config& config, Notes& notes);
 /// Warns if this process may not run on `core`.
 void check_core(std::optional<int> core, Notes& notes);
 
+/// The refusal of a placeholder that is still in the config.
+Error unfilled(const Config& config, std::string_view path, std::string_view text,
+               const std::string& advice);
+
 /// The refusal of a feature that the config format has and this version lacks.
 Error unsupported(const Config& config, std::string_view path, std::string_view feature);
 
