@@ -14,10 +14,13 @@ endif()
 add_library(gpuwire_core OBJECT
   base/doorbell.cpp
   base/error.cpp
+  base/event_loop.cpp
+  base/posix.cpp
   base/text.cpp
   base/thread.cpp
   memory/buffer.cpp
   memory/gpu.cpp
+  memory/shared_memory.cpp
   config/address.cpp
   config/fields.cpp
   config/load.cpp
@@ -45,7 +48,7 @@ add_library(gpuwire_core OBJECT
   reorder/window.cpp
   engines/capture/capture.cpp
   engines/loopback/loopback.cpp
-  engines/udp/socket_address.cpp
+  engines/socket_address.cpp
   engines/udp/steering.cpp
   engines/udp/udp_link.cpp
   engines/udp/udp_receiver.cpp
@@ -60,19 +63,58 @@ add_library(gpuwire_core OBJECT
   stream/receiver.cpp
   stream/sender.cpp
   stream/stage_feeder.cpp
-  stream/stream.cpp)
+  stream/stream.cpp
+  peer/greeting.cpp
+  peer/launch.cpp
+  peer/link.cpp
+  peer/listener.cpp
+  peer/rendezvous.cpp
+  peer/wire.cpp
+  transfer/connection.cpp
+  transfer/core.cpp
+  transfer/gpu_copy.cpp
+  transfer/lease.cpp
+  transfer/mailbox.cpp
+  transfer/operation.cpp
+  transfer/region.cpp
+  transfer/server.cpp
+  transfer/transfer.cpp
+  transfer/transports.cpp
+  transfer/transports/cuda_ipc/cuda_ipc.cpp
+  transfer/transports/shm/shm.cpp
+  transfer/transports/tcp/initiator.cpp
+  transfer/transports/tcp/payload.cpp
+  transfer/transports/tcp/tcp.cpp)
 target_include_directories(gpuwire_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(gpuwire_core
-  PUBLIC fmt::fmt Threads::Threads
+  PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE yaml-cpp::yaml-cpp hwy::hwy PkgConfig::pcap)
 set_source_files_properties(base/error.cpp PROPERTIES
   COMPILE_DEFINITIONS GPUWIRE_VERSION="${PROJECT_VERSION}")
 
+# Only UCX's headers are used here. The library is loaded when a session first asks for it.
+find_path(GPUWIRE_UCX_HEADERS ucp/api/ucp.h)
+if(GPUWIRE_UCX_HEADERS)
+  target_sources(gpuwire_core PRIVATE
+    transfer/transports/ucx/context.cpp
+    transfer/transports/ucx/ucx.cpp)
+  target_include_directories(gpuwire_core SYSTEM PRIVATE ${GPUWIRE_UCX_HEADERS})
+else()
+  message(STATUS "Building without the ucx transport, which needs libucx-dev")
+  target_sources(gpuwire_core PRIVATE transfer/transports/ucx/ucx_absent.cpp)
+endif()
+
 # The part that calls CUDA, or refuses to. The tests can link a model in its place.
-add_library(gpuwire_no_cuda OBJECT memory/cuda_absent.cpp reorder/gpu_kernels_absent.cpp)
+add_library(gpuwire_no_cuda OBJECT
+  memory/cuda_absent.cpp
+  reorder/gpu_kernels_absent.cpp
+  transfer/copy_kernels_absent.cpp)
 target_link_libraries(gpuwire_no_cuda PRIVATE gpuwire_core)
 if(GPUWIRE_HAS_CUDA)
-  add_library(gpuwire_cuda OBJECT memory/cuda_runtime.cpp reorder/gpu_kernels.cu)
+  add_library(gpuwire_cuda OBJECT
+    memory/cuda_runtime.cpp
+    reorder/gpu_kernels.cu
+    transfer/copy_kernels.cu)
   # The static runtime looks for the driver only when it is first used.
   target_link_libraries(gpuwire_cuda PRIVATE gpuwire_core CUDA::cudart_static)
   set(gpuwire_gpu gpuwire_cuda)
@@ -99,10 +141,14 @@ add_library(gpuwire_tools OBJECT
   record/output_file.cpp
   record/sample_file.cpp
   system/environment.cpp
+  system/nvml.cpp
   measure/report.cpp
+  measure/soundness.cpp
   measure/table.cpp
   bench/accounts.cpp
+  bench/baselines.cpp
   bench/check.cpp
+  bench/checked_memory.cpp
   bench/device_choice.cpp
   bench/exercise.cpp
   bench/generator.cpp
@@ -110,16 +156,22 @@ add_library(gpuwire_tools OBJECT
   bench/ingest_plain.cpp
   bench/ingest_stream.cpp
   bench/interrupt.cpp
+  bench/network_path.cpp
   bench/packet_set.cpp
+  bench/pair.cpp
   bench/reorder.cpp
   bench/reorder_rig.cpp
   bench/run.cpp
   bench/run_outputs.cpp
   bench/traffic.cpp
-  bench/verifier.cpp)
+  bench/verifier.cpp
+  bench/xfer.cpp
+  bench/xfer_loop.cpp
+  bench/xfer_plan.cpp)
 target_link_libraries(gpuwire_tools PRIVATE gpuwire_core nlohmann_json::nlohmann_json)
 
-add_executable(gpuwire_command cli/flags.cpp cli/main.cpp)
+add_executable(gpuwire_command cli/flags.cpp cli/main.cpp cli/xfer_flags.cpp)
 target_link_libraries(gpuwire_command
   PRIVATE gpuwire_tools gpuwire_core ${gpuwire_gpu} CLI11::CLI11)
+target_compile_options(gpuwire_command PRIVATE -O1) # It only parses flags, and builds far sooner.
 set_target_properties(gpuwire_command PROPERTIES OUTPUT_NAME gpuwire)

@@ -3,13 +3,16 @@ find_package(rapidcheck REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Og>) # Building the tests takes longer than running them.
+
 add_library(gpuwire_test_support OBJECT
   support/captures.cpp
   support/command.cpp
   support/frames.cpp
   support/main.cpp
   support/reference.cpp
-  support/streams.cpp)
+  support/streams.cpp
+  support/targets.cpp)
 target_include_directories(gpuwire_test_support PUBLIC .)
 target_link_libraries(gpuwire_test_support
   PUBLIC gpuwire_core GTest::gmock PRIVATE nlohmann_json::nlohmann_json)
@@ -23,15 +26,23 @@ add_library(gpuwire_library_tests OBJECT
   config_test.cpp
   conversion_test.cpp
   packet_test.cpp
+  peer_test.cpp
   plan_test.cpp
   reorder_property_test.cpp
   stream_reorder_test.cpp
+  transfer_test.cpp
+  transport_test.cpp
   udp_test.cpp
   window_test.cpp)
 target_link_libraries(gpuwire_library_tests PRIVATE gpuwire_test_support rapidcheck hwy::hwy)
 set(gpuwire_tested gpuwire_library_tests gpuwire_test_support gpuwire_tools gpuwire_core)
 
-add_executable(gpuwire_tests allocation_test.cpp command_test.cpp run_test.cpp shared_files_test.cpp)
+add_executable(gpuwire_tests
+  allocation_test.cpp
+  command_test.cpp
+  run_test.cpp
+  shared_files_test.cpp
+  xfer_command_test.cpp)
 target_link_libraries(gpuwire_tests PRIVATE ${gpuwire_tested} ${gpuwire_gpu})
 add_dependencies(gpuwire_tests gpuwire_command)
 

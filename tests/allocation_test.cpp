@@ -1,9 +1,10 @@
-// Counts the allocations of the whole process while packets flow.
+// Counts the allocations of the whole process while data flows.
 
 #include <atomic>
 #include <cstdlib>
 #include <new>
 
+#include "bench/xfer_loop.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
@@ -55,6 +56,47 @@ TEST(DataPath, AllocatesNothingOnAnyThread) {
     ASSERT_EQ(stage.next(kPatience).value().id(), first / 4);
   }
   EXPECT_EQ(allocations, after_set_up);
+}
+
+void expect_no_allocation_in_xfer(const std::string& backend, MemoryKind kind) {
+  for (const bool usual : {true, false}) {
+    const detail::XferOptions options{.backend = backend,
+                                      .op_type = usual ? "write" : "read",
+                                      .pipeline_depth = usual ? 1U : 3U,
+                                      .use_session = !usual,
+                                      .batch_transfer = usual,
+                                      .workers = 2};
+    const detail::XferPoint point{3000, 100, 3001};
+    TransferEngine target(engine_options(options, "127.0.0.1"));
+    TransferEngine engine(engine_options(options, "127.0.0.1"));
+    const Registration there = target.allocate(point.extent(), kind);
+    const Registration here = engine.allocate(point.extent(), kind);
+    const std::uint64_t at_start = allocations;
+    detail::XferLoop loop(options, point, engine, here, there.descriptor());
+    Request notifier = engine.session(here, there.descriptor()).request();
+    ASSERT_GT(allocations, at_start);
+    loop.run(5);
+
+    const std::uint64_t warm = allocations;
+    loop.run(50);
+    notifier.write({0, 0, 8}, {.notification = "done"});
+    EXPECT_TRUE(target.next_notification(kPatience));
+    EXPECT_EQ(allocations, warm) << backend;
+    EXPECT_EQ(loop.samples_us().size(), 50);
+  }
+}
+
+TEST(TimedLoopOfXfer, AllocatesNothingOnAnyThread) {
+  for (const char* backend : {"shm", "tcp"})
+    expect_no_allocation_in_xfer(backend, MemoryKind::host);
+  const std::string error = error_of([] { expect_no_allocation_in_xfer("ucx", MemoryKind::host); });
+  EXPECT_THAT(error, testing::AnyOf("no error", testing::StartsWith("build: ")));
+}
+
+TEST(TimedLoopOfXfer, AllocatesNothingWithAGpu) {
+  SKIP_WITHOUT_GPU();
+  for (const char* backend : {"cuda-ipc", "tcp"})
+    expect_no_allocation_in_xfer(backend, MemoryKind::device);
 }
 
 }  // namespace

@@ -6,6 +6,8 @@
 #include "gpuwire/error.h"
 #include "gpuwire/memory.h"
 #include "gpuwire/packet.h"
+#include "gpuwire/peer.h"
 #include "gpuwire/reorder.h"
 #include "gpuwire/stream.h"
+#include "gpuwire/transfer.h"
 #include "gpuwire/version.h"

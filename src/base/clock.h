@@ -12,6 +12,7 @@ using Duration = std::chrono::nanoseconds;
 using namespace std::chrono_literals;
 
 constexpr TimePoint kNever = TimePoint::max();
+constexpr TimePoint kAtOnce{};
 
 /// Does not overflow for Duration::max().
 inline TimePoint deadline_after(Duration timeout) {

@@ -1,9 +1,7 @@
 #include "gpuwire/error.h"
 
 #include <array>
-#include <system_error>
 
-#include "base/posix.h"
 #include "gpuwire/version.h"
 
 namespace gpuwire {
@@ -21,9 +19,5 @@ std::string_view to_string(Layer layer) noexcept {
 
 Error::Error(Layer layer, const std::string& message, const std::string& advice)
     : std::runtime_error(message), layer_(layer), advice_(advice) {}
-
-std::string detail::describe_errno(int code) {
-  return std::generic_category().message(code);
-}
 
 }  // namespace gpuwire

@@ -3,12 +3,15 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <string>
 #include <utility>
 
 namespace gpuwire::detail {
 
 std::string describe_errno(int code = errno);
+/// From the kernel's generator, and so fit for a key.
+std::uint64_t random_word();
 
 class FileDescriptor {
  public:

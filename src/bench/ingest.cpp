@@ -10,6 +10,7 @@
 #include "bench/ingest_trial.h"
 #include "bench/interrupt.h"
 #include "bench/rate_search.h"
+#include "measure/soundness.h"
 #include "measure/table.h"
 
 namespace gpuwire::detail {
@@ -48,6 +49,7 @@ class IngestBench {
   }
 
   void run() {
+    if (gpu_) check_gpu_is_idle(report_, *gpu_);
     report_.warn(
         "loopback is a software device: these are figures of the CPU and kernel, not of a NIC");
     // The baseline goes first, so that the other rows can show it.

@@ -8,14 +8,13 @@
 #include "config/derived.h"
 #include "config/names.h"
 #include "measure/samples.h"
+#include "measure/soundness.h"
 #include "measure/table.h"
 #include "memory/gpu.h"
 #include "packet/frame.h"
 
 namespace gpuwire::detail {
 namespace {
-
-constexpr double kWorstDrift = 0.1;
 
 struct NamedConversion {
   std::string name;
@@ -134,6 +133,8 @@ class ReorderBench {
     }
     report_.info(fmt::format("packets in {} memory, reordered by the {}; bytes counted: {}",
                              source_name_, gpu_ ? "GPU" : "CPU", counted()));
+    check_cores(report_, 1);
+    if (gpu_) check_gpu_is_idle(report_, options_.gpu);
     const GpuScope scope(output_.gpu());
     const PacketSet trial(spec_for(options_.sizes.front(), options_.offsets.front(), 1 << 20));
     ReorderRig(trial, conversions.front().types, output_).run_checked();
@@ -212,11 +213,10 @@ class ReorderBench {
       sample.insert(sample.end(), {{"stage_us", stage_us[i]}, {"copy_us", copy_us[i]}});
       samples_.add(sample);
     }
-    if (drift(stage_us) > kWorstDrift) {
-      report_.warn(fmt::format("{} B at offset {}, {}: the time drifted by {:.0f}% after warm-up",
-                               spec.sample_bytes, spec.offset, conversion.name,
-                               100 * drift(stage_us)));
-    }
+    check_samples(
+        report_,
+        fmt::format("{} B at offset {}, {}", spec.sample_bytes, spec.offset, conversion.name),
+        stage_us);
 
     const bool counts_read = gpu_;
     const bool counts_written = !gpu_ || source_.kind == MemoryKind::device;

@@ -1,61 +1,15 @@
 #include "cli/flags.h"
 
-#include <CLI/CLI.hpp>
 #include <memory>
 
-#include "base/text.h"
 #include "bench/commands.h"
+#include "cli/flag_kinds.h"
 #include "gpuwire/version.h"
 
 namespace gpuwire::detail {
 namespace {
 
 constexpr double kLongestRun = 1e9;
-
-/// Turns 4K and the like into a plain number.
-CLI::Validator size_suffixes() {
-  return {[](std::string& text) -> std::string {
-            const auto size = parse_size(text);
-            if (!size) return "'" + text + "' is not a size such as 4096, 4K or 1MiB";
-            text = std::to_string(*size);
-            return {};
-          },
-          "SIZE"};
-}
-
-/// Unlike CLI::Range, it refuses NaN.
-CLI::Validator between(double least, double most) {
-  return {[=](const std::string& text) -> std::string {
-            const auto value = parse_real(text);
-            if (value && *value >= least && *value <= most) return {};
-            std::ostringstream message;
-            message << "'" << text << "' is not a number from " << least << " to " << most;
-            return message.str();
-          },
-          ""};
-}
-
-CLI::Validator one_of(const std::vector<std::string>& choices) {
-  return {[=](std::string& text) -> std::string {
-            text = lower_case(text);
-            if (std::count(choices.begin(), choices.end(), text) != 0) return {};
-            return "'" + text + "' is not one of " + join(choices);
-          },
-          join(choices, "|")};
-}
-
-template <class T>
-CLI::Option* add_list(CLI::App& command, const char* flag, std::vector<T>& target,
-                      const char* help) {
-  return command.add_option(flag, target, help)->delimiter(',')->capture_default_str();
-}
-
-CLI::App& add_command(CLI::App& parent, const char* name, const char* help,
-                      Invocation& invocation) {
-  CLI::App& command = *parent.add_subcommand(name, help);
-  command.add_option("--json", invocation.json, "Write the result file here")->type_name("FILE");
-  return command;
-}
 
 void add_config_flags(CLI::App& command, ConfigOptions& options) {
   command.add_option("CONFIG", options.path, "A YAML config")->required();
@@ -114,9 +68,7 @@ Options& add_bench_flags(CLI::App& command, void (*run)(const Options&, Report&)
   command.add_option("--device", options->device, "What reorders [gpu if there is one]")
       ->transform(one_of({"cpu", "gpu"}));
   command.add_option("--gpu", options->gpu, "The GPU's index [0]")->check(between(0, 1023));
-  command.add_option("--csv", options->csv, "Write the table here")->type_name("FILE");
-  command.add_option("--samples", options->samples, "Write the raw samples here")
-      ->type_name("FILE");
+  add_table_flags(command, *options);
   command.callback([options, run, &invocation] {
     invocation.inputs = {};
     invocation.outputs = {options->csv, options->samples};
@@ -201,7 +153,9 @@ std::string advise(const CLI::App& app, std::span<char*> arguments) {
     name += " " + command->get_name();
   }
   std::vector<std::string> known;
-  for (const CLI::Option* option : command->get_options()) known.push_back(option->get_name());
+  for (const CLI::Option* option : command->get_options()) {
+    for (const std::string& flag : option->get_lnames()) known.push_back("--" + flag);
+  }
   for (const std::string_view argument : arguments.subspan(1)) {
     const std::string_view word = argument.substr(0, argument.find('='));
     const auto meant = nearest(word, known);
@@ -224,6 +178,7 @@ void parse_flags(std::span<char*> arguments, Invocation& invocation) {
   CLI::App& bench = *app.add_subcommand("bench", "Run a benchmark")->require_subcommand(1);
   add_bench_reorder(bench, invocation);
   add_bench_ingest(bench, invocation);
+  add_bench_xfer(bench, arguments, invocation);
   try {
     app.parse(static_cast<int>(arguments.size()), arguments.data());
   } catch (const CLI::Success& done) {

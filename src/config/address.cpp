@@ -1,5 +1,6 @@
 #include "config/address.h"
 
+#include <arpa/inet.h>
 #include <fmt/core.h>
 
 #include <charconv>
@@ -45,6 +46,16 @@ std::optional<std::uint32_t> parse_ipv4(std::string_view text) {
 std::string format_ipv4(std::uint32_t address) {
   return fmt::format("{}.{}.{}.{}", address >> 24, address >> 16 & 255, address >> 8 & 255,
                      address & 255);
+}
+
+bool is_host(const std::string& text) {
+  in6_addr ipv6{};
+  if (parse_ipv4(text) || inet_pton(AF_INET6, text.substr(0, text.find('%')).c_str(), &ipv6) == 1)
+    return true;
+  // Digits and dots alone are a mistyped address, though the resolver would accept some.
+  return text.find_first_not_of("0123456789.") != std::string::npos && text.front() != '-' &&
+         lower_case(text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_") ==
+             std::string::npos;
 }
 
 std::optional<std::string> parse_pci_address(std::string_view text) {

@@ -77,6 +77,7 @@ void Report::substitute(const std::string& text) {
 void Report::fail(const Error& error) {
   if (error_) return;
   error_ = error;
+  if (silent_) return;
   log("error[" + std::string(to_string(error.layer())) + "]: " + error.what());
   log(error.advice());
 }
@@ -86,6 +87,12 @@ void Report::print(const std::string& line) {
   if ((std::puts(line.c_str()) >= 0 && std::fflush(stdout) == 0) || errno == EPIPE) return;
   fail(Error(Layer::system, "cannot write to standard output: " + describe_errno(),
              "Free some space, or redirect it elsewhere."));
+}
+
+std::string Report::environment_json() const {
+  Json json = object_of(describe_environment(gpu, environment));
+  json.erase("peer");
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string Report::to_json() const {
@@ -100,6 +107,10 @@ std::string Report::to_json() const {
                                {"advice", std::string(error_->advice())}});
   }
   json["environment"] = object_of(describe_environment(gpu, environment));
+  // Flat values only, since the peer could nest them deeply enough to overflow the stack.
+  const Json peer = Json::parse(
+      peer_environment, [](int depth, Json::parse_event_t, Json&) { return depth <= 1; }, false);
+  if (peer.is_object()) json["environment"]["peer"] = peer;
   json["settings"] = object_of(settings);
   json["substitutions"] = substitutions_;
   json["warnings"] = warnings_;

@@ -26,7 +26,9 @@ Cell or_null(const std::optional<T>& value) {
 class Report {
  public:
   void set_log_level(LogLevel level) { level_ = level; }
-  bool logs(LogLevel level) const { return level >= level_; }
+  bool logs(LogLevel level) const { return level >= level_ && !silent_; }
+  /// For a side whose peer speaks for both.
+  void silence() { silent_ = true; }
 
   // These go to standard error. All but info() are recorded too, each text once.
   void info(const std::string& text) const;
@@ -41,10 +43,12 @@ class Report {
   const std::optional<Error>& error() const { return error_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
   std::string to_json() const;
+  std::string environment_json() const;
 
   std::string command;
-  int gpu = 0;         ///< The one to describe.
-  Record environment;  ///< What the command knows beyond the machine itself.
+  int gpu = 0;                   ///< The one to describe.
+  Record environment;            ///< What the command knows beyond the machine itself.
+  std::string peer_environment;  ///< The peer's environment_json().
   Record settings;
   std::vector<Record> rx;
   std::vector<Record> tx;
@@ -53,6 +57,7 @@ class Report {
 
  private:
   LogLevel level_ = LogLevel::info;
+  bool silent_ = false;
   std::optional<Error> error_;
   std::vector<std::string> warnings_;
   std::vector<std::string> substitutions_;

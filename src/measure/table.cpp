@@ -56,6 +56,17 @@ void CsvFile::add(const Record& record) {
   file_->write(join(cells, ",") + "\n");
 }
 
+void CsvFile::add_series(const Record& name, const std::string& key,
+                         std::span<const double> values) {
+  if (!file_) return;
+  Record record = name;
+  record.emplace_back(key, nullptr);
+  for (const double value : values) {
+    record.back().second = value;
+    add(record);
+  }
+}
+
 void CsvFile::commit() {
   if (file_) file_->commit();
 }

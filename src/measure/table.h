@@ -17,6 +17,8 @@ class CsvFile {
  public:
   explicit CsvFile(const std::string& path);
   void add(const Record& record);
+  /// A line for each value, under `key`, after the cells of `name`.
+  void add_series(const Record& name, const std::string& key, std::span<const double> values);
   void commit();
 
  private:

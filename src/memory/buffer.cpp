@@ -22,18 +22,7 @@ constexpr int kHugePageFlag = 21 << MAP_HUGE_SHIFT;
 [[noreturn]] void refuse(std::size_t bytes, const Placement& placement, std::string_view reason) {
   throw Error(Layer::lifecycle,
               fmt::format("cannot allocate {} bytes for {}: {}", bytes, placement.name, reason),
-              "Lower the region's num_bufs or buf_size.");
-}
-
-/// Linux grants more than it has, then kills the process that touches it. Refuse instead.
-void require_available(std::size_t bytes, const Placement& placement) {
-  std::ifstream info("/proc/meminfo");
-  for (std::string key; info >> key;) {
-    std::size_t kib = 0;
-    if (key == "MemAvailable:" && info >> kib && bytes / 1024 > kib) {
-      refuse(bytes, placement, fmt::format("only {} MiB of memory is available", kib / 1024));
-    }
-  }
+              placement.advice);
 }
 
 std::byte* map(std::size_t bytes, int flags) {
@@ -53,6 +42,16 @@ bool prefer_node(std::byte* memory, std::size_t bytes, std::size_t node) {
 }
 
 }  // namespace
+
+void require_available(std::size_t bytes, const Placement& placement) {
+  std::ifstream info("/proc/meminfo");
+  for (std::string key; info >> key;) {
+    std::size_t kib = 0;
+    if (key == "MemAvailable:" && info >> kib && bytes / 1024 > kib) {
+      refuse(bytes, placement, fmt::format("only {} MiB of memory is available", kib / 1024));
+    }
+  }
+}
 
 Buffer::Buffer(std::size_t bytes, const Placement& placement, Notes* notes) : size_(bytes) {
   const auto warn = [&](std::string_view warning) {

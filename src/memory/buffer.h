@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "base/host_device.h"
 #include "base/notes.h"
 #include "gpuwire/memory.h"
 
@@ -23,9 +24,15 @@ struct Placement {
   std::optional<int> pin_for{};  ///< Makes host or huge memory usable by this GPU.
   bool prefault = true;          ///< Takes the page faults now rather than on the data path.
 
+  const char* advice = "Lower the region's num_bufs or buf_size.";  ///< If there is too little.
+
   /// The GPU that can use this memory, if any.
   std::optional<int> gpu() const { return needs_gpu(kind) ? affinity : pin_for; }
 };
+
+/// Linux grants more host memory than it has, then kills the process that touches it. This throws
+/// Error instead.
+void require_available(std::size_t bytes, const Placement& placement);
 
 /// One allocation of any kind, aligned to 256 bytes or more. Host memory starts as zeros.
 class Buffer {

@@ -3,7 +3,9 @@
 // The part of the CUDA runtime that gpuwire uses, without its headers. cuda_runtime.cpp implements
 // it, or cuda_absent.cpp in a build without CUDA. Failures throw Error.
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -16,10 +18,20 @@ using EventHandle = void*;
 struct DeviceInfo {
   std::string name;
   std::string pci_address;
-  std::size_t memory_bytes = 0;
-  int driver_api_version = 0;  ///< 1000 × major + 10 × minor.
-  int runtime_version = 0;
+  int runtime_version = 0;  ///< 1000 × major + 10 × minor.
 };
+
+/// Memory that CUDA knows.
+struct Allocation {
+  MemoryKind kind;
+  int device;
+  std::byte* base;
+  std::size_t bytes;
+  bool managed;
+};
+
+/// Lets another process map an allocation. It is a credential.
+using IpcHandle = std::array<std::uint64_t, 8>;
 
 bool built();
 int device_count() noexcept;
@@ -28,6 +40,9 @@ std::string absence_reason();
 DeviceInfo device_info(int device);
 int current_device();
 void set_device(int device);
+std::optional<int> find_device(const std::string& pci_address);
+/// Lets the current GPU reach the memory of another.
+void enable_peer_access(int device);
 
 /// Returns null when the device is out of memory.
 void* allocate(std::size_t bytes);
@@ -35,6 +50,13 @@ void free(void* memory) noexcept;
 /// Pins host memory and maps it at the same address for every GPU.
 void pin(void* memory, std::size_t bytes);
 void unpin(void* memory) noexcept;
+
+/// Does not start CUDA in a process that has not used it.
+std::optional<Allocation> find_allocation(const void* memory);
+IpcHandle export_ipc(void* base);
+/// Returns the base of the allocation, as the current GPU sees it.
+void* open_ipc(const IpcHandle& handle);
+void close_ipc(void* base) noexcept;
 
 /// Packets cannot wait, so every stream goes ahead of an application's default ones.
 enum class Priority { highest, high };

@@ -20,6 +20,12 @@ std::string absence_reason() { return "this build has no CUDA support"; }
 DeviceInfo device_info(int) { refuse(); }
 int current_device() { refuse(); }
 void set_device(int) { refuse(); }
+std::optional<int> find_device(const std::string&) { return std::nullopt; }
+void enable_peer_access(int) { refuse(); }
+std::optional<Allocation> find_allocation(const void*) { return std::nullopt; }
+IpcHandle export_ipc(void*) { refuse(); }
+void* open_ipc(const IpcHandle&) { refuse(); }
+void close_ipc(void*) noexcept {}
 void* allocate(std::size_t) { refuse(); }
 void free(void*) noexcept {}
 void pin(void*, std::size_t) { refuse(); }

@@ -1,5 +1,10 @@
+#include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <fmt/core.h>
+
+#include <bit>
+#include <memory>
 
 #include "base/text.h"
 #include "gpuwire/error.h"
@@ -49,9 +54,7 @@ DeviceInfo device_info(int device) {
   check(cudaGetDeviceProperties(&properties, device), "describe the GPU");
   DeviceInfo info{.name = properties.name,
                   .pci_address = fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID,
-                                             properties.pciBusID, properties.pciDeviceID),
-                  .memory_bytes = properties.totalGlobalMem};
-  check(cudaDriverGetVersion(&info.driver_api_version), "read the driver's version");
+                                             properties.pciBusID, properties.pciDeviceID)};
   check(cudaRuntimeGetVersion(&info.runtime_version), "read its version");
   return info;
 }
@@ -64,6 +67,19 @@ int current_device() {
 
 void set_device(int device) {
   check(cudaSetDevice(device), "select the GPU");
+}
+
+std::optional<int> find_device(const std::string& pci_address) {
+  int device = 0;
+  if (cudaDeviceGetByPCIBusId(&device, pci_address.c_str()) == cudaSuccess) return device;
+  cudaGetLastError();
+  return std::nullopt;
+}
+
+void enable_peer_access(int device) {
+  const cudaError_t status = cudaDeviceEnablePeerAccess(device, 0);
+  if (status != cudaErrorPeerAccessAlreadyEnabled) check(status, "reach the other GPU");
+  cudaGetLastError();
 }
 
 void* allocate(std::size_t bytes) {
@@ -94,6 +110,49 @@ void pin(void* memory, std::size_t bytes) {
 
 void unpin(void* memory) noexcept {
   cudaHostUnregister(memory);
+}
+
+std::optional<Allocation> find_allocation(const void* memory) {
+  // The runtime cannot tell an allocation's extent, and would start CUDA.
+  const std::unique_ptr<void, int (*)(void*)> driver(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD),
+                                                     dlclose);
+  if (!driver) return std::nullopt;
+  const auto query = reinterpret_cast<decltype(&cuPointerGetAttributes)>(
+      dlsym(driver.get(), "cuPointerGetAttributes"));
+  unsigned type = 0;
+  unsigned managed = 0;
+  Allocation found{};
+  std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                   CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, 5> values{&type, &managed, &found.device, &found.base, &found.bytes};
+  if (query == nullptr ||
+      query(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(memory)) !=
+          CUDA_SUCCESS ||
+      type == 0) {
+    return std::nullopt;
+  }
+  found.kind = type == CU_MEMORYTYPE_HOST ? MemoryKind::host_pinned : MemoryKind::device;
+  found.managed = managed != 0;
+  return found;
+}
+
+IpcHandle export_ipc(void* base) {
+  cudaIpcMemHandle_t handle{};
+  check(cudaIpcGetMemHandle(&handle, base), "share memory that is not from cudaMalloc");
+  return std::bit_cast<IpcHandle>(handle);
+}
+
+void* open_ipc(const IpcHandle& handle) {
+  void* base = nullptr;
+  check(cudaIpcOpenMemHandle(&base, std::bit_cast<cudaIpcMemHandle_t>(handle),
+                             cudaIpcMemLazyEnablePeerAccess),
+        "map the peer's memory");
+  return base;
+}
+
+void close_ipc(void* base) noexcept {
+  if (cudaIpcCloseMemHandle(base) != cudaSuccess) cudaGetLastError();
 }
 
 CudaStream create_stream(Priority priority) {

@@ -16,11 +16,12 @@ namespace detail {
 
 void require_gpu(int device, std::string_view user) {
   const int count = gpu_count();
-  if (device < count) return;
+  if (device >= 0 && device < count) return;
   if (count > 0) {
     throw Error(Layer::device,
                 fmt::format("{} needs GPU {}, and there are {}", user, device, count),
-                fmt::format("Choose a GPU from 0 to {}, or run with --portable.", count - 1));
+                fmt::format("Choose a GPU from 0 to {}; with a config, --portable substitutes one.",
+                            count - 1));
   }
   throw Error(cuda::built() ? Layer::device : Layer::build,
               fmt::format("{} needs a GPU: {}", user, cuda::absence_reason()),

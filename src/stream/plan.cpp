@@ -9,7 +9,7 @@
 #include "base/thread.h"
 #include "config/names.h"
 #include "config/validate.h"
-#include "engines/udp/socket_address.h"
+#include "engines/socket_address.h"
 #include "memory/buffer.h"
 #include "memory/gpu.h"
 #include "reorder/stage.h"

@@ -20,7 +20,7 @@ struct float4 { float x, y, z, w; };
 struct double2 { double x, y; };
 struct dim3 { dim3(unsigned = 1, unsigned = 1, unsigned = 1); };
 // clang-format on
-extern __device__ const uint4 threadIdx, blockIdx, blockDim;
+extern __device__ const uint4 threadIdx, blockIdx, blockDim, gridDim;
 
 enum cudaError_t { cudaSuccess };
 enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
@@ -41,6 +41,10 @@ cudaError_t cudaMalloc(T**, std::size_t) {
 }
 
 __device__ void __syncthreads();
+__device__ void __threadfence();
+__device__ void __threadfence_system();
+__device__ void __nanosleep(unsigned);
+__device__ unsigned atomicInc(unsigned*, unsigned);
 __device__ unsigned __ballot_sync(unsigned, bool);
 __device__ unsigned __shfl_sync(unsigned, unsigned, int);
 __device__ unsigned __shfl_xor_sync(unsigned, unsigned, int);

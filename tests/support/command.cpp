@@ -50,9 +50,19 @@ Process::~Process() {
   waitpid(pid_, nullptr, 0);
 }
 
+bool Process::said(const std::string& text) const {
+  return (read_text(scratch_.path("out")) + read_text(scratch_.path("err"))).find(text) !=
+         std::string::npos;
+}
+
+void Process::freeze() const {
+  signal(SIGSTOP);
+  waitpid(pid_, nullptr, WUNTRACED);
+}
+
 void Process::wait_for(const std::string& text) const {
   for (int tries = 0; tries < 6000; ++tries) {
-    if (read_text(scratch_.path("err")).find(text) != std::string::npos) return;
+    if (said(text)) return;
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
   throw std::runtime_error("never said '" + text + "': " + read_text(scratch_.path("err")));

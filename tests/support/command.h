@@ -2,7 +2,9 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,9 +40,13 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();
 
-  /// Waits until standard error has `text`.
+  pid_t id() const { return pid_; }
+  /// Whether its output or standard error has `text`.
+  bool said(const std::string& text) const;
   void wait_for(const std::string& text) const;
   void signal(int number) const;
+  /// Returns once it has stopped.
+  void freeze() const;
   Outcome finish();
 
   /// An argument that stands for the path of a result file, which finish() reads.

@@ -4,18 +4,77 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <span>
+#include <thread>
 
+#include "base/clock.h"
 #include "memory/cuda.h"
+#include "memory/shared_memory.h"
 #include "reorder/gpu_kernels.h"
+#include "transfer/copy_kernels.h"
 
 namespace gpuwire::detail {
 namespace cuda {
 namespace {
 
 using QueriesLeft = std::atomic<int>;
+
+/// A held stream holds up whoever next queues work on it.
+struct Stream {
+  static void wait(CudaStream handle) {
+    auto* const stream = static_cast<Stream*>(handle);
+    if (stream == nullptr || stream->flag == nullptr) return;
+    while (std::atomic_ref(*stream->flag) != stream->turn && Clock::now() < stream->deadline)
+      std::this_thread::yield();
+    stream->flag = nullptr;
+  }
+
+  std::uint32_t* flag = nullptr;
+  std::uint32_t turn = 0;
+  TimePoint deadline;
+};
+
+/// Device memory is shared memory, so that another process can open it.
+class Memories {
+ public:
+  void* add(MemoryKind kind, void* base, std::size_t bytes, std::unique_ptr<SharedMemory> shared) {
+    const std::scoped_lock lock(mutex_);
+    auto* const start = static_cast<std::byte*>(base);
+    // By its last byte, so that lower_bound finds it from any of them.
+    by_end_[start + bytes - 1] = {Allocation{kind, 0, start, bytes, false}, std::move(shared)};
+    return base;
+  }
+  void remove(void* base) {
+    const std::scoped_lock lock(mutex_);
+    by_end_.erase(by_end_.lower_bound(base));
+  }
+  std::optional<Allocation> find(const void* memory) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = by_end_.lower_bound(memory);
+    if (found == by_end_.end() || memory < found->second.first.base) return std::nullopt;
+    return found->second.first;
+  }
+  SharedMemory::Name name_of(void* base) {
+    const std::scoped_lock lock(mutex_);
+    return by_end_.lower_bound(base)->second.second->name();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<const void*, std::pair<Allocation, std::unique_ptr<SharedMemory>>> by_end_;
+};
+
+Memories memories;
+
+void* add_device_memory(std::unique_ptr<SharedMemory> shared, std::size_t bytes) {
+  std::byte* const base = shared->data();
+  return memories.add(MemoryKind::device, base, bytes, std::move(shared));
+}
 
 }  // namespace
 
@@ -26,15 +85,22 @@ std::string absence_reason() { return {}; }
 DeviceInfo device_info(int) { return {.name = "model"}; }
 int current_device() { return 0; }
 void set_device(int) {}
-void free(void* memory) noexcept { std::free(memory); }
-void pin(void*, std::size_t) {}
-void unpin(void*) noexcept {}
-CudaStream create_stream(Priority) { return new char; }
-void destroy_stream(CudaStream stream) noexcept { delete static_cast<char*>(stream); }
+std::optional<int> find_device(const std::string&) { return 0; }
+void enable_peer_access(int) {}
+void free(void* memory) noexcept { memories.remove(memory); }
+void pin(void* memory, std::size_t bytes) {
+  memories.add(MemoryKind::host_pinned, memory, bytes, nullptr);
+}
+void unpin(void* memory) noexcept { memories.remove(memory); }
+std::optional<Allocation> find_allocation(const void* memory) { return memories.find(memory); }
+void close_ipc(void* base) noexcept { memories.remove(base); }
+CudaStream create_stream(Priority) { return new Stream; }
+void destroy_stream(CudaStream stream) noexcept { delete static_cast<Stream*>(stream); }
 EventHandle create_event() { return new QueriesLeft(0); }
 void destroy_event(EventHandle event) noexcept { delete static_cast<QueriesLeft*>(event); }
 void make_wait(CudaStream, EventHandle) {}
-void copy(void* to, const void* from, std::size_t bytes, CudaStream) {
+void copy(void* to, const void* from, std::size_t bytes, CudaStream stream) {
+  Stream::wait(stream);
   std::memcpy(to, from, bytes);
 }
 void clear(void* memory, std::size_t bytes, CudaStream) { std::memset(memory, 0, bytes); }
@@ -42,11 +108,28 @@ void check_launch() {}
 // clang-format on
 
 void* allocate(std::size_t bytes) {
-  void* memory = std::aligned_alloc(256, bytes);
-  return memory != nullptr ? std::memset(memory, 0xcd, bytes) : nullptr;
+  try {
+    return std::memset(
+        add_device_memory(std::make_unique<SharedMemory>(bytes, std::nullopt), bytes), 0xcd, bytes);
+  } catch (const std::exception&) {
+    return nullptr;
+  }
 }
 
-void record(EventHandle event, CudaStream) {
+IpcHandle export_ipc(void* base) {
+  const auto name = std::bit_cast<std::array<std::uint64_t, 2>>(memories.name_of(base));
+  return {name[0], name[1], memories.find(base)->bytes};
+}
+
+void* open_ipc(const IpcHandle& handle) {
+  const auto name = std::bit_cast<SharedMemory::Name>(std::array{handle[0], handle[1]});
+  if (name.process == getpid()) std::abort();  // CUDA refuses this.
+  return add_device_memory(std::make_unique<SharedMemory>(name, 0, handle[2], std::nullopt),
+                           handle[2]);
+}
+
+void record(EventHandle event, CudaStream stream) {
+  Stream::wait(stream);
   static std::atomic<unsigned> records{0};
   *static_cast<QueriesLeft*>(event) = static_cast<int>(++records % 7);
 }
@@ -81,6 +164,26 @@ void fill_cell(const GpuOutput& output, const Conversion& conversion, const Move
 }
 
 }  // namespace
+
+void load_copy_kernels() {}
+
+void launch_copy(const CopySpan* spans, std::uint32_t count, std::uint64_t, const CopyEnd& end,
+                 CudaStream stream) {
+  for (const CopySpan& span : std::span(spans, count)) {
+    // A kernel would fault.
+    if (!cuda::find_allocation(span.to) || !cuda::find_allocation(span.from)) std::abort();
+    cuda::copy(span.to, span.from, span.bytes, stream);
+  }
+  if (end.signal.word != nullptr) std::atomic_ref(*end.signal.word) = end.signal.value;
+  std::atomic_ref(*end.flag) = end.turn;
+}
+
+void launch_hold(const std::uint32_t* flag, std::uint32_t turn, std::uint64_t timeout_ns,
+                 CudaStream stream) {
+  cuda::Stream::wait(stream);
+  *static_cast<cuda::Stream*>(stream) = {const_cast<std::uint32_t*>(flag), turn,
+                                         deadline_after(Duration(timeout_ns))};
+}
 
 void load_kernels(const Conversion&) {}
 

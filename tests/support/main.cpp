@@ -2,7 +2,11 @@
 
 #include <cstdlib>
 
+#include "support/targets.h"
+
 int main(int argc, char** argv) {
+  if (argc == 3 && argv[1] == std::string_view("--serve"))
+    return gpuwire::test::serve_as_target(static_cast<std::uint16_t>(std::stoi(argv[2])));
   // The same cases on every run, unless the caller asks for others.
   setenv("RC_PARAMS", "seed=1 max_success=400 noshrink=1", 0);
   testing::InitGoogleTest(&argc, argv);

@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "engines/udp/socket_address.h"
+#include "engines/socket_address.h"
 #include "memory/gpu.h"
 
 namespace gpuwire::test {

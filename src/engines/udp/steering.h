@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "engines/udp/socket_address.h"
+#include "engines/socket_address.h"
 #include "gpuwire/config.h"
 
 namespace gpuwire::detail {

@@ -5,7 +5,7 @@
 
 #include "base/posix.h"
 #include "engines/engine.h"
-#include "engines/udp/socket_address.h"
+#include "engines/socket_address.h"
 #include "gpuwire/config.h"
 
 namespace gpuwire::detail {

@@ -27,11 +27,18 @@ union SocketAddress {
   /// In host byte order; also for an IPv4 address mapped into IPv6.
   std::optional<std::uint32_t> ipv4() const;
   bool is_multicast() const;
+  bool is_loopback() const;
+  std::string host() const;
   std::string to_string() const;
 };
 
 /// The index of the network interface that has this name or address, or 0.
 unsigned find_interface(const std::string& name_or_address);
+
+/// The name of the network interface that has this address, or nothing.
+std::string interface_with(const SocketAddress& address);
+/// This machine's addresses, for a message.
+std::string list_addresses();
 
 /// An address that threads replace and read without a lock.
 class SharedAddress {

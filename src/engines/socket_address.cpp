@@ -1,4 +1,4 @@
-#include "engines/udp/socket_address.h"
+#include "engines/socket_address.h"
 
 #include <fmt/core.h>
 #include <ifaddrs.h>
@@ -8,6 +8,7 @@
 #include <cstring>
 #include <memory>
 
+#include "base/text.h"
 #include "gpuwire/error.h"
 
 namespace gpuwire::detail {
@@ -19,6 +20,27 @@ std::string host_of(const sockaddr& address) {
       address.sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
   getnameinfo(&address, length, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
   return host.data();
+}
+
+/// Each address of this machine, with its interface.
+std::vector<std::pair<std::string, std::string>> local_addresses() {
+  std::vector<std::pair<std::string, std::string>> addresses;
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return addresses;
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    const sockaddr* address = entry->ifa_addr;
+    if (address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6))
+      addresses.emplace_back(host_of(*address), entry->ifa_name);
+  }
+  return addresses;
+}
+
+std::string interface_named_by(const std::string& host) {
+  for (const auto& [address, name] : local_addresses()) {
+    if (address == host) return name;
+  }
+  return {};
 }
 
 }  // namespace
@@ -65,23 +87,32 @@ bool SocketAddress::is_multicast() const {
   return family() == AF_INET ? *ipv4() >> 28 == 14 : IN6_IS_ADDR_MULTICAST(&v6.sin6_addr);
 }
 
+bool SocketAddress::is_loopback() const {
+  return ipv4() ? *ipv4() >> 24 == 127 : IN6_IS_ADDR_LOOPBACK(&v6.sin6_addr);
+}
+
+std::string SocketAddress::host() const {
+  return host_of(any);
+}
+
 std::string SocketAddress::to_string() const {
   return Endpoint{"udp", host_of(any), port()}.to_string();
 }
 
 unsigned find_interface(const std::string& name_or_address) {
   if (const unsigned index = if_nametoindex(name_or_address.c_str())) return index;
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return 0;
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const sockaddr* address = entry->ifa_addr;
-    if (address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6) &&
-        host_of(*address) == name_or_address) {
-      return if_nametoindex(entry->ifa_name);
-    }
-  }
-  return 0;
+  return if_nametoindex(interface_named_by(name_or_address).c_str());
+}
+
+std::string interface_with(const SocketAddress& address) {
+  return address.is_loopback() ? "lo" : interface_named_by(address.host());
+}
+
+std::string list_addresses() {
+  std::vector<std::string> texts;
+  for (const auto& [address, name] : local_addresses())
+    texts.push_back(address + " (" + name + ")");
+  return join(texts);
 }
 
 void SharedAddress::store(const SocketAddress& address) {

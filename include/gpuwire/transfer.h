@@ -1,0 +1,202 @@
+#pragma once
+
+// One-sided reads and writes between registered memory. The side that owns the memory, the target,
+// takes no part beyond registering it and handing out its descriptor.
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gpuwire/export.h"
+#include "gpuwire/memory.h"
+
+namespace gpuwire {
+
+namespace detail {
+class TransferCore;
+class Operation;
+struct RegistrationState;
+struct SessionState;
+}  // namespace detail
+
+struct TransferOptions {
+  std::string address = "127.0.0.1";  ///< Where peers reach this engine. It listens on no other.
+  std::uint16_t port = 0;             ///< 0 takes a free one.
+  /// For the sessions that this engine opens: "auto", "shm", "cuda-ipc", "tcp" or "ucx".
+  std::string transport = "auto";
+  unsigned channels = 4;  ///< TCP connections to each peer.
+  unsigned workers = 1;   ///< Threads that move data.
+  /// A request is shared among channels or workers in up to `max_chunks` chunks, each at least
+  /// `chunk_bytes` long.
+  std::size_t chunk_bytes = 65536;
+  unsigned max_chunks = 64;
+  /// How long a worker, or Request::wait, polls before it sleeps.
+  std::chrono::nanoseconds spin = std::chrono::microseconds(200);
+  /// A peer that is silent for this long is dead. The shorter of the two sides' holds.
+  std::chrono::nanoseconds peer_timeout = std::chrono::seconds(10);
+  /// A request that takes longer fails, and ends the connection to its peer.
+  std::chrono::nanoseconds request_timeout = std::chrono::seconds(60);
+};
+
+/// Later releases may add reasons for failure.
+enum class TransferStatus : std::uint32_t {
+  done,
+  pending,
+  // Refused: nothing was touched.
+  out_of_range,  ///< A piece or the signal lies outside a registration.
+  invalid,       ///< Too many pieces, too long a notification, or a stream with no GPU.
+  busy,          ///< The request is still pending from before, and stays so.
+  stale,         ///< One of the two registrations has ended.
+  // Failed: any part of the destination may have been written.
+  peer_lost,  ///< The peer died, froze or became unreachable. Open the session again.
+  timed_out,  ///< Past request_timeout. Open the session again.
+  failed,     ///< The GPU or the system refused a copy.
+  unheard,    ///< The data arrived, but the target's queue of notifications was full.
+};
+
+GPUWIRE_API std::string_view to_string(TransferStatus status) noexcept;
+
+/// Offsets count from the start of each registration.
+struct Piece {
+  std::uint64_t local_offset = 0;
+  std::uint64_t remote_offset = 0;
+  std::uint64_t bytes = 0;
+};
+
+/// A 64-bit word of the remote registration, at an address that is a multiple of 8.
+struct Signal {
+  std::uint64_t remote_offset = 0;
+  std::uint64_t value = 0;
+};
+
+struct RequestOptions {
+  /// The transfer starts after this stream's earlier work, and its later work waits for the
+  /// transfer to end, however it ends. The host does not wait.
+  std::optional<CudaStream> stream{};
+  /// Reaches the target's next_notification() after the data, and before the request is done.
+  std::optional<std::string_view> notification{};
+  /// Stored after a write's data, for a target that watches its memory.
+  std::optional<Signal> signal{};
+};
+
+struct Notification {
+  static constexpr std::size_t kLongest = 256;
+
+  std::string_view text() const { return {letters.data(), size}; }
+
+  std::uint64_t registration = 0;  ///< The id() of the one that was read or written.
+  std::size_t size = 0;
+  std::array<char, kLongest> letters{};
+};
+
+/// Memory that transfers may use. Keep the memory until this has ended.
+class GPUWIRE_API Registration {
+ public:
+  Registration(Registration&&) noexcept;
+  Registration& operator=(Registration&&) noexcept;
+  /// Calls deregister(), and frees memory that came from allocate().
+  ~Registration();
+
+  std::byte* data() const noexcept;
+  std::size_t size() const noexcept;
+  MemoryKind kind() const noexcept;
+  std::uint64_t id() const noexcept;
+
+  /// What a peer needs to open a session. It holds a key: whoever has it can read and write.
+  std::span<const std::byte> descriptor() const noexcept;
+
+  /// Lets requests in flight finish, on this side and on every peer, and makes later ones stale.
+  /// False means that a peer fell silent before confirming that.
+  bool deregister() noexcept;
+
+ private:
+  friend class TransferEngine;
+  explicit Registration(std::unique_ptr<detail::RegistrationState> state);
+  std::unique_ptr<detail::RegistrationState> state_;
+};
+
+/// One transfer at a time, as often as you like. Nothing here throws or allocates. One thread at a
+/// time may use it. The pieces of a request, and separate requests, land in no particular order.
+class GPUWIRE_API Request {
+ public:
+  Request(Request&&) noexcept;
+  Request& operator=(Request&&) noexcept;
+  /// Waits if it is pending.
+  ~Request();
+
+  /// Copies local memory to remote, and returns the status so far. The arguments are not kept.
+  TransferStatus write(std::span<const Piece> pieces, const RequestOptions& options = {}) noexcept;
+  TransferStatus read(std::span<const Piece> pieces, const RequestOptions& options = {}) noexcept;
+  TransferStatus write(const Piece& piece, const RequestOptions& options = {}) noexcept {
+    return write(std::span(&piece, 1), options);
+  }
+  TransferStatus read(const Piece& piece, const RequestOptions& options = {}) noexcept {
+    return read(std::span(&piece, 1), options);
+  }
+
+  /// Done means that the data is in the destination's memory.
+  TransferStatus poll() noexcept;
+  /// Still pending if `timeout` passes first. Without one, request_timeout bounds the wait.
+  TransferStatus wait(std::chrono::nanoseconds timeout = std::chrono::nanoseconds::max()) noexcept;
+
+ private:
+  friend class Session;
+  Request(std::shared_ptr<detail::SessionState> session, std::size_t max_pieces);
+  std::shared_ptr<detail::SessionState> session_;
+  std::unique_ptr<detail::Operation> operation_;
+};
+
+/// A local and a remote registration, with everything set up between them. Copies share it.
+class GPUWIRE_API Session {
+ public:
+  static constexpr std::size_t kMostPieces = std::size_t{1} << 20;
+
+  /// Make one for each transfer that is to be in flight at once.
+  Request request(std::size_t max_pieces = 1) const;
+
+  std::size_t remote_size() const noexcept;
+  MemoryKind remote_kind() const noexcept;
+  const std::string& transport() const noexcept;
+  /// How the transport moves the data, and why better ones were passed over.
+  const std::string& reason() const noexcept;
+
+ private:
+  friend class TransferEngine;
+  explicit Session(std::shared_ptr<detail::SessionState> state) : state_(std::move(state)) {}
+  std::shared_ptr<detail::SessionState> state_;
+};
+
+/// Serves this process's registrations, and reaches those of any number of peers. It runs until it
+/// and all that it made are destroyed, in any order. Any thread may use it. Set-up throws Error.
+class GPUWIRE_API TransferEngine {
+ public:
+  explicit TransferEngine(const TransferOptions& options = {});
+  TransferEngine(TransferEngine&&) noexcept = default;
+  TransferEngine& operator=(TransferEngine&&) noexcept = default;
+  ~TransferEngine() = default;
+
+  /// Host, pinned or GPU memory, or any part of it.
+  Registration register_memory(void* data, std::size_t bytes);
+  /// Allocates and registers. Peers on this host can map such host memory, which is the fastest way
+  /// to reach it. Host memory starts as zeros.
+  Registration allocate(std::size_t bytes, MemoryKind kind = MemoryKind::host, int gpu = 0);
+
+  /// Returns the open session of this pair if there is one, without allocating. Otherwise it
+  /// connects, so calling it again is also how to reconnect.
+  Session session(const Registration& local, std::span<const std::byte> descriptor);
+
+  /// Empty if `timeout` passes first.
+  std::optional<Notification> next_notification(std::chrono::nanoseconds timeout) noexcept;
+
+ private:
+  std::shared_ptr<detail::TransferCore> core_;
+};
+
+}  // namespace gpuwire

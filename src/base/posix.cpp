@@ -1,0 +1,22 @@
+#include "base/posix.h"
+
+#include <sys/random.h>
+
+#include <system_error>
+
+#include "gpuwire/error.h"
+
+namespace gpuwire::detail {
+
+std::string describe_errno(int code) {
+  return std::generic_category().message(code);
+}
+
+std::uint64_t random_word() {
+  std::uint64_t word = 0;
+  if (TEMP_FAILURE_RETRY(getrandom(&word, sizeof word, 0)) == sizeof word) return word;
+  throw Error(Layer::system, "cannot get random bytes: " + describe_errno(),
+              "Allow the getrandom system call.");
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,115 @@
+#include "bench/baselines.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <mutex>
+
+#include "base/thread.h"
+#include "memory/gpu.h"
+#include "peer/listener.h"
+#include "peer/wire.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr Duration kLongestBaseline = 300ms;
+
+std::vector<FileDescriptor> connect_plainly(Pair& pair, bool calls, unsigned count) {
+  std::vector<FileDescriptor> sockets;
+  if (calls) {
+    const Message offer = pair.exchange({});
+    const SocketAddress to =
+        resolve_peer(pair.link().peer_address(), Reader(offer).get<std::uint16_t>());
+    while (sockets.size() < count)
+      sockets.push_back(dial({to, {.purpose = Purpose::baseline}, 10s}).socket);
+    pair.barrier();
+    return sockets;
+  }
+  EventLoop loop("gw-baseline");
+  const auto listener = Listener::open(loop, resolve_peer(pair.address(), 0), [&](Greeted caller) {
+    if (caller.greeting.purpose != Purpose::baseline || sockets.size() == count) return;
+    answer(caller.socket.get(), Purpose::baseline);
+    sockets.push_back(std::move(caller.socket));
+  });
+  pair.exchange(pack(listener->address().port()));
+  pair.barrier();
+  loop.stop();
+  return sockets;
+}
+
+/// Sends until `stop`, or receives until the end. Returns the bytes.
+std::uint64_t stream(std::vector<pollfd> sockets, bool sends, TimePoint stop) {
+  std::vector<char> buffer(std::size_t{128} << 10, 'x');
+  std::uint64_t bytes = 0;
+  while (!sockets.empty() && Clock::now() < stop) {
+    poll(sockets.data(), sockets.size(), 10);
+    std::erase_if(sockets, [&](const pollfd& socket) {
+      if (socket.revents == 0) return false;
+      const ssize_t moved = sends ? send(socket.fd, buffer.data(), buffer.size(), MSG_NOSIGNAL)
+                                  : recv(socket.fd, buffer.data(), buffer.size(), 0);
+      bytes += std::max<ssize_t>(moved, 0);
+      return moved == 0 || (moved < 0 && errno != EAGAIN);
+    });
+  }
+  for (const pollfd& socket : sockets) shutdown(socket.fd, SHUT_WR);
+  return bytes;
+}
+
+}  // namespace
+
+double copy_rate(std::byte* to, const std::byte* from, const Slots& slots, std::optional<int> gpu,
+                 std::uint32_t iters) {
+  const GpuScope scope(gpu);
+  std::optional<GpuStream> stream;
+  if (gpu) stream.emplace();
+  const auto repeat = [&](std::uint32_t count) {
+    for (std::uint32_t i = 0; i < count; ++i) {
+      for (std::uint64_t at = 0; at < slots.count * slots.stride; at += slots.stride) {
+        if (stream) {
+          cuda::copy(to + at, from + at, slots.bytes, stream->get());
+        } else {
+          std::memcpy(to + at, from + at, slots.bytes);
+          asm volatile("" ::: "memory");  // Or the compiler could drop the repeats.
+        }
+      }
+      if (stream) stream->synchronize();
+    }
+  };
+  const auto seconds_for = [&](std::uint32_t count) {
+    const TimePoint start = Clock::now();
+    repeat(count);
+    return std::max(to_seconds(Clock::now() - start), 1e-9);
+  };
+  repeat(1);
+  const double fitting = to_seconds(kLongestBaseline) / seconds_for(1);
+  iters = static_cast<std::uint32_t>(std::clamp<double>(fitting, 1, iters));
+  repeat(iters / 10);
+  return static_cast<double>(slots.bytes * slots.count) * iters / seconds_for(iters) / 1e9;
+}
+
+double tcp_rate(Pair& pair, bool sends, unsigned connections, unsigned threads) {
+  const std::vector<FileDescriptor> sockets = connect_plainly(pair, pair.rank() == 0, connections);
+  std::vector<std::vector<pollfd>> shares(std::min(threads, connections));
+  for (std::size_t i = 0; i < sockets.size(); ++i)
+    shares[i % shares.size()].push_back(
+        {sockets[i].get(), sends ? short{POLLOUT} : short{POLLIN}, 0});
+
+  pair.barrier();
+  const TimePoint start = Clock::now();
+  const TimePoint stop = start + (sends ? kLongestBaseline : 10s);
+  std::atomic<std::uint64_t> bytes{0};
+  std::vector<std::jthread> running;
+  running.reserve(shares.size());
+  for (const auto& share : shares)
+    running.push_back(
+        start_thread("gw-baseline", {}, [&] { bytes += stream(share, sends, stop); }));
+  running.clear();
+  const auto per_second =
+      static_cast<std::uint64_t>(static_cast<double>(bytes) / to_seconds(Clock::now() - start));
+  // The receiver's figure counts.
+  const Message theirs = pair.exchange(pack(per_second));
+  return static_cast<double>(sends ? Reader(theirs).get<std::uint64_t>() : per_second) / 1e9;
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,94 @@
+#pragma once
+
+// What the commands' flags have in common.
+
+#include <CLI/CLI.hpp>
+
+#include "base/text.h"
+#include "bench/pair.h"
+#include "cli/flags.h"
+#include "config/address.h"
+
+namespace gpuwire::detail {
+
+/// Turns 4K and the like into a plain number.
+inline CLI::Validator size_suffixes() {
+  return {[](std::string& text) -> std::string {
+            const auto size = parse_size(text);
+            if (!size) return "'" + text + "' is not a size such as 4096, 4K or 1MiB";
+            text = std::to_string(*size);
+            return {};
+          },
+          "SIZE"};
+}
+
+/// Unlike CLI::Range, it refuses NaN.
+inline CLI::Validator between(double least, double most) {
+  return {[=](const std::string& text) -> std::string {
+            const auto value = parse_real(text);
+            if (value && *value >= least && *value <= most) return {};
+            std::ostringstream message;
+            message << "'" << text << "' is not a number from " << least << " to " << most;
+            return message.str();
+          },
+          ""};
+}
+
+inline CLI::Validator one_of(const std::vector<std::string>& choices) {
+  return {[=](std::string& text) -> std::string {
+            text = lower_case(text);
+            if (std::count(choices.begin(), choices.end(), text) != 0) return {};
+            return "'" + text + "' is not one of " + join(choices);
+          },
+          join(choices, "|")};
+}
+
+template <class T>
+CLI::Option* add_list(CLI::App& command, const char* flag, std::vector<T>& target,
+                      const char* help) {
+  return command.add_option(flag, target, help)->delimiter(',')->capture_default_str();
+}
+
+inline CLI::App& add_command(CLI::App& parent, const char* name, const char* help,
+                             Invocation& invocation) {
+  CLI::App& command = *parent.add_subcommand(name, help);
+  command.add_option("--json", invocation.json, "Write the result file here")->type_name("FILE");
+  return command;
+}
+
+/// An address, or what could be a host's name.
+inline CLI::Validator host() {
+  return {[](const std::string& text) -> std::string {
+            if (is_host(text)) return {};
+            return "'" + text + "' is not an address such as 10.0.0.1 or fd00::1, or a host's name";
+          },
+          "ADDRESS"};
+}
+
+inline void add_timeout_flags(CLI::App& command, PairOptions& pair) {
+  command
+      .add_option("--connect-timeout", pair.connect_timeout, "Seconds to wait for the peer [60]")
+      ->check(between(0.01, 86400));
+  command.add_option("--peer-timeout", pair.peer_timeout, "Seconds of silence that end it [10]")
+      ->check(between(0.01, 86400));
+}
+
+/// A launcher gives every rank the same flags, so all but rank 0 add ".rankN" to --json.
+inline void rename_result_for_rank(Invocation& invocation) {
+  const auto launch = find_launch();
+  if (!launch || launch->rank == 0 || invocation.json.empty()) return;
+  invocation.json = invocation.json.starts_with("/dev/")
+                        ? ""
+                        : invocation.json + ".rank" + std::to_string(launch->rank);
+}
+
+/// --csv and --samples.
+template <class Options>
+void add_table_flags(CLI::App& command, Options& options) {
+  command.add_option("--csv", options.csv, "Write the table here")->type_name("FILE");
+  command.add_option("--samples", options.samples, "Write the raw samples here")->type_name("FILE");
+}
+
+void add_bench_xfer(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,82 @@
+#include "memory/shared_memory.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <array>
+
+#include "memory/buffer.h"
+#include "memory/gpu.h"
+
+namespace gpuwire::detail {
+namespace {
+
+std::string label_of(const SharedMemory::Name& name) {
+  return fmt::format("gpuwire-{:016x}", name.nonce);
+}
+
+std::string path_of(const SharedMemory::Name& name) {
+  return fmt::format("/proc/{}/fd/{}", name.process, name.descriptor);
+}
+
+[[noreturn]] void refuse(std::string_view action) {
+  throw Error(Layer::lifecycle,
+              fmt::format("cannot {} shared memory: {}", action, describe_errno()),
+              "Check the machine's free memory, and the limit on open files.");
+}
+
+}  // namespace
+
+bool SharedMemory::Name::is_visible() const {
+  std::array<char, 128> target{};
+  return readlink(path_of(*this).c_str(), target.data(), target.size() - 1) > 0 &&
+         std::string_view(target.data()).find("memfd:" + label_of(*this)) != std::string::npos;
+}
+
+SharedMemory::SharedMemory(std::size_t bytes, std::optional<int> gpu)
+    : name_{.process = getpid(), .nonce = random_word()},
+      file_(memfd_create(label_of(name_).c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
+  require_available(bytes, {.name = "shared memory", .advice = "Ask for less."});
+  // Sealed, or a peer that truncated it could crash the others.
+  if (!file_ || ftruncate(file_.get(), static_cast<off_t>(bytes)) != 0 ||
+      fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    refuse("create");
+  }
+  name_.descriptor = file_.get();
+  map(0, bytes, gpu);
+}
+
+SharedMemory::SharedMemory(const Name& name, std::uint64_t offset, std::size_t bytes,
+                           std::optional<int> gpu)
+    : name_(name) {
+  errno = ENOENT;
+  if (name.is_visible()) file_ = FileDescriptor(open(path_of(name).c_str(), O_RDWR | O_CLOEXEC));
+  struct stat status {};
+  if (!file_ || fstat(file_.get(), &status) != 0) refuse("open the peer's");
+  errno = ERANGE;
+  if (!fits(offset, bytes, status.st_size)) refuse("map the peer's");
+  map(offset, bytes, gpu);
+  file_ = {};
+}
+
+void SharedMemory::map(std::uint64_t offset, std::size_t bytes, std::optional<int> gpu) {
+  const std::size_t lead = offset % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  void* memory = mmap(nullptr, lead + bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+                      file_.get(), static_cast<off_t>(offset - lead));
+  if (memory == MAP_FAILED) refuse("map");
+  mapping_ = {static_cast<std::byte*>(memory), Unmap{lead + bytes, false}};
+  data_ = mapping_.get() + lead;
+  if (!gpu) return;
+  const GpuScope scope(gpu);
+  cuda::pin(memory, lead + bytes);
+  mapping_.get_deleter().pinned = true;
+}
+
+void SharedMemory::Unmap::operator()(std::byte* memory) const noexcept {
+  if (pinned) cuda::unpin(memory);
+  munmap(memory, bytes);
+}
+
+}  // namespace gpuwire::detail

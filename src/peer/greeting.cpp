@@ -1,0 +1,116 @@
+#include "peer/greeting.h"
+
+#include <fmt/core.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <thread>
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr Duration kStep = 10ms;
+
+bool wait_for(int socket, short event, const Call& call, TimePoint deadline) {
+  while (Clock::now() < deadline) {
+    if (call.check) call.check();
+    pollfd ready{socket, event, 0};
+    const timespec left = time_left(std::min(deadline, deadline_after(kStep)));
+    if (ppoll(&ready, 1, &left, nullptr) > 0) return true;
+  }
+  return false;
+}
+
+FileDescriptor open_socket(const Call& call) {
+  FileDescriptor socket(::socket(call.to.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!socket) {
+    throw Error(Layer::system, "cannot open a socket: " + describe_errno(),
+                "Raise the limit on open files (ulimit -n).");
+  }
+  if (call.from && bind(socket.get(), &call.from->any, call.from->length()) != 0) {
+    throw Error(Layer::device,
+                fmt::format("cannot connect from {}: {}", call.from->host(), describe_errno()),
+                "This machine's addresses are " + list_addresses() + ".");
+  }
+  const int on = 1;
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  return socket;
+}
+
+/// Returns 0, or why it failed.
+int attempt(const Call& call, TimePoint deadline, Greeted& greeted) {
+  const int socket = greeted.socket.get();
+  if (connect(socket, &call.to.any, call.to.length()) != 0 && errno != EINPROGRESS) return errno;
+  if (!wait_for(socket, POLLOUT, call, deadline)) return ETIMEDOUT;
+  if (send(socket, &call.greeting, sizeof(Greeting), MSG_NOSIGNAL) < 0) return errno;
+  auto* const into = reinterpret_cast<char*>(&greeted.greeting);
+  for (std::size_t got = 0; got < sizeof(Greeting);) {
+    if (!wait_for(socket, POLLIN, call, deadline)) return ETIMEDOUT;
+    const ssize_t count = recv(socket, into + got, sizeof(Greeting) - got, 0);
+    if (count == 0) return ECONNRESET;
+    if (count < 0 && errno != EAGAIN) return errno;
+    got += std::max<ssize_t>(count, 0);
+    if (got >= sizeof Greeting::kMagic && greeted.greeting.magic != Greeting::kMagic) return EPROTO;
+  }
+  if (greeted.greeting.protocol != Greeting::kProtocol) throw version_error(greeted.greeting);
+  // A socket that calls a free port of its own host can reach itself.
+  if (greeted.greeting.role != Role::listener) return ECONNREFUSED;
+  return greeted.greeting.purpose == call.greeting.purpose ? 0 : EPROTO;
+}
+
+SocketAddress address_by(decltype(getsockname) query, int socket) {
+  SocketAddress address{};
+  socklen_t length = sizeof address;
+  query(socket, &address.any, &length);
+  return address;
+}
+
+}  // namespace
+
+Error version_error(const Greeting& theirs) {
+  return {Layer::version,
+          fmt::format("the peer speaks protocol {}, and this side speaks {}", theirs.protocol,
+                      Greeting::kProtocol),
+          "Run the same release of gpuwire on both."};
+}
+
+SocketAddress resolve_peer(const std::string& host, std::uint16_t port) {
+  return SocketAddress::resolve({"tcp", host, port}, AF_UNSPEC);
+}
+
+SocketAddress local_address_of(int socket) {
+  return address_by(getsockname, socket);
+}
+
+SocketAddress peer_address_of(int socket) {
+  return address_by(getpeername, socket);
+}
+
+void answer(int socket, Purpose purpose, const std::array<std::uint64_t, 6>& words) {
+  const Greeting greeting{.purpose = purpose, .role = Role::listener, .words = words};
+  send(socket, &greeting, sizeof greeting, MSG_NOSIGNAL);
+}
+
+Greeted dial(const Call& call) {
+  const TimePoint deadline = deadline_after(call.timeout);
+  for (;;) {
+    Greeted greeted{open_socket(call), {}};
+    const int failure = attempt(call, deadline, greeted);
+    if (failure == 0) return greeted;
+    const std::string where = fmt::format("{} port {}", call.to.host(), call.to.port());
+    if (failure == EPROTO) {
+      throw Error(Layer::connection, "something other than the peer listens at " + where,
+                  "Check the address, or choose another port.");
+    }
+    if (!call.retry || Clock::now() + 2 * kStep >= deadline) {
+      throw Error(Layer::connection,
+                  fmt::format("cannot reach the peer at {}: {}", where, describe_errno(failure)),
+                  "Check that it is running, its address, and any firewall between you.");
+    }
+    if (call.check) call.check();
+    std::this_thread::sleep_for(kStep);
+  }
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+// How every connection between peers begins: the caller sends a greeting, and the listener answers.
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "base/clock.h"
+#include "base/posix.h"
+#include "engines/socket_address.h"
+#include "gpuwire/error.h"
+
+namespace gpuwire::detail {
+
+enum class Purpose : std::uint16_t { rendezvous = 1, control, channel, baseline };
+enum class Role : std::uint16_t { caller = 1, listener };
+
+/// Its size and first two fields never change, so any two versions can tell each other apart.
+struct Greeting {
+  static constexpr std::uint64_t kMagic = 0x0a65726977757067;  // "gpuwire\n"
+  static constexpr std::uint32_t kProtocol = 1;
+
+  std::uint64_t magic = kMagic;
+  std::uint32_t protocol = kProtocol;
+  Purpose purpose{};
+  Role role = Role::caller;
+  std::array<std::uint64_t, 6> words{};  ///< Their meaning depends on the purpose.
+};
+
+Error version_error(const Greeting& theirs);
+
+SocketAddress resolve_peer(const std::string& host, std::uint16_t port);
+SocketAddress local_address_of(int socket);
+SocketAddress peer_address_of(int socket);
+
+/// Sends the listener's greeting. A new socket always has room for it.
+void answer(int socket, Purpose purpose, const std::array<std::uint64_t, 6>& words = {});
+
+struct Call {
+  SocketAddress to{};
+  Greeting greeting;
+  Duration timeout{};
+  bool retry = false;  ///< Whether the listener may not have started yet.
+  std::optional<SocketAddress> from{};
+  std::function<void()> check{};  ///< Called while waiting; it may throw.
+};
+
+struct Greeted {
+  FileDescriptor socket;  ///< Non-blocking.
+  Greeting greeting;      ///< The other side's.
+};
+
+/// Connects, greets and waits for the answer. Throws Error.
+Greeted dial(const Call& call);
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,100 @@
+#include "peer/listener.h"
+
+#include <fmt/core.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr std::size_t kMostCallers = 128;
+constexpr Duration kTimeToGreet = 10s;
+
+}  // namespace
+
+/// A connection that has yet to greet.
+class Listener::Caller : public EventLoop::Source {
+ public:
+  Caller(Listener& listener, FileDescriptor socket)
+      : listener_(listener), greeted_{std::move(socket), {}} {}
+
+  int socket() const { return greeted_.socket.get(); }
+
+  Greeted leave() {
+    listener_.loop_.remove(*this);
+    std::erase_if(listener_.callers_, [this](const auto& other) { return other.get() == this; });
+    return std::move(greeted_);
+  }
+
+  TimePoint service() override {
+    auto* const into = reinterpret_cast<char*>(&greeted_.greeting);
+    ssize_t count = 1;
+    while (got_ < sizeof(Greeting) &&
+           (count = recv(socket(), into + got_, sizeof(Greeting) - got_, 0)) > 0) {
+      got_ += count;
+    }
+    const bool plausible = greeted_.greeting.magic == Greeting::kMagic;
+    if (count < 0 && errno == EAGAIN && plausible && Clock::now() < deadline_) return deadline_;
+    Greeted greeted = leave();
+    if (got_ < sizeof(Greeting) || !plausible) return kNever;
+    if (greeted.greeting.protocol != Greeting::kProtocol) answer(greeted.socket.get(), {});
+    listener_.handler_(std::move(greeted));
+    return kNever;
+  }
+
+ private:
+  Listener& listener_;
+  Greeted greeted_;
+  std::size_t got_ = 0;
+  const TimePoint deadline_ = deadline_after(kTimeToGreet);
+};
+
+Listener::Listener(EventLoop& loop, const SocketAddress& address, Handler handler)
+    : loop_(loop),
+      handler_(std::move(handler)),
+      socket_(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
+  const int on = 1;
+  setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // Connections inherit it.
+  if (!socket_ || bind(socket_.get(), &address.any, address.length()) != 0 ||
+      listen(socket_.get(), SOMAXCONN) != 0) {
+    const bool foreign = errno == EADDRNOTAVAIL;
+    const std::string message = fmt::format("cannot listen at {} port {}: {}", address.host(),
+                                            address.port(), describe_errno());
+    if (foreign) {
+      throw Error(Layer::device, message, "This machine's addresses are " + list_addresses() + ".");
+    }
+    throw Error(Layer::connection, message, "Choose another port.");
+  }
+  address_ = local_address_of(socket_.get());
+}
+
+std::shared_ptr<Listener> Listener::open(EventLoop& loop, const SocketAddress& address,
+                                         Handler handler) {
+  std::shared_ptr<Listener> listener(new Listener(loop, address, std::move(handler)));
+  loop.call([&] { loop.add(listener, listener->socket_.get()); });
+  return listener;
+}
+
+void Listener::close() {
+  while (!callers_.empty()) callers_.front()->leave();
+  loop_.remove(*this);
+  socket_ = {};
+}
+
+TimePoint Listener::service() {
+  // A few at a time, so that a caller who greets at once is heard before a flood evicts it.
+  for (std::size_t i = 0; i < kMostCallers / 8; ++i) {
+    FileDescriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!socket && errno == EAGAIN) return kNever;
+    if (!callers_.empty() && (socket ? callers_.size() == kMostCallers : errno == EMFILE))
+      callers_.front()->leave();
+    if (!socket) return deadline_after(1ms);
+    const auto caller = std::make_shared<Caller>(*this, std::move(socket));
+    loop_.add(caller, caller->socket());
+    callers_.push_back(caller);
+  }
+  return kAtOnce;
+}
+
+}  // namespace gpuwire::detail

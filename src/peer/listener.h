@@ -1,0 +1,38 @@
+#pragma once
+
+#include <deque>
+
+#include "base/event_loop.h"
+#include "peer/greeting.h"
+
+namespace gpuwire::detail {
+
+/// Accepts connections on one address, and hands over those that greet. Callers that send rubbish
+/// or nothing are dropped, and hold nobody up meanwhile.
+class Listener : public EventLoop::Source {
+ public:
+  /// Runs on the loop, and has to answer(). A caller of another protocol has been answered.
+  using Handler = std::function<void(Greeted)>;
+
+  /// Throws Error. Not from the loop's thread.
+  static std::shared_ptr<Listener> open(EventLoop& loop, const SocketAddress& address,
+                                        Handler handler);
+
+  const SocketAddress& address() const { return address_; }
+  /// From the loop's thread.
+  void close();
+
+ private:
+  class Caller;
+
+  Listener(EventLoop& loop, const SocketAddress& address, Handler handler);
+  TimePoint service() override;
+
+  EventLoop& loop_;
+  Handler handler_;
+  FileDescriptor socket_;
+  SocketAddress address_{};
+  std::deque<std::shared_ptr<Caller>> callers_;
+};
+
+}  // namespace gpuwire::detail

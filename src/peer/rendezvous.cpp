@@ -1,0 +1,248 @@
+#include <fmt/core.h>
+
+#include <condition_variable>
+#include <mutex>
+
+#include "base/text.h"
+#include "gpuwire/peer.h"
+#include "peer/link.h"
+#include "peer/listener.h"
+
+namespace gpuwire {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+namespace {
+
+enum class Type : std::uint8_t { data = 1, barrier, failure };
+using Settings = std::map<std::string, std::string>;
+
+/// What has come from the peer.
+struct Inbox {
+  template <class Change>
+  void update(Change change) {
+    const std::scoped_lock lock(mutex);
+    change();
+    changed.notify_all();
+  }
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::optional<Greeted> caller;
+  std::deque<Message> messages;
+  std::uint64_t barriers = 0;
+  std::optional<Error> failure;
+  bool closed = false;
+};
+
+class PeerLink : public Link {
+ public:
+  PeerLink(EventLoop& loop, FileDescriptor socket, Duration timeout, Inbox& inbox)
+      : Link(loop, std::move(socket), {timeout, Rendezvous::kLongestMessage + 64}), inbox_(inbox) {}
+
+ private:
+  void on_message(std::uint8_t type, Reader& fields) override {
+    inbox_.update([&] {
+      if (Type{type} == Type::data) {
+        const auto bytes = fields.bytes();
+        inbox_.messages.emplace_back(bytes.begin(), bytes.end());
+      } else if (Type{type} == Type::barrier) {
+        ++inbox_.barriers;
+      } else if (Type{type} == Type::failure) {
+        inbox_.failure = fields.error("on the peer: ");
+      }
+    });
+  }
+
+  void on_closed(const Parting& parting) override {
+    inbox_.update([&] {
+      inbox_.closed = true;
+      if (inbox_.failure) return;
+      inbox_.failure = Error(Layer::connection, "the peer " + parting.why,
+                             "Look at its output, and at the network between you.");
+    });
+  }
+
+  Inbox& inbox_;
+};
+
+Message pack_settings(const Settings& settings) {
+  Message message = pack(static_cast<std::uint32_t>(settings.size()));
+  for (const auto& [name, value] : settings) {
+    append(message, name);
+    append(message, value);
+  }
+  return message;
+}
+
+void require_agreement(const Settings& ours, const Message& message) {
+  std::map<std::string, std::pair<std::optional<std::string>, std::optional<std::string>>> both;
+  for (const auto& [name, value] : ours) both[name].first = value;
+  Reader fields(message);
+  for (auto count = fields.get<std::uint32_t>(); count > 0; --count) {
+    auto& values = both[std::string(fields.text())];
+    values.second = fields.text();
+  }
+  std::vector<std::string> differences;
+  for (const auto& [name, values] : both) {
+    if (values.first == values.second) continue;
+    differences.push_back(fmt::format("{} is {} here and {} there", name,
+                                      values.first.value_or("not set"),
+                                      values.second.value_or("not set")));
+  }
+  if (differences.empty()) return;
+  throw Error(Layer::connection, "the peers disagree: " + join(differences, "; "),
+              "Start both with the same settings.");
+}
+
+}  // namespace
+
+class Rendezvous::State {
+ public:
+  explicit State(RendezvousOptions given) : options(std::move(given)) {}
+
+  ~State() {
+    if (!link) return;
+    // Closing with a heartbeat unread would reset the connection, and lose the last message.
+    loop.defer([this] { link->finish(); });
+    std::unique_lock lock(inbox.mutex);
+    inbox.changed.wait_for(lock, 2s, [this] { return inbox.closed; });
+  }
+
+  void meet() {
+    require_timeout(options.peer_timeout, "peer_timeout");
+    const SocketAddress address = resolve_peer(options.address, options.port);
+    const std::array<std::uint64_t, 6> words{
+        static_cast<std::uint64_t>(options.peer_timeout.count())};
+    Greeted peer = options.listen ? accept(address, words) : connect(address, words);
+    local_address = local_address_of(peer.socket.get()).host();
+    peer_address = peer_address_of(peer.socket.get()).host();
+    link = std::make_shared<PeerLink>(loop, std::move(peer.socket),
+                                      Link::agree(options.peer_timeout, peer.greeting.words[0]),
+                                      inbox);
+    loop.call([this] { loop.add(link, link->socket()); });
+  }
+
+  /// Returns with the inbox locked and `ready` true.
+  std::unique_lock<std::mutex> wait(Duration timeout, std::string_view awaited,
+                                    const std::function<bool()>& ready) {
+    const TimePoint deadline = deadline_after(timeout);
+    for (;;) {
+      std::unique_lock lock(inbox.mutex);
+      inbox.changed.wait_until(lock, std::min(deadline, deadline_after(20ms)),
+                               [&] { return ready() || inbox.failure; });
+      if (ready()) return lock;
+      if (inbox.failure) throw Error(*inbox.failure);
+      lock.unlock();
+      if (Clock::now() >= deadline) {
+        throw Error(Layer::connection,
+                    fmt::format("waited {:g} s for {}", to_seconds(timeout), awaited),
+                    "Check that the peer is running, and its address and port.");
+      }
+      check_cancelled();
+    }
+  }
+
+  const RendezvousOptions options;
+  std::string local_address;
+  std::string peer_address;
+  std::uint64_t barriers = 0;
+  Inbox inbox;
+  std::shared_ptr<Link> link;
+  EventLoop loop{"gw-rendezvous"};
+
+ private:
+  void check_cancelled() const {
+    if (!options.cancelled || !options.cancelled()) return;
+    throw Error(Layer::connection, "interrupted while waiting for the peer", "Start both again.");
+  }
+
+  Greeted accept(const SocketAddress& address, const std::array<std::uint64_t, 6>& words) {
+    const auto listener = Listener::open(loop, address, [this, words](Greeted caller) {
+      inbox.update([&] {
+        if (inbox.caller) return;
+        if (caller.greeting.protocol != Greeting::kProtocol) {
+          inbox.failure = version_error(caller.greeting);
+          return;
+        }
+        answer(caller.socket.get(), Purpose::rendezvous, words);
+        if (caller.greeting.purpose == Purpose::rendezvous) inbox.caller = std::move(caller);
+      });
+    });
+    const std::uint16_t port = listener->address().port();
+    if (options.on_listening) options.on_listening(port);
+    wait(options.connect_timeout, fmt::format("a peer at {} port {}", address.host(), port),
+         [this] { return inbox.caller.has_value(); });
+    loop.call([&] { listener->close(); });
+    return std::move(*inbox.caller);
+  }
+
+  Greeted connect(const SocketAddress& address, const std::array<std::uint64_t, 6>& words) const {
+    Call call{.to = address,
+              .greeting = {.purpose = Purpose::rendezvous, .words = words},
+              .timeout = options.connect_timeout,
+              .retry = true,
+              .check = [this] { check_cancelled(); }};
+    if (!options.local_address.empty())
+      call.from = SocketAddress::resolve({"tcp", options.local_address, 0}, address.family());
+    return dial(call);
+  }
+};
+
+Rendezvous::Rendezvous(RendezvousOptions options)
+    : state_(std::make_unique<State>(std::move(options))) {
+  state_->meet();
+  const Settings& settings = state_->options.settings;
+  require_agreement(settings, exchange(pack_settings(settings), state_->options.peer_timeout));
+}
+
+Rendezvous::Rendezvous(Rendezvous&&) noexcept = default;
+Rendezvous& Rendezvous::operator=(Rendezvous&&) noexcept = default;
+Rendezvous::~Rendezvous() = default;
+
+void Rendezvous::send(std::span<const std::byte> message) {
+  if (message.size() > kLongestMessage) {
+    throw Error(Layer::config, fmt::format("a message of {} bytes is too long", message.size()),
+                "Send up to 16 MiB at a time, or use the transfer engine.");
+  }
+  state_->loop.call([&] { state_->link->send(Type::data, message); });
+}
+
+std::vector<std::byte> Rendezvous::receive(std::chrono::nanoseconds timeout) {
+  auto& messages = state_->inbox.messages;
+  const auto lock = state_->wait(timeout, "the peer's message", [&] { return !messages.empty(); });
+  Message message = std::move(messages.front());
+  messages.pop_front();
+  return message;
+}
+
+std::vector<std::byte> Rendezvous::exchange(std::span<const std::byte> message,
+                                            std::chrono::nanoseconds timeout) {
+  send(message);
+  return receive(timeout);
+}
+
+void Rendezvous::barrier(std::chrono::nanoseconds timeout) {
+  const std::uint64_t turn = ++state_->barriers;
+  state_->loop.call([&] { state_->link->send(Type::barrier); });
+  state_->wait(timeout, "the peer at a barrier", [&] { return state_->inbox.barriers >= turn; });
+}
+
+void Rendezvous::check() const {
+  const std::scoped_lock lock(state_->inbox.mutex);
+  if (state_->inbox.failure) throw Error(*state_->inbox.failure);
+}
+
+void Rendezvous::abort(const Error& reason) {
+  state_->loop.call([&] { state_->link->send(Type::failure, reason); });
+}
+
+const std::string& Rendezvous::local_address() const {
+  return state_->local_address;
+}
+
+const std::string& Rendezvous::peer_address() const {
+  return state_->peer_address;
+}
+
+}  // namespace gpuwire

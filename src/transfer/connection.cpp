@@ -1,0 +1,131 @@
+#include "transfer/connection.h"
+
+#include <fmt/core.h>
+
+namespace gpuwire::detail {
+
+Error stale_descriptor() {
+  return {Layer::connection,
+          "the descriptor is stale or altered: its peer has no such registration",
+          "Get a new descriptor from the peer."};
+}
+
+Connection::Connection(Resources& resources, Greeted greeted, Duration timeout, OnChange on_change)
+    : Link(resources.control, std::move(greeted.socket), {timeout, kLongestControlMessage}),
+      options_(resources.options),
+      address_(peer_address_of(socket())),
+      guest_(greeted.greeting.words[2]),
+      on_change_(std::move(on_change)) {}
+
+std::shared_ptr<Connection> Connection::open(Resources& resources, const Descriptor& target,
+                                             OnChange on_change) {
+  const Duration own = resources.options.peer_timeout;
+  Greeted greeted = dial({.to = resolve_peer(std::string(target.host), target.port),
+                          .greeting = {.purpose = Purpose::control,
+                                       .words = {static_cast<std::uint64_t>(own.count())}},
+                          .timeout = own});
+  if (greeted.greeting.words[1] != target.engine) throw stale_descriptor();
+  const Duration timeout = agree(own, greeted.greeting.words[0]);
+  std::shared_ptr<Connection> connection(
+      new Connection(resources, std::move(greeted), timeout, std::move(on_change)));
+  resources.control.call([&] { resources.control.add(connection, connection->socket()); });
+  return connection;
+}
+
+void Connection::fail(TransferStatus verdict, const std::string& why) {
+  std::unique_lock lock(mutex_);
+  if (verdict_ != TransferStatus::done) return;
+  verdict_ = verdict;
+  why_ = why;
+  changed_.notify_all();
+  const auto attachments = std::exchange(attachments_, {});
+  lock.unlock();
+  for (const auto& [key, attachment] : attachments) attachment->abort();
+  loop_.defer([self = shared_from_this()] { self->close({}); });
+}
+
+void Connection::check() {
+  const std::scoped_lock lock(mutex_);
+  if (verdict_ == TransferStatus::done) return;
+  throw Error(Layer::connection,
+              fmt::format("the peer at {} port {} {}", address_.host(), address_.port(), why_),
+              "Check the peer and the network, then open the session again.");
+}
+
+Message Connection::await_answer(const std::function<void()>& question) {
+  loop_.call(question);
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock,
+                      deadline_after(std::max(options_.request_timeout, options_.peer_timeout)),
+                      [this] { return answer_ || refusal_ || verdict_ != TransferStatus::done; });
+  if (refusal_) throw Error(*std::exchange(refusal_, {}));
+  if (answer_) return *std::exchange(answer_, {});
+  lock.unlock();
+  fail(TransferStatus::timed_out, "did not answer");
+  check();
+  return {};
+}
+
+Message Connection::hold(std::uint64_t lease, const Identity& region) {
+  return await_answer([&] { send(Control::hold, lease, region); });
+}
+
+Message Connection::ask(std::uint64_t lease, const std::string& transport) {
+  return await_answer([&] { send(Control::ask, lease, transport); });
+}
+
+FileDescriptor Connection::dial_channel(std::uint64_t lease) {
+  return dial({.to = address_,
+               .greeting = {.purpose = Purpose::channel, .words = {guest_, lease}},
+               .timeout = std::max(options_.request_timeout, options_.peer_timeout),
+               .check = [this] { check(); }})
+      .socket;
+}
+
+std::shared_ptr<Connection::Attachment> Connection::attach(
+    const std::string& key, const std::function<std::shared_ptr<Attachment>()>& make) {
+  std::unique_lock lock(mutex_);
+  if (const auto found = attachments_.find(key); found != attachments_.end()) return found->second;
+  lock.unlock();
+  std::shared_ptr<Attachment> attachment = make();
+  lock.lock();
+  if (verdict_ == TransferStatus::done) return attachments_[key] = attachment;
+  lock.unlock();
+  attachment->abort();
+  return attachment;
+}
+
+void Connection::release(std::uint64_t lease) {
+  loop_.defer([self = shared_from_this(), lease] { self->send(Control::release, lease); });
+}
+
+void Connection::notify(Notice& notice, std::uint64_t lease, std::string_view text) {
+  if (verdict() != TransferStatus::done) return notice.on_heard(verdict());
+  unheard_.push(notice);
+  send(Control::notify, lease, text);
+}
+
+void Connection::on_message(std::uint8_t type, Reader& fields) {
+  if (Control{type} == Control::revoke) return on_change_(*this, fields.get<std::uint64_t>());
+  if (Control{type} == Control::heard) {
+    const bool queued = fields.get<TransferStatus>() == TransferStatus::done;
+    if (unheard_.empty()) Reader::refuse();
+    return unheard_.pop().on_heard(queued ? TransferStatus::done : TransferStatus::unheard);
+  }
+  const std::scoped_lock lock(mutex_);
+  if (Control{type} == Control::granted) {
+    const auto bytes = fields.bytes();
+    answer_.emplace(bytes.begin(), bytes.end());
+  } else if (Control{type} == Control::refused) {
+    refusal_ = fields.error("");
+  }
+  changed_.notify_all();
+}
+
+void Connection::on_closed(const Parting& parting) {
+  fail(TransferStatus::peer_lost, parting.why);
+  while (!unheard_.empty()) unheard_.pop().on_heard(verdict());
+  on_change_(*this, std::nullopt);
+}
+
+}  // namespace gpuwire::detail

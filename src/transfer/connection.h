@@ -1,0 +1,94 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+
+#include "base/fifo.h"
+#include "peer/greeting.h"
+#include "peer/link.h"
+#include "transfer/protocol.h"
+#include "transfer/region.h"
+#include "transfer/resources.h"
+
+namespace gpuwire::detail {
+
+/// An initiator's link to one target engine, shared by all their sessions.
+class Connection final : public Link, public std::enable_shared_from_this<Connection> {
+ public:
+  /// What a transport keeps for the peer, such as its sockets.
+  class Attachment {
+   public:
+    virtual ~Attachment() = default;
+    /// Soon fails whatever is in flight, and lets go of the peer. From any thread.
+    virtual void abort() = 0;
+  };
+
+  /// A notification on its way.
+  class Notice : public EventLoop::Job {
+   public:
+    /// Runs on the control thread once this is posted there, and calls notify().
+    virtual void send_notice() = 0;
+    virtual void on_heard(TransferStatus status) = 0;
+    Notice* behind = nullptr;
+
+   protected:
+    ~Notice() = default;
+
+   private:
+    void run() override { send_notice(); }
+  };
+
+  /// Runs on the control thread: with the id of a revoked region, or with none on failure.
+  using OnChange = std::function<void(const Connection&, std::optional<std::uint64_t>)>;
+
+  /// Throws Error.
+  static std::shared_ptr<Connection> open(Resources& resources, const Descriptor& target,
+                                          OnChange on_change);
+
+  /// Done while it is usable. From any thread.
+  TransferStatus verdict() const { return verdict_.load(); }
+  /// Ends it and everything attached, unless it has ended. From any thread.
+  void fail(TransferStatus verdict, const std::string& why = "has gone");
+  /// Throws if it has ended.
+  void check();
+
+  // For the one thread that is opening a session. They throw Error.
+  Message hold(std::uint64_t lease, const Identity& region);
+  Message ask(std::uint64_t lease, const std::string& transport);
+  /// A further socket to the target's Transport::adopt.
+  FileDescriptor dial_channel(std::uint64_t lease);
+  /// What was attached under `key`, or else what `make` returns.
+  std::shared_ptr<Attachment> attach(const std::string& key,
+                                     const std::function<std::shared_ptr<Attachment>()>& make);
+
+  /// From any thread.
+  void release(std::uint64_t lease);
+  /// From the control thread.
+  void notify(Notice& notice, std::uint64_t lease, std::string_view text);
+
+ private:
+  Connection(Resources& resources, Greeted greeted, Duration timeout, OnChange on_change);
+  Message await_answer(const std::function<void()>& question);
+  void on_message(std::uint8_t type, Reader& fields) override;
+  void on_closed(const Parting& parting) override;
+
+  const TransferOptions& options_;
+  const SocketAddress address_;
+  const std::uint64_t guest_;
+  const OnChange on_change_;
+  std::atomic<TransferStatus> verdict_{TransferStatus::done};
+  Fifo<Notice> unheard_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::string why_;
+  std::optional<Message> answer_;
+  std::optional<Error> refusal_;
+  std::map<std::string, std::shared_ptr<Attachment>> attachments_;
+};
+
+/// For a descriptor that the target does not know.
+Error stale_descriptor();
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <tuple>
+
+#include "transfer/gpu_watch.h"
+#include "transfer/lease.h"
+#include "transfer/server.h"
+
+namespace gpuwire::detail {
+
+/// The inside of a TransferEngine. Only the application's handles own it, so it is never destroyed
+/// on one of its own threads.
+class TransferCore : public std::enable_shared_from_this<TransferCore> {
+ public:
+  explicit TransferCore(const TransferOptions& options);
+  ~TransferCore();
+
+  std::unique_ptr<RegistrationState> add(Region region);
+  bool remove(const Region& region);
+  std::shared_ptr<SessionState> session(const RegistrationState& local,
+                                        std::span<const std::byte> descriptor);
+
+  Resources resources;
+  std::vector<NamedTransport> transports;
+  Server server;
+  const std::shared_ptr<GpuWatch> watch;
+
+ private:
+  /// Sessions with one peer are opened one at a time, without holding up those with others.
+  struct Peer {
+    std::mutex opening;
+    std::shared_ptr<Connection> connection;
+  };
+  using SessionKey = std::pair<std::uint64_t, std::uint64_t>;
+
+  std::shared_ptr<SessionState> find_session(const Region& local, const Identity& remote);
+  void choose_route(SessionState& session);
+
+  const std::shared_ptr<LeaseKeeper> keeper_;
+  std::mutex mutex_;
+  std::map<std::uint64_t, std::shared_ptr<Peer>> peers_;
+  std::map<SessionKey, std::weak_ptr<SessionState>> sessions_;
+  std::map<std::uint64_t, std::shared_ptr<const Region>> allocated_;
+};
+
+struct RegistrationState {
+  ~RegistrationState() { end(); }
+  bool end() {
+    if (!confirmed) confirmed = core->remove(*region);
+    return *confirmed;
+  }
+
+  std::shared_ptr<TransferCore> core;
+  std::shared_ptr<const Region> region;
+  Message descriptor;
+  std::optional<bool> confirmed;  ///< Set once it has ended.
+};
+
+struct SessionState {
+  ~SessionState() {
+    if (lease) lease->end();
+  }
+
+  std::shared_ptr<TransferCore> core;
+  std::shared_ptr<Lease> lease;
+  std::string transport;
+  std::string reason;
+};
+
+}  // namespace gpuwire::detail

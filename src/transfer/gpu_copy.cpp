@@ -1,0 +1,56 @@
+#include "transfer/gpu_copy.h"
+
+#include <cstring>
+
+#include "memory/cuda.h"
+
+namespace gpuwire::detail {
+namespace {
+
+/// A call costs microseconds, so the copy engines win only spans that take longer than that.
+bool suits_copy_engine(FarSide far_side, std::uint64_t bytes) {
+  switch (far_side) {
+    case FarSide::device:
+      return bytes >= std::uint64_t{32} << 20;
+    case FarSide::pinned:
+      return bytes >= std::uint64_t{1} << 20;
+    case FarSide::pageable:
+      break;
+  }
+  return true;  // A kernel cannot reach it.
+}
+
+}  // namespace
+
+GpuCopy::GpuCopy(MailboxPool& pool, int gpu, FarSide far_side, std::size_t max_spans)
+    : mailbox_(pool.take(gpu)), launched_(mailbox_->read()), far_side_(far_side) {
+  spans_.reserve(max_spans);
+  if (max_spans <= kInlineSpans || far_side == FarSide::pageable) return;
+  pinned_list_ = Buffer(max_spans * sizeof(CopySpan), {MemoryKind::host_pinned, gpu});
+  device_list_ = Buffer(max_spans * sizeof(CopySpan), {MemoryKind::device, gpu});
+}
+
+void GpuCopy::launch(CudaStream stream, const SignalStore& signal) {
+  std::uint32_t count = 0;
+  std::uint64_t longest = 0;
+  for (const CopySpan span : spans_) {
+    if (suits_copy_engine(far_side_, span.bytes)) {
+      cuda::copy(span.to, span.from, span.bytes, stream);
+    } else {
+      spans_[count++] = span;
+      longest = std::max(longest, span.bytes);
+    }
+  }
+  const CopySpan* list = spans_.data();
+  if (count > kInlineSpans) {
+    std::memcpy(pinned_list_.data(), list, count * sizeof(CopySpan));
+    cuda::copy(device_list_.data(), pinned_list_.data(), count * sizeof(CopySpan), stream);
+    list = device_list_.as<CopySpan>().data();
+  }
+  const std::uint32_t turn = mailbox_->next_turn();
+  launch_copy(list, count, longest, {mailbox_->blocks_done, mailbox_->flag, turn, signal}, stream);
+  launched_ = turn;
+  discard();
+}
+
+}  // namespace gpuwire::detail

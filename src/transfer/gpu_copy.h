@@ -1,0 +1,34 @@
+#pragma once
+
+#include "transfer/copy_kernels.h"
+#include "transfer/mailbox.h"
+
+namespace gpuwire::detail {
+
+/// What a GPU copies to or from, which decides between the kernel and the copy engines.
+enum class FarSide { device, pinned, pageable };
+
+/// A list of copies that a GPU does as one job. Reusable once done.
+class GpuCopy {
+ public:
+  GpuCopy(MailboxPool& pool, int gpu, FarSide far_side, std::size_t max_spans);
+
+  bool full() const { return spans_.size() == spans_.capacity(); }
+  void add(const CopySpan& span) { spans_.push_back(span); }
+  /// Starts the list and empties it. Its GPU must be current. Throws Error.
+  void launch(CudaStream stream, const SignalStore& signal = {});
+  void discard() { spans_.clear(); }
+
+  bool done() const { return mailbox_->read() == launched_; }
+  const Mailbox& mailbox() const { return *mailbox_; }
+
+ private:
+  MailboxPool::Handle mailbox_;
+  std::uint32_t launched_;
+  FarSide far_side_;
+  std::vector<CopySpan> spans_;
+  Buffer pinned_list_;
+  Buffer device_list_;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <mutex>
+#include <unordered_set>
+
+#include "transfer/connection.h"
+#include "transfer/transport.h"
+
+namespace gpuwire::detail {
+
+/// The inside of a session: its hold on a remote region, and a count of what uses that. Once
+/// closed it admits nothing; once idle as well, its route is destroyed and the target is told.
+class Lease {
+ public:
+  Lease(std::shared_ptr<const Region> local_region, const Identity& remote_region,
+        std::shared_ptr<Connection> peer)
+      : local(std::move(local_region)), remote(remote_region), connection(std::move(peer)) {}
+
+  /// Done while it is usable.
+  TransferStatus verdict() const {
+    const TransferStatus own = verdict_.load();
+    return own != TransferStatus::done ? own : connection->verdict();
+  }
+  /// If this returns done, the route lives until leave().
+  TransferStatus enter() {
+    // Pairs with close() and idle(): either this sees the verdict, or they see the user.
+    users_.fetch_add(1);
+    const TransferStatus status = verdict();
+    if (status != TransferStatus::done) leave();
+    return status;
+  }
+  void leave() { users_.fetch_sub(1); }
+  /// Enters for a scope. Null if it is closed.
+  auto use() {
+    const auto leaves = [](Lease* lease) { lease->leave(); };
+    return std::unique_ptr<Lease, decltype(leaves)>(
+        enter() == TransferStatus::done ? this : nullptr, leaves);
+  }
+
+  /// Makes it stale, unless its connection has failed.
+  void close() {
+    if (verdict() == TransferStatus::done) verdict_ = TransferStatus::stale;
+  }
+  /// Closes it, waits until it is idle, and destroys the route. Not on a worker or control thread.
+  void end();
+  /// Ends requests that a GPU has finished, and enforces deadlines. Returns whether it is idle.
+  bool sweep(TimePoint now);
+
+  void add(Operation& operation);
+  void remove(Operation& operation);
+
+  const std::uint64_t id = random_word();
+  const std::shared_ptr<const Region> local;
+  const Identity remote;
+  const std::shared_ptr<Connection> connection;
+  // Set while it is being opened.
+  std::uint64_t remote_alignment = 0;
+  std::unique_ptr<Route> route;
+
+ private:
+  std::atomic<TransferStatus> verdict_{TransferStatus::done};
+  std::atomic<std::uint32_t> users_{0};
+  std::mutex mutex_;
+  std::unordered_set<Operation*> operations_;
+  std::once_flag released_;
+};
+
+/// Watches an engine's leases from the control thread, and ends those that have closed.
+class LeaseKeeper : public EventLoop::Source {
+ public:
+  explicit LeaseKeeper(Resources& resources) : resources_(resources) {}
+
+  // From the control thread.
+  void add(std::shared_ptr<Lease> lease);
+  void on_change(const Connection& connection, std::optional<std::uint64_t> revoked);
+  /// Those whose local side is `region`.
+  std::vector<std::shared_ptr<Lease>> users_of(const Region& region) const;
+
+ private:
+  TimePoint service() override;
+
+  Resources& resources_;
+  std::vector<std::shared_ptr<Lease>> leases_;
+};
+
+}  // namespace gpuwire::detail

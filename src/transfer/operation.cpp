@@ -1,0 +1,203 @@
+#include "transfer/operation.h"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+namespace gpuwire::detail {
+
+Operation::Operation(Resources& resources, GpuWatch& watch, Lease& lease, std::size_t max_pieces)
+    : resources_(resources), watch_(watch), lease_(lease), max_pieces_(max_pieces) {
+  if (max_pieces == 0 || max_pieces > Session::kMostPieces) {
+    throw Error(Layer::config, fmt::format("a request cannot have {} pieces", max_pieces),
+                fmt::format("Ask for 1 to {}.", Session::kMostPieces));
+  }
+  pieces.reserve(max_pieces);
+  // On a session that has ended it needs no carrier, since every use is refused.
+  if (const auto use = lease.use()) {
+    carrier_ = lease.route->carrier(*this, max_pieces);
+    follows_streams_ = lease.route->gpu.has_value();
+  }
+  if (const auto gpu = lease.local->usable_by(); gpu && !follows_streams_) {
+    const GpuScope scope(gpu);
+    hold_.emplace(StreamHold{*gpu, {}, resources.mailboxes.take(*gpu)});
+  }
+  lease.add(*this);
+}
+
+Operation::~Operation() {
+  wait(Duration::max());
+  lease_.remove(*this);
+}
+
+TransferStatus Operation::accept(bool writes, std::span<const Piece> asked,
+                                 const RequestOptions& options) {
+  if (asked.size() > max_pieces_ || (options.signal && !writes) ||
+      (options.stream && !follows_streams_ && !hold_) ||
+      options.notification.value_or("").size() > Notification::kLongest) {
+    return TransferStatus::invalid;
+  }
+  const std::uint64_t local_size = lease_.local->size;
+  const std::uint64_t remote_size = lease_.remote.size;
+  if (options.signal &&
+      !holds_signal(lease_.remote_alignment, remote_size, options.signal->remote_offset)) {
+    return TransferStatus::out_of_range;
+  }
+  pieces.clear();
+  bytes = 0;
+  for (const Piece& piece : asked) {
+    if (!fits(piece.local_offset, piece.bytes, local_size) ||
+        !fits(piece.remote_offset, piece.bytes, remote_size) ||
+        __builtin_add_overflow(bytes, piece.bytes, &bytes)) {
+      return TransferStatus::out_of_range;
+    }
+    Piece* const last = pieces.empty() ? nullptr : &pieces.back();
+    if (last != nullptr && last->local_offset + last->bytes == piece.local_offset &&
+        last->remote_offset + last->bytes == piece.remote_offset) {
+      last->bytes += piece.bytes;
+    } else if (piece.bytes != 0) {
+      pieces.push_back(piece);
+    }
+  }
+  is_write = writes;
+  signal = options.signal;
+  stream = options.stream;
+  notification_.reset();
+  if (options.notification) {
+    Notification& note = notification_.emplace();
+    note.size = options.notification->copy(note.letters.data(), note.letters.size());
+  }
+  return TransferStatus::done;
+}
+
+TransferStatus Operation::submit(bool writes, std::span<const Piece> asked,
+                                 const RequestOptions& options) {
+  if (poll() == TransferStatus::pending) return TransferStatus::busy;
+  const TimePoint now = Clock::now();
+  // If this process was frozen, the target may have given up on it and reused the memory.
+  if (now >= lease_.connection->alive_until())
+    lease_.connection->fail(TransferStatus::peer_lost, "has been silent");
+  TransferStatus verdict = accept(writes, asked, options);
+  if (verdict == TransferStatus::done) verdict = lease_.enter();
+  if (verdict != TransferStatus::done) {
+    status_.store(verdict, std::memory_order_relaxed);
+    return verdict;
+  }
+
+  status_.store(TransferStatus::pending, std::memory_order_relaxed);
+  deadline_.store(now + resources_.options.request_timeout, std::memory_order_relaxed);
+  carried_ = false;
+  if (stream && hold_) {
+    hold_stream();
+  } else {
+    carry();
+  }
+  return status_.load(std::memory_order_acquire);
+}
+
+void Operation::hold_stream() {
+  try {
+    const GpuScope scope(hold_->gpu);
+    hold_->reached.record(*stream);
+    // The host always raises the flag by the request's deadline. The kernel's is a last resort.
+    const Duration limit = resources_.options.request_timeout + 1s;
+    launch_hold(hold_->released->flag, hold_->released->next_turn(), limit.count(), *stream);
+  } catch (const Error&) {
+    return finish(TransferStatus::failed);
+  }
+  hold_->holding = true;
+  watch_.add(*this);
+}
+
+void Operation::carry() {
+  carried_ = true;
+  try {
+    carrier_->start();
+  } catch (const std::exception&) {
+    finish(TransferStatus::failed);
+  }
+}
+
+bool Operation::look() {
+  if (carried_) {
+    const Mailbox& mailbox = *mailbox_.load(std::memory_order_relaxed);
+    const bool arrived = mailbox.read() == mailbox.turn;
+    if (!arrived && Clock::now() < deadline_.load(std::memory_order_relaxed)) return false;
+    arrive(arrived ? TransferStatus::done : TransferStatus::timed_out);
+    return true;
+  }
+  TransferStatus verdict = lease_.verdict();
+  try {
+    if (verdict == TransferStatus::done && !hold_->reached.done()) return false;
+  } catch (const Error&) {
+    verdict = TransferStatus::failed;
+  }
+  if (verdict == TransferStatus::done) {
+    carry();
+  } else {
+    finish(verdict);
+  }
+  return true;
+}
+
+void Operation::arrive_with(const Mailbox& mailbox) {
+  mailbox_.store(&mailbox, std::memory_order_relaxed);
+  // A notification must go out even if nobody polls. Otherwise the caller's own poll is quickest.
+  if (notification_) return watch_.add(*this);
+  awaited_.store(mailbox.turn, std::memory_order_release);
+}
+
+void Operation::arrive(TransferStatus status) {
+  // A copy into the mapped memory of a dead peer succeeds, but has delivered nothing.
+  const TransferStatus verdict = lease_.connection->verdict();
+  if (verdict != TransferStatus::done) status = verdict;
+  if (status != TransferStatus::done || !notification_) return finish(status);
+  resources_.control.post(static_cast<Connection::Notice&>(*this));
+}
+
+void Operation::send_notice() {
+  lease_.connection->notify(*this, lease_.id, notification_->text());
+}
+
+void Operation::finish(TransferStatus status) {
+  if (hold_ && std::exchange(hold_->holding, false)) hold_->released->raise();
+  deadline_.store(kNever, std::memory_order_relaxed);
+  lease_.leave();
+  Doorbell& bell = resources_.finished;
+  // Pairs with poll(), and publishes the data. The request may be destroyed from here on.
+  status_.store(status, std::memory_order_release);
+  bell.ring();
+}
+
+TransferStatus Operation::poll() {
+  std::uint32_t turn = awaited_.load(std::memory_order_acquire);
+  if (turn != 0 && mailbox_.load(std::memory_order_relaxed)->read() == turn &&
+      awaited_.compare_exchange_strong(turn, 0)) {
+    arrive(TransferStatus::done);
+  }
+  return status_.load(std::memory_order_acquire);
+}
+
+void Operation::supervise(TimePoint now) {
+  poll();
+  if (now < deadline_.load(std::memory_order_relaxed)) return;
+  lease_.connection->fail(TransferStatus::timed_out, "did not finish a request in time");
+  if (awaited_.exchange(0) != 0) arrive(TransferStatus::timed_out);
+}
+
+TransferStatus Operation::wait(Duration timeout) {
+  const auto ended = [this] { return poll() != TransferStatus::pending; };
+  if (ended()) return poll();
+  const TimePoint deadline = deadline_after(timeout);
+  const TimePoint spin_until = std::min(deadline, deadline_after(resources_.options.spin));
+  while (!ended() && Clock::now() < spin_until) {
+    if (awaited_.load(std::memory_order_relaxed) == 0) sched_yield();
+  }
+  while (!ended() && Clock::now() < deadline) {
+    // A GPU rings no bell.
+    const bool on_gpu = awaited_.load(std::memory_order_relaxed) != 0;
+    resources_.finished.wait_until(std::min(deadline, deadline_after(on_gpu ? 20us : 1s)), ended);
+  }
+  return poll();
+}
+
+}  // namespace gpuwire::detail

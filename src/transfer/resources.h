@@ -1,0 +1,43 @@
+#pragma once
+
+#include "base/doorbell.h"
+#include "base/event_loop.h"
+#include "gpuwire/transfer.h"
+#include "memory/shared_memory.h"
+#include "transfer/mailbox.h"
+
+namespace gpuwire::detail {
+
+/// The threads and pools of one engine, which outlive all else in it.
+struct Resources {
+  explicit Resources(TransferOptions given) : options(std::move(given)) {
+    for (unsigned i = 0; i < options.workers; ++i)
+      workers.push_back(std::make_unique<EventLoop>("gw-xfer" + std::to_string(i), options.spin));
+  }
+
+  /// Ends the threads, each before those that it hands work to.
+  void stop() {
+    control.stop();
+    chores.call([] {});
+    for (const auto& worker : workers) worker->stop();
+    chores.stop();
+    control.stop();
+  }
+
+  unsigned next_worker() { return turn++ % options.workers; }
+
+  const TransferOptions options;
+  const std::uint64_t id = random_word();
+  /// A peer that can see this is on the same host, and may open this process's memory.
+  const SharedMemory beacon{1, std::nullopt};
+  MailboxPool mailboxes;
+  Doorbell finished;  ///< Rung after any request ends.
+  std::atomic<unsigned> turn{0};
+  /// For what may block: mapping, unmapping, and CUDA calls that wait for the GPU.
+  EventLoop chores{"gw-chores"};
+  std::vector<std::unique_ptr<EventLoop>> workers;
+  /// For links and deadlines. Nothing on it blocks, so heartbeats always go out.
+  EventLoop control{"gw-control"};
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,232 @@
+#include "transfer/server.h"
+
+#include "transfer/connection.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr std::size_t kNotifications = 4096;
+constexpr std::size_t kMostStrangers = 128;
+
+}  // namespace
+
+struct Server::Entry {
+  std::shared_ptr<const Region> region;
+  std::atomic<std::size_t> holders{0};
+  std::atomic<bool> abandoned{false};  ///< By a holder that fell silent during its removal.
+  bool removed = false;
+};
+
+/// The link from one initiator.
+class Server::Guest final : public Link, public std::enable_shared_from_this<Guest> {
+ public:
+  // The initiator stops using its leases after `timeout` of silence. Waiting a quarter longer
+  // means that it has, by the time this side gives up.
+  Guest(Server& server, FileDescriptor socket, Duration timeout)
+      : Link(server.resources_.control, std::move(socket),
+             {timeout + timeout / 4, kLongestControlMessage}),
+        server_(server),
+        prove_by_(deadline_after(timeout)) {}
+
+  /// Whether it has yet to show a key.
+  bool is_stranger() const { return prove_by_ != kNever; }
+  TimePoint prove_by() const { return prove_by_; }
+
+  bool holds(const Entry& entry) const {
+    return std::any_of(leases_.begin(), leases_.end(),
+                       [&](const auto& lease) { return lease.second.get() == &entry; });
+  }
+
+  void adopt(FileDescriptor channel, std::uint64_t lease) {
+    const auto found = leases_.find(lease);
+    if (found == leases_.end()) return;
+    server_.resources_.chores.defer(
+        [transport = server_.find_transport("tcp"), region = found->second->region, guest = id,
+         socket = std::make_shared<FileDescriptor>(std::move(channel))] {
+          transport->adopt(std::move(*socket), *region, guest);
+        });
+  }
+
+  const std::uint64_t id = random_word();
+
+ private:
+  TimePoint service() override {
+    if (Clock::now() < prove_by_) return std::min(Link::service(), prove_by_);
+    close({});
+    return kNever;
+  }
+
+  void on_message(std::uint8_t type, Reader& fields) override {
+    const auto lease = fields.get<std::uint64_t>();
+    if (Control{type} == Control::hold) return hold(lease, fields.get<Identity>());
+    const auto found = leases_.find(lease);
+    if (Control{type} == Control::release) {
+      if (found == leases_.end()) return;
+      let_go(*found->second);
+      leases_.erase(found);
+    } else if (found == leases_.end()) {
+      Reader::refuse();
+    } else if (Control{type} == Control::ask) {
+      grant(found->second->region, std::string(fields.text()));
+    } else if (Control{type} == Control::notify) {
+      Notification note{.registration = found->second->region->id};
+      note.size = fields.text().copy(note.letters.data(), note.letters.size());
+      send(Control::heard, server_.deliver(note) ? TransferStatus::done : TransferStatus::unheard);
+    }
+  }
+
+  void hold(std::uint64_t lease, const Identity& claimed) {
+    const auto found = server_.entries_.find(claimed.id);
+    if (found == server_.entries_.end() || !found->second->region->matches(claimed))
+      return send(Control::refused, stale_descriptor());
+    if (!leases_.emplace(lease, found->second).second) Reader::refuse();
+    ++found->second->holders;
+    prove_by_ = kNever;
+    send(Control::granted, pack(reinterpret_cast<std::uint64_t>(found->second->region->data) % 8));
+  }
+
+  void grant(const std::shared_ptr<const Region>& region, const std::string& name) {
+    Transport* const transport = server_.find_transport(name);
+    server_.resources_.chores.defer([self = shared_from_this(), transport, region] {
+      try {
+        if (transport == nullptr) decline("this release does not have it");
+        self->loop_.defer([self, granted = transport->grant(region, self->id)] {
+          self->send(Control::granted, granted);
+        });
+      } catch (const std::exception& exception) {
+        const Error error = as_error(exception);
+        self->loop_.defer([self, error] {
+          self->send(
+              Control::refused,
+              Error(error.layer(), std::string("on the peer, ") + error.what(), error.advice()));
+        });
+      }
+    });
+  }
+
+  void let_go(Entry& entry) {
+    --entry.holders;
+    server_.released_.ring();
+  }
+
+  void on_closed(const Parting& parting) override {
+    // Queued before the holds go, so that it runs before their regions are revoked.
+    if (!is_stranger()) {
+      server_.resources_.chores.defer([&transports = server_.transports_, guest = id] {
+        for (const NamedTransport& named : transports) named.transport->forget(guest);
+      });
+    }
+    for (const auto& [lease, entry] : std::exchange(leases_, {})) {
+      if (parting.silent && entry->removed) entry->abandoned = true;
+      let_go(*entry);
+    }
+    server_.guests_.erase(id);
+  }
+
+  Server& server_;
+  TimePoint prove_by_;
+  std::map<std::uint64_t, std::shared_ptr<Entry>> leases_;
+};
+
+Server::Server(Resources& resources, std::vector<NamedTransport>& transports)
+    : resources_(resources),
+      transports_(transports),
+      notifications_(kNotifications),
+      free_(kNotifications),
+      ready_(kNotifications) {
+  for (std::uint32_t i = 0; i < kNotifications; ++i) free_.push(i);
+  const SocketAddress address = resolve_peer(resources.options.address, resources.options.port);
+  if (address.host() == SocketAddress::wildcard(address.family()).host()) {
+    throw Error(Layer::config, "peers cannot reach a transfer engine at " + address.host(),
+                "Give one of this machine's addresses: " + list_addresses() + ".");
+  }
+  listener_ = Listener::open(resources.control, address,
+                             [this](Greeted caller) { on_greeted(std::move(caller)); });
+}
+
+void Server::on_greeted(Greeted caller) {
+  const Greeting& greeting = caller.greeting;
+  if (greeting.protocol != Greeting::kProtocol) return;
+  if (greeting.purpose == Purpose::channel) {
+    const auto guest = guests_.find(greeting.words[0]);
+    if (guest != guests_.end()) guest->second->adopt(std::move(caller.socket), greeting.words[1]);
+    return;
+  }
+  if (greeting.purpose != Purpose::control) return answer(caller.socket.get(), Purpose::control);
+
+  std::size_t strangers = 0;
+  Guest* oldest = nullptr;
+  for (const auto& [id, guest] : guests_) {
+    strangers += guest->is_stranger() ? 1 : 0;
+    if (oldest == nullptr || guest->prove_by() < oldest->prove_by()) oldest = guest.get();
+  }
+  if (strangers >= kMostStrangers) oldest->close({});
+
+  const Duration own = resources_.options.peer_timeout;
+  const auto guest =
+      std::make_shared<Guest>(*this, std::move(caller.socket), Link::agree(own, greeting.words[0]));
+  answer(guest->socket(), Purpose::control,
+         {static_cast<std::uint64_t>(own.count()), resources_.id, guest->id});
+  resources_.control.add(guest, guest->socket());
+  guests_[guest->id] = guest;
+}
+
+Transport* Server::find_transport(std::string_view name) const {
+  for (const NamedTransport& named : transports_) {
+    if (named.name == name) return named.transport.get();
+  }
+  return nullptr;
+}
+
+void Server::add(const std::shared_ptr<const Region>& region) {
+  const auto entry = std::make_shared<Entry>();
+  entry->region = region;
+  resources_.control.call([&] { entries_[region->id] = entry; });
+}
+
+bool Server::remove(const Region& region) {
+  std::shared_ptr<Entry> entry;
+  const auto each_holder = [&](const auto& action) {
+    for (const auto& [id, guest] : std::map(guests_)) {
+      if (guest->holds(*entry)) action(*guest);
+    }
+  };
+  resources_.control.call([&] {
+    entry = entries_.extract(region.id).mapped();
+    entry->removed = true;
+    each_holder([&](Guest& guest) { guest.send(Control::revoke, region.id); });
+  });
+  const TransferOptions& options = resources_.options;
+  released_.wait_until(deadline_after(options.request_timeout + 2 * options.peer_timeout),
+                       [&] { return entry->holders == 0; });
+  resources_.control.call([&] { each_holder([](Guest& guest) { guest.close({"", true}); }); });
+  resources_.chores.call([&] {
+    for (const NamedTransport& named : transports_) named.transport->revoke(region);
+  });
+  return !entry->abandoned;
+}
+
+bool Server::deliver(const Notification& notification) {
+  const auto index = free_.try_pop();
+  if (!index) return false;
+  notifications_[*index] = notification;
+  ready_.push(*index);
+  return true;
+}
+
+std::optional<Notification> Server::next_notification(TimePoint deadline) {
+  const auto index = ready_.pop(deadline);
+  if (!index) return std::nullopt;
+  const Notification notification = notifications_[*index];
+  free_.push(*index);
+  return notification;
+}
+
+void Server::close() {
+  resources_.control.call([this] {
+    listener_->close();
+    for (const auto& [id, guest] : std::map(guests_)) guest->close({});
+  });
+}
+
+}  // namespace gpuwire::detail

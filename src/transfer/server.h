@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+
+#include "base/index_queue.h"
+#include "peer/listener.h"
+#include "transfer/transport.h"
+
+namespace gpuwire::detail {
+
+/// The target's side of an engine: it knows the registrations, and who holds each.
+class Server {
+ public:
+  /// Throws Error.
+  Server(Resources& resources, std::vector<NamedTransport>& transports);
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+
+  const SocketAddress& address() const { return listener_->address(); }
+
+  void add(const std::shared_ptr<const Region>& region);
+  /// Returns once no peer can touch it; false if one fell silent instead of saying so.
+  bool remove(const Region& region);
+  std::optional<Notification> next_notification(TimePoint deadline);
+  /// Stops listening, and drops every peer.
+  void close();
+
+ private:
+  class Guest;
+  struct Entry;
+
+  void on_greeted(Greeted caller);
+  Transport* find_transport(std::string_view name) const;
+  bool deliver(const Notification& notification);
+
+  Resources& resources_;
+  std::vector<NamedTransport>& transports_;
+  std::vector<Notification> notifications_;
+  IndexQueue free_;
+  IndexQueue ready_;
+  Doorbell released_;
+  // These belong to the control thread.
+  std::map<std::uint64_t, std::shared_ptr<Entry>> entries_;
+  std::map<std::uint64_t, std::shared_ptr<Guest>> guests_;
+  std::shared_ptr<Listener> listener_;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,24 @@
+#include "transfer/transports/ucx/ucx.h"
+
+namespace gpuwire::detail {
+namespace {
+
+class Absent : public Transport {
+ public:
+  std::unique_ptr<Route> open(const Opening&) override { refuse(); }
+  Message grant(const std::shared_ptr<const Region>&, std::uint64_t) override { refuse(); }
+
+ private:
+  [[noreturn]] static void refuse() {
+    throw Error(Layer::build, "this build has no UCX support",
+                "Install libucx-dev and build again.");
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_ucx(Resources&) {
+  return std::make_unique<Absent>();
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <span>
+#include <vector>
+
+#include "peer/greeting.h"
+
+namespace gpuwire::test {
+
+/// A blocking connection to this machine, which says only what the test tells it to.
+class Stray {
+ public:
+  explicit Stray(std::uint16_t port, const std::string& host = "127.0.0.1")
+      : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+    const detail::SocketAddress to = detail::resolve_peer(host, port);
+    const timeval patience{20, 0};
+    setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    connected = connect(socket_.get(), &to.any, to.length()) == 0;
+  }
+
+  template <class T>
+  void say(const std::vector<T>& bytes) const {
+    send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  }
+  /// Fewer if the other side hangs up.
+  std::vector<std::byte> hear(std::size_t bytes) const {
+    std::vector<std::byte> heard(bytes);
+    heard.resize(std::max<ssize_t>(recv(socket_.get(), heard.data(), bytes, MSG_WAITALL), 0));
+    return heard;
+  }
+
+  bool connected = false;
+
+ private:
+  detail::FileDescriptor socket_;
+};
+
+/// A TCP port of this machine that nothing listens on.
+inline std::uint16_t free_tcp_port() {
+  const detail::FileDescriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const detail::SocketAddress any = detail::resolve_peer("127.0.0.1", 0);
+  if (bind(probe.get(), &any.any, any.length()) != 0) return 0;
+  return detail::local_address_of(probe.get()).port();
+}
+
+}  // namespace gpuwire::test
