@@ -6,6 +6,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2)
 if(NOT TARGET yaml-cpp::yaml-cpp) # Before version 0.8.
   add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
 endif()
@@ -84,7 +85,9 @@ add_library(gpuwire_core OBJECT
   transfer/transports/shm/shm.cpp
   transfer/transports/tcp/initiator.cpp
   transfer/transports/tcp/payload.cpp
-  transfer/transports/tcp/tcp.cpp)
+  transfer/transports/tcp/tcp.cpp
+  device/device_channel.cpp
+  device/proxy.cpp)
 target_include_directories(gpuwire_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(gpuwire_core
   PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
@@ -141,7 +144,12 @@ add_library(gpuwire_tools OBJECT
   record/output_file.cpp
   record/sample_file.cpp
   system/environment.cpp
+  system/host_checks.cpp
   system/nvml.cpp
+  system/pci_checks.cpp
+  system/rdma.cpp
+  system/topology.cpp
+  measure/preflight.cpp
   measure/report.cpp
   measure/soundness.cpp
   measure/table.cpp
@@ -150,28 +158,39 @@ add_library(gpuwire_tools OBJECT
   bench/check.cpp
   bench/checked_memory.cpp
   bench/device_choice.cpp
+  bench/doctor.cpp
   bench/exercise.cpp
   bench/generator.cpp
   bench/ingest.cpp
   bench/ingest_plain.cpp
   bench/ingest_stream.cpp
   bench/interrupt.cpp
-  bench/network_path.cpp
   bench/packet_set.cpp
   bench/pair.cpp
+  bench/path.cpp
+  bench/ping_pong_player.cpp
   bench/reorder.cpp
   bench/reorder_rig.cpp
   bench/run.cpp
   bench/run_outputs.cpp
   bench/traffic.cpp
   bench/verifier.cpp
+  bench/write_bw.cpp
+  bench/write_lat.cpp
+  bench/write_side.cpp
   bench/xfer.cpp
   bench/xfer_loop.cpp
   bench/xfer_plan.cpp)
-target_link_libraries(gpuwire_tools PRIVATE gpuwire_core nlohmann_json::nlohmann_json)
+target_link_libraries(gpuwire_tools PRIVATE gpuwire_core nlohmann_json::nlohmann_json PkgConfig::hwloc)
+if(GPUWIRE_HAS_CUDA)
+  add_library(gpuwire_tool_kernels OBJECT bench/write_kernels.cu)
+else()
+  add_library(gpuwire_tool_kernels OBJECT bench/write_kernels_absent.cpp)
+endif()
+target_link_libraries(gpuwire_tool_kernels PRIVATE gpuwire_core)
 
-add_executable(gpuwire_command cli/flags.cpp cli/main.cpp cli/xfer_flags.cpp)
+add_executable(gpuwire_command cli/flags.cpp cli/main.cpp cli/write_flags.cpp cli/xfer_flags.cpp)
 target_link_libraries(gpuwire_command
-  PRIVATE gpuwire_tools gpuwire_core ${gpuwire_gpu} CLI11::CLI11)
+  PRIVATE gpuwire_tools gpuwire_tool_kernels gpuwire_core ${gpuwire_gpu} CLI11::CLI11)
 target_compile_options(gpuwire_command PRIVATE -O1) # It only parses flags, and builds far sooner.
 set_target_properties(gpuwire_command PROPERTIES OUTPUT_NAME gpuwire)

@@ -25,6 +25,7 @@ add_library(gpuwire_library_tests OBJECT
   capture_test.cpp
   config_test.cpp
   conversion_test.cpp
+  device_test.cpp
   packet_test.cpp
   peer_test.cpp
   plan_test.cpp
@@ -37,17 +38,31 @@ add_library(gpuwire_library_tests OBJECT
 target_link_libraries(gpuwire_library_tests PRIVATE gpuwire_test_support rapidcheck hwy::hwy)
 set(gpuwire_tested gpuwire_library_tests gpuwire_test_support gpuwire_tools gpuwire_core)
 
+# The device API's scenarios, on host threads and on a GPU.
+add_library(gpuwire_model_scenarios OBJECT support/scenarios_model.cpp)
+target_include_directories(gpuwire_model_scenarios BEFORE PRIVATE model)
+target_link_libraries(gpuwire_model_scenarios PRIVATE gpuwire_test_support)
+target_compile_options(gpuwire_model_scenarios PRIVATE -Wno-unknown-pragmas -fno-strict-aliasing)
+set(gpuwire_scenarios gpuwire_model_scenarios)
+if(GPUWIRE_HAS_CUDA)
+  add_library(gpuwire_gpu_scenarios OBJECT support/scenarios.cu)
+  target_link_libraries(gpuwire_gpu_scenarios PRIVATE gpuwire_test_support)
+  set(gpuwire_scenarios gpuwire_gpu_scenarios)
+endif()
+
 add_executable(gpuwire_tests
   allocation_test.cpp
   command_test.cpp
+  doctor_test.cpp
   run_test.cpp
   shared_files_test.cpp
+  write_command_test.cpp
   xfer_command_test.cpp)
-target_link_libraries(gpuwire_tests PRIVATE ${gpuwire_tested} ${gpuwire_gpu})
+target_link_libraries(gpuwire_tests PRIVATE ${gpuwire_tested} ${gpuwire_gpu} ${gpuwire_scenarios} gpuwire_tool_kernels)
 add_dependencies(gpuwire_tests gpuwire_command)
 
-add_executable(gpuwire_model_tests support/gpu_model.cpp)
-target_link_libraries(gpuwire_model_tests PRIVATE ${gpuwire_tested})
+add_executable(gpuwire_model_tests support/gpu_model.cpp ../src/bench/write_kernels_absent.cpp)
+target_link_libraries(gpuwire_model_tests PRIVATE ${gpuwire_tested} gpuwire_model_scenarios)
 
 include(GoogleTest)
 gtest_discover_tests(gpuwire_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

@@ -8,7 +8,7 @@ cmake --install "$1" --prefix "$work/prefix"
 "$work/prefix/bin/gpuwire" check examples/demo.yaml
 
 # Each public header stands alone, and names nothing but the standard library and its siblings.
-for header in "$work"/prefix/include/gpuwire/*.h; do
+for header in "$work"/prefix/include/gpuwire/{,device/}*.h; do
   echo "#include <$header>" | "$2" -std=c++20 -fsyntax-only -I"$work/prefix/include" -x c++ -
 done
 if grep -rE '#include <.*[./]' "$work/prefix/include"; then exit 1; fi

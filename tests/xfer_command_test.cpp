@@ -16,11 +16,6 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-Words words(const std::string& line) {
-  const auto parts = detail::split(line, ' ');
-  return {parts.begin(), parts.end()};
-}
-
 Outcome run_locally(const std::string& flags) {
   return run_gpuwire(words("bench xfer --local --mem-type cpu " + flags));
 }

@@ -19,6 +19,8 @@
 
 namespace gpuwire {
 
+class DeviceChannel;
+
 namespace detail {
 class TransferCore;
 class Operation;
@@ -117,6 +119,7 @@ class GPUWIRE_API Registration {
   bool deregister() noexcept;
 
  private:
+  friend class DeviceChannel;
   friend class TransferEngine;
   explicit Registration(std::unique_ptr<detail::RegistrationState> state);
   std::unique_ptr<detail::RegistrationState> state_;
@@ -168,6 +171,7 @@ class GPUWIRE_API Session {
   const std::string& reason() const noexcept;
 
  private:
+  friend class DeviceChannel;
   friend class TransferEngine;
   explicit Session(std::shared_ptr<detail::SessionState> state) : state_(std::move(state)) {}
   std::shared_ptr<detail::SessionState> state_;

@@ -29,7 +29,14 @@ struct RunOptions {
 
 void run_command(const RunOptions& options, Report& report);
 
-/// What every benchmark takes.
+struct DoctorOptions {
+  std::string root = "/";  ///< Holds sys/ and proc/.
+  std::string topology;
+};
+
+void doctor_command(const DoctorOptions& options, Report& report);
+
+/// What the benchmarks of the packet path take.
 struct BenchOptions {
   std::string device;  ///< "cpu", "gpu", or empty for the GPU if there is one.
   int gpu = 0;

@@ -10,6 +10,7 @@
 #include "bench/ingest_trial.h"
 #include "bench/interrupt.h"
 #include "bench/rate_search.h"
+#include "measure/preflight.h"
 #include "measure/soundness.h"
 #include "measure/table.h"
 
@@ -45,10 +46,11 @@ class IngestBench {
     report.settings.insert(report.settings.end(), {{"seconds", options.seconds},
                                                    {"trial_seconds", options.trial_seconds},
                                                    {"steps", std::uint64_t{options.steps}}});
-    report.environment = {{"transport", "udp"}, {"nic", "lo"}};
+    report.environment = {{"transport", "udp"}};
   }
 
   void run() {
+    preflight(report_, gpu_, "lo");
     if (gpu_) check_gpu_is_idle(report_, *gpu_);
     report_.warn(
         "loopback is a software device: these are figures of the CPU and kernel, not of a NIC");

@@ -109,13 +109,21 @@ void Pair::share_environment() {
   report_.peer_environment = Reader(theirs).text();
 }
 
-void Pair::run(const std::function<void()>& body) {
+void Pair::explain(const std::function<void()>& body) {
   try {
     body();
   } catch (const std::exception& exception) {
-    // If the peer failed first, that is the cause.
+    if (std::exchange(explained_, true)) throw;
     if (!interrupted()) link_.check();
     link_.abort(as_error(exception));
+    throw;
+  }
+}
+
+void Pair::run(const std::function<void()>& body) {
+  try {
+    explain(body);
+  } catch (const std::exception&) {
     if (!interrupted()) throw;
     report_.warn("interrupted; the table is incomplete");
   }

@@ -56,7 +56,10 @@ class Pair {
     return link_.exchange(message, Duration::max());
   }
 
-  /// If `body` fails the peer is told why. An interrupt is only a warning.
+  /// If `body` fails, tells the peer why; or throws the peer's error, if that came first. Use it
+  /// inside the life of any registration, so that the cause reaches the peer before its effects.
+  void explain(const std::function<void()>& body);
+  /// The same around a whole benchmark, for which an interrupt is only a warning.
   void run(const std::function<void()>& body);
   /// Swaps what each side has found out about its machine and path so far.
   void share_environment();
@@ -66,6 +69,7 @@ class Pair {
   int rank_;
   Rendezvous link_;
   bool one_host_ = false;
+  bool explained_ = false;
 };
 
 /// Throws if a signal has asked the command to stop.

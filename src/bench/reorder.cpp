@@ -7,6 +7,7 @@
 #include "bench/reorder_rig.h"
 #include "config/derived.h"
 #include "config/names.h"
+#include "measure/preflight.h"
 #include "measure/samples.h"
 #include "measure/soundness.h"
 #include "measure/table.h"
@@ -133,6 +134,7 @@ class ReorderBench {
     }
     report_.info(fmt::format("packets in {} memory, reordered by the {}; bytes counted: {}",
                              source_name_, gpu_ ? "GPU" : "CPU", counted()));
+    preflight(report_, output_.gpu());
     check_cores(report_, 1);
     if (gpu_) check_gpu_is_idle(report_, options_.gpu);
     const GpuScope scope(output_.gpu());

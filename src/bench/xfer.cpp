@@ -6,8 +6,7 @@
 
 #include "base/text.h"
 #include "base/thread.h"
-#include "bench/baselines.h"
-#include "bench/network_path.h"
+#include "bench/path.h"
 #include "bench/xfer_loop.h"
 #include "config/names.h"
 #include "measure/samples.h"
@@ -55,20 +54,14 @@ class XferBench {
         samples_(leads_ ? options.samples : "") {}
 
   void run(const std::vector<XferPoint>& points) {
-    Notes failure;
-    failure.guard([&] {
-      pair_.run([&] {
+    keeping_rows(table_, samples_, [&] {
+      pair_.explain([&] {
         set_up(points.back());
-        const XferPoint& first = points.front();
-        const std::uint64_t small = std::min<std::uint64_t>(first.bytes, 64);
+        const std::uint64_t small = std::min<std::uint64_t>(points.front().bytes, 64);
         transfer({small, 1, small}, 0, 1, true);
         for (const XferPoint& point : points) measure(point);
       });
     });
-    // The rows so far are kept, whatever stopped the sweep.
-    table_.finish();
-    samples_.commit();
-    if (failure.error()) throw Error(*failure.error());
   }
 
  private:
@@ -114,7 +107,11 @@ class XferBench {
     transport_ = leads_ ? session->transport() : std::string(fields.text());
     reason_ = leads_ ? session->reason() : std::string(fields.text());
     describe();
-    prepare_limits(largest);
+    const auto peer_gpu =
+        peer_on_gpu_ ? std::optional(options_.dst_gpu.value_or(options_.gpu)) : std::nullopt;
+    limit_.emplace(
+        pair_, PathLimit::Spec{transport_, leads_, is_source_, &lanes_.front().memory, report_.gpu,
+                               peer_gpu, options_.channels, options_.workers});
   }
 
   void describe() {
@@ -130,45 +127,20 @@ class XferBench {
       report_.settings.emplace_back("ignored_flags", idle);
       report_.info(fmt::format("note: no effect on {}: {}", transport_, join(idle)));
     }
-    describe_path(pair_, transport_, report_);
-    pair_.share_environment();
+    describe_path(pair_, transport_, on_gpu_ ? std::optional(report_.gpu) : std::nullopt, report_);
 
     const unsigned workers = transport_ == "ucx"   ? 1
                              : transport_ == "tcp" ? std::min(options_.workers, options_.channels)
                              : transport_ == "shm" && options_.workers > 1 ? options_.workers
                                                                            : 0;
-    const bool both = pair_.is_one_host() && !is_local_copy();
+    const bool both = pair_.is_one_host() && !is_local_copy(transport_);
     if (leads_) check_cores(report_, lanes_.size() * (1 + (both ? 2 : 1) * workers));
   }
 
-  bool is_local_copy() const { return transport_ == "shm" || transport_ == "cuda-ipc"; }
-
-  void prepare_limits(const XferPoint& largest) {
-    if (transport_ == "tcp") {
-      network_limit_ = tcp_rate(pair_, is_source_, options_.channels, options_.workers);
-    } else if (leads_ && is_local_copy()) {
-      const MemoryKind kind = peer_on_gpu_ ? MemoryKind::device
-                              : on_gpu_    ? MemoryKind::host_pinned
-                                           : MemoryKind::host;
-      const int far_gpu = options_.dst_gpu.value_or(report_.gpu);
-      const int gpu = peer_on_gpu_ && far_gpu < gpu_count() ? far_gpu : report_.gpu;
-      stand_in_ = Buffer(largest.extent(), {.kind = kind,
-                                            .affinity = needs_gpu(kind) ? gpu : 0,
-                                            .name = "the baseline",
-                                            .advice = "Lower the size or the batch."});
-    }
-  }
-
   Limits measure_limits(const XferPoint& point) const {
-    if (!leads_ || !is_local_copy()) return {network_limit_, {}};
-    std::byte* const own = lanes_.front().memory.data();
-    const auto rate = [&](const Slots& slots) {
-      return copy_rate(is_source_ ? stand_in_.data() : own, is_source_ ? own : stand_in_.data(),
-                       slots, transport_ == "shm" ? std::nullopt : std::optional(report_.gpu),
-                       options_.iters);
-    };
-    Limits limits{rate({point.total(), point.total(), 1}), {}};
-    if (point.batch > 1) limits.piecewise = rate({point.bytes, point.stride, point.batch});
+    Limits limits{limit_->rate({point.total(), point.total(), 1}, options_.iters), {}};
+    if (point.batch > 1 && is_local_copy(transport_))
+      limits.piecewise = limit_->rate({point.bytes, point.stride, point.batch}, options_.iters);
     return limits;
   }
 
@@ -285,7 +257,7 @@ class XferBench {
     table_.add(row);
     if (lane == "all") return;
     check_samples(report_, fmt::format("{} B × {}", point.bytes, point.batch), timing.samples_us);
-    samples_.add_series(name, "request_us", timing.samples_us);
+    samples_.add_series(name, "request_us", std::span(timing.samples_us));
   }
 
   const XferOptions& options_;
@@ -300,8 +272,7 @@ class XferBench {
   std::vector<Lane> lanes_;
   std::string transport_;
   std::string reason_;
-  Buffer stand_in_;  ///< Of the peer's kind, for the limit.
-  std::optional<double> network_limit_;
+  std::optional<PathLimit> limit_;
   std::uint64_t turn_ = 0;
   std::optional<TransferStatus> failure_;
 };
@@ -324,10 +295,7 @@ void bench_xfer(const XferOptions& options, Report& report) {
   report.set_log_level(*parse_name<LogLevel>(options.log_level));
   if (options.is_local_peer) report.silence();
   const std::vector<XferPoint> points = plan_points(options);
-  if (options.backend == "rdma") {
-    throw Error(Layer::build, "this version has no rdma transport",
-                "Use --backend ucx, which reaches RDMA devices through UCX.");
-  }
+  if (options.backend == "rdma") refuse_rdma();
   PairOptions meeting = options.pair;
   std::optional<LocalPeer> local_peer;
   if (options.local && !options.is_local_peer) {
@@ -341,10 +309,9 @@ void bench_xfer(const XferOptions& options, Report& report) {
   }
   meeting.complete(report);
   Pair pair(meeting, shared_settings(options), report);
-  std::optional<XferBench> bench;
-  pair.run(
-      [&] { bench.emplace(options, pair, choose_memory(options, pair.rank(), report), report); });
-  if (bench) bench->run(points);
+  pair.run([&] {
+    XferBench(options, pair, choose_memory(options, pair.rank(), report), report).run(points);
+  });
 }
 
 }  // namespace gpuwire::detail

@@ -56,6 +56,31 @@ inline CLI::App& add_command(CLI::App& parent, const char* name, const char* hel
   return command;
 }
 
+/// Accepts other tools' words for the same things.
+inline CLI::Validator also(const std::map<std::string, std::string>& synonyms) {
+  return {[=](std::string& text) {
+            const auto found = synonyms.find(lower_case(text));
+            if (found != synonyms.end()) text = found->second;
+            return std::string();
+          },
+          ""};
+}
+
+template <class T>
+CLI::Option* add_count(CLI::App& command, const char* flag, T& target, const char* help,
+                       double least, double most) {
+  return command.add_option(flag, target, help)
+      ->transform(size_suffixes())
+      ->check(between(least, most))
+      ->capture_default_str();
+}
+
+inline void add_backend_flag(CLI::App& command, std::string& backend) {
+  command.add_option("--backend", backend, "The transport [auto]")
+      ->transform(one_of({"auto", "shm", "cuda-ipc", "tcp", "ucx", "rdma"}))
+      ->transform(also({{"xgmi", "cuda-ipc"}}));
+}
+
 /// An address, or what could be a host's name.
 inline CLI::Validator host() {
   return {[](const std::string& text) -> std::string {
@@ -89,6 +114,7 @@ void add_table_flags(CLI::App& command, Options& options) {
   command.add_option("--samples", options.samples, "Write the raw samples here")->type_name("FILE");
 }
 
+void add_bench_writes(CLI::App& bench, Invocation& invocation);
 void add_bench_xfer(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
 
 }  // namespace gpuwire::detail

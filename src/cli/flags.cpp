@@ -61,6 +61,19 @@ void add_check(CLI::App& app, Invocation& invocation) {
   });
 }
 
+void add_doctor(CLI::App& app, Invocation& invocation) {
+  CLI::App& command = add_command(app, "doctor", "Check this machine's set-up", invocation);
+  const auto options = std::make_shared<DoctorOptions>();
+  command.add_option("--topology", options->topology, "Use this hwloc XML instead")
+      ->type_name("FILE");
+  command.add_option("--root", options->root, "Read this copy of /sys and /proc")
+      ->type_name("FOLDER");
+  command.callback([options, &invocation] {
+    invocation.inputs = {options->topology};
+    invocation.run = [options](Report& report) { doctor_command(*options, report); };
+  });
+}
+
 template <class Options>
 Options& add_bench_flags(CLI::App& command, void (*run)(const Options&, Report&),
                          Invocation& invocation) {
@@ -175,10 +188,12 @@ void parse_flags(std::span<char*> arguments, Invocation& invocation) {
   app.require_subcommand(1);
   add_run(app, invocation);
   add_check(app, invocation);
+  add_doctor(app, invocation);
   CLI::App& bench = *app.add_subcommand("bench", "Run a benchmark")->require_subcommand(1);
   add_bench_reorder(bench, invocation);
   add_bench_ingest(bench, invocation);
   add_bench_xfer(bench, arguments, invocation);
+  add_bench_writes(bench, invocation);
   try {
     app.parse(static_cast<int>(arguments.size()), arguments.data());
   } catch (const CLI::Success& done) {

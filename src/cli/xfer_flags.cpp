@@ -10,25 +10,6 @@ namespace {
 constexpr double kMostBytes = 0x1p40;
 constexpr double kMostPieces = 0x1p20;
 
-/// Accepts other tools' words for the same things.
-CLI::Validator also(const std::map<std::string, std::string>& synonyms) {
-  return {[=](std::string& text) {
-            const auto found = synonyms.find(lower_case(text));
-            if (found != synonyms.end()) text = found->second;
-            return std::string();
-          },
-          ""};
-}
-
-template <class T>
-CLI::Option* add_count(CLI::App& command, const char* flag, T& target, const char* help,
-                       double least, double most) {
-  return command.add_option(flag, target, help)
-      ->transform(size_suffixes())
-      ->check(between(least, most))
-      ->capture_default_str();
-}
-
 void add_peer_flags(CLI::App& command, XferOptions& options) {
   PairOptions& pair = options.pair;
   CLI::Option* const rank =
@@ -91,9 +72,7 @@ void add_sweep_flags(CLI::App& command, XferOptions& options) {
 }
 
 void add_request_flags(CLI::App& command, XferOptions& options) {
-  command.add_option("--backend", options.backend, "The transport [auto]")
-      ->transform(one_of({"auto", "shm", "cuda-ipc", "tcp", "ucx", "rdma"}))
-      ->transform(also({{"xgmi", "cuda-ipc"}}));
+  add_backend_flag(command, options.backend);
   command.add_option("--op-type,--op_type", options.op_type, "What rank 0 does [write]")
       ->transform(one_of({"write", "read"}));
   add_count(command, "--pipeline-depth,--pipeline_depth", options.pipeline_depth,

@@ -27,6 +27,22 @@ inline double median(std::span<const double> samples) {
   return percentile(samples, 50).value();
 }
 
+inline std::optional<double> maximum(std::span<const double> samples) {
+  if (samples.empty()) return std::nullopt;
+  return *std::max_element(samples.begin(), samples.end());
+}
+
+/// Of a sample, so it needs two.
+inline std::optional<double> standard_deviation(std::span<const double> samples) {
+  if (samples.size() < 2) return std::nullopt;
+  const auto count = static_cast<double>(samples.size());
+  double mean = 0;
+  for (const double sample : samples) mean += sample / count;
+  double squares = 0;
+  for (const double sample : samples) squares += (sample - mean) * (sample - mean);
+  return std::sqrt(squares / (count - 1));
+}
+
 /// By what fraction the median of the last third differs from that of the first.
 inline double drift(std::span<const double> samples) {
   const std::size_t third = samples.size() / 3;

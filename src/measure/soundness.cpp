@@ -41,21 +41,17 @@ std::size_t other_running_tasks() {
 
 }  // namespace
 
-void check_samples(Report& report, const std::string& row, std::span<const double> samples_us) {
+void check_samples(Report& report, const std::string& row, std::span<const double> samples_us,
+                   std::optional<double> timer_step_us) {
   constexpr double kWorstDrift = 0.1;
   if (samples_us.empty()) return;
-  const double step_us = host_clock_step_us();
-  check_timer(report, row, median(samples_us), step_us);
+  const double step_us = timer_step_us ? *timer_step_us : host_clock_step_us();
+  if (median(samples_us) < 10 * step_us)
+    report.warn(row + ": the timer is coarse, with under ten of its steps in a sample");
   // A change of a step or two is the clock's doing.
   const double change = drift(samples_us);
   if (change > kWorstDrift && change * median(samples_us) > 2 * step_us)
     report.warn(fmt::format("{}: the time drifted by {:.0f}% after warm-up", row, 100 * change));
-}
-
-void check_timer(Report& report, const std::string& row, double interval_us, double step_us) {
-  if (interval_us >= 10 * step_us) return;
-  report.warn(fmt::format(
-      "{}: the timer is too coarse for a sample, which is under ten of its steps", row));
 }
 
 void check_cores(Report& report, std::size_t busy_threads) {
@@ -71,7 +67,7 @@ void check_cores(Report& report, std::size_t busy_threads) {
 
 void check_gpu_is_idle(Report& report, int gpu) {
   constexpr unsigned kIdlePercent = 10;
-  const auto busy = read_gpu_status(cuda::device_info(gpu).pci_address).busy_percent;
+  const auto busy = gpu_busy_percent(cuda::device_info(gpu).pci_address);
   if (busy > kIdlePercent)
     report.warn(fmt::format("GPU {} was {}% busy before the benchmark began", gpu, *busy));
 }

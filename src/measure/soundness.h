@@ -9,9 +9,9 @@
 
 namespace gpuwire::detail {
 
-/// Drift after warm-up, and a host clock too coarse for the samples, which are in microseconds.
-void check_samples(Report& report, const std::string& row, std::span<const double> samples_us);
-void check_timer(Report& report, const std::string& row, double interval_us, double step_us);
+/// Drift after warm-up, and a timer too coarse for the samples. By default that is the host's.
+void check_samples(Report& report, const std::string& row, std::span<const double> samples_us,
+                   std::optional<double> timer_step_us = {});
 /// `busy_threads` is how many will run flat out on this machine.
 void check_cores(Report& report, std::size_t busy_threads);
 /// Call before giving the GPU any work.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/notes.h"
 #include "base/text.h"
 
 namespace gpuwire::detail {
@@ -56,17 +57,6 @@ void CsvFile::add(const Record& record) {
   file_->write(join(cells, ",") + "\n");
 }
 
-void CsvFile::add_series(const Record& name, const std::string& key,
-                         std::span<const double> values) {
-  if (!file_) return;
-  Record record = name;
-  record.emplace_back(key, nullptr);
-  for (const double value : values) {
-    record.back().second = value;
-    add(record);
-  }
-}
-
 void CsvFile::commit() {
   if (file_) file_->commit();
 }
@@ -98,6 +88,19 @@ void Table::add(const Record& row) {
   print_line(texts);
   csv_.add(row);
   report_.results.push_back(row);
+}
+
+void keeping_rows(Table& table, CsvFile& samples, const std::function<void()>& sweep) {
+  Notes failure;
+  failure.guard(sweep);
+  // With no row, files of an earlier run are worth more than empty ones.
+  if (!failure.error() || table.has_rows()) {
+    failure.guard([&] {
+      table.finish();
+      samples.commit();
+    });
+  }
+  if (failure.error()) throw Error(*failure.error());
 }
 
 }  // namespace gpuwire::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,7 +19,15 @@ class CsvFile {
   explicit CsvFile(const std::string& path);
   void add(const Record& record);
   /// A line for each value, under `key`, after the cells of `name`.
-  void add_series(const Record& name, const std::string& key, std::span<const double> values);
+  template <class T>
+  void add_series(Record name, const std::string& key, std::span<const T> values) {
+    if (!file_) return;
+    name.emplace_back(key, nullptr);
+    for (const T value : values) {
+      name.back().second = value;
+      add(name);
+    }
+  }
   void commit();
 
  private:
@@ -39,6 +48,7 @@ class Table {
   Table(Report& report, std::vector<Column> columns, const std::string& csv_path);
   /// Keys without a column are stored but not printed.
   void add(const Record& row);
+  bool has_rows() const { return has_heading_; }
   void finish() { csv_.commit(); }
 
  private:
@@ -49,5 +59,8 @@ class Table {
   CsvFile csv_;
   bool has_heading_ = false;
 };
+
+/// Runs a sweep, and completes the files with the rows so far however it ends.
+void keeping_rows(Table& table, CsvFile& samples, const std::function<void()>& sweep);
 
 }  // namespace gpuwire::detail

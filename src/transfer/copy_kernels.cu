@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/host_device.h"
+#include "gpuwire/device/primitives.cuh"
 #include "memory/cuda.h"
 #include "transfer/copy_kernels.h"
 
@@ -109,14 +110,9 @@ __global__ void __launch_bounds__(kWarp* kWarpsPerBlock)
   *static_cast<volatile std::uint32_t*>(end.flag) = end.turn;
 }
 
-__device__ std::uint64_t now_ns() {
-  std::uint64_t time = 0;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
-
 __global__ void hold_kernel(const volatile std::uint32_t* flag, std::uint32_t turn,
                             std::uint64_t timeout_ns) {
+  using device::detail::now_ns;
   const std::uint64_t start = now_ns();
   while (static_cast<std::int32_t>(*flag - turn) < 0 && now_ns() - start < timeout_ns) {
     __nanosleep(200);

@@ -75,7 +75,7 @@ std::unique_ptr<RegistrationState> TransferCore::add(Region region) {
 
 bool TransferCore::remove(const Region& region) {
   std::vector<std::shared_ptr<Lease>> leases;
-  resources.control.call([&] { leases = keeper_->users_of(region); });
+  resources.control.call([&] { leases = keeper_->take_users_of(region); });
   for (const auto& lease : leases) lease->close();
   for (const auto& lease : leases) lease->end();
   const bool confirmed = server.remove(region);
@@ -95,7 +95,8 @@ std::shared_ptr<SessionState> TransferCore::find_session(const Region& local,
 }
 
 std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& local,
-                                                    std::span<const std::byte> descriptor) {
+                                                    std::span<const std::byte> descriptor,
+                                                    std::string_view transport) {
   if (local.core.get() != this || local.confirmed) {
     throw Error(Layer::lifecycle, "the local registration has ended, or is another engine's",
                 "Register the memory with this engine.");
@@ -138,23 +139,23 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
     if (is_new) peer->connection->fail(TransferStatus::peer_lost);
     throw;
   }
-  choose_route(*session);
+  choose_route(*session, transport.empty() ? resources.options.transport : transport);
   lock.lock();
   sessions_[{local.region->id, target.region.id}] = session;
   lock.unlock();
   return session;
 }
 
-void TransferCore::choose_route(SessionState& session) {
+void TransferCore::choose_route(SessionState& session, std::string_view transport) {
   Lease& lease = *session.lease;
-  const bool automatic = resources.options.transport == "auto";
+  const bool automatic = transport == "auto";
   std::string passed_over;
   for (const NamedTransport& named : transports) {
-    if (!automatic && named.name != resources.options.transport) continue;
+    if (!automatic && named.name != transport) continue;
     try {
-      lease.route =
+      lease.adopt(
           named.transport->open({lease.local, lease.remote, lease.connection, lease.id, automatic,
-                                 [&] { return lease.connection->ask(lease.id, named.name); }});
+                                 [&] { return lease.connection->ask(lease.id, named.name); }}));
       session.transport = named.name;
       session.reason = lease.route->method + passed_over;
       return;

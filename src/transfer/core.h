@@ -19,8 +19,10 @@ class TransferCore : public std::enable_shared_from_this<TransferCore> {
 
   std::unique_ptr<RegistrationState> add(Region region);
   bool remove(const Region& region);
+  /// `transport` overrides the engine's choice for a new session.
   std::shared_ptr<SessionState> session(const RegistrationState& local,
-                                        std::span<const std::byte> descriptor);
+                                        std::span<const std::byte> descriptor,
+                                        std::string_view transport = {});
 
   Resources resources;
   std::vector<NamedTransport> transports;
@@ -36,7 +38,7 @@ class TransferCore : public std::enable_shared_from_this<TransferCore> {
   using SessionKey = std::pair<std::uint64_t, std::uint64_t>;
 
   std::shared_ptr<SessionState> find_session(const Region& local, const Identity& remote);
-  void choose_route(SessionState& session);
+  void choose_route(SessionState& session, std::string_view transport);
 
   const std::shared_ptr<LeaseKeeper> keeper_;
   std::mutex mutex_;

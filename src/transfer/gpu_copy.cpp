@@ -13,7 +13,7 @@ bool suits_copy_engine(FarSide far_side, std::uint64_t bytes) {
     case FarSide::device:
       return bytes >= std::uint64_t{32} << 20;
     case FarSide::pinned:
-      return bytes >= std::uint64_t{1} << 20;
+      return bytes >= std::uint64_t{4} << 20;
     case FarSide::pageable:
       break;
   }

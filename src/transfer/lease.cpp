@@ -10,6 +10,13 @@ constexpr Duration kSweepWhileClosing = 200us;
 
 }  // namespace
 
+void Lease::adopt(std::unique_ptr<Route> opened) {
+  route.reset(opened.release(), [peer = connection, lease = id](Route* ended) {
+    delete ended;
+    peer->release(lease);
+  });
+}
+
 void Lease::add(Operation& operation) {
   const std::scoped_lock lock(mutex_);
   operations_.insert(&operation);
@@ -32,8 +39,8 @@ void Lease::end() {
   // Each request has a deadline, which sweep() enforces.
   while (!sweep(Clock::now())) std::this_thread::sleep_for(kSweepWhileClosing);
   std::call_once(released_, [this] {
+    if (!route) connection->release(id);
     route.reset();
-    connection->release(id);
   });
 }
 
@@ -49,11 +56,12 @@ void LeaseKeeper::on_change(const Connection& connection, std::optional<std::uin
   resources_.control.wake(*this);
 }
 
-std::vector<std::shared_ptr<Lease>> LeaseKeeper::users_of(const Region& region) const {
+std::vector<std::shared_ptr<Lease>> LeaseKeeper::take_users_of(const Region& region) {
   std::vector<std::shared_ptr<Lease>> users;
-  for (const auto& lease : leases_) {
+  std::erase_if(leases_, [&](const auto& lease) {
     if (lease->local.get() == &region) users.push_back(lease);
-  }
+    return lease->local.get() == &region;
+  });
   return users;
 }
 

@@ -46,6 +46,7 @@ class Lease {
   /// Ends requests that a GPU has finished, and enforces deadlines. Returns whether it is idle.
   bool sweep(TimePoint now);
 
+  void adopt(std::unique_ptr<Route> opened);
   void add(Operation& operation);
   void remove(Operation& operation);
 
@@ -55,7 +56,8 @@ class Lease {
   const std::shared_ptr<Connection> connection;
   // Set while it is being opened.
   std::uint64_t remote_alignment = 0;
-  std::unique_ptr<Route> route;
+  /// The target is told once this has gone, so a copy of it keeps the remote region usable.
+  std::shared_ptr<Route> route;
 
  private:
   std::atomic<TransferStatus> verdict_{TransferStatus::done};
@@ -73,8 +75,8 @@ class LeaseKeeper : public EventLoop::Source {
   // From the control thread.
   void add(std::shared_ptr<Lease> lease);
   void on_change(const Connection& connection, std::optional<std::uint64_t> revoked);
-  /// Those whose local side is `region`.
-  std::vector<std::shared_ptr<Lease>> users_of(const Region& region) const;
+  /// Hands over those whose local side is `region`, for the caller to end.
+  std::vector<std::shared_ptr<Lease>> take_users_of(const Region& region);
 
  private:
   TimePoint service() override;

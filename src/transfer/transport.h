@@ -61,6 +61,8 @@ class Route {
   std::string method;  ///< How it moves data, for people.
   /// Set if it runs on this GPU's streams, and so follows Work::stream by itself.
   std::optional<int> gpu;
+  std::byte* mapped = nullptr;  ///< The remote region, if that GPU can store into it.
+  bool is_on_own_gpu = false;   ///< Whether that is the GPU's own memory.
 };
 
 /// A session that is being opened.

@@ -12,6 +12,7 @@
 #define __shared__ __attribute__((shared))
 #define __launch_bounds__(...)
 #define __grid_constant__
+#define __forceinline__ inline
 
 // clang-format off
 struct uint4 { unsigned x, y, z, w; };
@@ -41,6 +42,9 @@ cudaError_t cudaMalloc(T**, std::size_t) {
 }
 
 __device__ void __syncthreads();
+__device__ int __syncthreads_or(int);
+__device__ void __syncwarp();
+__device__ unsigned long long atomicAdd(unsigned long long*, unsigned long long);
 __device__ void __threadfence();
 __device__ void __threadfence_system();
 __device__ void __nanosleep(unsigned);

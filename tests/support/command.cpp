@@ -11,6 +11,8 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "base/text.h"
+
 namespace gpuwire::test {
 
 Json::Json(const std::string& text) {
@@ -81,6 +83,11 @@ Outcome Process::finish() {
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
           read_text(scratch_.path("out")), read_text(scratch_.path("err")),
           Json(json.empty() ? "{}" : json), usage.ru_maxrss};
+}
+
+std::vector<std::string> words(const std::string& line) {
+  const auto parts = detail::split(line, ' ');
+  return {parts.begin(), parts.end()};
 }
 
 std::string program(const std::string& name) {

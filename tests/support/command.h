@@ -57,6 +57,8 @@ class Process {
   pid_t pid_ = 0;
 };
 
+/// Split at spaces.
+std::vector<std::string> words(const std::string& line);
 /// A program that was built beside the tests.
 std::string program(const std::string& name);
 /// `gpuwire ARGUMENTS --json FILE`.

@@ -43,6 +43,8 @@ class IpcRoute : public Route {
     method = far_side_ == FarSide::pageable
                  ? "one cudaMemcpyAsync for each piece, since the local memory is not pinned"
                  : "one kernel for a request's pieces, and the copy engines for long ones";
+    mapped = remote_;
+    is_on_own_gpu = remote_gpu == gpu;
     stream_.emplace();
   }
 

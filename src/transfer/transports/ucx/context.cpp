@@ -31,6 +31,11 @@ std::vector<std::string> active_rdma_ports() {
 }
 
 UcxContext::UcxContext(const std::string& address) {
+  // That cache misses what a statically linked CUDA runtime allocates, and takes it for host
+  // memory.
+  if (std::getenv("UCX_MEMTYPE_CACHE") == nullptr)
+    ucp.library.find<ucs_status_t(const char*, const char*)>("ucs_global_opts_set_value")(
+        "MEMTYPE_CACHE", "n");
   ucp_config_t* read = nullptr;
   ucp.check(ucp.config_read(nullptr, nullptr, &read), "read its settings");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucp.config_release);

@@ -1,0 +1,57 @@
+#pragma once
+
+// The host's side of writes that a kernel issues. Kernels include gpuwire/device/put.cuh.
+
+#include <chrono>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "gpuwire/device/channel.h"
+#include "gpuwire/transfer.h"
+
+namespace gpuwire {
+
+struct DeviceChannelOptions {
+  int gpu = 0;  ///< Where the kernels run.
+  /// "direct" stores into the peer's mapped memory. "proxy" has a thread drain a queue into the
+  /// engine's transport. "auto" is direct where that is possible and the transport is not forced.
+  std::string path = "auto";
+  std::size_t queue_size = 1024;  ///< A power of two, up to 32768.
+  /// For a kernel's waits on the queue: for room in it, and in flush().
+  std::chrono::nanoseconds timeout = std::chrono::seconds(10);
+  /// How long an idle proxy polls before it begins to nap for 20 µs at a time.
+  std::chrono::nanoseconds spin = std::chrono::milliseconds(10);
+};
+
+/// Lets kernels write to one remote registration, and wait for signals in a local one.
+/// Kernels must have ended before it is destroyed. On the direct path, the peer's deregister()
+/// waits for that, since only this side can know that its kernels have stopped.
+class GPUWIRE_API DeviceChannel {
+ public:
+  /// `local` is device or pinned memory. Throws Error.
+  DeviceChannel(const Registration& local, std::span<const std::byte> descriptor,
+                const DeviceChannelOptions& options = {});
+  DeviceChannel(DeviceChannel&&) noexcept;
+  DeviceChannel& operator=(DeviceChannel&&) noexcept;
+  ~DeviceChannel();
+
+  /// Pass it to kernels by value.
+  const device::Channel& handle() const noexcept;
+  /// "direct" or "proxy".
+  const std::string& path() const noexcept;
+  /// The transport that maps or carries.
+  const std::string& transport() const noexcept;
+  const std::string& reason() const noexcept;
+
+  /// Done until something fails. Kernels then get Result::failed.
+  TransferStatus status() const noexcept;
+  /// Makes every wait in its kernels, now and later, return Result::cancelled. From any thread.
+  void cancel() noexcept;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace gpuwire

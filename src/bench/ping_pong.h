@@ -1,0 +1,154 @@
+#pragma once
+
+// The protocol of `write-lat`, written once for kernels and host threads.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/host_device.h"
+#include "gpuwire/device/channel.h"
+
+namespace gpuwire::detail {
+
+/// What a side has to report. For a kernel it is in pinned memory.
+struct PingPongOutcome {
+  enum Phase : std::uint64_t { warming, timing, ended };
+
+  std::uint64_t phase;  ///< Stored last.
+  device::Result result;
+  std::uint64_t iterations;  ///< Timed ones that ended.
+  std::uint64_t timeouts;
+  std::uint64_t elapsed_ns;
+  std::uint64_t timer_step_ns;
+};
+
+/// Each side's memory is an inbox of `writes` slots, its signal, and an outbox of as many.
+struct PingPong {
+  static constexpr std::uint64_t kWord = sizeof(std::uint64_t);
+
+  /// With a gap, so that no transport can merge two writes.
+  GPUWIRE_HD std::uint64_t stride() const { return round_up<std::uint64_t>(bytes, 16) + 16; }
+  /// Right behind the last slot.
+  GPUWIRE_HD std::uint64_t signal() const {
+    return (writes - 1) * stride() + round_up(bytes, kWord);
+  }
+  GPUWIRE_HD std::uint64_t outbox() const {
+    return round_up<std::uint64_t>(writes * stride(), 256);
+  }
+  GPUWIRE_HD std::uint64_t extent() const { return 2 * outbox(); }
+
+  /// The word at `offset` of what a side sends in a turn.
+  GPUWIRE_HD std::uint64_t word(bool of_client, std::uint64_t turn, std::uint64_t offset) const {
+    const std::uint64_t seed = key + (check_each ? turn : 0) * 2 + (of_client ? 1 : 0);
+    const std::uint64_t mixed = (seed + offset * 0x2545f4914f6cdd1d) * 0x9e3779b97f4a7c15;
+    return mixed ^ mixed >> 32;
+  }
+
+  /// Writes words `first`, `first + step` and so on, of each slot of an outbox.
+  GPUWIRE_HD void fill(std::byte* box, std::uint64_t turn, unsigned first, unsigned step) const {
+    for (std::uint64_t slot = 0; slot < writes * stride(); slot += stride()) {
+      for (std::uint64_t at = first * kWord; at < bytes; at += step * kWord)
+        *reinterpret_cast<std::uint64_t*>(box + slot + at) = word(is_client, turn, slot + at);
+    }
+  }
+
+  /// Counts the wrong ones among the same words of an inbox.
+  GPUWIRE_HD std::uint64_t count_wrong(const std::byte* box, std::uint64_t turn, unsigned first,
+                                       unsigned step) const {
+    std::uint64_t wrong = 0;
+    for (std::uint64_t slot = 0; slot < writes * stride(); slot += stride()) {
+      for (std::uint64_t at = first * kWord; at < bytes; at += step * kWord) {
+        const std::uint64_t sent =
+            ~std::uint64_t{0} >> (bytes - at < kWord ? kWord - (bytes - at) : 0) * 8;
+        wrong += *reinterpret_cast<const std::uint64_t*>(box + slot + at) !=
+                         (word(!is_client, turn, slot + at) & sent)
+                     ? 1
+                     : 0;
+      }
+    }
+    return wrong;
+  }
+
+  /// The first only shows that both sides are running.
+  GPUWIRE_HD std::uint64_t turns() const { return 1 + warmup + iters; }
+
+  std::byte* memory;
+  std::uint64_t bytes;
+  std::uint32_t writes;
+  std::uint64_t warmup;
+  std::uint64_t iters;
+  std::uint64_t timeout_ns;
+  std::uint64_t key;
+  bool is_client;
+  bool check_each;  ///< Every turn has new data, which is checked the moment its signal is seen.
+  std::uint64_t* samples_ns;
+  std::uint64_t* wrong_words;
+  PingPongOutcome* outcome;
+};
+
+/// A Port has: rank() and size() among the threads that run this together; now() in nanoseconds;
+/// post(turn), wait(turn, timeout_ns), flush() and status(), which return a Result; sync();
+/// add_wrong(count); and announce(phase).
+template <class Port>
+GPUWIRE_HD void ping_pong(const PingPong& game, Port& port) {
+  using device::Result;
+  constexpr std::uint64_t kStartNs = 20'000'000'000;
+  constexpr std::uint64_t kLeastPatienceNs = 2'000'000'000;
+  // Waits look at the status only when they are long. This is rare enough not to show in a p99.9.
+  constexpr std::uint64_t kTurnsPerStatus = 16384;
+  const std::uint64_t patience_ns =
+      game.timeout_ns < kLeastPatienceNs ? kLeastPatienceNs : game.timeout_ns;
+  const std::uint64_t first_timed = game.turns() - game.iters + 1;
+  std::uint64_t timeouts = 0;
+  std::uint64_t iterations = 0;
+
+  // A late answer is counted, and still awaited so that its true time is among the samples.
+  const auto await = [&](std::uint64_t turn) {
+    const bool is_judged = game.is_client && turn >= first_timed;
+    const Result result = port.wait(turn, is_judged   ? game.timeout_ns
+                                          : turn == 1 ? kStartNs
+                                                      : game.timeout_ns + patience_ns);
+    if (result != Result::timeout) return result;
+    ++timeouts;
+    return is_judged ? port.wait(turn, patience_ns) : result;
+  };
+  const auto check_and_refill = [&](std::uint64_t heard, std::uint64_t next) {
+    port.add_wrong(game.count_wrong(game.memory, heard, port.rank(), port.size()));
+    game.fill(game.memory + game.outbox(), next, port.rank(), port.size());
+    port.sync();
+  };
+
+  Result result = Result::ok;
+  std::uint64_t start = 0;
+  std::uint64_t last = 0;
+  for (std::uint64_t turn = 1; turn <= game.turns() && result == Result::ok; ++turn) {
+    if (turn == first_timed) {
+      port.announce(PingPongOutcome::timing);
+      start = last = port.now();
+    }
+    if (game.is_client) {
+      if ((result = port.post(turn)) != Result::ok || (result = await(turn)) != Result::ok) break;
+      const std::uint64_t now = port.now();
+      if (turn >= first_timed && port.rank() == 0) game.samples_ns[iterations++] = now - last;
+      last = now;
+      if (game.check_each) check_and_refill(turn, turn + 1);
+    } else {
+      if ((result = await(turn)) != Result::ok) break;
+      if (game.check_each) check_and_refill(turn, turn);
+      result = port.post(turn);
+    }
+    if (turn % kTurnsPerStatus == 0 && result == Result::ok) result = port.status();
+    if (game.check_each || turn % kTurnsPerStatus == 0) last = port.now();
+  }
+  // The client has had every answer, so only the server can have a write in flight.
+  if (result == Result::ok && !game.is_client) result = port.flush();
+  if (port.rank() == 0) {
+    game.outcome->result = result;
+    game.outcome->iterations = iterations;
+    game.outcome->timeouts = timeouts;
+    game.outcome->elapsed_ns = last - start;
+  }
+  port.announce(PingPongOutcome::ended);
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace gpuwire::detail {
+
+/// How far apart two PCI devices are, nearest first, with nvidia-smi's names.
+enum class PcieDistance { pix, pxb, phb, node, sys };
+
+std::string name_of(PcieDistance distance);
+std::string meaning_of(PcieDistance distance);
+
+struct PciDevice {
+  std::string address;
+  std::string model;  ///< Its vendor and device ids if the name is unknown.
+  std::optional<unsigned> numa_node;
+  /// The bridges above it, as hwloc numbers them, from the host bridge down.
+  std::vector<std::uint64_t> bridges;
+};
+
+PcieDistance distance_between(const PciDevice& a, const PciDevice& b);
+
+struct Topology {
+  /// Of this machine, or from a file written by `lstopo --of xml`. Throws Error.
+  static Topology load(const std::string& xml_file = {});
+
+  std::vector<PciDevice> gpus;  ///< NVIDIA's.
+  std::vector<PciDevice> nics;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,13 @@
+#include <vector>
+
+#include "support/scenarios.cuh"
+
+namespace gpuwire::test {
+
+template <class Scenario>
+void launch(unsigned groups, unsigned, const Scenario& scenario) {
+  std::vector<std::jthread> threads;
+  for (unsigned group = 0; group < groups; ++group) threads.emplace_back(scenario, group);
+}
+
+}  // namespace gpuwire::test
