@@ -143,6 +143,7 @@ set_target_properties(gpuwire PROPERTIES
 add_library(gpuwire_tools OBJECT
   record/output_file.cpp
   record/sample_file.cpp
+  system/child.cpp
   system/environment.cpp
   system/host_checks.cpp
   system/nvml.cpp

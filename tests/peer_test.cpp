@@ -115,7 +115,7 @@ std::string launch_in(const std::vector<std::string>& variables) {
   entries.push_back(nullptr);
   char** const own = std::exchange(environ, entries.data());
   std::optional<Launch> launch;
-  const std::string error = error_of([&] { launch = find_launch(); });
+  std::string error = error_of([&] { launch = find_launch(); });
   environ = own;
   if (!launch) return error;
   return launch->launcher + " " + std::to_string(launch->rank) + "/" +

@@ -166,13 +166,13 @@ TEST_P(WriteLat, BandwidthRunsOnEveryPath) {
   for (const std::string flags :
        {"--backend auto", "--backend tcp", "--peer cpu", "--path proxy"}) {
     const Outcome outcome = run_locally(
-        "write-bw --iters 40 --warmup-iters 3 --size 3,1000,200K "
-        "--post-list 1,4 --surface " +
+        "write-bw --iters 40 --warmup-iters 3 --size 3,1000,20K "
+        "--post-list 1,64 --surface " +
         surface_ + " " + flags);
     EXPECT_EQ(column(outcome, "validated"), "true true true true true true");
     EXPECT_NEAR(
         outcome.json.number("/results/3/bw_gb_per_s") * outcome.json.number("/results/3/total_us"),
-        1000 * 4 * 40 / 1e3, 1e-6);
+        1000 * 64 * 40 / 1e3, 1e-6);
     EXPECT_GT(outcome.json.number("/results/5/limit_gb_per_s"), 0);
   }
 }

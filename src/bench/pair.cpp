@@ -1,16 +1,10 @@
 #include "bench/pair.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 
-#include <csignal>
 #include <fstream>
-#include <thread>
 
 #include "base/notes.h"
-#include "base/posix.h"
 #include "bench/interrupt.h"
 #include "measure/table.h"
 #include "peer/wire.h"
@@ -65,34 +59,6 @@ void PairOptions::complete(Report& report) {
                 "torchrun.");
   }
   if (master_ip.empty()) master_ip = rank == 0 && !self_ip.empty() ? self_ip : "127.0.0.1";
-}
-
-LocalPeer::LocalPeer(std::vector<std::string> arguments) {
-  std::vector<char*> words;
-  words.reserve(arguments.size() + 1);
-  for (std::string& argument : arguments) words.push_back(argument.data());
-  words.push_back(nullptr);
-  const pid_t parent = getpid();
-  process_ = fork();
-  if (process_ < 0) {
-    throw Error(Layer::system, "cannot start the other side: " + describe_errno(),
-                "Raise the limit on processes (ulimit -u).");
-  }
-  if (process_ > 0) return;
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // In a group of its own, so that Ctrl-C reaches only the parent, which then stops both in order.
-  setpgid(0, 0);
-  std::signal(SIGTTOU, SIG_IGN);
-  if (getppid() == parent) execv("/proc/self/exe", words.data());
-  _exit(127);
-}
-
-LocalPeer::~LocalPeer() {
-  const TimePoint deadline = deadline_after(10s);
-  while (waitpid(process_, nullptr, WNOHANG) == 0) {
-    if (Clock::now() >= deadline) kill(process_, SIGKILL);
-    std::this_thread::sleep_for(2ms);
-  }
 }
 
 Pair::Pair(const PairOptions& options, const Record& settings, Report& report)

@@ -2,8 +2,6 @@
 
 // The two sides of a two-sided benchmark.
 
-#include <sys/types.h>
-
 #include <functional>
 #include <optional>
 
@@ -25,18 +23,6 @@ struct PairOptions {
 
   /// Takes what the flags left open from a launcher. Throws Error if there is no rank.
   void complete(Report& report);
-};
-
-/// This command, started again as the other side. It ends with its parent.
-class LocalPeer {
- public:
-  explicit LocalPeer(std::vector<std::string> arguments);
-  LocalPeer(const LocalPeer&) = delete;
-  LocalPeer& operator=(const LocalPeer&) = delete;
-  ~LocalPeer();
-
- private:
-  pid_t process_;
 };
 
 class Pair {

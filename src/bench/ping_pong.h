@@ -25,6 +25,7 @@ struct PingPongOutcome {
 /// Each side's memory is an inbox of `writes` slots, its signal, and an outbox of as many.
 struct PingPong {
   static constexpr std::uint64_t kWord = sizeof(std::uint64_t);
+  static constexpr std::uint64_t kStartNs = 20'000'000'000;  ///< For the other side to begin.
 
   /// With a gap, so that no transport can merge two writes.
   GPUWIRE_HD std::uint64_t stride() const { return round_up<std::uint64_t>(bytes, 16) + 16; }
@@ -88,11 +89,10 @@ struct PingPong {
 
 /// A Port has: rank() and size() among the threads that run this together; now() in nanoseconds;
 /// post(turn), wait(turn, timeout_ns), flush() and status(), which return a Result; sync();
-/// add_wrong(count); and announce(phase).
+/// prepare(turn), whenever the data changes; add_wrong(count); and announce(phase).
 template <class Port>
 GPUWIRE_HD void ping_pong(const PingPong& game, Port& port) {
   using device::Result;
-  constexpr std::uint64_t kStartNs = 20'000'000'000;
   constexpr std::uint64_t kLeastPatienceNs = 2'000'000'000;
   // Waits look at the status only when they are long. This is rare enough not to show in a p99.9.
   constexpr std::uint64_t kTurnsPerStatus = 16384;
@@ -106,7 +106,7 @@ GPUWIRE_HD void ping_pong(const PingPong& game, Port& port) {
   const auto await = [&](std::uint64_t turn) {
     const bool is_judged = game.is_client && turn >= first_timed;
     const Result result = port.wait(turn, is_judged   ? game.timeout_ns
-                                          : turn == 1 ? kStartNs
+                                          : turn == 1 ? PingPong::kStartNs
                                                       : game.timeout_ns + patience_ns);
     if (result != Result::timeout) return result;
     ++timeouts;
@@ -115,30 +115,37 @@ GPUWIRE_HD void ping_pong(const PingPong& game, Port& port) {
   const auto check_and_refill = [&](std::uint64_t heard, std::uint64_t next) {
     port.add_wrong(game.count_wrong(game.memory, heard, port.rank(), port.size()));
     game.fill(game.memory + game.outbox(), next, port.rank(), port.size());
+    port.prepare(next);
     port.sync();
   };
 
-  Result result = Result::ok;
   std::uint64_t start = 0;
   std::uint64_t last = 0;
+  const auto take_sample = [&](std::uint64_t turn) {
+    const std::uint64_t now = port.now();
+    if (turn >= first_timed && port.rank() == 0) game.samples_ns[iterations++] = now - last;
+    last = now;
+  };
+
+  // Both sides answer first and keep their books afterwards, while the write is on its way.
+  port.prepare(1);
+  Result result = game.is_client ? port.post(1) : Result::ok;
+  const std::uint64_t lead = game.is_client ? 1 : 0;
+  const bool is_timed_here = game.is_client && !game.check_each;
   for (std::uint64_t turn = 1; turn <= game.turns() && result == Result::ok; ++turn) {
-    if (turn == first_timed) {
-      port.announce(PingPongOutcome::timing);
-      start = last = port.now();
+    if ((result = await(turn)) != Result::ok) break;
+    if (game.check_each) {
+      if (game.is_client) take_sample(turn);
+      check_and_refill(turn, turn + lead);
+      last = port.now();
     }
-    if (game.is_client) {
-      if ((result = port.post(turn)) != Result::ok || (result = await(turn)) != Result::ok) break;
-      const std::uint64_t now = port.now();
-      if (turn >= first_timed && port.rank() == 0) game.samples_ns[iterations++] = now - last;
-      last = now;
-      if (game.check_each) check_and_refill(turn, turn + 1);
-    } else {
-      if ((result = await(turn)) != Result::ok) break;
-      if (game.check_each) check_and_refill(turn, turn);
-      result = port.post(turn);
+    if (turn + lead <= game.turns()) result = port.post(turn + lead);
+    if (is_timed_here) take_sample(turn);
+    if (turn + 1 == first_timed) {
+      port.announce(PingPongOutcome::timing);
+      start = last;
     }
     if (turn % kTurnsPerStatus == 0 && result == Result::ok) result = port.status();
-    if (game.check_each || turn % kTurnsPerStatus == 0) last = port.now();
   }
   // The client has had every answer, so only the server can have a write in flight.
   if (result == Result::ok && !game.is_client) result = port.flush();

@@ -39,6 +39,7 @@ class HostPort {
   static unsigned rank() { return 0; }
   static unsigned size() { return 1; }
   static void sync() {}
+  static void prepare(std::uint64_t) {}
   static std::uint64_t now() { return Clock::now().time_since_epoch().count(); }
   void add_wrong(std::uint64_t count) const { *game_.wrong_words += count; }
   Result status() const { return should_stop(pair_) ? Result::cancelled : Result::ok; }

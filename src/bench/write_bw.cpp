@@ -110,9 +110,10 @@ class BandwidthBench {
  private:
   Flood flood_of(std::uint64_t bytes, std::uint64_t per_ring, std::uint64_t iters) const {
     // More than any cache holds, and with gaps so that no transport can merge two writes.
-    constexpr std::uint64_t kWindow = std::uint64_t{256} << 20;
+    constexpr std::uint64_t kWindow = std::uint64_t{512} << 20;
     const std::uint64_t stride = round_up<std::uint64_t>(bytes + 1, bytes < 4096 ? 16 : 256);
-    const std::uint64_t slots = std::min(ceil_div(kWindow, stride), options_.iters * per_ring);
+    const std::uint64_t slots =
+        std::min<std::uint64_t>(ceil_div(kWindow, stride * per_ring), options_.iters) * per_ring;
     return {bytes, stride, slots, iters * per_ring, static_cast<std::uint32_t>(per_ring), nullptr};
   }
 

@@ -18,6 +18,7 @@ constexpr unsigned kBlock = 512;
 /// What every port in a kernel has.
 template <Scope kScope>
 struct KernelPort : Group<kScope> {
+  __device__ void prepare(std::uint64_t) {}
   __device__ std::uint64_t now() const { return now_ns(); }
   __device__ Result flush() const { return device::flush<kScope>(channel); }
   __device__ Result status() const { return this->share(device::status(channel)); }
@@ -35,8 +36,19 @@ struct KernelPort : Group<kScope> {
     device::detail::store_relaxed(&game.outcome->phase, phase);
   }
 
+  // Alone on its queue, a kernel can reserve each turn's entries while it waits for the turn
+  // before.
+  __device__ Result reserve_first(std::uint64_t turn) {
+    return turn == 1 ? device::reserve(channel, game.writes, run) : Result::ok;
+  }
+  __device__ Result ring_and_reserve(std::uint64_t turn) {
+    device::ring(channel, run);
+    return turn < game.turns() ? device::reserve(channel, game.writes, run) : Result::ok;
+  }
+
   const PingPong& game;
   const Channel& channel;
+  device::Run run{};
   const std::uint64_t signal = game.signal();
   const std::uint64_t stride = game.stride();
 };
@@ -45,14 +57,13 @@ struct KernelPort : Group<kScope> {
 /// `kBytes` is the size if that is known, which is how a control loop would write it.
 template <Scope kScope, bool kByQueue, std::uint64_t kBytes = 0>
 struct WritingPort : KernelPort<kScope> {
-  __device__ Result post(std::uint64_t turn) const {
+  __device__ Result post(std::uint64_t turn) {
     const PingPong& game = this->game;
     const Channel& channel = this->channel;
     const std::uint64_t bytes = kBytes != 0 ? kBytes : game.bytes;
     Result result = Result::ok;
-    device::Run run;
     if constexpr (kByQueue) {
-      if (this->rank() == 0) result = device::reserve(channel, game.writes, run);
+      if (this->rank() == 0) result = this->reserve_first(turn);
     }
     for (std::uint32_t i = 0; i < game.writes && result == Result::ok; ++i) {
       const std::uint64_t at = i * this->stride;
@@ -62,8 +73,9 @@ struct WritingPort : KernelPort<kScope> {
       const bool is_last = i + 1 == game.writes;
       if constexpr (kByQueue) {
         if (this->rank() != 0) break;
-        result = device::fill(channel, run, i, {at, source, bytes, is_last, this->signal, turn});
-        if (is_last) device::ring(channel, run);
+        result =
+            device::fill(channel, this->run, i, {at, source, bytes, is_last, this->signal, turn});
+        if (is_last && result == Result::ok) result = this->ring_and_reserve(turn);
       } else if (is_last) {
         if (i != 0) device::fence<kScope>(channel);
         result = device::put_signal<kScope>(channel, at, source, bytes, this->signal, turn);
@@ -75,22 +87,20 @@ struct WritingPort : KernelPort<kScope> {
   }
 };
 
-/// Nothing of the API is between its stores and loads.
-struct BarePort : KernelPort<Scope::thread> {
-  __device__ Result post(std::uint64_t turn) const {
-    *flag = turn;
-    return Result::ok;
+/// One word and its signal, with no loop around them.
+template <bool kByQueue>
+struct LoneWordPort : KernelPort<Scope::thread> {
+  __device__ void prepare(std::uint64_t turn) { word = game.word(game.is_client, turn, 0); }
+
+  __device__ Result post(std::uint64_t turn) {
+    const std::uint64_t data = word;
+    if constexpr (!kByQueue) return device::put_signal(channel, 0, &data, 8, 8, turn);
+    Result result = reserve_first(turn);
+    if (result == Result::ok) result = device::fill(channel, run, 0, {0, &data, 8, true, 8, turn});
+    return result == Result::ok ? ring_and_reserve(turn) : result;
   }
 
-  __device__ Result wait(std::uint64_t turn, std::uint64_t timeout_ns) const {
-    const auto* const word = reinterpret_cast<const volatile std::uint64_t*>(game.memory + signal);
-    for (int polls = 0; polls < 64; ++polls) {
-      if (*word >= turn) return Result::ok;
-    }
-    return KernelPort::wait(turn, timeout_ns);
-  }
-
-  volatile std::uint64_t* flag;
+  std::uint64_t word = 0;
 };
 
 __device__ void measure_timer(const PingPong& game) {
@@ -105,26 +115,54 @@ __device__ void measure_timer(const PingPong& game) {
 }
 
 template <class Port>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, 1)
     ping_pong_kernel(const __grid_constant__ PingPong game,
                      const __grid_constant__ Channel channel) {
-  const Port port{{{}, game, channel}};
+  Port port{{{}, game, channel}};
   if (port.rank() == 0) measure_timer(game);
   ping_pong(game, port);
 }
 
-__global__ void bare_kernel(const __grid_constant__ PingPong game, std::uint64_t* flag,
+/// Has neither the API nor the benchmark's protocol between a flag's arrival and the next store.
+__global__ void bare_kernel(const __grid_constant__ PingPong game, volatile std::uint64_t* flag,
                             const __grid_constant__ Channel channel) {
-  const BarePort port{{{}, game, channel}, flag};
-  ping_pong(game, port);
+  const auto* const word =
+      reinterpret_cast<const volatile std::uint64_t*>(game.memory + game.signal());
+  const std::uint64_t turns = game.turns();
+  const std::uint64_t untimed = turns - game.iters;
+  Result result = Result::ok;
+  const auto arrives = [&](std::uint64_t turn) {
+#pragma unroll 1
+    for (int polls = 0; polls < 64; ++polls) {
+      if (*word >= turn) return true;
+    }
+    result = device::wait_signal(channel, game.signal(), turn, PingPong::kStartNs);
+    return result == Result::ok;
+  };
+  std::uint64_t turn = 1;
+  if (game.is_client) {
+    std::uint64_t last = now_ns();
+    for (*flag = turn; turn <= turns && arrives(turn); ++turn) {
+      *flag = turn + 1;
+      const std::uint64_t now = now_ns();
+      if (turn > untimed) game.samples_ns[turn - untimed - 1] = now - last;
+      last = now;
+    }
+  } else {
+    for (; turn <= turns && arrives(turn); ++turn) *flag = turn;
+  }
+  game.outcome->result = result;
+  game.outcome->iterations = game.is_client && result == Result::ok ? game.iters : 0;
+  KernelPort<Scope::thread>{{}, game, channel}.announce(PingPongOutcome::ended);
 }
 
 using PingPongKernel = void (*)(PingPong, Channel);
 
 template <bool kByQueue>
-PingPongKernel kernel_for(std::uint64_t bytes) {
+PingPongKernel kernel_for(std::uint64_t bytes, std::uint32_t writes) {
   if (bytes > device::kInlineBytes) return ping_pong_kernel<WritingPort<Scope::block, kByQueue>>;
   if (bytes < device::kInlineBytes) return ping_pong_kernel<WritingPort<Scope::thread, kByQueue>>;
+  if (writes == 1) return ping_pong_kernel<LoneWordPort<kByQueue>>;
   return ping_pong_kernel<WritingPort<Scope::thread, kByQueue, device::kInlineBytes>>;
 }
 
@@ -157,20 +195,37 @@ __global__ void __launch_bounds__(kBlock)
   report(flood, result == Result::ok ? device::flush<kScope>(channel) : result);
 }
 
-__global__ void queue_flood_kernel(const Flood flood, const __grid_constant__ Channel channel) {
+/// Sends one ring's worth of writes, from slot `first` on.
+__device__ Result post_slots(const Flood& flood, const Channel& channel, std::uint64_t first,
+                             bool by_queue) {
   device::Run run;
-  for (std::uint64_t first = threadIdx.x * flood.per_ring; first < flood.writes;
-       first += blockDim.x * flood.per_ring) {
-    Result result = device::reserve(channel, flood.per_ring, run);
-    if (result == Result::ok && run.first % 4096 < run.count) result = device::status(channel);
-    if (result != Result::ok) return report(flood, result);
-    for (std::uint32_t i = 0; i < run.count; ++i) {
-      const std::uint64_t at = (first + i) % flood.slots * flood.stride;
-      report(flood, device::fill(channel, run, i, {at, channel.local + at, flood.bytes}));
-    }
-    device::ring(channel, run);
+  Result result = by_queue ? device::reserve(channel, flood.per_ring, run) : Result::ok;
+  for (std::uint32_t i = 0; i < flood.per_ring && result == Result::ok; ++i) {
+    const std::uint64_t at = (first + i) * flood.stride;
+    result = by_queue ? device::fill(channel, run, i, {at, channel.local + at, flood.bytes})
+                      : device::put(channel, at, channel.local + at, flood.bytes);
   }
-  report(flood, device::poll(channel, run, channel.timeout_ns));
+  if (by_queue && result == Result::ok) device::ring(channel, run);
+  return result;
+}
+
+/// Each round of the slots is flushed. Otherwise one batch could have a slot several times, and the
+/// cache would do the repeats.
+__global__ void __launch_bounds__(kBlock)
+    proxy_flood_kernel(const Flood flood, const __grid_constant__ Channel channel, bool by_queue) {
+  for (std::uint64_t sent = 0; sent < flood.writes; sent += flood.slots) {
+    Result result = Result::ok;
+    for (std::uint64_t first = threadIdx.x * flood.per_ring;
+         first < min(flood.slots, flood.writes - sent) && result == Result::ok;
+         first += blockDim.x * flood.per_ring) {
+      result = post_slots(flood, channel, first, by_queue);
+    }
+    report(flood, result);
+    if (__syncthreads_or(static_cast<int>(result)) != 0) return;
+    result = device::flush<Scope::block>(channel);
+    if (result == Result::ok) result = Group<Scope::block>::share(device::status(channel));
+    if (result != Result::ok) return report(flood, result);
+  }
 }
 
 template <class Kernel>
@@ -183,14 +238,16 @@ void load(Kernel kernel) {
 
 void load_write_kernels() {
   for (const std::uint64_t bytes : {1, 8, 16}) {
-    load(kernel_for<false>(bytes));
-    load(kernel_for<true>(bytes));
+    for (const std::uint32_t writes : {1, 2}) {
+      load(kernel_for<false>(bytes, writes));
+      load(kernel_for<true>(bytes, writes));
+    }
   }
   load(bare_kernel);
   load(flood_kernel<Scope::thread>);
   load(flood_kernel<Scope::warp>);
   load(flood_kernel<Scope::block>);
-  load(queue_flood_kernel);
+  load(proxy_flood_kernel);
   cuda::check_launch();
 }
 
@@ -201,8 +258,8 @@ void launch_ping_pong(const PingPong& game, const Channel& channel, bool by_queu
       std::min<std::uint64_t>(ceil_div<std::uint64_t>(game.bytes, 2048), kBlock / 32);
   const unsigned threads =
       game.bytes <= device::kInlineBytes ? 1 : 32 * static_cast<unsigned>(warps);
-  const PingPongKernel kernel =
-      by_queue ? kernel_for<true>(game.bytes) : kernel_for<false>(game.bytes);
+  const PingPongKernel kernel = by_queue ? kernel_for<true>(game.bytes, game.writes)
+                                         : kernel_for<false>(game.bytes, game.writes);
   kernel<<<1, threads, 0, static_cast<cudaStream_t>(stream)>>>(game, channel);
   cuda::check_launch();
 }
@@ -214,14 +271,13 @@ void launch_bare_ping_pong(const PingPong& game, std::uint64_t* flag, const Chan
 }
 
 void launch_flood(const Flood& flood, const Channel& channel, bool by_queue, CudaStream stream) {
-  constexpr unsigned kBlocks = 2048;
+  // Few enough to run all at once. Blocks that ran in turn would each find its slots in the cache.
+  constexpr unsigned kBlocks = 256;
   constexpr std::uint64_t kPart = 128 << 10;
   auto* const native = static_cast<cudaStream_t>(stream);
-  if (by_queue) {
-    queue_flood_kernel<<<1, 32, 0, native>>>(flood, channel);
-  } else if (channel.remote == nullptr) {
-    // One warp keeps a proxy busy, and leaves the GPU to the transport's kernels.
-    flood_kernel<Scope::thread><<<1, 32, 0, native>>>(flood, channel, flood.bytes);
+  if (channel.remote == nullptr) {
+    // One block keeps a proxy busy, and leaves the GPU to the transport's kernels.
+    proxy_flood_kernel<<<1, kBlock, 0, native>>>(flood, channel, by_queue);
   } else {
     const auto kernel = flood.bytes <= 64     ? flood_kernel<Scope::thread>
                         : flood.bytes <= 8192 ? flood_kernel<Scope::warp>

@@ -18,7 +18,7 @@ void launch_ping_pong(const PingPong& game, const device::Channel& channel, bool
 void launch_bare_ping_pong(const PingPong& game, std::uint64_t* flag,
                            const device::Channel& channel, CudaStream stream);
 
-/// `writes` writes of `bytes`, which go round `slots` slots.
+/// `writes` writes of `bytes`, which go round `slots` slots. `per_ring` divides both counts.
 struct Flood {
   std::uint64_t bytes;
   std::uint64_t stride;

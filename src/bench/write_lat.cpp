@@ -116,7 +116,9 @@ class LatencyBench {
     if (!side_.pair.exchange(Message(can_be_bare ? 1 : 0)).empty() && can_be_bare) {
       PingPong game = game_of(1, 1);
       game.check_each = false;
+      // Short, since nothing in it looks for an interrupt.
       game.iters = std::min<std::uint64_t>(game.iters, 100000);
+      game.warmup = std::min<std::uint64_t>(game.warmup, 10000);
       const PingPongResult bare = player.play(game, true);
       require_success(bare);
       bare_us = percentile(in_us(bare.samples_ns), 50);

@@ -15,6 +15,7 @@
 #include "memory/buffer.h"
 #include "memory/gpu.h"
 #include "peer/wire.h"
+#include "system/child.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -297,14 +298,14 @@ void bench_xfer(const XferOptions& options, Report& report) {
   const std::vector<XferPoint> points = plan_points(options);
   if (options.backend == "rdma") refuse_rdma();
   PairOptions meeting = options.pair;
-  std::optional<LocalPeer> local_peer;
+  std::optional<Child> local_peer;
   if (options.local && !options.is_local_peer) {
     meeting.rank = 0;
     meeting.port = 0;
     meeting.on_listening = [&](std::uint16_t port) {
       std::vector<std::string> arguments = options.arguments;
       arguments.push_back(fmt::format("--local-peer={}", port));
-      local_peer.emplace(std::move(arguments));
+      local_peer.emplace(std::move(arguments), 10s);
     };
   }
   meeting.complete(report);

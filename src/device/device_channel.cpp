@@ -101,7 +101,7 @@ class DeviceChannel::State {
                   const DeviceChannelOptions& options) {
     TransferCore& core = *local.core;
     session_ = core.session(local, descriptor);
-    scratch_ = core.add(Region::allocate(options.queue_size * device::kInlineBytes,
+    scratch_ = core.add(Region::allocate(Proxy::kFlights * options.queue_size * device::kInlineBytes,
                                          MemoryKind::host_pinned, options.gpu));
     // Inline data starts in host memory, whatever the local registration is.
     const bool host_to_host =
@@ -142,7 +142,7 @@ class DeviceChannel::State {
       if (worked) busy_at = now;
       eager = proxy_ && now - busy_at <= spin;
       if (!eager) std::this_thread::sleep_for(proxy_ ? 20us : 1ms);
-      if (eager && !worked) std::this_thread::yield();
+      if (eager) std::this_thread::yield();
     }
     status = outcome;
     end_with(device::Result::failed);

@@ -14,9 +14,8 @@ Proxy::Proxy(const Session& session, const Session& inline_session, std::byte* s
       size_bits_(std::countr_zero(size)),
       memory_((size + 2) * layout::kEntryWords * sizeof(std::uint64_t),
               {MemoryKind::host_pinned, gpu, "a kernel's queue"}),
-      scratch_(scratch),
-      request_(session.request(size)),
-      inline_request_(inline_session.request(size)) {
+      scratch_(scratch) {
+  while (flights_.size() < kFlights) flights_.push_back({session.request(size), inline_session.request(size)});
   pieces_.reserve(size);
 }
 
@@ -26,11 +25,13 @@ void Proxy::describe(device::Channel& channel) const {
   channel.done = &memory_.as<std::uint64_t>().back();
 }
 
+std::uint64_t& Proxy::word_of(std::uint64_t ticket, unsigned word) const {
+  return memory_.as<std::uint64_t>()[(ticket & (size_ - 1)) * layout::kEntryWords + word];
+}
+
 std::uint64_t Proxy::load(unsigned word) const {
   // Pairs with the fence in device::ring().
-  return std::atomic_ref(
-             memory_.as<std::uint64_t>()[(head_ & (size_ - 1)) * layout::kEntryWords + word])
-      .load(std::memory_order_acquire);
+  return std::atomic_ref(word_of(head_, word)).load(std::memory_order_acquire);
 }
 
 std::optional<Proxy::Entry> Proxy::peek() {
@@ -56,38 +57,62 @@ std::optional<Proxy::Entry> Proxy::peek() {
   return entry;
 }
 
-std::optional<TransferStatus> Proxy::drain() {
-  pieces_.clear();
-  bool is_inline = false;
-  std::uint64_t bytes = 0;
-  std::optional<Signal> signal;
-  while (!signal && pieces_.size() < size_) {
+TransferStatus Proxy::retire(Duration timeout) {
+  for (; retired_ != started_; ++retired_) {
+    const Flight& oldest = flights_[retired_ % kFlights];
+    const TransferStatus status = oldest.used->wait(timeout);
+    if (status != TransferStatus::done) return status;
+    // Pairs with the acquiring load in device::detail::await_done().
+    std::atomic_ref(memory_.as<std::uint64_t>().back()).store(oldest.end, std::memory_order_release);
+  }
+  return TransferStatus::done;
+}
+
+Proxy::Batch Proxy::gather() {
+  // A batch this long is worth starting before the rest of the queue has been read.
+  constexpr std::uint64_t kMostBytes = std::uint64_t{64} << 20;
+  constexpr std::uint64_t kReadAhead = 8;
+  const std::uint64_t scratch_start = started_ % kFlights * size_ * device::kInlineBytes;
+  Batch batch;
+  for (pieces_.clear(); !batch.signal && pieces_.size() < size_ && batch.bytes < kMostBytes; ++head_) {
     std::optional<Entry> entry = peek();
     if (!entry) break;
-    const bool has_data = entry->piece.bytes <= device::kInlineBytes;
-    if (!pieces_.empty() && has_data != is_inline) break;
-    is_inline = has_data;
-    entry->piece.local_offset = is_inline ? pieces_.size() * device::kInlineBytes : entry->source;
+    const bool is_inline = entry->piece.bytes <= device::kInlineBytes;
+    if (!pieces_.empty() && is_inline != batch.is_inline) break;
+    if (!entry->signal) __builtin_prefetch(&word_of(head_ + kReadAhead, 0));
+    entry->piece.local_offset =
+        is_inline ? scratch_start + pieces_.size() * device::kInlineBytes : entry->source;
     if (is_inline)
       std::memcpy(scratch_ + entry->piece.local_offset, &entry->source, device::kInlineBytes);
     pieces_.push_back(entry->piece);
-    bytes += entry->piece.bytes;
-    signal = entry->signal;
-    ++head_;
+    batch = {is_inline, batch.bytes + entry->piece.bytes, entry->signal};
   }
-  if (pieces_.empty()) return std::nullopt;
+  return batch;
+}
 
-  Request& request = is_inline ? inline_request_ : request_;
-  // A request with a signal takes one channel. For a long one, all of them repay a round trip.
-  if (constexpr std::uint64_t kLong = 1 << 20; signal && bytes > kLong) {
-    request.write(pieces_);
-    if (request.wait() != TransferStatus::done) return request.poll();
-    pieces_.clear();
+std::optional<TransferStatus> Proxy::drain() {
+  const TransferStatus earlier = retire(0ns);
+  if (earlier != TransferStatus::done && earlier != TransferStatus::pending) return earlier;
+  if (started_ - retired_ == kFlights) return TransferStatus::done;
+  const Batch batch = gather();
+  if (pieces_.empty())
+    return earlier == TransferStatus::pending ? std::optional(TransferStatus::done) : std::nullopt;
+
+  Flight& flight = flights_[started_ % kFlights];
+  flight.used = batch.is_inline ? &flight.inline_request : &flight.request;
+  flight.end = head_;
+  if (batch.signal) {
+    // A request with a signal takes one channel. For a long one, all of them repay a round trip.
+    constexpr std::uint64_t kLong = 1 << 20;
+    if (batch.bytes > kLong) {
+      flight.used->write(pieces_);
+      if (flight.used->wait() != TransferStatus::done) return flight.used->poll();
+      pieces_.clear();
+    }
+    if (const TransferStatus status = retire(Duration::max()); status != TransferStatus::done) return status;
   }
-  request.write(pieces_, {.signal = signal});
-  if (request.wait() != TransferStatus::done) return request.poll();
-  // Pairs with the acquiring load in device::detail::await_done().
-  std::atomic_ref(memory_.as<std::uint64_t>().back()).store(head_, std::memory_order_release);
+  flight.used->write(pieces_, {.signal = batch.signal});
+  ++started_;
   return TransferStatus::done;
 }
 

@@ -2,23 +2,26 @@
 
 #include <vector>
 
+#include "base/clock.h"
 #include "gpuwire/device/channel.h"
 #include "gpuwire/transfer.h"
 #include "memory/buffer.h"
 
 namespace gpuwire::detail {
 
-/// Takes the writes that kernels queue, and makes requests of them. It keeps one in flight, which
-/// is what orders signals; whatever queues meanwhile goes in the next as a batch.
+/// Takes the writes that kernels queue, and makes a request of all that are waiting, up to the next
+/// signal. A request with a signal starts only when every earlier one is done.
 class Proxy {
  public:
-  /// `scratch` is the local side of `inline_session`, with 8 bytes for each entry.
+  static constexpr std::size_t kFlights = 2;
+
+  /// `scratch` is the local side of `inline_session`, with 8 bytes for each entry of each flight.
   Proxy(const Session& session, const Session& inline_session, std::byte* scratch, int gpu,
         std::size_t size);
 
   /// Fills in the queue's host side.
   void describe(device::Channel& channel) const;
-  /// Carries what is ready. Empty if nothing was.
+  /// Carries what is ready. Empty if nothing is ready or in flight.
   std::optional<TransferStatus> drain();
 
  private:
@@ -28,6 +31,23 @@ class Proxy {
     std::optional<Signal> signal;
   };
 
+  struct Batch {
+    bool is_inline = false;
+    std::uint64_t bytes = 0;
+    std::optional<Signal> signal;
+  };
+  struct Flight {
+    Request request;
+    Request inline_request;
+    Request* used = nullptr;
+    std::uint64_t end = 0;  ///< The ticket after its last.
+  };
+
+  /// Tells the kernels of the flights that are done.
+  TransferStatus retire(Duration timeout);
+  /// Moves entries to `pieces_`.
+  Batch gather();
+  std::uint64_t& word_of(std::uint64_t ticket, unsigned word) const;
   std::uint64_t load(unsigned word) const;
   std::optional<Entry> peek();
 
@@ -35,8 +55,9 @@ class Proxy {
   const unsigned size_bits_;
   Buffer memory_;  ///< The entries, then the count of those done.
   std::byte* scratch_;
-  Request request_;
-  Request inline_request_;
+  std::vector<Flight> flights_;
+  std::uint64_t started_ = 0;
+  std::uint64_t retired_ = 0;
   std::vector<Piece> pieces_;
   std::uint64_t head_ = 0;
   std::uint64_t rung_ = 0;

@@ -13,6 +13,9 @@
 namespace gpuwire::detail {
 namespace {
 
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1.
+
 std::string label_of(const SharedMemory::Name& name) {
   return fmt::format("gpuwire-{:016x}", name.nonce);
 }
@@ -62,20 +65,30 @@ SharedMemory::SharedMemory(const Name& name, std::uint64_t offset, std::size_t b
 }
 
 void SharedMemory::map(std::uint64_t offset, std::size_t bytes, std::optional<int> gpu) {
+  // The address has to match the offset modulo a huge page, or none could be used.
+  const std::size_t slack = bytes >= kHugePage ? kHugePage : 0;
   const std::size_t lead = offset % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  void* memory = mmap(nullptr, lead + bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
-                      file_.get(), static_cast<off_t>(offset - lead));
-  if (memory == MAP_FAILED) refuse("map");
-  mapping_ = {static_cast<std::byte*>(memory), Unmap{lead + bytes, false}};
-  data_ = mapping_.get() + lead;
+  const std::size_t reserved = slack + lead + bytes;
+  void* const room = mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) refuse("map");
+  mapping_ = {static_cast<std::byte*>(room), Unmap{reserved, nullptr}};
+  std::byte* start = mapping_.get();
+  if (slack != 0) start += (offset - lead - reinterpret_cast<std::uintptr_t>(room)) % kHugePage;
+  if (mmap(start, lead + bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_POPULATE,
+           file_.get(), static_cast<off_t>(offset - lead)) == MAP_FAILED) {
+    refuse("map");
+  }
+  data_ = start + lead;
+  // Shared memory gets transparent huge pages only on request. It is no failure to get none.
+  if (slack != 0) madvise(start, lead + bytes, kCollapse);
   if (!gpu) return;
   const GpuScope scope(gpu);
-  cuda::pin(memory, lead + bytes);
-  mapping_.get_deleter().pinned = true;
+  cuda::pin(start, lead + bytes);
+  mapping_.get_deleter().pinned = start;
 }
 
 void SharedMemory::Unmap::operator()(std::byte* memory) const noexcept {
-  if (pinned) cuda::unpin(memory);
+  if (pinned != nullptr) cuda::unpin(pinned);
   munmap(memory, bytes);
 }
 

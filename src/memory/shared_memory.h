@@ -33,7 +33,7 @@ class SharedMemory {
  private:
   struct Unmap {
     std::size_t bytes;
-    bool pinned;
+    std::byte* pinned;
     void operator()(std::byte* memory) const noexcept;
   };
 

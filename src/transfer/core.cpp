@@ -123,7 +123,7 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
         resources, target,
         [keeper = keeper_.get()](auto& link, auto revoked) { keeper->on_change(link, revoked); });
   }
-  const auto session = std::make_shared<SessionState>();
+  auto session = std::make_shared<SessionState>();
   session->core = shared_from_this();
   session->lease = std::make_shared<Lease>(local.region, target.region, peer->connection);
   Lease& lease = *session->lease;

@@ -186,7 +186,7 @@ void Operation::supervise(TimePoint now) {
 
 TransferStatus Operation::wait(Duration timeout) {
   const auto ended = [this] { return poll() != TransferStatus::pending; };
-  if (ended()) return poll();
+  if (ended() || timeout <= 0ns) return poll();
   const TimePoint deadline = deadline_after(timeout);
   const TimePoint spin_until = std::min(deadline, deadline_after(resources_.options.spin));
   while (!ended() && Clock::now() < spin_until) {

@@ -49,8 +49,9 @@ std::span<std::byte> map_hollow(std::size_t bytes) {
       mmap(nullptr, bytes, kAccess, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   const detail::FileDescriptor block(memfd_create("hollow", MFD_CLOEXEC));
   if (memory == MAP_FAILED || ftruncate(block.get(), kBlock) != 0) throw std::bad_alloc();
-  for (std::size_t at = kBlock; at + 2 * kBlock < bytes; at += kBlock)
-    mmap(memory + at, kBlock, kAccess, MAP_SHARED | MAP_FIXED | MAP_POPULATE, block.get(), 0);
+  for (std::size_t at = kBlock; at + 2 * kBlock < bytes; at += kBlock) {
+    if (mmap(memory + at, kBlock, kAccess, MAP_SHARED | MAP_FIXED | MAP_POPULATE, block.get(), 0) == MAP_FAILED) throw std::bad_alloc();
+  }
   return {memory, bytes};
 }
 

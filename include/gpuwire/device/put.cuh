@@ -52,19 +52,13 @@ template <Scope kScope>
 GPUWIRE_DEVICE void store_directly(const Channel& channel, const Write& write) {
   using Members = Group<kScope>;
   std::byte* const to = channel.remote + write.remote_offset;
-  auto* const to_word = reinterpret_cast<std::uint64_t*>(to);
   if (write.bytes > kInlineBytes) {
     copy<Members>(to, static_cast<const std::byte*>(write.source), write.bytes);
     if (write.signals) Members::sync();
   } else if (Members::rank() == 0) {
     const std::uint64_t data = inline_data(write);
     const bool is_word = write.bytes == 8 && address_of(to) % 8 == 0;
-    if (is_word && write.signals && write.signal_offset == write.remote_offset + 8 &&
-        address_of(to) % 16 == 0) {
-      // They arrive as one, so there is nothing to order.
-      return store_pair(to_word, data, write.signal_value);
-    }
-    if (is_word) store_relaxed(to_word, data);
+    if (is_word) store_relaxed(reinterpret_cast<std::uint64_t*>(to), data);
     for (unsigned i = 0; !is_word && i < write.bytes; ++i)
       to[i] = static_cast<std::byte>(data >> 8 * i);
   }
@@ -78,8 +72,22 @@ GPUWIRE_DEVICE void store_directly(const Channel& channel, const Write& write) {
 template <Scope kScope>
 GPUWIRE_DEVICE Result post(const Channel& channel, const Write& write) {
   using Members = Group<kScope>;
-  if (!is_valid(channel, write)) return Result::invalid;
   Members::sync();
+  // A word and its signal that fit one store arrive as one, so there is nothing to order. A lone
+  // thread pays for each branch, hence the single test.
+  const bool is_pair =
+      write.bytes == 8 && write.signals && write.signal_offset == write.remote_offset + 8;
+  const std::uint64_t astray = (address_of(channel.remote) + write.remote_offset) % 16 |
+                               (channel.remote == nullptr ? 1 : 0) |
+                               (fits(write.remote_offset, 16, channel.remote_bytes) ? 0 : 1);
+  if (is_pair && astray == 0) {
+    if (Members::rank() == 0) {
+      store_pair(reinterpret_cast<std::uint64_t*>(channel.remote + write.remote_offset),
+                 inline_data(write), write.signal_value);
+    }
+    return Result::ok;
+  }
+  if (!is_valid(channel, write)) return Result::invalid;
   if (channel.remote != nullptr) {
     store_directly<kScope>(channel, write);
     return Result::ok;

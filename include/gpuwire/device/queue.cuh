@@ -51,6 +51,10 @@ GPUWIRE_DEVICE bool is_valid(const Channel& channel, const Write& write) {
 
 GPUWIRE_DEVICE std::uint64_t inline_data(const Write& write) {
   std::uint64_t data = 0;
+  if (write.bytes == kInlineBytes) {
+    memcpy(&data, write.source, kInlineBytes);  // A variable then stays in its register.
+    return data;
+  }
 #pragma unroll
   for (unsigned i = 0; i < kInlineBytes; ++i) {
     if (i < write.bytes)
@@ -110,24 +114,24 @@ GPUWIRE_DEVICE Result reserve(const Channel& channel, std::uint32_t count, Run& 
 
 /// Call it once for each index of the run. An invalid write leaves an entry that does nothing.
 GPUWIRE_DEVICE Result fill(const Channel& channel, Run& run, std::uint32_t index,
-                           const Write& asked) {
+                           const Write& write) {
   using detail::kLapShift;
   using detail::kValueBits;
   if (index >= run.count) return Result::invalid;
-  const bool valid = detail::is_valid(channel, asked);
-  const Write write = valid ? asked : Write{};
+  const bool valid = detail::is_valid(channel, write);
   const bool reads_memory = write.bytes > kInlineBytes;
   run.reads_memory |= reads_memory;
   const std::uint64_t source =
       reads_memory ? detail::address_of(write.source) - detail::address_of(channel.local)
                    : detail::inline_data(write);
   const std::uint64_t rest = source >> kLapShift | write.signal_value >> kLapShift << 8 |
-                             (write.signals ? detail::kHasSignal : 0);
+                             (valid && write.signals ? detail::kHasSignal : 0);
 
   const std::uint64_t ticket = run.first + index;
   const std::uint64_t lap = ((ticket >> channel.size_bits) + 1) << kLapShift;
   std::uint64_t* const entry = detail::entry_at(channel, ticket);
-  detail::store_pair(entry + detail::kRemoteOffset, lap | write.remote_offset, lap | write.bytes);
+  detail::store_pair(entry + detail::kRemoteOffset, lap | (valid ? write.remote_offset : 0),
+                     lap | (valid ? write.bytes : 0));
   detail::store_pair(entry + detail::kSource, lap | (source & kValueBits),
                      lap | (write.signal_offset & kValueBits));
   detail::store_pair(entry + detail::kSignalValue, lap | (write.signal_value & kValueBits),

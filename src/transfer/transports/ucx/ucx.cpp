@@ -256,7 +256,7 @@ class Ucx : public Transport {
     sides.remote = fields.get<std::uint64_t>();
 
     const auto endpoint = std::static_pointer_cast<UcxPeer>(opening.connection->attach("ucx", [&] {
-      const auto made = std::make_shared<UcxPeer>(resources_, ucx, opening);
+      auto made = std::make_shared<UcxPeer>(resources_, ucx, opening);
       made->loop.call([&] {
         enter_gpu_of(*opening.local);
         made->connect(address);
