@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(gpuwire VERSION 0.1.0 LANGUAGES CXX
+project(gpuwire VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Moves data between the network and GPU memory")
 
 set(GPUWIRE_CUDA AUTO CACHE STRING "Build with CUDA: AUTO, ON or OFF")
@@ -15,7 +15,14 @@ include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/cuda.cmake)
 
+include(cmake/plugin.cmake)
+
+# The command finds its plug-ins by its own place, so an installation can be moved.
+file(RELATIVE_PATH gpuwire_plugins_from_bin
+     ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/gpuwire/plugins)
+
 add_subdirectory(src)
+add_subdirectory(plugins)
 include(cmake/install.cmake)
 if(GPUWIRE_EXAMPLES)
   add_subdirectory(examples)

@@ -1,5 +1,7 @@
 # Settings for everything that the project compiles.
 
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -25,4 +27,4 @@ endif()
 if(GPUWIRE_WERROR)
   list(APPEND gpuwire_cxx_flags -Werror)
 endif()
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${gpuwire_cxx_flags}>")
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${gpuwire_cxx_flags}>")

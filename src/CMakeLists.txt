@@ -190,8 +190,24 @@ else()
 endif()
 target_link_libraries(gpuwire_tool_kernels PRIVATE gpuwire_core)
 
-add_executable(gpuwire_command cli/flags.cpp cli/main.cpp cli/write_flags.cpp cli/xfer_flags.cpp)
+add_executable(gpuwire_command
+  plugin/board.cpp
+  plugin/command.cpp
+  plugin/loader.cpp
+  plugin/packet_rig.cpp
+  plugin/ring.cpp
+  plugin/runner.cpp
+  plugin/supervisor.cpp
+  cli/flags.cpp
+  cli/main.cpp
+  cli/plugin_flags.cpp
+  cli/write_flags.cpp
+  cli/xfer_flags.cpp)
+set_source_files_properties(plugin/loader.cpp PROPERTIES
+  COMPILE_DEFINITIONS GPUWIRE_PLUGINS_FROM_BIN="${gpuwire_plugins_from_bin}")
 target_link_libraries(gpuwire_command
   PRIVATE gpuwire_tools gpuwire_tool_kernels gpuwire_core ${gpuwire_gpu} CLI11::CLI11)
-target_compile_options(gpuwire_command PRIVATE -O1) # It only parses flags, and builds far sooner.
+# Flags are parsed once, and build far sooner so.
+file(GLOB gpuwire_flag_sources cli/*flags.cpp)
+set_source_files_properties(${gpuwire_flag_sources} PROPERTIES COMPILE_OPTIONS -O1)
 set_target_properties(gpuwire_command PROPERTIES OUTPUT_NAME gpuwire)

@@ -54,12 +54,14 @@ add_executable(gpuwire_tests
   allocation_test.cpp
   command_test.cpp
   doctor_test.cpp
+  plugin_test.cpp
   run_test.cpp
   shared_files_test.cpp
   write_command_test.cpp
   xfer_command_test.cpp)
 target_link_libraries(gpuwire_tests PRIVATE ${gpuwire_tested} ${gpuwire_gpu} ${gpuwire_scenarios} gpuwire_tool_kernels)
 add_dependencies(gpuwire_tests gpuwire_command)
+add_subdirectory(plugins)
 
 add_executable(gpuwire_model_tests support/gpu_model.cpp ../src/bench/write_kernels_absent.cpp)
 target_link_libraries(gpuwire_model_tests PRIVATE ${gpuwire_tested} gpuwire_model_scenarios)

@@ -11,7 +11,21 @@ cmake --install "$1" --prefix "$work/prefix"
 for header in "$work"/prefix/include/gpuwire/{,device/}*.h; do
   echo "#include <$header>" | "$2" -std=c++20 -fsyntax-only -I"$work/prefix/include" -x c++ -
 done
-if grep -rE '#include <.*[./]' "$work/prefix/include"; then exit 1; fi
+if grep -rE '#include <.*[./]' "$work/prefix/include" | grep -vE '<(sched|std...|string)\.h>'; then
+  exit 1
+fi
+
+# The installed plug-ins are found by name, and the template builds and runs.
+quickly=(--seconds 0.05 --warmup-seconds 0)
+"$work/prefix/bin/gpuwire" bench plugin cpu "${quickly[@]}" 2>&1 | grep "$work/prefix/"
+cmake -S "$work/prefix/share/gpuwire/plugin-template" -B "$work/mine" \
+  -DCMAKE_PREFIX_PATH="$work/prefix"
+cmake --build "$work/mine"
+count_longer_than() {
+  "$work/prefix/bin/gpuwire" bench plugin "$work/mine/mine.so" --workload longer-than \
+    --param "bytes=$1" "${quickly[@]}" | awk '$1 == "total" { print $3 }'
+}
+[[ $(count_longer_than 1023) -gt 0 && $(count_longer_than 1024) == 0 ]]
 
 cp -r examples "$work/source"
 cmake -S "$work/source" -B "$work/build" -DCMAKE_PREFIX_PATH="$work/prefix" \

@@ -94,6 +94,8 @@ class GPUWIRE_API TxBurst {
   std::size_t size() const noexcept;
   std::size_t capacity() const noexcept;
   std::size_t max_packet_size() const noexcept;
+  /// The first packet's buffer, for filling before append() gives the sizes.
+  std::byte* data() const noexcept;
   /// The distance from each packet's buffer to the next.
   std::size_t stride() const noexcept;
 

@@ -32,7 +32,7 @@ std::pair<std::string, Record> describe_queue(Stream& stream, const InterfaceCon
        {"rate_gbit_per_s", rate}}};
 }
 
-void report_stage(const Reorder& stage, Report& report) {
+std::string record_stage(const Reorder& stage, Report& report) {
   const ReorderCounters seen = stage.counters();
   Record record{{"name", stage.name()}, {"backend", std::string(stage.backend())}};
   std::string line =
@@ -47,7 +47,7 @@ void report_stage(const Reorder& stage, Report& report) {
     line += fmt::format(" {}={}", key, count);
   }
   report.reorder.push_back(record);
-  report.print(line);
+  return line;
 }
 
 }  // namespace
@@ -100,7 +100,8 @@ std::string describe_rates(const Totals& before, const Totals& now, double secon
   return join(parts, "; ");
 }
 
-void report_accounts(Stream& stream, double seconds, Report& report) {
+std::vector<std::string> record_accounts(Stream& stream, double seconds, Report& report) {
+  std::vector<std::string> lines;
   std::vector<std::string> engines;
   for (const InterfaceConfig& interface : stream.config().interfaces) {
     for (const QueueConfig& queue : interface.tx.queues) {
@@ -108,7 +109,7 @@ void report_accounts(Stream& stream, double seconds, Report& report) {
       auto [line, record] = describe_queue(stream, interface, queue.id, seen, seconds);
       record.emplace_back("unsent", seen.unsent);
       report.tx.push_back(record);
-      report.print(fmt::format("TX {} unsent={}", line, seen.unsent));
+      lines.push_back(fmt::format("TX {} unsent={}", line, seen.unsent));
     }
   }
   for (const InterfaceConfig& interface : stream.config().interfaces) {
@@ -120,10 +121,10 @@ void report_accounts(Stream& stream, double seconds, Report& report) {
         line += fmt::format(" dropped_{}={}", reason, count);
       }
       report.rx.push_back(record);
-      report.print("RX " + line);
+      lines.push_back("RX " + line);
     }
     for (const ReorderConfig& stage : interface.rx.reorder_configs) {
-      report_stage(stream.reorder(stage.name), report);
+      lines.push_back(record_stage(stream.reorder(stage.name), report));
     }
     const std::string engine(stream.engine(interface.name));
     if (engine != "none" && std::count(engines.begin(), engines.end(), engine) == 0) {
@@ -131,6 +132,7 @@ void report_accounts(Stream& stream, double seconds, Report& report) {
     }
   }
   report.environment.emplace_back("transport", join(engines));
+  return lines;
 }
 
 }  // namespace gpuwire::detail

@@ -27,7 +27,7 @@ Totals add_up(Stream& stream);
 /// The rates between two readings and the loss so far, as one line.
 std::string describe_rates(const Totals& before, const Totals& now, double seconds);
 
-/// Prints the closing lines, and adds rx, tx and reorder to the result file, in the config's order.
-void report_accounts(Stream& stream, double seconds, Report& report);
+/// Adds rx, tx and reorder to the result file, in the config's order. Returns the closing lines.
+std::vector<std::string> record_accounts(Stream& stream, double seconds, Report& report);
 
 }  // namespace gpuwire::detail

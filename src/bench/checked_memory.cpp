@@ -26,15 +26,8 @@ class Block {
   std::vector<std::uint64_t> words_;
 };
 
-void copy_now(const Registration& memory, int gpu, void* to, const void* from, std::size_t bytes) {
-  if (memory.kind() != MemoryKind::device) {
-    std::memcpy(to, from, bytes);
-    return;
-  }
-  const GpuScope scope(gpu);
-  GpuStream stream;
-  cuda::copy(to, from, bytes, stream.get());
-  stream.synchronize();
+std::optional<int> gpu_of(const Registration& memory, int gpu) {
+  return memory.kind() == MemoryKind::device ? std::optional(gpu) : std::nullopt;
 }
 
 }  // namespace
@@ -43,7 +36,7 @@ void fill_pattern(const Registration& memory, int gpu, std::uint64_t bytes, std:
   Block block;
   for (std::uint64_t at = 0; at < bytes; at += kBlock) {
     const std::uint64_t size = std::min(kBlock, bytes - at);
-    copy_now(memory, gpu, memory.data() + at, block.make(key, at, size), size);
+    copy_now(memory.data() + at, block.make(key, at, size), size, gpu_of(memory, gpu));
   }
 }
 
@@ -55,7 +48,7 @@ void check_pattern(const Registration& memory, int gpu, const Slots& slots, std:
   Block own_block;
   for (std::uint64_t start = 0; start < extent; start += kBlock) {
     const std::uint64_t size = std::min(kBlock, extent - start);
-    copy_now(memory, gpu, found.data(), memory.data() + start, size);
+    copy_now(found.data(), memory.data() + start, size, gpu_of(memory, gpu));
     const std::byte* const in_slots = sent_block.make(sent, start, size);
     const std::byte* const in_gaps = own_block.make(own, start, size);
     for (std::uint64_t at = 0; at < size;) {

@@ -157,7 +157,7 @@ void run_command(const RunOptions& options, Report& report) {
   exercise.finish();
   const double seconds = to_seconds(Clock::now() - start);
 
-  report_accounts(stream, seconds, report);
+  for (const std::string& line : record_accounts(stream, seconds, report)) report.print(line);
   report_exercise(exercise, report);
   const Totals totals = add_up(stream);
   report.print("Summary: " + describe_rates({}, totals, seconds));

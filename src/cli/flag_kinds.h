@@ -107,6 +107,12 @@ inline void rename_result_for_rank(Invocation& invocation) {
                         : invocation.json + ".rank" + std::to_string(launch->rank);
 }
 
+inline void add_set_flag(CLI::App& command, std::vector<std::string>& overrides) {
+  command.add_option("--set", overrides, "Override a value of the config")
+      ->type_name("KEY.PATH=VALUE")
+      ->allow_extra_args(false);
+}
+
 /// --csv and --samples.
 template <class Options>
 void add_table_flags(CLI::App& command, Options& options) {
@@ -114,6 +120,7 @@ void add_table_flags(CLI::App& command, Options& options) {
   command.add_option("--samples", options.samples, "Write the raw samples here")->type_name("FILE");
 }
 
+void add_bench_plugin(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
 void add_bench_writes(CLI::App& bench, Invocation& invocation);
 void add_bench_xfer(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
 

@@ -13,9 +13,7 @@ constexpr double kLongestRun = 1e9;
 
 void add_config_flags(CLI::App& command, ConfigOptions& options) {
   command.add_option("CONFIG", options.path, "A YAML config")->required();
-  command.add_option("--set", options.overrides, "Override a value of the config")
-      ->type_name("KEY.PATH=VALUE")
-      ->allow_extra_args(false);
+  add_set_flag(command, options.overrides);
 }
 
 void add_run(CLI::App& app, Invocation& invocation) {
@@ -194,6 +192,7 @@ void parse_flags(std::span<char*> arguments, Invocation& invocation) {
   add_bench_ingest(bench, invocation);
   add_bench_xfer(bench, arguments, invocation);
   add_bench_writes(bench, invocation);
+  add_bench_plugin(bench, arguments, invocation);
   try {
     app.parse(static_cast<int>(arguments.size()), arguments.data());
   } catch (const CLI::Success& done) {

@@ -64,8 +64,8 @@ const Node& find_cfg(const Node& document, const std::string& file) {
   return *cfg;
 }
 
-Document parse_document(std::string_view text, const std::string& file,
-                        const std::vector<std::string>& overrides, bool with_workload) {
+Document read_document(std::string_view text, const std::string& file,
+                       const std::vector<std::string>& overrides, bool with_workload) {
   Node tree = parse_yaml(text, file);
   find_cfg(tree, file);  // An override must not hide that this is no config.
   for (const std::string& assignment : overrides) apply_override(tree, assignment);
@@ -88,7 +88,11 @@ Document parse_document(std::string_view text, const std::string& file,
 }  // namespace
 
 Document load_document(const std::string& path, const std::vector<std::string>& overrides) {
-  return parse_document(read_file(path), path, overrides, true);
+  return read_document(read_file(path), path, overrides, true);
+}
+
+Document parse_document(std::string_view yaml, const std::vector<std::string>& overrides) {
+  return read_document(yaml, "<text>", overrides, true);
 }
 
 }  // namespace gpuwire::detail
@@ -96,11 +100,11 @@ Document load_document(const std::string& path, const std::vector<std::string>& 
 namespace gpuwire {
 
 Config load_config(const std::string& path, const std::vector<std::string>& overrides) {
-  return detail::parse_document(detail::read_file(path), path, overrides, false).config;
+  return detail::read_document(detail::read_file(path), path, overrides, false).config;
 }
 
 Config parse_config(std::string_view yaml, const std::vector<std::string>& overrides) {
-  return detail::parse_document(yaml, "<text>", overrides, false).config;
+  return detail::read_document(yaml, "<text>", overrides, false).config;
 }
 
 }  // namespace gpuwire

@@ -17,4 +17,6 @@ struct Document {
 
 Document load_document(const std::string& path, const std::vector<std::string>& overrides);
 
+Document parse_document(std::string_view yaml, const std::vector<std::string>& overrides);
+
 }  // namespace gpuwire::detail

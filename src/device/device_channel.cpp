@@ -101,8 +101,9 @@ class DeviceChannel::State {
                   const DeviceChannelOptions& options) {
     TransferCore& core = *local.core;
     session_ = core.session(local, descriptor);
-    scratch_ = core.add(Region::allocate(Proxy::kFlights * options.queue_size * device::kInlineBytes,
-                                         MemoryKind::host_pinned, options.gpu));
+    scratch_ =
+        core.add(Region::allocate(Proxy::kFlights * options.queue_size * device::kInlineBytes,
+                                  MemoryKind::host_pinned, options.gpu));
     // Inline data starts in host memory, whatever the local registration is.
     const bool host_to_host =
         session_->transport == "cuda-ipc" && !session_->lease->remote.on_gpu();

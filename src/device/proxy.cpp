@@ -15,7 +15,8 @@ Proxy::Proxy(const Session& session, const Session& inline_session, std::byte* s
       memory_((size + 2) * layout::kEntryWords * sizeof(std::uint64_t),
               {MemoryKind::host_pinned, gpu, "a kernel's queue"}),
       scratch_(scratch) {
-  while (flights_.size() < kFlights) flights_.push_back({session.request(size), inline_session.request(size)});
+  while (flights_.size() < kFlights)
+    flights_.push_back({session.request(size), inline_session.request(size)});
   pieces_.reserve(size);
 }
 
@@ -63,7 +64,8 @@ TransferStatus Proxy::retire(Duration timeout) {
     const TransferStatus status = oldest.used->wait(timeout);
     if (status != TransferStatus::done) return status;
     // Pairs with the acquiring load in device::detail::await_done().
-    std::atomic_ref(memory_.as<std::uint64_t>().back()).store(oldest.end, std::memory_order_release);
+    std::atomic_ref(memory_.as<std::uint64_t>().back())
+        .store(oldest.end, std::memory_order_release);
   }
   return TransferStatus::done;
 }
@@ -74,7 +76,8 @@ Proxy::Batch Proxy::gather() {
   constexpr std::uint64_t kReadAhead = 8;
   const std::uint64_t scratch_start = started_ % kFlights * size_ * device::kInlineBytes;
   Batch batch;
-  for (pieces_.clear(); !batch.signal && pieces_.size() < size_ && batch.bytes < kMostBytes; ++head_) {
+  for (pieces_.clear(); !batch.signal && pieces_.size() < size_ && batch.bytes < kMostBytes;
+       ++head_) {
     std::optional<Entry> entry = peek();
     if (!entry) break;
     const bool is_inline = entry->piece.bytes <= device::kInlineBytes;
@@ -109,7 +112,8 @@ std::optional<TransferStatus> Proxy::drain() {
       if (flight.used->wait() != TransferStatus::done) return flight.used->poll();
       pieces_.clear();
     }
-    if (const TransferStatus status = retire(Duration::max()); status != TransferStatus::done) return status;
+    if (const TransferStatus status = retire(Duration::max()); status != TransferStatus::done)
+      return status;
   }
   flight.used->write(pieces_, {.signal = batch.signal});
   ++started_;

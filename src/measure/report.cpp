@@ -71,7 +71,7 @@ void Report::warn(const std::string& text) {
 }
 
 void Report::substitute(const std::string& text) {
-  if (add_once(substitutions_, text)) log("substitution: " + text);
+  if (add_once(substitutions_, text) && !silent_) log("substitution: " + text);
 }
 
 void Report::fail(const Error& error) {
@@ -118,6 +118,7 @@ std::string Report::to_json() const {
   json["tx"] = array_of(tx);
   json["reorder"] = array_of(reorder);
   json["results"] = array_of(results);
+  json.update(object_of(extras));
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -42,6 +42,7 @@ class Report {
 
   const std::optional<Error>& error() const { return error_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
+  const std::vector<std::string>& substitutions() const { return substitutions_; }
   std::string to_json() const;
   std::string environment_json() const;
 
@@ -54,6 +55,7 @@ class Report {
   std::vector<Record> tx;
   std::vector<Record> reorder;
   std::vector<Record> results;
+  Record extras;  ///< Further keys of the result file.
 
  private:
   LogLevel level_ = LogLevel::info;

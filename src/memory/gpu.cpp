@@ -44,6 +44,17 @@ GpuScope::~GpuScope() {
   }
 }
 
+void copy_now(void* to, const void* from, std::size_t bytes, std::optional<int> gpu) {
+  if (!gpu) {
+    std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
+    return;
+  }
+  const GpuScope scope(gpu);
+  GpuStream stream;
+  cuda::copy(to, from, bytes, stream.get());
+  stream.synchronize();
+}
+
 bool GpuEvent::wait_until(TimePoint deadline) const {
   // cudaEventSynchronize has no deadline. Most waits are short, so spin before sleeping.
   const TimePoint start = Clock::now();

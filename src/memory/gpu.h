@@ -26,6 +26,9 @@ class GpuScope {
   std::optional<int> previous_;
 };
 
+/// For set-up and checks: returns when the bytes are there. With no `gpu` the CPU copies.
+void copy_now(void* to, const void* from, std::size_t bytes, std::optional<int> gpu);
+
 class GpuEvent {
  public:
   /// Belongs to the current GPU, and counts as done until it is recorded.

@@ -73,6 +73,10 @@ std::size_t TxBurst::max_packet_size() const noexcept {
   return pool_->spec().max_packet_size;
 }
 
+std::byte* TxBurst::data() const noexcept {
+  return (*pool_)[chunk_].data;
+}
+
 std::size_t TxBurst::stride() const noexcept {
   return pool_->stride();
 }

@@ -29,7 +29,8 @@ Child::Child(std::vector<std::string> arguments, Duration patience, int output)
   if (process_ > 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGTTOU, SIG_IGN);
-  if (output >= 0 && (dup2(output, STDOUT_FILENO) < 0 || dup2(output, STDERR_FILENO) < 0)) _exit(127);
+  if (output >= 0 && (dup2(output, STDOUT_FILENO) < 0 || dup2(output, STDERR_FILENO) < 0))
+    _exit(127);
   if (getppid() == parent) execv("/proc/self/exe", words.data());
   _exit(127);
 }
@@ -45,7 +46,8 @@ Child::~Child() {
 
 std::optional<int> Child::poll() {
   siginfo_t ended{};
-  if (status_ || waitid(P_PID, process_, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid == 0)
+  if (status_ || waitid(P_PID, process_, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 ||
+      ended.si_pid == 0)
     return status_;
   kill();  // Before it is reaped, while its group's id cannot be anyone else's.
   waitpid(process_, &status_.emplace(), 0);

@@ -36,6 +36,17 @@ cudaError_t cudaStreamCreate(cudaStream_t*);
 cudaError_t cudaMemcpy(void*, const void*, std::size_t, cudaMemcpyKind);
 cudaError_t cudaMemsetAsync(void*, int, std::size_t, cudaStream_t);
 cudaError_t cudaFree(void*);
+struct cudaDeviceProp {
+  char name[256];
+  int maxThreadsPerBlock, multiProcessorCount;
+};
+constexpr unsigned cudaStreamNonBlocking = 1;
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp*, int);
+cudaError_t cudaGetLastError();
+cudaError_t cudaSetDevice(int);
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t*, unsigned);
+cudaError_t cudaStreamDestroy(cudaStream_t);
+cudaError_t cudaStreamSynchronize(cudaStream_t);
 template <class T>
 cudaError_t cudaMalloc(T**, std::size_t) {
   return cudaSuccess;

@@ -32,13 +32,8 @@ Bytes cooked(std::span<const std::byte> bytes) {
   return {first, first + bytes.size()};
 }
 
-void copy_now(void* to, const void* from, std::size_t bytes, bool by_gpu) {
-  if (!by_gpu) {
-    std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
-    return;
-  }
-  detail::GpuStream stream;
-  detail::cuda::copy(to, from, bytes, stream.get());
+std::optional<int> gpu_of(const Registration& memory) {
+  return memory.kind() == MemoryKind::device ? std::optional(0) : std::nullopt;
 }
 
 /// All of the middle is the same few pages, over and over.
@@ -50,7 +45,9 @@ std::span<std::byte> map_hollow(std::size_t bytes) {
   const detail::FileDescriptor block(memfd_create("hollow", MFD_CLOEXEC));
   if (memory == MAP_FAILED || ftruncate(block.get(), kBlock) != 0) throw std::bad_alloc();
   for (std::size_t at = kBlock; at + 2 * kBlock < bytes; at += kBlock) {
-    if (mmap(memory + at, kBlock, kAccess, MAP_SHARED | MAP_FIXED | MAP_POPULATE, block.get(), 0) == MAP_FAILED) throw std::bad_alloc();
+    if (mmap(memory + at, kBlock, kAccess, MAP_SHARED | MAP_FIXED | MAP_POPULATE, block.get(), 0) ==
+        MAP_FAILED)
+      throw std::bad_alloc();
   }
   return {memory, bytes};
 }
@@ -80,12 +77,12 @@ View::~View() {
 
 Bytes View::get(std::size_t offset, std::size_t bytes) const {
   Bytes copy(bytes);
-  copy_now(copy.data(), whole_ + offset, bytes, registration->kind() == MemoryKind::device);
+  detail::copy_now(copy.data(), whole_ + offset, bytes, gpu_of(*registration));
   return copy;
 }
 
 void View::put(std::size_t offset, const Bytes& bytes) const {
-  copy_now(whole_ + offset, bytes.data(), bytes.size(), registration->kind() == MemoryKind::device);
+  detail::copy_now(whole_ + offset, bytes.data(), bytes.size(), gpu_of(*registration));
 }
 
 Target::Target(Memory memory, std::size_t bytes, const TransferOptions& options) {

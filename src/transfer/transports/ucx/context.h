@@ -14,8 +14,9 @@ namespace gpuwire::detail {
 struct Ucp {
   SharedLibrary library{"libucp.so.0", "UCX (the package libucx0)"};
 
-#define GPUWIRE_UCP(name) \
-  decltype(&ucp_##name) name /* NOLINT(bugprone-macro-parentheses) */ = library.find<decltype(ucp_##name)>("ucp_" #name)
+#define GPUWIRE_UCP(name)                                               \
+  decltype(&ucp_##name) name /* NOLINT(bugprone-macro-parentheses) */ = \
+      library.find<decltype(ucp_##name)>("ucp_" #name)
   GPUWIRE_UCP(cleanup);
   GPUWIRE_UCP(config_modify);
   GPUWIRE_UCP(config_read);

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "plugin/board.h"
+#include "plugin/command.h"
+
+namespace gpuwire::detail {
+
+/// Loads the plug-in that the board names, and runs its smoke test and its workload; or for --list
+/// only describes it. All that it has to say goes on the board.
+void run_plugin(const PluginOptions& options, Board& board);
+
+}  // namespace gpuwire::detail
