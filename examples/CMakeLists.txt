@@ -8,6 +8,9 @@ endif()
 add_executable(read_capture read_capture.cpp)
 target_link_libraries(read_capture PRIVATE gpuwire::gpuwire)
 
+add_executable(push_blocks push_blocks.cpp)
+target_link_libraries(push_blocks PRIVATE gpuwire::gpuwire)
+
 # By itself, this one needs -DCMAKE_CUDA_COMPILER=nvcc -DCMAKE_CUDA_STANDARD=20.
 if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)

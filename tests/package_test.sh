@@ -31,6 +31,10 @@ cp -r examples "$work/source"
 cmake -S "$work/source" -B "$work/build" -DCMAKE_PREFIX_PATH="$work/prefix" \
   -DCMAKE_CXX_COMPILER="$2" -DCMAKE_CXX_FLAGS="$3"
 cmake --build "$work/build"
+port=$((20000 + $$ % 10000))
+"$work/build/push_blocks" initiator $port &
+"$work/build/push_blocks" target $port | grep 'three blocks: 12288 bytes arrived'
+wait $!
 # The library's exception has to cross into the program.
 if "$work/build/read_capture" examples/demo.yaml samples absent.pcap 2>"$work/said"; then exit 1; fi
 grep 'cannot open absent.pcap' "$work/said"

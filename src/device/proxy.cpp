@@ -72,7 +72,7 @@ TransferStatus Proxy::retire(Duration timeout) {
 
 Proxy::Batch Proxy::gather() {
   // A batch this long is worth starting before the rest of the queue has been read.
-  constexpr std::uint64_t kMostBytes = std::uint64_t{64} << 20;
+  constexpr std::uint64_t kMostBytes = std::uint64_t{256} << 20;
   constexpr std::uint64_t kReadAhead = 8;
   const std::uint64_t scratch_start = started_ % kFlights * size_ * device::kInlineBytes;
   Batch batch;

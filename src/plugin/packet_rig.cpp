@@ -99,7 +99,7 @@ PacketRig::PacketRig(const PluginOptions& options, std::uint64_t queues, std::op
   }
   views_ = Buffer((rx_.size() + tx_.size()) * sizeof(void*),
                   {gpu ? MemoryKind::host_pinned : MemoryKind::host, gpu.value_or(0)});
-  auto view = views_.as<const gpuwire_queue*>().begin();
+  auto* view = reinterpret_cast<const gpuwire_queue**>(views_.data());
   for (const auto* rings : {&rx_, &tx_}) {
     for (const Ring& ring : *rings) *view++ = ring.view();
   }
@@ -110,7 +110,7 @@ PacketRig::~PacketRig() {
 }
 
 void PacketRig::describe(gpuwire_settings& settings) const {
-  settings.rx = views_.as<const gpuwire_queue*>().data();
+  settings.rx = reinterpret_cast<const gpuwire_queue* const*>(views_.data());
   settings.tx = settings.rx + rx_.size();
   settings.rx_count = static_cast<std::uint32_t>(rx_.size());
   settings.tx_count = static_cast<std::uint32_t>(tx_.size());
