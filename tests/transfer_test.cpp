@@ -108,6 +108,15 @@ TEST_F(Transfer, FallsBackForAGpuAndSaysWhy) {
               HasSubstr("past the GPU's allocation"));
 }
 
+TEST_F(Transfer, WorksOverIpv6) {
+  if (detail::find_interface("::1") == 0) GTEST_SKIP() << "this machine has no IPv6 on loopback";
+  TransferEngine engine({.address = "::1", .transport = "tcp"});
+  const Registration memory = engine.allocate(2);
+  memory.data()[0] = std::byte{9};
+  EXPECT_EQ(write(engine.session(memory, memory.descriptor()), {0, 1, 1}), Status::done);
+  EXPECT_EQ(memory.data()[1], std::byte{9});
+}
+
 TEST_F(Transfer, RefusesBadSetUp) {
   const auto start = [](const TransferOptions& options) {
     return error_of([&] { const TransferEngine engine(options); });

@@ -150,7 +150,8 @@ Writer::Writer(const Side& side, const std::string& own_surface, bool writes, Me
     reason = channel->reason();
     const GpuScope scope(side.gpu);
     load_write_kernels();
-    side.report.environment.emplace_back("queue_size", std::uint64_t{options.queue_size});
+    if (path == "proxy")
+      side.report.environment.emplace_back("queue_size", std::uint64_t{options.queue_size});
   }
   if (side.is_client) side.report.info(surface + ": " + reason);
 

@@ -13,8 +13,7 @@ constexpr std::size_t kMostStrangers = 128;
 struct Server::Entry {
   std::shared_ptr<const Region> region;
   std::atomic<std::size_t> holders{0};
-  std::atomic<bool> abandoned{false};  ///< By a holder that fell silent during its removal.
-  bool removed = false;
+  std::atomic<bool> abandoned{false};  ///< By a holder that fell silent.
 };
 
 /// The link from one initiator.
@@ -117,7 +116,7 @@ class Server::Guest final : public Link, public std::enable_shared_from_this<Gue
       });
     }
     for (const auto& [lease, entry] : std::exchange(leases_, {})) {
-      if (parting.silent && entry->removed) entry->abandoned = true;
+      if (parting.silent) entry->abandoned = true;
       let_go(*entry);
     }
     server_.guests_.erase(id);
@@ -193,7 +192,6 @@ bool Server::remove(const Region& region) {
   };
   resources_.control.call([&] {
     entry = entries_.extract(region.id).mapped();
-    entry->removed = true;
     each_holder([&](Guest& guest) { guest.send(Control::revoke, region.id); });
   });
   const TransferOptions& options = resources_.options;
