@@ -108,7 +108,6 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
   std::erase_if(sessions_, [](const auto& entry) { return entry.second.expired(); });
   std::erase_if(peers_, [](const auto& entry) {
     if (entry.second.use_count() > 1) return false;
-    const std::scoped_lock idle(entry.second->opening);
     const auto& connection = entry.second->connection;
     return !connection || connection->verdict() != TransferStatus::done;
   });
@@ -119,9 +118,11 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
   if (auto known = find_session(*local.region, target.region)) return known;
   const bool is_new = !peer->connection || peer->connection->verdict() != TransferStatus::done;
   if (is_new) {
-    peer->connection = Connection::open(
+    auto connection = Connection::open(
         resources, target,
         [keeper = keeper_.get()](auto& link, auto revoked) { keeper->on_change(link, revoked); });
+    const std::scoped_lock listing(mutex_);
+    peer->connection = std::move(connection);
   }
   auto session = std::make_shared<SessionState>();
   session->core = shared_from_this();

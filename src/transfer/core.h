@@ -33,7 +33,7 @@ class TransferCore : public std::enable_shared_from_this<TransferCore> {
   /// Sessions with one peer are opened one at a time, without holding up those with others.
   struct Peer {
     std::mutex opening;
-    std::shared_ptr<Connection> connection;
+    std::shared_ptr<Connection> connection;  ///< Changed only with `mutex_` held as well.
   };
   using SessionKey = std::pair<std::uint64_t, std::uint64_t>;
 

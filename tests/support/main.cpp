@@ -5,6 +5,9 @@
 #include "support/targets.h"
 
 int main(int argc, char** argv) {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+  setenv("UCX_MEM_EVENTS", "no", 0);  // UCX's hooks and the sanitizer's cannot share mmap.
+#endif
   if (argc == 3 && argv[1] == std::string_view("--serve"))
     return gpuwire::test::serve_as_target(static_cast<std::uint16_t>(std::stoi(argv[2])));
   // The same cases on every run, unless the caller asks for others.

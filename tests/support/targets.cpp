@@ -160,7 +160,7 @@ bool corrupt_allocation(pid_t process, std::size_t offset) {
     const detail::FileDescriptor file(open(entry.path().c_str(), O_RDWR | O_CLOEXEC));
     unsigned char byte = 0;
     if (pread(file.get(), &byte, 1, static_cast<off_t>(offset)) != 1) continue;
-    ++byte;
+    byte = 0xa5;
     return pwrite(file.get(), &byte, 1, static_cast<off_t>(offset)) == 1;
   }
   return false;

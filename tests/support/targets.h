@@ -69,7 +69,8 @@ class Target {
 /// The main function of that process.
 int serve_as_target(std::uint16_t port);
 
-/// Overwrites a byte of the largest memory that a process's engine has allocated.
+/// Overwrites a byte of the first memory that is long enough, of those that a process's engine has
+/// allocated.
 bool corrupt_allocation(pid_t process, std::size_t offset);
 
 }  // namespace gpuwire::test
