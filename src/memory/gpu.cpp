@@ -45,7 +45,7 @@ GpuScope::~GpuScope() {
 }
 
 void copy_now(void* to, const void* from, std::size_t bytes, std::optional<int> gpu) {
-  if (!gpu) {
+  if (!gpu || bytes == 0) {
     std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
     return;
   }
