@@ -176,11 +176,9 @@ TEST_F(Ranks, OneEndsWhenTheOtherFreezesOrIsInterrupted) {
 TEST_F(Ranks, MeetUnderMpirun) {
   if (Process({"sh", "-c", "mpirun --version | grep 'Open MPI'"}).finish().status != 0)
     GTEST_SKIP() << "Open MPI is not installed";
-  const Outcome outcome =
-      Process(
-          words("mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -np 2") +
-          gpuwire_with({"bench", "xfer", "--port", port_}))
-          .finish();
+  const Outcome outcome = Process(words("mpirun --allow-run-as-root --oversubscribe -np 2") +
+                                  gpuwire_with({"bench", "xfer", "--port", port_}))
+                              .finish();
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_EQ(outcome.json["/settings/launcher"], "mpirun");
   EXPECT_EQ(outcome.json["/results/0/msg_bytes"], "32768");

@@ -41,7 +41,7 @@ class TwoHosts {
 
   /// `command`, to be run on that side.
   std::vector<std::string> on(int side, std::vector<std::string> command) const {
-    command.insert(command.begin(), {"nsenter", "--net", "--mount", "--wd=.", "--target",
+    command.insert(command.begin(), {"nsenter", "--net", "--mount", "--root", "--wd", "--target",
                                      std::to_string(keepers_.at(side)->id())});
     return command;
   }
