@@ -28,6 +28,7 @@ add_library(gpuwire_library_tests OBJECT
   device_test.cpp
   packet_test.cpp
   peer_test.cpp
+  ping_pong_test.cpp
   plan_test.cpp
   reorder_property_test.cpp
   stream_reorder_test.cpp

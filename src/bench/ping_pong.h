@@ -12,7 +12,7 @@ namespace gpuwire::detail {
 
 /// What a side has to report. For a kernel it is in pinned memory.
 struct PingPongOutcome {
-  enum Phase : std::uint64_t { warming, timing, ended };
+  enum Phase : std::uint64_t { warming, timing, timed, ended };
 
   std::uint64_t phase;  ///< Stored last.
   device::Result result;
@@ -70,8 +70,9 @@ struct PingPong {
     return wrong;
   }
 
-  /// The first only shows that both sides are running.
-  GPUWIRE_HD std::uint64_t turns() const { return 1 + warmup + iters; }
+  /// The first only shows that both sides are running. The last is not timed either: a sample runs
+  /// from the end of one post to the end of the next.
+  GPUWIRE_HD std::uint64_t turns() const { return 2 + warmup + iters; }
 
   std::byte* memory;
   std::uint64_t bytes;
@@ -98,13 +99,14 @@ GPUWIRE_HD void ping_pong(const PingPong& game, Port& port) {
   constexpr std::uint64_t kTurnsPerStatus = 16384;
   const std::uint64_t patience_ns =
       game.timeout_ns < kLeastPatienceNs ? kLeastPatienceNs : game.timeout_ns;
-  const std::uint64_t first_timed = game.turns() - game.iters + 1;
+  const std::uint64_t first_timed = game.turns() - game.iters;
+  const auto is_timed = [&](std::uint64_t turn) { return turn - first_timed < game.iters; };
   std::uint64_t timeouts = 0;
   std::uint64_t iterations = 0;
 
   // A late answer is counted, and still awaited so that its true time is among the samples.
   const auto await = [&](std::uint64_t turn) {
-    const bool is_judged = game.is_client && turn >= first_timed;
+    const bool is_judged = game.is_client && is_timed(turn);
     const Result result = port.wait(turn, is_judged   ? game.timeout_ns
                                           : turn == 1 ? PingPong::kStartNs
                                                       : game.timeout_ns + patience_ns);
@@ -121,9 +123,10 @@ GPUWIRE_HD void ping_pong(const PingPong& game, Port& port) {
 
   std::uint64_t start = 0;
   std::uint64_t last = 0;
+  std::uint64_t elapsed_ns = 0;
   const auto take_sample = [&](std::uint64_t turn) {
     const std::uint64_t now = port.now();
-    if (turn >= first_timed && port.rank() == 0) game.samples_ns[iterations++] = now - last;
+    if (is_timed(turn) && port.rank() == 0) game.samples_ns[iterations++] = now - last;
     last = now;
   };
 
@@ -145,6 +148,10 @@ GPUWIRE_HD void ping_pong(const PingPong& game, Port& port) {
       port.announce(PingPongOutcome::timing);
       start = last;
     }
+    if (turn + 1 == game.turns()) {
+      port.announce(PingPongOutcome::timed);
+      elapsed_ns = last - start;
+    }
     if (turn % kTurnsPerStatus == 0 && result == Result::ok) result = port.status();
   }
   // The client has had every answer, so only the server can have a write in flight.
@@ -153,7 +160,7 @@ GPUWIRE_HD void ping_pong(const PingPong& game, Port& port) {
     game.outcome->result = result;
     game.outcome->iterations = iterations;
     game.outcome->timeouts = timeouts;
-    game.outcome->elapsed_ns = last - start;
+    game.outcome->elapsed_ns = elapsed_ns;
   }
   port.announce(PingPongOutcome::ended);
 }

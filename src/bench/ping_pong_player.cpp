@@ -79,7 +79,7 @@ class HostPort {
 
   void announce(PingPongOutcome::Phase phase) {
     if (phase == PingPongOutcome::timing) start_ = Clock::now();
-    result_.host_seconds = to_seconds(Clock::now() - start_);
+    if (phase == PingPongOutcome::timed) result_.host_seconds = to_seconds(Clock::now() - start_);
   }
 
  private:
@@ -222,7 +222,8 @@ void PingPongPlayer::play_in_kernel(const PingPong& game, bool bare, PingPongRes
     return Clock::now();
   };
   const TimePoint start = reach(PingPongOutcome::timing);
-  result.host_seconds = to_seconds(reach(PingPongOutcome::ended) - start);
+  result.host_seconds = to_seconds(reach(PingPongOutcome::timed) - start);
+  reach(PingPongOutcome::ended);
   finished.wait();
   result.status = channel.status();
 }
