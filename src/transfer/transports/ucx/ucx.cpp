@@ -76,13 +76,19 @@ class UcxPeer final : public UcxWorker,
     const ucs_status_t status = ucp_.ep_create(worker_, &params, &endpoint_);
     if (status != UCS_OK) close();
     ucp_.check(status, "reach the peer");
-    const ucp_request_param_t plain{};
-    void* const flush = ucp_.ep_flush_nbx(endpoint_, &plain);
-    broken_ = UCS_PTR_IS_ERR(flush);
-    if (!broken_) connecting_ = flush;
   }
 
-  /// UCX connects in the background, and some releases abort if that is cut short.
+  /// Reads a byte. UCX connects in the background, and some releases abort if that is cut short.
+  /// Only an answer shows that both sides have finished; a flush does not.
+  void probe(const Sides& sides) {
+    const ucp_request_param_t plain{};
+    void* const reading = ucp_.get_nbx(endpoint_, &probed_, 1, sides.remote, sides.key, &plain);
+    broken_ |= UCS_PTR_IS_ERR(reading);
+    if (!UCS_PTR_IS_ERR(reading)) connecting_ = reading;
+    loop.wake(*this);
+  }
+
+  /// Waits for the probe.
   void await_connection(Connection& connection, Duration timeout) {
     const TimePoint deadline = deadline_after(timeout);
     for (bool waits = true; waits; std::this_thread::sleep_for(200us)) {
@@ -161,6 +167,7 @@ class UcxPeer final : public UcxWorker,
   std::weak_ptr<Connection> connection_;
   ucp_ep_h endpoint_ = nullptr;
   void* connecting_ = nullptr;
+  std::byte probed_{};
   std::set<ucp_rkey_h> keys_;
   Fifo<UcxCarrier> carriers_;
   bool broken_ = false;
@@ -263,11 +270,12 @@ class Ucx : public Transport {
       });
       return made;
     }));
-    endpoint->await_connection(*opening.connection, resources_.options.request_timeout);
     endpoint->loop.call([&] {
       enter_gpu_of(*opening.local);
       sides.key = endpoint->unpack(packed_key);
+      endpoint->probe(sides);
     });
+    endpoint->await_connection(*opening.connection, resources_.options.request_timeout);
     auto route = std::make_unique<UcxRoute>(endpoint, sides);
     route->method =
         fmt::format("puts and gets by UCX {} on {}", ucx->ucp.get_version_string(), ucx->devices);
