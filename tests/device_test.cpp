@@ -46,9 +46,8 @@ class GpuWrites : public testing::TestWithParam<DevicePath> {
   void reset() {
     tally() = {};
     const Bytes zeros(memories_[0]->size());
-    detail::GpuStream stream;
     for (const auto& memory : memories_)
-      detail::cuda::copy(memory->data(), zeros.data(), zeros.size(), stream.get());
+      detail::copy_now(memory->data(), zeros.data(), zeros.size(), 0);
   }
 
   Tally& tally() const { return tally_.as<Tally>().front(); }
@@ -99,9 +98,7 @@ TEST_P(GpuWrites, RefusesWhatIsOutOfRangeAndWritesNothing) {
   EXPECT_EQ(count_of(Result::invalid), 9);
   EXPECT_EQ(count_of(Result::ok), 1);
   Bytes held(memories_[1]->size(), 1);
-  detail::GpuStream stream;
-  detail::cuda::copy(held.data(), memories_[1]->data(), held.size(), stream.get());
-  stream.synchronize();
+  detail::copy_now(held.data(), memories_[1]->data(), held.size(), 0);
   EXPECT_TRUE(held == Bytes(held.size()));
 }
 
@@ -123,9 +120,7 @@ TEST_P(GpuWrites, ReachesAnotherProcessAndFailsOnceItDies) {
                 {});
   const DeviceChannel channel = open(0, target.descriptor);
   const Bytes data = noise(64, 1);
-  detail::GpuStream stream;
-  detail::cuda::copy(memories_[0]->data(), data.data(), data.size(), stream.get());
-  stream.synchronize();
+  detail::copy_now(memories_[0]->data(), data.data(), data.size(), 0);
   run_vain_wait(channel.handle(), 1, &tally());
   EXPECT_EQ(target.get(View::kMargin, 64), data);
 

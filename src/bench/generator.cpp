@@ -15,6 +15,11 @@ constexpr double kLongestLead = 0.04;
 
 }  // namespace
 
+Error packets_too_long() {
+  return {Layer::config, "bench_tx makes packets that are too long for its queue",
+          "Lower payload_size, or raise the region's buf_size."};
+}
+
 Schedule::Schedule(const Impairment& impair) : impair_(impair), random_(impair.seed) {
   impair_.shuffle = std::max(impair_.shuffle, 1U);
   group_.reserve(2 * std::size_t{impair_.shuffle});
@@ -87,10 +92,7 @@ bool Generator::acquire() {
 bool Generator::add(std::uint64_t number) {
   if (!burst_ && !acquire()) return false;
   std::byte* buffer = burst_->append(traffic_.packet_size());
-  if (buffer == nullptr) {
-    throw Error(Layer::config, "bench_tx makes packets that are too long for its queue",
-                "Lower payload_size, or raise the region's buf_size.");
-  }
+  if (buffer == nullptr) throw packets_too_long();
   if (gpu_) {
     if (staged_bytes_ + burst_->stride() > staging_.size()) upload();
     if (staged_bytes_ == 0) staged_for_ = buffer;

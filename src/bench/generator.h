@@ -11,6 +11,9 @@
 
 namespace gpuwire::detail {
 
+/// For a bench_tx section whose packets do not fit its queue's buffers.
+Error packets_too_long();
+
 /// The order in which an impaired stream sends packet numbers. One seed gives one order.
 class Schedule {
  public:

@@ -238,7 +238,7 @@ class ReorderBench {
                            {"min_us", *std::min_element(stage_us.begin(), stage_us.end())},
                            {"p50_us", median(stage_us)},
                            {"p99_us", or_null(percentile(stage_us, 99))},
-                           {"max_us", *std::max_element(stage_us.begin(), stage_us.end())},
+                           {"max_us", or_null(maximum(stage_us))},
                            {"validated", true}});
     table_.add(row);
   }

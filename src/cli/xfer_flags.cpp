@@ -3,12 +3,13 @@
 #include "bench/xfer.h"
 #include "cli/flag_kinds.h"
 #include "config/names.h"
+#include "gpuwire/transfer.h"
 
 namespace gpuwire::detail {
 namespace {
 
 constexpr double kMostBytes = 0x1p40;
-constexpr double kMostPieces = 0x1p20;
+constexpr double kMostPieces = Session::kMostPieces;
 
 void add_peer_flags(CLI::App& command, XferOptions& options) {
   PairOptions& pair = options.pair;

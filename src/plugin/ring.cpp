@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/thread.h"
+#include "bench/generator.h"
 #include "memory/gpu.h"
 
 namespace gpuwire::detail {
@@ -45,10 +46,7 @@ Ring::Ring(TxQueue& queue, std::optional<int> gpu, std::span<const std::byte> sa
     : Ring(gpu, sample) {
   tx_ = &queue;
   const TxBurst probe = queue.acquire(0ns).value();
-  if (sample.size() > probe.max_packet_size()) {
-    throw Error(Layer::config, "bench_tx makes packets that are too long for its queue",
-                "Lower payload_size, or raise the region's buf_size.");
-  }
+  if (sample.size() > probe.max_packet_size()) throw packets_too_long();
   sizes_ = Buffer(kSize * probe.capacity() * sizeof(std::uint32_t), visible_to(gpu));
 }
 
