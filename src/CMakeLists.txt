@@ -7,6 +7,7 @@ find_package(CLI11 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-pull)
 if(NOT TARGET yaml-cpp::yaml-cpp) # Before version 0.8.
   add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
 endif()
@@ -33,8 +34,11 @@ add_library(gpuwire_core OBJECT
   config/validate_reorder.cpp
   config/workload.cpp
   packet/census.cpp
+  packet/checksum.cpp
   packet/flow_table.cpp
   packet/frame_builder.cpp
+  packet/rss.cpp
+  packet/tunnel.cpp
   packet/view.cpp
   reorder/batch.cpp
   reorder/batch_pool.cpp
@@ -47,17 +51,29 @@ add_library(gpuwire_core OBJECT
   reorder/reorder.cpp
   reorder/stage.cpp
   reorder/window.cpp
+  engines/af_packet/packet_link.cpp
+  engines/af_packet/packet_receiver.cpp
+  engines/af_packet/packet_sender.cpp
   engines/capture/capture.cpp
   engines/loopback/loopback.cpp
   engines/socket_address.cpp
-  engines/udp/steering.cpp
+  engines/socket_link.cpp
+  engines/steering.cpp
+  engines/tcp/tcp_link.cpp
+  engines/tcp/tcp_receiver.cpp
+  engines/tcp/tcp_sender.cpp
+  engines/timestamps.cpp
   engines/udp/udp_link.cpp
   engines/udp/udp_receiver.cpp
   engines/udp/udp_sender.cpp
   stream/assembly.cpp
+  stream/budget.cpp
   stream/burst.cpp
   stream/chunk_pool.cpp
+  stream/composer.cpp
+  stream/filler.cpp
   stream/gpu_transfer.cpp
+  stream/intake.cpp
   stream/lane.cpp
   stream/plan.cpp
   stream/port.cpp
@@ -65,6 +81,11 @@ add_library(gpuwire_core OBJECT
   stream/sender.cpp
   stream/stage_feeder.cpp
   stream/stream.cpp
+  stream/transmitter.cpp
+  record/block_writer.cpp
+  record/pcap_writer.cpp
+  record/record_file.cpp
+  record/recorder.cpp
   peer/greeting.cpp
   peer/launch.cpp
   peer/link.cpp
@@ -105,6 +126,22 @@ if(GPUWIRE_UCX_HEADERS)
 else()
   message(STATUS "Building without the ucx transport, which needs libucx-dev")
   target_sources(gpuwire_core PRIVATE transfer/transports/ucx/ucx_absent.cpp)
+endif()
+
+# Likewise for cuFile.
+if(GPUWIRE_HAS_CUDA)
+  find_path(GPUWIRE_CUFILE_HEADERS cufile.h
+    HINTS ${CUDAToolkit_INCLUDE_DIRS} ${PROJECT_SOURCE_DIR}/build/cufile/nvidia/cu13/include)
+endif()
+if(GPUWIRE_HAS_CUDA AND GPUWIRE_CUFILE_HEADERS)
+  target_sources(gpuwire_core PRIVATE record/cufile.cpp)
+  set(gpuwire_cufile_includes ${GPUWIRE_CUFILE_HEADERS} ${CUDAToolkit_INCLUDE_DIRS})
+  list(TRANSFORM gpuwire_cufile_includes PREPEND -isystem)
+  set_source_files_properties(record/cufile.cpp PROPERTIES
+    COMPILE_OPTIONS "${gpuwire_cufile_includes}")
+else()
+  message(STATUS "Building without GPUDirect Storage, which needs CUDA and cufile.h")
+  target_sources(gpuwire_core PRIVATE record/cufile_absent.cpp)
 endif()
 
 # The part that calls CUDA, or refuses to. The tests can link a model in its place.
@@ -156,9 +193,9 @@ add_library(gpuwire_tools OBJECT
   measure/table.cpp
   bench/accounts.cpp
   bench/baselines.cpp
+  bench/burst_writer.cpp
   bench/check.cpp
   bench/checked_memory.cpp
-  bench/device_choice.cpp
   bench/doctor.cpp
   bench/exercise.cpp
   bench/generator.cpp
@@ -166,14 +203,21 @@ add_library(gpuwire_tools OBJECT
   bench/ingest_plain.cpp
   bench/ingest_stream.cpp
   bench/interrupt.cpp
+  bench/metrics.cpp
+  bench/options.cpp
   bench/packet_set.cpp
   bench/pair.cpp
   bench/path.cpp
   bench/ping_pong_player.cpp
+  bench/raw_lat.cpp
+  bench/record.cpp
   bench/reorder.cpp
   bench/reorder_rig.cpp
+  bench/replay.cpp
   bench/run.cpp
   bench/run_outputs.cpp
+  bench/run_record.cpp
+  bench/socket_bench.cpp
   bench/traffic.cpp
   bench/verifier.cpp
   bench/write_bw.cpp
@@ -182,7 +226,8 @@ add_library(gpuwire_tools OBJECT
   bench/xfer.cpp
   bench/xfer_loop.cpp
   bench/xfer_plan.cpp)
-target_link_libraries(gpuwire_tools PRIVATE gpuwire_core nlohmann_json::nlohmann_json PkgConfig::hwloc)
+target_link_libraries(gpuwire_tools
+  PRIVATE gpuwire_core nlohmann_json::nlohmann_json PkgConfig::hwloc PkgConfig::prometheus)
 if(GPUWIRE_HAS_CUDA)
   add_library(gpuwire_tool_kernels OBJECT bench/write_kernels.cu)
 else()
@@ -201,6 +246,7 @@ add_executable(gpuwire_command
   cli/flags.cpp
   cli/main.cpp
   cli/plugin_flags.cpp
+  cli/stream_flags.cpp
   cli/write_flags.cpp
   cli/xfer_flags.cpp)
 set_source_files_properties(plugin/loader.cpp PROPERTIES

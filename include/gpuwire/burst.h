@@ -16,9 +16,11 @@
 namespace gpuwire {
 
 namespace detail {
+struct BurstAccess;
 class ChunkPool;
 class Receiver;
 class Sender;
+class Transmitter;
 }  // namespace detail
 
 /// Received packets, in order of arrival. Destroying it returns their buffers.
@@ -29,20 +31,28 @@ class GPUWIRE_API Burst {
   Burst& operator=(Burst&& other) noexcept;
   ~Burst();
 
+  /// The queue's regions, over which each packet is spread in order: 2 for header-data split.
+  std::size_t segments() const noexcept;
   /// Where the packets' bytes are. With `device` or `host_pinned`, kernels can also read the
   /// array that packets() returns. A packet may start at any address.
-  MemoryKind memory() const noexcept;
-  std::span<const Packet> packets() const noexcept;
+  MemoryKind memory(std::size_t segment = 0) const noexcept;
+  /// Each packet's part in one segment, which is empty if the packet ends before it.
+  std::span<const Packet> packets(std::size_t segment = 0) const noexcept;
   std::size_t size() const noexcept { return packets().size(); }
-  /// The sum of the packets' sizes.
+  /// The sum of the packets' sizes, over all segments.
   std::size_t bytes() const noexcept;
 
-  /// The UDP payload of a packet; empty if it is not a whole datagram.
+  /// The UDP payload of a packet, or as much of it as lies in the last segment. Empty if the
+  /// packet is not a whole datagram.
   std::span<const std::byte> payload(std::size_t index) const noexcept;
   /// The id of the flow that it matched, if any.
   std::optional<std::uint32_t> flow_id(std::size_t index) const noexcept;
+  Timestamp timestamp(std::size_t index) const noexcept;
+  /// For TCP, the connection that it came on. They count from 1 on each interface. Otherwise 0.
+  std::uint32_t connection(std::size_t index) const noexcept;
 
  private:
+  friend struct detail::BurstAccess;
   friend class detail::Receiver;
   Burst(std::shared_ptr<detail::ChunkPool> pool, std::uint32_t chunk,
         std::optional<CudaStream> stream) noexcept;
@@ -66,7 +76,8 @@ class GPUWIRE_API RxQueue {
   RxQueue(const RxQueue&) = delete;
   RxQueue& operator=(const RxQueue&) = delete;
 
-  /// The next burst. Empty after `timeout`, or at once when ended().
+  /// The next burst. Empty after `timeout`, or at once when ended(). With PollMode::direct, the
+  /// caller polls the engine, at least once, and does not sleep.
   std::optional<Burst> next(std::chrono::nanoseconds timeout) noexcept;
   /// The same, but the buffers are reused only once `stream` has passed the point where the burst
   /// is destroyed. For `device` and `host_pinned` regions.
@@ -90,21 +101,32 @@ class GPUWIRE_API TxBurst {
   TxBurst& operator=(TxBurst&& other) noexcept;
   ~TxBurst();
 
-  MemoryKind memory() const noexcept;
+  /// As for Burst. A packet fills each segment before the next.
+  std::size_t segments() const noexcept;
+  /// The bytes of a packet that a segment holds.
+  std::size_t segment_size(std::size_t segment) const noexcept;
+  MemoryKind memory(std::size_t segment = 0) const noexcept;
   std::size_t size() const noexcept;
   std::size_t capacity() const noexcept;
   std::size_t max_packet_size() const noexcept;
   /// The first packet's buffer, for filling before append() gives the sizes.
-  std::byte* data() const noexcept;
+  std::byte* data(std::size_t segment = 0) const noexcept;
   /// The distance from each packet's buffer to the next.
-  std::size_t stride() const noexcept;
+  std::size_t stride(std::size_t segment = 0) const noexcept;
 
-  /// Adds a packet and returns its buffer to fill, or null if the burst is full or the packet
-  /// too long.
+  /// Adds a packet and returns its buffer in the first segment, or null if the burst is full or
+  /// the packet too long.
   std::byte* append(std::size_t packet_size) noexcept;
 
+  /// With accurate_send, holds an appended packet, and those behind it, until this time.
+  void set_time(std::size_t index, std::chrono::system_clock::time_point time) noexcept;
+  /// For TCP, sends on this connection rather than on the one last heard from, or else the newest.
+  void set_connection(std::uint32_t connection) noexcept;
+  /// For UDP, sends to this port of the peer.
+  void set_remote_port(std::uint16_t port) noexcept;
+
  private:
-  friend class detail::Sender;
+  friend class detail::Transmitter;
   TxBurst(std::shared_ptr<detail::ChunkPool> pool, std::uint32_t chunk) noexcept;
 
   std::shared_ptr<detail::ChunkPool> pool_;
@@ -128,6 +150,8 @@ class GPUWIRE_API TxQueue {
   std::optional<TxBurst> acquire(std::chrono::nanoseconds timeout) noexcept;
 
   /// Queues a burst without blocking. False if it is another queue's, or the stream has stopped.
+  /// With PollMode::direct, the caller sends its one packet, and false also means that it could
+  /// not leave within 100 ms.
   bool send(TxBurst burst) noexcept;
   /// The same, but it leaves once `stream` has passed this point, so kernels can fill it.
   bool send(TxBurst burst, CudaStream stream) noexcept;

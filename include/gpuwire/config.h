@@ -28,13 +28,13 @@ struct MemoryRegionConfig {
 };
 
 enum class PollMode { indirect, direct };
-enum class Offload { tx_eth_src };
+enum class Offload { tx_eth_src, tx_checksum };
 
 struct QueueConfig {
   std::string name{};
   int id = 0;
   std::vector<std::string> memory_regions{};
-  std::optional<std::uint32_t> batch_size{};  ///< Default: 64.
+  std::optional<std::uint32_t> batch_size{};  ///< Default: 64; none with PollMode::direct.
   std::optional<int> cpu_core{};              ///< Default: not pinned.
   std::uint64_t timeout_us = 0;
   PollMode poll_mode = PollMode::indirect;
@@ -179,6 +179,7 @@ struct SocketConfig {
   std::optional<std::uint32_t> max_payload_size{};
   bool gso = true;
   bool gro = true;
+  std::optional<std::uint32_t> message_size{};  ///< Cuts what TCP receives into packets this long.
 };
 
 enum class RoceTransport { rc, uc };

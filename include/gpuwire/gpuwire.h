@@ -8,6 +8,7 @@
 #include "gpuwire/memory.h"
 #include "gpuwire/packet.h"
 #include "gpuwire/peer.h"
+#include "gpuwire/recorder.h"
 #include "gpuwire/reorder.h"
 #include "gpuwire/stream.h"
 #include "gpuwire/transfer.h"

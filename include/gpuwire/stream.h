@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,10 @@ struct StreamOptions {
   std::string pcap{};
   /// Which queues to start.
   Direction direction = Direction::both;
+  /// The names of the interfaces to start; empty for all.
+  std::vector<std::string> interfaces{};
+  /// Copies what the queues receive to Stream::tap(), for recording.
+  bool tap = false;
 };
 
 /// The queues, workers and reorder stages of one config. It runs from construction until stop().
@@ -39,14 +44,47 @@ class GPUWIRE_API Stream {
   RxQueue& rx(std::string_view interface, int queue = 0);
   TxQueue& tx(std::string_view interface, int queue = 0);
 
+  /// With StreamOptions::tap, a copy of each packet that the interface's queues and stages get, in
+  /// host memory and with any VLAN tag or tunnel still on. A slow reader loses only copies.
+  RxQueue& tap(std::string_view interface);
+
+  // Changes while traffic runs. Each has taken effect when it returns, and the other flows lose
+  // nothing. One that would leave an invalid config throws Error and changes nothing. They alter
+  // what config() and substitutions() refer to, so no other thread may be reading those.
+
+  void add_region(const MemoryRegionConfig& region);
+  /// No queue may be using it. Its memory goes once the last burst in it has.
+  void remove_region(std::string_view name);
+  RxQueue& add_rx_queue(std::string_view interface, const QueueConfig& queue);
+  /// No flow may lead to it. It ends as at stop(), and starts again if its id is added again.
+  void remove_rx_queue(std::string_view interface, int queue);
+  TxQueue& add_tx_queue(std::string_view interface, const QueueConfig& queue);
+  void remove_tx_queue(std::string_view interface, int queue);
+  /// It is matched after the flows that are there already.
+  void add_rx_flow(std::string_view interface, const FlowConfig& flow);
+  /// It must not feed a reorder stage.
+  void remove_rx_flow(std::string_view interface, std::uint32_t flow);
+  void add_tx_flow(std::string_view interface, const FlowConfig& flow);
+  void remove_tx_flow(std::string_view interface, std::uint32_t flow);
+
+  /// As setsockopt(2), on each of the interface's sockets, present and future. Throws Error.
+  void set_socket_option(std::string_view interface, int level, int option,
+                         std::span<const std::byte> value);
+  void set_socket_option(std::string_view interface, int level, int option, int value);
+  /// As getsockopt(2) for an int, on its first socket. Throws Error.
+  int socket_option(std::string_view interface, int level, int option) const;
+
   /// Sends what is queued, takes in what has arrived, delivers partial bursts and batches, and
   /// ends the workers. What was delivered can still be taken afterwards.
   void stop() noexcept;
 
   /// The config as it runs: after substitutions, and with only the queues that were started.
   const Config& config() const noexcept;
-  /// The engine behind an interface: "udp", "loopback" or "capture".
+  /// The engine behind an interface: "udp", "tcp", "af_packet", "loopback", "capture", or "none"
+  /// if it was not started.
   std::string_view engine(std::string_view interface) const;
+  /// What stamps the packets that an interface receives. A single packet may have a lesser source.
+  TimeSource time_source(std::string_view interface) const;
   /// What runs in place of what the config asked for.
   const std::vector<std::string>& substitutions() const noexcept;
   /// Warnings so far. Those about the traffic appear when the input has ended.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <ctime>
 
 namespace gpuwire::detail {
@@ -18,6 +19,16 @@ constexpr TimePoint kAtOnce{};
 inline TimePoint deadline_after(Duration timeout) {
   const TimePoint now = Clock::now();
   return now + std::clamp(timeout, Duration::zero(), kNever - now);
+}
+
+/// The system's clock, which the kernel stamps packets by.
+inline std::int64_t ns_since_1970() {
+  return Duration(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+/// Wraps, rather than overflows, for seconds that a file makes up.
+inline std::int64_t to_ns(std::uint64_t seconds, std::uint64_t nanoseconds) {
+  return static_cast<std::int64_t>(seconds * 1'000'000'000 + nanoseconds);
 }
 
 inline double to_seconds(Duration duration) {

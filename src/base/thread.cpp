@@ -47,21 +47,28 @@ void pin_to_core(std::optional<int> core) {
 }
 
 std::jthread start_thread(std::string name, std::optional<int> core, std::function<void()> body) {
+  return start_thread(std::move(name), core,
+                      [body = std::move(body)](const std::stop_token&) { body(); });
+}
+
+std::jthread start_thread(std::string name, std::optional<int> core,
+                          std::function<void(const std::stop_token&)> body) {
   constexpr std::size_t kLongestName = 15;
   name.resize(std::min(name.size(), kLongestName));
   try {
-    return std::jthread([name = std::move(name), core, body = std::move(body)] {
-      sigset_t signals;
-      sigemptyset(&signals);
-      for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGALRM}) sigaddset(&signals, signal);
-      pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-      pthread_setname_np(pthread_self(), name.c_str());
-      prctl(PR_SET_TIMERSLACK, 1000);  // In ns. The default, 50 µs, would spoil pacing.
-      // An unpinned thread must not inherit the single core of a pinned creator.
-      sched_setaffinity(0, sizeof(cpu_set_t), &initial_affinity());
-      pin_to_core(core);
-      body();
-    });
+    return std::jthread(
+        [name = std::move(name), core, body = std::move(body)](const std::stop_token& stop) {
+          sigset_t signals;
+          sigemptyset(&signals);
+          for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGALRM}) sigaddset(&signals, signal);
+          pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+          pthread_setname_np(pthread_self(), name.c_str());
+          prctl(PR_SET_TIMERSLACK, 1000);  // In ns. The default, 50 µs, would spoil pacing.
+          // An unpinned thread must not inherit the single core of a pinned creator.
+          sched_setaffinity(0, sizeof(cpu_set_t), &initial_affinity());
+          pin_to_core(core);
+          body(stop);
+        });
   } catch (const std::system_error& error) {
     throw Error(Layer::system, std::string("cannot start a thread: ") + error.what(),
                 "Raise the limit on processes (ulimit -u), or use fewer queues.");

@@ -17,5 +17,8 @@ void pin_to_core(std::optional<int> core);
 
 /// Starts a named thread with precise timers that takes no signals.
 std::jthread start_thread(std::string name, std::optional<int> core, std::function<void()> body);
+/// The same for a body that ends when the jthread asks it to.
+std::jthread start_thread(std::string name, std::optional<int> core,
+                          std::function<void(const std::stop_token&)> body);
 
 }  // namespace gpuwire::detail

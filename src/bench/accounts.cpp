@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "config/derived.h"
+#include "config/names.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -33,16 +34,10 @@ std::pair<std::string, Record> describe_queue(Stream& stream, const InterfaceCon
 }
 
 std::string record_stage(const Reorder& stage, Report& report) {
-  const ReorderCounters seen = stage.counters();
   Record record{{"name", stage.name()}, {"backend", std::string(stage.backend())}};
   std::string line =
       fmt::format("Reorder complete: name={} backend={}", stage.name(), stage.backend());
-  for (const auto& [key, count] :
-       {std::pair("received", seen.received), std::pair("placed", seen.placed),
-        std::pair("duplicate", seen.duplicate), std::pair("late", seen.late),
-        std::pair("malformed", seen.malformed), std::pair("overrun", seen.overrun),
-        std::pair("missing", seen.missing), std::pair("batches", seen.batches),
-        std::pair("resyncs", seen.resyncs), std::pair("withheld", seen.withheld)}) {
+  for (const auto& [key, count] : name_counters(stage.counters())) {
     record.emplace_back(key, count);
     line += fmt::format(" {}={}", key, count);
   }
@@ -51,6 +46,13 @@ std::string record_stage(const Reorder& stage, Report& report) {
 }
 
 }  // namespace
+
+std::vector<std::pair<std::string, std::uint64_t>> name_counters(const ReorderCounters& seen) {
+  return {{"received", seen.received}, {"placed", seen.placed},       {"duplicate", seen.duplicate},
+          {"late", seen.late},         {"malformed", seen.malformed}, {"overrun", seen.overrun},
+          {"missing", seen.missing},   {"batches", seen.batches},     {"resyncs", seen.resyncs},
+          {"withheld", seen.withheld}};
+}
 
 Totals add_up(Stream& stream) {
   Totals totals;
@@ -120,6 +122,7 @@ std::vector<std::string> record_accounts(Stream& stream, double seconds, Report&
         record.emplace_back("dropped/" + reason, count);
         line += fmt::format(" dropped_{}={}", reason, count);
       }
+      record.emplace_back("timestamps", std::string(name_of(stream.time_source(interface.name))));
       report.rx.push_back(record);
       lines.push_back("RX " + line);
     }

@@ -13,7 +13,8 @@ void check_command(const ConfigOptions& options, Report& report) {
   Notes notes;
   survey(document.config, notes);
   for (const BenchMessages& section : document.workload.messages) {
-    notes.warn(unsupported(document.config, section.path, section.path).what());
+    if (section.is_rdma())
+      notes.warn(unsupported(document.config, section.path, section.path).what());
   }
   for (const std::string& warning : notes.warnings()) report.warn(warning);
   const std::size_t count = report.warnings().size();

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "bench/replay.h"
+#include "gpuwire/recorder.h"
 #include "gpuwire/stream.h"
 #include "measure/report.h"
 
@@ -23,8 +25,12 @@ struct RunOptions {
   ConfigOptions config;
   StreamOptions stream;
   std::optional<double> seconds;  ///< 0 is no limit.
+  std::string mode = "both";      ///< Or "tx", "rx", "server" or "client".
   std::string output;
   std::string record;
+  RecorderOptions recorder;
+  ReplayOptions replay;
+  std::string metrics;
 };
 
 void run_command(const RunOptions& options, Report& report);
@@ -61,6 +67,7 @@ void bench_reorder(const ReorderBenchOptions& options, Report& report);
 struct IngestBenchOptions : BenchOptions {
   std::vector<std::uint64_t> sizes{1024, 8000};
   std::vector<std::uint64_t> queues{1};
+  std::vector<std::uint64_t> tx_queues;  ///< Empty for as many as receive.
   std::vector<std::string> paths{"gso", "no-gso", "plain"};
   double trial_seconds = 0.5;
   double seconds = 2;
@@ -68,6 +75,34 @@ struct IngestBenchOptions : BenchOptions {
 };
 
 void bench_ingest(const IngestBenchOptions& options, Report& report);
+
+struct RawLatOptions {
+  ConfigOptions config;  ///< With no path, UDP on loopback.
+  bool portable = false;
+  std::vector<std::uint64_t> sizes{64, 128, 256, 512, 1024, 2048, 4096, 8192};
+  std::uint32_t iters = 10000;
+  std::uint32_t warmup_iters = 1000;
+  double timeout_us = 100000;
+  std::string csv;
+  std::string samples;
+};
+
+void bench_raw_lat(const RawLatOptions& options, Report& report);
+
+struct RecordBenchOptions : BenchOptions {
+  std::string folder = ".";
+  std::vector<std::string> formats{"pcap", "raw"};
+  WriteMethod method = WriteMethod::automatic;
+  std::uint32_t size = 8000;
+  std::uint64_t total_bytes = std::uint64_t{1} << 30;
+  std::uint32_t iters = 3;
+};
+
+void bench_record(const RecordBenchOptions& options, Report& report);
+
+/// Throws an Error that names the flag.
+void require_range(std::string_view flag, std::uint64_t value, std::uint64_t least,
+                   std::uint64_t most);
 
 /// Whether a benchmark runs on the GPU. Throws Error if it must and there is none.
 bool uses_gpu(const BenchOptions& options, Report& report);

@@ -7,12 +7,13 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::uint32_t kLeastVerified = 3;
+constexpr Duration kRecorderPatience = 10s;
 
 }  // namespace
 
 Exercise::Exercise(Stream& stream, const Config& config, const Workload& workload,
                    const Options& options)
-    : stream_(stream) {
+    : stream_(stream), options_(options) {
   for (const BenchTx& section : workload.tx) {
     const auto& running = stream.config().interfaces;
     if (find_by(running, &InterfaceConfig::name, section.interface_name)->tx.queues.empty())
@@ -21,7 +22,14 @@ Exercise::Exercise(Stream& stream, const Config& config, const Workload& workloa
   }
   plan_verifiers(workload, options.verify_share);
   try {
-    start_consumers(workload, options);
+    start_consumers(workload);
+    for (Errand* errand : options.errands) {
+      generator_threads_.push_back(start_thread("gw-errand", errand->core(), [this, errand] {
+        guard([&] { errand->run(); });
+        ++errands_ended_;
+        changed_.ring();
+      }));
+    }
     for (Generator& generator : generators_) {
       generator_threads_.push_back(start_thread("gw-generate",
                                                 generator.traffic().section().cpu_core,
@@ -46,26 +54,33 @@ void Exercise::plan_verifiers(const Workload& workload, double share) {
   }
 }
 
-void Exercise::start_consumers(const Workload& workload, const Options& options) {
+void Exercise::start_consumers(const Workload& workload) {
   for (const InterfaceConfig& interface : stream_.config().interfaces) {
     const auto core_for = [&](int queue) -> std::optional<int> {
       for (const BenchRx& section : workload.rx) {
         if (section.interface_name == interface.name && section.queue_id == queue)
           return section.cpu_core;
       }
-      return std::nullopt;
+      const auto* section =
+          find_by(workload.messages, &BenchMessages::interface_name, interface.name);
+      return section != nullptr ? section->cpu_core : std::nullopt;
     };
     for (const QueueConfig& queue : interface.rx.queues) {
-      start_consumer(core_for(queue.id), [&bursts = stream_.rx(interface.name, queue.id)] {
-        while (!bursts.ended()) bursts.next(1s);
+      start_consumer(core_for(queue.id), [this, &bursts = stream_.rx(interface.name, queue.id)] {
+        consume_bursts(bursts, Recorded::bursts);
       });
     }
+    if (options_.recorder != nullptr && options_.recorded == Recorded::tap &&
+        !interface.rx.queues.empty()) {
+      start_consumer(
+          {}, [this, &tap = stream_.tap(interface.name)] { consume_bursts(tap, Recorded::tap); });
+    }
     for (const ReorderConfig& config : interface.rx.reorder_configs) {
-      const auto output = options.outputs.find(config.name);
+      const auto output = options_.outputs.find(config.name);
       const auto verifier = verifiers_.find(config.name);
       start_consumer(core_for(queue_of(interface.rx, config)->id),
                      [this, &stage = stream_.reorder(config.name),
-                      file = output == options.outputs.end() ? nullptr : output->second,
+                      file = output == options_.outputs.end() ? nullptr : output->second,
                       checker = verifier == verifiers_.end() ? nullptr : &verifier->second] {
                        consume_batches(stage, file, checker);
                      });
@@ -73,14 +88,24 @@ void Exercise::start_consumers(const Workload& workload, const Options& options)
   }
 }
 
+void Exercise::consume_bursts(RxQueue& queue, Recorded kind) {
+  while (!queue.ended()) {
+    std::optional<Burst> burst = queue.next(1s);
+    if (burst && options_.recorder != nullptr && options_.recorded == kind)
+      options_.recorder->write(std::move(*burst), kRecorderPatience);
+  }
+}
+
 void Exercise::consume_batches(Reorder& stage, SampleFile* output, Verifier* verifier) {
   while (!stage.ended()) {
-    const std::optional<Batch> batch = stage.next(1s);
+    std::optional<Batch> batch = stage.next(1s);
     if (!batch || failed_) continue;
     guard([&] {
       if (verifier != nullptr) verifier->offer(*batch);
       if (output != nullptr) output->append(*batch);
     });
+    if (options_.recorder != nullptr && options_.recorded == Recorded::batches)
+      options_.recorder->write(std::move(*batch), kRecorderPatience);
   }
 }
 
@@ -105,12 +130,15 @@ void Exercise::guard(const std::function<void()>& body) {
 bool Exercise::wait_until(TimePoint deadline) {
   return changed_.wait_until(deadline, [&] {
     return failed_ || stream_.error() ||
+           (options_.recorder != nullptr && options_.recorder->error()) ||
+           (!options_.errands.empty() && errands_ended_ == options_.errands.size()) ||
            (!consumer_threads_.empty() && consumers_ended_ == consumer_threads_.size());
   });
 }
 
 void Exercise::finish() {
   for (Generator& generator : generators_) generator.stop();
+  for (Errand* errand : options_.errands) errand->stop();
   generator_threads_.clear();
   stream_.stop();
   consumer_threads_.clear();

@@ -4,15 +4,11 @@
 #include <optional>
 #include <vector>
 
+#include "base/clock.h"
+#include "bench/burst_writer.h"
 #include "bench/traffic.h"
-#include "gpuwire/stream.h"
-#include "memory/buffer.h"
-#include "memory/gpu.h"
 
 namespace gpuwire::detail {
-
-/// For a bench_tx section whose packets do not fit its queue's buffers.
-Error packets_too_long();
 
 /// The order in which an impaired stream sends packet numbers. One seed gives one order.
 class Schedule {
@@ -50,28 +46,18 @@ class Generator {
 
  private:
   bool add(std::uint64_t number);
-  bool acquire();
-  void upload();
   void send();
 
   const Traffic& traffic_;
-  TxQueue& queue_;
+  std::atomic<bool> stopping_{false};
+  BurstWriter writer_;
   Schedule schedule_;
   std::size_t burst_packets_;
-  std::vector<const std::byte*> last_buffers_;  ///< Where each payload of a period last went.
-  double seconds_per_packet_ = 0;               ///< 0 if the queue is not paced.
-  std::atomic<bool> stopping_{false};
-
-  std::optional<TxBurst> burst_;
+  std::vector<const std::byte*> filled_;  ///< Bursts that hold the payloads of a period.
+  bool repeats_ = false;                  ///< The present burst is one of those.
+  double seconds_per_packet_ = 0;         ///< 0 if the queue is not paced.
   TimePoint start_;
   std::uint64_t queued_ = 0;
-
-  // For a region in device memory: packets are made here, then copied.
-  std::optional<int> gpu_;
-  Buffer staging_;
-  std::byte* staged_for_ = nullptr;
-  std::size_t staged_bytes_ = 0;
-  std::optional<GpuStream> upload_stream_;
 };
 
 }  // namespace gpuwire::detail

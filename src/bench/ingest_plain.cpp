@@ -10,6 +10,7 @@
 #include "base/thread.h"
 #include "bench/ingest_trial.h"
 #include "bench/interrupt.h"
+#include "bench/loopback_socket.h"
 #include "bench/pattern.h"
 #include "engines/udp/udp_link.h"
 #include "memory/buffer.h"
@@ -20,124 +21,103 @@ namespace {
 
 constexpr std::size_t kMessages = 64;
 
-/// A socket on 127.0.0.1, and the address that it was given.
-std::pair<FileDescriptor, SocketAddress> bind_loopback() {
-  FileDescriptor fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  SocketAddress address = SocketAddress::wildcard(AF_INET);
-  address.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  socklen_t length = address.length();
-  if (!fd || bind(fd.get(), &address.any, length) != 0 ||
-      getsockname(fd.get(), &address.any, &length) != 0) {
-    throw Error(Layer::system, "cannot open a UDP socket on 127.0.0.1: " + describe_errno(),
-                "Check that the loopback interface is up.");
+struct Messages {
+  std::array<iovec, kMessages> parts{};
+  std::array<mmsghdr, kMessages> headers{};
+
+  void set(std::size_t i, std::byte* data, std::size_t size) {
+    parts[i] = {data, size};
+    headers[i].msg_hdr.msg_iov = &parts[i];
+    headers[i].msg_hdr.msg_iovlen = 1;
   }
-  return {std::move(fd), address};
+};
+
+/// Sends to each of the connected sockets in turn. Returns the number of packets.
+std::uint64_t send_until(const IngestTrial& trial, std::span<const LoopbackSocket> sockets,
+                         const Pattern& pattern, TimePoint end) {
+  Messages messages;
+  for (std::size_t i = 0; i < kMessages; ++i)
+    messages.set(i, const_cast<std::byte*>(pattern.of(i)), trial.size);
+  Pacer pacer(trial.pacing_mbps());
+  pacer.resume(Clock::now());
+  const std::size_t frame = trial.size + kPlainHeaderBytes;
+  const std::size_t count = std::clamp<std::size_t>(pacer.slice_bytes() / frame, 1, kMessages);
+  std::uint64_t sent = 0;
+  std::size_t turn = 0;
+  for (TimePoint now = Clock::now(); now < end && !interrupted(); now = Clock::now()) {
+    std::this_thread::sleep_until(pacer.admit(count * frame, now));
+    sent += std::max(0, sendmmsg(sockets[turn++ % sockets.size()].fd.get(), messages.headers.data(),
+                                 static_cast<unsigned>(count), 0));
+  }
+  return sent;
 }
 
-class Pair {
- public:
-  explicit Pair(const IngestTrial& trial)
-      : trial_(trial),
-        memory_(IngestTrial::kQueueBytes,
-                {trial.gpu ? MemoryKind::host_pinned : MemoryKind::host, trial.gpu.value_or(0)}) {
-    std::tie(receiver_, address_) = bind_loopback();
-    sender_ = bind_loopback().first;
-    set_receive_buffer(receiver_.get(), IngestTrial::kQueueBytes);
-    if (connect(sender_.get(), &address_.any, address_.length()) != 0) {
-      throw Error(Layer::system, "cannot connect on 127.0.0.1: " + describe_errno(),
-                  "Check the firewall.");
-    }
+struct PlainReceiver {
+  explicit PlainReceiver(const IngestTrial& trial)
+      : memory(IngestTrial::kQueueBytes,
+               {trial.gpu ? MemoryKind::host_pinned : MemoryKind::host, trial.gpu.value_or(0)}) {
+    set_receive_buffer(socket.fd.get(), IngestTrial::kQueueBytes);
   }
 
-  void send_until(TimePoint end) {
+  /// Returns the number of packets.
+  std::uint64_t receive(std::size_t size, const std::stop_token& senders_done) const {
     Messages messages;
-    for (std::size_t i = 0; i < kMessages; ++i) {
-      messages.set(i, const_cast<std::byte*>(pattern_.of(i)), trial_.size);
-    }
-    Pacer pacer(trial_.pacing_mbps());
-    pacer.resume(Clock::now());
-    const std::size_t frame = trial_.size + kPlainHeaderBytes;
-    const std::size_t count = std::clamp<std::size_t>(pacer.slice_bytes() / frame, 1, kMessages);
-    for (TimePoint now = Clock::now(); now < end && !interrupted(); now = Clock::now()) {
-      std::this_thread::sleep_until(pacer.admit(count * frame, now));
-      sent_ += std::max(
-          0, sendmmsg(sender_.get(), messages.headers.data(), static_cast<unsigned>(count), 0));
-    }
-    sending_ = false;
-  }
-
-  void receive() {
-    Messages messages;
-    const std::size_t slots = memory_.size() / trial_.size;
-    for (;;) {
-      for (std::size_t i = 0; i < kMessages; ++i) {
-        messages.set(i, memory_.data() + (arrived_ + i) % slots * trial_.size, trial_.size);
-      }
-      const bool last_look = !sending_;
+    const std::size_t slots = memory.size() / size;
+    for (std::uint64_t arrived = 0;;) {
+      for (std::size_t i = 0; i < kMessages; ++i)
+        messages.set(i, memory.data() + (arrived + i) % slots * size, size);
+      const bool last_look = senders_done.stop_requested();
       const int got =
-          recvmmsg(receiver_.get(), messages.headers.data(), kMessages, MSG_DONTWAIT, nullptr);
+          recvmmsg(socket.fd.get(), messages.headers.data(), kMessages, MSG_DONTWAIT, nullptr);
       if (got > 0) {
-        arrived_ += got;
+        arrived += got;
       } else if (last_look) {
-        return;
+        return arrived;
       } else {
-        pollfd readable{receiver_.get(), POLLIN, 0};
-        poll(&readable, 1, 1);
+        await(socket.fd.get(), POLLIN, deadline_after(1ms));
       }
     }
   }
 
-  std::uint64_t sent() const { return sent_; }
-  std::uint64_t arrived() const { return arrived_; }
-
- private:
-  struct Messages {
-    std::array<iovec, kMessages> parts{};
-    std::array<mmsghdr, kMessages> headers{};
-
-    void set(std::size_t i, std::byte* data, std::size_t size) {
-      parts[i] = {data, size};
-      headers[i].msg_hdr.msg_iov = &parts[i];
-      headers[i].msg_hdr.msg_iovlen = 1;
-    }
-  };
-
-  IngestTrial trial_;
-  Buffer memory_;
-  Pattern pattern_;
-  FileDescriptor receiver_;
-  FileDescriptor sender_;
-  SocketAddress address_{};
-  std::atomic<bool> sending_{true};
-  std::uint64_t sent_ = 0;
-  std::uint64_t arrived_ = 0;
+  Buffer memory;
+  LoopbackSocket socket;
 };
 
 }  // namespace
 
-std::uint16_t free_udp_port() {
-  return bind_loopback().second.port();
-}
-
 IngestOutcome ingest_plainly(const IngestTrial& trial) {
-  std::deque<Pair> pairs;
-  while (pairs.size() < trial.queues) pairs.emplace_back(trial);
+  std::deque<PlainReceiver> receivers;
+  while (receivers.size() < trial.queues) receivers.emplace_back(trial);
+  std::vector<std::vector<LoopbackSocket>> senders(trial.tx_queues);
+  for (std::uint32_t flow = 0; flow < trial.flows(); ++flow) {
+    const SocketAddress& to = receivers[flow % trial.queues].socket.address;
+    if (connect(senders[flow % trial.tx_queues].emplace_back().fd.get(), &to.any, to.length()) !=
+        0) {
+      throw Error(Layer::system, "cannot connect on 127.0.0.1: " + describe_errno(),
+                  "Check the firewall.");
+    }
+  }
+  const Pattern pattern;
+  std::atomic<std::uint64_t> sent{0};
+  std::atomic<std::uint64_t> arrived{0};
   const TimePoint start = Clock::now();
-  const TimePoint end = start + from_seconds(trial.seconds);
-  std::vector<std::jthread> threads;
-  for (std::uint32_t queue = 0; Pair & pair : pairs) {
-    threads.push_back(
-        start_thread("gw-plain-tx", trial.tx_core(queue), [&pair, end] { pair.send_until(end); }));
-    threads.push_back(
-        start_thread("gw-plain-rx", trial.rx_core(queue++), [&pair] { pair.receive(); }));
+  std::vector<std::jthread> receiving;
+  std::vector<std::jthread> sending;
+  for (std::uint32_t i = 0; i < trial.queues; ++i) {
+    receiving.push_back(
+        start_thread("gw-plain-rx", trial.rx_core(i), [&, i](const std::stop_token& stop) {
+          arrived += receivers[i].receive(trial.size, stop);
+        }));
   }
-  threads.clear();
-  IngestOutcome outcome{.seconds = to_seconds(Clock::now() - start)};
-  for (const Pair& pair : pairs) {
-    outcome.sent += pair.sent();
-    outcome.arrived += pair.arrived();
+  for (std::uint32_t i = 0; i < trial.tx_queues; ++i) {
+    sending.push_back(start_thread("gw-plain-tx", trial.tx_core(i), [&, i] {
+      sent += send_until(trial, senders[i], pattern, start + from_seconds(trial.seconds));
+    }));
   }
-  return outcome;
+  sending.clear();
+  for (std::jthread& thread : receiving) thread.request_stop();
+  receiving.clear();
+  return {sent, arrived, to_seconds(Clock::now() - start)};
 }
 
 }  // namespace gpuwire::detail

@@ -3,6 +3,7 @@
 // One timed attempt to receive loopback UDP at a given rate.
 
 #include <cstdint>
+#include <numeric>
 #include <optional>
 
 #include "base/notes.h"
@@ -11,7 +12,8 @@ namespace gpuwire::detail {
 
 struct IngestTrial {
   std::uint32_t size = 0;  ///< Of a datagram's payload.
-  std::uint32_t queues = 0;
+  std::uint32_t tx_queues = 0;
+  std::uint32_t queues = 0;  ///< Those that receive.
   std::optional<int> gpu;
   double gbit_per_s = 0;  ///< Of payload, over all queues; 0 is as fast as it goes.
   double seconds = 0;
@@ -20,7 +22,9 @@ struct IngestTrial {
   static constexpr std::size_t kQueueBytes = std::size_t{128} << 20;
   std::optional<int> rx_core(std::uint32_t queue) const;
   std::optional<int> tx_core(std::uint32_t queue) const;
-  /// For one queue, in frame bytes.
+  /// Flow f goes from send queue f modulo tx_queues to receive queue f modulo queues.
+  std::uint32_t flows() const { return std::lcm(tx_queues, queues); }
+  /// For one send queue, in frame bytes.
   double pacing_mbps() const;
 };
 
@@ -29,9 +33,6 @@ struct IngestOutcome {
   std::uint64_t arrived = 0;
   double seconds = 0;  ///< Until the last had arrived.
 };
-
-/// A UDP port on 127.0.0.1 that was free a moment ago.
-std::uint16_t free_udp_port();
 
 /// Through a stream, into batches whose data is checked.
 IngestOutcome ingest_into_batches(const IngestTrial& trial, bool offloads, Notes& notes);

@@ -7,9 +7,13 @@
 #include "bench/commands.h"
 #include "bench/exercise.h"
 #include "bench/interrupt.h"
+#include "bench/metrics.h"
 #include "bench/run_outputs.h"
+#include "bench/run_record.h"
+#include "bench/socket_bench.h"
 #include "config/derived.h"
 #include "config/load.h"
+#include "config/names.h"
 #include "config/problems.h"
 #include "stream/plan.h"
 
@@ -19,8 +23,33 @@ namespace {
 constexpr double kDefaultSeconds = 10;
 constexpr Duration kLiveLineInterval = 500ms;
 
-bool sends(const RunOptions& options) {
-  return options.stream.pcap.empty() && options.stream.direction != Direction::rx;
+/// Keeps the sections that this run plays, and returns the options for the queues that they need.
+StreamOptions select_work(const RunOptions& options, Document& document) {
+  StreamOptions chosen = options.stream;
+  Workload& workload = document.workload;
+  if (!chosen.pcap.empty() || !options.replay.path.empty()) workload.messages.clear();
+  if (!chosen.pcap.empty() || !options.replay.path.empty() || options.mode == "rx")
+    workload.tx.clear();
+  const bool serves = options.mode == "server" || options.mode == "rx";
+  if (options.mode == "both") return chosen;
+  if (workload.messages.empty() && (options.mode == "tx" || options.mode == "rx")) {
+    chosen.direction = serves ? Direction::rx : Direction::tx;
+    return chosen;
+  }
+  // Each end of a socket benchmark both sends and receives, so there rx and tx name the ends.
+  for (const InterfaceConfig& interface : document.config.interfaces) {
+    if (interface.socket_config && (interface.socket_config->mode == SocketMode::server) == serves)
+      chosen.interfaces.push_back(interface.name);
+  }
+  if (chosen.interfaces.empty()) {
+    throw Error(Layer::config,
+                fmt::format("--mode {}: no interface is a socket {}", options.mode,
+                            serves ? "server" : "client"),
+                "Choose another mode.");
+  }
+  std::erase_if(workload.messages,
+                [&](const BenchMessages& section) { return section.server != serves; });
+  return chosen;
 }
 
 /// What the stream does not know of: the sections and flags that drive it.
@@ -28,10 +57,11 @@ void check_workload(const RunOptions& options, const Document& document, Report&
   const Workload& workload = document.workload;
   Notes notes;
   for (const BenchRx& section : workload.rx) check_core(section.cpu_core, notes);
-  if (!workload.messages.empty() && options.stream.pcap.empty()) {
-    throw unsupported(document.config, workload.messages[0].path, workload.messages[0].path);
+  for (const BenchMessages& section : workload.messages) {
+    if (section.is_rdma()) throw unsupported(document.config, section.path, section.path);
+    check_core(section.cpu_core, notes);
   }
-  for (const BenchTx& section : sends(options) ? workload.tx : std::vector<BenchTx>{}) {
+  for (const BenchTx& section : workload.tx) {
     check_core(section.cpu_core, notes);
     for (const auto& [key, text] : {std::pair("eth_src_addr", section.eth_src_addr),
                                     std::pair("eth_dst_addr", section.eth_dst_addr),
@@ -54,10 +84,16 @@ void announce(Stream& stream, double limit, Report& report) {
   for (const InterfaceConfig& interface : stream.config().interfaces) {
     const std::string_view engine = stream.engine(interface.name);
     if (engine == "none") continue;
-    const bool listens = engine == "udp" && !interface.rx.queues.empty();
-    report.info(
-        fmt::format("interface '{}': {} engine{}", interface.name, engine,
-                    listens ? ", listening on " + interface.socket_config->local_addr : ""));
+    std::string line = fmt::format("interface '{}': {} engine", interface.name, engine);
+    if (engine == "af_packet") line += " on " + interface.address;
+    if (engine == "tcp" && interface.socket_config->mode == SocketMode::client) {
+      line += ", calling " + interface.socket_config->remote_addr;
+    } else if (engine == "tcp" || (engine == "udp" && !interface.rx.queues.empty())) {
+      line += ", listening on " + interface.socket_config->local_addr;
+    }
+    if (interface.rx.hardware_timestamps)
+      line += fmt::format(", timestamps by the {}", name_of(stream.time_source(interface.name)));
+    report.info(line);
   }
   for (const MemoryRegionConfig& region : stream.config().memory_regions) {
     if (needs_gpu(region.kind)) report.gpu = region.affinity;
@@ -120,7 +156,8 @@ void report_exercise(const Exercise& exercise, Report& report) {
 }  // namespace
 
 void run_command(const RunOptions& options, Report& report) {
-  const bool from_capture = !options.stream.pcap.empty();
+  const bool replays = !options.replay.path.empty();
+  const bool from_capture = !options.stream.pcap.empty() || replays;
   const double limit = options.seconds.value_or(from_capture ? 0 : kDefaultSeconds);
   const auto path_or_null = [](const std::string& path) {
     return path.empty() ? Cell() : Cell(path);
@@ -128,44 +165,67 @@ void run_command(const RunOptions& options, Report& report) {
   report.settings = {{"config", options.config.path},
                      {"set", options.config.overrides},
                      {"seconds", limit},
-                     {"mode", std::string(std::array{
-                                  "both", "rx", "tx"}[static_cast<int>(options.stream.direction)])},
+                     {"mode", options.mode},
                      {"portable", options.stream.portable},
                      {"pcap", path_or_null(options.stream.pcap)},
-                     {"output", path_or_null(options.output)}};
+                     {"output", path_or_null(options.output)},
+                     {"record", path_or_null(options.record)},
+                     {"replay", path_or_null(options.replay.path)},
+                     {"replay_speed", options.replay.speed},
+                     {"replay_mbps", or_null(options.replay.mbps)},
+                     {"metrics", path_or_null(options.metrics)}};
 
-  const Document document = load_document(options.config.path, options.config.overrides);
+  Document document = load_document(options.config.path, options.config.overrides);
   report.set_log_level(document.config.debug ? LogLevel::debug : document.config.log_level);
-  if (!options.record.empty()) {
-    throw Error(Layer::build, "--record is not supported by this version",
-                "--output writes the reordered samples.");
-  }
+  StreamOptions chosen = select_work(options, document);
+  if (replays) prepare_replay(options.replay, document.config);
   // The plan's errors name the deeper cause, so they come before the workload's.
   Notes planning;
-  make_plan(document.config, options.stream, planning);
+  const Config running = make_plan(document.config, chosen, planning).config;
+  if (std::none_of(running.interfaces.begin(), running.interfaces.end(), has_queues))
+    throw no_queue_to_run(running);
   check_workload(options, document, report);
+  const auto recorded =
+      options.record.empty() ? std::nullopt : std::optional(choose_recorded(options, running));
+  chosen.tap = recorded == Exercise::Recorded::tap;
   for (const std::string& warning : document.warnings) report.warn(warning);
 
-  Stream stream(document.config, options.stream);
+  Stream stream(document.config, chosen);
   RunOutputs outputs(options, stream.config(), report);
+  std::vector<std::unique_ptr<Errand>> errands;
+  if (replays) errands.push_back(make_replay(options.replay, stream));
+  for (const BenchMessages& section : document.workload.messages)
+    errands.push_back(make_socket_bench(section, stream));
+  std::optional<Metrics> metrics;
+  if (!options.metrics.empty())
+    report.info("metrics are at " + metrics.emplace(options.metrics, stream).url());
+  // Last of what can fail, since it empties the file.
+  std::optional<Recorder> recorder;
+  if (recorded) recorder.emplace(options.record, options.recorder);
+  Exercise::Options duties{.outputs = outputs.by_stage(),
+                           .recorder = recorder ? &*recorder : nullptr,
+                           .recorded = recorded.value_or(Exercise::Recorded::tap)};
+  for (const auto& errand : errands) duties.errands.push_back(errand.get());
   for (const std::string& warning : stream.warnings()) report.warn(warning);
   announce(stream, limit, report);
 
   const TimePoint start = Clock::now();
-  Exercise exercise(stream, document.config, document.workload, {.outputs = outputs.by_stage()});
+  Exercise exercise(stream, document.config, document.workload, duties);
   watch(stream, exercise, limit == 0 ? kNever : start + from_seconds(limit), report);
   exercise.finish();
   const double seconds = to_seconds(Clock::now() - start);
 
   for (const std::string& line : record_accounts(stream, seconds, report)) report.print(line);
   report_exercise(exercise, report);
+  for (const auto& errand : errands) errand->conclude(seconds, report);
+  if (recorder) conclude_recording(options, stream, *recorder, *recorded, report);
   const Totals totals = add_up(stream);
   report.print("Summary: " + describe_rates({}, totals, seconds));
   for (const std::string& warning : stream.warnings()) report.warn(warning);
   if (totals.rx_queues != 0 && totals.rx_packets + totals.unmatched + totals.dropped == 0) {
     report.warn("no packets were received");
   }
-  if (totals.tx_queues != 0 && exercise.generators().empty()) {
+  if (totals.tx_queues != 0 && exercise.generators().empty() && errands.empty()) {
     report.warn("nothing was sent, since there is no bench_tx section");
   }
   if (const auto error = exercise.error()) report.fail(*error);

@@ -5,17 +5,13 @@
 #include "config/derived.h"
 #include "config/problems.h"
 #include "gpuwire/error.h"
+#include "packet/checksum.h"
 #include "packet/flow_table.h"
 
 namespace gpuwire::detail {
 namespace {
 
 constexpr Bits kWord{0, 32, false};
-
-/// A placeholder often holds an example.
-std::string_view unwrapped(std::string_view text) {
-  return is_placeholder(text) ? text.substr(1, text.size() - 2) : text;
-}
 
 std::uint16_t port_for(const PortRange& range, std::uint64_t number) {
   return static_cast<std::uint16_t>(range.first + number % (range.last - range.first + 1U));
@@ -33,7 +29,7 @@ Traffic::Traffic(const BenchTx& section, const Config& config) : section_(sectio
     const bool hears =
         sender.socket_config
             ? parse_endpoint(interface.socket_config->local_addr).value_or(Endpoint{}).port ==
-                  frame_.dst_port
+                  remote_port_
             : sender.rx.queues.empty() || &interface == &sender;
     for (const ReorderConfig& stage : interface.rx.reorder_configs) {
       if (fallback == nullptr) fallback = &stage;
@@ -51,23 +47,26 @@ Traffic::Traffic(const BenchTx& section, const Config& config) : section_(sectio
 }
 
 void Traffic::describe_frame(const InterfaceConfig& interface) {
-  const auto ip = [](std::string_view text) { return parse_ipv4(unwrapped(text)).value_or(0); };
-  frame_ = {.eth_src = parse_mac(unwrapped(section_.eth_src_addr)).value_or(MacAddress{}),
-            .eth_dst = parse_mac(unwrapped(section_.eth_dst_addr)).value_or(MacAddress{}),
+  const auto ip = [](std::string_view text) {
+    return parse_ipv4(inside_placeholder(text)).value_or(0);
+  };
+  frame_ = {.eth_src = parse_mac(inside_placeholder(section_.eth_src_addr)).value_or(MacAddress{}),
+            .eth_dst = parse_mac(inside_placeholder(section_.eth_dst_addr)).value_or(MacAddress{}),
             .ip_src = ip(section_.ip_src_addr),
             .ip_dst = ip(section_.ip_dst_addr),
             .src_port = section_.udp_src_port.first,
             .dst_port = section_.udp_dst_port.first,
             .size = std::uint32_t{section_.header_size} + section_.payload_size};
-  if (interface.socket_config) {
+  const SocketConfig socket = interface.socket_config.value_or(SocketConfig{});
+  const Endpoint remote = parse_endpoint(socket.remote_addr).value_or(Endpoint{});
+  remote_port_ = section_.remote_port != 0 ? section_.remote_port : remote.port.value_or(0);
+  if (!sends_frames(interface)) {
     skipped_ = kPlainHeaderBytes;
-    const Endpoint local = parse_endpoint(interface.socket_config->local_addr).value_or(Endpoint{});
-    const Endpoint remote =
-        parse_endpoint(interface.socket_config->remote_addr).value_or(Endpoint{});
+    const Endpoint local = parse_endpoint(socket.local_addr).value_or(Endpoint{});
     frame_.ip_dst = ip(remote.host);
     frame_.ip_src = ip(local.host) != 0 ? ip(local.host) : frame_.ip_dst;
     frame_.src_port = local.port.value_or(0);
-    frame_.dst_port = remote.port.value_or(0);
+    frame_.dst_port = remote_port_;
   }
   write_headers(frame_, headers_.data());
 }
@@ -83,7 +82,10 @@ void Traffic::aim_at(const Config& config, const ReorderConfig& stage) {
 bool Traffic::reaches(const Config& config, const InterfaceConfig& interface,
                       const ReorderConfig& stage) {
   aim_at(config, stage);
-  const FlowTable table(interface.rx);
+  // The sender's flows put on what the receiver's take off.
+  std::vector<FlowConfig> flows = interface.rx.flows;
+  for (FlowConfig& flow : flows) flow.actions.erase(flow.actions.begin(), flow.actions.end() - 1);
+  const FlowTable table(flows, interface.rx.flex_items);
   std::vector<std::byte> frame(headers_.begin(), headers_.end());
   frame.resize(frame_.size);
   for (std::size_t i = 0; i < table.rules().size(); ++i) {
@@ -150,7 +152,7 @@ void Traffic::write_count(std::uint64_t count, std::uint64_t number, std::byte* 
     const Bits& batch = layout_->batch_number;
     layout_->sequence.write(at(base_ + layout_->sequence.first_byte()), raw);
     if (batch.width != 0) batch.write(at(base_ + batch.first_byte()), raw / layout_->slots);
-    if (base_ + layout_->first_byte < kEthernetBytes + 10) update_ipv4_checksum(to);
+    if (base_ + layout_->first_byte < kEthernetBytes + 10) fill_ipv4_checksum(to + kEthernetBytes);
   }
 }
 

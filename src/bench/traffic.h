@@ -49,6 +49,7 @@ class Traffic {
 
   BenchTx section_;
   UdpFrame frame_;
+  std::uint16_t remote_port_ = 0;
   std::uint32_t skipped_ = 0;  ///< The headers that a socket supplies itself.
   std::array<std::byte, kPlainHeaderBytes> headers_{};
   Pattern pattern_;

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/text.h"
+#include "bench/commands.h"
 #include "bench/pair.h"
 #include "cli/flags.h"
 #include "config/address.h"
@@ -113,6 +114,11 @@ inline void add_set_flag(CLI::App& command, std::vector<std::string>& overrides)
       ->allow_extra_args(false);
 }
 
+inline void add_config_flags(CLI::App& command, ConfigOptions& options) {
+  command.add_option("CONFIG", options.path, "A YAML config")->required();
+  add_set_flag(command, options.overrides);
+}
+
 /// --csv and --samples.
 template <class Options>
 void add_table_flags(CLI::App& command, Options& options) {
@@ -120,6 +126,8 @@ void add_table_flags(CLI::App& command, Options& options) {
   command.add_option("--samples", options.samples, "Write the raw samples here")->type_name("FILE");
 }
 
+void add_run(CLI::App& app, Invocation& invocation);
+void add_stream_benches(CLI::App& bench, Invocation& invocation);
 void add_bench_plugin(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
 void add_bench_writes(CLI::App& bench, Invocation& invocation);
 void add_bench_xfer(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);

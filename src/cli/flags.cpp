@@ -9,46 +9,6 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr double kLongestRun = 1e9;
-
-void add_config_flags(CLI::App& command, ConfigOptions& options) {
-  command.add_option("CONFIG", options.path, "A YAML config")->required();
-  add_set_flag(command, options.overrides);
-}
-
-void add_run(CLI::App& app, Invocation& invocation) {
-  CLI::App& command = add_command(app, "run", "Run a config", invocation);
-  const auto options = std::make_shared<RunOptions>();
-  add_config_flags(command, options->config);
-  command
-      .add_option_function<double>(
-          "--seconds", [options](const double& seconds) { options->seconds = seconds; },
-          "Stop after this long; 0 is never [10, or a capture's end]")
-      ->check(between(0, kLongestRun));
-  command
-      .add_option_function<std::string>(
-          "--mode",
-          [options](const std::string& mode) {
-            if (mode != "both")
-              options->stream.direction = mode == "rx" ? Direction::rx : Direction::tx;
-          },
-          "Which queues to run [both]")
-      ->transform(one_of({"tx", "rx", "both"}));
-  command.add_option("--pcap", options->stream.pcap, "Receive from this capture")
-      ->type_name("FILE");
-  command.add_option("--output", options->output, "Write the ordered samples, raw or .npy")
-      ->type_name("FILE");
-  command.add_option("--record", options->record, "Not supported by this version")
-      ->type_name("FILE");
-  command.add_flag("--portable", options->stream.portable,
-                   "Substitute software for absent hardware");
-  command.callback([options, &invocation] {
-    invocation.inputs = {options->config.path, options->stream.pcap};
-    invocation.outputs = {options->output};
-    invocation.run = [options](Report& report) { run_command(*options, report); };
-  });
-}
-
 void add_check(CLI::App& app, Invocation& invocation) {
   CLI::App& command = add_command(app, "check", "Validate a config", invocation);
   const auto options = std::make_shared<ConfigOptions>();
@@ -70,60 +30,6 @@ void add_doctor(CLI::App& app, Invocation& invocation) {
     invocation.inputs = {options->topology};
     invocation.run = [options](Report& report) { doctor_command(*options, report); };
   });
-}
-
-template <class Options>
-Options& add_bench_flags(CLI::App& command, void (*run)(const Options&, Report&),
-                         Invocation& invocation) {
-  const auto options = std::make_shared<Options>();
-  command.add_option("--device", options->device, "What reorders [gpu if there is one]")
-      ->transform(one_of({"cpu", "gpu"}));
-  command.add_option("--gpu", options->gpu, "The GPU's index [0]")->check(between(0, 1023));
-  add_table_flags(command, *options);
-  command.callback([options, run, &invocation] {
-    invocation.inputs = {};
-    invocation.outputs = {options->csv, options->samples};
-    invocation.run = [options, run](Report& report) { run(*options, report); };
-  });
-  return *options;
-}
-
-void add_bench_reorder(CLI::App& bench, Invocation& invocation) {
-  CLI::App& command =
-      add_command(bench, "reorder", "Time reorder on packets in memory", invocation);
-  ReorderBenchOptions& options = add_bench_flags(command, bench_reorder, invocation);
-  command.add_option("--source", options.source, "Where the packets are [the device's own memory]")
-      ->transform(one_of({"device", "pinned", "host"}));
-  add_list(command, "--size", options.sizes, "Sample bytes in a packet")
-      ->transform(size_suffixes());
-  add_list(command, "--offset", options.offsets, "Where they start in the frame")
-      ->transform(size_suffixes());
-  add_list(command, "--convert", options.conversions, "copy, INPUT:OUTPUT or all");
-  command.add_option("--total", options.total_bytes, "Sample bytes in a push [256M]")
-      ->transform(size_suffixes());
-  command.add_option("--batch", options.batch_bytes, "Sample bytes in a batch [as --total]")
-      ->transform(size_suffixes());
-  command.add_option("--loss", options.loss, "The share of packets left out [0]")
-      ->check(between(0, 0.5));
-  command.add_option("--duplicate", options.duplicate, "The share sent twice [0]")
-      ->check(between(0, 0.5));
-  command.add_option("--iters", options.iters, "Samples for each row [9]")->check(between(1, 1e6));
-}
-
-void add_bench_ingest(CLI::App& bench, Invocation& invocation) {
-  CLI::App& command =
-      add_command(bench, "ingest", "Find the highest loss-free UDP rate", invocation);
-  IngestBenchOptions& options = add_bench_flags(command, bench_ingest, invocation);
-  add_list(command, "--size", options.sizes, "Bytes in a datagram")->transform(size_suffixes());
-  add_list(command, "--queues", options.queues, "Pairs of sender and receiver")
-      ->transform(size_suffixes());
-  add_list(command, "--path", options.paths, "With GSO and GRO, without, and a plain loop")
-      ->transform(one_of({"gso", "no-gso", "plain"}));
-  command.add_option("--seconds", options.seconds, "How long the rate must hold [2]")
-      ->check(between(0.01, 86400));
-  command.add_option("--trial-seconds", options.trial_seconds, "The length of a search step [0.5]")
-      ->check(between(0.01, 3600));
-  command.add_option("--steps", options.steps, "Search steps [4]")->check(between(0, 20));
 }
 
 /// Finds the command and --json by hand, so that a wrong command line still gets its result file.
@@ -188,8 +94,7 @@ void parse_flags(std::span<char*> arguments, Invocation& invocation) {
   add_check(app, invocation);
   add_doctor(app, invocation);
   CLI::App& bench = *app.add_subcommand("bench", "Run a benchmark")->require_subcommand(1);
-  add_bench_reorder(bench, invocation);
-  add_bench_ingest(bench, invocation);
+  add_stream_benches(bench, invocation);
   add_bench_xfer(bench, arguments, invocation);
   add_bench_writes(bench, invocation);
   add_bench_plugin(bench, arguments, invocation);

@@ -6,12 +6,17 @@
 #include <cstdint>
 #include <string_view>
 
+#include "config/address.h"
 #include "gpuwire/config.h"
 
 namespace gpuwire::detail {
 
 constexpr std::uint32_t kDefaultBatchSize = 64;
 constexpr std::uint32_t kMaxPacketSize = 65535;
+constexpr std::uint32_t kMaxTcpPacketSize = 1 << 30;
+/// The most regions of one queue, and the most VLAN and tunnel actions of one flow.
+constexpr std::size_t kMaxSegments = 4;
+constexpr std::size_t kMaxEncapsulations = 3;
 
 constexpr std::uint32_t bits_of(SampleType type) {
   switch (type) {
@@ -70,6 +75,11 @@ inline bool is_placeholder(std::string_view text) {
   return text.size() >= 2 && text.front() == '<' && text.back() == '>';
 }
 
+/// A placeholder often holds an example.
+inline std::string_view inside_placeholder(std::string_view text) {
+  return is_placeholder(text) ? text.substr(1, text.size() - 2) : text;
+}
+
 /// The item of `items` whose `member` equals `value`, or null.
 template <class Items, class Member, class Value>
 auto* find_by(Items& items, Member member, const Value& value) {
@@ -80,6 +90,32 @@ auto* find_by(Items& items, Member member, const Value& value) {
 
 inline const MemoryRegionConfig* find_region(const Config& config, std::string_view name) {
   return find_by(config.memory_regions, &MemoryRegionConfig::name, name);
+}
+
+/// The bytes that a queue's regions have for one packet; 0 if one of them is not defined.
+inline std::size_t room_of(const Config& config, const QueueConfig& queue) {
+  std::size_t room = 0;
+  for (const std::string& name : queue.memory_regions) {
+    const MemoryRegionConfig* region = find_region(config, name);
+    if (region == nullptr || region->buf_size == 0) return 0;
+    room += region->buf_size;
+  }
+  return room;
+}
+
+/// The longest packet that a queue takes.
+inline std::size_t longest_packet(const Config& config, const InterfaceConfig& interface,
+                                  const QueueConfig& queue) {
+  const std::size_t most = scheme_of(interface) == "tcp" ? kMaxTcpPacketSize : kMaxPacketSize;
+  const auto& socket = interface.socket_config;
+  return std::min({room_of(config, queue), most,
+                   socket && socket->max_payload_size ? *socket->max_payload_size : most});
+}
+
+/// The queues that a receiving flow ends in.
+inline std::vector<int> queues_of(const FlowConfig& flow) {
+  if (flow.actions.empty()) return {};
+  return flow.actions.back().id ? std::vector{*flow.actions.back().id} : flow.actions.back().ids;
 }
 
 /// The queue that a flow ends in, unless it has none or several.

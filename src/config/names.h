@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "gpuwire/config.h"
+#include "gpuwire/packet.h"
 
 namespace gpuwire::detail {
 
@@ -17,7 +18,7 @@ namespace gpuwire::detail {
 constexpr auto names_of(MemoryKind) { return std::array{"host", "huge", "host_pinned", "device"}; }
 constexpr auto names_of(MemoryAccess) { return std::array{"local", "rdma_read", "rdma_write"}; }
 constexpr auto names_of(PollMode) { return std::array{"indirect", "direct"}; }
-constexpr auto names_of(Offload) { return std::array{"tx_eth_src"}; }
+constexpr auto names_of(Offload) { return std::array{"tx_eth_src", "tx_checksum"}; }
 constexpr auto names_of(TunnelType) { return std::array{"vxlan", "gre", "nvgre"}; }
 constexpr auto names_of(Endianness) { return std::array{"host", "network"}; }
 constexpr auto names_of(ByteOrder) { return std::array{"big", "little"}; }
@@ -29,6 +30,7 @@ constexpr auto names_of(SocketMode) { return std::array{"server", "client"}; }
 constexpr auto names_of(RoceTransport) { return std::array{"rc", "uc"}; }
 constexpr auto names_of(StreamType) { return std::array{"raw", "socket"}; }
 constexpr auto names_of(Loopback) { return std::array{"", "sw", "hw"}; }
+constexpr auto names_of(TimeSource) { return std::array{"worker", "kernel", "nic", "capture"}; }
 // clang-format on
 
 constexpr auto names_of(ActionType) {

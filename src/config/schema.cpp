@@ -201,6 +201,7 @@ void read_socket(const detail::Value& value, bool has_roce_config, SocketConfig&
   fields.optional("max_payload_size", socket.max_payload_size);
   fields.optional("gso", socket.gso);
   fields.optional("gro", socket.gro);
+  fields.optional("message_size", socket.message_size);
   fields.finish();
 }
 

@@ -6,6 +6,7 @@
 
 #include "config/address.h"
 #include "config/names.h"
+#include "memory/buffer.h"
 
 namespace gpuwire::detail {
 
@@ -111,9 +112,21 @@ void check_queue(const Config& config, const QueueConfig& queue, bool receives, 
   if (queue.memory_regions.empty() && !roce) {
     problems.error(path + ".memory_regions", "is missing", "Name the region for its packets.");
   }
+  if (queue.memory_regions.size() > kMaxSegments) {
+    problems.error(path + ".memory_regions", fmt::format("lists more than {}", kMaxSegments),
+                   "Two give header-data split.");
+  }
+  std::optional<int> gpu;
   for (std::size_t i = 0; i < queue.memory_regions.size(); ++i) {
-    require_named(config.memory_regions, queue.memory_regions[i], "memory region",
-                  item_path(path, "memory_regions", i), problems);
+    const std::string at = item_path(path, "memory_regions", i);
+    const auto* region = require_named(config.memory_regions, queue.memory_regions[i],
+                                       "memory region", at, problems);
+    if (region == nullptr || !needs_gpu(region->kind)) continue;
+    if (gpu.value_or(region->affinity) != region->affinity) {
+      problems.error(at, "is on another GPU than the region before it",
+                     "Give both the same affinity.");
+    }
+    gpu = region->affinity;
   }
   if (!(queue.pacing_mbps == 0 || queue.pacing_mbps >= 0.001)) {
     problems.error(path + ".pacing_mbps", "is out of range", "Give 0 for none, or 0.001 or more.");
@@ -131,6 +144,27 @@ void check_queue(const Config& config, const QueueConfig& queue, bool receives, 
     forbid(queue.cpu_core.has_value(), "cpu_core", reason);
     forbid(queue.batch_size.has_value(), "batch_size", reason);
     forbid(queue.timeout_us != 0, "timeout_us", reason);
+  }
+}
+
+void check_message_size(const Config& config, const InterfaceConfig& interface,
+                        const std::string& path, Problems& problems) {
+  const std::string scheme = scheme_of(interface);
+  if (scheme.empty()) return;
+  const std::optional<std::uint32_t> size = interface.socket_config->message_size;
+  if (!size && scheme == "tcp" && !interface.rx.reorder_configs.empty()) {
+    problems.error(path, "is missing, and reorder needs to know where TCP's packets end",
+                   "Give the bytes in each, headers of your own included.");
+  } else if (size && scheme != "tcp") {
+    problems.error(path, "is for tcp://", "Remove it.");
+  } else if (size && check_range(*size, 1, kMaxTcpPacketSize, path, problems)) {
+    for (const QueueConfig& queue : interface.rx.queues) {
+      const std::size_t longest = longest_packet(config, interface, queue);
+      if (longest == 0 || *size <= longest) continue;
+      problems.error(
+          path, fmt::format("is more than the {} bytes that queue {} takes", longest, queue.id),
+          "Raise the region's buf_size, or max_payload_size.");
+    }
   }
 }
 
@@ -159,6 +193,7 @@ void check_interface(const Config& config, const InterfaceConfig& interface,
       check_queue(config, queues[i], receives, roce, item_path("", list, i), problems);
     }
   }
+  check_message_size(config, interface, path + ".socket_config.message_size", problems);
   check_flows(interface, path, problems);
   check_stages(config, interface, path, problems);
 }

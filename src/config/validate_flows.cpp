@@ -98,6 +98,25 @@ void check_actions(const FlowConfig& flow, const RxConfig* rx, const std::string
   }
 }
 
+/// The kernel keeps a socket's outer headers, which leaves one kind of tunnel within reach.
+void check_encapsulations(const InterfaceConfig& interface, const FlowConfig& flow, bool receives,
+                          const std::string& path, Problems& problems) {
+  const std::size_t count = flow.actions.size() - (receives && !flow.actions.empty() ? 1 : 0);
+  if (count > kMaxEncapsulations) {
+    problems.error(path + ".actions",
+                   fmt::format("has more than {} VLAN and tunnel actions", kMaxEncapsulations),
+                   "Use fewer.");
+  }
+  if (count == 0 || !interface.socket_config) return;
+  const std::size_t outermost = receives ? 0 : count - 1;
+  const FlowAction& action = flow.actions[outermost];
+  if (action.tunnel && action.tunnel->type == TunnelType::vxlan && scheme_of(interface) != "tcp")
+    return;
+  problems.error(item_path(path, "actions", outermost) + ".type",
+                 "needs the Ethernet and IP headers, which a socket does not have",
+                 "Use stream_type: raw. A UDP socket can carry vxlan.");
+}
+
 /// A socket hears one port only.
 void check_reachable(const InterfaceConfig& interface, const FlowMatch& match,
                      const std::string& path, Problems& problems) {
@@ -123,11 +142,19 @@ void check_flows(const InterfaceConfig& interface, const std::string& path, Prob
       const std::string at = item_path("", list, i);
       check_match(flows[i].match, rx.flex_items, at + ".match", problems);
       check_actions(flows[i], receives ? &rx : nullptr, at, problems);
-      if (receives) check_reachable(interface, flows[i].match, at + ".match", problems);
+      check_encapsulations(interface, flows[i], receives, at, problems);
+      if (!receives) continue;
+      if (flows[i].actions.size() == 1)
+        check_reachable(interface, flows[i].match, at + ".match", problems);
+      if (flows[i].match.ecpri && queues_of(flows[i]).size() > 1) {
+        problems.error(at + ".match.ecpri", "eCPRI frames have no addresses or ports for RSS",
+                       "Give each queue a flow with its own pc_id.");
+      }
     }
   }
   if (rx.flow_isolation && rx.flows.empty() && !rx.queues.empty()) {
-    problems.warn(path + ".rx.flow_isolation", "is true and there is no flow, so nothing arrives");
+    problems.warn(path + ".rx.flow_isolation",
+                  "is true and there is no flow, so nothing arrives until one is added");
   }
 }
 

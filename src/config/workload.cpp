@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::uint32_t kLeastHeader = 42;
 constexpr std::uint32_t kMaxShuffle = 1 << 20;
+constexpr std::size_t kLongestDatagram = 65507;
 
 /// For keys that restate what the config already says: checked for their type, then left aside.
 template <class T>
@@ -71,6 +72,7 @@ void read_fields(Fields& fields, BenchQuantize& quantize) {
 
 void read_fields(Fields& fields, BenchMessages& messages) {
   messages.path = fields.value().path();
+  messages.server = messages.path.ends_with("_server");
   fields.optional("server", messages.server);
   fields.optional("send", messages.send);
   fields.optional("receive", messages.receive);
@@ -147,29 +149,59 @@ void check_sender(const BenchTx& tx, const QueueConfig* queue, const Config& con
   }
   if (queue == nullptr || problems.is_unsound(at("header_size"))) return;
 
-  const bool socket = config.stream_type == StreamType::socket;
-  const std::size_t size = tx.header_size + tx.payload_size - (socket ? kLeastHeader : 0);
-  std::size_t room = 0;
-  for (const std::string& name : queue->memory_regions) {
-    const MemoryRegionConfig* region = find_region(config, name);
-    if (region == nullptr || region->buf_size == 0) return;
-    room += region->buf_size;
-  }
-  room = std::min<std::size_t>(room, socket ? 65507 : kMaxPacketSize);
-  const auto& limits =
-      find_by(config.interfaces, &InterfaceConfig::name, tx.interface_name)->socket_config;
-  if (limits && limits->max_payload_size)
-    room = std::min<std::size_t>(room, *limits->max_payload_size);
-  if (size > room) {
+  const InterfaceConfig& interface =
+      *find_by(config.interfaces, &InterfaceConfig::name, tx.interface_name);
+  const std::size_t size =
+      tx.header_size + tx.payload_size - (sends_frames(interface) ? 0 : kLeastHeader);
+  std::size_t room = longest_packet(config, interface, *queue);
+  if (scheme_of(interface) == "udp") room = std::min(room, kLongestDatagram);
+  if (room != 0 && size > room) {
     problems.error(at("payload_size"),
                    fmt::format("makes packets of {} bytes, and the queue takes {}", size, room),
                    "Lower it, or raise the region's buf_size or max_payload_size.");
   }
 }
 
+/// A section drives the first socket of its mode, preferring one that has its server_port.
+void resolve_socket(BenchMessages& section, const Config& config, Problems& problems) {
+  const InterfaceConfig* chosen = nullptr;
+  for (const InterfaceConfig& interface : config.interfaces) {
+    const auto& socket = interface.socket_config;
+    if (!socket || (socket->mode == SocketMode::server) != section.server) continue;
+    const auto server = parse_endpoint(section.server ? socket->local_addr : socket->remote_addr);
+    const bool exact = server && server->port == section.server_port;
+    if (chosen == nullptr || exact) chosen = &interface;
+    if (exact) break;
+  }
+  if (chosen == nullptr) {
+    problems.error(section.path,
+                   fmt::format("no interface is a socket {}", section.server ? "server" : "client"),
+                   "Add one, or remove this section.");
+    return;
+  }
+  section.interface_name = chosen->name;
+  for (const auto& [key, wanted, queues] :
+       {std::tuple("send", section.send, &chosen->tx.queues),
+        std::tuple("receive", section.receive, &chosen->rx.queues)}) {
+    if (!wanted || !queues->empty()) continue;
+    problems.error(child_path(section.path, key),
+                   fmt::format("interface '{}' has no queue for that", chosen->name),
+                   "Add one, or set this to false.");
+  }
+  std::size_t room = section.send && !chosen->tx.queues.empty()
+                         ? longest_packet(config, *chosen, chosen->tx.queues[0])
+                         : 0;
+  if (room == 0) room = kMaxTcpPacketSize;
+  if (scheme_of(*chosen) == "udp") room = std::min(room, kLongestDatagram);
+  check_range(section.message_size, 1, room, section.path + ".message_size", problems);
+}
+
 }  // namespace
 
 void resolve_workload(Workload& workload, const Config& config, Problems& problems) {
+  for (BenchMessages& section : workload.messages) {
+    if (!section.is_rdma()) resolve_socket(section, config, problems);
+  }
   resolve_queues(workload.rx, config, &InterfaceConfig::rx, problems);
   const auto queues = resolve_queues(workload.tx, config, &InterfaceConfig::tx, problems);
   for (std::size_t i = 0; i < queues.size(); ++i) {

@@ -35,9 +35,11 @@ struct BenchTx {
   std::uint64_t sequence_number_start = 0;
   std::uint64_t sequence_number_modulus = 0;  ///< 0 for the counter's own.
   Impairment impair;
-  /// Not a key. If not 0, payloads repeat after this many packets, so that a send buffer which
-  /// comes round again needs only a new counter.
+  /// Not a key. If not 0, it is the queue's batch_size. Every burst then has the same payloads, so
+  /// that a send buffer which comes round again needs only a new counter.
   std::uint32_t payload_period = 0;
+  /// Not a key. If not 0, a UDP socket sends to this port.
+  std::uint16_t remote_port = 0;
 };
 
 struct BenchRx {
@@ -61,14 +63,22 @@ struct BenchMessages {
   bool send = false;
   bool receive = false;
   std::optional<int> cpu_core;
-  std::uint64_t iterations = 0;
-  std::uint64_t message_size = 0;
+  std::int64_t iterations = 1000;  ///< 0 or less for no limit.
+  std::uint64_t message_size = 1024;
   std::string server_address;
   std::uint16_t server_port = 0;
   std::string client_address;
   std::uint32_t tx_depth = 0;
   std::uint32_t rx_depth = 0;
+  std::string interface_name;  ///< Set by resolve_workload.
+
+  bool is_rdma() const { return path.starts_with("rdma"); }
 };
+
+/// Whether the command gives this interface whole frames to send, rather than UDP payloads.
+inline bool sends_frames(const InterfaceConfig& interface) {
+  return !interface.socket_config || !interface.tx.flows.empty();
+}
 
 struct Workload {
   std::vector<BenchTx> tx;

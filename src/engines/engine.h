@@ -2,14 +2,18 @@
 
 // What a packet source or sink has to do. Matching, queues and reorder are above this.
 
+#include <atomic>
 #include <cstddef>
+#include <map>
+#include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "base/clock.h"
 #include "base/notes.h"
 #include "config/address.h"
-#include "packet/view.h"
+#include "packet/flow_table.h"
 
 namespace gpuwire::detail {
 
@@ -17,28 +21,33 @@ namespace gpuwire::detail {
 /// provided that they lie in order, and before any that are elsewhere.
 struct Landing {
   std::span<std::byte> space;
-  std::size_t stride = 0;  ///< The room that one packet may take.
+  std::size_t stride = 0;   ///< The room that one packet may take.
+  std::size_t longest = 0;  ///< What every queue takes, for an engine that cuts packets itself.
 };
 
 struct Received {
-  /// Valid until the next receive().
+  /// Valid until release() or the next receive().
   std::span<const PacketView> packets;
   bool drained = false;  ///< Nothing else was waiting.
   bool ended = false;    ///< Nothing else will come.
 };
 
-/// One thread calls it, but for interrupt(). Failures throw Error and end the input.
+/// One thread at a time calls it, but for interrupt(). Failures throw Error and end the input.
 class RxEngine {
  public:
   struct Traits {
-    bool can_pause = false;        ///< The source waits for us, so nothing need be lost or timed.
+    bool lossless = false;         ///< The source waits for us, so nothing need be dropped.
+    bool recorded = false;         ///< Its packets are from the past, so nothing need be timed.
     std::optional<int> lends_gpu;  ///< The GPU whose memory packets may be in.
+    TimeSource time_source = TimeSource::worker;  ///< The best that its packets can have.
   };
 
   virtual ~RxEngine() = default;
   virtual Traits traits() const { return {}; }
   /// Returns what has arrived, waiting for something until `deadline`.
   virtual Received receive(const Landing& landing, TimePoint deadline) = 0;
+  /// The packets of the last receive() have been copied.
+  virtual void release() {}
   /// Packets that were lost before receive() could see them, so far.
   virtual std::uint64_t kernel_drops() { return 0; }
   /// Ends a receive() that could block past its deadline.
@@ -47,7 +56,7 @@ class RxEngine {
   virtual void close(Notes& /*notes*/) {}
 };
 
-/// One thread calls it, but for interrupt(). Failures throw Error.
+/// One thread at a time calls it, but for interrupt(). Failures throw Error.
 class TxEngine {
  public:
   struct Traits {
@@ -55,18 +64,61 @@ class TxEngine {
     std::optional<std::uint32_t> device_header_bytes;
     std::optional<MacAddress> mac;  ///< Set if packets are Ethernet frames.
   };
-  /// Host copies of the first bytes of packets in device memory.
-  struct Headers {
-    const std::byte* first = nullptr;
-    std::size_t stride = 0;
+  /// What goes with the packets of one send().
+  struct Dispatch {
+    const std::byte* headers = nullptr;  ///< Host copies of the first bytes of packets on a GPU.
+    std::size_t header_stride = 0;
+    std::uint32_t connection = 0;   ///< As TxBurst::set_connection().
+    std::uint16_t remote_port = 0;  ///< As TxBurst::set_remote_port().
+    TimePoint deadline = kNever;
   };
 
   virtual ~TxEngine() = default;
   virtual Traits traits() const { return {}; }
   /// Blocks until the packets' memory is free again. Returns how many, from the first, were sent.
-  virtual std::size_t send(std::span<const Packet> packets, const Headers& headers) = 0;
+  virtual std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) = 0;
   /// From now on send() gives up rather than waits.
-  virtual void interrupt() {}
+  void interrupt() { interrupted_ = true; }
+  virtual void close(Notes& /*notes*/) {}
+
+ protected:
+  bool gives_up(const Dispatch& dispatch) const {
+    return interrupted_ || (dispatch.deadline != kNever && Clock::now() >= dispatch.deadline);
+  }
+
+ private:
+  std::atomic<bool> interrupted_{false};
+};
+
+/// An interface's attachment to the network. It makes the engines of its queues, and outlives them.
+class Link {
+ public:
+  struct Source {
+    std::size_t buffer_bytes = 0;  ///< How much should be able to wait for it.
+    std::size_t longest = 0;       ///< Of its queue's packets.
+  };
+  struct Sink {
+    std::size_t longest = 0;  ///< Of its queue's packets.
+    std::optional<int> gpu;   ///< Set if they are in device memory.
+    bool direct = false;      ///< Its thread may be the one that receives.
+  };
+  /// Which source serves a queue. Any other's packets go to source 0.
+  struct Steering {
+    std::map<int, std::uint32_t> source_of;
+    std::uint32_t unmatched = 0;
+  };
+
+  virtual ~Link() = default;
+  /// Sources count from 0, and are never removed. Ask for another only if can_steer();
+  /// it may then still be null.
+  virtual std::unique_ptr<RxEngine> add_source(const Source& source) = 0;
+  virtual std::unique_ptr<TxEngine> add_sink(const Sink& sink) = 0;
+
+  /// Whether it can send each of these flows to a source of its own.
+  virtual bool can_steer(const FlowTable& /*flows*/) const { return false; }
+  /// Only speed depends on this, since every source can deliver to every queue.
+  virtual void steer(const FlowTable& /*flows*/, const Steering& /*steering*/) {}
+  /// The last call, after its engines have closed.
   virtual void close(Notes& /*notes*/) {}
 };
 

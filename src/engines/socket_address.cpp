@@ -4,9 +4,13 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <sys/ioctl.h>
 
 #include <cstring>
+#include <filesystem>
 #include <memory>
+
+#include "base/posix.h"
 
 #include "base/text.h"
 #include "gpuwire/error.h"
@@ -41,6 +45,13 @@ std::string interface_named_by(const std::string& host) {
     if (address == host) return name;
   }
   return {};
+}
+
+SocketAddress address_by(decltype(getsockname) query, int socket) {
+  SocketAddress address{};
+  socklen_t length = sizeof address;
+  query(socket, &address.any, &length);
+  return address;
 }
 
 }  // namespace
@@ -95,13 +106,44 @@ std::string SocketAddress::host() const {
   return host_of(any);
 }
 
-std::string SocketAddress::to_string() const {
-  return Endpoint{"udp", host_of(any), port()}.to_string();
+std::string SocketAddress::to_string(const std::string& scheme) const {
+  return Endpoint{scheme, host_of(any), port()}.to_string();
+}
+
+SocketAddress local_address_of(int socket) {
+  return address_by(getsockname, socket);
+}
+
+SocketAddress peer_address_of(int socket) {
+  return address_by(getpeername, socket);
+}
+
+std::string find_device(const std::string& address) {
+  if (if_nametoindex(address.c_str()) != 0) return address;
+  const auto pci = parse_pci_address(address);
+  if (!pci) return interface_named_by(address);
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/sys/class/net", ignored)) {
+    const std::filesystem::path device =
+        std::filesystem::canonical(entry.path() / "device", ignored);
+    // A virtio NIC is a child of its PCIe device.
+    const bool is_child = device.filename().string().starts_with("virtio");
+    std::string name = entry.path().filename();
+    if ((is_child ? device.parent_path() : device).filename() == *pci &&
+        if_nametoindex(name.c_str()) != 0)
+      return name;
+  }
+  return {};
+}
+
+bool ask_device(const std::string& device, unsigned long what, ifreq& request) {
+  request.ifr_name[device.copy(request.ifr_name, sizeof request.ifr_name - 1)] = '\0';
+  const FileDescriptor any(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return ioctl(any.get(), what, &request) == 0;
 }
 
 unsigned find_interface(const std::string& name_or_address) {
-  if (const unsigned index = if_nametoindex(name_or_address.c_str())) return index;
-  return if_nametoindex(interface_named_by(name_or_address).c_str());
+  return if_nametoindex(find_device(name_or_address).c_str());
 }
 
 std::string interface_with(const SocketAddress& address) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <net/if.h>
 #include <netinet/in.h>
 
 #include <array>
@@ -29,8 +30,16 @@ union SocketAddress {
   bool is_multicast() const;
   bool is_loopback() const;
   std::string host() const;
-  std::string to_string() const;
+  std::string to_string(const std::string& scheme = "udp") const;
 };
+
+SocketAddress local_address_of(int socket);
+SocketAddress peer_address_of(int socket);
+
+/// The network interface that has this name, IP address or PCIe address, or nothing.
+std::string find_device(const std::string& address);
+/// Makes one of the requests of netdevice(7).
+bool ask_device(const std::string& device, unsigned long what, ifreq& request);
 
 /// The index of the network interface that has this name or address, or 0.
 unsigned find_interface(const std::string& name_or_address);

@@ -62,6 +62,11 @@ Record describe_environment(int gpu, const Record& known) {
 
 }  // namespace
 
+std::string as_utf8(const std::string& text) {
+  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace))
+      .get<std::string>();
+}
+
 void Report::info(const std::string& text) const {
   if (logs(LogLevel::info)) log(text);
 }

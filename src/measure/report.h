@@ -21,6 +21,9 @@ Cell or_null(const std::optional<T>& value) {
   return value ? Cell(*value) : Cell(nullptr);
 }
 
+/// With U+FFFD for each byte that is not UTF-8.
+std::string as_utf8(const std::string& text);
+
 /// What a command has to say: for people as it goes, and in the result file at the end.
 /// One thread uses it.
 class Report {

@@ -24,11 +24,11 @@ std::string describe_key(const FlowKey& key) {
   }
   const auto host = [&](std::uint32_t ip) { return key.has_ipv4 ? format_ipv4(ip) : "[IPv6]"; };
   if (key.has_ports) {
-    return fmt::format("UDP {}:{} -> {}:{}", host(key.ip_src), key.src_port, host(key.ip_dst),
-                       key.dst_port);
+    return fmt::format("{} {}:{} -> {}:{}", key.protocol == kProtocolTcp ? "TCP" : "UDP",
+                       host(key.ip_src), key.src_port, host(key.ip_dst), key.dst_port);
   }
   std::string protocol = fmt::format("IP protocol {}", key.protocol);
-  if (key.protocol == 6) protocol = "TCP";
+  if (key.protocol == kProtocolTcp) protocol = "TCP";
   if (key.protocol == kProtocolUdp) protocol = "UDP fragments or cut headers";
   return fmt::format("{} {} -> {}", protocol, host(key.ip_src), host(key.ip_dst));
 }

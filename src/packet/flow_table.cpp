@@ -5,8 +5,25 @@
 
 namespace gpuwire::detail {
 
-FlowTable::FlowTable(const RxConfig& rx) {
-  for (const FlowConfig& flow : rx.flows) {
+namespace {
+
+bool is_ecpri(const PacketView& view, const EcpriMatch& wanted) {
+  constexpr std::uint32_t kCommonHeaderBytes = 4;
+  if (view.key.ether_type != kEtherEcpri || view.packet.framing != Framing::ethernet) return false;
+  const std::uint32_t end = view.network_offset + kCommonHeaderBytes + (wanted.pc_id ? 2 : 0);
+  if (end > std::min(view.packet.size, kMaxHeaderBytes)) return false;
+  const std::byte* header = view.header + view.network_offset;
+  return (!wanted.msg_type || load8(header + 1) == *wanted.msg_type) &&
+         (!wanted.pc_id || load_be16(header + kCommonHeaderBytes) == *wanted.pc_id);
+}
+
+}  // namespace
+
+FlowTable::FlowTable(const RxConfig& rx) : FlowTable(rx.flows, rx.flex_items) {}
+
+FlowTable::FlowTable(const std::vector<FlowConfig>& flows,
+                     const std::vector<FlexItemConfig>& flex_items) {
+  for (const FlowConfig& flow : flows) {
     const FlowMatch& match = flow.match;
     Rule& rule = rules_.emplace_back();
     rule.udp_src = match.udp_src;
@@ -14,7 +31,15 @@ FlowTable::FlowTable(const RxConfig& rx) {
     rule.ip_src = parse_ipv4(match.ipv4_src);
     rule.ip_dst = parse_ipv4(match.ipv4_dst);
     rule.ip_length = match.ipv4_len;
-    if (const auto* item = find_by(rx.flex_items, &FlexItemConfig::id, match.flex_item_id)) {
+    rule.id = flow.id;
+    rule.ecpri = match.ecpri;
+    rule.queues = queues_of(flow);
+    for (const FlowAction& action : flow.actions) {
+      const bool adds =
+          action.type == ActionType::vlan_push || action.type == ActionType::tunnel_encap;
+      if (action.type != ActionType::queue) (adds ? rule.wraps : rule.unwraps).emplace_back(action);
+    }
+    if (const auto* item = find_by(flex_items, &FlexItemConfig::id, match.flex_item_id)) {
       rule.flex_port = item->udp_dst_port;
       rule.flex_offset = item->offset;
       rule.flex_value = match.val & match.mask;
@@ -32,7 +57,8 @@ bool FlowTable::Rule::matches(const PacketView& view) const {
     return !wanted || (key.has_ipv4 && *wanted == value);
   };
   if (!in(udp_dst, key.dst_port) || !in(udp_src, key.src_port) || !is(ip_src, key.ip_src) ||
-      !is(ip_dst, key.ip_dst) || !is(ip_length, key.ip_length)) {
+      !is(ip_dst, key.ip_dst) || !is(ip_length, key.ip_length) ||
+      (ecpri && !is_ecpri(view, *ecpri))) {
     return false;
   }
   return !flex_offset ||
@@ -43,15 +69,20 @@ bool FlowTable::Rule::matches(const PacketView& view) const {
 
 std::size_t FlowTable::match(const PacketView& view) const {
   std::size_t index = 0;
-  while (index < rules_.size() && !rules_[index].matches(view)) ++index;
+  for (const Rule& rule : rules_) {
+    if (rule.unwraps.empty()) {
+      if (rule.matches(view)) break;
+    } else if (const auto inner = find_inner(view, rule.unwraps)) {
+      if (rule.matches(peek_inside(view, *inner))) break;
+    }
+    ++index;
+  }
   return index;
 }
 
-std::uint32_t FlowTable::header_bytes() const {
+std::uint32_t header_bytes(const RxConfig& rx) {
   std::uint32_t beyond = 0;
-  for (const Rule& rule : rules_) {
-    if (rule.flex_offset) beyond = std::max(beyond, *rule.flex_offset + 4U);
-  }
+  for (const FlexItemConfig& item : rx.flex_items) beyond = std::max(beyond, item.offset + 4U);
   return kMaxHeaderBytes + beyond;
 }
 

@@ -4,15 +4,16 @@
 #include <vector>
 
 #include "gpuwire/config.h"
-#include "packet/view.h"
+#include "packet/tunnel.h"
 
 namespace gpuwire::detail {
 
-/// The receiving flows of an interface. The first that matches wins.
+/// The flows of one direction of an interface. The first that matches wins.
 class FlowTable {
  public:
-  /// A FlowMatch with its addresses parsed and its flex item looked up.
+  /// A flow with its addresses parsed and its flex item looked up.
   struct Rule {
+    std::uint32_t id = 0;
     std::optional<PortRange> udp_src;
     std::optional<PortRange> udp_dst;
     std::optional<std::uint32_t> ip_src;
@@ -22,21 +23,27 @@ class FlowTable {
     std::optional<std::uint16_t> flex_offset;
     std::uint32_t flex_value = 0;
     std::uint32_t flex_mask = 0;
+    std::optional<EcpriMatch> ecpri;
+    std::vector<Encapsulation> unwraps;  ///< The match is on what these leave.
+    std::vector<Encapsulation> wraps;
+    std::vector<int> queues;
 
     bool matches(const PacketView& view) const;
   };
 
-  /// `rx` must be valid.
+  /// The config must be valid.
   explicit FlowTable(const RxConfig& rx);
+  FlowTable(const std::vector<FlowConfig>& flows, const std::vector<FlexItemConfig>& flex_items);
 
-  /// The index of the flow in rx.flows, or the number of flows if none matches.
+  /// The index of the flow, or the number of flows if none matches.
   std::size_t match(const PacketView& view) const;
   const std::vector<Rule>& rules() const { return rules_; }
-  /// How many of a packet's first bytes parsing and matching may read.
-  std::uint32_t header_bytes() const;
 
  private:
   std::vector<Rule> rules_;
 };
+
+/// How many of a packet's first bytes any flow of `rx`, present or added later, may read.
+std::uint32_t header_bytes(const RxConfig& rx);
 
 }  // namespace gpuwire::detail

@@ -20,7 +20,15 @@ constexpr std::uint32_t kMaxHeaderBytes = 256;
 
 constexpr std::uint32_t kEtherIpv4 = 0x0800;
 constexpr std::uint32_t kEtherIpv6 = 0x86dd;
+constexpr std::uint32_t kEtherEcpri = 0xaefe;
+constexpr std::uint32_t kProtocolTcp = 6;
 constexpr std::uint32_t kProtocolUdp = 17;
+constexpr std::uint32_t kMacBytes = 6;
+constexpr std::uint32_t kVlanBytes = 4;
+
+GPUWIRE_HD inline bool is_vlan(std::uint32_t ether_type) {
+  return ether_type == 0x8100 || ether_type == 0x88a8 || ether_type == 0x9100;
+}
 
 GPUWIRE_HD inline std::uint32_t load8(const std::byte* at) {
   return static_cast<std::uint32_t>(*at);
@@ -30,6 +38,15 @@ GPUWIRE_HD inline std::uint32_t load_be16(const std::byte* at) {
 }
 GPUWIRE_HD inline std::uint32_t load_be32(const std::byte* at) {
   return load_be16(at) << 16 | load_be16(at + 2);
+}
+
+inline void store_be16(std::byte* at, std::uint32_t value) {
+  at[0] = static_cast<std::byte>(value >> 8);
+  at[1] = static_cast<std::byte>(value);
+}
+inline void store_be32(std::byte* at, std::uint32_t value) {
+  store_be16(at, value >> 16);
+  store_be16(at + 2, value);
 }
 
 /// Offsets count from the start of the parsed bytes.
@@ -96,13 +113,11 @@ GPUWIRE_HD inline Layers parse_network(const std::byte* data, std::uint32_t size
 GPUWIRE_HD inline Layers parse_tagged(const std::byte* data, std::uint32_t size,
                                       std::uint32_t type_at, std::uint32_t network) {
   constexpr int kMaxTags = 4;
-  for (int tags = 0; tags <= kMaxTags && network <= size; ++tags) {
+  for (int tags = 0; tags <= kMaxTags && network <= size && network <= kMaxHeaderBytes; ++tags) {
     const std::uint32_t type = load_be16(data + type_at);
-    if (type != 0x8100 && type != 0x88a8 && type != 0x9100) {
-      return parse_network(data, size, type, network);
-    }
+    if (!is_vlan(type)) return parse_network(data, size, type, network);
     type_at = network + 2;
-    network += 4;
+    network += kVlanBytes;
   }
   return {};
 }

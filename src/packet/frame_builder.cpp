@@ -2,38 +2,40 @@
 
 #include <cstring>
 
+#include "packet/checksum.h"
+
 namespace gpuwire::detail {
 namespace {
 
-void store_be16(std::byte* at, std::uint32_t value) {
-  at[0] = static_cast<std::byte>(value >> 8);
-  at[1] = static_cast<std::byte>(value);
-}
+constexpr std::uint32_t kTimeToLive = 64;
+constexpr std::uint32_t kTcpBytes = 20;
 
-void store_be32(std::byte* at, std::uint32_t value) {
-  store_be16(at, value >> 16);
-  store_be16(at + 2, value);
+std::uint32_t transport_bytes(const FlowKey& key) {
+  return key.protocol == kProtocolTcp ? kTcpBytes : kUdpBytes;
 }
 
 }  // namespace
 
-void write_headers(const UdpFrame& frame, std::byte* to) {
-  constexpr std::uint32_t kTimeToLive = 64;
-  std::memset(to, 0, kPlainHeaderBytes);
-  std::memcpy(to, frame.eth_dst.data(), frame.eth_dst.size());
-  std::memcpy(to + 6, frame.eth_src.data(), frame.eth_src.size());
-  store_be16(to + 12, kEtherIpv4);
+void write_ip_headers(const UdpFrame& frame, std::uint32_t protocol, std::byte* to) {
+  std::memset(to, 0, kEthernetBytes + kIpv4Bytes);
+  std::memcpy(to, frame.eth_dst.data(), kMacBytes);
+  std::memcpy(to + kMacBytes, frame.eth_src.data(), kMacBytes);
+  store_be16(to + 2 * kMacBytes, kEtherIpv4);
 
   std::byte* ip = to + kEthernetBytes;
   store_be16(ip, 0x4500);
   store_be16(ip + 2, frame.size - kEthernetBytes);
-  store_be16(ip + 8, kTimeToLive << 8 | kProtocolUdp);
+  store_be16(ip + 8, kTimeToLive << 8 | protocol);
   store_be32(ip + 12, frame.ip_src);
   store_be32(ip + 16, frame.ip_dst);
-  update_ipv4_checksum(to);
+  fill_ipv4_checksum(ip);
+}
 
+void write_headers(const UdpFrame& frame, std::byte* to) {
+  write_ip_headers(frame, kProtocolUdp, to);
   write_ports(to, frame.src_port, frame.dst_port);
-  store_be16(ip + kIpv4Bytes + 4, frame.size - kEthernetBytes - kIpv4Bytes);
+  store_be32(to + kEthernetBytes + kIpv4Bytes + 4, (frame.size - kEthernetBytes - kIpv4Bytes)
+                                                       << 16);
 }
 
 void write_ports(std::byte* frame, std::uint16_t src_port, std::uint16_t dst_port) {
@@ -41,13 +43,37 @@ void write_ports(std::byte* frame, std::uint16_t src_port, std::uint16_t dst_por
   store_be16(frame + kEthernetBytes + kIpv4Bytes + 2, dst_port);
 }
 
-void update_ipv4_checksum(std::byte* frame) {
-  std::byte* ip = frame + kEthernetBytes;
-  store_be16(ip + 10, 0);
-  std::uint32_t sum = 0;
-  for (std::uint32_t i = 0; i < kIpv4Bytes; i += 2) sum += load_be16(ip + i);
-  sum = (sum & 0xffff) + (sum >> 16);
-  store_be16(ip + 10, ~(sum + (sum >> 16)));
+std::size_t longest_payload(const FlowKey& key) {
+  return UINT16_MAX - transport_bytes(key) - (key.ether_type == kEtherIpv6 ? 0 : kIpv4Bytes);
+}
+
+std::size_t make_up_headers(const FlowKey& key, const std::byte* ipv6, std::uint32_t sequence,
+                            std::span<const std::byte> payload, std::byte* to) {
+  const bool tcp = key.protocol == kProtocolTcp;
+  const std::uint32_t protocol = tcp ? kProtocolTcp : kProtocolUdp;
+  const auto length = static_cast<std::uint32_t>(transport_bytes(key) + payload.size());
+  std::memset(to, 0, kMostMadeUpHeaderBytes);
+  std::byte* ip = to + kEthernetBytes;
+  std::span<std::byte> addresses(ip + 12, 8);
+  if (key.ether_type == kEtherIpv6) {
+    store_be32(ip - 2, kEtherIpv6 << 16 | 0x6000);
+    store_be32(ip + 4, length << 16 | protocol << 8 | kTimeToLive);
+    addresses = {ip + 8, kIpv6AddressesBytes};
+    if (ipv6 != nullptr) std::memcpy(addresses.data(), ipv6, addresses.size());
+  } else {
+    write_ip_headers(
+        {.ip_src = key.ip_src, .ip_dst = key.ip_dst, .size = kEthernetBytes + kIpv4Bytes + length},
+        protocol, to);
+  }
+
+  const std::span<std::byte> header(addresses.data() + addresses.size(), transport_bytes(key));
+  store_be32(header.data(), std::uint32_t{key.src_port} << 16 | key.dst_port);
+  store_be32(&header[4], tcp ? sequence : length << 16);
+  if (tcp) store_be32(&header[12], 0x5018ffff);  // Five words; PSH and ACK; the widest window.
+  const std::uint32_t sum =
+      add_words(payload, add_words(header, pseudo_header_sum(addresses, protocol, length)));
+  store_be16(&header[tcp ? 16 : 6], tcp ? ~sum : finish_checksum(sum));
+  return header.data() + header.size() - to;
 }
 
 }  // namespace gpuwire::detail

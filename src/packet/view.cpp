@@ -18,6 +18,9 @@ PacketView view_of_frame(const std::byte* data, std::uint32_t size, const Layers
     key.ip_src = load_be32(ip + 12);
     key.ip_dst = load_be32(ip + 16);
   }
+  if (layers.has_ip_header && layers.ether_type == kEtherIpv6)
+    view.ipv6 = data + layers.network + 8;
+  view.network_offset = layers.network;
   if (layers.payload != 0) {
     const std::byte* udp = data + layers.payload - kUdpBytes;
     key.has_ports = true;
@@ -36,7 +39,7 @@ PacketView view_of_datagram(const std::byte* data, std::uint32_t size, const Lay
   view.packet = {data + start, view.key.has_ports ? view.payload_size : size - start,
                  view.whole ? Framing::udp_payload : Framing::damaged};
   view.header = view.packet.data;
-  view.payload_offset = 0;
+  view.network_offset = view.payload_offset = 0;
   return view;
 }
 

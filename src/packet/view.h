@@ -20,15 +20,24 @@ struct FlowKey {
   bool has_ports = false;
 };
 
+constexpr std::size_t kIpv6AddressesBytes = 32;
+
 /// A packet on its way from an engine to a queue.
 struct PacketView {
   Packet packet;
   /// The packet's first bytes where the host can read them: packet.data, unless that is on a GPU.
   const std::byte* header = nullptr;
+  /// For IPv6, its source and destination addresses.
+  const std::byte* ipv6 = nullptr;
+  std::int64_t time_ns = 0;
   FlowKey key;
+  std::uint32_t network_offset = 0;
   std::uint32_t payload_offset = 0;
   std::uint32_t payload_size = 0;  ///< The bytes of UDP payload that are there.
-  bool whole = false;              ///< A complete UDP datagram.
+  std::uint32_t missing = 0;       ///< The bytes at its end that the engine had no room for.
+  std::uint32_t connection = 0;
+  TimeSource time_source = TimeSource::worker;  ///< With that, the port fills in time_ns.
+  bool whole = false;                           ///< A complete UDP datagram.
 
   bool on_device() const { return header != packet.data; }
 };

@@ -59,13 +59,6 @@ int attempt(const Call& call, TimePoint deadline, Greeted& greeted) {
   return greeted.greeting.purpose == call.greeting.purpose ? 0 : EPROTO;
 }
 
-SocketAddress address_by(decltype(getsockname) query, int socket) {
-  SocketAddress address{};
-  socklen_t length = sizeof address;
-  query(socket, &address.any, &length);
-  return address;
-}
-
 }  // namespace
 
 Error version_error(const Greeting& theirs) {
@@ -77,14 +70,6 @@ Error version_error(const Greeting& theirs) {
 
 SocketAddress resolve_peer(const std::string& host, std::uint16_t port) {
   return SocketAddress::resolve({"tcp", host, port}, AF_UNSPEC);
-}
-
-SocketAddress local_address_of(int socket) {
-  return address_by(getsockname, socket);
-}
-
-SocketAddress peer_address_of(int socket) {
-  return address_by(getpeername, socket);
 }
 
 void answer(int socket, Purpose purpose, const std::array<std::uint64_t, 6>& words) {

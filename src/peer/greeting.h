@@ -32,8 +32,6 @@ struct Greeting {
 Error version_error(const Greeting& theirs);
 
 SocketAddress resolve_peer(const std::string& host, std::uint16_t port);
-SocketAddress local_address_of(int socket);
-SocketAddress peer_address_of(int socket);
 
 /// Sends the listener's greeting. A new socket always has room for it.
 void answer(int socket, Purpose purpose, const std::array<std::uint64_t, 6>& words = {});

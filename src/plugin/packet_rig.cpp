@@ -37,6 +37,12 @@ Document fit_document(const PluginOptions& options, std::uint64_t queues, std::o
                                : parse_document(kLoopback, options.config.overrides);
   for (const std::string& warning : document.warnings) report.warn(warning);
   const auto place = [&](const std::vector<QueueConfig>& used) {
+    for (const QueueConfig& queue : used) {
+      if (queue.memory_regions.size() <= 1) continue;
+      throw Error(Layer::config,
+                  fmt::format("a plug-in takes whole packets, and queue {} splits them", queue.id),
+                  "Give it one memory region.");
+    }
     for (MemoryRegionConfig& region : document.config.memory_regions) {
       const bool is_used = std::any_of(used.begin(), used.end(), [&](const QueueConfig& queue) {
         return std::count(queue.memory_regions.begin(), queue.memory_regions.end(), region.name) !=

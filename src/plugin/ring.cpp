@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/thread.h"
-#include "bench/generator.h"
+#include "bench/burst_writer.h"
 #include "memory/gpu.h"
 
 namespace gpuwire::detail {

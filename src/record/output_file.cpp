@@ -1,13 +1,12 @@
 #include "record/output_file.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include <array>
 #include <filesystem>
 
-#include "gpuwire/error.h"
+#include "record/record_file.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -61,10 +60,7 @@ OutputFile::~OutputFile() {
 
 void OutputFile::fail() {
   broken_ = true;
-  const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
-  throw Error(Layer::system, fmt::format("cannot write {}: {}", name_, describe_errno()),
-              full ? "Free some space, or write to another disk."
-                   : "Check that its folder exists and is writable.");
+  throw write_error(name_);
 }
 
 void OutputFile::write_through(std::span<const std::byte> bytes) {

@@ -1,38 +1,42 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
-#include <string>
-#include <thread>
 #include <vector>
 
-#include "stream/plan.h"
-#include "stream/port.h"
-#include "stream/receiver.h"
+#include "stream/intake.h"
 #include "stream/sender.h"
 
 namespace gpuwire::detail {
 
-/// Everything that a plan describes, built but not started.
-struct Assembly {
-  using QueueName = std::pair<std::string, int>;  ///< Interface and id.
-
-  /// The body of a thread.
-  struct Worker {
-    std::string name;
-    std::optional<int> core;
-    std::function<void()> body;
+/// Everything that a plan describes, running.
+class Assembly {
+ public:
+  /// What runs for one interface. Its engines go before their link.
+  struct Interface {
+    std::unique_ptr<Link> link;  ///< Null if it was not started.
+    std::unique_ptr<Intake> intake;
+    std::map<int, Sender> senders;
   };
 
-  std::map<QueueName, std::unique_ptr<Receiver>> receivers;
-  std::map<QueueName, std::unique_ptr<Sender>> senders;
-  std::vector<std::unique_ptr<Port>> ports;
-  std::vector<Worker> rx_workers;
-  std::vector<Worker> tx_workers;
-};
+  /// Opens the links.
+  Assembly(const Plan& plan, const StreamOptions& options, Notes& notes);
+  Assembly(const Assembly&) = delete;
+  Assembly& operator=(const Assembly&) = delete;
+  ~Assembly() { stop(); }
 
-/// Opens the engines and allocates the memory. Adds to the plan's substitutions.
-Assembly assemble(Plan& plan, const std::string& capture, Notes& notes);
+  /// Starts and ends queues and flows to match `plan`, and adds to its substitutions.
+  void apply(Plan& plan);
+  void stop();
+
+  Interface& interface(std::size_t number) { return interfaces_[number]; }
+
+ private:
+  void apply_senders(Plan& plan, Budget& budget, std::size_t number);
+
+  Notes& notes_;
+  std::vector<Interface> interfaces_;
+  bool stopped_ = false;
+};
 
 }  // namespace gpuwire::detail

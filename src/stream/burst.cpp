@@ -22,12 +22,16 @@ Burst::~Burst() {
   if (pool_) pool_->release(chunk_, stream_);
 }
 
-MemoryKind Burst::memory() const noexcept {
-  return pool_->spec().placement.kind;
+std::size_t Burst::segments() const noexcept {
+  return pool_->segments().size();
 }
 
-std::span<const Packet> Burst::packets() const noexcept {
-  return (*pool_)[chunk_].used();
+MemoryKind Burst::memory(std::size_t segment) const noexcept {
+  return pool_->segments()[segment].placement.kind;
+}
+
+std::span<const Packet> Burst::packets(std::size_t segment) const noexcept {
+  return (*pool_)[chunk_].used(segment);
 }
 
 std::size_t Burst::bytes() const noexcept {
@@ -36,7 +40,20 @@ std::size_t Burst::bytes() const noexcept {
 
 std::span<const std::byte> Burst::payload(std::size_t index) const noexcept {
   const detail::ChunkPool::Label& label = (*pool_)[chunk_].labels[index];
-  return {packets()[index].data + label.payload_offset, label.payload_size};
+  const std::size_t before = pool_->max_packet_size() - pool_->segments().back().bytes;
+  const std::size_t start = std::max<std::size_t>(label.payload_offset, before) - before;
+  const std::size_t end =
+      std::max<std::size_t>(label.payload_offset + label.payload_size, before) - before;
+  return {packets(segments() - 1)[index].data + start, end - start};
+}
+
+Timestamp Burst::timestamp(std::size_t index) const noexcept {
+  const detail::ChunkPool::Label& label = (*pool_)[chunk_].labels[index];
+  return {label.time_ns, label.time_source};
+}
+
+std::uint32_t Burst::connection(std::size_t index) const noexcept {
+  return (*pool_)[chunk_].labels[index].connection;
 }
 
 std::optional<std::uint32_t> Burst::flow_id(std::size_t index) const noexcept {
@@ -57,8 +74,16 @@ TxBurst::~TxBurst() {
   if (pool_) pool_->release(chunk_);
 }
 
-MemoryKind TxBurst::memory() const noexcept {
-  return pool_->spec().placement.kind;
+std::size_t TxBurst::segments() const noexcept {
+  return pool_->segments().size();
+}
+
+std::size_t TxBurst::segment_size(std::size_t segment) const noexcept {
+  return pool_->segments()[segment].bytes;
+}
+
+MemoryKind TxBurst::memory(std::size_t segment) const noexcept {
+  return pool_->segments()[segment].placement.kind;
 }
 
 std::size_t TxBurst::size() const noexcept {
@@ -70,23 +95,43 @@ std::size_t TxBurst::capacity() const noexcept {
 }
 
 std::size_t TxBurst::max_packet_size() const noexcept {
-  return pool_->spec().max_packet_size;
+  return pool_->max_packet_size();
 }
 
-std::byte* TxBurst::data() const noexcept {
-  return (*pool_)[chunk_].data;
+std::byte* TxBurst::data(std::size_t segment) const noexcept {
+  return (*pool_)[chunk_].data[segment];
 }
 
-std::size_t TxBurst::stride() const noexcept {
-  return pool_->stride();
+std::size_t TxBurst::stride(std::size_t segment) const noexcept {
+  return pool_->segments()[segment].stride();
 }
 
 std::byte* TxBurst::append(std::size_t packet_size) noexcept {
   detail::ChunkPool::Chunk& chunk = (*pool_)[chunk_];
   if (chunk.count == capacity() || packet_size > max_packet_size()) return nullptr;
-  std::byte* buffer = chunk.data + chunk.count * stride();
-  chunk.packets[chunk.count++] = {buffer, static_cast<std::uint32_t>(packet_size)};
-  return buffer;
+  const std::size_t index = chunk.count++;
+  for (std::size_t segment = 0; segment < segments(); ++segment) {
+    const std::size_t part = std::min(packet_size, segment_size(segment));
+    chunk.packets[segment][index] = {data(segment) + index * stride(segment),
+                                     static_cast<std::uint32_t>(part)};
+    packet_size -= part;
+  }
+  if (chunk.labels != nullptr) chunk.labels[index].time_ns = 0;
+  return data() + index * stride();
+}
+
+void TxBurst::set_time(std::size_t index, std::chrono::system_clock::time_point time) noexcept {
+  const detail::ChunkPool::Chunk& chunk = (*pool_)[chunk_];
+  if (chunk.labels != nullptr && index < chunk.count)
+    chunk.labels[index].time_ns = detail::Duration(time.time_since_epoch()).count();
+}
+
+void TxBurst::set_connection(std::uint32_t connection) noexcept {
+  (*pool_)[chunk_].connection = connection;
+}
+
+void TxBurst::set_remote_port(std::uint16_t port) noexcept {
+  (*pool_)[chunk_].remote_port = port;
 }
 
 }  // namespace gpuwire

@@ -4,21 +4,41 @@
 
 namespace gpuwire::detail {
 
+std::size_t ChunkPool::Chunk::size_of(std::size_t packet) const {
+  std::size_t size = 0;
+  for (std::size_t i = 0; i < kMaxSegments && packets[i] != nullptr; ++i)
+    size += packets[i][packet].size;
+  return size;
+}
+
 ChunkPool::ChunkPool(const Spec& spec, Notes& notes)
-    : spec_(spec),
-      stride_(round_up<std::size_t>(spec.max_packet_size, 16)),
-      data_(spec.chunks * spec.capacity * stride_, spec.placement, &notes),
-      labels_(spec.chunks * spec.capacity),
-      entries_(spec.chunks),
-      free_(spec.chunks),
-      filled_(spec.chunks) {
-  const std::optional<int> gpu = spec.placement.gpu();
-  const GpuScope scope(gpu);
-  packets_ = Buffer(labels_.size() * sizeof(Packet), {.pin_for = gpu});
+    : spec_(spec), entries_(spec.chunks), free_(spec.chunks), filled_(spec.chunks) {
+  const std::size_t packets = spec.chunks * spec.capacity;
+  for (std::size_t i = 0; const Segment& segment : spec.segments) {
+    max_packet_size_ += segment.bytes;
+    if (segment.placement.gpu()) gpu_ = segment.placement.gpu();
+    std::byte* data =
+        buffers_.emplace_back(packets * segment.stride(), segment.placement, &notes).data();
+    Packet* list =
+        buffers_
+            .emplace_back(packets * sizeof(Packet), Placement{.pin_for = segment.placement.gpu()})
+            .as<Packet>()
+            .data();
+    for (std::size_t first = 0; Entry & entry : entries_) {
+      entry.chunk.data[i] = data + first * segment.stride();
+      entry.chunk.packets[i] = list + first;
+      first += spec.capacity;
+    }
+    ++i;
+  }
+  if (spec.has_labels) labels_.resize(packets);
+  if (spec.has_origins) origins_.resize(packets);
+  const GpuScope scope(gpu_);
   for (std::uint32_t index = 0; Entry & entry : entries_) {
     const std::size_t first = std::size_t{index} * spec.capacity;
-    entry.chunk = {data_.data() + first * stride_, &packets_.as<Packet>()[first], &labels_[first]};
-    if (gpu) entry.event.emplace();
+    if (spec.has_labels) entry.chunk.labels = &labels_[first];
+    if (spec.has_origins) entry.chunk.origins = &origins_[first];
+    if (gpu_) entry.event.emplace();
     free_.push(index++);
   }
 }
@@ -35,7 +55,7 @@ ChunkPool::~ChunkPool() {
 void ChunkPool::hold_for(std::uint32_t chunk, CudaStream stream) {
   Entry& entry = entries_[chunk];
   if (!entry.event) return;
-  const GpuScope scope(spec_.placement.gpu());
+  const GpuScope scope(gpu_);
   entry.event->record(stream);
   entry.held = true;
 }
@@ -52,8 +72,8 @@ void ChunkPool::release(std::uint32_t chunk, std::optional<CudaStream> stream) n
   } catch (const Error&) {
     // A stream that cannot take an event runs no more work on the chunk.
   }
-  entries_[chunk].chunk.count = 0;
-  entries_[chunk].chunk.bytes = 0;
+  Chunk& emptied = entries_[chunk].chunk;
+  emptied.bytes = emptied.count = emptied.connection = emptied.remote_port = 0;
   free_.push(chunk);
 }
 

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "base/index_queue.h"
-#include "gpuwire/packet.h"
+#include "config/derived.h"
+#include "gpuwire/burst.h"
 #include "memory/buffer.h"
 #include "memory/gpu.h"
+#include "packet/view.h"
 
 namespace gpuwire::detail {
 
@@ -15,28 +18,55 @@ namespace gpuwire::detail {
 /// there is no list of free packets to maintain, and one copy moves a burst to or from a GPU.
 class ChunkPool {
  public:
-  struct Spec {
+  /// One region's part of each packet.
+  struct Segment {
     Placement placement;
+    std::size_t bytes = 0;
+
+    std::size_t stride() const {
+      return round_up(std::max<std::size_t>(bytes, 1), std::size_t{16});
+    }
+    bool on_device() const { return placement.kind == MemoryKind::device; }
+  };
+
+  struct Spec {
+    std::vector<Segment> segments;
     std::size_t chunks = 0;
     std::uint32_t capacity = 0;  ///< Packets in a chunk.
-    std::size_t max_packet_size = 0;
+    bool has_labels = true;
+    bool has_origins = false;
   };
 
   /// What a burst tells of a packet besides its bytes.
   struct Label {
+    std::int64_t time_ns = 0;  ///< When it arrived, or should leave.
     std::optional<std::uint32_t> flow_id;
-    std::uint16_t payload_offset = 0;
-    std::uint16_t payload_size = 0;
+    std::uint32_t payload_offset = 0;
+    std::uint32_t payload_size = 0;
+    std::uint32_t connection = 0;
+    TimeSource time_source = TimeSource::worker;
+  };
+
+  /// The addresses of a packet that has no headers to hold them.
+  struct Origin {
+    FlowKey key;
+    std::array<std::byte, kIpv6AddressesBytes> ipv6{};
   };
 
   struct Chunk {
-    std::byte* data = nullptr;
-    Packet* packets = nullptr;
+    std::array<std::byte*, kMaxSegments> data{};
+    std::array<Packet*, kMaxSegments> packets{};
     Label* labels = nullptr;
+    Origin* origins = nullptr;
     std::uint32_t count = 0;
     std::size_t bytes = 0;
+    std::uint32_t connection = 0;
+    std::uint16_t remote_port = 0;
 
-    std::span<const Packet> used() const { return {packets, count}; }
+    std::span<const Packet> used(std::size_t segment = 0) const {
+      return {packets[segment], count};
+    }
+    std::size_t size_of(std::size_t packet) const;
   };
 
   ChunkPool(const Spec& spec, Notes& notes);
@@ -45,7 +75,10 @@ class ChunkPool {
   ~ChunkPool();
 
   const Spec& spec() const { return spec_; }
-  std::size_t stride() const { return stride_; }
+  std::span<const Segment> segments() const { return spec_.segments; }
+  std::size_t max_packet_size() const { return max_packet_size_; }
+  /// The GPU that can use any of its segments.
+  std::optional<int> gpu() const { return gpu_; }
   Chunk& operator[](std::uint32_t chunk) { return entries_[chunk].chunk; }
 
   IndexQueue& free() { return free_; }
@@ -59,6 +92,10 @@ class ChunkPool {
   /// Empties a chunk and frees it, for when `stream` has passed this point.
   void release(std::uint32_t chunk, std::optional<CudaStream> stream = std::nullopt) noexcept;
 
+  /// The chunk that an engine has received into. Packets that did not fit its burst may lie there
+  /// still after it has gone round, so only the lane that lent it may fill it meanwhile.
+  std::atomic<const Chunk*> lent{nullptr};
+
  private:
   struct Entry {
     Chunk chunk;
@@ -67,13 +104,20 @@ class ChunkPool {
   };
 
   Spec spec_;
-  std::size_t stride_;
-  Buffer data_;
-  Buffer packets_;
+  std::size_t max_packet_size_ = 0;
+  std::optional<int> gpu_;
+  std::vector<Buffer> buffers_;
   std::vector<Label> labels_;
+  std::vector<Origin> origins_;
   std::vector<Entry> entries_;
   IndexQueue free_;
   IndexQueue filled_;
+};
+
+/// The library's way into a burst.
+struct BurstAccess {
+  static ChunkPool& pool(const Burst& burst) { return *burst.pool_; }
+  static const ChunkPool::Chunk& chunk(const Burst& burst) { return pool(burst)[burst.chunk_]; }
 };
 
 }  // namespace gpuwire::detail

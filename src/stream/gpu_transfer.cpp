@@ -13,8 +13,8 @@ GpuTransfer::GpuTransfer(int gpu, std::size_t piece_bytes)
 
 void GpuTransfer::ship(std::byte* to, std::size_t bytes) {
   if (bytes == 0) return;
-  cuda::copy(to, piece().data(), bytes, stream());
-  shipped_[piece_].record(stream());
+  cuda::copy(to, piece().data(), bytes, stream_.get());
+  shipped_[piece_].record(stream_.get());
   piece_ = (piece_ + 1) % kPieces;
   shipped_[piece_].wait();
 }
@@ -37,7 +37,7 @@ void GpuTransfer::fetch(std::byte* to, const Packet& packet, std::size_t to_stri
 void GpuTransfer::start_rows() {
   if (rows_.count == 0) return;
   cuda::copy_rows(rows_.to, rows_.to_stride, rows_.from, rows_.from_stride, rows_.width,
-                  rows_.count, stream());
+                  rows_.count, stream_.get());
   rows_.count = 0;
 }
 

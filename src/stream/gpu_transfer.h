@@ -15,7 +15,7 @@ class GpuTransfer {
   /// `piece_bytes` is 0 if nothing comes from the host.
   GpuTransfer(int gpu, std::size_t piece_bytes);
 
-  CudaStream stream() const { return stream_.get(); }
+  GpuStream& stream() { return stream_; }
 
   /// Pinned memory to gather packets in.
   std::span<std::byte> piece() const {

@@ -1,113 +1,87 @@
-// Packet n of a chunk always ends at or before (n + 1) × stride, so a chunk never runs out of bytes
-// before it runs out of packets.
-
 #include "stream/lane.h"
 
 #include <cstring>
-#include <functional>
 
 namespace gpuwire::detail {
-namespace {
 
-constexpr std::size_t kPieceBytes = std::size_t{1} << 20;
-constexpr std::size_t kAlignment = 16;
+Lane::Lane(const Spec& spec) : spec_(spec), pool_(*spec.pool) {
+  for (const ChunkPool::Segment& segment : pool_.segments()) {
+    fillers_.emplace_back(segment, pool_.spec().capacity, spec.source_gpu, !spec.guest);
+  }
+}
 
-}  // namespace
-
-Lane::Lane(const Spec& spec)
-    : spec_(spec),
-      pool_(*spec.pool),
-      staged_(pool_.spec().placement.kind == MemoryKind::device),
-      gpu_(staged_ ? pool_.spec().placement.gpu() : spec.source_gpu) {
-  if (!gpu_) return;
-  const GpuScope scope(gpu_);
-  const std::size_t piece =
-      std::min(pool_.spec().capacity * pool_.stride(), std::max(kPieceBytes, pool_.stride()));
-  transfer_ = std::make_unique<GpuTransfer>(*gpu_, staged_ ? piece : 0);
+Lane::~Lane() {
+  if (index_) pool_.release(*index_);
 }
 
 bool Lane::open_chunk(TimePoint deadline) {
   if (!index_) index_ = pool_.free().pop(deadline);
+  // Pairs with the store in finish_copies(), after the lender's last read.
+  if (index_ && !lends_ && pool_.lent.load(std::memory_order_acquire) == &pool_[*index_]) {
+    pool_.free().push(*std::exchange(index_, pool_.free().try_pop()));
+  }
   if (!index_) return false;
   const GpuEvent* hold = pool_.hold_of(*index_);
   if (hold != nullptr && !hold->wait_until(deadline)) return false;
   chunk_ = &pool_[*index_];
-  cursor_ = window_start_ = 0;
+  for (std::size_t i = 0; i < fillers_.size(); ++i) fillers_[i].start(chunk_->data[i]);
   return true;
 }
 
-/// The host memory that packets are written to.
-std::span<std::byte> Lane::window() const {
-  return staged_ ? transfer_->piece()
-                 : std::span(chunk_->data, pool_.spec().capacity * pool_.stride());
-}
-
-void Lane::ship() {
-  if (!staged_) return;
-  const GpuScope scope(gpu_);
-  transfer_->ship(chunk_->data + window_start_, cursor_ - window_start_);
-  cursor_ = window_start_ = round_up(cursor_, kAlignment);
-}
-
-void Lane::make_room() {
-  if (round_up(cursor_, kAlignment) + pool_.stride() > window_start_ + window().size()) ship();
-}
-
 Landing Lane::landing() {
-  make_room();
-  const std::span<std::byte> rest = window().subspan(round_up(cursor_, kAlignment) - window_start_);
-  const std::size_t owed = (pool_.spec().capacity - chunk_->count) * pool_.stride();
-  return {rest.first(std::min(rest.size(), owed)), pool_.stride()};
+  if (fillers_.size() != 1) return {};
+  pool_.lent.store(chunk_, std::memory_order_release);
+  lends_ = true;
+  return fillers_[0].landing(chunk_->count);
 }
 
-/// Returns the packet's offset in the chunk.
-std::size_t Lane::store(const Packet& packet) {
-  make_room();
-  const std::span<std::byte> memory = window();
-  std::size_t offset = round_up(cursor_, kAlignment);
-  const std::less<> before;
-  if (!before(packet.data, memory.data()) && before(packet.data, memory.data() + memory.size())) {
-    offset = window_start_ + (packet.data - memory.data());
-    if (offset >= cursor_ && offset + packet.size <= (chunk_->count + 1) * pool_.stride()) {
-      return offset;
-    }
-    // Packets before it went elsewhere. Close the gap, never reaching over those that follow.
-    offset = cursor_;
-  }
-  std::memmove(memory.data() + (offset - window_start_), packet.data, packet.size);
-  return offset;
-}
-
-void Lane::append(const PacketView& view, std::optional<std::uint32_t> flow_id, TimePoint now) {
-  const Packet& packet = view.packet;
-  std::size_t offset = chunk_->count * pool_.stride();
-  if (view.on_device()) {
-    if (cursor_ != window_start_) ship();
-    transfer_->fetch(chunk_->data + offset, packet, pool_.stride());
-    if (staged_) window_start_ = offset + pool_.stride();
-    cursor_ = offset + pool_.stride();
-  } else {
-    offset = store(packet);
-    cursor_ = offset + packet.size;
+void Lane::append(const PacketView& view, std::optional<std::uint32_t> flow_id, TimePoint now,
+                  std::int64_t arrival_ns) {
+  const std::uint32_t index = chunk_->count;
+  Packet rest = view.packet;
+  for (std::size_t i = 0; i < fillers_.size(); ++i) {
+    Packet part = rest;
+    part.size =
+        static_cast<std::uint32_t>(std::min<std::size_t>(rest.size, pool_.segments()[i].bytes));
+    part.data = fillers_[i].place(part, view.on_device(), index);
+    chunk_->packets[i][index] = part;
+    rest.data += part.size;
+    rest.size -= part.size;
   }
 
-  if (chunk_->count == 0 && spec_.linger) deadline_ = now + *spec_.linger;
-  chunk_->packets[chunk_->count] = {chunk_->data + offset, packet.size, packet.framing};
-  chunk_->labels[chunk_->count] = {flow_id, static_cast<std::uint16_t>(view.payload_offset),
-                                   static_cast<std::uint16_t>(view.whole ? view.payload_size : 0)};
-  chunk_->bytes += packet.size;
+  if (index == 0 && spec_.linger) deadline_ = now + *spec_.linger;
+  if (chunk_->labels != nullptr) {
+    chunk_->labels[index] = {view.time_source == TimeSource::worker ? arrival_ns : view.time_ns,
+                             flow_id,
+                             view.payload_offset,
+                             view.whole ? view.payload_size : 0,
+                             view.connection,
+                             view.time_source};
+  }
+  if (chunk_->origins != nullptr && view.packet.framing != Framing::ethernet) {
+    ChunkPool::Origin& origin = chunk_->origins[index];
+    origin.key = view.key;
+    if (view.ipv6 != nullptr) std::memcpy(origin.ipv6.data(), view.ipv6, origin.ipv6.size());
+  }
+  chunk_->bytes += view.packet.size;
   if (++chunk_->count == pool_.spec().capacity) flush();
 }
 
 void Lane::finish_copies() {
-  if (transfer_) transfer_->finish_fetching();
+  for (Filler& filler : fillers_) filler.finish_copies();
+  if (std::exchange(lends_, false)) pool_.lent.store(nullptr, std::memory_order_release);
 }
 
 void Lane::flush() {
   if (chunk_ == nullptr || chunk_->count == 0) return;
-  finish_copies();
-  ship();
-  if (staged_) pool_.hold_for(*index_, transfer_->stream());
+  GpuStream* last = nullptr;
+  for (Filler& filler : fillers_) {
+    GpuStream* copying = filler.finish();
+    if (copying == nullptr) continue;
+    if (last != nullptr) last->synchronize();  // A chunk has one event.
+    last = copying;
+  }
+  if (last != nullptr) pool_.hold_for(*index_, last->get());
   spec_.accounts->packets.add(chunk_->count);
   spec_.accounts->bytes.add(chunk_->bytes);
   spec_.accounts->bursts.add();

@@ -4,25 +4,23 @@
 #include <optional>
 
 #include "base/counter.h"
-#include "engines/engine.h"
-#include "stream/chunk_pool.h"
-#include "stream/gpu_transfer.h"
+#include "stream/filler.h"
 
 namespace gpuwire::detail {
 
-/// What one receive queue has taken in and turned away. Its port's thread writes them.
+/// What one receive queue has taken in and turned away. Its interface's ports write them.
 struct QueueAccounts {
-  Counter packets;
-  Counter bytes;
-  Counter bursts;
-  Counter kernel;
-  Counter unmatched;
-  Counter oversize;
-  Counter no_buffer;
+  SharedCounter packets;
+  SharedCounter bytes;
+  SharedCounter bursts;
+  SharedCounter kernel;
+  SharedCounter unmatched;
+  SharedCounter oversize;
+  SharedCounter no_buffer;
 };
 
-/// Fills chunks for one consumer of a queue: the application's bursts, or one reorder stage.
-/// One thread uses it.
+/// One port's way to one consumer: the application's bursts, a reorder stage, or the tap. It fills
+/// chunks of the consumer's pool, as the lanes of other ports may too.
 class Lane {
  public:
   struct Spec {
@@ -30,48 +28,45 @@ class Lane {
     QueueAccounts* accounts = nullptr;
     std::optional<Duration> linger;  ///< How long a partial chunk waits for more packets.
     bool feeds_stage = false;
+    bool guest = false;            ///< The queue's packets are meant to arrive at another port.
     Doorbell* consumer = nullptr;  ///< Rung for each chunk, if not null.
     std::optional<int> source_gpu;
   };
 
   explicit Lane(const Spec& spec);
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  ~Lane();
 
   const Spec& spec() const { return spec_; }
 
   /// Makes sure that there is room for a packet. False if no chunk is free by the deadline.
   bool open(TimePoint deadline) { return chunk_ != nullptr || open_chunk(deadline); }
-  /// Where an engine may put the next packets. Needs open().
+  /// Where an engine may put the next packets, until finish_copies(). Needs open(), and no guest.
   Landing landing();
-  /// Needs open(), and a packet that fits the pool's buffers.
-  void append(const PacketView& view, std::optional<std::uint32_t> flow_id, TimePoint now);
-  /// Call before the engine takes back the memory it lent.
+  /// Needs open(), and a packet that fits the pool's buffers. One with no timestamp gets
+  /// `arrival_ns`.
+  void append(const PacketView& view, std::optional<std::uint32_t> flow_id, TimePoint now,
+              std::int64_t arrival_ns);
+  /// Call when all that the engine returned has been appended, before it takes its memory back.
   void finish_copies();
 
   /// When the partial chunk should be flushed.
   TimePoint deadline() const { return deadline_; }
   void flush();
-  void close() { pool_.filled().close(); }
   /// Its consumer has failed, and will free no more chunks.
   bool abandoned() const { return pool_.free().closed(); }
 
  private:
   bool open_chunk(TimePoint deadline);
-  std::span<std::byte> window() const;
-  void make_room();
-  void ship();
-  std::size_t store(const Packet& packet);
 
   Spec spec_;
   ChunkPool& pool_;
-  bool staged_;  ///< The chunks are device memory, so packets gather in pinned pieces first.
-  std::optional<int> gpu_;
-  std::unique_ptr<GpuTransfer> transfer_;
-
+  std::vector<Filler> fillers_;  ///< For each segment.
   std::optional<std::uint32_t> index_;
   ChunkPool::Chunk* chunk_ = nullptr;  ///< Null while index_ is empty or still in a GPU's use.
-  std::size_t cursor_ = 0;             ///< The end of the last packet, as an offset in the chunk.
-  std::size_t window_start_ = 0;       ///< The offset in the chunk that window() stands for.
   TimePoint deadline_ = kNever;
+  bool lends_ = false;
 };
 
 }  // namespace gpuwire::detail

@@ -14,6 +14,8 @@ class Pacer {
   /// 0 is no cap.
   explicit Pacer(double megabits_per_second) : bytes_per_ns_(megabits_per_second / 8000) {}
 
+  bool is_on() const { return bytes_per_ns_ != 0; }
+
   /// The most to send at once.
   std::size_t slice_bytes() const {
     if (bytes_per_ns_ == 0) return std::numeric_limits<std::size_t>::max();

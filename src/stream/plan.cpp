@@ -9,7 +9,7 @@
 #include "base/thread.h"
 #include "config/names.h"
 #include "config/validate.h"
-#include "engines/socket_address.h"
+#include "engines/af_packet/packet_link.h"
 #include "memory/buffer.h"
 #include "memory/gpu.h"
 #include "reorder/stage.h"
@@ -17,53 +17,54 @@
 namespace gpuwire::detail {
 namespace {
 
-bool has_nic(const std::string& address) {
+/// A NIC that Linux has no network interface for.
+bool is_unbound_nic(const std::string& address) {
   const auto pci = parse_pci_address(address);
-  if (!pci) return find_interface(address) != 0;
   std::string device_class;
-  std::ifstream("/sys/bus/pci/devices/" + *pci + "/class") >> device_class;
+  if (pci) std::ifstream("/sys/bus/pci/devices/" + *pci + "/class") >> device_class;
   return device_class.starts_with("0x02");
-}
-
-bool is_unused(const InterfaceConfig& interface) {
-  return interface.rx.queues.empty() && interface.tx.queues.empty();
 }
 
 class Planner {
  public:
-  Planner(const Config& config, const StreamOptions& options, bool surveying, Notes& notes)
-      : plan_{config, std::vector(config.interfaces.size(), EngineKind::none), {}},
-        config_(plan_.config),
+  Planner(Plan& plan, const StreamOptions& options, bool surveying, Notes& notes)
+      : plan_(plan),
+        config_(plan.config),
         options_(options),
         surveying_(surveying),
         notes_(notes) {}
 
-  Plan make() {
+  void make() {
     select_queues();
     // What --portable cannot cure comes first, so that its mention is never a false lead.
-    for_each_interface(
-        [&](auto& interface, auto& path, auto&) { refuse_features(interface, path); });
+    for_each_interface([&](auto& interface, auto& path, auto&) { refuse_rdma(interface, path); });
     require_values();
     for_each_interface(
         [&](InterfaceConfig& interface, const std::string& path, EngineKind& engine) {
           fit_reorder_engines(interface, path);
           engine = choose_engine(interface, path);
         });
+    fit_queues();
+  }
+
+  void fit_queues() {
+    for_each_interface([&](auto& interface, auto& path, auto&) { fit_flows(interface, path); });
     fit_regions();
     for_each_interface([&](InterfaceConfig& interface, const std::string&, EngineKind) {
       for (ReorderConfig& stage : interface.rx.reorder_configs) fit_backend(interface.rx, stage);
       for (const QueueConfig& queue : interface.rx.queues) check_core(queue.cpu_core, notes_);
       for (const QueueConfig& queue : interface.tx.queues) check_core(queue.cpu_core, notes_);
     });
-    return std::move(plan_);
   }
 
  private:
+  /// Those that start.
   template <class Visit>
   void for_each_interface(Visit visit) {
     for (std::size_t i = 0; i < config_.interfaces.size(); ++i) {
       const std::string path = item_path("", "interfaces", i);
-      if (!is_unused(config_.interfaces[i])) visit(config_.interfaces[i], path, plan_.engines[i]);
+      if (plan_.engines[i] != EngineKind::none)
+        visit(config_.interfaces[i], path, plan_.engines[i]);
     }
   }
 
@@ -77,7 +78,7 @@ class Planner {
   /// Fails with `error`, unless the run is portable.
   void substitute(const Error& error, const std::string& substitution) {
     if (options_.portable) {
-      plan_.substitutions.push_back(substitution);
+      plan_.substitute(substitution);
     } else {
       refuse(error);
     }
@@ -92,7 +93,30 @@ class Planner {
                fmt::format("{}: {} for the placeholder {}", path, stand_in, text));
   }
 
+  void select_interfaces() {
+    std::vector<std::string> names;
+    for (const InterfaceConfig& interface : config_.interfaces) names.push_back(interface.name);
+    const std::vector<std::string>& wanted = options_.interfaces;
+    for (const std::string& name : wanted) {
+      if (std::count(names.begin(), names.end(), name) != 0) continue;
+      throw Error(Layer::config, fmt::format("there is no interface named '{}'", name),
+                  suggest(name, names));
+    }
+    for (InterfaceConfig& interface : config_.interfaces) {
+      const bool chosen =
+          wanted.empty() || std::count(wanted.begin(), wanted.end(), interface.name) != 0;
+      // One with no queue at all is started for the queues that may be added.
+      const bool waits = chosen && !has_queues(interface) && options_.pcap.empty();
+      plan_.engines.push_back(waits ? EngineKind::loopback : EngineKind::none);
+      if (chosen) continue;
+      interface.rx = {};
+      interface.tx = {};
+    }
+  }
+
+  /// Leaves some engine other than `none` on each interface that starts.
   void select_queues() {
+    select_interfaces();
     const bool from_capture = !options_.pcap.empty();
     const InterfaceConfig* fed = nullptr;
     for (const InterfaceConfig& interface : config_.interfaces) {
@@ -106,56 +130,59 @@ class Planner {
                                 fed->name, interface.name));
         interface.rx = {};
       }
-      if (options_.direction == Direction::tx) interface.rx = {};
+      // Sending flows may match on the flex items.
+      if (options_.direction == Direction::tx)
+        interface.rx = {.flex_items = interface.rx.flex_items};
       if (options_.direction == Direction::rx || from_capture) interface.tx = {};
+      if (has_queues(interface))
+        plan_.engines[&interface - config_.interfaces.data()] = EngineKind::loopback;
     }
-    if (!std::all_of(config_.interfaces.begin(), config_.interfaces.end(), is_unused)) return;
-    const bool sends = options_.direction == Direction::tx;
+    if (std::count(plan_.engines.begin(), plan_.engines.end(), EngineKind::loopback) != 0) return;
     const bool receives = options_.direction == Direction::rx || from_capture;
-    refuse(Error(Layer::config,
-                 fmt::format("{}: there is no {}queue to run", where("interfaces"),
-                             sends      ? "send "
-                             : receives ? "receive "
-                                        : ""),
-                 "Add one under rx.queues or tx.queues, or change --mode."));
+    refuse(no_queue_to_run(config_, options_.direction == Direction::tx ? "send "
+                                    : receives                          ? "receive "
+                                                                        : ""));
   }
 
-  void refuse_features(const InterfaceConfig& interface, const std::string& path) {
-    const auto lacks = [&](bool used, const std::string& at, std::string_view feature) {
-      if (used) refuse(unsupported(config_, at, feature));
+  void refuse_rdma(const InterfaceConfig& interface, const std::string& path) {
+    const std::string scheme = scheme_of(interface);
+    if (scheme.empty() || !options_.pcap.empty()) return;
+    if (scheme == "roce") {
+      refuse(unsupported(config_, path + ".socket_config", "roce://"));
+    } else if (config_.engine == Engine::ibverbs) {
+      refuse(unsupported(config_, "engine", "engine: ibverbs"));
+    }
+  }
+
+  /// Without its address a flow matches any, and a tunnel sends from or to the example.
+  void fit_flows(InterfaceConfig& interface, const std::string& path) {
+    const auto fit = [&](std::string& text, const std::string& at, bool matches) {
+      if (!is_placeholder(text)) return;
+      const std::string example(inside_placeholder(text));
+      const std::string stand_in =
+          !matches && (parse_ipv4(example) || parse_mac(example)) ? example : "";
+      substitute_placeholder(at, text,
+                             matches            ? "any address"
+                             : stand_in.empty() ? "zeros"
+                                                : stand_in);
+      text = stand_in;
     };
-    lacks(interface.rx.hardware_timestamps, path + ".rx.hardware_timestamps",
-          "hardware_timestamps");
-    lacks(interface.tx.accurate_send, path + ".tx.accurate_send", "accurate_send");
     for (const bool receives : {true, false}) {
-      const std::string side = path + (receives ? ".rx" : ".tx");
-      const auto& queues = receives ? interface.rx.queues : interface.tx.queues;
-      for (std::size_t i = 0; i < queues.size(); ++i) {
-        const std::string at = item_path(side, "queues", i);
-        lacks(queues[i].memory_regions.size() > 1, at + ".memory_regions", "header-data split");
-        lacks(queues[i].poll_mode == PollMode::direct, at + ".poll_mode", "poll_mode: direct");
-      }
-      const auto& flows = receives ? interface.rx.flows : interface.tx.flows;
-      for (std::size_t i = 0; i < flows.size(); ++i) {
-        const std::string at = item_path(side, "flows", i);
-        lacks(flows[i].match.ecpri.has_value(), at + ".match.ecpri", "matching ecpri");
-        for (const FlowAction& action : flows[i].actions) {
-          lacks(action.ids.size() > 1, at + ".actions", "RSS over several queue ids");
-          lacks(
-              action.type != ActionType::queue, at + ".actions",
-              fmt::format("{}{}", name_of(action.type),
-                          action.tunnel ? fmt::format(" ({})", name_of(action.tunnel->type)) : ""));
+      for (std::size_t i = 0;
+           FlowConfig & flow : receives ? interface.rx.flows : interface.tx.flows) {
+        const std::string at = item_path(path, receives ? "rx.flows" : "tx.flows", i++);
+        fit(flow.match.ipv4_src, at + ".match.ipv4_src", true);
+        fit(flow.match.ipv4_dst, at + ".match.ipv4_dst", true);
+        for (std::size_t a = 0; FlowAction & action : flow.actions) {
+          const std::string outer = item_path(at, "actions", a++) + ".tunnel.outer_";
+          if (!action.tunnel) continue;
+          fit(action.tunnel->outer_eth_src, outer + "eth_src", receives);
+          fit(action.tunnel->outer_eth_dst, outer + "eth_dst", receives);
+          fit(action.tunnel->outer_ipv4_src, outer + "ipv4_src", receives);
+          fit(action.tunnel->outer_ipv4_dst, outer + "ipv4_dst", receives);
         }
       }
     }
-    if (!interface.socket_config || !options_.pcap.empty()) return;
-    const SocketConfig& socket = *interface.socket_config;
-    const auto endpoint =
-        parse_endpoint(socket.local_addr.empty() ? socket.remote_addr : socket.local_addr);
-    if (endpoint)
-      lacks(endpoint->scheme != "udp", path + ".socket_config", endpoint->scheme + "://");
-    lacks(config_.engine == Engine::ibverbs && endpoint && endpoint->scheme == "udp", "engine",
-          "engine: ibverbs");
   }
 
   /// Placeholders for which nothing can stand in.
@@ -165,17 +192,6 @@ class Planner {
       throw unfilled(config_, path, text,
                      "Fill it in, or give it with --set; --portable cannot choose this value.");
     };
-    for_each_interface([&](const InterfaceConfig& interface, const std::string& path, EngineKind) {
-      for (std::size_t i = 0; i < interface.rx.flows.size(); ++i) {
-        const FlowMatch& match = interface.rx.flows[i].match;
-        const std::string at = item_path(path, "rx.flows", i) + ".match.ipv4_";
-        // Without its address, the flow matches any.
-        if (is_placeholder(match.ipv4_src))
-          substitute_placeholder(at + "src", match.ipv4_src, "any address");
-        if (is_placeholder(match.ipv4_dst))
-          substitute_placeholder(at + "dst", match.ipv4_dst, "any address");
-      }
-    });
     if (!config_.origin) return;
     for (const auto& [path, text] : config_.origin->unfilled) {
       const bool harmless = path.ends_with("_core") || (path.starts_with("bench_") && !sends());
@@ -201,7 +217,7 @@ class Planner {
     if (!options_.pcap.empty()) return EngineKind::capture;
     if (interface.socket_config) {
       fit_socket(interface, path);
-      return EngineKind::udp;
+      return scheme_of(interface) == "tcp" ? EngineKind::tcp : EngineKind::udp;
     }
     if (config_.loopback == Loopback::sw || lower_case(interface.address) == "loopback") {
       return EngineKind::loopback;
@@ -209,7 +225,15 @@ class Planner {
     const std::string at = path + ".address";
     if (is_placeholder(interface.address)) {
       substitute_placeholder(at, interface.address, "software loopback");
-    } else if (!has_nic(interface.address)) {
+    } else if (find_device(interface.address).empty() && is_unbound_nic(interface.address)) {
+      substitute(
+          Error(Layer::device,
+                fmt::format("{}: Linux has no network interface for the NIC at {}", where(at),
+                            interface.address),
+                "Bind it to its kernel driver, or run with --portable to use software loopback."),
+          fmt::format("{}: software loopback for the NIC {}, which has no network interface", at,
+                      interface.address));
+    } else if (find_device(interface.address).empty()) {
       substitute(
           Error(Layer::device,
                 fmt::format("{}: this machine has no NIC at {}", where(at), interface.address),
@@ -220,10 +244,15 @@ class Planner {
                        "Use sw; --portable substitutes it."),
                  fmt::format("{}: software loopback for loopback: hw", at));
     } else {
-      const bool chosen = config_.engine != Engine::automatic;
-      refuse(unsupported(config_, chosen ? "engine" : at,
-                         chosen ? fmt::format("engine: {}", name_of(config_.engine))
-                                : "raw Ethernet on a NIC (dpdk, ibverbs, af_xdp or af_packet)"));
+      if (config_.engine != Engine::automatic && config_.engine != Engine::af_packet) {
+        const std::string_view wanted = name_of(config_.engine);
+        substitute(Error(Layer::build,
+                         unsupported(config_, "engine", fmt::format("engine: {}", wanted)).what(),
+                         "Use af_packet; --portable substitutes it."),
+                   fmt::format("{}: engine af_packet for {}", at, wanted));
+      }
+      if (!may_use_packet_sockets()) refuse(lacks_net_raw(where(at) + ": " + interface.address));
+      return EngineKind::af_packet;
     }
     return EngineKind::loopback;
   }
@@ -234,8 +263,8 @@ class Planner {
                                    std::pair(".remote_addr", &socket.remote_addr)}) {
       if (uri->find('<') == std::string::npos) continue;
       const std::string at = path + ".socket_config" + key;
-      auto endpoint = parse_endpoint(is_placeholder(*uri) ? uri->substr(1, uri->size() - 2) : *uri);
-      if (!endpoint || endpoint->scheme != "udp" || !endpoint->port) {
+      auto endpoint = parse_endpoint(inside_placeholder(*uri));
+      if (!endpoint || endpoint->scheme == "roce" || !endpoint->port) {
         if (surveying_) continue;
         throw unfilled(config_, at, *uri,
                        "Fill it in; --portable can choose a host, but not a port.");
@@ -246,7 +275,10 @@ class Planner {
     }
     for (std::size_t i = 0; const ReorderConfig& stage : interface.rx.reorder_configs) {
       const std::string at = item_path(path, "rx.reorder_configs", i++);
-      if (stage.offset_base != OffsetBase::frame || lowest_offset(stage) >= kPlainHeaderBytes)
+      const bool has_frames =
+          find_by(interface.rx.flows, &FlowConfig::id, stage.flow_ids.front())->actions.size() > 1;
+      if (has_frames || stage.offset_base != OffsetBase::frame ||
+          lowest_offset(stage) >= kPlainHeaderBytes)
         continue;
       refuse(Error(
           Layer::config,
@@ -301,7 +333,7 @@ class Planner {
     }
   }
 
-  Plan plan_;
+  Plan& plan_;
   Config& config_;
   StreamOptions options_;
   bool surveying_;
@@ -311,16 +343,42 @@ class Planner {
 }  // namespace
 
 std::string_view name_of(EngineKind kind) {
-  return std::array{"none", "loopback", "udp", "capture"}.at(static_cast<std::size_t>(kind));
+  return std::array{"none", "loopback", "udp", "tcp", "af_packet", "capture"}.at(
+      static_cast<std::size_t>(kind));
+}
+
+void Plan::substitute(const std::string& text) {
+  if (std::count(substitutions.begin(), substitutions.end(), text) == 0)
+    substitutions.push_back(text);
+}
+
+bool has_queues(const InterfaceConfig& interface) {
+  return !interface.rx.queues.empty() || !interface.tx.queues.empty();
+}
+
+Error no_queue_to_run(const Config& config, std::string_view kind) {
+  return {Layer::config,
+          fmt::format("{}: there is no {}queue to run", locate(config.origin.get(), "interfaces"),
+                      kind),
+          "Add one under rx.queues or tx.queues, or change --mode."};
 }
 
 Plan make_plan(const Config& config, const StreamOptions& options, Notes& notes) {
   for (const std::string& warning : validate(config)) notes.warn(warning);
-  return Planner(config, options, false, notes).make();
+  Plan plan{config, {}, {}};
+  Planner(plan, options, false, notes).make();
+  return plan;
+}
+
+void refit(Plan& plan, const StreamOptions& options, Notes& notes) {
+  plan.config.origin.reset();  // The file's lines no longer match.
+  validate(plan.config);
+  Planner(plan, options, false, notes).fit_queues();
 }
 
 void survey(const Config& config, Notes& notes) {
-  Planner(config, {}, true, notes).make();
+  Plan plan{config, {}, {}};
+  Planner(plan, {}, true, notes).make();
   check_core(config.master_core, notes);
 }
 

@@ -9,7 +9,7 @@
 
 namespace gpuwire::detail {
 
-enum class EngineKind { none, loopback, udp, capture };
+enum class EngineKind { none, loopback, udp, tcp, af_packet, capture };
 
 std::string_view name_of(EngineKind kind);
 
@@ -19,13 +19,27 @@ struct Plan {
   Config config;
   std::vector<EngineKind> engines;  ///< For each interface.
   std::vector<std::string> substitutions;
+
+  /// For one of this config's interfaces.
+  EngineKind engine_of(const InterfaceConfig& interface) const {
+    return engines[&interface - config.interfaces.data()];
+  }
+  /// Each text is listed once.
+  void substitute(const std::string& text);
 };
 
 /// Throws Error for a config that cannot run here.
 Plan make_plan(const Config& config, const StreamOptions& options, Notes& notes);
 
+/// The same after a change to a running plan's regions, queues or flows.
+void refit(Plan& plan, const StreamOptions& options, Notes& notes);
+
 /// Adds a warning for everything that would keep a valid config from running here as it is.
 void survey(const Config& config, Notes& notes);
+
+bool has_queues(const InterfaceConfig& interface);
+/// The refusal of a config that leaves nothing to do. `kind` is "send ", "receive " or nothing.
+Error no_queue_to_run(const Config& config, std::string_view kind = {});
 
 /// Warns if this process may not run on `core`.
 void check_core(std::optional<int> core, Notes& notes);

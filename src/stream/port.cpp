@@ -2,136 +2,282 @@
 
 #include <fmt/core.h>
 
+#include "base/thread.h"
+#include "packet/rss.h"
+
 namespace gpuwire::detail {
 namespace {
 
-/// The longest sleep, and so the longest that a request to stop goes unseen.
+/// The longest sleep, and so the longest that a request to stop or change goes unseen.
 constexpr Duration kTick = 10ms;
+/// Polling for this long after a packet spares the sender of the next a wake-up.
+constexpr Duration kSpin = 100us;
 /// A timeout waits this long for packets that have arrived but not been read.
 constexpr Duration kBacklogGrace = 50ms;
 /// After stop(), a sender that keeps going is listened to for this long.
 constexpr Duration kDrainTime = 300ms;
 constexpr Duration kStopGrace = 200ms;
+constexpr std::size_t kScratchBytes = kMaxPacketSize + kWrapHeadroom;
 
 }  // namespace
 
-Port::Port(Spec spec, Notes& notes)
-    : spec_(std::move(spec)),
+void PortGroup::add_port() {
+  const std::scoped_lock lock(mutex_);
+  ++running_;
+}
+
+void PortGroup::add_receiver(Receiver& receiver) {
+  const std::scoped_lock lock(mutex_);
+  receivers_.push_back(&receiver);
+}
+
+void PortGroup::end_port() {
+  const std::scoped_lock lock(mutex_);
+  impatient = stopping = true;
+  if (--running_ != 0) return;
+  for (Receiver* receiver : receivers_) receiver->end_input();
+}
+
+Port::Port(std::string interface, std::unique_ptr<RxEngine> engine, PortGroup& group, Notes& notes)
+    : interface_(std::move(interface)),
+      engine_(std::move(engine)),
+      traits_(engine_->traits()),
+      group_(group),
       notes_(notes),
-      home_(*spec_.receivers.front()),
-      can_pause_(spec_.engine->traits().can_pause),
-      grace_(kStopGrace) {}
-
-void Port::stop_waiting() {
-  impatient_ = true;
-  if (can_pause_) stop();  // What it has not read is not lost.
+      grace_(kStopGrace),
+      scratch_(2 * kScratchBytes) {
+  const GpuScope scope(traits_.lends_gpu);
+  if (traits_.lends_gpu) fetching_.emplace();
 }
 
-void Port::stop() {
-  stopping_ = true;
-  spec_.engine->interrupt();
-}
-
-void Port::run() {
-  notes_.guard([&] { pump(); });
-  for (const auto& lane : spec_.lanes) notes_.guard([&] { lane->flush(); });
-  home_.accounts().kernel.set(spec_.engine->kernel_drops());
-  spec_.engine->close(notes_);
-  explain();
-  for (const auto& lane : spec_.lanes) lane->close();
-  for (Receiver* receiver : spec_.receivers) receiver->end_input();
-  home_.finish(notes_);
-}
-
-void Port::pump() {
-  Lane* direct = spec_.lanes.empty() ? nullptr : spec_.lanes.front().get();
-  TimePoint wake = now_ = Clock::now();
-  TimePoint give_up = kNever;
-  while (now_ < give_up) {
-    const bool stopping = stopping_;
-    if (stopping && can_pause_) return;
-    if (stopping && give_up == kNever) give_up = now_ + kDrainTime;
-
-    // With a single lane, packets that it has no room for are better left with the kernel.
-    const bool has_room =
-        direct != nullptr && (spec_.lanes.size() == 1 ? open(*direct) : direct->open(TimePoint{}));
-    const Received got =
-        spec_.engine->receive(has_room ? direct->landing() : Landing{}, stopping ? now_ : wake);
-    const TimePoint received_at = now_ = Clock::now();
-    for (const PacketView& view : got.packets) steer(view);
-    for (const auto& lane : spec_.lanes) lane->finish_copies();
-    if (got.ended || (stopping && got.drained)) return;
-
-    const TimePoint caught_up = got.drained ? received_at : received_at - kBacklogGrace;
-    wake = received_at + kTick;
-    for (const auto& lane : spec_.lanes) {
-      if (received_at >= lane->deadline()) lane->flush();
-      wake = std::min(wake, lane->deadline());
-    }
-    wake = std::min(wake, tend(caught_up));
-  }
-}
-
-TimePoint Port::tend(TimePoint caught_up) {
-  if (now_ >= next_drop_check_) {
-    home_.accounts().kernel.set(spec_.engine->kernel_drops());
-    next_drop_check_ = now_ + kTick;
-  }
-  return home_.service(caught_up);
-}
-
-void Port::steer(const PacketView& view) {
-  const Route& route = spec_.routes[spec_.table.match(view)];
-  if (route.lane == nullptr) {
-    home_.accounts().unmatched.add();
-    if (matched_ == 0) census_.count(view);
-    return;
-  }
-  if (route.flow_id || spec_.routes.size() == 1) {
-    ++matched_;
-  } else if (matched_ == 0) {
-    census_.count(view);
-  }
-
-  Lane& lane = *route.lane;
-  if (view.packet.size > lane.spec().pool->spec().max_packet_size) {
-    lane.spec().accounts->oversize.add();
-    oversize_bytes_ = std::max(oversize_bytes_, view.packet.size);
-  } else if (open(lane)) {
-    lane.append(view, route.flow_id, now_);
+void Port::reroute(Routing routing) {
+  wanted_ = true;
+  const std::scoped_lock turn(turn_);
+  wanted_ = false;
+  if (is_routed()) {
+    count_lost();
   } else {
-    lane.spec().accounts->no_buffer.add();
+    group_.add_port();
+  }
+  if (pending_.packets.empty()) retired_.clear();
+  for (const auto& lane : routing_.lanes) {
+    if (std::count(routing.lanes.begin(), routing.lanes.end(), lane) != 0) continue;
+    notes_.guard([&] { lane->flush(); });
+    if (!pending_.packets.empty()) retired_.push_back(lane);
+  }
+  // With no queue left, the last that there was goes on keeping the accounts.
+  if (routing.turned_away == nullptr) routing.turned_away = routing_.turned_away;
+  if (routing.lost == nullptr)
+    routing.lost = routing_.lost != nullptr ? routing_.lost : routing.turned_away;
+  std::swap(routing_, routing);
+}
+
+void Port::set_worker(const std::optional<Worker>& worker) {
+  if (worker == worker_) return;
+  thread_ = {};
+  worker_.reset();
+  if (!worker) return;
+  // Spinning pays only on a core that nothing else needs.
+  const bool spins = core_is_allowed(worker->core.value_or(-1)) && allowed_cores().size() > 4;
+  thread_ = start_thread(worker->name, worker->core,
+                         [this, spins](const std::stop_token& stop) { run(stop, spins); });
+  worker_ = worker;
+}
+
+void Port::end_unattended() {
+  if (has_worker() || !is_routed()) return;
+  const std::scoped_lock turn(turn_);
+  if (std::exchange(ended_, true)) return;
+  conclude();
+  group_.end_port();
+}
+
+void Port::join() {
+  if (thread_.joinable()) thread_.join();
+}
+
+void Port::run(const std::stop_token& stop, bool spins) {
+  std::unique_lock turn(turn_);
+  if (ended_) return;
+  while (!stop.stop_requested()) {
+    if (wanted_) {
+      turn.unlock();
+      while (wanted_) std::this_thread::yield();
+      turn.lock();
+    }
+    if (!take_step(turn, spins && now_ < last_heard_ + kSpin ? kAtOnce : wake_, false)) return;
   }
 }
 
-bool Port::open(Lane& lane) {
-  if (lane.open(TimePoint{})) return true;
-  // An application that neglects its bursts must not hold up other lanes of a live stream.
-  if (!lane.spec().feeds_stage && !can_pause_ && spec_.lanes.size() > 1) return false;
-  for (;;) {
-    const TimePoint wake = tend(TimePoint{});
-    const TimePoint start = Clock::now();
-    const bool opened = lane.open(grace_ > 0ns ? std::min(wake, start + kTick) : start);
-    now_ = Clock::now();
-    if (impatient_) grace_ -= now_ - start;
-    if (opened || grace_ <= 0ns || lane.abandoned()) return opened;
+void Port::poll() noexcept {
+  if (wanted_) return;
+  std::unique_lock turn(turn_, std::try_to_lock);
+  if (turn && !ended_) take_step(turn, kAtOnce, true);
+}
+
+bool Port::take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline, bool polled) {
+  try {
+    step(deadline, polled);
+  } catch (const std::exception& exception) {
+    notes_.fail(as_error(exception));
+    ended_ = true;
   }
+  if (!ended_) return true;
+  conclude();
+  Receiver* const home = routing_.home;
+  turn.unlock();
+  group_.end_port();
+  if (home != nullptr) home->run(notes_);
+  return false;
+}
+
+void Port::step(TimePoint deadline, bool polled) {
+  const bool stopping = group_.stopping;
+  stalled_ = nullptr;
+  if (pending_.packets.empty()) {
+    if (stopping && give_up_ == kNever)
+      give_up_ = deadline_after(traits_.recorded ? 0ns : kDrainTime);
+    ended_ = stopping && Clock::now() >= give_up_;
+    if (ended_) return;
+    receive(stopping ? kAtOnce : deadline);
+  }
+  now_ = Clock::now();
+  if (!pending_.packets.empty()) last_heard_ = now_;
+  std::span<const PacketView>& packets = pending_.packets;
+  while (!packets.empty() && steer(packets.front())) packets = packets.subspan(1);
+  if (packets.empty()) {
+    for (const auto& lane : routing_.lanes) lane->finish_copies();
+    engine_->release();
+    retired_.clear();
+  }
+  const bool caught_up = stalled_ == nullptr && pending_.drained;
+  ended_ = stalled_ == nullptr && (pending_.ended || (stopping && caught_up));
+  if (ended_) return;
+
+  wake_ = now_ + kTick;
+  for (const auto& lane : routing_.lanes) {
+    if (now_ >= lane->deadline() || (polled && lane.get() != routing_.tap)) lane->flush();
+    wake_ = std::min(wake_, lane->deadline());
+  }
+  if (now_ >= next_drop_check_) count_lost();
+  if (routing_.home != nullptr) {
+    const TimePoint as_of = stalled_ != nullptr ? kAtOnce : caught_up ? now_ : now_ - kBacklogGrace;
+    wake_ = std::min(wake_, routing_.home->service(as_of));
+  }
+  if (stalled_ != nullptr) wait_for_room(polled ? kAtOnce : wake_);
+}
+
+void Port::receive(TimePoint deadline) {
+  pending_ = {};
+  Landing landing;
+  if (Lane* lane = routing_.landing) {
+    // With a single lane, packets that it has no room for are better left with the kernel.
+    if (routing_.sole && must_wait(*lane)) return;
+    if (lane->open(kAtOnce)) landing = lane->landing();
+  }
+  landing.longest = routing_.longest;
+  pending_ = engine_->receive(landing, deadline);
+  if (!pending_.packets.empty()) arrival_ns_ = ns_since_1970();
+}
+
+/// Returns false, having done nothing, if the packet has to wait.
+bool Port::steer(const PacketView& view) {
+  const std::size_t index = routing_.table->match(view);
+  const FlowTable::Rule* rule =
+      index < routing_.routes.size() ? &routing_.table->rules()[index] : nullptr;
+  std::optional<PacketView> inner;
+  if (rule != nullptr && !rule->unwraps.empty() && view.packet.size <= kScratchBytes)
+    inner = open_up(view, *rule);
+  const PacketView& packet = inner ? *inner : view;
+  Lane* lane = rule != nullptr ? routing_.routes[index][rss_choice(packet.key, rule->queues.size())]
+                               : routing_.unmatched;
+
+  const std::uint32_t size = packet.packet.size + view.missing;
+  const bool fits =
+      lane != nullptr && view.missing == 0 && size <= lane->spec().pool->max_packet_size();
+  if (fits && (must_wait(*lane) ||
+               (routing_.tap != nullptr && traits_.lossless && must_wait(*routing_.tap))))
+    return false;
+
+  if (!matched_ && (rule != nullptr || (lane != nullptr && routing_.routes.empty())))
+    group_.any_matched = matched_ = true;
+  if (!matched_) census_.count(view);
+  const auto flow_id = rule != nullptr ? std::optional(rule->id) : std::nullopt;
+  if (lane == nullptr) {
+    routing_.turned_away->unmatched.add();
+  } else if (!fits) {
+    lane->spec().accounts->oversize.add();
+    oversize_bytes_ = std::max(oversize_bytes_, size);
+  } else if (!lane->open(kAtOnce)) {
+    lane->spec().accounts->no_buffer.add();
+  } else {
+    // The tap goes first, since the lane may move a packet that lies in its own memory.
+    if (Lane* tap = routing_.tap) {
+      if (view.packet.size > tap->spec().pool->max_packet_size()) {
+        tap->spec().accounts->oversize.add();
+      } else if (tap->open(kAtOnce)) {
+        tap->append(view, flow_id, now_, arrival_ns_);
+      } else {
+        tap->spec().accounts->no_buffer.add();
+      }
+    }
+    lane->append(packet, flow_id, now_, arrival_ns_);
+  }
+  return true;
+}
+
+PacketView Port::open_up(const PacketView& view, const FlowTable::Rule& rule) {
+  const InnerFrame inner = find_inner(view, rule.unwraps).value();
+  if (!view.on_device() || inner.is_contiguous()) return unwrap(view, inner, scratch_.data());
+  const GpuScope scope(traits_.lends_gpu);
+  PacketView fetched = view;
+  fetched.header = fetched.packet.data = &scratch_[kScratchBytes];
+  cuda::copy(&scratch_[kScratchBytes], view.packet.data, view.packet.size, fetching_->get());
+  fetching_->synchronize();
+  return unwrap(fetched, inner, scratch_.data());
+}
+
+bool Port::must_wait(Lane& lane) {
+  if (lane.open(kAtOnce) || grace_ <= 0ns || lane.abandoned()) return false;
+  // An application that neglects one queue's bursts must not hold up others, unless it has to.
+  const bool waits =
+      lane.spec().feeds_stage || traits_.lossless || (routing_.sole && &lane == routing_.landing);
+  if (waits) stalled_ = &lane;
+  return waits;
+}
+
+void Port::wait_for_room(TimePoint deadline) {
+  const TimePoint start = Clock::now();
+  stalled_->open(deadline);
+  if (group_.impatient) grace_ -= Clock::now() - start;
+}
+
+void Port::count_lost() {
+  const std::uint64_t lost = engine_->kernel_drops();
+  routing_.lost->kernel.add(lost - std::exchange(lost_, lost));
+  next_drop_check_ = now_ + kTick;
+}
+
+void Port::conclude() {
+  for (const auto& lane : routing_.lanes) notes_.guard([&] { lane->flush(); });
+  count_lost();
+  engine_->close(notes_);
+  explain();
 }
 
 void Port::explain() {
   if (oversize_bytes_ != 0) {
     notes_.warn(
         fmt::format("interface '{}' dropped packets of up to {} bytes as oversize; raise the "
-                    "region's buf_size, "
-                    "or max_payload_size",
-                    spec_.name, oversize_bytes_));
+                    "region's buf_size, or max_payload_size",
+                    interface_, oversize_bytes_));
   }
   const std::string traffic = census_.describe();
-  if (matched_ != 0 || traffic.empty()) return;
+  if (group_.any_matched || traffic.empty()) return;
   const std::string message = fmt::format(
-      "no packet matched a flow of interface '{}'. The traffic was:{}", spec_.name, traffic);
+      "no packet matched a flow of interface '{}'. The traffic was:{}", interface_, traffic);
   // A capture whose every packet was turned away has produced nothing at all.
-  if (can_pause_ && !stopping_ && spec_.routes.back().lane == nullptr) {
+  if (traits_.recorded && !group_.stopping && routing_.unmatched == nullptr) {
     notes_.fail(Error(Layer::input, message, "Change rx.flows to match one of these."));
   } else {
     notes_.warn(message);

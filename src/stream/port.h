@@ -2,63 +2,128 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "engines/engine.h"
 #include "packet/census.h"
-#include "packet/flow_table.h"
 #include "stream/lane.h"
 #include "stream/receiver.h"
 
 namespace gpuwire::detail {
 
-/// The receiving thread of one engine: matches flows, and fills the lanes they lead to.
-/// It is also the worker of its first queue.
-class Port {
+/// What the ports of one interface share. They end together, and the last ends the queues.
+class PortGroup {
  public:
-  struct Route {
-    Lane* lane = nullptr;  ///< Null to turn the packet away.
-    std::optional<std::uint32_t> flow_id;
-  };
+  void add_port();
+  void add_receiver(Receiver& receiver);
+  void end_port();
 
-  struct Spec {
-    std::string name;
-    std::unique_ptr<RxEngine> engine;
-    FlowTable table;
-    std::vector<std::unique_ptr<Lane>> lanes;  ///< The engine receives straight into the first.
-    std::vector<Route> routes;                 ///< For each flow, and last for the unmatched.
-    std::vector<Receiver*> receivers;          ///< The first is the queue whose worker this is.
-  };
-
-  Port(Spec spec, Notes& notes);
-
-  /// The thread's body.
-  void run();
   /// From now on, packets that find no buffer soon are dropped.
-  void stop_waiting();
-  /// Makes run() take in what has arrived, and return.
-  void stop();
+  std::atomic<bool> impatient{false};
+  /// Makes the ports take in what has arrived, and end.
+  std::atomic<bool> stopping{false};
+  std::atomic<bool> any_matched{false};
 
  private:
-  void pump();
-  void steer(const PacketView& view);
-  bool open(Lane& lane);
-  TimePoint tend(TimePoint caught_up);
+  std::mutex mutex_;
+  std::vector<Receiver*> receivers_;
+  std::size_t running_ = 0;
+};
+
+/// Receives from one engine, matches flows, and fills the lanes that they lead to. A thread of its
+/// own drives it, or the application does through a direct queue.
+class Port {
+ public:
+  /// All that a live change replaces.
+  struct Routing {
+    std::shared_ptr<const FlowTable> table;
+    std::vector<std::shared_ptr<Lane>> lanes;
+    std::vector<std::vector<Lane*>> routes;  ///< For each flow, the lane of each of its queues.
+    Lane* unmatched = nullptr;               ///< Null to turn those packets away.
+    Lane* landing = nullptr;                 ///< The engine receives straight into it.
+    bool sole = false;                       ///< No other lane expects packets here.
+    Lane* tap = nullptr;
+    std::size_t longest = 0;
+    Receiver* home = nullptr;  ///< The queue whose worker this is, if any.
+    QueueAccounts* turned_away = nullptr;
+    QueueAccounts* lost = nullptr;  ///< Where the kernel's drops are counted.
+  };
+
+  struct Worker {
+    std::string name;
+    std::optional<int> core;
+    bool operator==(const Worker&) const = default;
+  };
+
+  Port(std::string interface, std::unique_ptr<RxEngine> engine, PortGroup& group, Notes& notes);
+
+  const RxEngine::Traits& traits() const { return traits_; }
+
+  // For the thread that changes or stops the stream.
+
+  /// Takes effect between two packets. Lanes that are left out are flushed.
+  void reroute(Routing routing);
+  /// Starts, replaces or with nothing ends its thread.
+  void set_worker(const std::optional<Worker>& worker);
+  bool is_routed() const { return routing_.table != nullptr; }
+  bool has_worker() const { return worker_.has_value(); }
+  void interrupt() { engine_->interrupt(); }
+  /// Ends it without another look at the engine, if no thread could be started for it.
+  void end_unattended();
+  void join();
+
+  /// Takes in what has arrived, unless another thread is doing so.
+  void poll() noexcept;
+
+ private:
+  void run(const std::stop_token& stop, bool spins);
+  /// Needs turn_, which it gives up if the port ends. Returns whether it goes on.
+  bool take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline, bool polled);
+  void step(TimePoint deadline, bool polled);
+  void receive(TimePoint deadline);
+  bool steer(const PacketView& view);
+  PacketView open_up(const PacketView& view, const FlowTable::Rule& rule);
+  bool must_wait(Lane& lane);
+  void wait_for_room(TimePoint deadline);
+  void count_lost();
+  void conclude();
   void explain();
 
-  Spec spec_;
+  const std::string interface_;
+  const std::unique_ptr<RxEngine> engine_;
+  const RxEngine::Traits traits_;
+  PortGroup& group_;
   Notes& notes_;
-  Receiver& home_;
-  bool can_pause_;
+
+  /// Its thread keeps this from step to step, and lets go only when wanted_ says so.
+  std::mutex turn_;
+  std::atomic<bool> wanted_{false};
+  Routing routing_;
+  std::vector<std::shared_ptr<Lane>> retired_;  ///< Pending packets may lie in their memory.
+
+  Received pending_;
+  Lane* stalled_ = nullptr;  ///< The lane that the next packet waits for.
   TimePoint now_;
+  std::int64_t arrival_ns_ = 0;
+  TimePoint last_heard_;
+  TimePoint wake_;
   TimePoint next_drop_check_;
-  Duration grace_;  ///< Time left for waiting after stop_waiting().
+  TimePoint give_up_ = kNever;
+  Duration grace_;  ///< Time left for waiting once the group is impatient.
+  bool ended_ = false;
+  std::uint64_t lost_ = 0;
+
+  std::vector<std::byte> scratch_;
+  std::optional<GpuStream> fetching_;
   Census census_;
-  std::uint64_t matched_ = 0;
+  bool matched_ = false;
   std::uint32_t oversize_bytes_ = 0;
-  std::atomic<bool> impatient_{false};
-  std::atomic<bool> stopping_{false};
+
+  std::optional<Worker> worker_;
+  std::jthread thread_;
 };
 
 }  // namespace gpuwire::detail

@@ -2,8 +2,17 @@
 
 #include <algorithm>
 
+#include "stream/port.h"
+
 namespace gpuwire {
 namespace detail {
+
+void Receiver::start(std::shared_ptr<ChunkPool> bursts, Port* polled) {
+  if (bursts_.get() != bursts) bursts_.set(std::move(bursts));
+  polled_ = polled;
+  input_ended_ = false;
+  changed_.ring();
+}
 
 TimePoint Receiver::service(TimePoint caught_up) {
   TimePoint next = kNever;
@@ -12,6 +21,7 @@ TimePoint Receiver::service(TimePoint caught_up) {
 }
 
 void Receiver::run(Notes& notes) {
+  if (stages_.empty()) return;
   const auto has_work = [&] {
     return input_ended_ || std::any_of(stages_.begin(), stages_.end(),
                                        [](auto& stage) { return stage->has_chunk(); });
@@ -19,31 +29,41 @@ void Receiver::run(Notes& notes) {
   notes.guard([&] {
     while (!input_ended_) doorbell_.wait_until(service(Clock::now()), has_work);
   });
-  finish(notes);
+  for (const auto& stage : stages_) stage->finish(notes);
 }
 
 void Receiver::end_input() {
+  polled_ = nullptr;
+  if (const auto bursts = bursts_.get()) bursts->filled().close();
   input_ended_ = true;
   doorbell_.ring();
-  ended_bell_.ring();
+  changed_.ring();
 }
 
-void Receiver::finish(Notes& notes) {
-  for (const auto& stage : stages_) stage->finish(notes);
+std::optional<std::uint32_t> Receiver::await_chunk(ChunkPool& bursts, TimePoint deadline) {
+  std::optional<std::uint32_t> chunk = bursts.filled().try_pop();
+  while (!chunk) {
+    Port* const polled = polled_;
+    if (polled != nullptr) polled->poll();
+    // A live change may turn the port over to this thread, so it does not sleep for long.
+    chunk = polled != nullptr ? bursts.filled().try_pop()
+                              : bursts.filled().pop(std::min(deadline, deadline_after(100ms)));
+    if (chunk || bursts.filled().ended() || Clock::now() >= deadline) break;
+  }
+  return chunk;
 }
 
 std::optional<Burst> Receiver::next(Duration timeout, std::optional<CudaStream> stream) noexcept {
   const TimePoint deadline = deadline_after(timeout);
-  if (!bursts_) {
-    ended_bell_.wait_until(deadline, [&] { return input_ended_.load(); });
-    return std::nullopt;
-  }
-  const std::optional<std::uint32_t> chunk = bursts_->filled().pop(deadline);
+  std::shared_ptr<ChunkPool> bursts;
+  changed_.wait_until(deadline, [&] { return (bursts = bursts_.get()) || input_ended_; });
+  const std::optional<std::uint32_t> chunk = bursts ? await_chunk(*bursts, deadline) : std::nullopt;
   if (!chunk) return std::nullopt;
-  Burst burst(bursts_, *chunk, stream);
+  ChunkPool& pool = *bursts;
+  Burst burst(std::move(bursts), *chunk, stream);
   try {
     // At most one short copy is outstanding, so waiting for it keeps the API simple at little cost.
-    if (const GpuEvent* copy = bursts_->hold_of(*chunk)) copy->wait();
+    if (const GpuEvent* copy = pool.hold_of(*chunk)) copy->wait();
   } catch (const Error&) {
     return std::nullopt;  // The GPU has failed. The port meets the same failure, and reports it.
   }
@@ -51,7 +71,8 @@ std::optional<Burst> Receiver::next(Duration timeout, std::optional<CudaStream> 
 }
 
 bool Receiver::ended() const {
-  return bursts_ ? bursts_->filled().ended() : input_ended_.load();
+  const auto bursts = bursts_.get();
+  return bursts ? bursts->filled().ended() : input_ended_.load();
 }
 
 }  // namespace detail

@@ -4,20 +4,27 @@
 #include <optional>
 #include <vector>
 
+#include "base/published.h"
 #include "gpuwire/burst.h"
 #include "stream/lane.h"
 #include "stream/stage_feeder.h"
 
 namespace gpuwire::detail {
 
-/// The consuming end of one receive queue: its bursts, its reorder stages and its accounts.
+class Port;
+
+/// The consuming end of one receive queue: its bursts, its reorder stages and its accounts. It
+/// outlasts the queue's removal, since the application may still refer to it.
 class Receiver {
  public:
   Receiver() : queue_(*this) {}
 
-  // Set-up.
-  void set_bursts(std::shared_ptr<ChunkPool> chunks) { bursts_ = std::move(chunks); }
+  // Set-up and changes.
   void add_stage(std::unique_ptr<StageFeeder> stage) { stages_.push_back(std::move(stage)); }
+  /// `bursts` is null if no packet can reach a burst. `polled` is the port that next() drives.
+  void start(std::shared_ptr<ChunkPool> bursts, Port* polled);
+  /// Lets go of the memory of a queue that has ended.
+  void forget_bursts() { bursts_.set(nullptr); }
 
   RxQueue& queue() { return queue_; }
   QueueAccounts& accounts() { return accounts_; }
@@ -28,24 +35,26 @@ class Receiver {
 
   /// As StageFeeder::service, for every stage.
   TimePoint service(TimePoint caught_up);
-  /// The thread's body, for a queue whose packets another queue's worker receives.
+  /// Serves the stages until the input has ended, and finishes them.
   void run(Notes& notes);
-  /// The port has closed this queue's lanes.
+  /// Every lane to this queue has been flushed for the last time.
   void end_input();
-  void finish(Notes& notes);
 
   // The application.
   std::optional<Burst> next(Duration timeout, std::optional<CudaStream> stream) noexcept;
   bool ended() const;
 
  private:
+  std::optional<std::uint32_t> await_chunk(ChunkPool& bursts, TimePoint deadline);
+
   RxQueue queue_;
   QueueAccounts accounts_;
-  std::shared_ptr<ChunkPool> bursts_;  ///< Null if no packet can reach a burst.
+  Published<ChunkPool> bursts_;
+  std::atomic<Port*> polled_{nullptr};
   std::vector<std::unique_ptr<StageFeeder>> stages_;
   Doorbell doorbell_;
   std::atomic<bool> input_ended_{false};
-  Doorbell ended_bell_;
+  Doorbell changed_;
 };
 
 }  // namespace gpuwire::detail

@@ -21,10 +21,11 @@ class StageFeeder final : public Reorder {
   /// as of `caught_up`, before which all packets have reached the lane.
   TimePoint service(TimePoint caught_up);
   bool has_chunk() const { return !chunks_->filled().empty(); }
-  /// After the lane has closed: takes the rest, and ends the batches whatever happens.
+  /// After the last chunk has come: takes the rest, and ends the batches whatever happens.
   void finish(Notes& notes);
 
   using Reorder::stage;
+  const std::shared_ptr<ChunkPool>& chunks() const { return chunks_; }
 
  private:
   std::shared_ptr<ChunkPool> chunks_;

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "base/thread.h"
-#include "config/derived.h"
+#include "engines/socket_link.h"
 #include "stream/assembly.h"
 
 namespace gpuwire {
@@ -15,88 +15,122 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-/// How long stop() lets queued bursts leave.
-constexpr Duration kFlushTime = 1s;
+/// `what` describes the item, for the error if there is none.
+template <class Item, class Member, class Value>
+void erase_one(std::vector<Item>& items, Member member, const Value& value,
+               const std::string& what) {
+  if (std::erase_if(items, [&](const Item& item) { return item.*member == value; }) != 0) return;
+  throw Error(Layer::config, "there is no " + what, "Stream::config() lists what there is.");
+}
 
-template <class Queues>
-auto& find_queue(Queues& queues, std::string_view interface, int id, std::string_view kind) {
-  const auto found = queues.find({std::string(interface), id});
-  if (found != queues.end()) return *found->second;
+[[noreturn]] void refuse_queue(const Config& config, std::string_view interface, int id,
+                               bool receives) {
   std::vector<std::string> names;
-  names.reserve(queues.size());
-  for (const auto& [name, queue] : queues) {
-    names.push_back(fmt::format("{} {}", name.first, name.second));
+  for (const InterfaceConfig& each : config.interfaces) {
+    for (const QueueConfig& queue : receives ? each.rx.queues : each.tx.queues)
+      names.push_back(fmt::format("{} {}", each.name, queue.id));
   }
-  throw Error(Layer::config, fmt::format("interface '{}' has no {} queue {}", interface, kind, id),
+  throw Error(Layer::config,
+              fmt::format("interface '{}' has no {} queue {}", interface,
+                          receives ? "receive" : "send", id),
               names.empty() ? "None is running." : "Those running are: " + join(names) + ".");
 }
 
 }  // namespace
 
 struct Stream::Parts {
-  Parts(const Config& config, const StreamOptions& options)
-      : plan(make_plan(config, options, notes)) {
-    // On master_core, so that the application's own thread keeps its affinity.
+  Parts(const Config& config, const StreamOptions& given)
+      : options(given), plan(make_plan(config, options, notes)) {
     check_core(config.master_core, notes);
-    Notes set_up;
-    start_thread("gw-setup", config.master_core, [&] {
-      set_up.guard([&] { assembly = assemble(plan, options.pcap, notes); });
-    }).join();
-    if (const auto error = set_up.error()) throw Error(*error);
-  }
-  Parts(const Parts&) = delete;
-  Parts& operator=(const Parts&) = delete;
-  ~Parts() { stop(); }
-
-  void start() {
-    for (const Assembly::Worker& worker : assembly.rx_workers) {
-      rx_threads.push_back(start_thread(worker.name, worker.core, worker.body));
-    }
-    for (const Assembly::Worker& worker : assembly.tx_workers) {
-      tx_threads.push_back(start_thread(worker.name, worker.core, worker.body));
-    }
+    set_up([&] {
+      assembly.emplace(plan, options, notes);
+      assembly->apply(plan);
+    });
   }
 
-  /// Senders end before receivers, so that a stream hears all that it sent itself.
-  void stop() {
-    const std::scoped_lock lock(stopping);
-    for (const auto& [name, receiver] : assembly.receivers) {
-      for (const auto& feeder : receiver->stages()) feeder->stage().give_up_waiting();
+  /// On master_core, so that the application's own thread keeps its affinity.
+  void set_up(const std::function<void()>& work) const {
+    Notes outcome;
+    start_thread("gw-setup", plan.config.master_core, [&] { outcome.guard(work); }).join();
+    if (const auto error = outcome.error()) throw Error(*error);
+  }
+
+  std::size_t number_of(std::string_view name) const {
+    const auto& interfaces = plan.config.interfaces;
+    if (const auto* found = find_by(interfaces, &InterfaceConfig::name, name))
+      return found - interfaces.data();
+    throw Error(Layer::config, fmt::format("there is no interface named '{}'", name),
+                "Use a name from the config's interfaces.");
+  }
+
+  /// The interface of this name, if it was started.
+  Assembly::Interface* find(std::string_view name) {
+    if (find_by(plan.config.interfaces, &InterfaceConfig::name, name) == nullptr) return nullptr;
+    Assembly::Interface& interface = assembly->interface(number_of(name));
+    return interface.link ? &interface : nullptr;
+  }
+
+  Assembly::Interface& started(std::string_view name) {
+    number_of(name);
+    if (Assembly::Interface* interface = find(name)) return *interface;
+    throw Error(Layer::config, fmt::format("interface '{}' was not started", name),
+                "Change the direction or the interfaces of StreamOptions.");
+  }
+
+  SocketLink& sockets(std::string_view name) {
+    if (auto* link = dynamic_cast<SocketLink*>(started(name).link.get())) return *link;
+    throw Error(Layer::config, fmt::format("interface '{}' has no socket", name),
+                "Socket options are for the udp, tcp and af_packet engines.");
+  }
+
+  void change(const std::function<void(Config&)>& edit) {
+    const std::scoped_lock lock(mutex);
+    if (stopped || notes.error() || !options.pcap.empty()) {
+      throw Error(Layer::lifecycle,
+                  options.pcap.empty() ? "the stream has stopped"
+                                       : "a stream that reads a capture cannot change",
+                  "Make a new stream.");
     }
-    for (const auto& port : assembly.ports) port->stop_waiting();
-    for (const auto& [name, sender] : assembly.senders) sender->close();
-    const TimePoint deadline = deadline_after(kFlushTime);
-    for (const auto& [name, sender] : assembly.senders) {
-      if (!tx_threads.empty() && !sender->flush(deadline)) sender->abandon();
-    }
-    tx_threads.clear();
-    for (const auto& port : assembly.ports) port->stop();
-    rx_threads.clear();
+    Plan next = plan;
+    edit(next.config);
+    refit(next, options, notes);
+    set_up([&] { assembly->apply(next); });
+    plan = std::move(next);
+  }
+
+  void change(std::string_view name, const std::function<void(InterfaceConfig&)>& edit) {
+    change([&](Config& config) {
+      started(name);
+      edit(config.interfaces[number_of(name)]);
+    });
   }
 
   Notes notes;
+  StreamOptions options;
   Plan plan;
-  Assembly assembly;
-  std::mutex stopping;
-  std::vector<std::jthread> rx_threads;
-  std::vector<std::jthread> tx_threads;
+  std::optional<Assembly> assembly;
+  /// For changes and look-ups, which no packet waits for.
+  std::mutex mutex;
+  bool stopped = false;
+  std::once_flag stopping;
 };
 
 Stream::Stream(const Config& config, const StreamOptions& options)
-    : parts_(std::make_unique<Parts>(config, options)) {
-  parts_->start();
-}
+    : parts_(std::make_unique<Parts>(config, options)) {}
 
 Stream::Stream(Stream&&) noexcept = default;
 Stream& Stream::operator=(Stream&&) noexcept = default;
 Stream::~Stream() = default;
 
 Reorder& Stream::reorder(std::string_view name) {
+  const std::scoped_lock lock(parts_->mutex);
   std::vector<std::string> names;
-  for (const auto& [queue, receiver] : parts_->assembly.receivers) {
-    for (const auto& stage : receiver->stages()) {
-      if (stage->name() == name) return *stage;
-      names.push_back(stage->name());
+  for (const InterfaceConfig& interface : config().interfaces) {
+    for (const QueueConfig& queue : interface.rx.queues) {
+      for (const auto& stage : parts_->started(interface.name).intake->find(queue.id)->stages()) {
+        if (stage->name() == name) return *stage;
+        names.push_back(stage->name());
+      }
     }
   }
   throw Error(Layer::config, fmt::format("there is no reorder stage named '{}'", name),
@@ -104,15 +138,104 @@ Reorder& Stream::reorder(std::string_view name) {
 }
 
 RxQueue& Stream::rx(std::string_view interface, int queue) {
-  return find_queue(parts_->assembly.receivers, interface, queue, "receive").queue();
+  const std::scoped_lock lock(parts_->mutex);
+  const Assembly::Interface* found = parts_->find(interface);
+  Receiver* receiver = found != nullptr ? found->intake->find(queue) : nullptr;
+  if (receiver == nullptr) refuse_queue(config(), interface, queue, true);
+  return receiver->queue();
 }
 
 TxQueue& Stream::tx(std::string_view interface, int queue) {
-  return find_queue(parts_->assembly.senders, interface, queue, "send").queue();
+  const std::scoped_lock lock(parts_->mutex);
+  Assembly::Interface* found = parts_->find(interface);
+  if (found == nullptr || !found->senders.contains(queue) ||
+      !found->senders[queue].transmitter.get())
+    refuse_queue(config(), interface, queue, false);
+  return found->senders[queue].queue();
+}
+
+RxQueue& Stream::tap(std::string_view interface) {
+  const std::scoped_lock lock(parts_->mutex);
+  if (Receiver* tap = parts_->started(interface).intake->tap()) return tap->queue();
+  throw Error(Layer::config, "this stream has no tap", "Set StreamOptions::tap.");
+}
+
+void Stream::add_region(const MemoryRegionConfig& region) {
+  parts_->change([&](Config& config) { config.memory_regions.push_back(region); });
+}
+
+void Stream::remove_region(std::string_view name) {
+  parts_->change([&](Config& config) {
+    erase_one(config.memory_regions, &MemoryRegionConfig::name, name,
+              fmt::format("region '{}'", name));
+  });
+}
+
+RxQueue& Stream::add_rx_queue(std::string_view interface, const QueueConfig& queue) {
+  parts_->change(interface, [&](InterfaceConfig& config) { config.rx.queues.push_back(queue); });
+  return rx(interface, queue.id);
+}
+
+void Stream::remove_rx_queue(std::string_view interface, int queue) {
+  parts_->change(interface, [&](InterfaceConfig& config) {
+    erase_one(config.rx.queues, &QueueConfig::id, queue, fmt::format("receive queue {}", queue));
+  });
+}
+
+TxQueue& Stream::add_tx_queue(std::string_view interface, const QueueConfig& queue) {
+  parts_->change(interface, [&](InterfaceConfig& config) { config.tx.queues.push_back(queue); });
+  return tx(interface, queue.id);
+}
+
+void Stream::remove_tx_queue(std::string_view interface, int queue) {
+  parts_->change(interface, [&](InterfaceConfig& config) {
+    erase_one(config.tx.queues, &QueueConfig::id, queue, fmt::format("send queue {}", queue));
+  });
+}
+
+void Stream::add_rx_flow(std::string_view interface, const FlowConfig& flow) {
+  parts_->change(interface, [&](InterfaceConfig& config) { config.rx.flows.push_back(flow); });
+}
+
+void Stream::remove_rx_flow(std::string_view interface, std::uint32_t flow) {
+  parts_->change(interface, [&](InterfaceConfig& config) {
+    erase_one(config.rx.flows, &FlowConfig::id, flow, fmt::format("receiving flow {}", flow));
+  });
+}
+
+void Stream::add_tx_flow(std::string_view interface, const FlowConfig& flow) {
+  parts_->change(interface, [&](InterfaceConfig& config) { config.tx.flows.push_back(flow); });
+}
+
+void Stream::remove_tx_flow(std::string_view interface, std::uint32_t flow) {
+  parts_->change(interface, [&](InterfaceConfig& config) {
+    erase_one(config.tx.flows, &FlowConfig::id, flow, fmt::format("sending flow {}", flow));
+  });
+}
+
+void Stream::set_socket_option(std::string_view interface, int level, int option,
+                               std::span<const std::byte> value) {
+  const std::scoped_lock lock(parts_->mutex);
+  parts_->sockets(interface).set_user_option(level, option, value);
+}
+
+void Stream::set_socket_option(std::string_view interface, int level, int option, int value) {
+  set_socket_option(interface, level, option, std::as_bytes(std::span(&value, 1)));
+}
+
+int Stream::socket_option(std::string_view interface, int level, int option) const {
+  const std::scoped_lock lock(parts_->mutex);
+  return parts_->sockets(interface).user_option(level, option);
 }
 
 void Stream::stop() noexcept {
-  parts_->stop();
+  // Not under the lock, so that consumers can still look their queues up while it waits for them.
+  std::call_once(parts_->stopping, [&] {
+    std::unique_lock lock(parts_->mutex);
+    parts_->stopped = true;
+    lock.unlock();
+    parts_->assembly->stop();
+  });
 }
 
 const Config& Stream::config() const noexcept {
@@ -120,12 +243,13 @@ const Config& Stream::config() const noexcept {
 }
 
 std::string_view Stream::engine(std::string_view interface) const {
-  const auto& interfaces = config().interfaces;
-  if (const auto* found = find_by(interfaces, &InterfaceConfig::name, interface)) {
-    return name_of(parts_->plan.engines[found - interfaces.data()]);
-  }
-  throw Error(Layer::config, fmt::format("there is no interface named '{}'", interface),
-              "Use a name from the config's interfaces.");
+  const std::scoped_lock lock(parts_->mutex);
+  return name_of(parts_->plan.engines[parts_->number_of(interface)]);
+}
+
+TimeSource Stream::time_source(std::string_view interface) const {
+  const std::scoped_lock lock(parts_->mutex);
+  return parts_->started(interface).intake->time_source();
 }
 
 const std::vector<std::string>& Stream::substitutions() const noexcept {

@@ -5,6 +5,7 @@
 
 #include "base/notes.h"
 #include "config/address.h"
+#include "engines/af_packet/packet_link.h"
 #include "gpuwire/transfer.h"
 #include "memory/cuda.h"
 #include "system/checks.h"
@@ -141,7 +142,13 @@ void check_engines(const Path& root, Findings& findings) {
   findings.add("cuda", "", gpus > 0 ? fmt::format("{} usable", gpus) : cuda::absence_reason(),
                gpus > 0, note,
                "For GPU memory, install NVIDIA's driver and build with CUDA 12 or later.");
-  findings.add("engine", "", "UDP sockets, software loopback and capture files");
+  findings.add("engine", "", "UDP and TCP sockets, software loopback and capture files");
+  if (may_use_packet_sockets()) {
+    findings.add("engine", "af_packet", "raw Ethernet on any network interface");
+  } else {
+    const Error lack = lacks_net_raw("raw Ethernet");
+    findings.add("engine", "af_packet", lack.what(), Grade::note, lack.advice());
+  }
   for (const char* name : {"shm", "tcp", "ucx"}) check_transport(name, MemoryKind::host, findings);
   for (const char* name : {"cuda-ipc", "ucx"}) {
     if (gpus > 0) check_transport(name, MemoryKind::device, findings);

@@ -68,7 +68,8 @@ class CaptureEngine final : public RxEngine {
     }
     setvbuf(stream, read_ahead_.data(), _IOFBF, read_ahead_.size());
     std::array<char, PCAP_ERRBUF_SIZE> reason{};
-    pcap_.reset(pcap_fopen_offline(stream, reason.data()));
+    pcap_.reset(pcap_fopen_offline_with_tstamp_precision(stream, PCAP_TSTAMP_PRECISION_NANO,
+                                                         reason.data()));
     if (!pcap_) {
       fclose(stream);
       throw Error(Layer::input,
@@ -85,7 +86,9 @@ class CaptureEngine final : public RxEngine {
     }
   }
 
-  Traits traits() const override { return {.can_pause = true, .lends_gpu = {}}; }
+  Traits traits() const override {
+    return {.lossless = true, .recorded = true, .time_source = TimeSource::capture};
+  }
 
   Received receive(const Landing& /*landing*/, TimePoint /*deadline*/) override {
     pcap_pkthdr* record = nullptr;
@@ -94,6 +97,8 @@ class CaptureEngine final : public RxEngine {
     if (status == 1) {
       ++packets_;
       view_ = decode_(reinterpret_cast<const std::byte*>(bytes), record->caplen);
+      view_.time_ns = to_ns(record->ts.tv_sec, record->ts.tv_usec);  // Nanoseconds, as asked for.
+      view_.time_source = TimeSource::capture;
       if (record->caplen < record->len && !view_.whole) {
         ++cut_short_;
         // With no UDP length to give it away, a cut frame would pass for a short one.
@@ -155,7 +160,25 @@ class CaptureEngine final : public RxEngine {
   bool ends_mid_packet_ = false;
 };
 
+class CaptureLink final : public Link {
+ public:
+  explicit CaptureLink(const std::string& path) : engine_(open_capture(path)) {}
+  std::unique_ptr<RxEngine> add_source(const Source& /*source*/) override {
+    return std::move(engine_);
+  }
+  std::unique_ptr<TxEngine> add_sink(const Sink& /*sink*/) override {
+    throw Error(Layer::config, "a stream that reads a capture cannot send", "Make another stream.");
+  }
+
+ private:
+  std::unique_ptr<RxEngine> engine_;
+};
+
 }  // namespace
+
+std::unique_ptr<Link> open_capture_link(const std::string& path) {
+  return std::make_unique<CaptureLink>(path);
+}
 
 std::unique_ptr<RxEngine> open_capture(const std::string& path) {
   return std::make_unique<CaptureEngine>(path);

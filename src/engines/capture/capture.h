@@ -11,4 +11,7 @@ namespace gpuwire::detail {
 /// Throws an Error of layer input unless it is a capture of a known link type.
 std::unique_ptr<RxEngine> open_capture(const std::string& path);
 
+/// The same as a link with one source and no sink.
+std::unique_ptr<Link> open_capture_link(const std::string& path);
+
 }  // namespace gpuwire::detail

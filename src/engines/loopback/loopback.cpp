@@ -1,6 +1,5 @@
 #include "engines/loopback/loopback.h"
 
-#include <deque>
 #include <vector>
 
 #include "base/index_queue.h"
@@ -9,80 +8,130 @@ namespace gpuwire::detail {
 
 class Wire {
  public:
+  static constexpr std::uint32_t kLoans = 1024;
+
   /// What one sender is lending.
   struct Loan {
     std::span<const Packet> packets;
-    TxEngine::Headers headers;
+    TxEngine::Dispatch dispatch;
     std::atomic<bool> open{false};
     Doorbell returned;
+    std::atomic<bool> claimed{false};  ///< By a sender, for its life.
+    std::vector<std::byte> copy;
+    Packet copied;
   };
 
   std::uint32_t header_bytes = 0;
-  std::optional<int> gpu;
-  std::deque<Loan> loans;
-  std::optional<IndexQueue> offers;  ///< Set if there is a receiver; closed when it has gone.
+  std::optional<int> gpu;  ///< Fixed once there is a receiver.
+  std::vector<Loan> loans{kLoans};
+  std::atomic<bool> heard{false};
+  IndexQueue offers{kLoans};  ///< Closed when the receiver has gone.
 };
 
 namespace {
 
 constexpr std::size_t kViewsAtOnce = 1024;
+/// How many packets a direct queue can send ahead of the receiver.
+constexpr std::size_t kCopiesInFlight = 64;
 
 class LoopbackSender final : public TxEngine {
  public:
-  LoopbackSender(std::shared_ptr<Wire> wire, const MacAddress& mac)
-      : wire_(std::move(wire)),
-        mac_(mac),
-        index_(static_cast<std::uint32_t>(wire_->loans.size())),
-        loan_(wire_->loans.emplace_back()) {}
+  LoopbackSender(std::shared_ptr<Wire> wire, const MacAddress& mac, const Link::Sink& sink)
+      : wire_(std::move(wire)), mac_(mac), copies_(sink.direct) {
+    const std::size_t wanted = copies_ ? kCopiesInFlight : 1;
+    for (std::uint32_t i = 0; i < Wire::kLoans && loans_.size() < wanted; ++i) {
+      if (!wire_->loans[i].claimed && !wire_->loans[i].open) loans_.push_back(i);
+    }
+    if (loans_.size() < wanted) {
+      throw Error(Layer::lifecycle, "software loopback has no room for another send queue",
+                  "Use fewer queues.");
+    }
+    for (const std::uint32_t index : loans_) {
+      wire_->loans[index].claimed = true;
+      wire_->loans[index].copy.resize(copies_ ? sink.longest + kWrapHeadroom : 0);
+    }
+    if (sink.gpu && !copies_ && !wire_->heard && !wire_->gpu) wire_->gpu = sink.gpu;
+    lends_device_ = sink.gpu && !copies_ && wire_->gpu == sink.gpu;
+  }
+  LoopbackSender(const LoopbackSender&) = delete;
+  LoopbackSender& operator=(const LoopbackSender&) = delete;
+  ~LoopbackSender() override {
+    for (const std::uint32_t index : loans_) wire_->loans[index].claimed = false;
+  }
 
-  Traits traits() const override { return {wire_->header_bytes, mac_}; }
+  Traits traits() const override {
+    return {lends_device_ ? std::optional(wire_->header_bytes) : std::nullopt, mac_};
+  }
 
-  std::size_t send(std::span<const Packet> packets, const Headers& headers) override {
-    if (!wire_->offers) return packets.size();
-    IndexQueue& offers = *wire_->offers;
-    if (offers.closed()) return 0;
-    loan_.packets = packets;
-    loan_.headers = headers;
-    loan_.open = true;
-    offers.push(index_);
+  std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) override {
+    if (!wire_->heard) return packets.size();
+    if (wire_->offers.closed()) return 0;
+    if (copies_) return send_copies(packets, dispatch.deadline);
+    Wire::Loan& loan = offer(loans_[0], packets, dispatch);
     // A stopping stream tells the receiver to drop what it cannot store, so this wait ends.
-    loan_.returned.wait_until(kNever, [&] { return !loan_.open || offers.closed(); });
-    return loan_.open ? 0 : packets.size();
+    return await_return(loan, kNever) ? packets.size() : 0;
   }
 
  private:
+  Wire::Loan& offer(std::uint32_t index, std::span<const Packet> packets,
+                    const Dispatch& dispatch) {
+    Wire::Loan& loan = wire_->loans[index];
+    loan.packets = packets;
+    loan.dispatch = dispatch;
+    loan.open = true;
+    wire_->offers.push(index);
+    return loan;
+  }
+
+  bool await_return(Wire::Loan& loan, TimePoint deadline) {
+    loan.returned.wait_until(deadline, [&] { return !loan.open || wire_->offers.closed(); });
+    return !loan.open;
+  }
+
+  std::size_t send_copies(std::span<const Packet> packets, TimePoint deadline) {
+    for (std::size_t sent = 0; sent < packets.size(); ++sent, ++turn_) {
+      const std::uint32_t index = loans_[turn_ % loans_.size()];
+      Wire::Loan& loan = wire_->loans[index];
+      if (!await_return(loan, deadline)) return sent;
+      std::copy_n(packets[sent].data, packets[sent].size, loan.copy.data());
+      loan.copied = {loan.copy.data(), packets[sent].size};
+      offer(index, {&loan.copied, 1}, {});
+    }
+    return packets.size();
+  }
+
   std::shared_ptr<Wire> wire_;
   MacAddress mac_;
-  std::uint32_t index_;
-  Wire::Loan& loan_;
+  bool copies_;
+  bool lends_device_ = false;
+  std::vector<std::uint32_t> loans_;
+  std::size_t turn_ = 0;
 };
 
 class LoopbackReceiver final : public RxEngine {
  public:
   explicit LoopbackReceiver(std::shared_ptr<Wire> wire)
-      : wire_(std::move(wire)), views_(kViewsAtOnce) {}
+      : wire_(std::move(wire)), views_(kViewsAtOnce) {
+    wire_->heard = true;
+  }
 
   Traits traits() const override { return {.lends_gpu = wire_->gpu}; }
 
   Received receive(const Landing& /*landing*/, TimePoint deadline) override {
-    if (loan_ != nullptr && taken_ == loan_->packets.size()) {
-      loan_->open = false;
-      loan_->returned.ring();
-      loan_ = nullptr;
-    }
     if (loan_ == nullptr) {
-      const auto sender = wire_->offers->pop(deadline);
+      const auto sender = wire_->offers.pop(deadline);
       if (!sender) return {.packets = {}, .drained = true};
       loan_ = &wire_->loans[*sender];
       taken_ = 0;
     }
 
     const std::size_t count = std::min(kViewsAtOnce, loan_->packets.size() - taken_);
-    const TxEngine::Headers& headers = loan_->headers;
+    const TxEngine::Dispatch& dispatch = loan_->dispatch;
     for (PacketView& view : std::span(views_).first(count)) {
       const Packet& packet = loan_->packets[taken_];
-      const std::byte* header =
-          headers.first != nullptr ? headers.first + taken_ * headers.stride : packet.data;
+      const std::byte* header = dispatch.headers != nullptr
+                                    ? dispatch.headers + taken_ * dispatch.header_stride
+                                    : packet.data;
       view = view_of_frame(header, packet.size, parse_ethernet(header, packet.size));
       view.packet.data = packet.data;
       ++taken_;
@@ -90,8 +139,14 @@ class LoopbackReceiver final : public RxEngine {
     return {std::span(views_).first(count)};
   }
 
+  void release() override {
+    if (loan_ == nullptr || taken_ != loan_->packets.size()) return;
+    loan_->open = false;
+    std::exchange(loan_, nullptr)->returned.ring();
+  }
+
   void close(Notes& /*notes*/) override {
-    wire_->offers->close();
+    wire_->offers.close();
     for (Wire::Loan& loan : wire_->loans) loan.returned.ring();
   }
 
@@ -102,20 +157,35 @@ class LoopbackReceiver final : public RxEngine {
   std::size_t taken_ = 0;
 };
 
+class LoopbackLink final : public Link {
+ public:
+  LoopbackLink(std::shared_ptr<Wire> in, std::shared_ptr<Wire> out, const MacAddress& mac)
+      : in_(std::move(in)), out_(std::move(out)), mac_(mac) {}
+
+  std::unique_ptr<RxEngine> add_source(const Source& /*source*/) override {
+    return std::make_unique<LoopbackReceiver>(in_);
+  }
+  std::unique_ptr<TxEngine> add_sink(const Sink& sink) override {
+    return std::make_unique<LoopbackSender>(out_, mac_, sink);
+  }
+
+ private:
+  std::shared_ptr<Wire> in_;
+  std::shared_ptr<Wire> out_;
+  MacAddress mac_;
+};
+
 }  // namespace
 
-LoopbackLink::LoopbackLink(std::uint32_t header_bytes) : wire_(std::make_shared<Wire>()) {
-  wire_->header_bytes = header_bytes;
+std::shared_ptr<Wire> make_wire(std::uint32_t header_bytes) {
+  auto wire = std::make_shared<Wire>();
+  wire->header_bytes = header_bytes;
+  return wire;
 }
 
-std::unique_ptr<TxEngine> LoopbackLink::add_sender(const MacAddress& mac, std::optional<int> gpu) {
-  if (gpu) wire_->gpu = gpu;
-  return std::make_unique<LoopbackSender>(wire_, mac);
-}
-
-std::unique_ptr<RxEngine> LoopbackLink::make_receiver() {
-  wire_->offers.emplace(wire_->loans.size());
-  return std::make_unique<LoopbackReceiver>(wire_);
+std::unique_ptr<Link> make_loopback_link(std::shared_ptr<Wire> in, std::shared_ptr<Wire> out,
+                                         const MacAddress& mac) {
+  return std::make_unique<LoopbackLink>(std::move(in), std::move(out), mac);
 }
 
 }  // namespace gpuwire::detail

@@ -23,30 +23,28 @@ constexpr std::size_t kLongestTrain = 128;  // In datagrams.
 constexpr std::size_t kTrainsAtOnce = 16;
 /// Single datagrams in a row before it stops expecting trains.
 constexpr int kTrainMemory = 8;
-constexpr Duration kSpin = 100us;
+
+/// Ours, and room for some that the application's socket options may add.
+constexpr std::size_t kControlBytes = CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(in_pktinfo)) +
+                                      CMSG_SPACE(sizeof(in6_pktinfo)) + Timestamps::kControlBytes +
+                                      128;
 
 class UdpReceiver final : public RxEngine {
  public:
-  UdpReceiver(std::shared_ptr<UdpLink> link, std::size_t socket, bool spin)
-      : link_(std::move(link)),
-        socket_(link_->socket(socket)),
-        spin_(spin),
-        scratch_(kMessages * kLongestMessage, {.prefault = false}) {
+  UdpReceiver(UdpLink& link, int socket)
+      : link_(&link), socket_(socket), scratch_(kMessages * kLongestMessage, {.prefault = false}) {
     views_.reserve(kMessages * kLongestTrain);
   }
 
+  Traits traits() const override { return {.time_source = link_->timestamps().source()}; }
+
   Received receive(const Landing& landing, TimePoint deadline) override {
     views_.clear();
-    const TimePoint spin_end = spin_ ? deadline_after(kSpin) : TimePoint{};
     for (;;) {
       const bool drained = expect_trains_ > 0 ? take_trains(landing.space) : take_singles(landing);
       if (!views_.empty()) return {views_, drained};
-      const TimePoint now = Clock::now();
-      if (now >= deadline) return {.packets = {}, .drained = true};
-      if (now < spin_end) continue;
-      pollfd readable{socket_, POLLIN, 0};
-      const timespec left = time_left(deadline);
-      ppoll(&readable, 1, &left, nullptr);
+      if (deadline == kAtOnce || Clock::now() >= deadline) return {.packets = {}, .drained = true};
+      await(socket_, POLLIN, deadline);
     }
   }
 
@@ -75,8 +73,8 @@ class UdpReceiver final : public RxEngine {
   struct Slot {
     SocketAddress from{};
     std::array<iovec, 2> parts{};
-    alignas(cmsghdr)
-        std::array<char, CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(in_pktinfo))> control{};
+    std::array<in6_addr, 2> ipv6{};
+    alignas(cmsghdr) std::array<char, kControlBytes> control{};
   };
 
   std::byte* scratch(std::size_t index) const { return scratch_.data() + index * kLongestMessage; }
@@ -95,8 +93,8 @@ class UdpReceiver final : public RxEngine {
     header.msg_controllen = slot.control.size();
   }
 
-  std::size_t fetch(std::size_t count) {
-    const int got = recvmmsg(socket_, messages_.data(), static_cast<unsigned>(count), 0, nullptr);
+  std::size_t fetch(std::size_t first, std::size_t count) {
+    const int got = recvmmsg(socket_, &messages_[first], static_cast<unsigned>(count), 0, nullptr);
     if (got >= 0) return got;
     if (errno == EAGAIN || errno == EINTR || errno == ENOMEM) return 0;
     throw Error(Layer::system,
@@ -109,11 +107,14 @@ class UdpReceiver final : public RxEngine {
     std::span<std::byte> space = landing.space;
     const std::size_t room = space.empty() ? 0 : space.size() / landing.stride;
     // Taking just what fits saves copies, unless that makes for many more calls.
-    const std::size_t count = room >= 8 ? std::min(room, kMessages) : kMessages;
+    std::size_t count = room >= 8 ? std::min(room, kMessages) : kMessages;
+    // The first after a silence is not kept waiting while the kernel looks for a second.
+    if (idle_) count = 1;
     for (std::size_t i = 0; i < count; ++i) {
       prepare(i, i < room ? space.subspan(i * landing.stride, landing.stride) : space.first(0));
     }
-    const std::size_t got = fetch(count);
+    const std::size_t got = fetch(0, count);
+    idle_ = got == 0;
     bool in_place = true;
     for (std::size_t i = 0; i < got; ++i) in_place = split(i, in_place);
     return got < count;
@@ -121,11 +122,11 @@ class UdpReceiver final : public RxEngine {
 
   bool take_trains(std::span<std::byte> space) {
     for (std::size_t train = 0; train < kTrainsAtOnce; ++train) {
-      prepare(0, space);
-      if (fetch(1) == 0) return true;
-      if (!split(0, true)) break;
-      space = space.subspan(messages_[0].msg_len);
-      if (space.size() < messages_[0].msg_len) break;
+      prepare(train, space);
+      if (fetch(train, 1) == 0) return true;
+      if (!split(train, true)) break;
+      space = space.subspan(messages_[train].msg_len);
+      if (space.size() < messages_[train].msg_len) break;
     }
     return false;
   }
@@ -143,7 +144,7 @@ class UdpReceiver final : public RxEngine {
     }
 
     PacketView view;
-    const std::uint32_t segment = describe(index, view.key);
+    const std::uint32_t segment = describe(index, view);
     view.whole = (messages_[index].msg_hdr.msg_flags & MSG_TRUNC) == 0;
     const bool train = segment != 0 && segment < length;
     saw_trains_ = saw_trains_ || train;
@@ -161,19 +162,16 @@ class UdpReceiver final : public RxEngine {
     return stays;
   }
 
-  /// Fills in a message's addresses, and returns its GRO segment size or 0.
-  std::uint32_t describe(std::size_t index, FlowKey& key) {
-    const SocketAddress& from = slots_[index].from;
+  /// Fills in a message's addresses and time, and returns its GRO segment size or 0.
+  std::uint32_t describe(std::size_t index, PacketView& view) {
+    Slot& slot = slots_[index];
+    const SocketAddress& from = slot.from;
     msghdr& header = messages_[index].msg_hdr;
-    const std::optional<std::uint32_t> source = from.ipv4();
-    key = {.ip_src = source.value_or(0),
-           .ip_dst = link_->local().ipv4().value_or(0),
-           .ether_type = static_cast<std::uint16_t>(source ? kEtherIpv4 : kEtherIpv6),
-           .src_port = from.port(),
-           .dst_port = link_->local().port(),
-           .protocol = kProtocolUdp,
-           .has_ipv4 = source.has_value(),
-           .has_ports = true};
+    view.key = key_of(from, link_->local(), kProtocolUdp);
+    if (!view.key.has_ipv4) {
+      slot.ipv6[0] = from.v6.sin6_addr;
+      view.ipv6 = reinterpret_cast<const std::byte*>(slot.ipv6.data());
+    }
     if (link_->follows_peer()) link_->peer().store(from);
 
     int segment = 0;
@@ -184,15 +182,19 @@ class UdpReceiver final : public RxEngine {
       } else if (item->cmsg_level == IPPROTO_IP && item->cmsg_type == IP_PKTINFO) {
         in_pktinfo info{};
         std::memcpy(&info, CMSG_DATA(item), sizeof info);
-        key.ip_dst = ntohl(info.ipi_addr.s_addr);
+        view.key.ip_dst = ntohl(info.ipi_addr.s_addr);
+      } else if (item->cmsg_level == IPPROTO_IPV6 && item->cmsg_type == IPV6_PKTINFO) {
+        std::memcpy(&slot.ipv6[1], CMSG_DATA(item), sizeof(in6_addr));
+      } else {
+        Timestamps::read(*item, view);
       }
     }
     return segment;
   }
 
-  std::shared_ptr<UdpLink> link_;
+  UdpLink* link_;
   int socket_;
-  bool spin_;
+  bool idle_ = false;
   Buffer scratch_;
   std::array<Slot, kMessages> slots_{};
   std::array<mmsghdr, kMessages> messages_{};
@@ -205,9 +207,8 @@ class UdpReceiver final : public RxEngine {
 
 }  // namespace
 
-std::unique_ptr<RxEngine> make_udp_receiver(std::shared_ptr<UdpLink> link, std::size_t socket,
-                                            bool spin) {
-  return std::make_unique<UdpReceiver>(std::move(link), socket, spin);
+std::unique_ptr<RxEngine> make_udp_receiver(UdpLink& link, int socket) {
+  return std::make_unique<UdpReceiver>(link, socket);
 }
 
 }  // namespace gpuwire::detail

@@ -18,28 +18,30 @@ constexpr std::size_t kTrainBytes = 65507;
 
 class UdpSender final : public TxEngine {
  public:
-  explicit UdpSender(std::shared_ptr<UdpLink> link)
-      : link_(std::move(link)),
+  UdpSender(UdpLink& link, int socket)
+      : link_(&link),
+        socket_(socket),
         longest_segment_(link_->gso() ? kTrainBytes / 2 : 0),
         parts_(kMessages * kTrainPackets) {}
 
-  std::size_t send(std::span<const Packet> packets, const Headers& /*headers*/) override {
+  std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) override {
     std::size_t sent = 0;
-    while (sent < packets.size() && !interrupted_) {
+    while (sent < packets.size()) {
       const std::optional<SocketAddress> peer = link_->peer().load();
       if (!peer) {
+        if (gives_up(dispatch)) break;
         std::this_thread::sleep_for(1ms);
         continue;
       }
       peer_ = *peer;
-      const int got = sendmmsg(link_->socket(0), messages_.data(), pack(packets.subspan(sent)), 0);
+      // Both families keep the port in the same place.
+      if (dispatch.remote_port != 0) peer_.v4.sin_port = htons(dispatch.remote_port);
+      const int got = transmit(packets.subspan(sent));
       for (int i = 0; i < got; ++i) sent += counts_[i];
-      if (got < 0 && !recover(errno, packets[sent])) break;
+      if (got < 0 && (!recover(errno, packets[sent]) || gives_up(dispatch))) break;
     }
     return sent;
   }
-
-  void interrupt() override { interrupted_ = true; }
 
   void close(Notes& notes) override {
     if (refusal_ == 0) return;
@@ -51,6 +53,14 @@ class UdpSender final : public TxEngine {
   struct alignas(cmsghdr) Control {
     std::array<char, CMSG_SPACE(sizeof(std::uint16_t))> bytes;
   };
+
+  /// Returns the number of messages that left, or -1.
+  int transmit(std::span<const Packet> packets) {
+    if (packets.size() > 1) return sendmmsg(socket_, messages_.data(), pack(packets), 0);
+    counts_[0] = 1;  // The kernel has less to copy and check for sendto.
+    return sendto(socket_, packets[0].data, packets[0].size, 0, &peer_.any, peer_.length()) < 0 ? -1
+                                                                                                : 1;
+  }
 
   /// Groups packets of one size into GSO trains, and returns the number of messages.
   unsigned pack(std::span<const Packet> packets) {
@@ -95,8 +105,7 @@ class UdpSender final : public TxEngine {
   /// Returns whether it is worth trying the first message again.
   bool recover(int code, const Packet& first) {
     if (code == EAGAIN || code == EINTR || code == ENOBUFS) {
-      pollfd writable{link_->socket(0), POLLOUT, 0};
-      poll(&writable, 1, 20);
+      await(socket_, POLLOUT, deadline_after(20ms));
       return true;
     }
     // GSO is refused for segments above the MTU, and on devices without checksum offload.
@@ -108,21 +117,21 @@ class UdpSender final : public TxEngine {
     return false;
   }
 
-  std::shared_ptr<UdpLink> link_;
+  UdpLink* link_;
+  int socket_;
   std::size_t longest_segment_;
   SocketAddress peer_{};
   std::vector<iovec> parts_;
   std::array<mmsghdr, kMessages> messages_{};
   std::array<Control, kMessages> controls_{};
   std::array<std::size_t, kMessages> counts_{};
-  std::atomic<bool> interrupted_{false};
   int refusal_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<TxEngine> make_udp_sender(std::shared_ptr<UdpLink> link) {
-  return std::make_unique<UdpSender>(std::move(link));
+std::unique_ptr<TxEngine> make_udp_sender(UdpLink& link, int socket) {
+  return std::make_unique<UdpSender>(link, socket);
 }
 
 }  // namespace gpuwire::detail

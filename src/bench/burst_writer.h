@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+
+#include "gpuwire/stream.h"
+#include "memory/buffer.h"
+#include "memory/gpu.h"
+
+namespace gpuwire::detail {
+
+/// For packets that do not fit their queue's buffers.
+Error packets_too_long();
+
+/// Lets the host write whole packets into a send queue's bursts, whatever its regions are.
+class BurstWriter {
+ public:
+  /// Once `stopping` is set, it soon gives up waiting for a burst.
+  BurstWriter(Stream& stream, const std::string& interface, int queue,
+              const std::atomic<bool>& stopping);
+
+  const QueueConfig& config() const { return config_; }
+  TxQueue& queue() const { return queue_; }
+  /// Whether add() gives the burst's own memory, which keeps what was last written there.
+  bool is_in_place() const { return staging_.size() == 0; }
+
+  /// Where to write the next packet. Null if the queue has closed. Throws Error if it is too long.
+  std::byte* add(std::size_t size);
+  /// The burst being filled. Needs add().
+  TxBurst& burst() { return *burst_; }
+  /// The packets added since the last send().
+  std::size_t size() const { return burst_ ? burst_->size() : 0; }
+  bool is_full() const { return burst_ && burst_->size() == burst_->capacity(); }
+  /// Moves the packets to where they belong, and gives up the burst unsent.
+  TxBurst take();
+  /// Does nothing without packets.
+  void send();
+
+ private:
+  bool acquire();
+  void upload();
+
+  QueueConfig config_;
+  TxQueue& queue_;
+  const std::atomic<bool>& stopping_;
+  std::optional<TxBurst> burst_;
+
+  std::optional<int> gpu_;
+  Buffer staging_;
+  std::size_t stride_ = 0;
+  std::size_t uploaded_ = 0;  ///< Packets of this burst.
+  std::size_t widest_ = 0;
+  std::optional<GpuStream> stream_;
+};
+
+}  // namespace gpuwire::detail

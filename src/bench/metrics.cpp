@@ -1,0 +1,100 @@
+#include "bench/metrics.h"
+
+#include <fmt/core.h>
+#include <prometheus/collectable.h>
+#include <prometheus/exposer.h>
+#include <prometheus/metric_family.h>
+
+#include "bench/accounts.h"
+#include "config/derived.h"
+#include "engines/socket_address.h"
+
+namespace gpuwire::detail {
+namespace {
+
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+class Families {
+ public:
+  void add(const std::string& name, const std::string& help, const Labels& labels,
+           std::uint64_t value) {
+    const std::string full = "gpuwire_" + name + "_total";
+    prometheus::MetricFamily* family = find_by(list, &prometheus::MetricFamily::name, full);
+    if (family == nullptr)
+      family = &list.emplace_back(
+          prometheus::MetricFamily{full, help, prometheus::MetricType::Counter, {}});
+    prometheus::ClientMetric& metric = family->metric.emplace_back();
+    metric.label = labels;
+    metric.counter.value = static_cast<double>(value);
+  }
+
+  std::vector<prometheus::MetricFamily> list;
+};
+
+Labels with(Labels labels, const std::string& name, const std::string& value) {
+  labels.push_back({name, as_utf8(value)});  // One bad byte would fail the whole scrape.
+  return labels;
+}
+
+class StreamCounters final : public prometheus::Collectable {
+ public:
+  explicit StreamCounters(Stream& stream) : stream_(stream) {}
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    Families out;
+    for (const InterfaceConfig& interface : stream_.config().interfaces) {
+      const auto labels_of = [&](const QueueConfig& queue) {
+        return with(with({}, "interface", interface.name), "queue", std::to_string(queue.id));
+      };
+      for (const QueueConfig& queue : interface.rx.queues) {
+        const Labels labels = labels_of(queue);
+        const RxCounters seen = stream_.rx(interface.name, queue.id).counters();
+        out.add("rx_packets", "Packets handed to bursts or reorder stages.", labels, seen.packets);
+        out.add("rx_bytes", "The bytes of the packets received.", labels, seen.bytes);
+        for (const auto& [reason, count] : seen.dropped)
+          out.add("rx_dropped", "Packets dropped, by reason.", with(labels, "reason", reason),
+                  count);
+      }
+      for (const QueueConfig& queue : interface.tx.queues) {
+        const Labels labels = labels_of(queue);
+        const TxCounters seen = stream_.tx(interface.name, queue.id).counters();
+        out.add("tx_packets", "Packets sent.", labels, seen.packets);
+        out.add("tx_bytes", "The bytes of the packets sent.", labels, seen.bytes);
+        out.add("tx_unsent", "Packets that were queued and could not be sent.", labels,
+                seen.unsent);
+      }
+      for (const ReorderConfig& stage : interface.rx.reorder_configs) {
+        const Labels labels = with(labels_of(*queue_of(interface.rx, stage)), "stage", stage.name);
+        for (const auto& [name, count] : name_counters(stream_.reorder(stage.name).counters())) {
+          out.add("reorder_" + name, "The reorder stage's counter '" + name + "'.", labels, count);
+        }
+      }
+    }
+    return out.list;
+  }
+
+ private:
+  Stream& stream_;
+};
+
+}  // namespace
+
+Metrics::Metrics(const std::string& address, Stream& stream)
+    : counters_(std::make_shared<StreamCounters>(stream)) {
+  const SocketAddress local =
+      SocketAddress::resolve(parse_endpoint("tcp://" + address).value(), AF_UNSPEC);
+  try {
+    server_ = std::make_unique<prometheus::Exposer>(local.to_string("").substr(3));
+  } catch (const std::exception&) {
+    throw Error(
+        Layer::lifecycle, "--metrics cannot listen at " + address,
+        "Choose a free port, on one of this machine's addresses: " + list_addresses() + ".");
+  }
+  server_->RegisterCollectable(counters_);
+  url_ =
+      Endpoint{"http", local.host(), server_->GetListeningPorts().at(0)}.to_string() + "/metrics";
+}
+
+Metrics::~Metrics() = default;
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "engines/engine.h"
+#include "stream/chunk_pool.h"
+#include "stream/gpu_transfer.h"
+
+namespace gpuwire::detail {
+
+/// Lays packets into one segment of a chunk, whichever memory they and it are in.
+class Filler {
+ public:
+  /// `source_gpu` is set if packets may be in device memory. A `busy` one stages in larger pieces.
+  Filler(const ChunkPool::Segment& segment, std::size_t capacity, std::optional<int> source_gpu,
+         bool busy);
+
+  void start(std::byte* chunk);
+  /// Where an engine may put the packets from `index` on.
+  Landing landing(std::size_t index);
+  /// Returns where the packet is, or will be after finish().
+  std::byte* place(const Packet& packet, bool on_device, std::size_t index);
+  /// Call before the engine takes back the memory it lent.
+  void finish_copies();
+  /// Starts the last copy. Returns the stream that the chunk has to wait for, if any.
+  GpuStream* finish();
+
+ private:
+  std::span<std::byte> window() const;
+  void make_room();
+  void ship();
+  std::size_t store(const Packet& packet, std::size_t index);
+
+  std::size_t stride_;
+  std::size_t capacity_;
+  bool staged_;  ///< The chunks are device memory, so packets gather in pinned pieces first.
+  std::optional<int> gpu_;
+  std::unique_ptr<GpuTransfer> transfer_;
+
+  std::byte* chunk_ = nullptr;
+  std::size_t cursor_ = 0;        ///< The end of the last packet, as an offset in the chunk.
+  std::size_t window_start_ = 0;  ///< The offset in the chunk that window() stands for.
+};
+
+}  // namespace gpuwire::detail
