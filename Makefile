@@ -17,6 +17,7 @@ demo:
 
 test:
 	scripts/install-packages build test
+	scripts/fetch-prometheus || echo "The test with Prometheus will be skipped" >&2
 	cmake --preset default -DGPUWIRE_TESTS=ON $(CMAKE_FLAGS)
 	cmake --build build -j $(JOBS)
 	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error

@@ -22,7 +22,8 @@ endif()
 # Without contraction, a product is rounded alike on every processor.
 set(gpuwire_cxx_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  list(APPEND gpuwire_cxx_flags -Wno-restrict) # False alarms inside std::string.
+  # False alarms inside std::string and std::optional.
+  list(APPEND gpuwire_cxx_flags -Wno-restrict -Wno-maybe-uninitialized)
 endif()
 if(GPUWIRE_WERROR)
   list(APPEND gpuwire_cxx_flags -Werror)

@@ -5,16 +5,14 @@ if(NOT TARGET gpuwire::gpuwire)
   find_package(gpuwire REQUIRED)
 endif()
 
-add_executable(read_capture read_capture.cpp)
-target_link_libraries(read_capture PRIVATE gpuwire::gpuwire)
-
-add_executable(push_blocks push_blocks.cpp)
-target_link_libraries(push_blocks PRIVATE gpuwire::gpuwire)
+foreach(example live_changes push_blocks read_capture)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE gpuwire::gpuwire)
+endforeach()
 
 # By itself, this one needs -DCMAKE_CUDA_COMPILER=nvcc -DCMAKE_CUDA_STANDARD=20.
 if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
   add_executable(batch_power batch_power.cu)
   target_link_libraries(batch_power PRIVATE gpuwire::gpuwire)
-  
 endif()

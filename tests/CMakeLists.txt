@@ -26,12 +26,17 @@ add_library(gpuwire_library_tests OBJECT
   config_test.cpp
   conversion_test.cpp
   device_test.cpp
+  framing_test.cpp
   packet_test.cpp
   peer_test.cpp
   ping_pong_test.cpp
   plan_test.cpp
+  recorder_test.cpp
   reorder_property_test.cpp
+  steering_test.cpp
   stream_reorder_test.cpp
+  tcp_test.cpp
+  timing_test.cpp
   transfer_test.cpp
   transport_test.cpp
   udp_test.cpp
@@ -55,7 +60,11 @@ add_executable(gpuwire_tests
   allocation_test.cpp
   command_test.cpp
   doctor_test.cpp
+  examples_test.cpp
+  metrics_test.cpp
+  network_test.cpp
   plugin_test.cpp
+  record_command_test.cpp
   run_test.cpp
   shared_files_test.cpp
   write_command_test.cpp

@@ -12,6 +12,10 @@ TEST(Command, ReportsAWrongFlagInTheUsualFormAndInTheResultFile) {
       {{"run", "examples/demo.yaml", "--secnds", "1"}, "Did you mean '--seconds'?"},
       {{"run", "examples/demo.yaml", "--seconds", "nan"}, "not a number"},
       {{"run", "examples/demo.yaml", "--mode", "up"}, "tx, rx, both"},
+      {{"run", "examples/demo.yaml", "--metrics", "9464"}, "not an address with a port"},
+      {{"run", "examples/demo.yaml", "--replay-speed", "2"}, "--replay"},
+      {{"bench", "raw-lat", "--size", "10"}, "out of range"},
+      {{"bench", "raw-lat", "--config", "examples/rss.yaml"}, "poll_mode: direct"},
       {{"run"}, "CONFIG is required"},
       {{"chek", "x"}, "Did you mean 'check'?"},
       {{"bench", "everything"}, "Use one of: reorder, ingest"},
@@ -39,10 +43,10 @@ TEST(Command, PrintsHelpAndItsVersion) {
 
 TEST(Check, WarnsOfWhatTheMachineLacksAndExitsZero) {
   const Outcome outcome = run_gpuwire(
-      {"check", "--set", "interfaces.receiver.rx.hardware_timestamps=true", "examples/demo.yaml",
+      {"check", "examples/demo.yaml",
        "--set", "memory_regions.batches.affinity=99", "--set", "master_core=1000"});
   EXPECT_EQ(outcome.status, 0);
-  EXPECT_THAT(outcome.err, AllOf(HasSubstr("hardware_timestamps"),
+  EXPECT_THAT(outcome.err, AllOf(
                                  HasSubstr("region 'batches' needs"), HasSubstr("core 1000")));
   EXPECT_EQ(outcome.json["/schema"], "1");
   EXPECT_EQ(outcome.json["/command"], "check");
@@ -106,27 +110,42 @@ TEST(BenchIngest, GivesARowForEachPathBesideThePlainLoop) {
   EXPECT_THAT(outcome.err, HasSubstr("software device"));
 }
 
-TEST(Examples, ReadACaptureInABuildWithoutCuda) {
-  const Scratch scratch;
-  const Outcome outcome =
-      Process({program("read_capture_no_cuda"), "examples/demo.yaml", "samples",
-               scratch.write("c", capture_of(counted_frames({127, 128, 130}, 12)))})
-          .finish();
-  EXPECT_EQ(outcome.out, "batch 0: 1 of 128 packets\nbatch 1: 2 of 128 packets\n") << outcome.err;
+TEST(BenchIngest, SweepsTheMatrixOfQueues) {
+  const Outcome outcome = run_gpuwire(words(
+      "bench ingest --size 8000 --queues 1,2 --tx-queues 1,2 --path gso --seconds 0.1 --trial-seconds 0.05 --steps 1"));
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  std::string cells;
+  for (const std::string row : {"/results/0/", "/results/1/", "/results/2/", "/results/3/"})
+    cells += outcome.json[row + "tx_queues"] + outcome.json[row + "queues"] + " ";
+  EXPECT_EQ(cells, "11 21 12 22 ");
 }
 
-TEST(Examples, ConsumeBatchesInAGpuKernel) {
-  SKIP_WITHOUT_GPU();
+TEST(BenchRawLat, GivesCheckedRowsBesideThePlainLoop) {
+  const Outcome outcome = run_gpuwire(words("bench raw-lat --size 64,1K --iters 50 --warmup-iters 5 --timeout-us 5000000"));
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const Json& json = outcome.json;
+  EXPECT_EQ(json["/results/1/frame_bytes"], "1024");
+  EXPECT_EQ(json["/results/1/iterations"], "50");
+  EXPECT_EQ(json["/results/1/clock"], "kernel");
+  EXPECT_EQ(json["/results/1/p999_us"], "null");
+  EXPECT_LE(json.number("/results/1/submit_to_stamp_us"), json.number("/results/1/p50_us"));
+  EXPECT_NEAR(json.number("/results/1/ratio") * json.number("/results/1/limit_us"), json.number("/results/1/p50_us"), 1e-6);
+}
+
+TEST(BenchRawLat, FailsWhenNothingArrives) {
+  const Outcome outcome = run_gpuwire(words(
+      "bench raw-lat --size 64 --timeout-us 1000 --set interfaces.receiver.rx.flow_isolation=true"));
+  EXPECT_EQ(outcome.json["/error/layer"], "measurement");
+  EXPECT_EQ(outcome.json["/results/0/sound"], "false");
+}
+
+TEST(BenchRecord, GivesARowForEachFormatAndLeavesNoFile) {
   const Scratch scratch;
-  std::string yaml = read_text("examples/demo.yaml");
-  const std::string port = std::to_string(free_port());
-  for (std::size_t at = 0; (at = yaml.find(":18991", at)) != std::string::npos; ++at)
-    yaml.replace(at + 1, 5, port);
-  const std::string config = scratch.write("demo.yaml", yaml);
-  Process receiver({program("batch_power"), config});
-  ASSERT_EQ(run_gpuwire({"run", config, "--mode", "tx", "--seconds", "3"}).status, 0);
-  // Uniform int8 scaled to [-1, 1) has a mean power of a third.
-  EXPECT_THAT(receiver.finish().out, HasSubstr("mean power 0.33"));
+  const Outcome outcome = run_gpuwire(words("bench record --total 16M --iters 1 --folder " + scratch.path("")));
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.json["/results/0/format"] + outcome.json["/results/1/format"], "pcapraw");
+  EXPECT_GT(outcome.json.number("/results/1/ratio"), 0);
+  EXPECT_THAT(scratch.names(), IsEmpty());
 }
 
 }  // namespace

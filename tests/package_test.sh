@@ -31,6 +31,7 @@ cp -r examples "$work/source"
 cmake -S "$work/source" -B "$work/build" -DCMAKE_PREFIX_PATH="$work/prefix" \
   -DCMAKE_CXX_COMPILER="$2" -DCMAKE_CXX_FLAGS="$3"
 cmake --build "$work/build"
+[[ $("$work/build/live_changes" | grep -c '^flow 409[678] got its packet') == 3 ]]
 port=$((20000 + $$ % 10000))
 "$work/build/push_blocks" initiator $port &
 "$work/build/push_blocks" target $port | grep 'three blocks: 12288 bytes arrived'

@@ -18,12 +18,6 @@ class RunCommand : public testing::Test {
             scratch_.write("in.pcap", capture_of(counted_frames(counters, samples)))};
   }
 
-  static std::vector<std::string> setting(const std::vector<std::string>& overrides) {
-    std::vector<std::string> flags;
-    for (const std::string& each : overrides) flags.insert(flags.end(), {"--set", each});
-    return flags;
-  }
-
   Scratch scratch_;
   const std::string config_ = scratch_.write("c.yaml", kLoopbackYaml);
   const std::string out_ = scratch_.path("out");

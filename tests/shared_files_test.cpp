@@ -6,12 +6,16 @@
 #include <thread>
 
 #include "engines/capture/capture.h"
-#include "support/command.h"
+#include "support/network.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
 namespace gpuwire::test {
 namespace {
+
+std::string sha256_of(const std::string& path) {
+  return Process({"sha256sum", path}).finish().out.substr(0, 64);
+}
 
 class SharedFiles : public testing::Test {
  protected:
@@ -77,7 +81,7 @@ class SharedFiles : public testing::Test {
         EXPECT_EQ(outcome.json["/reorder/0/" + key], expected[entry + key]) << key;
       }
       EXPECT_EQ(outcome.json["/reorder/0/backend"], backend);
-      EXPECT_EQ(Process({"sha256sum", scratch.path("out")}).finish().out.substr(0, 64),
+      EXPECT_EQ(sha256_of(scratch.path("out")),
                 expected[entry + "output_sha256"]);
     }
   }
@@ -110,24 +114,69 @@ TEST_F(SharedFiles, EveryDaqiriConfigPassesCheck) {
   }
 }
 
-TEST_F(SharedFiles, DaqiriLoopbackAndReorderConfigsRunPortably) {
+TEST_F(SharedFiles, TcpreplayIntoAfPacketGivesTheDigests) {
+  SKIP_WITHOUT_PROGRAM("tcpreplay");
+  const TwoHosts hosts;
+  if (!hosts.ready()) GTEST_SKIP() << TwoHosts::kNeeds;
+  for (const int side : {0, 1}) hosts.shell(side, "ip link set veth" + std::to_string(side) + " mtu 9200");
+  const std::string captures = folder_ + "/captures/";
+  const Json expected(read_text(captures + "expected.json"));
+  for (const std::string name : {"Example1_1Msps_8bits.pcapng", "Example3_500Msps_8bits.pcapng"}) {
+    const Scratch scratch;
+    const std::string config = edited(scratch, captures + "difi.yaml",
+                                      {{"stream_type: socket", "stream_type: raw"}, {"address: 127.0.0.1", "address: veth1"},
+                                       {"socket_config:", "#"}, {"timeout_us: 200000", "timeout_us: 20000000"}});
+    Process receiver(hosts.on(1, gpuwire_with({"run", config, "--seconds", "100", "--output", scratch.path("out")})));
+    receiver.wait_for("running for");
+    ASSERT_EQ(hosts.shell(0, "tcpreplay -i veth0 --topspeed " + captures + name).status, 0);
+    receiver.signal(SIGINT);
+    EXPECT_EQ(receiver.finish().json["/rx/0/engine"], "af_packet");
+    EXPECT_EQ(sha256_of(scratch.path("out")), expected["/" + name + "/output_sha256"]);
+  }
+}
+
+TEST_F(SharedFiles, EveryDaqiriConfigButRoceRunsPortably) {
+  const TwoHosts hosts;
   int ran = 0;
   for (const std::string& path : configs()) {
     const std::string name = std::filesystem::path(path).filename();
-    const bool reorders = name.find("reorder") != std::string::npos;
-    if (!reorders && name.find("sw_loopback") == std::string::npos) continue;
+    const auto has = [&](const char* text) { return name.find(text) != std::string::npos; };
+    if (has("rdma")) continue;
     SCOPED_TRACE(name);
-    const Outcome outcome = run_gpuwire({"run", path, "--portable", "--seconds", "0.3"});
+    const Scratch scratch;
+    // No real NIC or host is named, and the fixed ports are in a namespace where one can be made.
+    const auto command = gpuwire_with({"run", edited(scratch, path, {{"10.250.0.", "127.0.0."}, {":01:00.", ":fe:1f."}}),
+                                       "--portable", "--seconds", has("socket") && !has("netns") ? "20" : "0.3"});
+    const Outcome outcome = Process(hosts.ready() ? hosts.on(0, command) : command).finish();
     ASSERT_EQ(outcome.status, 0) << outcome.err;
     ++ran;
-    if (name.starts_with("daqiri_bench_raw_rx_")) continue;  // It has no sender.
-    EXPECT_GT(outcome.json.number("/rx/0/packets"), 0);
-    EXPECT_EQ(outcome.json["/rx/0/packets"], outcome.json["/tx/0/packets"]);
-    if (!reorders) continue;
-    EXPECT_EQ(outcome.json["/reorder/0/malformed"], "0");
-    EXPECT_GT(outcome.json.number("/reorder/0/verified_batches"), 0);
+    const Json& json = outcome.json;
+    if (has("raw_rx_") || has("tx_spark_xhost")) continue;  // It has one end only.
+    if (has("socket")) {
+      EXPECT_GT(json.number("/results/0/recv_packets"), 0);
+      if (has("netns")) continue;  // It floods, and UDP may drop.
+      EXPECT_EQ(json["/results/0/recv_bytes"], json["/results/1/sent_bytes"]);
+      EXPECT_EQ(json["/results/1/recv_bytes"], json["/results/0/sent_bytes"]);
+      continue;
+    }
+    double sent = 0;
+    double received = 0;
+    double accounted = 0;
+    for (int i = 0; i < 4; ++i) {
+      const std::string queue = "x/" + std::to_string(i) + "/packets";
+      if (json["/t" + queue] != "absent") sent += json.number("/t" + queue);
+      if (json["/r" + queue] == "absent") continue;
+      received += json.number("/r" + queue);
+      accounted += accounted_for(json, i);
+    }
+    EXPECT_GT(sent, 0);
+    EXPECT_EQ(accounted, sent);
+    EXPECT_EQ(received, has("dynamic") ? 0 : sent);  // That one has no flow until a program adds it.
+    if (!has("reorder")) continue;
+    EXPECT_EQ(json["/reorder/0/malformed"], "0");
+    EXPECT_GT(json.number("/reorder/0/verified_batches"), 0);
   }
-  EXPECT_EQ(ran, 9);
+  EXPECT_EQ(ran, 29);
 }
 
 }  // namespace

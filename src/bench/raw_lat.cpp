@@ -11,6 +11,7 @@
 #include "bench/interrupt.h"
 #include "bench/loopback_socket.h"
 #include "bench/traffic.h"
+#include "config/derived.h"
 #include "config/load.h"
 #include "config/names.h"
 #include "measure/preflight.h"

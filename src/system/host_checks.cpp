@@ -147,7 +147,7 @@ void check_engines(const Path& root, Findings& findings) {
     findings.add("engine", "af_packet", "raw Ethernet on any network interface");
   } else {
     const Error lack = lacks_net_raw("raw Ethernet");
-    findings.add("engine", "af_packet", lack.what(), Grade::note, lack.advice());
+    findings.add("engine", "af_packet", lack.what(), false, note, lack.advice());
   }
   for (const char* name : {"shm", "tcp", "ucx"}) check_transport(name, MemoryKind::host, findings);
   for (const char* name : {"cuda-ipc", "ucx"}) {

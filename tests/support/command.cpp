@@ -90,6 +90,32 @@ std::vector<std::string> words(const std::string& line) {
   return {parts.begin(), parts.end()};
 }
 
+std::vector<std::string> setting(const std::vector<std::string>& overrides) {
+  std::vector<std::string> flags;
+  for (const std::string& each : overrides) flags.insert(flags.end(), {"--set", each});
+  return flags;
+}
+
+std::string edited(const Scratch& scratch, const std::string& path, const std::map<std::string, std::string>& changes) {
+  std::string text = read_text(path);
+  for (const auto& [from, to] : changes) {
+    for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
+      text.replace(at, from.size(), to);
+  }
+  return scratch.write(std::filesystem::path(path).filename(), text);
+}
+
+bool is_installed(const std::string& name) {
+  return Process({"sh", "-c", "command -v " + name}).finish().status == 0;
+}
+
+double accounted_for(const Json& result, int queue) {
+  double sum = 0;
+  for (const char* key : {"packets", "dropped/kernel", "dropped/unmatched", "dropped/oversize", "dropped/no_buffer"})
+    sum += result.number("/rx/" + std::to_string(queue) + "/" + key);
+  return sum;
+}
+
 std::string program(const std::string& name) {
   return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
 }

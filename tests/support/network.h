@@ -22,8 +22,9 @@ class TwoHosts {
         "ip link add veth0 type veth peer name veth1 netns " + std::to_string(keepers_[1]->id());
     const auto configure = [](int side) {
       const std::string name = "veth" + std::to_string(side);
-      return "ip link set lo up && ip address add " + address(side) + "/24 dev " + name +
-             " && ip link set " + name + " up";
+      // Without IPv6, the kernels send nothing unasked.
+      return "echo 1 > /proc/sys/net/ipv6/conf/" + name + "/disable_ipv6; ip link set lo up && ip address add " + address(side) + "/24 dev " + name +
+             " && ip link set " + name + " address " + mac(side) + " up";
     };
     ready_ = Process(on(0, {"sh", "-c", link + " && " + configure(0)})).finish().status == 0 &&
              Process(on(1, {"sh", "-c", configure(1)})).finish().status == 0;
@@ -38,6 +39,7 @@ class TwoHosts {
   static constexpr const char* kNeeds = "network namespaces need CAP_SYS_ADMIN, ip and veth";
   bool ready() const { return ready_; }
   static std::string address(int side) { return "10.77.0." + std::to_string(side + 1); }
+  static std::string mac(int side) { return "02:00:00:00:00:0" + std::to_string(side + 1); }
 
   /// `command`, to be run on that side.
   std::vector<std::string> on(int side, std::vector<std::string> command) const {
@@ -46,7 +48,10 @@ class TwoHosts {
     return command;
   }
 
- private:
+ /// Runs a shell command on that side, to its end.
+  Outcome shell(int side, const std::string& line) const { return Process(on(side, {"sh", "-c", line})).finish(); }
+
+  private:
   std::array<std::optional<Process>, 2> keepers_;
   bool ready_ = false;
 };

@@ -89,9 +89,13 @@ void send(TxQueue& queue, const std::vector<Bytes>& packets) {
   for (std::size_t next = 0; next < packets.size();) {
     TxBurst burst = queue.acquire(20s).value();
     for (; next < packets.size() && burst.size() < burst.capacity(); ++next) {
-      std::byte* buffer = burst.append(packets[next].size());
-      require(buffer != nullptr, "a packet is too long to send");
-      copy_memory(buffer, packets[next].data(), packets[next].size(), burst.memory());
+      const Bytes& packet = packets[next];
+      require(burst.append(packet.size()) != nullptr, "a packet is too long to send");
+      for (std::size_t segment = 0, at = 0; at < packet.size(); ++segment) {
+        const std::size_t bytes = std::min(packet.size() - at, burst.segment_size(segment));
+        copy_memory(burst.data(segment) + (burst.size() - 1) * burst.stride(segment), &packet[at], bytes, burst.memory(segment));
+        at += bytes;
+      }
     }
     require(queue.send(std::move(burst)), "the queue refused a burst");
   }
@@ -103,16 +107,17 @@ std::vector<Heard> hear(RxQueue& queue, std::size_t count) {
   while (heard.size() < count) {
     const auto burst = queue.next(20s);
     if (!burst) break;
-    const auto fetch = [&](const std::byte* data, std::size_t size) {
+    const auto fetch = [&](const std::byte* data, std::size_t size, std::size_t segment) {
       Bytes bytes(size);
-      copy_memory(bytes.data(), data, size, burst->memory());
+      copy_memory(bytes.data(), data, size, burst->memory(segment));
       return bytes;
     };
-    for (std::size_t i = 0; const Packet& packet : burst->packets()) {
-      heard.push_back({fetch(packet.data, packet.size),
-                       fetch(burst->payload(i).data(), burst->payload(i).size()),
-                       burst->flow_id(i)});
-      ++i;
+    for (std::size_t i = 0; i < burst->size(); ++i) {
+      Bytes whole;
+      for (std::size_t s = 0; s < burst->segments(); ++s)
+        whole = whole + fetch(burst->packets(s)[i].data, burst->packets(s)[i].size, s);
+      heard.push_back({whole, fetch(burst->payload(i).data(), burst->payload(i).size(), burst->segments() - 1),
+                       burst->flow_id(i), burst->timestamp(i), burst->connection(i)});
     }
   }
   return heard;
@@ -123,6 +128,19 @@ std::vector<Bytes> payloads_of(const std::vector<Heard>& packets) {
   payloads.reserve(packets.size());
   for (const Heard& packet : packets) payloads.push_back(packet.payload);
   return payloads;
+}
+
+std::vector<Bytes> packets_of(const std::vector<Heard>& packets) {
+  std::vector<Bytes> whole;
+  whole.reserve(packets.size());
+  for (const Heard& packet : packets) whole.push_back(packet.packet);
+  return whole;
+}
+
+std::uint64_t accounted_for(const RxQueue& queue) {
+  RxCounters seen = queue.counters();
+  for (const auto& [reason, count] : seen.dropped) seen.packets += count;
+  return seen.packets;
 }
 
 std::vector<Delivered> collect(Reorder& stage, std::size_t count) {

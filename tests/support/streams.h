@@ -26,13 +26,18 @@ void copy_memory(void* to, const void* from, std::size_t bytes, MemoryKind kind)
 void send(TxQueue& queue, const std::vector<Bytes>& packets);
 
 struct Heard {
-  Bytes packet;
+  Bytes packet;  ///< Its segments, joined.
   Bytes payload;
   std::optional<std::uint32_t> flow_id;
+  Timestamp timestamp;
+  std::uint32_t connection = 0;
 };
 /// Takes bursts until it has `count` packets or the queue ends.
 std::vector<Heard> hear(RxQueue& queue, std::size_t count = SIZE_MAX);
 std::vector<Bytes> payloads_of(const std::vector<Heard>& packets);
+std::vector<Bytes> packets_of(const std::vector<Heard>& packets);
+/// What was handed on, plus what was dropped for any reason.
+std::uint64_t accounted_for(const RxQueue& queue);
 /// Takes batches until it has `count` or the stage ends.
 std::vector<Delivered> collect(Reorder& stage, std::size_t count = SIZE_MAX);
 /// What stage "samples" must make of counted() payloads.

@@ -4,11 +4,15 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <thread>
 
 #include "gpuwire/gpuwire.h"
 
 #define SKIP_WITHOUT_GPU() \
   if (gpuwire::gpu_count() == 0) GTEST_SKIP() << "this machine has no usable GPU"
+
+#define SKIP_WITHOUT_PROGRAM(name) \
+  if (!is_installed(name)) GTEST_SKIP() << (name) << " is not installed"
 
 namespace gpuwire::test {
 
@@ -25,13 +29,23 @@ constexpr auto kPatience = 20s;
 
 /// "layer: message advice" of the Error that `action` throws.
 template <class Action>
-std::string error_of(Action action) {
+std::string error_of(const Action& action) {
   try {
     action();
   } catch (const Error& error) {
     return std::string(to_string(error.layer())) + ": " + error.what() + " " + error.advice();
   }
   return "no error";
+}
+
+/// False if it has not come true after kPatience.
+template <class Condition>
+bool eventually(const Condition& condition) {
+  const auto end = std::chrono::steady_clock::now() + kPatience;
+  for (; !condition(); std::this_thread::sleep_for(1ms)) {
+    if (std::chrono::steady_clock::now() > end) return false;
+  }
+  return true;
 }
 
 }  // namespace gpuwire::test
