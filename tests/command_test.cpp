@@ -42,12 +42,11 @@ TEST(Command, PrintsHelpAndItsVersion) {
 }
 
 TEST(Check, WarnsOfWhatTheMachineLacksAndExitsZero) {
-  const Outcome outcome = run_gpuwire(
-      {"check", "examples/demo.yaml",
-       "--set", "memory_regions.batches.affinity=99", "--set", "master_core=1000"});
+  const Outcome outcome =
+      run_gpuwire({"check", "examples/demo.yaml", "--set", "memory_regions.batches.affinity=99",
+                   "--set", "master_core=1000"});
   EXPECT_EQ(outcome.status, 0);
-  EXPECT_THAT(outcome.err, AllOf(
-                                 HasSubstr("region 'batches' needs"), HasSubstr("core 1000")));
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("region 'batches' needs"), HasSubstr("core 1000")));
   EXPECT_EQ(outcome.json["/schema"], "1");
   EXPECT_EQ(outcome.json["/command"], "check");
   EXPECT_EQ(outcome.json["/error"], "null");
@@ -111,8 +110,9 @@ TEST(BenchIngest, GivesARowForEachPathBesideThePlainLoop) {
 }
 
 TEST(BenchIngest, SweepsTheMatrixOfQueues) {
-  const Outcome outcome = run_gpuwire(words(
-      "bench ingest --size 8000 --queues 1,2 --tx-queues 1,2 --path gso --seconds 0.1 --trial-seconds 0.05 --steps 1"));
+  const Outcome outcome =
+      run_gpuwire(words("bench ingest --size 8000 --queues 1,2 --tx-queues 1,2 --path gso "
+                        "--seconds 0.1 --trial-seconds 0.05 --steps 1"));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   std::string cells;
   for (const std::string row : {"/results/0/", "/results/1/", "/results/2/", "/results/3/"})
@@ -121,7 +121,8 @@ TEST(BenchIngest, SweepsTheMatrixOfQueues) {
 }
 
 TEST(BenchRawLat, GivesCheckedRowsBesideThePlainLoop) {
-  const Outcome outcome = run_gpuwire(words("bench raw-lat --size 64,1K --iters 50 --warmup-iters 5 --timeout-us 5000000"));
+  const Outcome outcome = run_gpuwire(
+      words("bench raw-lat --size 64,1K --iters 50 --warmup-iters 5 --timeout-us 5000000"));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   const Json& json = outcome.json;
   EXPECT_EQ(json["/results/1/frame_bytes"], "1024");
@@ -129,19 +130,22 @@ TEST(BenchRawLat, GivesCheckedRowsBesideThePlainLoop) {
   EXPECT_EQ(json["/results/1/clock"], "kernel");
   EXPECT_EQ(json["/results/1/p999_us"], "null");
   EXPECT_LE(json.number("/results/1/submit_to_stamp_us"), json.number("/results/1/p50_us"));
-  EXPECT_NEAR(json.number("/results/1/ratio") * json.number("/results/1/limit_us"), json.number("/results/1/p50_us"), 1e-6);
+  EXPECT_NEAR(json.number("/results/1/ratio") * json.number("/results/1/limit_us"),
+              json.number("/results/1/p50_us"), 1e-6);
 }
 
 TEST(BenchRawLat, FailsWhenNothingArrives) {
-  const Outcome outcome = run_gpuwire(words(
-      "bench raw-lat --size 64 --timeout-us 1000 --set interfaces.receiver.rx.flow_isolation=true"));
+  const Outcome outcome =
+      run_gpuwire(words("bench raw-lat --size 64 --timeout-us 1000 --set "
+                        "interfaces.receiver.rx.flow_isolation=true"));
   EXPECT_EQ(outcome.json["/error/layer"], "measurement");
   EXPECT_EQ(outcome.json["/results/0/sound"], "false");
 }
 
 TEST(BenchRecord, GivesARowForEachFormatAndLeavesNoFile) {
   const Scratch scratch;
-  const Outcome outcome = run_gpuwire(words("bench record --total 16M --iters 1 --folder " + scratch.path("")));
+  const Outcome outcome =
+      run_gpuwire(words("bench record --total 16M --iters 1 --folder " + scratch.path("")));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_EQ(outcome.json["/results/0/format"] + outcome.json["/results/1/format"], "pcapraw");
   EXPECT_GT(outcome.json.number("/results/1/ratio"), 0);

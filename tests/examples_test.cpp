@@ -16,7 +16,10 @@ class Examples : public testing::Test {
   std::string example(const std::string& name) const {
     const std::string udp = ":" + std::to_string(free_port());
     return edited(scratch_, "examples/" + name + ".yaml",
-                  {{":18991", udp}, {":18992", ":" + std::to_string(free_tcp_port())}, {":18993", udp}, {":18994", udp}});
+                  {{":18991", udp},
+                   {":18992", ":" + std::to_string(free_tcp_port())},
+                   {":18993", udp},
+                   {":18994", udp}});
   }
 
   /// Each queue has to hear something, and the accounts have to balance.
@@ -63,7 +66,9 @@ TEST_F(Examples, Timed) {
 TEST_F(Examples, Direct) {
   const Json result = run("direct");
   EXPECT_EQ(result["/tx/0/bursts"], result["/tx/0/packets"]);
-  const Outcome timed = run_gpuwire(words("bench raw-lat --size 64 --iters 20 --warmup-iters 0 --timeout-us 5000000 --config " + example("direct")));
+  const Outcome timed = run_gpuwire(
+      words("bench raw-lat --size 64 --iters 20 --warmup-iters 0 --timeout-us 5000000 --config " +
+            example("direct")));
   EXPECT_EQ(timed.json["/results/0/iterations"], "20") << timed.err;
 }
 

@@ -20,7 +20,8 @@ void expect_split(MemoryKind kind) {
   Stream stream(split(burst_config(), kind));
   std::vector<Bytes> payloads;
   std::vector<Bytes> frames;
-  for (std::size_t i = 0; i < 100; ++i) frames.push_back(frame(payloads.emplace_back(noise(i * 20, i))));
+  for (std::size_t i = 0; i < 100; ++i)
+    frames.push_back(frame(payloads.emplace_back(noise(i * 20, i))));
   send(stream.tx("port"), frames);
   const std::vector<Heard> heard = hear(stream.rx("port"), frames.size());
   EXPECT_EQ(packets_of(heard), frames);
@@ -71,7 +72,8 @@ std::uint32_t ones_complement_sum(const Bytes& bytes) {
 bool has_good_checksums(const Bytes& frame) {
   const Bytes udp = slice(frame, 34, std::ssize(frame));
   return ones_complement_sum(slice(frame, 14, 34)) == 0xffff &&
-         ones_complement_sum(slice(frame, 26, 34) + Bytes{0, 17} + big_endian(udp.size(), 2) + udp) == 0xffff;
+         ones_complement_sum(slice(frame, 26, 34) + Bytes{0, 17} + big_endian(udp.size(), 2) +
+                             udp) == 0xffff;
 }
 
 TEST(Checksums, AreFilledInAtEveryLength) {
@@ -83,19 +85,21 @@ TEST(Checksums, AreFilledInAtEveryLength) {
 }
 
 void expect_tunnels(const std::string& kind) {
-  Stream stream(load_config("examples/tunnels.yaml",
-                            {"memory_regions.outgoing.kind=" + kind, "memory_regions.packets.kind=" + kind,
-                             "interfaces.sender.tx.queues.offloads=[]"}),
+  Stream stream(load_config("examples/tunnels.yaml", {"memory_regions.outgoing.kind=" + kind,
+                                                      "memory_regions.packets.kind=" + kind,
+                                                      "interfaces.sender.tx.queues.offloads=[]"}),
                 {.tap = true});
   const Bytes macs{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1};
   for (std::uint16_t queue = 0; queue < 4; ++queue) {
     SCOPED_TRACE(queue);
-    const Bytes inner = frame(noise(101, queue), {.dst_port = static_cast<std::uint16_t>(4096 + queue)});
+    const Bytes inner =
+        frame(noise(101, queue), {.dst_port = static_cast<std::uint16_t>(4096 + queue)});
     const Bytes after_macs = slice(inner, 12, std::ssize(inner));
     send(stream.tx("sender"), {inner});
     const Bytes wire = hear(stream.tap("receiver"), 1).at(0).packet;
     // GRE carries no Ethernet header of its own.
-    EXPECT_THAT(packets_of(hear(stream.rx("receiver", queue), 1)), ElementsAre(queue == 2 ? macs + after_macs : inner));
+    EXPECT_THAT(packets_of(hear(stream.rx("receiver", queue), 1)),
+                ElementsAre(queue == 2 ? macs + after_macs : inner));
     if (queue == 0) {
       EXPECT_EQ(wire, (slice(inner, 0, 12) + Bytes{0x81, 0, 0x60, 100} + after_macs));
       continue;
@@ -105,9 +109,10 @@ void expect_tunnels(const std::string& kind) {
     EXPECT_EQ(wire[23], queue == 1 ? 17 : 47);
     EXPECT_EQ(slice(wire, 26, 34), (Bytes{192, 0, 2, 1, 192, 0, 2, 2}));
     EXPECT_EQ(ones_complement_sum(slice(wire, 14, 34)), 0xffff);
-    const std::array<Bytes, 3> rest{
-        big_endian(4789, 2) + big_endian(inner.size() + 16, 2) + Bytes{0, 0, 8, 0, 0, 0, 0, 0, 42, 0} + inner,
-        Bytes{0, 0} + after_macs, Bytes{0x20, 0, 0x65, 0x58, 0, 0, 77, 0} + inner};
+    const std::array<Bytes, 3> rest{big_endian(4789, 2) + big_endian(inner.size() + 16, 2) +
+                                        Bytes{0, 0, 8, 0, 0, 0, 0, 0, 42, 0} + inner,
+                                    Bytes{0, 0} + after_macs,
+                                    Bytes{0x20, 0, 0x65, 0x58, 0, 0, 77, 0} + inner};
     EXPECT_EQ(slice(wire, queue == 1 ? 36 : 34, std::ssize(wire)), rest.at(queue - 1));
   }
 }
@@ -133,7 +138,8 @@ TEST(Tunnels, TurnAwayAnotherNetworkAndEveryCutPacket) {
     return Bytes{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1} + slice(bytes, 12, std::ssize(bytes));
   };
   const Bytes good = addressed(vxlan(42, frame(counted(1))));
-  std::vector<Bytes> packets{addressed(vxlan(43, frame(counted(2)))), addressed(vxlan(42, frame(counted(3), {.dst_port = 1})))};
+  std::vector<Bytes> packets{addressed(vxlan(43, frame(counted(2)))),
+                             addressed(vxlan(42, frame(counted(3), {.dst_port = 1})))};
   for (std::ptrdiff_t size = 1; size < 88; ++size) packets.push_back(slice(good, 0, size));
   send(stream.tx("sender"), packets + std::vector{good});
   stream.stop();
@@ -145,9 +151,11 @@ TEST(Tunnels, FeedReorderFromAUdpSocket) {
   const std::uint16_t port = free_port();
   Config config = loopback_config(as_udp_server("127.0.0.1", port));
   config.interfaces[0].rx.flows[0].actions = {
-      {.type = ActionType::tunnel_decap, .tunnel = TunnelConfig{.vni = 7, .outer_udp_dst = port}}, {.id = 0}};
+      {.type = ActionType::tunnel_decap, .tunnel = TunnelConfig{.vni = 7, .outer_udp_dst = port}},
+      {.id = 0}};
   Stream stream(config);
-  for (const Bytes& inner : counted_frames({1, 0, 3, 2})) Peer().send(port, Bytes{8, 0, 0, 0, 0, 0, 7, 0} + inner);
+  for (const Bytes& inner : counted_frames({1, 0, 3, 2}))
+    Peer().send(port, Bytes{8, 0, 0, 0, 0, 0, 7, 0} + inner);
   EXPECT_EQ(collect(stream.reorder("samples"), 1), expected_for({1, 0, 3, 2}).batches);
 }
 

@@ -15,7 +15,8 @@ struct Recorded {
 /// Reads a little-endian pcap with nanosecond stamps, which has to end with a whole packet.
 std::vector<Recorded> parse(const Bytes& file) {
   const auto word = [&](std::size_t at) {
-    return std::int64_t{file.at(at)} | file.at(at + 1) << 8 | file.at(at + 2) << 16 | std::int64_t{file.at(at + 3)} << 24;
+    return std::int64_t{file.at(at)} | file.at(at + 1) << 8 | file.at(at + 2) << 16 |
+           std::int64_t{file.at(at + 3)} << 24;
   };
   EXPECT_EQ(word(0), 0xa1b23c4d);
   EXPECT_EQ(word(20), 1);
@@ -23,7 +24,8 @@ std::vector<Recorded> parse(const Bytes& file) {
   for (std::int64_t at = 24; at < std::ssize(file); at += 16 + word(at + 8)) {
     const std::int64_t end = at + 16 + word(at + 8);
     if (end > std::ssize(file)) throw std::runtime_error("the last packet is cut");
-    packets.push_back({word(at) * 1000000000 + word(at + 4), {file.begin() + at + 16, file.begin() + end}});
+    packets.push_back(
+        {word(at) * 1000000000 + word(at + 4), {file.begin() + at + 16, file.begin() + end}});
   }
   return packets;
 }
@@ -31,7 +33,8 @@ std::vector<Recorded> parse(const Bytes& file) {
 class Recording : public testing::Test {
  protected:
   /// Sends the frames through a stream into the recorder, and returns their stamps.
-  static std::vector<std::int64_t> record(const Config& config, const std::vector<Bytes>& frames, Recorder& recorder) {
+  static std::vector<std::int64_t> record(const Config& config, const std::vector<Bytes>& frames,
+                                          Recorder& recorder) {
     Stream stream(config);
     const std::jthread sender([&] { send(stream.tx("port"), frames); });
     std::vector<std::int64_t> stamps;
@@ -47,7 +50,8 @@ class Recording : public testing::Test {
     std::vector<Bytes> frames;  // They fill more than two blocks.
     for (std::size_t i = 0; i < 9000; ++i) frames.push_back(frame(noise(i % 2000, i)));
     Recorder recorder(path_, {.method = method});
-    const auto stamps = record(burst_config({"memory_regions.packets.kind=" + kind}), frames, recorder);
+    const auto stamps =
+        record(burst_config({"memory_regions.packets.kind=" + kind}), frames, recorder);
     recorder.close();
     const Bytes file = read_bytes(path_);
     const std::vector<Recorded> packets = parse(file);
@@ -61,11 +65,13 @@ class Recording : public testing::Test {
   }
 
   /// Returns the method that the recorder says it used.
-  std::string expect_batches(const std::string& kind, WriteMethod method, std::size_t samples) const {
+  std::string expect_batches(const std::string& kind, WriteMethod method,
+                             std::size_t samples) const {
     Stream stream(loopback_config({"memory_regions.batches.kind=" + kind}));
     Recorder recorder(path_, {RecordFormat::raw, method});
     send(stream.tx("port"), counted_frames(count_up(0, 40), samples));
-    for (int i = 0; i < 10; ++i) EXPECT_TRUE(recorder.write(stream.reorder("samples").next(kPatience).value()));
+    for (int i = 0; i < 10; ++i)
+      EXPECT_TRUE(recorder.write(stream.reorder("samples").next(kPatience).value()));
     recorder.close();
     Bytes expected;
     for (const std::uint32_t i : count_up(0, 40)) expected = expected + noise(samples, i);
@@ -96,10 +102,13 @@ TEST_F(Recording, WritesFromGpuMemory) {
 // Its name keeps it from the model, whose memory cuFile cannot read.
 TEST_F(Recording, WritesThroughCufile) {
   SKIP_WITHOUT_GPU();
-  const std::string error = error_of([&] { Recorder(path_, {RecordFormat::raw, WriteMethod::cufile}); });
+  const std::string error = error_of([&] {
+    Recorder(path_, {RecordFormat::raw, WriteMethod::cufile});
+  });
   if (error != "no error") GTEST_SKIP() << error;
   for (const std::size_t samples : {1024, 999})
-    EXPECT_THAT(expect_batches("device", WriteMethod::cufile, samples), testing::AnyOf("cufile", "gds"));
+    EXPECT_THAT(expect_batches("device", WriteMethod::cufile, samples),
+                testing::AnyOf("cufile", "gds"));
 }
 
 TEST_F(Recording, AFullDiskLeavesWholePacketsAndExactCounts) {
@@ -133,7 +142,9 @@ TEST_F(Recording, RefusesABadPathAndABatchInPcap) {
 
 TEST_F(Recording, ANeglectedTapLosesOnlyCopies) {
   const std::uint16_t port = free_port();
-  Stream stream(burst_config(as_udp_server("127.0.0.1", port) + std::vector<std::string>{"interfaces.rx.queues.batch_size=1"}), {.tap = true});
+  Stream stream(burst_config(as_udp_server("127.0.0.1", port) +
+                             std::vector<std::string>{"interfaces.rx.queues.batch_size=1"}),
+                {.tap = true});
   const Peer peer;
   std::uint64_t sent = 0;
   for (; sent < 1000000 && stream.tap("port").counters().dropped["no_buffer"] == 0; ++sent) {

@@ -81,8 +81,7 @@ class SharedFiles : public testing::Test {
         EXPECT_EQ(outcome.json["/reorder/0/" + key], expected[entry + key]) << key;
       }
       EXPECT_EQ(outcome.json["/reorder/0/backend"], backend);
-      EXPECT_EQ(sha256_of(scratch.path("out")),
-                expected[entry + "output_sha256"]);
+      EXPECT_EQ(sha256_of(scratch.path("out")), expected[entry + "output_sha256"]);
     }
   }
 
@@ -118,15 +117,19 @@ TEST_F(SharedFiles, TcpreplayIntoAfPacketGivesTheDigests) {
   SKIP_WITHOUT_PROGRAM("tcpreplay");
   const TwoHosts hosts;
   if (!hosts.ready()) GTEST_SKIP() << TwoHosts::kNeeds;
-  for (const int side : {0, 1}) hosts.shell(side, "ip link set veth" + std::to_string(side) + " mtu 9200");
+  for (const int side : {0, 1})
+    hosts.shell(side, "ip link set veth" + std::to_string(side) + " mtu 9200");
   const std::string captures = folder_ + "/captures/";
   const Json expected(read_text(captures + "expected.json"));
   for (const std::string name : {"Example1_1Msps_8bits.pcapng", "Example3_500Msps_8bits.pcapng"}) {
     const Scratch scratch;
     const std::string config = edited(scratch, captures + "difi.yaml",
-                                      {{"stream_type: socket", "stream_type: raw"}, {"address: 127.0.0.1", "address: veth1"},
-                                       {"socket_config:", "#"}, {"timeout_us: 200000", "timeout_us: 20000000"}});
-    Process receiver(hosts.on(1, gpuwire_with({"run", config, "--seconds", "100", "--output", scratch.path("out")})));
+                                      {{"stream_type: socket", "stream_type: raw"},
+                                       {"address: 127.0.0.1", "address: veth1"},
+                                       {"socket_config:", "#"},
+                                       {"timeout_us: 200000", "timeout_us: 20000000"}});
+    Process receiver(hosts.on(
+        1, gpuwire_with({"run", config, "--seconds", "100", "--output", scratch.path("out")})));
     receiver.wait_for("running for");
     ASSERT_EQ(hosts.shell(0, "tcpreplay -i veth0 --topspeed " + captures + name).status, 0);
     receiver.signal(SIGINT);
@@ -145,8 +148,9 @@ TEST_F(SharedFiles, EveryDaqiriConfigButRoceRunsPortably) {
     SCOPED_TRACE(name);
     const Scratch scratch;
     // No real NIC or host is named, and the fixed ports are in a namespace where one can be made.
-    const auto command = gpuwire_with({"run", edited(scratch, path, {{"10.250.0.", "127.0.0."}, {":01:00.", ":fe:1f."}}),
-                                       "--portable", "--seconds", has("socket") && !has("netns") ? "20" : "0.3"});
+    const auto command = gpuwire_with(
+        {"run", edited(scratch, path, {{"10.250.0.", "127.0.0."}, {":01:00.", ":fe:1f."}}),
+         "--portable", "--seconds", has("socket") && !has("netns") ? "20" : "0.3"});
     const Outcome outcome = Process(hosts.ready() ? hosts.on(0, command) : command).finish();
     ASSERT_EQ(outcome.status, 0) << outcome.err;
     ++ran;
@@ -171,7 +175,8 @@ TEST_F(SharedFiles, EveryDaqiriConfigButRoceRunsPortably) {
     }
     EXPECT_GT(sent, 0);
     EXPECT_EQ(accounted, sent);
-    EXPECT_EQ(received, has("dynamic") ? 0 : sent);  // That one has no flow until a program adds it.
+    EXPECT_EQ(received,
+              has("dynamic") ? 0 : sent);  // That one has no flow until a program adds it.
     if (!has("reorder")) continue;
     EXPECT_EQ(json["/reorder/0/malformed"], "0");
     EXPECT_GT(json.number("/reorder/0/verified_batches"), 0);

@@ -12,9 +12,12 @@ namespace {
 using detail::FlowKey;
 
 FlowKey key_of(const char* src, std::uint16_t src_port, const char* dst, std::uint16_t dst_port) {
-  const Bytes bytes = frame({}, {src_port, dst_port, detail::parse_ipv4(src).value(), detail::parse_ipv4(dst).value()});
+  const Bytes bytes = frame(
+      {}, {src_port, dst_port, detail::parse_ipv4(src).value(), detail::parse_ipv4(dst).value()});
   const auto size = static_cast<std::uint32_t>(bytes.size());
-  return detail::view_of_frame(address_of(bytes), size, detail::parse_ethernet(address_of(bytes), size)).key;
+  return detail::view_of_frame(address_of(bytes), size,
+                               detail::parse_ethernet(address_of(bytes), size))
+      .key;
 }
 
 // The values are from Microsoft's "Verifying the RSS Hash Calculation".
@@ -58,7 +61,8 @@ TEST(Rss, SpreadsAFlowByItsHashAndTagsIt) {
 TEST(Rss, TheKernelChoosesTheSocketThatSoftwareWould) {
   for (const int queues : {2, 3, 4, 7}) {
     const std::uint16_t port = free_port();
-    const InterfaceConfig interface = spread_over(queues, as_udp_server("127.0.0.1", port)).interfaces[0];
+    const InterfaceConfig interface =
+        spread_over(queues, as_udp_server("127.0.0.1", port)).interfaces[0];
     detail::Notes notes;
     detail::UdpLink link(interface, false, notes);
     std::vector<std::unique_ptr<detail::RxEngine>> sources;
@@ -71,7 +75,8 @@ TEST(Rss, TheKernelChoosesTheSocketThatSoftwareWould) {
     for (int i = 0; i < 20; ++i) {
       const Peer peer;
       peer.send(port, counted(1));
-      const std::size_t choice = rss_choice(key_of("127.0.0.1", peer.port(), "127.0.0.1", port), queues);
+      const std::size_t choice =
+          rss_choice(key_of("127.0.0.1", peer.port(), "127.0.0.1", port), queues);
       ASSERT_EQ(sources[choice]->receive({}, detail::deadline_after(kPatience)).packets.size(), 1);
     }
   }
@@ -86,7 +91,8 @@ TEST(Ecpri, TheExampleSortsByMessageTypeAndId) {
   config.interfaces[0].tx.queues = {{.memory_regions = {"packets"}}};
   Stream stream(config);
   const Bytes tagged = ecpri(0, 1, {0x81, 0, 0, 5});
-  send(stream.tx("fronthaul"), {ecpri(0, 0), ecpri(0, 1), ecpri(0, 2), ecpri(2, 9), ecpri(5, 0), tagged, frame({0, 0})});
+  send(stream.tx("fronthaul"),
+       {ecpri(0, 0), ecpri(0, 1), ecpri(0, 2), ecpri(2, 9), ecpri(5, 0), tagged, frame({0, 0})});
   stream.stop();
   EXPECT_THAT(packets_of(hear(stream.rx("fronthaul", 0))), ElementsAre(ecpri(0, 0)));
   EXPECT_THAT(packets_of(hear(stream.rx("fronthaul", 1))), ElementsAre(ecpri(0, 1), tagged));
@@ -103,7 +109,8 @@ QueueConfig queue_in(const std::string& region, int id) {
 }
 
 /// One flow runs throughout, while a second comes and goes with its queue and its region.
-void expect_no_loss_under_changes(Stream& stream, MemoryKind kind, std::array<std::uint16_t, 2> ports,
+void expect_no_loss_under_changes(Stream& stream, MemoryKind kind,
+                                  std::array<std::uint16_t, 2> ports,
                                   const std::function<void(int, const Bytes&)>& send_on) {
   stream.add_region({"steady", kind, 0, 256, 256});
   RxQueue& steady = stream.add_rx_queue("port", queue_in("steady", 0));
@@ -138,7 +145,8 @@ void expect_no_loss_under_changes(Stream& stream, MemoryKind kind, std::array<st
 }
 
 void change_on_loopback(MemoryKind kind) {
-  Stream stream(Config{.interfaces = {{.name = "port", .address = "loopback", .rx = {.flow_isolation = true}}}});
+  Stream stream(Config{
+      .interfaces = {{.name = "port", .address = "loopback", .rx = {.flow_isolation = true}}}});
   stream.add_region({"out", kind, 0, 256, 256});
   TxQueue& out = stream.add_tx_queue("port", {.memory_regions = {"out"}, .batch_size = 8});
   expect_no_loss_under_changes(stream, kind, {0, 1}, [&](int flow, const Bytes& payload) {
@@ -157,13 +165,16 @@ TEST(LiveChanges, OtherFlowsLoseNothingOnAGpu) {
 
 TEST(LiveChanges, OtherFlowsLoseNothingOnUdp) {
   const std::uint16_t port = free_port();
-  Stream stream(Config{.stream_type = StreamType::socket,
-                       .interfaces = {{.name = "port",
-                                       .socket_config = SocketConfig{.local_addr = "udp://127.0.0.1:" + std::to_string(port)},
-                                       .rx = {.flow_isolation = true}}}});
+  Stream stream(Config{
+      .stream_type = StreamType::socket,
+      .interfaces = {
+          {.name = "port",
+           .socket_config = SocketConfig{.local_addr = "udp://127.0.0.1:" + std::to_string(port)},
+           .rx = {.flow_isolation = true}}}});
   const std::array<Peer, 2> peers{Peer(), Peer()};
-  expect_no_loss_under_changes(stream, MemoryKind::host, {peers[0].port(), peers[1].port()},
-                               [&](int flow, const Bytes& payload) { peers.at(flow).send(port, payload); });
+  expect_no_loss_under_changes(
+      stream, MemoryKind::host, {peers[0].port(), peers[1].port()},
+      [&](int flow, const Bytes& payload) { peers.at(flow).send(port, payload); });
 }
 
 TEST(LiveChanges, ABadOneIsRefusedAndChangesNothing) {
@@ -171,10 +182,13 @@ TEST(LiveChanges, ABadOneIsRefusedAndChangesNothing) {
   EXPECT_THAT(error_of([&] { stream.remove_region("packets"); }), HasSubstr("packets"));
   EXPECT_THAT(error_of([&] { stream.remove_rx_queue("port", 0); }), HasSubstr("config: "));
   EXPECT_THAT(error_of([&] { stream.remove_rx_flow("port", 1); }), HasSubstr("config: "));
-  EXPECT_THAT(error_of([&] { stream.remove_rx_flow("port", 9); }), HasSubstr("no receiving flow 9"));
+  EXPECT_THAT(error_of([&] { stream.remove_rx_flow("port", 9); }),
+              HasSubstr("no receiving flow 9"));
   EXPECT_THAT(error_of([&] { stream.add_rx_flow("port", from_port(1, 5)); }), HasSubstr("5"));
-  EXPECT_THAT(error_of([&] { stream.add_rx_queue("port", queue_in("packets", 0)); }), HasSubstr("config: "));
-  EXPECT_THAT(error_of([&] { stream.add_rx_queue("pork", queue_in("packets", 1)); }), HasSubstr("no interface named 'pork'"));
+  EXPECT_THAT(error_of([&] { stream.add_rx_queue("port", queue_in("packets", 0)); }),
+              HasSubstr("config: "));
+  EXPECT_THAT(error_of([&] { stream.add_rx_queue("pork", queue_in("packets", 1)); }),
+              HasSubstr("no interface named 'pork'"));
   send(stream.tx("port"), counted_frames({0, 1, 2, 3}));
   EXPECT_EQ(collect(stream.reorder("samples"), 1), expected_for({0, 1, 2, 3}).batches);
   stream.stop();

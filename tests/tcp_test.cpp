@@ -10,11 +10,13 @@ namespace {
 
 class Tcp : public testing::Test {
  protected:
-  Config server(std::optional<std::uint32_t> message_size = {}, Config config = burst_config()) const {
+  Config server(std::optional<std::uint32_t> message_size = {},
+                Config config = burst_config()) const {
     config.stream_type = StreamType::socket;
     config.interfaces[0].address = "lo";
     config.interfaces[0].rx.flows[0].match = {};
-    config.interfaces[0].socket_config = {.local_addr = "tcp://127.0.0.1:" + std::to_string(port_), .message_size = message_size};
+    config.interfaces[0].socket_config = {.local_addr = "tcp://127.0.0.1:" + std::to_string(port_),
+                                          .message_size = message_size};
     return config;
   }
 
@@ -124,9 +126,11 @@ TEST_F(Tcp, SocketOptionsReachLaterConnections) {
   caller.say(Bytes{1});
   ASSERT_EQ(hear(stream.rx("port"), 1).size(), 1);
   EXPECT_EQ(stream.socket_option("port", IPPROTO_TCP, TCP_KEEPCNT), 11);
-  EXPECT_THAT(error_of([&] { stream.set_socket_option("port", IPPROTO_TCP, 9999, 1); }), HasSubstr("9999"));
+  EXPECT_THAT(error_of([&] { stream.set_socket_option("port", IPPROTO_TCP, 9999, 1); }),
+              HasSubstr("9999"));
   Stream wire(burst_config());
-  EXPECT_THAT(error_of([&] { wire.socket_option("port", SOL_SOCKET, SO_RCVBUF); }), HasSubstr("has no socket"));
+  EXPECT_THAT(error_of([&] { wire.socket_option("port", SOL_SOCKET, SO_RCVBUF); }),
+              HasSubstr("has no socket"));
 }
 
 }  // namespace

@@ -29,7 +29,8 @@ TEST(AccurateSend, NoPacketLeavesBeforeItsTime) {
   send_at(stream.tx("port"), times);
   const std::vector<Heard> heard = hear(stream.rx("port"), times.size());
   ASSERT_EQ(heard.size(), times.size());
-  for (std::size_t i = 0; i < times.size(); ++i) EXPECT_GE(heard[i].timestamp.ns, times[i].time_since_epoch() / 1ns);
+  for (std::size_t i = 0; i < times.size(); ++i)
+    EXPECT_GE(heard[i].timestamp.ns, times[i].time_since_epoch() / 1ns);
 }
 
 TEST(AccurateSend, StoppingCountsWhatIsNotDueAsUnsent) {
@@ -57,7 +58,9 @@ TEST(Timestamps, SayWhoTookThem) {
     }));
     EXPECT_EQ(stamp.source, asked ? TimeSource::kernel : TimeSource::worker);
     EXPECT_THAT(stamp.ns, AllOf(testing::Ge(before), testing::Le(ns_since_1970())));
-    EXPECT_EQ(testing::Value(stream.substitutions(), Contains(HasSubstr("timestamps by the kernel"))), asked);
+    EXPECT_EQ(
+        testing::Value(stream.substitutions(), Contains(HasSubstr("timestamps by the kernel"))),
+        asked);
   }
 }
 
@@ -81,7 +84,8 @@ TEST(DirectPolling, NeedsNoWorkerAndTakesAllThatWaits) {
   EXPECT_FALSE(stream.rx("port").next(0s));
   const Peer peer;
   for (std::uint32_t i = 0; i < 3; ++i) peer.send(port, counted(i));
-  EXPECT_THAT(payloads_of(hear(stream.rx("port"), 3)), ElementsAre(counted(0), counted(1), counted(2)));
+  EXPECT_THAT(payloads_of(hear(stream.rx("port"), 3)),
+              ElementsAre(counted(0), counted(1), counted(2)));
 
   EXPECT_EQ(stream.tx("port").acquire(0s).value().capacity(), 1);
   send(stream.tx("port"), {counted(9)});

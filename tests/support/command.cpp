@@ -96,7 +96,8 @@ std::vector<std::string> setting(const std::vector<std::string>& overrides) {
   return flags;
 }
 
-std::string edited(const Scratch& scratch, const std::string& path, const std::map<std::string, std::string>& changes) {
+std::string edited(const Scratch& scratch, const std::string& path,
+                   const std::map<std::string, std::string>& changes) {
   std::string text = read_text(path);
   for (const auto& [from, to] : changes) {
     for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
@@ -111,7 +112,8 @@ bool is_installed(const std::string& name) {
 
 double accounted_for(const Json& result, int queue) {
   double sum = 0;
-  for (const char* key : {"packets", "dropped/kernel", "dropped/unmatched", "dropped/oversize", "dropped/no_buffer"})
+  for (const char* key :
+       {"packets", "dropped/kernel", "dropped/unmatched", "dropped/oversize", "dropped/no_buffer"})
     sum += result.number("/rx/" + std::to_string(queue) + "/" + key);
   return sum;
 }

@@ -62,7 +62,8 @@ std::vector<std::string> words(const std::string& line);
 /// `--set` before each.
 std::vector<std::string> setting(const std::vector<std::string>& overrides);
 /// A copy of a file in `scratch`, with each text replaced wherever it stands. Returns its path.
-std::string edited(const Scratch& scratch, const std::string& path, const std::map<std::string, std::string>& changes);
+std::string edited(const Scratch& scratch, const std::string& path,
+                   const std::map<std::string, std::string>& changes);
 /// Whether another project's program is on the PATH.
 bool is_installed(const std::string& name);
 /// What a queue of a result file received, plus what it dropped for any reason.

@@ -23,8 +23,9 @@ class TwoHosts {
     const auto configure = [](int side) {
       const std::string name = "veth" + std::to_string(side);
       // Without IPv6, the kernels send nothing unasked.
-      return "echo 1 > /proc/sys/net/ipv6/conf/" + name + "/disable_ipv6; ip link set lo up && ip address add " + address(side) + "/24 dev " + name +
-             " && ip link set " + name + " address " + mac(side) + " up";
+      return "echo 1 > /proc/sys/net/ipv6/conf/" + name +
+             "/disable_ipv6; ip link set lo up && ip address add " + address(side) + "/24 dev " +
+             name + " && ip link set " + name + " address " + mac(side) + " up";
     };
     ready_ = Process(on(0, {"sh", "-c", link + " && " + configure(0)})).finish().status == 0 &&
              Process(on(1, {"sh", "-c", configure(1)})).finish().status == 0;
@@ -48,10 +49,12 @@ class TwoHosts {
     return command;
   }
 
- /// Runs a shell command on that side, to its end.
-  Outcome shell(int side, const std::string& line) const { return Process(on(side, {"sh", "-c", line})).finish(); }
+  /// Runs a shell command on that side, to its end.
+  Outcome shell(int side, const std::string& line) const {
+    return Process(on(side, {"sh", "-c", line})).finish();
+  }
 
-  private:
+ private:
   std::array<std::optional<Process>, 2> keepers_;
   bool ready_ = false;
 };

@@ -93,7 +93,8 @@ void send(TxQueue& queue, const std::vector<Bytes>& packets) {
       require(burst.append(packet.size()) != nullptr, "a packet is too long to send");
       for (std::size_t segment = 0, at = 0; at < packet.size(); ++segment) {
         const std::size_t bytes = std::min(packet.size() - at, burst.segment_size(segment));
-        copy_memory(burst.data(segment) + (burst.size() - 1) * burst.stride(segment), &packet[at], bytes, burst.memory(segment));
+        copy_memory(burst.data(segment) + (burst.size() - 1) * burst.stride(segment), &packet[at],
+                    bytes, burst.memory(segment));
         at += bytes;
       }
     }
@@ -116,8 +117,9 @@ std::vector<Heard> hear(RxQueue& queue, std::size_t count) {
       Bytes whole;
       for (std::size_t s = 0; s < burst->segments(); ++s)
         whole = whole + fetch(burst->packets(s)[i].data, burst->packets(s)[i].size, s);
-      heard.push_back({whole, fetch(burst->payload(i).data(), burst->payload(i).size(), burst->segments() - 1),
-                       burst->flow_id(i), burst->timestamp(i), burst->connection(i)});
+      heard.push_back(
+          {whole, fetch(burst->payload(i).data(), burst->payload(i).size(), burst->segments() - 1),
+           burst->flow_id(i), burst->timestamp(i), burst->connection(i)});
     }
   }
   return heard;

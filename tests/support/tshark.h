@@ -11,7 +11,8 @@ namespace gpuwire::test {
 inline std::vector<std::string> tshark(const std::string& capture, const std::string& fields,
                                        const std::string& filter = "frame") {
   std::vector<std::string> command = words(
-      "tshark -n -o ip.check_checksum:TRUE -o udp.check_checksum:TRUE -o tcp.check_checksum:TRUE -T fields");
+      "tshark -n -o ip.check_checksum:TRUE -o udp.check_checksum:TRUE -o tcp.check_checksum:TRUE "
+      "-T fields");
   command.insert(command.end(), {"-r", capture, "-Y", filter});
   for (const std::string& field : words(fields)) command.insert(command.end(), {"-e", field});
   const Outcome outcome = Process(command).finish();
