@@ -141,7 +141,7 @@ TEST(Tunnels, TurnAwayAnotherNetworkAndEveryCutPacket) {
   std::vector<Bytes> packets{addressed(vxlan(43, frame(counted(2)))),
                              addressed(vxlan(42, frame(counted(3), {.dst_port = 1})))};
   for (std::ptrdiff_t size = 1; size < 88; ++size) packets.push_back(slice(good, 0, size));
-  send(stream.tx("sender"), packets + std::vector{good});
+  send(stream.tx("sender"), packets + std::vector<Bytes>{good});
   stream.stop();
   EXPECT_THAT(payloads_of(hear(stream.rx("receiver", 1))), ElementsAre(counted(1)));
   EXPECT_EQ(stream.rx("receiver", 0).counters().dropped["unmatched"], packets.size());
