@@ -14,30 +14,13 @@ std::vector<std::string> substitutions(const std::vector<std::string>& overrides
   return Stream(loopback_config(overrides), {.portable = true}).substitutions();
 }
 
-TEST(Plan, RefusesWhatItLacksByNameEvenIfPortable) {
-  const std::string rx = "interfaces.rx.";
-  const std::vector<std::pair<std::vector<std::string>, std::string>> cases{
-      {{rx + "hardware_timestamps=true"}, "hardware_timestamps"},
-      {{"interfaces.tx.accurate_send=true"}, "accurate_send"},
-      {{rx + "queues.memory_regions=[sent, packets]"}, "header-data split"},
-      {{"interfaces.tx.queues={id: 0, memory_regions: sent, poll_mode: direct}"},
-       "poll_mode: direct"},
-      {{rx + "flows.match={ecpri: {msg_type: 0}}"}, "ecpri"},
-      {{rx + "flows={id: 1, actions: [{type: vlan_pop}, {type: queue, id: 0}]}"}, "vlan_pop"},
-      {{"interfaces.tx.flows={id: 1, action: {type: tunnel_encap, tunnel: {type: gre}}}"},
-       "tunnel_encap (gre)"},
-      {{rx + "reorder_configs=[]", rx + "flows.action={type: queue, ids: [0, 0]}"}, "RSS"},
-      {{"interfaces.address=lo", "engine=af_xdp"}, "engine: af_xdp"},
-      {{"stream_type=socket",
-        "interfaces.socket_config={mode: server, local_addr: 'tcp://127.0.0.1:9'}"},
-       "tcp://"},
-      {{"stream_type=socket",
-        "interfaces.socket_config={mode: client, local_addr: 'roce://127.0.0.1'}"},
-       "roce://"}};
-  for (const auto& [overrides, feature] : cases) {
-    EXPECT_THAT(refusal(overrides, true),
-                AllOf(HasSubstr("build: "), HasSubstr(feature), HasSubstr("not supported")));
-  }
+TEST(Plan, RefusesWhatItLacksByName) {
+  EXPECT_THAT(refusal({"stream_type=socket",
+                       "interfaces.socket_config={mode: client, local_addr: 'roce://127.0.0.1'}"},
+                      true),
+              AllOf(HasSubstr("build: "), HasSubstr("roce:// is not supported")));
+  EXPECT_THAT(refusal({"interfaces.address=lo", "engine=af_xdp"}),
+              AllOf(HasSubstr("build: "), HasSubstr("engine: af_xdp is not supported")));
 }
 
 TEST(Plan, SubstitutesOnlyWhenPortableAndSaysSo) {

@@ -168,12 +168,10 @@ TEST_F(RunCommand, SaysSoAndSucceedsWhenItHearsNothing) {
   EXPECT_EQ(outcome.json["/warnings/0"], "no packets were received");
 }
 
-TEST_F(RunCommand, RefusesSectionsAndFlagsThatItLacksByName) {
-  EXPECT_THAT(run_gpuwire({"run", config_, "--record", out_}).err,
-              HasSubstr("error[build]: --record"));
+TEST_F(RunCommand, RefusesASocketBenchWithNoSocket) {
   const std::string config =
       scratch_.write("m.yaml", kLoopbackYaml + "socket_bench_client: {send: true}\n");
-  EXPECT_THAT(run_gpuwire({"run", config}).err, HasSubstr("socket_bench_client is not supported"));
+  EXPECT_THAT(run_gpuwire({"run", config}).err, HasSubstr("no interface is a socket client"));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "measure/report.h"
+#include "base/text.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -27,10 +28,9 @@ bool add_once(std::vector<std::string>& list, const std::string& text) {
 Json object_of(const Record& record) {
   Json object = Json::object();
   for (const auto& [key, cell] : record) {
-    const std::size_t slash = key.find('/');
-    Json& slot = slash == std::string::npos ? object[key]
-                                            : object[key.substr(0, slash)][key.substr(slash + 1)];
-    std::visit([&slot](const auto& value) { slot = value; }, cell);
+    Json* slot = &object;
+    for (const std::string_view part : split(key, '/')) slot = &(*slot)[std::string(part)];
+    std::visit([slot](const auto& value) { *slot = value; }, cell);
   }
   return object;
 }
