@@ -55,6 +55,7 @@ TEST_F(Capture, CountsOffsetsFromByte42WhereThereIsNoEthernetHeader) {
         {108, big_endian(ipv6 ? 24 : 2, 4)}};
     for (const auto& [link, header] : links) {
       std::vector<Bytes> packets;
+      packets.reserve(counters_.size());
       for (const std::uint32_t counter : counters_) {
         packets.push_back(header + ip_packet(counted(counter), {.ipv6 = ipv6, .options = 1}) +
                           Bytes(6, 9));
@@ -66,6 +67,7 @@ TEST_F(Capture, CountsOffsetsFromByte42WhereThereIsNoEthernetHeader) {
 
 TEST_F(Capture, CountsOffsetsFromTheFrameOrThePayloadBehindVlanTags) {
   std::vector<Bytes> packets;
+  packets.reserve(counters_.size());
   for (const std::uint32_t counter : counters_)
     packets.push_back(frame(counted(counter), {.vlan_tags = 2}) + Bytes(4, 9));
   const std::string stage = "interfaces.rx.reorder_configs.";

@@ -20,6 +20,7 @@ void expect_split(MemoryKind kind) {
   Stream stream(split(burst_config(), kind));
   std::vector<Bytes> payloads;
   std::vector<Bytes> frames;
+  frames.reserve(100);
   for (std::size_t i = 0; i < 100; ++i)
     frames.push_back(frame(payloads.emplace_back(noise(i * 20, i))));
   send(stream.tx("port"), frames);

@@ -48,6 +48,7 @@ class Recording : public testing::Test {
 
   void expect_pcap(const std::string& kind, WriteMethod method) const {
     std::vector<Bytes> frames;  // They fill more than two blocks.
+    frames.reserve(9000);
     for (std::size_t i = 0; i < 9000; ++i) frames.push_back(frame(noise(i % 2000, i)));
     Recorder recorder(path_, {.method = method});
     const auto stamps =
@@ -105,7 +106,7 @@ TEST_F(Recording, WritesThroughCufile) {
   const std::string error = error_of([&] {
     Recorder(path_, {RecordFormat::raw, WriteMethod::cufile});
   });
-  if (error != "no error") GTEST_SKIP() << error;
+  if (error.starts_with("build")) GTEST_SKIP() << error;
   for (const std::size_t samples : {1024, 999})
     EXPECT_THAT(expect_batches("device", WriteMethod::cufile, samples),
                 testing::AnyOf("cufile", "gds"));

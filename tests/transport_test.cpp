@@ -162,6 +162,7 @@ TEST_P(Transport, TakesEmptyPiecesAndBatchesOf32768) {
     move_and_check(is_write, {});
     move_and_check(is_write, {{size_, size_, 0}});
     std::vector<Piece> pieces;
+    pieces.reserve(32768);
     for (std::uint64_t i = 0; i < 32768; ++i)
       pieces.push_back({i * 32, (32767 - i) * 32 + (is_write ? 1 : 2), 1 + i % 30});
     move_and_check(is_write, pieces);

@@ -41,7 +41,7 @@ class Notes {
 
   /// Runs `body`, and records what it throws.
   template <class Body>
-  void guard(Body body) {
+  void guard(Body&& body) {
     try {
       body();
     } catch (const std::exception& exception) {

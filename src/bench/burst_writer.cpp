@@ -43,6 +43,7 @@ bool BurstWriter::acquire() {
     if (!burst_ && Clock::now() < deadline) break;  // The queue has closed.
   }
   uploaded_ = 0;
+  if (burst_) capacity_ = burst_->capacity();
   return burst_.has_value();
 }
 
@@ -51,6 +52,7 @@ std::byte* BurstWriter::add(std::size_t size) {
   if (!is_in_place() && (burst_->size() - uploaded_ + 1) * stride_ > staging_.size()) upload();
   std::byte* buffer = burst_->append(size);
   if (buffer == nullptr) throw packets_too_long();
+  ++size_;
   widest_ = std::max(widest_, size);
   return is_in_place() ? buffer : staging_.data() + (burst_->size() - 1 - uploaded_) * stride_;
 }
@@ -77,6 +79,7 @@ void BurstWriter::upload() {
 
 TxBurst BurstWriter::take() {
   upload();
+  size_ = 0;
   return *std::exchange(burst_, std::nullopt);
 }
 

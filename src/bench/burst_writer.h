@@ -30,8 +30,8 @@ class BurstWriter {
   /// The burst being filled. Needs add().
   TxBurst& burst() { return *burst_; }
   /// The packets added since the last send().
-  std::size_t size() const { return burst_ ? burst_->size() : 0; }
-  bool is_full() const { return burst_ && burst_->size() == burst_->capacity(); }
+  std::size_t size() const { return size_; }
+  bool is_full() const { return size_ != 0 && size_ == capacity_; }
   /// Moves the packets to where they belong, and gives up the burst unsent.
   TxBurst take();
   /// Does nothing without packets.
@@ -45,6 +45,9 @@ class BurstWriter {
   TxQueue& queue_;
   const std::atomic<bool>& stopping_;
   std::optional<TxBurst> burst_;
+  // The burst's own, which would take a call for each packet.
+  std::size_t size_ = 0;
+  std::size_t capacity_ = 0;
 
   std::optional<int> gpu_;
   Buffer staging_;

@@ -103,6 +103,8 @@ IngestOutcome ingest_plainly(const IngestTrial& trial) {
   const TimePoint start = Clock::now();
   std::vector<std::jthread> receiving;
   std::vector<std::jthread> sending;
+  receiving.reserve(trial.queues);
+  sending.reserve(trial.tx_queues);
   for (std::uint32_t i = 0; i < trial.queues; ++i) {
     receiving.push_back(
         start_thread("gw-plain-rx", trial.rx_core(i), [&, i](const std::stop_token& stop) {

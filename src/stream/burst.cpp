@@ -57,7 +57,8 @@ std::uint32_t Burst::connection(std::size_t index) const noexcept {
 }
 
 std::optional<std::uint32_t> Burst::flow_id(std::size_t index) const noexcept {
-  return (*pool_)[chunk_].labels[index].flow_id;
+  const detail::ChunkPool::Label& label = (*pool_)[chunk_].labels[index];
+  return label.matched ? std::optional(label.flow_id) : std::nullopt;
 }
 
 TxBurst::TxBurst(std::shared_ptr<detail::ChunkPool> pool, std::uint32_t chunk) noexcept
@@ -108,16 +109,18 @@ std::size_t TxBurst::stride(std::size_t segment) const noexcept {
 
 std::byte* TxBurst::append(std::size_t packet_size) noexcept {
   detail::ChunkPool::Chunk& chunk = (*pool_)[chunk_];
-  if (chunk.count == capacity() || packet_size > max_packet_size()) return nullptr;
+  if (chunk.count == pool_->spec().capacity || packet_size > pool_->max_packet_size())
+    return nullptr;
   const std::size_t index = chunk.count++;
-  for (std::size_t segment = 0; segment < segments(); ++segment) {
-    const std::size_t part = std::min(packet_size, segment_size(segment));
-    chunk.packets[segment][index] = {data(segment) + index * stride(segment),
-                                     static_cast<std::uint32_t>(part)};
+  const std::span segments = pool_->segments();
+  for (std::size_t i = 0; i < segments.size(); ++i) {
+    const std::size_t part = std::min(packet_size, segments[i].bytes);
+    chunk.packets[i][index] = {chunk.data[i] + index * segments[i].stride(),
+                               static_cast<std::uint32_t>(part)};
     packet_size -= part;
   }
   if (chunk.labels != nullptr) chunk.labels[index].time_ns = 0;
-  return data() + index * stride();
+  return chunk.data[0] + index * segments[0].stride();
 }
 
 void TxBurst::set_time(std::size_t index, std::chrono::system_clock::time_point time) noexcept {

@@ -40,10 +40,11 @@ class ChunkPool {
   /// What a burst tells of a packet besides its bytes.
   struct Label {
     std::int64_t time_ns = 0;  ///< When it arrived, or should leave.
-    std::optional<std::uint32_t> flow_id;
-    std::uint32_t payload_offset = 0;
+    std::uint32_t flow_id = 0;
     std::uint32_t payload_size = 0;
     std::uint32_t connection = 0;
+    std::uint16_t payload_offset = 0;
+    bool matched = false;
     TimeSource time_source = TimeSource::worker;
   };
 
@@ -53,7 +54,8 @@ class ChunkPool {
     std::array<std::byte, kIpv6AddressesBytes> ipv6{};
   };
 
-  struct Chunk {
+  /// One thread counts packets into it while another reads its neighbour.
+  struct alignas(64) Chunk {
     std::array<std::byte*, kMaxSegments> data{};
     std::array<Packet*, kMaxSegments> packets{};
     Label* labels = nullptr;
@@ -94,7 +96,7 @@ class ChunkPool {
 
   /// The chunk that an engine has received into. Packets that did not fit its burst may lie there
   /// still after it has gone round, so only the lane that lent it may fill it meanwhile.
-  std::atomic<const Chunk*> lent{nullptr};
+  alignas(64) std::atomic<const Chunk*> lent{nullptr};
 
  private:
   struct Entry {
@@ -103,7 +105,7 @@ class ChunkPool {
     bool held = false;
   };
 
-  Spec spec_;
+  alignas(64) Spec spec_;
   std::size_t max_packet_size_ = 0;
   std::optional<int> gpu_;
   std::vector<Buffer> buffers_;

@@ -56,30 +56,32 @@ Landing Filler::landing(std::size_t index) {
 }
 
 /// Returns the packet's offset in the chunk.
-std::size_t Filler::store(const Packet& packet, std::size_t index) {
+std::size_t Filler::store(std::span<const std::byte> packet, std::size_t index) {
   make_room();
   const std::span<std::byte> memory = window();
   std::size_t offset = round_up(cursor_, kAlignment);
   const std::less<> before;
-  if (!before(packet.data, memory.data()) && before(packet.data, memory.data() + memory.size())) {
-    offset = window_start_ + (packet.data - memory.data());
-    if (offset >= cursor_ && offset + packet.size <= (index + 1) * stride_) return offset;
+  if (!before(packet.data(), memory.data()) &&
+      before(packet.data(), memory.data() + memory.size())) {
+    offset = window_start_ + (packet.data() - memory.data());
+    if (offset >= cursor_ && offset + packet.size() <= (index + 1) * stride_) return offset;
     // Packets before it went elsewhere. Close the gap, never reaching over those that follow.
     offset = cursor_;
   }
-  std::memmove(memory.data() + (offset - window_start_), packet.data, packet.size);
+  std::memmove(memory.data() + (offset - window_start_), packet.data(), packet.size());
   return offset;
 }
 
-std::byte* Filler::place(const Packet& packet, bool on_device, std::size_t index) {
+std::byte* Filler::place(std::span<const std::byte> packet, bool on_device, std::size_t index) {
   if (!on_device) {
     const std::size_t offset = store(packet, index);
-    cursor_ = offset + packet.size;
+    cursor_ = offset + packet.size();
     return chunk_ + offset;
   }
   const std::size_t offset = index * stride_;
   if (cursor_ != window_start_) ship();
-  transfer_->fetch(chunk_ + offset, packet, stride_);
+  transfer_->fetch(chunk_ + offset, {packet.data(), static_cast<std::uint32_t>(packet.size())},
+                   stride_);
   cursor_ = offset + stride_;
   if (staged_) window_start_ = cursor_;
   return chunk_ + offset;

@@ -53,6 +53,7 @@ void Intake::apply(Plan& plan, Budget& budget) {
   }
   std::vector<Lanes> lanes(sources_.size());
   std::vector<Port::Routing> routings;
+  routings.reserve(sources_.size());
   for (std::size_t i = 0; i < sources_.size(); ++i) routings.push_back(route(change, i, lanes[i]));
   if (rx.hardware_timestamps && !sources_.empty() && time_source() != TimeSource::nic &&
       time_source() != TimeSource::capture) {

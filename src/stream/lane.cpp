@@ -35,28 +35,33 @@ Landing Lane::landing() {
   return fillers_[0].landing(chunk_->count);
 }
 
-void Lane::append(const PacketView& view, std::optional<std::uint32_t> flow_id, TimePoint now,
+void Lane::append(const PacketView& view, const FlowTable::Rule* rule, TimePoint now,
                   std::int64_t arrival_ns) {
   const std::uint32_t index = chunk_->count;
-  Packet rest = view.packet;
+  // Each field is stored where it belongs. A struct that is built first and then copied is read
+  // back in other widths than it was written, which waits for every earlier store.
+  const std::byte* rest = view.packet.data;
+  std::size_t left = view.packet.size;
   for (std::size_t i = 0; i < fillers_.size(); ++i) {
-    Packet part = rest;
-    part.size =
-        static_cast<std::uint32_t>(std::min<std::size_t>(rest.size, pool_.segments()[i].bytes));
-    part.data = fillers_[i].place(part, view.on_device(), index);
-    chunk_->packets[i][index] = part;
-    rest.data += part.size;
-    rest.size -= part.size;
+    const auto size = static_cast<std::uint32_t>(std::min(left, pool_.segments()[i].bytes));
+    Packet& part = chunk_->packets[i][index];
+    part.data = fillers_[i].place({rest, size}, view.on_device(), index);
+    part.size = size;
+    part.framing = view.packet.framing;
+    rest += size;
+    left -= size;
   }
 
   if (index == 0 && spec_.linger) deadline_ = now + *spec_.linger;
   if (chunk_->labels != nullptr) {
-    chunk_->labels[index] = {view.time_source == TimeSource::worker ? arrival_ns : view.time_ns,
-                             flow_id,
-                             view.payload_offset,
-                             view.whole ? view.payload_size : 0,
-                             view.connection,
-                             view.time_source};
+    ChunkPool::Label& label = chunk_->labels[index];
+    label.time_ns = view.time_source == TimeSource::worker ? arrival_ns : view.time_ns;
+    label.flow_id = rule != nullptr ? rule->id : 0;
+    label.payload_size = view.whole ? view.payload_size : 0;
+    label.connection = view.connection;
+    label.payload_offset = static_cast<std::uint16_t>(view.payload_offset);
+    label.matched = rule != nullptr;
+    label.time_source = view.time_source;
   }
   if (chunk_->origins != nullptr && view.packet.framing != Framing::ethernet) {
     ChunkPool::Origin& origin = chunk_->origins[index];

@@ -45,8 +45,8 @@ class Lane {
   /// Where an engine may put the next packets, until finish_copies(). Needs open(), and no guest.
   Landing landing();
   /// Needs open(), and a packet that fits the pool's buffers. One with no timestamp gets
-  /// `arrival_ns`.
-  void append(const PacketView& view, std::optional<std::uint32_t> flow_id, TimePoint now,
+  /// `arrival_ns`. `rule` is null if it matched no flow.
+  void append(const PacketView& view, const FlowTable::Rule* rule, TimePoint now,
               std::int64_t arrival_ns);
   /// Call when all that the engine returned has been appended, before it takes its memory back.
   void finish_copies();

@@ -95,6 +95,7 @@ class Planner {
 
   void select_interfaces() {
     std::vector<std::string> names;
+    names.reserve(config_.interfaces.size());
     for (const InterfaceConfig& interface : config_.interfaces) names.push_back(interface.name);
     const std::vector<std::string>& wanted = options_.interfaces;
     for (const std::string& name : wanted) {

@@ -202,7 +202,6 @@ bool Port::steer(const PacketView& view) {
   if (!matched_ && (rule != nullptr || (lane != nullptr && routing_.routes.empty())))
     group_.any_matched = matched_ = true;
   if (!matched_) census_.count(view);
-  const auto flow_id = rule != nullptr ? std::optional(rule->id) : std::nullopt;
   if (lane == nullptr) {
     routing_.turned_away->unmatched.add();
   } else if (!fits) {
@@ -216,12 +215,12 @@ bool Port::steer(const PacketView& view) {
       if (view.packet.size > tap->spec().pool->max_packet_size()) {
         tap->spec().accounts->oversize.add();
       } else if (tap->open(kAtOnce)) {
-        tap->append(view, flow_id, now_, arrival_ns_);
+        tap->append(view, rule, now_, arrival_ns_);
       } else {
         tap->spec().accounts->no_buffer.add();
       }
     }
-    lane->append(packet, flow_id, now_, arrival_ns_);
+    lane->append(packet, rule, now_, arrival_ns_);
   }
   return true;
 }

@@ -7,6 +7,7 @@ namespace gpuwire::test {
 template <class Scenario>
 void launch(unsigned groups, unsigned, const Scenario& scenario) {
   std::vector<std::jthread> threads;
+  threads.reserve(groups);
   for (unsigned group = 0; group < groups; ++group) threads.emplace_back(scenario, group);
 }
 
