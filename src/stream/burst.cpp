@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/prefetch.h"
 #include "stream/chunk_pool.h"
 
 namespace gpuwire {
@@ -118,6 +119,8 @@ std::byte* TxBurst::append(std::size_t packet_size) noexcept {
     chunk.packets[i][index] = {chunk.data[i] + index * segments[i].stride(),
                                static_cast<std::uint32_t>(part)};
     packet_size -= part;
+    detail::prefetch_beyond(&chunk.packets[i][index]);
+    if (!segments[i].on_device()) detail::prefetch_beyond(chunk.packets[i][index].data);
   }
   if (chunk.labels != nullptr) chunk.labels[index].time_ns = 0;
   return chunk.data[0] + index * segments[0].stride();

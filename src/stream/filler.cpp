@@ -6,6 +6,8 @@
 #include <cstring>
 #include <functional>
 
+#include "base/prefetch.h"
+
 namespace gpuwire::detail {
 namespace {
 
@@ -68,7 +70,9 @@ std::size_t Filler::store(std::span<const std::byte> packet, std::size_t index) 
     // Packets before it went elsewhere. Close the gap, never reaching over those that follow.
     offset = cursor_;
   }
-  std::memmove(memory.data() + (offset - window_start_), packet.data(), packet.size());
+  std::byte* const to = memory.data() + (offset - window_start_);
+  prefetch_beyond(to);
+  std::memmove(to, packet.data(), packet.size());
   return offset;
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "base/prefetch.h"
+
 namespace gpuwire::detail {
 
 Lane::Lane(const Spec& spec) : spec_(spec), pool_(*spec.pool) {
@@ -47,6 +49,7 @@ void Lane::append(const PacketView& view, const FlowTable::Rule* rule, TimePoint
     Packet& part = chunk_->packets[i][index];
     part.data = fillers_[i].place({rest, size}, view.on_device(), index);
     part.size = size;
+    prefetch_beyond(&part);
     part.framing = view.packet.framing;
     rest += size;
     left -= size;
@@ -55,6 +58,7 @@ void Lane::append(const PacketView& view, const FlowTable::Rule* rule, TimePoint
   if (index == 0 && spec_.linger) deadline_ = now + *spec_.linger;
   if (chunk_->labels != nullptr) {
     ChunkPool::Label& label = chunk_->labels[index];
+    prefetch_beyond(&label);
     label.time_ns = view.time_source == TimeSource::worker ? arrival_ns : view.time_ns;
     label.flow_id = rule != nullptr ? rule->id : 0;
     label.payload_size = view.whole ? view.payload_size : 0;

@@ -185,10 +185,9 @@ bool Port::steer(const PacketView& view) {
   const std::size_t index = routing_.table->match(view);
   const FlowTable::Rule* rule =
       index < routing_.routes.size() ? &routing_.table->rules()[index] : nullptr;
-  std::optional<PacketView> inner;
-  if (rule != nullptr && !rule->unwraps.empty() && view.packet.size <= kScratchBytes)
-    inner = open_up(view, *rule);
-  const PacketView& packet = inner ? *inner : view;
+  const bool unwraps =
+      rule != nullptr && !rule->unwraps.empty() && view.packet.size <= kScratchBytes;
+  const PacketView& packet = unwraps ? inner_ = open_up(view, *rule) : view;
   Lane* lane = rule != nullptr ? routing_.routes[index][rss_choice(packet.key, rule->queues.size())]
                                : routing_.unmatched;
 

@@ -116,6 +116,7 @@ class Port {
   bool ended_ = false;
   std::uint64_t lost_ = 0;
 
+  PacketView inner_;  ///< Of the packet in hand, if its flow takes headers off.
   std::vector<std::byte> scratch_;
   std::optional<GpuStream> fetching_;
   Census census_;
