@@ -45,6 +45,12 @@ TEST_F(Examples, Tcp) {
   EXPECT_GT(result.number("/reorder/0/verified_batches"), 0);
 }
 
+TEST_F(Examples, SocketBench) {
+  const Json result = run_gpuwire({"run", example("socket_bench"), "--seconds", "0.3"}).json;
+  EXPECT_GT(result.number("/results/0/recv_packets"), 0);
+  EXPECT_EQ(result["/results/0/recv_packets"], result["/results/1/sent_packets"]);
+}
+
 TEST_F(Examples, Rss) {
   EXPECT_EQ(run("rss", 4)["/rx/0/dropped/unmatched"], "0");
 }

@@ -1,5 +1,7 @@
 #include <sys/resource.h>
 
+#include <filesystem>
+
 #include "support/captures.h"
 #include "support/streams.h"
 #include "support/testing.h"
@@ -107,6 +109,8 @@ TEST_F(Recording, WritesThroughCufile) {
     Recorder(path_, {RecordFormat::raw, WriteMethod::cufile});
   });
   if (error.starts_with("build")) GTEST_SKIP() << error;
+  if (error != "no error" && !std::filesystem::exists("/run/udev/data"))
+    GTEST_SKIP() << "without udev, cuFile takes only a TMPDIR such as /dev/shm";
   for (const std::size_t samples : {1024, 999})
     EXPECT_THAT(expect_batches("device", WriteMethod::cufile, samples),
                 testing::AnyOf("cufile", "gds"));

@@ -11,8 +11,9 @@ namespace {
 
 void check(const CUfileError_t& status, const std::string& what) {
   if (status.err == CU_FILE_SUCCESS) return;
-  throw Error(Layer::system, "cuFile cannot " + what + ": " + cufileop_status_error(status.err),
-              "Run gdscheck -p, or record with the method direct.");
+  throw Error(
+      Layer::system, "cuFile cannot " + what + ": " + cufileop_status_error(status.err),
+      "See cufile.log; in a container, cuFile needs /run/udev. Or record with the method direct.");
 }
 
 struct Library {

@@ -4,10 +4,11 @@
 
 namespace gpuwire::detail {
 
-std::size_t ChunkPool::Chunk::size_of(std::size_t packet) const {
+std::size_t ChunkPool::Chunk::size_of(std::size_t first, std::size_t number) const {
   std::size_t size = 0;
-  for (std::size_t i = 0; i < kMaxSegments && packets[i] != nullptr; ++i)
-    size += packets[i][packet].size;
+  for (std::size_t i = 0; i < kMaxSegments && packets[i] != nullptr; ++i) {
+    for (const Packet& part : used(i).subspan(first, number)) size += part.size;
+  }
   return size;
 }
 

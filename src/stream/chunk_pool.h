@@ -68,7 +68,8 @@ class ChunkPool {
     std::span<const Packet> used(std::size_t segment = 0) const {
       return {packets[segment], count};
     }
-    std::size_t size_of(std::size_t packet) const;
+    /// Of `number` packets from `first` on, over all segments.
+    std::size_t size_of(std::size_t first, std::size_t number = 1) const;
   };
 
   ChunkPool(const Spec& spec, Notes& notes);

@@ -57,31 +57,29 @@ Landing Filler::landing(std::size_t index) {
   return {rest.first(std::min(rest.size(), (capacity_ - index) * stride_)), stride_};
 }
 
-/// Returns the packet's offset in the chunk.
-std::size_t Filler::store(std::span<const std::byte> packet, std::size_t index) {
-  make_room();
+std::byte* Filler::store(std::span<const std::byte> packet, std::size_t index) {
+  if (staged_) make_room();
   const std::span<std::byte> memory = window();
+  const auto claim = [&](std::size_t offset) {
+    cursor_ = offset + packet.size();
+    return chunk_ + offset;
+  };
   std::size_t offset = round_up(cursor_, kAlignment);
   const std::less<> before;
   if (!before(packet.data(), memory.data()) &&
       before(packet.data(), memory.data() + memory.size())) {
     offset = window_start_ + (packet.data() - memory.data());
-    if (offset >= cursor_ && offset + packet.size() <= (index + 1) * stride_) return offset;
+    if (offset >= cursor_ && offset + packet.size() <= (index + 1) * stride_) return claim(offset);
     // Packets before it went elsewhere. Close the gap, never reaching over those that follow.
     offset = cursor_;
   }
   std::byte* const to = memory.data() + (offset - window_start_);
   prefetch_beyond(to);
   std::memmove(to, packet.data(), packet.size());
-  return offset;
+  return claim(offset);
 }
 
-std::byte* Filler::place(std::span<const std::byte> packet, bool on_device, std::size_t index) {
-  if (!on_device) {
-    const std::size_t offset = store(packet, index);
-    cursor_ = offset + packet.size();
-    return chunk_ + offset;
-  }
+std::byte* Filler::fetch(std::span<const std::byte> packet, std::size_t index) {
   const std::size_t offset = index * stride_;
   if (cursor_ != window_start_) ship();
   transfer_->fetch(chunk_ + offset, {packet.data(), static_cast<std::uint32_t>(packet.size())},

@@ -20,7 +20,9 @@ class Filler {
   /// Where an engine may put the packets from `index` on.
   Landing landing(std::size_t index);
   /// Returns where the packet is, or will be after finish().
-  std::byte* place(std::span<const std::byte> packet, bool on_device, std::size_t index);
+  std::byte* place(std::span<const std::byte> packet, bool on_device, std::size_t index) {
+    return on_device ? fetch(packet, index) : store(packet, index);
+  }
   /// Call before the engine takes back the memory it lent.
   void finish_copies();
   /// Starts the last copy. Returns the stream that the chunk has to wait for, if any.
@@ -30,7 +32,8 @@ class Filler {
   std::span<std::byte> window() const;
   void make_room();
   void ship();
-  std::size_t store(std::span<const std::byte> packet, std::size_t index);
+  std::byte* store(std::span<const std::byte> packet, std::size_t index);
+  std::byte* fetch(std::span<const std::byte> packet, std::size_t index);
 
   std::size_t stride_;
   std::size_t capacity_;

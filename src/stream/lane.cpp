@@ -42,17 +42,22 @@ void Lane::append(const PacketView& view, const FlowTable::Rule* rule, TimePoint
   const std::uint32_t index = chunk_->count;
   // Each field is stored where it belongs. A struct that is built first and then copied is read
   // back in other widths than it was written, which waits for every earlier store.
-  const std::byte* rest = view.packet.data;
-  std::size_t left = view.packet.size;
-  for (std::size_t i = 0; i < fillers_.size(); ++i) {
-    const auto size = static_cast<std::uint32_t>(std::min(left, pool_.segments()[i].bytes));
-    Packet& part = chunk_->packets[i][index];
-    part.data = fillers_[i].place({rest, size}, view.on_device(), index);
-    part.size = size;
+  const auto lay = [&](std::size_t segment, std::span<const std::byte> bytes) {
+    Packet& part = chunk_->packets[segment][index];
     prefetch_beyond(&part);
+    part.size = static_cast<std::uint32_t>(bytes.size());
     part.framing = view.packet.framing;
-    rest += size;
-    left -= size;
+    part.data = fillers_[segment].place(bytes, view.on_device(), index);
+  };
+  std::span rest(view.packet.data, view.packet.size);
+  if (fillers_.size() == 1) [[likely]] {
+    lay(0, rest);
+  } else {
+    for (std::size_t i = 0; i < fillers_.size(); ++i) {
+      const std::size_t size = std::min(rest.size(), pool_.segments()[i].bytes);
+      lay(i, rest.first(size));
+      rest = rest.subspan(size);
+    }
   }
 
   if (index == 0 && spec_.linger) deadline_ = now + *spec_.linger;

@@ -80,12 +80,12 @@ bool Transmitter::send_ready(const ChunkPool::Chunk& chunk, std::size_t first,
   for (std::size_t next = 0; next < ready.packets.size();) {
     if (abandoned_ || (times != nullptr && !wait_for_time(times[next].time_ns))) return false;
     const std::int64_t now_ns = times != nullptr ? ns_since_1970() : 0;
-    std::size_t end = next;
+    std::size_t end = pacer_.is_on() || times != nullptr ? next : ready.packets.size();
     std::size_t bytes = 0;
-    do {
+    while (end == next || (end < ready.packets.size() && bytes < pacer_.slice_bytes() &&
+                           (times == nullptr || times[end].time_ns <= now_ns))) {
       bytes += ready.packets[end++].size + header_bytes_;
-    } while (end < ready.packets.size() && bytes < pacer_.slice_bytes() &&
-             (times == nullptr || times[end].time_ns <= now_ns));
+    }
     if (pacer_.is_on() &&
         alarm_.wait_until(pacer_.admit(bytes, Clock::now()), [&] { return abandoned_.load(); }))
       return false;
@@ -95,10 +95,8 @@ bool Transmitter::send_ready(const ChunkPool::Chunk& chunk, std::size_t first,
       if (dispatch.headers != nullptr)
         dispatch.headers = ready.dispatch.headers + next * dispatch.header_stride;
       const std::size_t sent = engine_->send(ready.packets.subspan(next, end - next), dispatch);
-      bytes = 0;
-      for (std::size_t i = 0; i < sent; ++i) bytes += chunk.size_of(first + next + i);
       accounts_.packets.add(sent);
-      accounts_.bytes.add(bytes);
+      accounts_.bytes.add(chunk.size_of(first + next, sent));
       next = std::min(next + sent + 1, end);  // Steps over one that was refused.
       if (abandoned_) return false;
     }

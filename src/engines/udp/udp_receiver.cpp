@@ -94,8 +94,17 @@ class UdpReceiver final : public RxEngine {
   }
 
   std::size_t fetch(std::size_t first, std::size_t count) {
+    if (count == 1) {  // The kernel has less to do for recvmsg.
+      const ssize_t bytes = recvmsg(socket_, &messages_[first].msg_hdr, 0);
+      messages_[first].msg_len = static_cast<unsigned>(bytes);
+      return bytes >= 0 ? 1 : none();
+    }
     const int got = recvmmsg(socket_, &messages_[first], static_cast<unsigned>(count), 0, nullptr);
-    if (got >= 0) return got;
+    return got >= 0 ? got : none();
+  }
+
+  /// After a call that failed.
+  std::size_t none() const {
     if (errno == EAGAIN || errno == EINTR || errno == ENOMEM) return 0;
     throw Error(Layer::system,
                 fmt::format("interface '{}' cannot receive: {}", link_->name(), describe_errno()),
