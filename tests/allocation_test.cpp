@@ -33,13 +33,10 @@ std::atomic<std::uint64_t> allocations{0};
 namespace gpuwire::test {
 namespace {
 
-TEST(DataPath, AllocatesNothingOnAnyThread) {
-  const std::uint16_t port = free_port();
+/// Sends `packet` again and again, with a new counter at `counter_at`.
+void expect_no_allocation(const Config& config, const Bytes& packet, std::size_t counter_at) {
   const std::uint64_t at_start = allocations;
-  Stream stream(loopback_config(
-      as_udp_server("127.0.0.1", port) +
-      std::vector<std::string>{"interfaces.socket_config.remote_addr=udp://127.0.0.1:" +
-                               std::to_string(port)}));
+  Stream stream(config);
   TxQueue& queue = stream.tx("port");
   Reorder& stage = stream.reorder("samples");
   const std::uint64_t after_set_up = allocations;
@@ -48,14 +45,33 @@ TEST(DataPath, AllocatesNothingOnAnyThread) {
   for (unsigned first = 0; first < 256; first += 4) {
     TxBurst burst = queue.acquire(kPatience).value();
     for (const unsigned slot : {2, 0, 3, 1}) {
-      std::byte* packet = burst.append(100);
-      std::fill_n(packet, 3, std::byte{0});
-      packet[3] = static_cast<std::byte>(first + slot);
+      std::byte* buffer = burst.append(packet.size());
+      std::copy_n(address_of(packet), packet.size(), buffer);
+      buffer[counter_at + 3] = static_cast<std::byte>(first + slot);
     }
     queue.send(std::move(burst));
     ASSERT_EQ(stage.next(kPatience).value().id(), first / 4);
   }
   EXPECT_EQ(allocations, after_set_up);
+}
+
+TEST(DataPath, AllocatesNothingOnAnyThread) {
+  const std::uint16_t port = free_port();
+  expect_no_allocation(loopback_config(as_udp_server("127.0.0.1", port) +
+                                       std::vector<std::string>{
+                                           "interfaces.socket_config.remote_addr=udp://127.0.0.1:" +
+                                           std::to_string(port)}),
+                       counted(0, 96), 0);
+}
+
+TEST(DataPath, AllocatesNothingForTunnelsAndChecksums) {
+  expect_no_allocation(
+      loopback_config(
+          {"interfaces.tx.queues.offloads=[tx_checksum]",
+           "interfaces.tx.flows={id: 1, action: {type: tunnel_encap, tunnel: {type: gre}}}",
+           "interfaces.rx.flows={id: 1, actions: [{type: tunnel_decap, tunnel: {type: gre}}, "
+           "{type: queue, id: 0}]}"}),
+      frame(counted(0, 96)), 42);
 }
 
 void expect_no_allocation_in_xfer(const std::string& backend, MemoryKind kind) {

@@ -145,6 +145,35 @@ TEST(Config, ChecksEachRule) {
               HasSubstr("not a whole number of int16"));
 }
 
+TEST(Config, ChecksWhatEachKindOfInterfaceCanDo) {
+  const auto with = [](const std::string& scheme, const std::vector<std::string>& overrides) {
+    const std::vector<std::string> socket{
+        "stream_type=socket", "interfaces.rx.flows.match={}",
+        "interfaces.socket_config={mode: server, local_addr: '" + scheme + "://127.0.0.1:9'}"};
+    return error_of([&] { loopback_config(scheme.empty() ? overrides : socket + overrides); });
+  };
+  const std::string size = "interfaces.socket_config.message_size=";
+  const std::string push = "{type: vlan_push, vlan_id: 1}";
+  EXPECT_THAT(with("tcp", {}), HasSubstr("message_size: is missing"));
+  EXPECT_THAT(with("tcp", {size + "2049"}), HasSubstr("more than the 2048 bytes"));
+  EXPECT_EQ(with("tcp", {size + "2048"}), "no error");
+  EXPECT_THAT(with("udp", {size + "8"}), HasSubstr("is for tcp://"));
+  EXPECT_THAT(with("udp", {"interfaces.tx.flows={id: 1, action: " + push + "}"}),
+              HasSubstr("which a socket does not have"));
+  EXPECT_THAT(with("", {"interfaces.tx.flows={id: 1, actions: [&a " + push + ", *a, *a, *a]}"}),
+              HasSubstr("more than 3"));
+  EXPECT_THAT(with("", {"interfaces.tx.queues.memory_regions=[sent, sent, sent, sent, sent]"}),
+              HasSubstr("more than 4"));
+  EXPECT_THAT(
+      with("",
+           {"interfaces.rx.flows={id: 1, match: {ecpri: {}}, action: {type: queue, ids: [0, 0]}}"}),
+      HasSubstr("no addresses or ports for RSS"));
+  EXPECT_THAT(with("", {"interfaces.tx.queues.memory_regions=[sent, packets]",
+                        "memory_regions.sent.kind=device", "memory_regions.packets.kind=device",
+                        "memory_regions.packets.affinity=1"}),
+              HasSubstr("another GPU"));
+}
+
 TEST(Config, AppliesOverridesByIndexOrNameWithOrWithoutTheRoot) {
   for (const std::string path :
        {"memory_regions.1", "memory_regions[1]", "memory_regions.packets", "cfg.memory_regions.1",

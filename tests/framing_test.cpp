@@ -148,6 +148,35 @@ TEST(Tunnels, TurnAwayAnotherNetworkAndEveryCutPacket) {
   EXPECT_EQ(stream.rx("receiver", 0).counters().dropped["unmatched"], packets.size());
 }
 
+TEST(Tunnels, NestInsideOneAnotherAndATag) {
+  const std::string gre = "tunnel: {type: gre, gre_protocol: 0x6558}}";
+  const std::string vxlan = "tunnel: {type: vxlan, vni: 1}}";
+  Stream stream(
+      burst_config({"interfaces.tx.flows={id: 1, actions: [{type: tunnel_encap, " + vxlan +
+                        ", {type: tunnel_encap, " + gre + ", {type: vlan_push, vlan_id: 5}]}",
+                    "interfaces.rx.flows={id: 1, match: {udp_dst: 2000}, actions: [{type: "
+                    "vlan_pop}, {type: tunnel_decap, " +
+                        gre + ", {type: tunnel_decap, " + vxlan + ", {type: queue, id: 0}]}"}),
+      {.tap = true});
+  const Bytes longest = frame(noise(2048 - 42, 1));
+  send(stream.tx("port"), {frame({}, {.dst_port = 1}), longest});
+  EXPECT_THAT(packets_of(hear(stream.rx("port"), 1)), ElementsAre(longest));
+  EXPECT_EQ(hear(stream.tap("port"), 1).at(0).packet.size(), 2048 + 50 + 38 + 4);
+}
+
+TEST(Split, TakesADatagramsOwnHeaderOff) {
+  const std::uint16_t port = free_port();
+  Stream stream(split(burst_config(as_udp_server("127.0.0.1", port)), MemoryKind::host));
+  const Peer peer;
+  const std::vector<Bytes> datagrams{noise(10, 1), noise(42, 2), noise(2090, 3)};
+  for (const Bytes& datagram : datagrams) peer.send(port, datagram);
+  const std::vector<Heard> heard = hear(stream.rx("port"), 3);
+  EXPECT_EQ(packets_of(heard), datagrams);
+  EXPECT_THAT(payloads_of(heard), ElementsAre(IsEmpty(), IsEmpty(), slice(datagrams[2], 42, 2090)));
+  send(stream.tx("port"), datagrams);
+  for (const Bytes& datagram : datagrams) EXPECT_EQ(peer.receive(), datagram);
+}
+
 TEST(Tunnels, FeedReorderFromAUdpSocket) {
   const std::uint16_t port = free_port();
   Config config = loopback_config(as_udp_server("127.0.0.1", port));

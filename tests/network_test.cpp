@@ -67,6 +67,29 @@ TEST_F(Network, TheAfPacketExampleRunsAsItIs) {
   EXPECT_EQ(accounted_for(outcome.json), outcome.json.number("/tx/0/packets"));
 }
 
+TEST_F(Network, PortableStandsAfPacketInForAnEngineThatIsAbsent) {
+  const Json result =
+      Process(run_on(0, "examples/af_packet.yaml --seconds 0.1 --portable", {"engine=ibverbs"}))
+          .finish()
+          .json;
+  EXPECT_THAT(result["/substitutions/0"], HasSubstr("engine af_packet for ibverbs"));
+  EXPECT_EQ(result["/rx/0/engine"], "af_packet");
+}
+
+TEST_F(Network, DirectQueuesWorkOnAfPacket) {
+  const std::string direct = ".queues={id: 0, poll_mode: direct, memory_regions: packets}";
+  const Outcome outcome =
+      Process(hosts_.on(0, gpuwire_with(
+                               words("bench raw-lat --config examples/af_packet.yaml --size "
+                                     "64,1500 --iters 20 --warmup-iters 0 --timeout-us 5000000") +
+                               setting({"interfaces.sender.tx" + direct,
+                                        "interfaces.receiver.rx" + direct}))))
+          .finish();
+  EXPECT_EQ(outcome.json["/results/1/iterations"], "20") << outcome.err;
+  EXPECT_EQ(outcome.json["/results/1/clock"], "kernel");
+  EXPECT_EQ(outcome.json["/environment/transport"], "af_packet");
+}
+
 TEST_F(Network, AMissingPrivilegeIsNamedWithItsFix) {
   const Outcome outcome =
       Process(hosts_.on(0, words("setpriv --bounding-set -net_raw --inh-caps -net_raw") +

@@ -1,8 +1,10 @@
 // Which queue a packet reaches, with the queues as they start and as they are changed.
 
+#include <sched.h>
+
 #include "engines/udp/udp_link.h"
 #include "packet/rss.h"
-#include "support/captures.h"
+#include "support/network.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
@@ -144,9 +146,10 @@ void expect_no_loss_under_changes(Stream& stream, MemoryKind kind,
   EXPECT_EQ(accounted_for(steady), sent);
 }
 
-void change_on_loopback(MemoryKind kind) {
-  Stream stream(Config{
-      .interfaces = {{.name = "port", .address = "loopback", .rx = {.flow_isolation = true}}}});
+/// On an interface that hears what it sends.
+void change_with_frames(const std::string& address, MemoryKind kind) {
+  Stream stream(
+      Config{.interfaces = {{.name = "port", .address = address, .rx = {.flow_isolation = true}}}});
   stream.add_region({"out", kind, 0, 256, 256});
   TxQueue& out = stream.add_tx_queue("port", {.memory_regions = {"out"}, .batch_size = 8});
   expect_no_loss_under_changes(stream, kind, {0, 1}, [&](int flow, const Bytes& payload) {
@@ -155,12 +158,21 @@ void change_on_loopback(MemoryKind kind) {
 }
 
 TEST(LiveChanges, OtherFlowsLoseNothingOnLoopback) {
-  change_on_loopback(MemoryKind::host);
+  change_with_frames("loopback", MemoryKind::host);
+}
+
+TEST(LiveChanges, OtherFlowsLoseNothingOnAfPacket) {
+  if (!TwoHosts().ready()) GTEST_SKIP() << TwoHosts::kNeeds;
+  std::jthread([] {
+    ASSERT_EQ(unshare(CLONE_NEWNET), 0);  // For this thread, and those that it starts.
+    ASSERT_EQ(Process(words("ip link set lo up")).finish().status, 0);
+    change_with_frames("lo", MemoryKind::host);
+  }).join();
 }
 
 TEST(LiveChanges, OtherFlowsLoseNothingOnAGpu) {
   SKIP_WITHOUT_GPU();
-  change_on_loopback(MemoryKind::device);
+  change_with_frames("loopback", MemoryKind::device);
 }
 
 TEST(LiveChanges, OtherFlowsLoseNothingOnUdp) {

@@ -114,6 +114,19 @@ TEST_F(Tcp, FeedsReorderAndCountsACutMessageAsMalformed) {
   EXPECT_EQ(stream.reorder("samples").counters().malformed, 1);
 }
 
+TEST_F(Tcp, GoesFromGpuMemoryToGpuMemory) {
+  SKIP_WITHOUT_GPU();
+  std::array configs{server(12), client()};
+  for (Config& config : configs)
+    config.memory_regions[0].kind = config.memory_regions[1].kind = MemoryKind::device;
+  Stream listener(configs[0]);
+  Stream caller(configs[1]);
+  std::vector<Bytes> messages;
+  for (const std::uint32_t i : count_up(0, 200)) messages.push_back(counted(i));
+  send(caller.tx("port"), messages);
+  EXPECT_EQ(payloads_of(hear(listener.rx("port"), messages.size())), messages);
+}
+
 TEST_F(Tcp, APortInUseIsNamed) {
   const Stream first(server());
   EXPECT_THAT(error_of([&] { Stream{server()}; }), HasSubstr(std::to_string(port_)));

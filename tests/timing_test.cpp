@@ -96,6 +96,16 @@ TEST(DirectPolling, NeedsNoWorkerAndTakesAllThatWaits) {
   EXPECT_THAT(payloads_of(hear(stream.rx("port"))), ElementsAre(counted(3)));
 }
 
+TEST(DirectPolling, SaysWhenAWorkerHasToStandIn) {
+  Config config = direct(burst_config());
+  config.interfaces[0].rx.queues.push_back({.id = 1, .memory_regions = {"packets"}});
+  Stream stream(config);
+  EXPECT_THAT(stream.substitutions(),
+              ElementsAre(HasSubstr("a worker receives for poll_mode: direct")));
+  send(stream.tx("port"), counted_frames({1}));
+  EXPECT_THAT(payloads_of(hear(stream.rx("port"), 1)), ElementsAre(counted(1)));
+}
+
 TEST(DirectPolling, WorksOnLoopbackFromOneThread) {
   Stream stream(direct(burst_config()));
   for (std::uint32_t i = 0; i < 2000; ++i) {
