@@ -68,7 +68,7 @@ TEST(Rss, TheKernelChoosesTheSocketThatSoftwareWould) {
     detail::Notes notes;
     detail::UdpLink link(interface, false, notes);
     std::vector<std::unique_ptr<detail::RxEngine>> sources;
-    detail::Link::Steering steering;
+    detail::NetworkLink::Steering steering;
     for (int id = 0; id < queues; ++id) {
       sources.push_back(link.add_source({1 << 20, 2048}));
       steering.source_of[id] = id;

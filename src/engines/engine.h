@@ -91,7 +91,7 @@ class TxEngine {
 };
 
 /// An interface's attachment to the network. It makes the engines of its queues, and outlives them.
-class Link {
+class NetworkLink {
  public:
   struct Source {
     std::size_t buffer_bytes = 0;  ///< How much should be able to wait for it.
@@ -108,7 +108,7 @@ class Link {
     std::uint32_t unmatched = 0;
   };
 
-  virtual ~Link() = default;
+  virtual ~NetworkLink() = default;
   /// Sources count from 0, and are never removed. Ask for another only if can_steer();
   /// it may then still be null.
   virtual std::unique_ptr<RxEngine> add_source(const Source& source) = 0;

@@ -25,7 +25,7 @@ int await(int socket, short event, TimePoint deadline);
 FlowKey key_of(const SocketAddress& from, const SocketAddress& to, std::uint8_t protocol);
 
 /// What the links that use the kernel's sockets have in common.
-class SocketLink : public Link {
+class SocketLink : public NetworkLink {
  public:
   const std::string& name() const { return name_; }
   const Timestamps& timestamps() const { return timestamps_; }

@@ -28,7 +28,7 @@ bool is_exact(const FlowTable::Rule& rule) {
 
 class Program {
  public:
-  Program(SocketGroup group, const FlowTable& flows, const Link::Steering& steering)
+  Program(SocketGroup group, const FlowTable& flows, const NetworkLink::Steering& steering)
       : steering_(steering) {
     if (group == SocketGroup::frames) admit_only_udp();
     load_key();
@@ -163,7 +163,7 @@ class Program {
     }
   }
 
-  const Link::Steering& steering_;
+  const NetworkLink::Steering& steering_;
   std::vector<sock_filter> code_;
   std::vector<std::size_t> tests_;
 };
@@ -176,7 +176,7 @@ bool is_steerable(const FlowTable& flows) {
 }
 
 bool attach_steering(int socket, SocketGroup group, const FlowTable& flows,
-                     const Link::Steering& steering) {
+                     const NetworkLink::Steering& steering) {
   // With nothing to choose from, the kernel need not look at the packet.
   const bool single = std::all_of(steering.source_of.begin(), steering.source_of.end(),
                                   [](auto& entry) { return entry.second == 0; });

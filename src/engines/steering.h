@@ -16,7 +16,7 @@ enum class SocketGroup {
 
 /// What the program cannot decide goes to socket 0. Returns whether the kernel took it.
 bool attach_steering(int socket, SocketGroup group, const FlowTable& flows,
-                     const Link::Steering& steering);
+                     const NetworkLink::Steering& steering);
 
 /// The warning for when it did not.
 inline std::string steering_refused(const std::string& interface) {

@@ -40,7 +40,7 @@ Assembly::Assembly(const Plan& plan, const StreamOptions& options, Notes& notes)
   };
   for (std::size_t i = 0; i < interfaces_.size(); ++i) {
     const InterfaceConfig& config = plan.config.interfaces[i];
-    std::unique_ptr<Link>& link = interfaces_[i].link;
+    std::unique_ptr<NetworkLink>& link = interfaces_[i].link;
     switch (plan.engines[i]) {
       case EngineKind::none:
         continue;

@@ -16,7 +16,7 @@ constexpr Duration kTapLinger = 20ms;
 
 }  // namespace
 
-Intake::Intake(std::size_t number, Link& link, bool taps, Notes& notes)
+Intake::Intake(std::size_t number, NetworkLink& link, bool taps, Notes& notes)
     : number_(number), link_(link), taps_(taps), notes_(notes) {
   group_.add_receiver(tap_);
 }
@@ -67,7 +67,7 @@ void Intake::apply(Plan& plan, Budget& budget) {
     sources_[i].port->reroute(std::move(routings[i]));
     sources_[i].lanes = std::move(lanes[i]);
   }
-  Link::Steering steering;
+  NetworkLink::Steering steering;
   for (const auto& [id, queue] : change.queues) steering.source_of[id] = queue.source.value_or(0);
   if (!rx.queues.empty()) steering.unmatched = steering.source_of[rx.queues[0].id];
   link_.steer(*change.table, steering);

@@ -13,7 +13,7 @@ namespace gpuwire::detail {
 /// The receiving side of one interface: its queues, its ports, and the lanes between them.
 class Intake {
  public:
-  Intake(std::size_t number, Link& link, bool taps, Notes& notes);
+  Intake(std::size_t number, NetworkLink& link, bool taps, Notes& notes);
   Intake(const Intake&) = delete;
   Intake& operator=(const Intake&) = delete;
 
@@ -70,7 +70,7 @@ class Intake {
   void forget_removed(const Config& config);
 
   const std::size_t number_;
-  Link& link_;
+  NetworkLink& link_;
   const bool taps_;
   Notes& notes_;
   std::map<int, std::unique_ptr<Receiver>> receivers_;

@@ -73,7 +73,7 @@ bool may_use_packet_sockets();
 Error lacks_net_raw(const std::string& user);
 
 std::unique_ptr<RxEngine> make_packet_receiver(PacketLink& link, int socket,
-                                               const Link::Source& source);
+                                               const NetworkLink::Source& source);
 std::unique_ptr<TxEngine> make_packet_sender(PacketLink& link,
                                              std::shared_ptr<FileDescriptor> socket,
                                              std::size_t longest);

@@ -45,7 +45,7 @@ int with_offload_headers(int socket) {
 
 class PacketReceiver final : public RxEngine {
  public:
-  PacketReceiver(PacketLink& link, int socket, const Link::Source& source)
+  PacketReceiver(PacketLink& link, int socket, const NetworkLink::Source& source)
       : link_(link),
         ring_(with_offload_headers(socket), PACKET_RX_RING,
               std::min(link.mtu(), std::max(source.longest, kJumboBytes)) + kWrapHeadroom,
@@ -136,7 +136,7 @@ class PacketReceiver final : public RxEngine {
 }  // namespace
 
 std::unique_ptr<RxEngine> make_packet_receiver(PacketLink& link, int socket,
-                                               const Link::Source& source) {
+                                               const NetworkLink::Source& source) {
   return std::make_unique<PacketReceiver>(link, socket, source);
 }
 

@@ -160,7 +160,7 @@ class CaptureEngine final : public RxEngine {
   bool ends_mid_packet_ = false;
 };
 
-class CaptureLink final : public Link {
+class CaptureLink final : public NetworkLink {
  public:
   explicit CaptureLink(const std::string& path) : engine_(open_capture(path)) {}
   std::unique_ptr<RxEngine> add_source(const Source& /*source*/) override {
@@ -176,7 +176,7 @@ class CaptureLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> open_capture_link(const std::string& path) {
+std::unique_ptr<NetworkLink> open_capture_link(const std::string& path) {
   return std::make_unique<CaptureLink>(path);
 }
 

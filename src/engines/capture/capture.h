@@ -12,6 +12,6 @@ namespace gpuwire::detail {
 std::unique_ptr<RxEngine> open_capture(const std::string& path);
 
 /// The same as a link with one source and no sink.
-std::unique_ptr<Link> open_capture_link(const std::string& path);
+std::unique_ptr<NetworkLink> open_capture_link(const std::string& path);
 
 }  // namespace gpuwire::detail

@@ -36,7 +36,7 @@ constexpr std::size_t kCopiesInFlight = 64;
 
 class LoopbackSender final : public TxEngine {
  public:
-  LoopbackSender(std::shared_ptr<Wire> wire, const MacAddress& mac, const Link::Sink& sink)
+  LoopbackSender(std::shared_ptr<Wire> wire, const MacAddress& mac, const NetworkLink::Sink& sink)
       : wire_(std::move(wire)), mac_(mac), copies_(sink.direct) {
     const std::size_t wanted = copies_ ? kCopiesInFlight : 1;
     for (std::uint32_t i = 0; i < Wire::kLoans && loans_.size() < wanted; ++i) {
@@ -157,7 +157,7 @@ class LoopbackReceiver final : public RxEngine {
   std::size_t taken_ = 0;
 };
 
-class LoopbackLink final : public Link {
+class LoopbackLink final : public NetworkLink {
  public:
   LoopbackLink(std::shared_ptr<Wire> in, std::shared_ptr<Wire> out, const MacAddress& mac)
       : in_(std::move(in)), out_(std::move(out)), mac_(mac) {}
@@ -183,8 +183,8 @@ std::shared_ptr<Wire> make_wire(std::uint32_t header_bytes) {
   return wire;
 }
 
-std::unique_ptr<Link> make_loopback_link(std::shared_ptr<Wire> in, std::shared_ptr<Wire> out,
-                                         const MacAddress& mac) {
+std::unique_ptr<NetworkLink> make_loopback_link(std::shared_ptr<Wire> in, std::shared_ptr<Wire> out,
+                                                const MacAddress& mac) {
   return std::make_unique<LoopbackLink>(std::move(in), std::move(out), mac);
 }
 

@@ -15,7 +15,7 @@ class Wire;
 std::shared_ptr<Wire> make_wire(std::uint32_t header_bytes);
 
 /// Receives from `in`, and sends on `out`, which may be the same.
-std::unique_ptr<Link> make_loopback_link(std::shared_ptr<Wire> in, std::shared_ptr<Wire> out,
-                                         const MacAddress& mac);
+std::unique_ptr<NetworkLink> make_loopback_link(std::shared_ptr<Wire> in, std::shared_ptr<Wire> out,
+                                                const MacAddress& mac);
 
 }  // namespace gpuwire::detail
