@@ -42,7 +42,7 @@ GPUWIRE_DEVICE std::uint64_t fetch_add(std::uint64_t* word, std::uint64_t amount
 
 /// The narrower fence is several times quicker.
 GPUWIRE_DEVICE void fence(bool within_gpu) {
-  if (within_gpu) {
+  if (within_gpu) {  // NOLINT(bugprone-branch-clone): it does not compare assembly.
     asm volatile("fence.acq_rel.gpu;" ::: "memory");
   } else {
     asm volatile("fence.acq_rel.sys;" ::: "memory");
