@@ -267,7 +267,7 @@ class RawLatency {
         section.sequence_number_modulus = 0;
     const Traffic traffic(section, document_.config);
     const auto limit =
-        options_.config.path.empty() ? percentile(time_plainly(traffic).total, 50) : std::nullopt;
+        percentile((options_.config.path.empty() ? time_plainly(traffic) : Intervals{}).total, 50);
     const Intervals times = time(traffic, stream_path());
     if (interrupted()) return;
 

@@ -185,9 +185,9 @@ void run_command(const RunOptions& options, Report& report) {
   if (std::none_of(running.interfaces.begin(), running.interfaces.end(), has_queues))
     throw no_queue_to_run(running);
   check_workload(options, document, report);
-  const auto recorded =
-      options.record.empty() ? std::nullopt : std::optional(choose_recorded(options, running));
-  chosen.tap = recorded == Exercise::Recorded::tap;
+  const bool records = !options.record.empty();
+  const auto recorded = records ? choose_recorded(options, running) : Exercise::Recorded::tap;
+  chosen.tap = records && recorded == Exercise::Recorded::tap;
   for (const std::string& warning : document.warnings) report.warn(warning);
 
   Stream stream(document.config, chosen);
@@ -201,10 +201,10 @@ void run_command(const RunOptions& options, Report& report) {
     report.info("metrics are at " + metrics.emplace(options.metrics, stream).url());
   // Last of what can fail, since it empties the file.
   std::optional<Recorder> recorder;
-  if (recorded) recorder.emplace(options.record, options.recorder);
+  if (records) recorder.emplace(options.record, options.recorder);
   Exercise::Options duties{.outputs = outputs.by_stage(),
                            .recorder = recorder ? &*recorder : nullptr,
-                           .recorded = recorded.value_or(Exercise::Recorded::tap)};
+                           .recorded = recorded};
   for (const auto& errand : errands) duties.errands.push_back(errand.get());
   for (const std::string& warning : stream.warnings()) report.warn(warning);
   announce(stream, limit, report);
@@ -218,7 +218,7 @@ void run_command(const RunOptions& options, Report& report) {
   for (const std::string& line : record_accounts(stream, seconds, report)) report.print(line);
   report_exercise(exercise, report);
   for (const auto& errand : errands) errand->conclude(seconds, report);
-  if (recorder) conclude_recording(options, stream, *recorder, *recorded, report);
+  if (recorder) conclude_recording(options, stream, *recorder, recorded, report);
   const Totals totals = add_up(stream);
   report.print("Summary: " + describe_rates({}, totals, seconds));
   for (const std::string& warning : stream.warnings()) report.warn(warning);
