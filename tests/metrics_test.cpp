@@ -18,6 +18,7 @@ std::string tool(const std::string& name) {
 
 TEST(Metrics, PrometheusScrapesTheClosingCounts) {
   SKIP_WITHOUT_PROGRAM(tool("prometheus"));
+  SKIP_WITHOUT_PROGRAM(tool("promtool"));
   const Scratch scratch;
   const std::uint16_t port = free_port();
   const std::string served = "127.0.0.1:" + std::to_string(free_tcp_port());
