@@ -28,7 +28,7 @@ lint:
 	scripts/lint $(JOBS)
 
 format:
-	git ls-files -co --exclude-standard '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' | xargs clang-format -i
+	git ls-files -co --exclude-standard '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' | xargs clang-format-19 -i
 
 install: build
 	cmake --install build --prefix $(PREFIX)

@@ -105,9 +105,8 @@ TEST_F(Recording, WritesFromGpuMemory) {
 // Its name keeps it from the model, whose memory cuFile cannot read.
 TEST_F(Recording, WritesThroughCufile) {
   SKIP_WITHOUT_GPU();
-  const std::string error = error_of([&] {
-    Recorder(path_, {RecordFormat::raw, WriteMethod::cufile});
-  });
+  const std::string error =
+      error_of([&] { Recorder(path_, {RecordFormat::raw, WriteMethod::cufile}); });
   if (error.starts_with("build")) GTEST_SKIP() << error;
   if (error != "no error" && !std::filesystem::exists("/run/udev/data"))
     GTEST_SKIP() << "without udev, cuFile takes only a TMPDIR such as /dev/shm";

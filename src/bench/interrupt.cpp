@@ -12,7 +12,7 @@ std::atomic<bool> caught{false};
 }  // namespace
 
 void catch_interrupts() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int signal) {
     // timeout(1) and terminals can deliver one request twice, so only a later one is final.
     static std::atomic<std::time_t> first{0};

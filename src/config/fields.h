@@ -57,7 +57,7 @@ bool read(const Value& value, T& target) {
 }
 
 template <class T>
-requires std::is_enum_v<T>
+  requires std::is_enum_v<T>
 bool read(const Value& value, T& target) {
   const auto names = names_of(T{});
   const auto index = value.choice({names.begin(), names.end()});
@@ -99,9 +99,7 @@ class Fields {
 };
 
 template <class T>
-concept HasFields = requires(Fields& fields, T& target) {
-  read_fields(fields, target);
-};
+concept HasFields = requires(Fields& fields, T& target) { read_fields(fields, target); };
 
 template <HasFields T>
 bool read(const Value& value, T& target) {

@@ -43,7 +43,7 @@ const Item* require_named(const std::vector<Item>& items, const std::string& nam
 
 /// Reports each item whose `member`, called `key`, repeats an earlier item's.
 template <class Item, class Member>
-void check_unique(const std::vector<Item>& items, Member Item::*member, const std::string& list,
+void check_unique(const std::vector<Item>& items, Member Item::* member, const std::string& list,
                   const std::string& key, Problems& problems) {
   std::map<Member, std::size_t> first;
   for (std::size_t i = 0; i < items.size(); ++i) {

@@ -110,7 +110,7 @@ namespace {
 /// Finds each section's queue. One without queue_id takes its interface's next queue.
 template <class Section, class Side>
 std::vector<const QueueConfig*> resolve_queues(std::vector<Section>& sections, const Config& config,
-                                               Side InterfaceConfig::*side, Problems& problems) {
+                                               Side InterfaceConfig::* side, Problems& problems) {
   std::vector<const QueueConfig*> queues;
   std::map<std::string, std::size_t> used;
   for (Section& section : sections) {

@@ -56,7 +56,7 @@ SharedMemory::SharedMemory(const Name& name, std::uint64_t offset, std::size_t b
     : name_(name) {
   errno = ENOENT;
   if (name.is_visible()) file_ = FileDescriptor(open(path_of(name).c_str(), O_RDWR | O_CLOEXEC));
-  struct stat status {};
+  struct stat status{};
   if (!file_ || fstat(file_.get(), &status) != 0) refuse("open the peer's");
   errno = ERANGE;
   if (!fits(offset, bytes, status.st_size)) refuse("map the peer's");

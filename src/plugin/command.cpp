@@ -86,7 +86,7 @@ class PluginBench {
   Record row(const std::string& kind, const Reading& from, const Reading& to,
              const gpuwire_stats& counted, bool sound, std::optional<double> stop_us) const {
     const double seconds = to_seconds(to.time - from.time);
-    const auto rate = [&](std::uint64_t gpuwire_stats::*count, double unit) {
+    const auto rate = [&](std::uint64_t gpuwire_stats::* count, double unit) {
       return seconds > 0
                  ? Cell(static_cast<double>(to.totals.*count - from.totals.*count) * unit / seconds)
                  : Cell();

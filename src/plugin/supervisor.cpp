@@ -24,7 +24,7 @@ Supervisor::Supervisor(const PluginOptions& options, const std::string& path)
     : options_(options),
       path_(path),
       memory_(sizeof(Board), std::nullopt),
-      board_(*new (memory_.data()) Board()) {
+      board_(*new(memory_.data()) Board()) {
   path.copy(board_.path.data(), board_.path.size() - 1);
   board_.enter(Step::set_up);
   if (options.in_process) {

@@ -22,7 +22,7 @@ std::string resolve(const std::string& path) {
 }
 
 bool is_special(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   return stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
 }
 
@@ -42,7 +42,7 @@ OutputFile::OutputFile(const std::string& path) : name_(path), target_(resolve(p
     if (!file_) fail();
     return;
   }
-  struct stat old {};
+  struct stat old{};
   const bool replaces = stat(target_.c_str(), &old) == 0;
   if (replaces && access(target_.c_str(), W_OK) != 0) fail();
   // An earlier run's partial file may be all that it left, so take another name.

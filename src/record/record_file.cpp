@@ -40,7 +40,7 @@ RecordFile::RecordFile(const std::string& path, WriteMethod method)
     if (buffered_) break;
     if (errno != ENXIO || Clock::now() >= deadline) throw write_error(path);
   }
-  struct stat status {};
+  struct stat status{};
   regular_ = fstat(buffered_.get(), &status) == 0 && S_ISREG(status.st_mode);
   if (regular_ && method != WriteMethod::buffered)
     direct_ = FileDescriptor(open(path.c_str(), O_WRONLY | O_DIRECT | O_CLOEXEC));

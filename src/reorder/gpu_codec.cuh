@@ -60,9 +60,7 @@ class InputBits {
     }
   }
 
-  __device__ std::uint32_t operator[](std::uint32_t i) const {
-    return words_[i];
-  }
+  __device__ std::uint32_t operator[](std::uint32_t i) const { return words_[i]; }
 
  private:
   static constexpr std::uint32_t kUnitWords = kBits >= 128 ? 4 : 1;

@@ -10,7 +10,7 @@ namespace gpuwire::detail {
 class Cursor {
  public:
   Cursor() = default;
-  Cursor(std::byte* base, std::span<const Piece> pieces, std::uint64_t Piece::*side)
+  Cursor(std::byte* base, std::span<const Piece> pieces, std::uint64_t Piece::* side)
       : base_(base), pieces_(pieces), side_(side) {}
 
   bool empty() const { return pieces_.empty(); }
@@ -26,7 +26,7 @@ class Cursor {
  private:
   std::byte* base_ = nullptr;
   std::span<const Piece> pieces_;
-  std::uint64_t Piece::*side_ = nullptr;
+  std::uint64_t Piece::* side_ = nullptr;
   std::uint64_t offset_ = 0;
 };
 
