@@ -1,6 +1,5 @@
 #include "base/event_loop.h"
 
-#include <poll.h>
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -129,9 +128,7 @@ bool EventLoop::run_sources(TimePoint now) {
 bool EventLoop::collect_events(TimePoint until) {
   if (until != kAtOnce && until != kNever) {
     // epoll_wait counts in milliseconds.
-    pollfd ready{epoll_.get(), POLLIN, 0};
-    const timespec left = time_left(until);
-    ppoll(&ready, 1, &left, nullptr);
+    await(epoll_.get(), POLLIN, until);
   }
   std::array<epoll_event, 64> events;
   const int count =

@@ -8,6 +8,12 @@
 
 namespace gpuwire::detail {
 
+int await(int fd, short event, TimePoint deadline) {
+  pollfd ready{fd, event, 0};
+  const timespec left = time_left(deadline);
+  return ppoll(&ready, 1, &left, nullptr) > 0 ? ready.revents : 0;
+}
+
 std::string describe_errno(int code) {
   return std::generic_category().message(code);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -7,11 +8,16 @@
 #include <string>
 #include <utility>
 
+#include "base/clock.h"
+
 namespace gpuwire::detail {
 
 std::string describe_errno(int code = errno);
 /// From the kernel's generator, and so fit for a key.
 std::uint64_t random_word();
+/// Waits until `fd` is ready for `event` or has an error, or a signal comes. Returns what poll()
+/// saw.
+int await(int fd, short event, TimePoint deadline);
 
 class FileDescriptor {
  public:

@@ -10,6 +10,7 @@
 #include "bench/ingest_trial.h"
 #include "bench/interrupt.h"
 #include "bench/rate_search.h"
+#include "config/derived.h"
 #include "measure/preflight.h"
 #include "measure/soundness.h"
 #include "measure/table.h"
@@ -18,7 +19,6 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::uint64_t kLeastSize = 64;
-constexpr std::uint64_t kMostSize = 65507;
 constexpr std::uint64_t kMostQueues = 64;
 
 class IngestBench {
@@ -41,7 +41,7 @@ class IngestBench {
                options.csv),
         samples_(options.samples) {
     for (const std::uint64_t size : options.sizes)
-      require_range("--size", size, kLeastSize, kMostSize);
+      require_range("--size", size, kLeastSize, kMaxDatagramSize);
     for (const std::uint64_t rx : options.queues) {
       require_range("--queues", rx, 1, kMostQueues);
       for (const std::uint64_t tx :

@@ -13,6 +13,7 @@ namespace gpuwire::detail {
 
 constexpr std::uint32_t kDefaultBatchSize = 64;
 constexpr std::uint32_t kMaxPacketSize = 65535;
+constexpr std::size_t kMaxDatagramSize = 65507;  ///< Of a UDP payload, or a GSO train of them.
 constexpr std::uint32_t kMaxTcpPacketSize = 1 << 30;
 /// The most regions of one queue, and the most VLAN and tunnel actions of one flow.
 constexpr std::size_t kMaxSegments = 4;

@@ -13,7 +13,6 @@ namespace {
 
 constexpr std::uint32_t kLeastHeader = 42;
 constexpr std::uint32_t kMaxShuffle = 1 << 20;
-constexpr std::size_t kLongestDatagram = 65507;
 
 /// For keys that restate what the config already says: checked for their type, then left aside.
 template <class T>
@@ -154,7 +153,7 @@ void check_sender(const BenchTx& tx, const QueueConfig* queue, const Config& con
   const std::size_t size =
       tx.header_size + tx.payload_size - (sends_frames(interface) ? 0 : kLeastHeader);
   std::size_t room = longest_packet(config, interface, *queue);
-  if (scheme_of(interface) == "udp") room = std::min(room, kLongestDatagram);
+  if (scheme_of(interface) == "udp") room = std::min(room, kMaxDatagramSize);
   if (room != 0 && size > room) {
     problems.error(at("payload_size"),
                    fmt::format("makes packets of {} bytes, and the queue takes {}", size, room),
@@ -192,7 +191,7 @@ void resolve_socket(BenchMessages& section, const Config& config, Problems& prob
                          ? longest_packet(config, *chosen, chosen->tx.queues[0])
                          : 0;
   if (room == 0) room = kMaxTcpPacketSize;
-  if (scheme_of(*chosen) == "udp") room = std::min(room, kLongestDatagram);
+  if (scheme_of(*chosen) == "udp") room = std::min(room, kMaxDatagramSize);
   check_range(section.message_size, 1, room, section.path + ".message_size", problems);
 }
 

@@ -1,15 +1,8 @@
 #include "engines/socket_link.h"
 
 #include <fmt/core.h>
-#include <poll.h>
 
 namespace gpuwire::detail {
-
-int await(int socket, short event, TimePoint deadline) {
-  pollfd ready{socket, event, 0};
-  const timespec left = time_left(deadline);
-  return ppoll(&ready, 1, &left, nullptr) > 0 ? ready.revents : 0;
-}
 
 FlowKey key_of(const SocketAddress& from, const SocketAddress& to, std::uint8_t protocol) {
   const std::optional<std::uint32_t> source = from.ipv4();

@@ -18,9 +18,6 @@ bool set_option(int socket, int level, int option, const T& value) {
   return setsockopt(socket, level, option, &value, sizeof value) == 0;
 }
 
-/// Waits until a socket is ready for `event`, or has an error. Returns what poll() saw.
-int await(int socket, short event, TimePoint deadline);
-
 /// The key of what a socket received.
 FlowKey key_of(const SocketAddress& from, const SocketAddress& to, std::uint8_t protocol);
 

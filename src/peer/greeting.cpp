@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <thread>
@@ -15,9 +14,7 @@ constexpr Duration kStep = 10ms;
 bool wait_for(int socket, short event, const Call& call, TimePoint deadline) {
   while (Clock::now() < deadline) {
     if (call.check) call.check();
-    pollfd ready{socket, event, 0};
-    const timespec left = time_left(std::min(deadline, deadline_after(kStep)));
-    if (ppoll(&ready, 1, &left, nullptr) > 0) return true;
+    if (await(socket, event, std::min(deadline, deadline_after(kStep))) != 0) return true;
   }
   return false;
 }

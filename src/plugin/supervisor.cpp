@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <poll.h>
 #include <sys/wait.h>
 
 #include <cstdio>
@@ -63,9 +62,7 @@ void Supervisor::relay_output() {
 }
 
 bool Supervisor::watch(TimePoint wake) {
-  pollfd ready{pipe_.get(), POLLIN, 0};
-  const timespec left = time_left(std::min(wake, deadline_after(5ms)));
-  ppoll(&ready, 1, &left, nullptr);
+  await(pipe_.get(), POLLIN, std::min(wake, deadline_after(5ms)));
   if (!child_) return board_.posted_bytes == 0;
   const std::optional<int> status = child_->poll();
   relay_output();

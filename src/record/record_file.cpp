@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <poll.h>
 #include <sys/stat.h>
 
 #include <thread>
@@ -72,8 +71,7 @@ std::span<const std::byte> RecordFile::put(int file, std::span<const std::byte> 
     } else if ((errno != EAGAIN && errno != EINTR) || Clock::now() >= deadline) {
       break;
     } else {
-      pollfd writable{file, POLLOUT, 0};
-      poll(&writable, 1, 100);
+      await(file, POLLOUT, deadline_after(100ms));
     }
   }
   return bytes;

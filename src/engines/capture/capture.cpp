@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <pcap/pcap.h>
-#include <poll.h>
 
 #include <array>
 #include <atomic>
@@ -140,8 +139,7 @@ class CaptureEngine final : public RxEngine {
   static ssize_t read_some(void* cookie, char* to, std::size_t size) {
     const auto& self = *static_cast<CaptureEngine*>(cookie);
     while (!self.interrupted_) {
-      pollfd readable{self.file_.get(), POLLIN, 0};
-      if (poll(&readable, 1, 20) <= 0) continue;
+      if (await(self.file_.get(), POLLIN, deadline_after(20ms)) == 0) continue;
       const ssize_t got = read(self.file_.get(), to, size);
       if (got >= 0 || (errno != EINTR && errno != EAGAIN)) return got;
     }

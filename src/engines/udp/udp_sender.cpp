@@ -6,6 +6,7 @@
 #include <cstring>
 #include <thread>
 
+#include "config/derived.h"
 #include "engines/udp/udp_link.h"
 
 namespace gpuwire::detail {
@@ -14,14 +15,13 @@ namespace {
 constexpr std::size_t kMessages = 64;
 // What the oldest kernels with GSO allow in one train.
 constexpr std::size_t kTrainPackets = 64;
-constexpr std::size_t kTrainBytes = 65507;
 
 class UdpSender final : public TxEngine {
  public:
   UdpSender(UdpLink& link, int socket)
       : link_(&link),
         socket_(socket),
-        longest_segment_(link_->gso() ? kTrainBytes / 2 : 0),
+        longest_segment_(link_->gso() ? kMaxDatagramSize / 2 : 0),
         parts_(kMessages * kTrainPackets) {}
 
   std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) override {
@@ -68,8 +68,9 @@ class UdpSender final : public TxEngine {
     iovec* part = parts_.data();
     for (std::size_t next = 0; next < packets.size() && count < kMessages; ++count) {
       const std::uint32_t size = packets[next].size;
-      const std::size_t most =
-          size == 0 || size > longest_segment_ ? 1 : std::min(kTrainPackets, kTrainBytes / size);
+      const std::size_t most = size == 0 || size > longest_segment_
+                                   ? 1
+                                   : std::min(kTrainPackets, kMaxDatagramSize / size);
       msghdr& header = messages_[count].msg_hdr;
       header = {};
       header.msg_name = &peer_;
