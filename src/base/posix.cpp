@@ -14,6 +14,13 @@ int await(int fd, short event, TimePoint deadline) {
   return ppoll(&ready, 1, &left, nullptr) > 0 ? ready.revents : 0;
 }
 
+int take_error(int socket) {
+  int code = 0;
+  socklen_t length = sizeof code;
+  getsockopt(socket, SOL_SOCKET, SO_ERROR, &code, &length);
+  return code;
+}
+
 std::string describe_errno(int code) {
   return std::generic_category().message(code);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -18,6 +19,14 @@ std::uint64_t random_word();
 /// Waits until `fd` is ready for `event` or has an error, or a signal comes. Returns what poll()
 /// saw.
 int await(int fd, short event, TimePoint deadline);
+
+template <class T>
+bool set_option(int socket, int level, int option, const T& value) {
+  return setsockopt(socket, level, option, &value, sizeof value) == 0;
+}
+
+/// Returns a socket's pending errno, or 0, and clears it.
+int take_error(int socket);
 
 class FileDescriptor {
  public:

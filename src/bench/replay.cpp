@@ -71,14 +71,20 @@ class Replay final : public Errand {
   /// Returns false if the queue has closed.
   bool add(const PacketView& view) {
     const bool as_it_is = frames_ && view.packet.framing == Framing::ethernet;
-    if (!as_it_is && !view.whole) return ++unusable_ != 0;
+    if (!as_it_is && !view.whole) {
+      ++unusable_;
+      return true;
+    }
     const std::span body = as_it_is
                                ? std::span(view.header, view.packet.size)
                                : std::span(view.header + view.payload_offset, view.payload_size);
     std::array<std::byte, kMostMadeUpHeaderBytes> headers{};
     const std::size_t before =
         frames_ && !as_it_is ? make_up_headers(view.key, view.ipv6, 0, body, headers.data()) : 0;
-    if (before + body.size() > longest_) return ++too_long_ != 0;
+    if (before + body.size() > longest_) {
+      ++too_long_;
+      return true;
+    }
 
     const std::optional<std::int64_t> due_ns = schedule(view.time_ns, before + body.size());
     std::byte* buffer = stopping_ ? nullptr : writer_.add(before + body.size());

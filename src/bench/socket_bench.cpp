@@ -29,11 +29,11 @@ class SocketBench final : public Errand {
 
   void run() override {
     if (writer_) {
-      await([&] { return !needs_caller_ || received().packets != 0; });
+      wait_for([&] { return !needs_caller_ || received().packets != 0; });
       send();
-      await([&] { return writer_->queue().flush(0ns); });
+      wait_for([&] { return writer_->queue().flush(0ns); });
     }
-    await([&] { return !section_.receive || received().packets >= wanted_; });
+    wait_for([&] { return !section_.receive || received().packets >= wanted_; });
   }
 
   void conclude(double seconds, Report& report) const override {
@@ -53,7 +53,7 @@ class SocketBench final : public Errand {
 
  private:
   template <class Condition>
-  void await(Condition condition) const {
+  void wait_for(Condition condition) const {
     while (!stopping_ && !condition()) std::this_thread::sleep_for(1ms);
   }
 

@@ -13,11 +13,6 @@
 
 namespace gpuwire::detail {
 
-template <class T>
-bool set_option(int socket, int level, int option, const T& value) {
-  return setsockopt(socket, level, option, &value, sizeof value) == 0;
-}
-
 /// The key of what a socket received.
 FlowKey key_of(const SocketAddress& from, const SocketAddress& to, std::uint8_t protocol);
 

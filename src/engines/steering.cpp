@@ -5,7 +5,7 @@
 
 #include <bit>
 
-#include "engines/socket_link.h"
+#include "base/posix.h"
 #include "packet/rss.h"
 
 namespace gpuwire::detail {

@@ -5,8 +5,8 @@
 #include <linux/sockios.h>
 
 #include <cstring>
-
-#include "engines/socket_link.h"
+#include "base/posix.h"
+#include "engines/socket_address.h"
 
 namespace gpuwire::detail {
 namespace {

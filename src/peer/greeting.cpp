@@ -30,8 +30,7 @@ FileDescriptor open_socket(const Call& call) {
                 fmt::format("cannot connect from {}: {}", call.from->host(), describe_errno()),
                 "This machine's addresses are " + list_addresses() + ".");
   }
-  const int on = 1;
-  setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
 }
 

@@ -53,9 +53,8 @@ Listener::Listener(EventLoop& loop, const SocketAddress& address, Handler handle
     : loop_(loop),
       handler_(std::move(handler)),
       socket_(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
-  const int on = 1;
-  setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // Connections inherit it.
+  set_option(socket_.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(socket_.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // Connections inherit it.
   if (!socket_ || bind(socket_.get(), &address.any, address.length()) != 0 ||
       listen(socket_.get(), SOMAXCONN) != 0) {
     const bool foreign = errno == EADDRNOTAVAIL;

@@ -98,10 +98,7 @@ class PacketReceiver final : public RxEngine {
  private:
   /// The kernel resumes by itself when the link is back.
   void clear_error() {
-    int code = 0;
-    socklen_t length = sizeof code;
-    getsockopt(ring_.socket(), SOL_SOCKET, SO_ERROR, &code, &length);
-    went_down_ = went_down_ || code == ENETDOWN;
+    if (take_error(ring_.socket()) == ENETDOWN) went_down_ = true;
   }
 
   PacketView describe(tpacket2_hdr& header) {

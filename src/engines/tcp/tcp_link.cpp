@@ -106,9 +106,7 @@ void TcpLink::call(const std::stop_token& stop) {
   while (await(socket.get(), POLLOUT, deadline_after(kTick)) == 0) {
     if (stop.stop_requested() || Clock::now() >= deadline) return;
   }
-  int failure = 0;
-  socklen_t length = sizeof failure;
-  getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &failure, &length);
+  int failure = take_error(socket.get());
   // A socket that calls a free port of its own host can reach itself.
   if (failure == 0 && local_address_of(socket.get()).to_string() == remote_->to_string())
     failure = ECONNREFUSED;
