@@ -21,6 +21,12 @@ struct Bits {
 
   /// `first` points to the field's first byte.
   GPUWIRE_HD std::uint64_t read(const std::byte* first) const {
+#ifndef __CUDA_ARCH__
+    if (!little && offset % 8 == 0) {
+      if (width == 32) return load_be32(first);
+      if (width == 16) return load_be16(first);
+    }
+#endif
     const std::uint32_t bytes = end_byte() - first_byte();
     const std::uint32_t spare = little ? offset % 8 : end_byte() * 8 - offset - width;
     // The least significant byte goes last and alone: with it, the field may span nine.

@@ -123,6 +123,16 @@ GPUWIRE_HD inline Layers parse_tagged(const std::byte* data, std::uint32_t size,
 }
 
 GPUWIRE_HD inline Layers parse_ethernet(const std::byte* data, std::uint32_t size) {
+#ifndef __CUDA_ARCH__  // It slows a kernel down.
+  // Nearly every frame is unfragmented UDP over plain IPv4, whose fields lie at fixed offsets.
+  constexpr std::uint32_t kUdpAt = kEthernetBytes + kIpv4Bytes;
+  if (size >= kPlainHeaderBytes && load_be16(data + 12) == kEtherIpv4 && load8(data + 14) == 0x45 &&
+      (load_be16(data + 20) & 0x3fff) == 0 && load8(data + 23) == kProtocolUdp) {
+    const std::uint32_t end = kUdpAt + load_be16(data + kUdpAt + 4);
+    if (end >= kPlainHeaderBytes && end <= size)
+      return {kEtherIpv4, kEthernetBytes, kProtocolUdp, kPlainHeaderBytes, end, true};
+  }
+#endif
   return parse_tagged(data, size, kEthernetBytes - 2, kEthernetBytes);
 }
 

@@ -1,6 +1,7 @@
 #include "reorder/cpu_mover.h"
 
 #include <cstring>
+#include <utility>
 
 namespace gpuwire::detail {
 namespace {
@@ -8,6 +9,9 @@ namespace {
 /// Buffers are used in rotation. In a larger pool each has left the cache before its next use, and
 /// ordinary stores would first read every line back from memory.
 constexpr std::size_t kLargestCachedPool = std::size_t{32} << 20;
+constexpr std::size_t kBytesAtATime = 8192;
+/// A packet up to this long is fetched while the window works on those behind it.
+constexpr std::uint32_t kLongestFetched = 512;
 
 }  // namespace
 
@@ -19,29 +23,30 @@ CpuMover::CpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion
 
 void CpuMover::place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) {
   std::byte* to = pool().data(buffer) + std::size_t{slot} * pool().slot_bytes();
-  // Shuffled slots miss the TLB, and a store that does so holds up all those behind it. Touching
-  // the page early hides that. The line before the slot is not one that will bypass the cache.
-  __builtin_prefetch(to - 64, 0, 0);
-  if (placed_ - moved_ == pending_.size()) move_oldest();
-  pending_[placed_++ % pending_.size()] = {arrival.samples, to, arrival.bytes};
+  if (arrival.bytes <= kLongestFetched) {
+    for (std::uint32_t end = arrival.bytes; end > 32; end -= std::min(end, 64U))
+      __builtin_prefetch(arrival.samples + end - 1, 0, 2);
+  }
+  pending_[waiting_++] = {arrival.samples, to, arrival.bytes};
+  waiting_bytes_ += arrival.bytes;
+  if (waiting_ == pending_.size() || waiting_bytes_ >= kBytesAtATime) commit();
 }
 
 void CpuMover::commit() {
-  while (moved_ < placed_) move_oldest();
+  const std::size_t slot_bytes = pool().slot_bytes();
+  const Conversion& how = conversion();
+  waiting_bytes_ = 0;
+  for (const auto& [from, to, bytes] : std::span(pending_).first(std::exchange(waiting_, 0))) {
+    const std::uint32_t count = how.converts ? how.samples_in(bytes) : bytes;
+    kernel_(how, from, count, to, bypass_cache_);
+    const std::size_t written = std::size_t{count} * how.output_bytes;
+    if (written < slot_bytes) std::memset(to + written, 0, slot_bytes - written);
+  }
 }
 
 void CpuMover::mark() {
   commit();
   ++marks_;
-}
-
-void CpuMover::move_oldest() {
-  const auto [from, to, bytes] = pending_[moved_++ % pending_.size()];
-  const std::size_t slot_bytes = pool().slot_bytes();
-  const std::uint32_t count = conversion().samples_in(bytes);
-  kernel_(conversion(), from, count, to, bypass_cache_);
-  const std::size_t written = std::size_t{count} * conversion().output_bytes;
-  if (written < slot_bytes) std::memset(to + written, 0, slot_bytes - written);
 }
 
 void CpuMover::deliver(const Delivery& delivery, const SlotSet& present) {

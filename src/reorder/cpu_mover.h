@@ -7,7 +7,8 @@
 
 namespace gpuwire::detail {
 
-/// Moves packets on the calling thread, a few behind the window.
+/// Moves packets on the calling thread, a few at a time. Stores past the cache hold up every store
+/// behind them, so the window's own are kept from coming between two packets.
 class CpuMover final : public Mover {
  public:
   CpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience);
@@ -29,11 +30,10 @@ class CpuMover final : public Mover {
     std::byte* to = nullptr;
     std::uint32_t bytes = 0;
   };
-  void move_oldest();
 
-  std::array<Pending, 4> pending_{};
-  std::uint64_t placed_ = 0;
-  std::uint64_t moved_ = 0;
+  std::array<Pending, 64> pending_{};
+  std::size_t waiting_ = 0;
+  std::size_t waiting_bytes_ = 0;
   CpuKernel kernel_;
   bool bypass_cache_;
   Buffer shelves_;

@@ -141,7 +141,7 @@ void DeviceIntake::replay(std::span<const Packet> packets, TimePoint now) {
   for (std::size_t piece = 0; piece < pieces; ++piece) {
     locate(piece + 1);
     located_[piece % 2].wait();
-    for (const Arrival& arrival : arrivals_of(piece)) gate_.admit(arrival);
+    gate_.admit(arrivals_of(piece));
   }
   window_.shelve_suspects();
   mover_.mark();

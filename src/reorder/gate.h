@@ -16,15 +16,15 @@ class Gate {
     if (config.packet_size) adopt(*config.packet_size);
   }
 
-  void admit(const Arrival& arrival) {
-    if (arrival.samples != nullptr && (packet_size_ != 0 || adopt(arrival.bytes))) {
-      if (arrival.bytes <= packet_size_) {
-        window_.admit(arrival);
-        return;
-      }
-      too_long_ = arrival.bytes;
+  void admit(std::span<const Arrival> arrivals) {
+    std::size_t first = 0;
+    for (std::size_t i = 0; i < arrivals.size(); ++i) {
+      if (fits(arrivals[i])) continue;
+      window_.admit(arrivals.subspan(first, i - first));
+      window_.count_malformed(1);
+      first = i + 1;
     }
-    window_.count_malformed(1);
+    window_.admit(arrivals.subspan(first));
   }
 
   /// 0 until it is known.
@@ -33,6 +33,12 @@ class Gate {
   std::uint32_t too_long() const { return too_long_; }
 
  private:
+  bool fits(const Arrival& arrival) {
+    if (arrival.samples == nullptr || (packet_size_ == 0 && !adopt(arrival.bytes))) return false;
+    if (arrival.bytes > packet_size_) too_long_ = arrival.bytes;
+    return arrival.bytes <= packet_size_;
+  }
+
   bool adopt(std::uint32_t bytes) {
     const std::uint64_t slot_bytes = output_bytes(types_, bytes);
     if (slot_bytes == 0) return false;

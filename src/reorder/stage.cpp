@@ -66,10 +66,16 @@ std::uint64_t Stage::push(std::span<const Packet> packets, TimePoint now) {
 }
 
 void Stage::admit_from_host(std::span<const Packet> packets) {
-  constexpr std::size_t kLookAhead = 24;
-  for (std::size_t i = 0; i < packets.size(); ++i) {
-    if (i + kLookAhead < packets.size()) __builtin_prefetch(packets[i + kLookAhead].data);
-    gate_.admit(layout_.locate(packets[i]));
+  constexpr std::size_t kAtATime = 32;
+  const Layout layout = layout_;  // A copy can stay in registers.
+  std::array<Arrival, kAtATime> arrivals;
+  for (; !packets.empty(); packets = packets.subspan(std::min(kAtATime, packets.size()))) {
+    const std::size_t count = std::min(kAtATime, packets.size());
+    for (std::size_t i = 0; i < count; ++i) {
+      if (i + kAtATime < packets.size()) __builtin_prefetch(packets[i + kAtATime].data, 0, 2);
+      arrivals[i] = layout.locate(packets[i]);
+    }
+    gate_.admit(std::span(arrivals).first(count));
   }
 }
 

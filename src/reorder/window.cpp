@@ -61,6 +61,48 @@ std::uint32_t Window::buffer_of(std::int64_t batch) const {
   return batch >= base_ && batch < base_ + width_ ? open(batch).buffer : kNoBuffer;
 }
 
+void Window::admit(std::span<const Arrival> arrivals) {
+  while (!arrivals.empty()) {
+    admit(arrivals.front());
+    arrivals = arrivals.subspan(1 + fill_newest(arrivals.subspan(1)));
+  }
+}
+
+/// The usual case, with one update of the accounts: admits packets for as long as they take empty
+/// slots of the batch that has the highest position. Returns how many.
+std::size_t Window::fill_newest(std::span<const Arrival> arrivals) {
+  const std::int64_t number = batch_of(highest_);
+  const std::uint32_t buffer = buffer_of(number);
+  // A shorter counter might unwrap into another batch.
+  if (buffer == kNoBuffer || suspect_count_ != 0 || layout_.max_raw / 2 < layout_.slots) return 0;
+  OpenBatch& batch = open(number);
+  const std::int64_t start = number * slots_;
+  const std::uint64_t first_raw = raw_at(start);
+  std::uint32_t low = UINT32_MAX;
+  std::uint32_t high = 0;
+  std::uint32_t count = 0;
+  for (const Arrival& arrival : arrivals) {
+    const std::uint64_t ahead = layout_.ahead(first_raw, arrival.raw);
+    if (ahead >= layout_.slots || batch.present.contains(ahead)) break;
+    const auto slot = static_cast<std::uint32_t>(ahead);
+    batch.present.insert(slot);
+    sink_.place(arrival, buffer, slot);
+    low = std::min(low, slot);
+    high = std::max(high, slot);
+    ++count;
+  }
+  if (count == 0) return 0;
+  raise_highest(start + high);
+  count_placed(batch, count, start + low, start + high);
+  return count;
+}
+
+void Window::raise_highest(std::int64_t position) {
+  if (position <= highest_) return;
+  highest_raw_ = raw_at(position);
+  highest_ = position;
+}
+
 void Window::admit(const Arrival& arrival) {
   if (!started_) start(arrival);
   const std::int64_t step = distance(highest_raw_, arrival.raw);
@@ -285,10 +327,7 @@ void Window::admit(std::int64_t first, std::span<const Run> runs) {
   for (std::int64_t number = first; const Run& run : runs) {
     if (run.count != 0) {
       const std::int64_t high = number * slots_ + run.highest_slot;
-      if (high > highest_) {
-        highest_raw_ = raw_at(high);
-        highest_ = high;
-      }
+      raise_highest(high);
       if (number >= base_ + width_) {
         advance_to(number - width_ + 1);
         deliver_full();

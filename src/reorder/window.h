@@ -58,7 +58,7 @@ class Window {
 
   /// The time of arrival of the packets that follow.
   void set_time(TimePoint now) { now_ = now; }
-  void admit(const Arrival& arrival);
+  void admit(std::span<const Arrival> arrivals);
   void count_malformed(std::uint64_t packets) { counters_.malformed += packets; }
   /// Call before the memory of admitted packets is reused.
   void shelve_suspects();
@@ -102,6 +102,9 @@ class Window {
   std::uint64_t raw_at(std::int64_t position) const;
   std::uint64_t missing_since_resync() const;
 
+  void admit(const Arrival& arrival);
+  std::size_t fill_newest(std::span<const Arrival> arrivals);
+  void raise_highest(std::int64_t position);
   void start(const Arrival& arrival);
   void resync(const Arrival& arrival);
   void suspect(const Arrival& arrival);
