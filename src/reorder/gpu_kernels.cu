@@ -10,6 +10,7 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::uint32_t kWarp = 32;
+constexpr std::uint32_t kSectorBytes = 32;
 constexpr std::uint32_t kAllLanes = 0xffffffff;
 
 // Tuned on Hopper. Small blocks wait for their claims at different times, and so cover for each
@@ -19,7 +20,6 @@ constexpr std::uint32_t kBlocksPerMultiprocessor = 1024 / kThreads;
 constexpr std::uint32_t kVectorsPerBlock = 1024;
 constexpr std::uint32_t kLeastBlocks = 1024;
 constexpr std::uint32_t kNarrowUnroll = 4;
-constexpr bool kFetchAhead = true;
 
 struct MoveArguments {
   GpuOutput output;
@@ -130,27 +130,48 @@ __device__ __attribute__((noinline)) void move_edge(const Conversion& conversion
   }
 }
 
-/// Writes what lies outside the aligned vectors of packets that fill their slots. A thread takes
-/// one sample, so that their loads overlap.
-__device__ __attribute__((noinline)) void move_full_edges(const Conversion& conversion,
-                                                          const Job* jobs,
-                                                          const std::uint32_t* counts,
-                                                          std::uint32_t packets,
-                                                          std::uint32_t slot_bytes) {
-  const int sample_shift = __ffs(static_cast<int>(conversion.output_bytes)) - 1;
-  const std::uint32_t in_vector = kVectorBytes >> sample_shift;
-  const std::uint32_t count = slot_bytes >> sample_shift;
-  for (std::uint32_t at = threadIdx.x; at < packets * 2 * in_vector; at += kThreads) {
-    const std::uint32_t packet = (at << sample_shift) / (2 * kVectorBytes);
-    const Job job = jobs[packet];
-    if (job.to == nullptr || counts[packet] != count) continue;
-    const auto to_boundary =
-        static_cast<std::uint32_t>(-reinterpret_cast<std::uintptr_t>(job.to) % kVectorBytes);
-    const std::uint32_t head = min(to_boundary >> sample_shift, count);
-    std::uint32_t sample = at & (2 * in_vector - 1);
-    if (sample >= head) sample += (count - head) & ~(in_vector - 1);
-    if (sample < count) move_edge(conversion, job, count, sample, sample + 1);
-  }
+/// Stores the next bytes of `bits` as a T, if `bytes` has that power of two in it.
+template <class T>
+__device__ void store_part(std::byte*& to, unsigned __int128& bits, std::uint32_t bytes) {
+  if ((bytes & sizeof(T)) == 0) return;
+  *reinterpret_cast<T*>(to) = static_cast<T>(bits);
+  to += sizeof(T);
+  bits >>= 8 * sizeof(T);
+}
+
+/// For a packet that fills its slot, of one vector or more: writes what lies before the first
+/// aligned vector, or after the last.
+template <class Codec>
+__device__ void move_end(const MoveArguments& arguments, Job job, std::uint32_t count,
+                         bool is_tail) {
+  std::byte* to = job.to + (is_tail ? arguments.output.slot_bytes : 0);
+  const auto address = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(to));
+  const std::uint32_t bytes = (is_tail ? address : -address) % kVectorBytes;
+  if (bytes == 0) return;
+  typename Codec::Input input;
+  input.load(job.from, is_tail ? (count - Codec::kSamples) * Codec::kInputBits : 0);
+  auto bits = bits_as<unsigned __int128>(Codec::convert(input, arguments.conversion));
+  // The smaller parts lie further from the boundary, so each is aligned.
+  const std::uint32_t rising = is_tail ? 0 : bytes;
+  const std::uint32_t falling = bytes - rising;
+  if (is_tail) bits >>= 8 * (kVectorBytes - bytes);
+  to -= falling;
+  store_part<std::uint8_t>(to, bits, rising);
+  store_part<std::uint16_t>(to, bits, rising);
+  store_part<std::uint32_t>(to, bits, rising);
+  store_part<std::uint64_t>(to, bits, bytes);
+  store_part<std::uint32_t>(to, bits, falling);
+  store_part<std::uint16_t>(to, bits, falling);
+  store_part<std::uint8_t>(to, bits, falling);
+}
+
+__device__ void prefetch(const std::byte* at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+}
+
+/// The cache has to read a sector that is only partly written. Asking early hides some of that.
+__device__ void prefetch_if_shared(const std::byte* boundary) {
+  if (reinterpret_cast<std::uintptr_t>(boundary) % kSectorBytes != 0) prefetch(boundary);
 }
 
 /// A block takes a few packets. First one thread for each finds where it goes; then all threads
@@ -185,6 +206,11 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     bytes = bytes * 8 / Codec::kInputBits;
   }
   __syncthreads();
+  if (output.slot_bytes % kSectorBytes != 0 && threadIdx.x < packets &&
+      jobs[threadIdx.x].to != nullptr) {
+    prefetch_if_shared(jobs[threadIdx.x].to);
+    prefetch_if_shared(jobs[threadIdx.x].to + output.slot_bytes);
+  }
 
   const std::uint32_t vectors = packets * arguments.vectors_per_packet;
   // Finds a vector's packet, and the index of its first sample, which is negative where the slot
@@ -208,15 +234,16 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     int count;
     const int sample = find(vector, job, count);
     if (job.to == nullptr || sample < 0 || sample >= count) return;
-    const std::byte* at = job.from + sample * Codec::kInputBits / 8;
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+    prefetch(job.from + sample * Codec::kInputBits / 8);
   };
   constexpr std::uint32_t kFetchSteps =
       kVectorsPerLine / kUnroll > 0 ? kVectorsPerLine / kUnroll : 1;
-  constexpr bool kFetches = kFetchAhead && Codec::Input::kWords < 4;
+  constexpr bool kFetches = Codec::Input::kWords < 4;
   if (kFetches) fetch_ahead(threadIdx.x * kVectorsPerLine);
 
   const int slot_samples = static_cast<int>(output.slot_bytes / kSampleBytes);
+  // In a slot of less than a vector, every packet counts as short.
+  const int full = slot_samples >= kSamples ? slot_samples : -1;
   bool any_short = false;
   for (std::uint32_t start = threadIdx.x, step = 0; start < vectors; start += kStep, ++step) {
     if (kFetches && step % kFetchSteps == kFetchSteps - 1)
@@ -234,7 +261,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
         inputs[i].load(job.from, sample * Codec::kInputBits);
         targets[i] = job.to + sample * kSampleBytes;
       } else {
-        any_short |= count != slot_samples;
+        any_short |= count != full;
       }
     }
 #pragma unroll
@@ -245,16 +272,19 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     }
   }
 
-  if (output.slot_bytes % kVectorBytes != 0)
-    move_full_edges(arguments.conversion, jobs, counts, packets, output.slot_bytes);
+  const std::uint32_t ends = output.slot_bytes % kVectorBytes != 0 ? 2 * packets : 0;
+  for (std::uint32_t end = threadIdx.x; end < ends; end += kThreads) {
+    const Job job = jobs[end / 2];
+    if (job.to != nullptr && static_cast<int>(counts[end / 2]) == full)
+      move_end<Codec>(arguments, job, full, end % 2 != 0);
+  }
 
   // The edges of short packets, and the zeros after them.
   for (std::uint32_t vector = threadIdx.x; any_short && vector < vectors; vector += kThreads) {
     Job job;
     int count;
     const int sample = find(vector, job, count);
-    if (job.to == nullptr || count == slot_samples || (sample >= 0 && sample + kSamples <= count))
-      continue;
+    if (job.to == nullptr || count == full || (sample >= 0 && sample + kSamples <= count)) continue;
     if (sample >= count && sample + kSamples <= slot_samples) {
       *reinterpret_cast<uint4*>(job.to + sample * kSampleBytes) = uint4{};
     } else {
