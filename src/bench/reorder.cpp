@@ -67,7 +67,8 @@ class PlainCopy {
 
   void run(std::uint32_t copies) {
     for (std::uint32_t i = 0; i < copies; ++i) {
-      const std::byte* from = from_ + turn_++ % PacketSet::kBursts * to_.size();
+      // A copy from an odd address is slower, which would flatter the stage.
+      const std::byte* from = from_ + turn_++ % PacketSet::kBursts * (to_.size() / 4096 * 4096);
       if (stream_) {
         cuda::copy(to_.data(), from, to_.size(), stream_->get());
       } else {
