@@ -10,6 +10,10 @@ namespace gpuwire::detail {
 
 /// The cores that this process may run on.
 std::vector<int> allowed_cores();
+/// Whether there are enough for some threads to spin while others work.
+inline bool has_cores_to_spare() {
+  return allowed_cores().size() > 4;
+}
 bool core_is_allowed(int core);
 
 /// Pins the calling thread. Does nothing for a core that is not allowed.

@@ -18,6 +18,8 @@ Schedule::Schedule(const Impairment& impair) : impair_(impair), random_(impair.s
 
 std::span<const std::uint64_t> Schedule::next_group() {
   group_.clear();
+  if (impair_.shuffle == 1 && impair_.loss == 0 && impair_.duplicate == 0)
+    return {&group_.emplace_back(next_++), 1};
   for (const std::uint64_t end = next_ + impair_.shuffle; next_ < end; ++next_) {
     if (random_.happens(impair_.loss)) {
       ++left_out_;

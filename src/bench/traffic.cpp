@@ -14,6 +14,7 @@ namespace {
 constexpr Bits kWord{0, 32, false};
 
 std::uint16_t port_for(const PortRange& range, std::uint64_t number) {
+  if (range.first == range.last) return range.first;  // Spares the division.
   return static_cast<std::uint16_t>(range.first + number % (range.last - range.first + 1U));
 }
 

@@ -45,6 +45,7 @@ FlowTable::FlowTable(const std::vector<FlowConfig>& flows,
       rule.flex_value = match.val & match.mask;
       rule.flex_mask = match.mask;
     }
+    if (rule.flex_offset || rule.ecpri || !rule.unwraps.empty()) goes_by_key_ = false;
   }
 }
 

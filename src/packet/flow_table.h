@@ -38,9 +38,12 @@ class FlowTable {
   /// The index of the flow, or the number of flows if none matches.
   std::size_t match(const PacketView& view) const;
   const std::vector<Rule>& rules() const { return rules_; }
+  /// Whether packets with one FlowKey all match alike, and keep their headers.
+  bool goes_by_key() const { return goes_by_key_; }
 
  private:
   std::vector<Rule> rules_;
+  bool goes_by_key_ = true;
 };
 
 /// How many of a packet's first bytes any flow of `rx`, present or added later, may read.

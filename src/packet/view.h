@@ -18,6 +18,8 @@ struct FlowKey {
   std::uint8_t protocol = 0;
   bool has_ipv4 = false;
   bool has_ports = false;
+
+  bool operator==(const FlowKey&) const = default;
 };
 
 constexpr std::size_t kIpv6AddressesBytes = 32;

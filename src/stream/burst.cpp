@@ -125,7 +125,8 @@ std::byte* TxBurst::append(std::size_t packet_size) noexcept {
                                static_cast<std::uint32_t>(part)};
     packet_size -= part;
     detail::prefetch_beyond(&chunk.packets[i][index]);
-    if (!segments[i].on_device()) detail::prefetch_beyond(chunk.packets[i][index].data);
+    if (!segments[i].on_device())
+      detail::prefetch_beyond(chunk.packets[i][index].data, 8 * segments[i].stride());
   }
   if (chunk.labels != nullptr) chunk.labels[index].time_ns = 0;
   return chunk.data[0] + index * segments[0].stride();

@@ -38,56 +38,68 @@ Landing Lane::landing() {
   return fillers_[0].landing(chunk_->count);
 }
 
-void Lane::append(const PacketView& view, const FlowTable::Rule* rule, TimePoint now,
+void Lane::append(std::span<const PacketView> views, const FlowTable::Rule* rule, TimePoint now,
                   std::int64_t arrival_ns) {
-  const std::uint32_t index = chunk_->count;
+  const std::uint32_t first = chunk_->count;
+  if (first == 0 && spec_.linger) deadline_ = now + *spec_.linger;
   // Each field is stored where it belongs. A struct that is built first and then copied is read
   // back in other widths than it was written, which waits for every earlier store.
-  const auto lay = [&](std::size_t segment, std::span<const std::byte> bytes) {
-    Packet& part = chunk_->packets[segment][index];
-    prefetch_beyond(&part);
-    part.size = static_cast<std::uint32_t>(bytes.size());
-    part.framing = view.packet.framing;
-    if (view.on_device()) {
-      const std::size_t start = std::min<std::size_t>(bytes.data() - view.packet.data, view.split);
-      part.data = fillers_[segment].fetch(bytes, {view.header + start, view.split - start}, index);
-    } else if (borrows_ && spec_.loans->borrow(view.buffer, borrowed_)) {
-      part.data = bytes.data();
-    } else {
-      part.data = fillers_[segment].store(bytes, index);
-    }
-  };
-  std::span rest(view.packet.data, view.packet.size);
-  if (fillers_.size() == 1) [[likely]] {
-    lay(0, rest);
-  } else {
-    for (std::size_t i = 0; i < fillers_.size(); ++i) {
-      const std::size_t size = std::min(rest.size(), pool_.segments()[i].bytes);
-      lay(i, rest.first(size));
-      rest = rest.subspan(size);
+  if (ChunkPool::Label* label = chunk_->labels) {
+    label += first;
+    const std::uint32_t flow_id = rule != nullptr ? rule->id : 0;
+    for (const PacketView& view : views) {
+      prefetch_beyond(label);
+      label->time_ns = view.time_source == TimeSource::worker ? arrival_ns : view.time_ns;
+      label->flow_id = flow_id;
+      label->payload_size = view.whole ? view.payload_size : 0;
+      label->connection = view.connection;
+      label->payload_offset = static_cast<std::uint16_t>(view.payload_offset);
+      label->matched = rule != nullptr;
+      label->time_source = view.time_source;
+      ++label;
     }
   }
-
-  if (index == 0 && spec_.linger) deadline_ = now + *spec_.linger;
-  if (chunk_->labels != nullptr) {
-    ChunkPool::Label& label = chunk_->labels[index];
-    prefetch_beyond(&label);
-    label.time_ns = view.time_source == TimeSource::worker ? arrival_ns : view.time_ns;
-    label.flow_id = rule != nullptr ? rule->id : 0;
-    label.payload_size = view.whole ? view.payload_size : 0;
-    label.connection = view.connection;
-    label.payload_offset = static_cast<std::uint16_t>(view.payload_offset);
-    label.matched = rule != nullptr;
-    label.time_source = view.time_source;
-  }
-  if (chunk_->origins != nullptr && view.packet.framing != Framing::ethernet) {
-    ChunkPool::Origin& origin = chunk_->origins[index];
+  for (std::size_t i = 0; chunk_->origins != nullptr && i < views.size(); ++i) {
+    const PacketView& view = views[i];
+    if (view.packet.framing == Framing::ethernet) continue;
+    ChunkPool::Origin& origin = chunk_->origins[first + i];
     origin.key = view.key;
     origin.immediate = view.has_immediate ? std::optional(view.immediate) : std::nullopt;
     if (view.ipv6 != nullptr) std::memcpy(origin.ipv6.data(), view.ipv6, origin.ipv6.size());
   }
-  chunk_->bytes += view.packet.size;
-  if (++chunk_->count == pool_.spec().capacity) flush();
+  for (std::size_t segment = 0, skipped = 0; segment < fillers_.size(); ++segment) {
+    lay(views, segment, skipped);
+    skipped += pool_.segments()[segment].bytes;
+  }
+  chunk_->count += views.size();
+  if (room() == 0) flush();
+}
+
+/// Puts one segment's part of each packet, which follows the bytes `skipped`, into the chunk.
+void Lane::lay(std::span<const PacketView> views, std::size_t segment, std::size_t skipped) {
+  Filler& filler = fillers_[segment];
+  Packet* const parts = chunk_->packets[segment];
+  const std::size_t longest = pool_.segments()[segment].bytes;
+  std::size_t total = 0;
+  for (std::size_t index = chunk_->count; const PacketView& view : views) {
+    const std::size_t start = std::min<std::size_t>(skipped, view.packet.size);
+    const std::span bytes(view.packet.data + start, std::min(view.packet.size - start, longest));
+    Packet& part = parts[index];
+    prefetch_beyond(&part);
+    part.size = static_cast<std::uint32_t>(bytes.size());
+    part.framing = view.packet.framing;
+    if (view.on_device()) {
+      const std::size_t in_head = std::min<std::size_t>(start, view.split);
+      part.data = filler.fetch(bytes, {view.header + in_head, view.split - in_head}, index);
+    } else if (borrows_ && spec_.loans->borrow(view.buffer, borrowed_)) {
+      part.data = bytes.data();
+    } else {
+      part.data = filler.store(bytes, index);
+    }
+    total += bytes.size();
+    ++index;
+  }
+  chunk_->bytes += total;
 }
 
 void Lane::finish_copies() {

@@ -46,9 +46,11 @@ class Lane {
   bool open(TimePoint deadline) { return chunk_ != nullptr || open_chunk(deadline); }
   /// Where an engine may put the next packets, until finish_copies(). Needs open(), and no guest.
   Landing landing();
-  /// Needs open(), and a packet that fits the pool's buffers. One with no timestamp gets
-  /// `arrival_ns`. `rule` is null if it matched no flow.
-  void append(const PacketView& view, const FlowTable::Rule* rule, TimePoint now,
+  /// How many more packets the chunk takes. Needs open().
+  std::size_t room() const { return pool_.spec().capacity - chunk_->count; }
+  /// Needs room(), and packets that fit the pool's buffers. One with no timestamp gets
+  /// `arrival_ns`. `rule` is null if they matched no flow.
+  void append(std::span<const PacketView> views, const FlowTable::Rule* rule, TimePoint now,
               std::int64_t arrival_ns);
   /// Call when all that the engine returned has been appended, before it takes its memory back.
   void finish_copies();
@@ -61,6 +63,7 @@ class Lane {
 
  private:
   bool open_chunk(TimePoint deadline);
+  void lay(std::span<const PacketView> views, std::size_t segment, std::size_t skipped);
 
   Spec spec_;
   ChunkPool& pool_;

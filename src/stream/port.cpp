@@ -16,8 +16,20 @@ constexpr Duration kSpin = 100us;
 constexpr Duration kBacklogGrace = 50ms;
 /// After stop(), a sender that keeps going is listened to for this long.
 constexpr Duration kDrainTime = 300ms;
+/// Enough to count what the largest socket buffer holds. Only a flood takes it all.
+constexpr Duration kBacklogTime = 2s;
 constexpr Duration kStopGrace = 200ms;
 constexpr std::size_t kScratchBytes = kMaxPacketSize + kWrapHeadroom;
+
+/// How many packets, from the first on, have its key and are whole within `longest` bytes.
+std::size_t count_alike(std::span<const PacketView> views, std::size_t longest) {
+  const FlowKey key = views.front().key;
+  std::size_t count = 1;
+  while (count < views.size() && views[count].key == key && views[count].missing == 0 &&
+         views[count].packet.size <= longest)
+    ++count;
+  return count;
+}
 
 }  // namespace
 
@@ -79,7 +91,7 @@ void Port::set_worker(const std::optional<Worker>& worker) {
   worker_.reset();
   if (!worker) return;
   // Spinning pays only on a core that nothing else needs.
-  const bool spins = core_is_allowed(worker->core.value_or(-1)) && allowed_cores().size() > 4;
+  const bool spins = core_is_allowed(worker->core.value_or(-1)) && has_cores_to_spare();
   thread_ = start_thread(worker->name, worker->core,
                          [this, spins](const std::stop_token& stop) { run(stop, spins); });
   worker_ = worker;
@@ -146,7 +158,8 @@ void Port::step(TimePoint deadline, bool polled) {
   now_ = Clock::now();
   if (!pending_.packets.empty()) last_heard_ = now_;
   std::span<const PacketView>& packets = pending_.packets;
-  while (!packets.empty() && steer(packets.front())) packets = packets.subspan(1);
+  for (std::size_t taken = 1; taken != 0 && !packets.empty(); packets = packets.subspan(taken))
+    taken = steer(packets);
   if (packets.empty()) {
     for (const auto& lane : routing_.lanes) lane->finish_copies();
     engine_->release();
@@ -182,8 +195,10 @@ void Port::receive(TimePoint deadline) {
   if (!pending_.packets.empty()) arrival_ns_ = ns_since_1970();
 }
 
-/// Returns false, having done nothing, if the packet has to wait.
-bool Port::steer(const PacketView& view) {
+/// Takes the first packet, and with it those behind it that plainly go the same way. Returns how
+/// many, which is 0 if the first has to wait.
+std::size_t Port::steer(std::span<const PacketView> views) {
+  const PacketView& view = views.front();
   const std::size_t index = routing_.table->match(view);
   const FlowTable::Rule* rule =
       index < routing_.routes.size() ? &routing_.table->rules()[index] : nullptr;
@@ -198,7 +213,7 @@ bool Port::steer(const PacketView& view) {
       lane != nullptr && view.missing == 0 && size <= lane->spec().pool->max_packet_size();
   if (fits && (must_wait(*lane) ||
                (routing_.tap != nullptr && traits_.lossless && must_wait(*routing_.tap))))
-    return false;
+    return 0;
 
   if (!matched_ && (rule != nullptr || (lane != nullptr && routing_.routes.empty())))
     group_.any_matched = matched_ = true;
@@ -210,20 +225,25 @@ bool Port::steer(const PacketView& view) {
     oversize_bytes_ = std::max(oversize_bytes_, size);
   } else if (!lane->open(kAtOnce)) {
     lane->spec().accounts->no_buffer.add();
+  } else if (matched_ && routing_.tap == nullptr && routing_.table->goes_by_key()) {
+    const std::size_t count = count_alike(views.first(std::min(views.size(), lane->room())),
+                                          lane->spec().pool->max_packet_size());
+    lane->append(views.first(count), rule, now_, arrival_ns_);
+    return count;
   } else {
     // The tap goes first, since the lane may move a packet that lies in its own memory.
     if (Lane* tap = routing_.tap) {
       if (view.packet.size > tap->spec().pool->max_packet_size()) {
         tap->spec().accounts->oversize.add();
       } else if (tap->open(kAtOnce)) {
-        tap->append(view, rule, now_, arrival_ns_);
+        tap->append({&view, 1}, rule, now_, arrival_ns_);
       } else {
         tap->spec().accounts->no_buffer.add();
       }
     }
-    lane->append(packet, rule, now_, arrival_ns_);
+    lane->append({&packet, 1}, rule, now_, arrival_ns_);
   }
-  return true;
+  return 1;
 }
 
 PacketView Port::open_up(const PacketView& view, const FlowTable::Rule& rule) {
@@ -258,7 +278,7 @@ void Port::wait_for_room(TimePoint deadline) {
 /// What a receiver that is too slow has not taken in by the end would otherwise be in no account.
 void Port::drop_backlog() {
   if (traits_.lossless) return;
-  const TimePoint end = deadline_after(kDrainTime);
+  const TimePoint end = deadline_after(kBacklogTime);
   for (Received rest; !rest.drained && !rest.ended && Clock::now() < end; engine_->release()) {
     rest = engine_->receive({.longest = routing_.longest}, kAtOnce);
     routing_.lost->no_buffer.add(rest.packets.size());

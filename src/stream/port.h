@@ -86,7 +86,7 @@ class Port {
   bool take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline, bool polled);
   void step(TimePoint deadline, bool polled);
   void receive(TimePoint deadline);
-  bool steer(const PacketView& view);
+  std::size_t steer(std::span<const PacketView> views);
   PacketView open_up(const PacketView& view, const FlowTable::Rule& rule);
   bool must_wait(Lane& lane);
   void wait_for_room(TimePoint deadline);

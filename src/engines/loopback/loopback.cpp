@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/index_queue.h"
+#include "base/thread.h"
 
 namespace gpuwire::detail {
 
@@ -26,11 +27,26 @@ class Wire {
   std::vector<Loan> loans{kLoans};
   std::atomic<bool> heard{false};
   IndexQueue offers{kLoans};  ///< Closed when the receiver has gone.
+  const bool spins = has_cores_to_spare();
+
+  /// The two sides take turns, and a wake-up takes as long as hundreds of small packets. So each
+  /// looks for a while before it sleeps.
+  template <class Condition>
+  void linger(TimePoint deadline, Condition condition) const {
+    if (!spins || condition()) return;
+    deadline = std::min(deadline, deadline_after(100us));
+    while (!condition() && Clock::now() < deadline) std::this_thread::yield();
+  }
 };
 
 namespace {
 
+/// Packets on a GPU are fetched many to a copy.
 constexpr std::size_t kViewsAtOnce = 1024;
+/// Buffers a power of two apart share a few sets of the cache, so more than these would have left
+/// it between the reading of their headers and their copy.
+constexpr std::size_t kHostViewsAtOnce = 64;
+constexpr std::size_t kLookAhead = 16;
 /// How many packets a direct queue can send ahead of the receiver.
 constexpr std::size_t kCopiesInFlight = 64;
 
@@ -84,6 +100,7 @@ class LoopbackSender final : public TxEngine {
   }
 
   bool await_return(Wire::Loan& loan, TimePoint deadline) {
+    wire_->linger(deadline, [&] { return !loan.open; });
     loan.returned.wait_until(deadline, [&] { return !loan.open || wire_->offers.closed(); });
     return !loan.open;
   }
@@ -119,23 +136,28 @@ class LoopbackReceiver final : public RxEngine {
 
   Received receive(const Landing& /*landing*/, TimePoint deadline) override {
     if (loan_ == nullptr) {
+      if (std::exchange(taken_, 0) != 0)
+        wire_->linger(deadline, [&] { return !wire_->offers.empty(); });
       const auto sender = wire_->offers.pop(deadline);
       if (!sender) return {.packets = {}, .drained = true};
       loan_ = &wire_->loans[*sender];
-      taken_ = 0;
     }
 
-    const std::size_t count = std::min(kViewsAtOnce, loan_->packets.size() - taken_);
-    const TxEngine::Dispatch& dispatch = loan_->dispatch;
-    for (PacketView& view : std::span(views_).first(count)) {
-      const Packet& packet = loan_->packets[taken_];
-      const std::byte* header = dispatch.headers != nullptr
-                                    ? dispatch.headers + taken_ * dispatch.header_stride
-                                    : packet.data;
-      view = view_of_frame(header, packet.size, parse_ethernet(header, packet.size));
-      view.packet.data = packet.data;
-      ++taken_;
+    const std::span<const Packet> rest = loan_->packets.subspan(taken_);
+    const std::byte* const headers = loan_->dispatch.headers;
+    const std::size_t count = std::min(wire_->gpu ? kViewsAtOnce : kHostViewsAtOnce, rest.size());
+    for (std::size_t i = 0; i < count; ++i) {
+      if (headers == nullptr && i + kLookAhead < rest.size())
+        __builtin_prefetch(rest[i + kLookAhead].data, 0, 2);
+      const Packet packet = rest[i];
+      const std::byte* const header =
+          headers != nullptr ? headers + (taken_ + i) * loan_->dispatch.header_stride : packet.data;
+      // Built in its place: a copy would read it back in other widths, and so wait for each store.
+      auto* view = new (&views_[i])
+          PacketView(view_of_frame(header, packet.size, parse_ethernet(header, packet.size)));
+      view->packet.data = packet.data;
     }
+    taken_ += count;
     return {std::span(views_).first(count)};
   }
 
