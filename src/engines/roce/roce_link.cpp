@@ -189,6 +189,10 @@ void RoceLink::on_event(const rdma_cm_event& event) {
   try {
     if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
       on_caller(CmPtr<rdma_cm_id>(event.id), event.param.conn);
+    } else if (event.id == anchor_.get() && event.event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+      notes_.fail(Error(Layer::device,
+                        fmt::format("interface '{}': {} has gone", name, device_->name()),
+                        "Start again when it is back."));
     } else if (is_resolving && event.event == RDMA_CM_EVENT_ADDR_RESOLVED) {
       if (cm().resolve_route(event.id, kResolveMs) != 0) refuse_verb("find a route", errno);
     } else if (is_resolving && event.event == RDMA_CM_EVENT_ROUTE_RESOLVED) {
