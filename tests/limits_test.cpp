@@ -1,5 +1,6 @@
 // The limits of docs/support.md: past one comes a refusal, and below them cost follows size.
 
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <filesystem>
@@ -133,6 +134,44 @@ TEST(PeerLimits, ARendezvousHoldsOnlySoMuchThatIsUnread) {
   EXPECT_THAT(error_of([&] { deaf.barrier(kPatience); }), HasSubstr("more than 256 MiB"));
 }
 
+/// A control link to the engine of `target`, which blocks and needs no heartbeats.
+detail::FileDescriptor call(const Registration& target) {
+  const std::uint16_t port = detail::Descriptor::parse(target.descriptor()).port;
+  detail::FileDescriptor socket =
+      detail::dial({.to = detail::resolve_peer("127.0.0.1", port),
+                    .greeting = {.purpose = detail::Purpose::control, .words = {UINT64_MAX}},
+                    .timeout = kPatience})
+          .socket;
+  fcntl(socket.get(), F_SETFL, 0);
+  return socket;
+}
+
+void open_sessions(int socket, const Registration& target, std::uint64_t count) {
+  const auto region = detail::Descriptor::parse(target.descriptor()).region;
+  detail::Message holds;
+  for (std::uint64_t lease = 1; lease <= count; ++lease)
+    detail::append(holds, detail::pack(detail::Control::hold, lease, region));
+  ASSERT_EQ(write(socket, holds.data(), holds.size()), std::ssize(holds));
+}
+
+TEST(PeerLimits, AnEngineRefusesOneSessionTooMany) {
+  TransferEngine target({.peer_timeout = 600s});
+  const Registration there = target.allocate(64);
+  const detail::FileDescriptor peer = call(there);
+  open_sessions(peer.get(), there, (1 << 20) + 1);
+  std::size_t granted = 0;
+  std::string answer;
+  do {
+    std::uint32_t length = 0;
+    ASSERT_EQ(recv(peer.get(), &length, sizeof length, MSG_WAITALL), sizeof length);
+    answer.resize(length);
+    ASSERT_EQ(recv(peer.get(), answer.data(), length, MSG_WAITALL), length);
+    granted += answer.at(0) == static_cast<char>(detail::Control::granted) ? 1 : 0;
+  } while (answer[0] != static_cast<char>(detail::Control::refused) && granted <= 1 << 20);
+  EXPECT_EQ(granted, 1 << 20);
+  EXPECT_THAT(answer, HasSubstr("its limit of 1048576 sessions"));
+}
+
 TEST(PeerLimits, AnEngineRefusesOnePeerTooManyUntilAnotherLeaves) {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
@@ -142,18 +181,8 @@ TEST(PeerLimits, AnEngineRefusesOnePeerTooManyUntilAnotherLeaves) {
 
   TransferEngine target({.peer_timeout = 600s});
   const Registration there = target.allocate(64);
-  const auto descriptor = detail::Descriptor::parse(there.descriptor());
-  const detail::Message hold =
-      detail::pack(detail::pack(detail::Control::hold, 1UL, descriptor.region));
   std::vector<detail::FileDescriptor> peers;
-  while (peers.size() < 4096) {
-    peers.push_back(
-        detail::dial({.to = detail::resolve_peer("127.0.0.1", descriptor.port),
-                      .greeting = {.purpose = detail::Purpose::control, .words = {UINT64_MAX}},
-                      .timeout = kPatience})
-            .socket);
-    ASSERT_EQ(write(peers.back().get(), hold.data(), hold.size()), std::ssize(hold));
-  }
+  while (peers.size() < 4096) open_sessions(peers.emplace_back(call(there)).get(), there, 1);
   TransferEngine engine;
   const Registration here = engine.allocate(64);
   const auto connect = [&] { return error_of([&] { engine.session(here, there.descriptor()); }); };

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "support/command.h"
+#include "support/network.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
@@ -98,6 +99,28 @@ TEST_F(OrdinaryFiles, CapturesOfWiresharksTools) {
     return run_gpuwire({"inspect", scratch_.path(name)}).json["/results/0/seconds"];
   };
   EXPECT_EQ(seconds_in("d"), seconds_in("c.pcap"));
+}
+
+TEST_F(OrdinaryFiles, LiveCapturesOfTheKernelsFragments) {
+  for (const char* name : {"tcpdump", "dumpcap", "socat"}) SKIP_WITHOUT_PROGRAM(name);
+  const TwoHosts hosts;
+  if (!hosts.ready()) GTEST_SKIP() << TwoHosts::kNeeds;
+  Bytes payloads;
+  for (const std::uint32_t i : count_up(0, 40))
+    payloads = std::move(payloads) + counted(i, kSamples);
+  const std::string send = "socat -u -b 1804 OPEN:" + scratch_.write("payloads", payloads) +
+                           " UDP-SENDTO:" + TwoHosts::address(1) + ":2000";
+  for (const std::string tool : {"tcpdump -Z root -i veth1", "tcpdump -Z root -i any --nano",
+                                 "dumpcap -i veth1 -f", "dumpcap -P -i any -f"}) {
+    // Each datagram is two fragments.
+    Process capture(hosts.on(
+        1, {"sh", "-c",
+            "exec timeout 60 " + tool + " udp -c 80 -w - >" + scratch_.path("live.pcap")}));
+    capture.wait_for(tool[0] == 't' ? "listening on" : "File: ");
+    ASSERT_EQ(hosts.shell(0, send).status, 0);
+    ASSERT_EQ(capture.finish().status, 0) << tool;
+    expect_samples("run c.yaml --pcap live.pcap # of " + tool);
+  }
 }
 
 TEST_F(OrdinaryFiles, FragmentsInAnyOrderAreJoined) {
