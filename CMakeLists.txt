@@ -6,7 +6,7 @@ set(GPUWIRE_CUDA AUTO CACHE STRING "Build with CUDA: AUTO, ON or OFF")
 option(GPUWIRE_TESTS "Build the tests" OFF)
 option(GPUWIRE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(GPUWIRE_PYTHON "Build the Python package" OFF)
-option(GPUWIRE_PCH "Precompile headers: a first build is quicker, but ccache cannot help" OFF)
+option(GPUWIRE_UNITY "Compile each folder as one file: quicker, except after a small edit" ON)
 option(GPUWIRE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -15,21 +15,22 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 find_program(GPUWIRE_CCACHE ccache)
 if(GPUWIRE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${GPUWIRE_CCACHE})
+  # With a base, build folders share the objects of the files that CMake writes into them.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_BINARY_DIR} ${GPUWIRE_CCACHE})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${GPUWIRE_CCACHE})
 endif()
 
-# Takes the targets, then HEADERS and any beyond the standard library's.
-function(gpuwire_precompile)
-  cmake_parse_arguments(PARSE_ARGV 0 given "" "" HEADERS)
-  if(NOT GPUWIRE_PCH)
-    return()
-  endif()
-  set(headers algorithm atomic chrono condition_variable deque filesystem functional map memory mutex
-              optional set span string thread vector fmt/core.h ${given_HEADERS})
-  list(TRANSFORM headers REPLACE ".+" "<\\0>")
-  foreach(target ${given_UNPARSED_ARGUMENTS})
-    target_precompile_headers(${target} PRIVATE ${headers})
+# Compiles the C++ files of each folder of these targets as one, so that their headers are read once.
+# A file with options of its own, or with SKIP_UNITY_BUILD_INCLUSION, stays apart.
+function(gpuwire_unite)
+  foreach(target ${ARGN})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ${GPUWIRE_UNITY} UNITY_BUILD_MODE GROUP)
+    get_target_property(sources ${target} SOURCES)
+    foreach(source ${sources})
+      cmake_path(GET source PARENT_PATH folder)
+      string(MAKE_C_IDENTIFIER "in/${folder}" group)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endforeach()
   endforeach()
 endfunction()
 
@@ -38,6 +39,10 @@ set(gpuwire_cxx_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ff
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # False alarms inside std::string and std::optional.
   list(APPEND gpuwire_cxx_flags -Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # It takes the files of a unity build for headers.
+  list(APPEND gpuwire_cxx_flags $<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 if(GPUWIRE_WERROR)
   list(APPEND gpuwire_cxx_flags -Werror)

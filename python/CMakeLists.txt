@@ -2,12 +2,6 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind 3.1 CONFIG REQUIRED)
 
-# An archive, so that the module takes only what its two benchmarks use.
-add_library(gpuwire_harness STATIC
-  $<TARGET_OBJECTS:gpuwire_foreign_flags>
-  $<TARGET_OBJECTS:gpuwire_flags>
-  $<TARGET_OBJECTS:gpuwire_tools>)
-
 nanobind_add_module(gpuwire_python NB_SUPPRESS_WARNINGS NOMINSIZE
   native/arguments.cpp
   native/array.cpp
@@ -23,7 +17,8 @@ nanobind_add_module(gpuwire_python NB_SUPPRESS_WARNINGS NOMINSIZE
   native/stream.cpp
   native/transfer.cpp)
 target_link_libraries(gpuwire_python
-  PRIVATE gpuwire_harness gpuwire_core ${gpuwire_gpu} PkgConfig::hwloc)
+  PRIVATE gpuwire_foreign_flags gpuwire_flags gpuwire_harness gpuwire_core ${gpuwire_gpu})
+gpuwire_unite(gpuwire_python)
 # PyTorch and CuPy bring CUDA runtimes of their own.
 target_link_options(gpuwire_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-gc-sections)
 target_compile_options(nanobind-static PRIVATE -w)

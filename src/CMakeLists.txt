@@ -2,13 +2,9 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_package(hwy REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(CLI11 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2)
-pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET GLOBAL prometheus-cpp-pull)
 # Only their headers are used here. The libraries are loaded on first use.
 pkg_check_modules(verbs REQUIRED libibverbs>=1.12 librdmacm libmlx5)
 if(NOT TARGET yaml-cpp::yaml-cpp) # Before version 0.8.
@@ -152,6 +148,7 @@ target_link_libraries(gpuwire_core
   PRIVATE yaml-cpp::yaml-cpp hwy::hwy PkgConfig::pcap ZLIB::ZLIB)
 set_source_files_properties(base/error.cpp PROPERTIES
   COMPILE_DEFINITIONS GPUWIRE_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(reorder/cpu_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Only UCX's headers are used here. The library is loaded when a session first asks for it.
 find_path(GPUWIRE_UCX_HEADERS ucp/api/ucp.h)
@@ -251,117 +248,9 @@ set_target_properties(gpuwire PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
-# What only the command and the Python benchmarks need.
-add_library(gpuwire_tools OBJECT
-  record/output_file.cpp
-  record/sample_file.cpp
-  system/child.cpp
-  system/environment.cpp
-  system/host_checks.cpp
-  system/nvml.cpp
-  system/pci_checks.cpp
-  system/topology.cpp
-  measure/preflight.cpp
-  measure/report.cpp
-  measure/soundness.cpp
-  measure/spread.cpp
-  measure/table.cpp
-  results/axis.cpp
-  results/chart.cpp
-  results/compare.cpp
-  results/figures.cpp
-  results/page.cpp
-  results/plots.cpp
-  results/result_file.cpp
-  results/row_kinds.cpp
-  inspect/analysis.cpp
-  inspect/config_text.cpp
-  inspect/counter.cpp
-  inspect/inspect.cpp
-  inspect/survey.cpp
-  bench/accounts.cpp
-  bench/baselines.cpp
-  bench/batches.cpp
-  bench/burst_writer.cpp
-  bench/check.cpp
-  bench/checked_memory.cpp
-  bench/doctor.cpp
-  bench/exercise.cpp
-  bench/generator.cpp
-  bench/ingest.cpp
-  bench/ingest_plain.cpp
-  bench/ingest_stream.cpp
-  bench/interrupt.cpp
-  bench/loopback_source.cpp
-  bench/metrics.cpp
-  bench/options.cpp
-  bench/packet_set.cpp
-  bench/pair.cpp
-  bench/path.cpp
-  bench/ping_pong_player.cpp
-  bench/raw_lat.cpp
-  bench/record.cpp
-  bench/reorder.cpp
-  bench/reorder_rig.cpp
-  bench/replay.cpp
-  bench/run.cpp
-  bench/run_outputs.cpp
-  bench/run_record.cpp
-  bench/socket_bench.cpp
-  bench/traffic.cpp
-  bench/verifier.cpp
-  bench/write_bw.cpp
-  bench/write_lat.cpp
-  bench/write_side.cpp
-  bench/xfer.cpp
-  bench/xfer_loop.cpp
-  bench/xfer_plan.cpp)
-target_link_libraries(gpuwire_tools
-  PRIVATE gpuwire_core nlohmann_json::nlohmann_json PkgConfig::hwloc PkgConfig::prometheus)
-if(GPUWIRE_HAS_CUDA)
-  add_library(gpuwire_tool_kernels OBJECT bench/write_kernels.cu)
-else()
-  add_library(gpuwire_tool_kernels OBJECT bench/write_kernels_absent.cpp)
-endif()
-target_link_libraries(gpuwire_tool_kernels PRIVATE gpuwire_core)
-
-# The part of the command line that the Python benchmarks share.
-add_library(gpuwire_flags OBJECT
-  cli/execute.cpp
-  cli/parse_flags.cpp
-  cli/xfer_flags.cpp)
-target_link_libraries(gpuwire_flags PRIVATE gpuwire_core CLI11::CLI11)
-if(GPUWIRE_PYTHON)
-  add_library(gpuwire_foreign_flags OBJECT cli/foreign_flags.cpp)
-  target_link_libraries(gpuwire_foreign_flags PRIVATE gpuwire_core CLI11::CLI11)
-endif()
-
-add_executable(gpuwire_command
-  plugin/board.cpp
-  plugin/command.cpp
-  plugin/loader.cpp
-  plugin/packet_rig.cpp
-  plugin/ring.cpp
-  plugin/runner.cpp
-  plugin/supervisor.cpp
-  cli/file_flags.cpp
-  cli/flags.cpp
-  cli/main.cpp
-  cli/plugin_flags.cpp
-  cli/stream_flags.cpp
-  cli/write_flags.cpp)
-set_source_files_properties(plugin/loader.cpp PROPERTIES
-  COMPILE_DEFINITIONS GPUWIRE_PLUGINS_FROM_BIN="${gpuwire_plugins_from_bin}")
-target_link_libraries(gpuwire_command
-  PRIVATE gpuwire_flags gpuwire_tools gpuwire_tool_kernels gpuwire_core ${gpuwire_gpu} CLI11::CLI11)
-gpuwire_precompile(gpuwire_core gpuwire_tools)
-# These run once, and build far sooner so.
-file(GLOB gpuwire_flag_sources cli/*flags.cpp results/*.cpp)
-if(CMAKE_BUILD_TYPE STREQUAL Release)
-  set_source_files_properties(${gpuwire_flag_sources} PROPERTIES COMPILE_OPTIONS -O1)
-endif()
-set_target_properties(gpuwire_command PROPERTIES OUTPUT_NAME gpuwire)
+gpuwire_unite(gpuwire_core)
 if(dpdk_FOUND)
   add_dependencies(gpuwire gpuwire_dpdk)
-  add_dependencies(gpuwire_command gpuwire_dpdk)
 endif()
+
+include(command.cmake)

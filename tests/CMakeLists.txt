@@ -53,7 +53,7 @@ add_library(gpuwire_library_tests OBJECT
   window_test.cpp)
 target_link_libraries(gpuwire_library_tests PRIVATE gpuwire_test_support rapidcheck hwy::hwy)
 set(gpuwire_common gpuwire_suites gpuwire_test_support gpuwire_core)
-set(gpuwire_tested gpuwire_library_tests gpuwire_tools ${gpuwire_common})
+set(gpuwire_tested gpuwire_library_tests gpuwire_tools gpuwire_harness ${gpuwire_common})
 
 # The device API's scenarios, on host threads and on a GPU.
 add_library(gpuwire_model_scenarios OBJECT support/scenarios_model.cpp)
@@ -93,7 +93,6 @@ add_dependencies(gpuwire_tests gpuwire_command)
 add_subdirectory(plugins)
 add_subdirectory(fuzz)
 target_link_libraries(gpuwire_tests PRIVATE gpuwire_fuzz_targets)
-gpuwire_precompile(gpuwire_library_tests gpuwire_tests HEADERS gmock/gmock.h)
 
 add_library(gpuwire_gpu_model OBJECT support/gpu_model.cpp)
 target_link_libraries(gpuwire_gpu_model PRIVATE gpuwire_core)
@@ -116,6 +115,8 @@ add_executable(gpuwire_nic_model_tests $<TARGET_OBJECTS:gpuwire_on_nic>)
 target_link_libraries(gpuwire_nic_model_tests
   PRIVATE ${gpuwire_common} gpuwire_mlx5_double gpuwire_gpu_model gpuwire_model_scenarios)
 
+gpuwire_unite(gpuwire_test_support gpuwire_suites gpuwire_library_tests gpuwire_tests gpuwire_on_nic)
+
 include(GoogleTest)
 set(gpuwire_discovery WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST
                       DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
@@ -131,7 +132,7 @@ if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
     recorder_test.cpp steering_test.cpp stream_reorder_test.cpp tcp_test.cpp timing_test.cpp
     transfer_test.cpp transport_test.cpp udp_test.cpp)
   target_link_libraries(gpuwire_thread_tests PRIVATE gpuwire_test_support gpuwire_core gpuwire_no_cuda)
-  gpuwire_precompile(gpuwire_thread_tests HEADERS gmock/gmock.h)
+  gpuwire_unite(gpuwire_thread_tests)
   gtest_discover_tests(gpuwire_thread_tests TEST_FILTER "-*Vm*:*4GiB*" ${gpuwire_discovery}
                        LABELS gpuwire_thread_tests)
 endif()

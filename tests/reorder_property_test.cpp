@@ -12,13 +12,15 @@
 namespace gpuwire::test {
 namespace {
 
-struct Path {
+struct Placing {
   const char* name;
   ReorderType type;
   MemoryKind packets;
   MemoryKind output;
 
-  friend std::ostream& operator<<(std::ostream& out, const Path& each) { return out << each.name; }
+  friend std::ostream& operator<<(std::ostream& out, const Placing& each) {
+    return out << each.name;
+  }
 };
 
 struct Sent {
@@ -151,7 +153,7 @@ class Scenario {
 };
 
 /// Returns how many bursts were claimed.
-std::uint64_t check(Scenario& scenario, const Path& path) {
+std::uint64_t check(Scenario& scenario, const Placing& path) {
   Bytes image;
   std::vector<std::pair<std::size_t, std::size_t>> extents;
   std::vector<std::size_t> offsets;
@@ -205,7 +207,7 @@ std::uint64_t check(Scenario& scenario, const Path& path) {
   return stage.claimed_bursts();
 }
 
-class ReorderProperty : public testing::TestWithParam<Path> {
+class ReorderProperty : public testing::TestWithParam<Placing> {
  protected:
   void SetUp() override {
     if (GetParam().type == ReorderType::gpu) {
@@ -245,10 +247,10 @@ TEST_P(ReorderProperty, MatchesTheReferenceThroughShufflesLossAndWraps) {
 INSTANTIATE_TEST_SUITE_P(
     Paths, ReorderProperty,
     testing::Values(
-        Path{"Cpu", ReorderType::cpu, MemoryKind::host, MemoryKind::host},
-        Path{"GpuFromPinned", ReorderType::gpu, MemoryKind::host_pinned, MemoryKind::device},
-        Path{"GpuFromDevice", ReorderType::gpu, MemoryKind::device, MemoryKind::device},
-        Path{"GpuToPinned", ReorderType::gpu, MemoryKind::device, MemoryKind::host_pinned}),
+        Placing{"Cpu", ReorderType::cpu, MemoryKind::host, MemoryKind::host},
+        Placing{"GpuFromPinned", ReorderType::gpu, MemoryKind::host_pinned, MemoryKind::device},
+        Placing{"GpuFromDevice", ReorderType::gpu, MemoryKind::device, MemoryKind::device},
+        Placing{"GpuToPinned", ReorderType::gpu, MemoryKind::device, MemoryKind::host_pinned}),
     testing::PrintToStringParamName());
 
 }  // namespace

@@ -44,7 +44,8 @@ Config spread_over(int queues, const std::vector<std::string>& overrides = {}) {
 }
 
 TEST(Rss, SpreadsAFlowByItsHashAndTagsIt) {
-  Stream stream(spread_over(3));
+  // Nobody reads until the end, so there has to be a burst for each packet.
+  Stream stream(spread_over(3, {"interfaces.rx.queues.batch_size=1"}));
   std::array<std::vector<Bytes>, 3> expected;
   for (std::uint16_t port = 0; port < 90; ++port) {
     const Bytes packet = frame(counted(port), {.src_port = port});

@@ -13,7 +13,7 @@
 namespace gpuwire::test {
 namespace {
 
-Outcome run_locally(const std::string& flags) {
+Outcome run_writes(const std::string& flags) {
   Outcome outcome = run_gpuwire(words("bench " + flags + " --local"));
   EXPECT_EQ(outcome.status, 0) << flags << "\n" << outcome.err;
   return outcome;
@@ -47,8 +47,8 @@ class WriteLat : public testing::TestWithParam<const char*> {
 
 TEST_P(WriteLat, TheTableFollowsFromTheSamples) {
   const Scratch scratch;
-  const Outcome outcome = run_locally("write-lat --iters 2000 --deadline-us 3 --surface " +
-                                      surface_ + " --samples " + scratch.path("samples"));
+  const Outcome outcome = run_writes("write-lat --iters 2000 --deadline-us 3 --surface " +
+                                     surface_ + " --samples " + scratch.path("samples"));
   const std::string heading = outcome.out.substr(0, outcome.out.find('\n'));
   EXPECT_THAT(heading,
               testing::StartsWith(
@@ -89,7 +89,7 @@ TEST_P(WriteLat, TheTableFollowsFromTheSamples) {
 TEST_P(WriteLat, ChecksEveryWriteOfEverySizeOnEveryTransport) {
   for (const std::string flags :
        {"--backend auto", "--backend tcp", "--peer cpu", "--memory device"}) {
-    const Outcome outcome = run_locally(
+    const Outcome outcome = run_writes(
         "write-lat --iters 50 --warmup-iters 0 --check-each --size "
         "1,8,13,100K --post-list 1,5 --surface " +
         surface_ + " " + flags);
@@ -100,7 +100,7 @@ TEST_P(WriteLat, ChecksEveryWriteOfEverySizeOnEveryTransport) {
 }
 
 TEST_P(WriteLat, CountsLateAnswersAndKeepsTheirTimes) {
-  const Outcome outcome = run_locally(
+  const Outcome outcome = run_writes(
       "write-lat --backend tcp --size 1M --iters 20 --warmup-iters 0 "
       "--timeout-us 1 --surface " +
       surface_);
@@ -145,7 +145,7 @@ TEST_P(WriteLat, StopsAtAnInterruptAndLeavesTheGpuUsable) {
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     EXPECT_THAT(outcome.err, HasSubstr("interrupted"));
   }
-  EXPECT_EQ(column(run_locally("write-lat --iters 10 --surface " + surface_), "validated"), "true");
+  EXPECT_EQ(column(run_writes("write-lat --iters 10 --surface " + surface_), "validated"), "true");
 }
 
 TEST_P(WriteLat, FailsForDataThatIsWrong) {
@@ -165,7 +165,7 @@ TEST_P(WriteLat, FailsForDataThatIsWrong) {
 TEST_P(WriteLat, BandwidthRunsOnEveryPath) {
   for (const std::string flags :
        {"--backend auto", "--backend tcp", "--peer cpu", "--path proxy"}) {
-    const Outcome outcome = run_locally(
+    const Outcome outcome = run_writes(
         "write-bw --iters 40 --warmup-iters 3 --size 3,1000,20K "
         "--post-list 1,64 --surface " +
         surface_ + " " + flags);
@@ -183,7 +183,7 @@ INSTANTIATE_TEST_SUITE_P(Each, WriteLat, testing::Values("cpu", "gpu", "gpu-queu
                          });
 
 TEST(WriteCommands, ShowEverySurfaceThatCanRunInOneTable) {
-  const Outcome outcome = run_locally("write-lat --iters 100");
+  const Outcome outcome = run_writes("write-lat --iters 100");
   EXPECT_EQ(column(outcome, "surface"), gpu_count() > 0 ? "gpu gpu-queue cpu" : "cpu");
   EXPECT_EQ(column(outcome, "path"), gpu_count() > 0 ? "direct proxy host" : "host");
 }

@@ -20,3 +20,4 @@ target_link_libraries(inference PRIVATE gpuwire::gpuwire ${ONNXRUNTIME_LIBRARY} 
 # conda-forge's build needs the newer libstdc++ that lies beside it, and finds it at run time.
 target_link_options(inference PRIVATE LINKER:--allow-shlib-undefined)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1) # Builds far sooner.
+set_target_properties(inference PROPERTIES UNITY_BUILD "${GPUWIRE_UNITY}")

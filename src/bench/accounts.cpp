@@ -10,7 +10,7 @@
 namespace gpuwire::detail {
 namespace {
 
-std::string describe_rate(std::uint64_t packets, std::uint64_t bytes, double seconds) {
+std::string in_words(std::uint64_t packets, std::uint64_t bytes, double seconds) {
   return fmt::format("{:.3f} Gb/s, {:.3f} Mpps", static_cast<double>(bytes) * 8e-9 / seconds,
                      static_cast<double>(packets) * 1e-6 / seconds);
 }
@@ -79,12 +79,12 @@ Totals add_up(Stream& stream) {
 std::string describe_rates(const Totals& before, const Totals& now, double seconds) {
   std::vector<std::string> parts;
   if (now.tx_queues != 0) {
-    parts.push_back("sent " + describe_rate(now.tx_packets - before.tx_packets,
-                                            now.tx_bytes - before.tx_bytes, seconds));
+    parts.push_back("sent " + in_words(now.tx_packets - before.tx_packets,
+                                       now.tx_bytes - before.tx_bytes, seconds));
   }
   if (now.rx_queues != 0) {
-    parts.push_back("received " + describe_rate(now.rx_packets - before.rx_packets,
-                                                now.rx_bytes - before.rx_bytes, seconds));
+    parts.push_back("received " + in_words(now.rx_packets - before.rx_packets,
+                                           now.rx_bytes - before.rx_bytes, seconds));
     parts.push_back(fmt::format("{} dropped", now.dropped));
   }
   if (now.stages != 0) {

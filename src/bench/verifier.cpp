@@ -10,7 +10,7 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
+constexpr std::size_t kCheckedAtOnce = std::size_t{4} << 20;
 constexpr std::size_t kPlainBytes = std::size_t{256} << 10;
 
 [[noreturn]] void reject(const ReorderConfig& stage, const Batch& batch, std::string_view fault) {
@@ -57,7 +57,7 @@ void Verifier::check(const Batch& batch) {
   }
 
   const std::size_t size = batch.slot_bytes();
-  const std::size_t slots_per_piece = std::max<std::size_t>(1, kPieceBytes / size);
+  const std::size_t slots_per_piece = std::max<std::size_t>(1, kCheckedAtOnce / size);
   for (std::size_t first = 0; first < batch.slots(); first += slots_per_piece) {
     const std::size_t count = std::min(slots_per_piece, batch.slots() - first);
     std::span<const std::byte> piece(batch.data() + first * size, count * size);

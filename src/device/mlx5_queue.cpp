@@ -8,34 +8,33 @@
 namespace gpuwire::detail {
 namespace {
 
-namespace layout = device::detail::mlx5;
+namespace wqe = device::detail::mlx5;
 
 constexpr std::size_t kWord = sizeof(std::uint64_t);
 constexpr std::size_t kLastWord = sizeof(mlx5_cqe64) - kWord;
 
 static_assert(device::detail::kEntryWords * kWord == MLX5_SEND_WQE_BB);
-static_assert(layout::kRemote * kWord == sizeof(mlx5_wqe_ctrl_seg));
-static_assert((layout::kData - layout::kRemote) * kWord == sizeof(mlx5_wqe_raddr_seg));
-static_assert(layout::kSegments * 16 == layout::kData * kWord + sizeof(mlx5_wqe_data_seg));
+static_assert(wqe::kRemote * kWord == sizeof(mlx5_wqe_ctrl_seg));
+static_assert((wqe::kData - wqe::kRemote) * kWord == sizeof(mlx5_wqe_raddr_seg));
+static_assert(wqe::kSegments * 16 == wqe::kData * kWord + sizeof(mlx5_wqe_data_seg));
 static_assert(offsetof(mlx5_wqe_ctrl_seg, opmod_idx_opcode) == 0 &&
               offsetof(mlx5_wqe_ctrl_seg, qpn_ds) == 4);
-static_assert(offsetof(mlx5_wqe_ctrl_seg, fm_ce_se) == kWord + layout::kFlagsShift / 8);
+static_assert(offsetof(mlx5_wqe_ctrl_seg, fm_ce_se) == kWord + wqe::kFlagsShift / 8);
 static_assert(offsetof(mlx5_wqe_raddr_seg, raddr) == 0 &&
               offsetof(mlx5_wqe_raddr_seg, rkey) == kWord);
 static_assert(offsetof(mlx5_wqe_data_seg, byte_count) == 0 &&
               offsetof(mlx5_wqe_data_seg, lkey) == 4 && offsetof(mlx5_wqe_data_seg, addr) == kWord);
 static_assert(sizeof(mlx5_wqe_inl_data_seg) == 4 &&
               4 + device::kInlineBytes <= sizeof(mlx5_wqe_data_seg));
-static_assert(layout::kNop == MLX5_OPCODE_NOP && layout::kWrite == MLX5_OPCODE_RDMA_WRITE);
-static_assert(layout::kInline == MLX5_INLINE_SEG &&
-              layout::kWantsCompletion == MLX5_WQE_CTRL_CQ_UPDATE);
-static_assert(layout::kSendRecordShift == 32 * MLX5_SND_DBR);
-static_assert(offsetof(mlx5_cqe64, wqe_counter) == kLastWord + layout::kCounterShift / 8);
-static_assert(offsetof(mlx5_cqe64, op_own) == kLastWord + layout::kOwnerShift / 8 &&
+static_assert(wqe::kNop == MLX5_OPCODE_NOP && wqe::kWrite == MLX5_OPCODE_RDMA_WRITE);
+static_assert(wqe::kInline == MLX5_INLINE_SEG && wqe::kWantsCompletion == MLX5_WQE_CTRL_CQ_UPDATE);
+static_assert(wqe::kSendRecordShift == 32 * MLX5_SND_DBR);
+static_assert(offsetof(mlx5_cqe64, wqe_counter) == kLastWord + wqe::kCounterShift / 8);
+static_assert(offsetof(mlx5_cqe64, op_own) == kLastWord + wqe::kOwnerShift / 8 &&
               MLX5_CQE_OWNER_MASK == 1);
 static_assert(offsetof(mlx5_err_cqe, wqe_counter) == offsetof(mlx5_cqe64, wqe_counter) &&
               offsetof(mlx5_err_cqe, op_own) == offsetof(mlx5_cqe64, op_own));
-static_assert(layout::kSuccess == MLX5_CQE_REQ && layout::kUnwritten == MLX5_CQE_INVALID);
+static_assert(wqe::kSuccess == MLX5_CQE_REQ && wqe::kUnwritten == MLX5_CQE_INVALID);
 
 const std::string kUser = "the mlx5 path";
 
@@ -155,7 +154,7 @@ TransferStatus Mlx5Queue::verdict() const {
   for (std::size_t i = 0; i < std::size_t{1} << nic_.completion_bits; ++i) {
     auto* const last = const_cast<std::uint64_t*>(nic_.completions + i * nic_.completion_words);
     // Pairs with the NIC's write of the completion.
-    if (std::atomic_ref(*last).load(std::memory_order_acquire) >> layout::kKindShift !=
+    if (std::atomic_ref(*last).load(std::memory_order_acquire) >> wqe::kKindShift !=
         MLX5_CQE_REQ_ERR)
       continue;
     const auto* const failure = reinterpret_cast<const mlx5_err_cqe*>(last + 1) - 1;

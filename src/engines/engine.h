@@ -19,6 +19,9 @@
 
 namespace gpuwire::detail {
 
+/// The longest frame that switches and NICs commonly carry.
+constexpr std::size_t kJumboBytes = 9216;
+
 /// Free host memory of the queue that most packets go to. Packets received into it are not copied,
 /// provided that they lie in order, and before any that are elsewhere.
 struct Landing {

@@ -18,7 +18,7 @@ constexpr std::size_t kMostRssQueues = 100;
 /// The program's scratch words. The first three are the input of RSS.
 enum Word : std::uint32_t { kSource, kDestination, kPorts, kHash };
 
-bool is_exact(const FlowTable::Rule& rule) {
+bool needs_only_headers(const FlowTable::Rule& rule) {
   // The kernel steers a GSO or GRO train as one, and its datagrams may differ in length and
   // content.
   return !rule.ip_length && !rule.flex_offset && !rule.ecpri &&
@@ -151,7 +151,7 @@ class Program {
     } else {
       return;  // It is not UDP.
     }
-    if (is_exact(rule)) {
+    if (needs_only_headers(rule)) {
       choose(rule.queues);
     } else {
       emit(BPF_RET, 0);
@@ -171,7 +171,7 @@ class Program {
 }  // namespace
 
 bool is_steerable(const FlowTable& flows) {
-  return std::all_of(flows.rules().begin(), flows.rules().end(), is_exact) &&
+  return std::all_of(flows.rules().begin(), flows.rules().end(), needs_only_headers) &&
          Program(SocketGroup::frames, flows, {}).code().size() <= BPF_MAXINSNS;
 }
 

@@ -16,7 +16,6 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::size_t kPage = 4096;
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 constexpr int kHugePageFlag = 21 << MAP_HUGE_SHIFT;
 
 [[noreturn]] void refuse(std::size_t bytes, const Placement& placement, std::string_view reason) {

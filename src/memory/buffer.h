@@ -12,6 +12,8 @@
 
 namespace gpuwire::detail {
 
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
 constexpr bool needs_gpu(MemoryKind kind) {
   return kind == MemoryKind::device || kind == MemoryKind::host_pinned;
 }

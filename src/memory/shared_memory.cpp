@@ -13,7 +13,6 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1.
 
 std::string label_of(const SharedMemory::Name& name) {

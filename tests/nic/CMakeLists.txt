@@ -6,6 +6,8 @@ add_library(gpuwire_verbs_double SHARED model.cpp objects.cpp steering.cpp)
 set_target_properties(gpuwire_verbs_double PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1)
 target_link_libraries(gpuwire_verbs_double PRIVATE Threads::Threads)
 
+gpuwire_unite(gpuwire_verbs_double)
+
 add_library(gpuwire_mlx5_double SHARED direct.cpp)
 set_target_properties(gpuwire_mlx5_double PROPERTIES OUTPUT_NAME mlx5 SOVERSION 1)
 target_link_libraries(gpuwire_mlx5_double PUBLIC gpuwire_verbs_double)

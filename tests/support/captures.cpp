@@ -43,7 +43,7 @@ std::string read_text(const std::string& path) {
 
 Bytes read_bytes(const std::string& path) {
   const std::string text = read_text(path);
-  return {text.begin(), text.end()};
+  return bytes_of(std::as_bytes(std::span(text)));
 }
 
 Bytes capture_of(const std::vector<Bytes>& packets, const CaptureFormat& format) {

@@ -1,7 +1,6 @@
 #include "support/frames.h"
 
 #include <algorithm>
-#include <random>
 
 namespace gpuwire::test {
 
@@ -17,10 +16,16 @@ Bytes big_endian(std::uint64_t value, int bytes) {
   return result;
 }
 
-Bytes noise(std::size_t size, std::uint64_t seed) {
-  std::minstd_rand random(seed * 7919 + 1);
+// A sanitizer would spend much of its time here.
+__attribute__((no_sanitize("address", "thread", "undefined"))) Bytes noise(std::size_t size,
+                                                                           std::uint64_t seed) {
+  constexpr std::uint64_t kModulus = 0x7fffffff;  // Of std::minstd_rand.
+  std::uint64_t state = std::max<std::uint64_t>((seed * 7919 + 1) % kModulus, 1);
   Bytes result(size);
-  for (std::uint8_t& byte : result) byte = random() >> 7 & 255;
+  for (std::uint8_t *at = result.data(), *end = at + size; at != end; ++at) {
+    state = state * 48271 % kModulus;
+    *at = state >> 7 & 255;
+  }
   return result;
 }
 

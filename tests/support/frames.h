@@ -14,7 +14,7 @@ using Bytes = std::vector<std::uint8_t>;
 
 template <class T>
 std::vector<T> operator+(std::vector<T> a, const std::vector<T>& b) {
-  for (const T& item : b) a.push_back(item);
+  a.insert(a.end(), b.begin(), b.end());
   return a;
 }
 Bytes big_endian(std::uint64_t value, int bytes);

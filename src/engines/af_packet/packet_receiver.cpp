@@ -14,8 +14,6 @@ namespace {
 
 constexpr std::size_t kViewsAtOnce = 256;
 constexpr std::size_t kMostRingBytes = std::size_t{128} << 20;
-/// Frames have room for this much if the MTU allows it, for the sake of queues that come later.
-constexpr std::size_t kJumboBytes = 9216;
 
 /// struct virtio_net_hdr, whose own header is not valid C++. It lies just before the frame.
 struct OffloadHeader {
@@ -47,6 +45,8 @@ class PacketReceiver final : public RxEngine {
  public:
   PacketReceiver(PacketLink& link, int socket, const NetworkLink::Source& source)
       : link_(link),
+        // Frames have room for a jumbo if the MTU allows it, for the sake of queues that come
+        // later.
         ring_(with_offload_headers(socket), PACKET_RX_RING,
               std::min(link.mtu(), std::max(source.longest, kJumboBytes)) + kWrapHeadroom,
               std::min(source.buffer_bytes, kMostRingBytes), link.name()) {

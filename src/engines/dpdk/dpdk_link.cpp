@@ -14,7 +14,6 @@ constexpr FilterSkills kSkills{.tunnels = true, .rss = true};
 constexpr std::size_t kLeastBuffers = 4096;
 constexpr std::size_t kMostBuffers = 65536;
 constexpr std::size_t kSendingBuffers = 4096;
-constexpr std::size_t kJumboBytes = 9216;
 /// What an mbuf's 16 bits of length leave.
 constexpr std::size_t kLongestFrame = 65280;
 /// CUDA starts an allocation of this size at a page, which DPDK insists on.

@@ -4,7 +4,7 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::uint32_t kDepth = 1024;
-constexpr std::size_t kChain = 64;
+constexpr std::size_t kSendChain = 64;
 constexpr Duration kSpin = 100us;
 /// After the stream gives up, the NIC has this long to send what is posted.
 constexpr Duration kLastChance = 100ms;
@@ -36,7 +36,7 @@ class RawSender final : public TxEngine {
     TimePoint active_at = Clock::now();
     TimePoint end_at = kNever;
     while (sent < (end_at == kNever ? packets.size() : posted)) {
-      const std::size_t count = std::min(kChain, packets.size() - posted);
+      const std::size_t count = std::min(kSendChain, packets.size() - posted);
       if (count != 0 && posted - sent + count <= kDepth && end_at == kNever) {
         post(packets, posted, count, dispatch);
         posted += count;
@@ -101,7 +101,7 @@ class RawSender final : public TxEngine {
 
   /// How many have been sent, if that has grown.
   std::optional<std::size_t> poll() {
-    std::array<ibv_wc, kDepth / kChain> room;
+    std::array<ibv_wc, kDepth / kSendChain> room;
     std::optional<std::size_t> sent;
     for (const ibv_wc& completion : completions_.poll(room)) {
       sent = completion.wr_id;
@@ -121,8 +121,8 @@ class RawSender final : public TxEngine {
   bool paces_ = false;
   CompletionQueue completions_;
   VerbsPtr<ibv_qp> pair_;
-  std::array<ibv_send_wr, kChain> chain_{};
-  std::array<std::array<ibv_sge, 2>, kChain> parts_{};
+  std::array<ibv_send_wr, kSendChain> chain_{};
+  std::array<std::array<ibv_sge, 2>, kSendChain> parts_{};
 };
 
 }  // namespace

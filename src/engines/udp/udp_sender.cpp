@@ -12,7 +12,7 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::size_t kMessages = 64;
+constexpr std::size_t kSentAtOnce = 64;
 // What the oldest kernels with GSO allow in one train.
 constexpr std::size_t kTrainPackets = 64;
 
@@ -22,7 +22,7 @@ class UdpSender final : public TxEngine {
       : link_(&link),
         socket_(socket),
         longest_segment_(link_->gso() ? kMaxDatagramSize / 2 : 0),
-        parts_(kMessages * kTrainPackets) {}
+        parts_(kSentAtOnce * kTrainPackets) {}
 
   std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) override {
     std::size_t sent = 0;
@@ -66,7 +66,7 @@ class UdpSender final : public TxEngine {
   unsigned pack(std::span<const Packet> packets) {
     unsigned count = 0;
     iovec* part = parts_.data();
-    for (std::size_t next = 0; next < packets.size() && count < kMessages; ++count) {
+    for (std::size_t next = 0; next < packets.size() && count < kSentAtOnce; ++count) {
       const std::uint32_t size = packets[next].size;
       const std::size_t most = size == 0 || size > longest_segment_
                                    ? 1
@@ -123,9 +123,9 @@ class UdpSender final : public TxEngine {
   std::size_t longest_segment_;
   SocketAddress peer_{};
   std::vector<iovec> parts_;
-  std::array<mmsghdr, kMessages> messages_{};
-  std::array<Control, kMessages> controls_{};
-  std::array<std::size_t, kMessages> counts_{};
+  std::array<mmsghdr, kSentAtOnce> messages_{};
+  std::array<Control, kSentAtOnce> controls_{};
+  std::array<std::size_t, kSentAtOnce> counts_{};
   int refusal_ = 0;
 };
 
