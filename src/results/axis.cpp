@@ -10,7 +10,7 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr double kMostTicks = 7;
-constexpr double kRounding = 1e-9;
+constexpr double kSlack = 1e-9;
 
 double stretch(AxisScale scale, double value) {
   switch (scale) {
@@ -33,7 +33,7 @@ double round_number(int index) {
 
 int index_at_or_above(double value) {
   int index = 3 * static_cast<int>(std::floor(std::log10(value)));
-  while (round_number(index) < value * (1 - kRounding)) ++index;
+  while (round_number(index) < value * (1 - kSlack)) ++index;
   return index;
 }
 
@@ -71,21 +71,21 @@ std::vector<double> Axis::choose_ticks(double least, double most) {
   std::vector<double> values;
   if (scale_ == AxisScale::linear) {
     const double step = most > 0 ? round_number(index_at_or_above(most / (kMostTicks - 1))) : 1;
-    const int steps = std::max(1, static_cast<int>(std::ceil(most / step - kRounding)));
+    const int steps = std::max(1, static_cast<int>(std::ceil(most / step - kSlack)));
     high_ = steps * step;
     for (int i = 0; i <= steps; ++i) values.push_back(i * step);
     return values;
   }
   if (scale_ == AxisScale::log && most / least < 100) {
-    const int first = index_at_or_above(least * (1 + 2 * kRounding)) - 1;
+    const int first = index_at_or_above(least * (1 + 2 * kSlack)) - 1;
     const int last = std::max(index_at_or_above(most), first + 1);
     for (int index = first; index <= last; ++index) values.push_back(round_number(index));
     low_ = std::log10(values.front());
     high_ = std::log10(values.back());
     return values;
   }
-  low_ = scale_ == AxisScale::tail ? 0 : std::floor(stretch(scale_, least) + kRounding);
-  high_ = std::ceil(stretch(scale_, most) - kRounding);
+  low_ = scale_ == AxisScale::tail ? 0 : std::floor(stretch(scale_, least) + kSlack);
+  high_ = std::ceil(stretch(scale_, most) - kSlack);
   if (high_ <= low_ && scale_ != AxisScale::tail) --low_;
   high_ = std::max(high_, low_ + (most == least && scale_ != AxisScale::tail ? 2 : 1));
   const int step = static_cast<int>(std::ceil((high_ - low_) / kMostTicks));
