@@ -1,5 +1,7 @@
 // The transfer engine above its transports.
 
+#include <sys/mman.h>
+
 #include <filesystem>
 
 #include "support/sockets.h"
@@ -248,6 +250,41 @@ TEST_F(Transfer, SaysWhenTheTargetsNotificationsAreFull) {
   for (int i = 0; i + 1 < sent; ++i)
     ASSERT_EQ(target_.next_notification(0s).value().text(), std::to_string(i));
   EXPECT_FALSE(target_.next_notification(1ms));
+}
+
+TEST_F(Transfer, ADeregistrationEndsItsOwnSessionsAmongMany) {
+  constexpr std::size_t kSide = 24;
+  std::vector<Registration> locals;
+  std::vector<Registration> remotes;
+  for (std::size_t i = 0; i < kSide; ++i) {
+    locals.push_back(engine_.register_memory(here_.data() + i, 1));
+    remotes.push_back(target_.register_memory(there_.data() + i, 1));
+  }
+  std::vector<Session> sessions;
+  for (const Registration& local : locals) {
+    for (const Registration& remote : remotes)
+      sessions.push_back(engine_.session(local, remote.descriptor()));
+  }
+  for (std::size_t i = 0; i < kSide; i += 3) {
+    EXPECT_TRUE(remotes[i].deregister());
+    EXPECT_TRUE(locals[i + 1].deregister());
+  }
+  for (std::size_t i = 0; i < sessions.size(); ++i) {
+    const bool has_ended = i % kSide % 3 == 0 || i / kSide % 3 == 1;
+    EXPECT_EQ(write(sessions[i], {0, 0, 1}), has_ended ? Status::stale : Status::done) << i;
+  }
+}
+
+TEST_F(Transfer, APartOfAnAllocationKeepsThatAliveAndNoOther) {
+  const auto is_mapped = [](std::byte* page) { return msync(page, 1, MS_ASYNC) == 0; };
+  std::vector<std::optional<Registration>> wholes(3);
+  std::vector<std::byte*> pages;
+  for (auto& whole : wholes) pages.push_back(whole.emplace(engine_.allocate(4096)).data());
+  engine_.register_memory(pages[1], 1).deregister();
+  const Registration part = engine_.register_memory(pages[1] + 4095, 1);
+  wholes.clear();
+  EXPECT_TRUE(eventually([&] { return !is_mapped(pages[0]) && !is_mapped(pages[2]); }));
+  EXPECT_TRUE(is_mapped(pages[1]));
 }
 
 TEST_F(Transfer, ServesManyPeersAndLeavesNothingOpen) {

@@ -26,7 +26,7 @@ std::string path_of(const SharedMemory::Name& name) {
 [[noreturn]] void refuse(std::string_view action) {
   throw Error(Layer::lifecycle,
               fmt::format("cannot {} shared memory: {}", action, describe_errno()),
-              "Check the machine's free memory, and the limit on open files.");
+              "Check the machine's free memory, the limit on open files, and vm.max_map_count.");
 }
 
 }  // namespace

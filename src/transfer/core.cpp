@@ -58,16 +58,14 @@ std::unique_ptr<RegistrationState> TransferCore::add(Region region) {
   const bool is_allocation = region.shared || region.device;
   std::unique_lock lock(mutex_);
   // A part of one of the engine's own allocations can be mapped as that can, and keeps it alive.
-  for (const auto& [id, whole] : allocated_) {
-    if (is_allocation || region.data < whole->data ||
-        !fits(region.data - whole->data, region.size, whole->size)) {
-      continue;
-    }
-    region.shared = whole->shared;
-    region.device = whole->device;
+  if (const auto below = allocated_.lower_bound(region.data);
+      !is_allocation && below != allocated_.end() &&
+      fits(region.data - below->first, region.size, below->second->size)) {
+    region.shared = below->second->shared;
+    region.device = below->second->device;
   }
   const auto added = std::make_shared<const Region>(std::move(region));
-  if (is_allocation) allocated_[added->id] = added;
+  if (is_allocation) allocated_[added->data] = added;
   lock.unlock();
 
   const std::string host = server.address().host();
@@ -84,7 +82,8 @@ bool TransferCore::remove(const Region& region) {
   for (const auto& lease : leases) lease->end();
   const bool confirmed = server.remove(region);
   const std::scoped_lock lock(mutex_);
-  allocated_.erase(region.id);
+  const auto whole = allocated_.find(region.data);
+  if (whole != allocated_.end() && whole->second.get() == &region) allocated_.erase(whole);
   return confirmed;
 }
 
@@ -98,6 +97,27 @@ std::shared_ptr<SessionState> TransferCore::find_session(const Region& local,
   return usable ? session : nullptr;
 }
 
+std::shared_ptr<TransferCore::Peer> TransferCore::peer_for(std::uint64_t engine) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = peers_.find(engine); known != peers_.end()) return known->second;
+  std::erase_if(peers_, [](const auto& entry) {
+    if (entry.second.use_count() > 1) return false;
+    const auto& connection = entry.second->connection;
+    return !connection || connection->verdict() != TransferStatus::done;
+  });
+  return peers_[engine] = std::make_shared<Peer>();
+}
+
+void TransferCore::remember(const std::shared_ptr<SessionState>& session) {
+  const std::scoped_lock lock(mutex_);
+  // Only when the list has doubled, so that opening a session costs the same among any number.
+  if (sessions_.size() >= 2 * sessions_at_pruning_) {
+    std::erase_if(sessions_, [](const auto& entry) { return entry.second.expired(); });
+    sessions_at_pruning_ = sessions_.size();
+  }
+  sessions_[{session->lease->local->id, session->lease->remote.id}] = session;
+}
+
 std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& local,
                                                     std::span<const std::byte> descriptor,
                                                     std::string_view transport) {
@@ -108,16 +128,7 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
   const Descriptor target = Descriptor::parse(descriptor);
   if (auto known = find_session(*local.region, target.region)) return known;
 
-  std::unique_lock lock(mutex_);
-  std::erase_if(sessions_, [](const auto& entry) { return entry.second.expired(); });
-  std::erase_if(peers_, [](const auto& entry) {
-    if (entry.second.use_count() > 1) return false;
-    const auto& connection = entry.second->connection;
-    return !connection || connection->verdict() != TransferStatus::done;
-  });
-  const auto peer = peers_.try_emplace(target.engine, std::make_shared<Peer>()).first->second;
-  lock.unlock();
-
+  const std::shared_ptr<Peer> peer = peer_for(target.engine);
   const std::scoped_lock opening(peer->opening);
   if (auto known = find_session(*local.region, target.region)) return known;
   const bool is_new = !peer->connection || peer->connection->verdict() != TransferStatus::done;
@@ -145,9 +156,7 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
     throw;
   }
   choose_route(*session, transport.empty() ? resources.options.transport : transport);
-  lock.lock();
-  sessions_[{local.region->id, target.region.id}] = session;
-  lock.unlock();
+  remember(session);
   return session;
 }
 

@@ -6,6 +6,8 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr Duration kSweepEvery = 50ms;
+/// Added to that, so that sweeps take a small part of the control thread's time.
+constexpr Duration kSweepDelayPerLease = 1us;
 constexpr Duration kSweepWhileClosing = 200us;
 
 }  // namespace
@@ -45,39 +47,59 @@ void Lease::end() {
 }
 
 void LeaseKeeper::add(std::shared_ptr<Lease> lease) {
-  leases_.push_back(std::move(lease));
+  Lease& added = *lease;
+  by_local_[{added.local->id, added.id}] = std::move(lease);
+  by_remote_[{added.remote.id, added.id}] = &added;
   resources_.control.wake(*this);
 }
 
+std::shared_ptr<Lease> LeaseKeeper::take(Leases::iterator entry) {
+  by_remote_.erase({entry->second->remote.id, entry->second->id});
+  return std::move(by_local_.extract(entry).mapped());
+}
+
 void LeaseKeeper::on_change(const Connection& connection, std::optional<std::uint64_t> revoked) {
-  for (const auto& lease : leases_) {
-    if (lease->connection.get() == &connection && lease->remote.id == revoked) lease->close();
-  }
   resources_.control.wake(*this);
+  if (!revoked) {
+    next_sweep_ = kAtOnce;
+    return;
+  }
+  const auto end = by_remote_.upper_bound({*revoked, UINT64_MAX});
+  for (auto entry = by_remote_.lower_bound({*revoked, 0}); entry != end; ++entry) {
+    Lease& lease = *entry->second;
+    if (lease.connection.get() != &connection) continue;
+    lease.close();
+    closing_.emplace(lease.local->id, lease.id);
+  }
 }
 
 std::vector<std::shared_ptr<Lease>> LeaseKeeper::take_users_of(const Region& region) {
   std::vector<std::shared_ptr<Lease>> users;
-  std::erase_if(leases_, [&](const auto& lease) {
-    if (lease->local.get() == &region) users.push_back(lease);
-    return lease->local.get() == &region;
-  });
+  const auto end = by_local_.upper_bound({region.id, UINT64_MAX});
+  for (auto entry = by_local_.lower_bound({region.id, 0}); entry != end;)
+    users.push_back(take(entry++));
   return users;
 }
 
 TimePoint LeaseKeeper::service() {
   const TimePoint now = Clock::now();
-  bool closing = false;
-  std::erase_if(leases_, [&](std::shared_ptr<Lease>& lease) {
-    const bool closed = lease->verdict() != TransferStatus::done;
-    const bool idle = lease->sweep(now);
-    closing |= closed && !idle;
-    if (!closed || !idle) return false;
+  if (now >= next_sweep_) {
+    for (const auto& [key, lease] : by_local_) {
+      lease->sweep(now);
+      if (lease->verdict() != TransferStatus::done) closing_.insert(key);
+    }
+    next_sweep_ = now + kSweepEvery + kSweepDelayPerLease * std::ssize(by_local_);
+  }
+  std::erase_if(closing_, [&](const Key& key) {
+    const auto entry = by_local_.find(key);
+    if (entry == by_local_.end()) return true;
+    if (!entry->second->sweep(now)) return false;
     // Moved, so that what it owns is never freed on this thread.
-    resources_.chores.defer([ended = std::move(lease)] { ended->end(); });
+    resources_.chores.defer([ended = take(entry)] { ended->end(); });
     return true;
   });
-  return leases_.empty() ? kNever : now + (closing ? kSweepWhileClosing : kSweepEvery);
+  if (by_local_.empty()) return kNever;
+  return closing_.empty() ? next_sweep_ : now + kSweepWhileClosing;
 }
 
 }  // namespace gpuwire::detail

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <mutex>
+#include <set>
 #include <unordered_set>
 
 #include "transfer/connection.h"
@@ -83,10 +85,17 @@ class LeaseKeeper : public EventLoop::Source {
   std::vector<std::shared_ptr<Lease>> take_users_of(const Region& region);
 
  private:
+  using Key = std::pair<std::uint64_t, std::uint64_t>;  ///< A region's id, then a lease's.
+  using Leases = std::map<Key, std::shared_ptr<Lease>>;
+
   TimePoint service() override;
+  std::shared_ptr<Lease> take(Leases::iterator entry);
 
   Resources& resources_;
-  std::vector<std::shared_ptr<Lease>> leases_;
+  Leases by_local_;
+  std::map<Key, Lease*> by_remote_;
+  std::set<Key> closing_;  ///< Keys of by_local_, unless they have been taken since.
+  TimePoint next_sweep_ = kAtOnce;
 };
 
 }  // namespace gpuwire::detail

@@ -20,6 +20,7 @@ Error too_many(std::size_t most, const std::string& what) {
 
 struct Server::Entry {
   std::shared_ptr<const Region> region;
+  std::map<Guest*, std::size_t> leases;  ///< How many each holder has. For the control thread.
   std::atomic<std::size_t> holders{0};
   std::atomic<bool> abandoned{false};  ///< By a holder that fell silent.
 };
@@ -38,11 +39,6 @@ class Server::Guest final : public Link, public std::enable_shared_from_this<Gue
   /// Whether it has yet to show a key.
   bool is_stranger() const { return prove_by_ != kNever; }
   TimePoint prove_by() const { return prove_by_; }
-
-  bool holds(const Entry& entry) const {
-    return std::any_of(leases_.begin(), leases_.end(),
-                       [&](const auto& lease) { return lease.second.get() == &entry; });
-  }
 
   void adopt(FileDescriptor channel, std::uint64_t lease) {
     const auto found = leases_.find(lease);
@@ -95,7 +91,7 @@ class Server::Guest final : public Link, public std::enable_shared_from_this<Gue
       return send(Control::refused, too_many(kMostLeases, "sessions with this one"));
     if (!leases_.emplace(lease, found->second).second) Reader::refuse();
     if (is_stranger()) ++server_.peers_;
-    ++found->second->holders;
+    if (found->second->leases[this]++ == 0) ++found->second->holders;
     prove_by_ = kNever;
     send(Control::granted, pack(reinterpret_cast<std::uint64_t>(found->second->region->data) % 8));
   }
@@ -127,6 +123,8 @@ class Server::Guest final : public Link, public std::enable_shared_from_this<Gue
   }
 
   void let_go(Entry& entry) {
+    if (--entry.leases[this] != 0) return;
+    entry.leases.erase(this);
     --entry.holders;
     server_.released_.ring();
   }
@@ -204,9 +202,7 @@ void Server::add(const std::shared_ptr<const Region>& region) {
 bool Server::remove(const Region& region) {
   std::shared_ptr<Entry> entry;
   const auto each_holder = [&](const auto& action) {
-    for (const auto& [id, guest] : std::map(guests_)) {
-      if (guest->holds(*entry)) action(*guest);
-    }
+    for (const auto& [guest, count] : std::map(entry->leases)) action(*guest);
   };
   resources_.control.call([&] {
     entry = entries_.extract(region.id).mapped();

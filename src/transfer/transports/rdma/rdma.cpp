@@ -58,12 +58,10 @@ class Rdma final : public Transport {
   }
 
   void release(std::uint64_t guest, std::uint64_t lease) override {
-    end_where([&](const Holder& holder) { return holder == Holder{guest, lease}; });
+    end_between({guest, lease}, {guest, lease});
   }
 
-  void forget(std::uint64_t guest) override {
-    end_where([&](const Holder& holder) { return holder.first == guest; });
-  }
+  void forget(std::uint64_t guest) override { end_between({guest, {}}, {guest, UINT64_MAX}); }
 
   void revoke(const Region& region) override {
     const std::scoped_lock lock(mutex_);
@@ -78,12 +76,11 @@ class Rdma final : public Transport {
     std::vector<std::shared_ptr<RdmaEnd>> relays;
   };
 
-  void end_where(const std::function<bool(const Holder&)>& ends) {
-    std::erase_if(served_, [&](const auto& entry) {
-      if (!ends(entry.first)) return false;
-      for (const auto& relay : entry.second.relays) relay->stop();
-      return true;
-    });
+  void end_between(const Holder& first, const Holder& last) {
+    const auto end = served_.upper_bound(last);
+    for (auto entry = served_.lower_bound(first); entry != end; entry = served_.erase(entry)) {
+      for (const auto& relay : entry->second.relays) relay->stop();
+    }
   }
 
   std::shared_ptr<const RdmaSite> site() {
