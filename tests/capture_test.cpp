@@ -132,6 +132,20 @@ TEST_F(Capture, WaitsForASlowApplicationAndFiresNoTimeout) {
   EXPECT_EQ(collect(stream.reorder("samples")), expected_for(counters).batches);
 }
 
+TEST_F(Capture, StartsBeforeAPipeHasAWriter) {
+  const std::string pipe = scratch_.path("pipe");
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  const auto read_late = [&](const Bytes& file) {
+    stream_.emplace(loopback_config({}), StreamOptions{.pcap = pipe});
+    scratch_.write("pipe", file);
+    return collect(stream_->reorder("samples"));
+  };
+  EXPECT_EQ(read_late(capture_of(counted_frames(count_up(0, 17)))),
+            expected_for(count_up(0, 17)).batches);
+  EXPECT_TRUE(read_late(Bytes(100)).empty());
+  EXPECT_THAT(failure(), HasSubstr("as a capture"));
+}
+
 TEST_F(Capture, StopsWhileAPipeIsSilentOrTheApplicationTakesNothing) {
   const std::string pipe = scratch_.path("pipe");
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);

@@ -1,8 +1,13 @@
 // `gpuwire run`, through the built program.
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 
+#include "base/posix.h"
 #include "support/command.h"
 #include "support/streams.h"
 #include "support/testing.h"
@@ -158,6 +163,29 @@ TEST_F(RunCommand, StopsCleanlyOnASignalAndStillReports) {
     EXPECT_EQ(outcome.status, 0);
     EXPECT_EQ(outcome.json["/reorder/0/placed"], "1");
     EXPECT_EQ(read_bytes(out_), Bytes(8) + noise(8, 1) + Bytes(16));
+  }
+}
+
+TEST_F(RunCommand, OneSignalEndsEveryCommandThatWaitsForAPipe) {
+  const std::string pipe = scratch_.path("pipe");
+  const std::string result = scratch_.path("result.json");
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  const Bytes file = capture_of(counted_frames({0, 1}));
+  for (const bool has_begun : {false, true}) {
+    for (const std::string& command : {"run " + config_ + " --pcap ",
+                                       "run " + config_ + " --replay ", std::string("inspect ")}) {
+      const detail::FileDescriptor writer(has_begun ? open(pipe.c_str(), O_RDWR | O_CLOEXEC) : -1);
+      ASSERT_EQ(write(writer.get(), file.data(), file.size()), has_begun ? std::ssize(file) : -1);
+      Process process(std::vector{program("gpuwire")} +
+                      words(command + pipe + " --json " + result));
+      ASSERT_TRUE(eventually([&] {
+        return std::filesystem::exists(result + ".partial") &&
+               detail::await(writer.get(), POLLIN, detail::kAtOnce) == 0;
+      }));
+      process.signal(SIGTERM);
+      EXPECT_EQ(process.finish().status, 0) << command;
+      EXPECT_EQ(Json(read_text(result))["/ok"], "true") << command;
+    }
   }
 }
 

@@ -34,11 +34,7 @@ class Replay final : public Errand {
         longest_(longest_packet(stream.config(), interface, interface.tx.queues[0])) {}
 
   void run() override {
-    // A pipe may never end.
-    const std::jthread watcher([this](const std::stop_token& done) {
-      while (!done.stop_requested() && !stopping_) std::this_thread::sleep_for(10ms);
-      capture_->interrupt();
-    });
+    const std::jthread watcher = interrupt_when(*capture_, [this] { return stopping_.load(); });
     notes_.guard([&] {
       for (Received got;
            !stopping_ && !(got = capture_->receive({}, kNever)).ended && add(got.packets[0]);) {

@@ -102,6 +102,7 @@ class Survey {
 
 std::vector<SurveyedFlow> survey_capture(const std::string& path, Notes& notes) {
   const std::unique_ptr<RxEngine> capture = open_capture(path);
+  const std::jthread watcher = interrupt_when(*capture, interrupted);
   Survey survey(notes);
   notes.guard([&] {
     for (Received got; !got.ended && !interrupted();) {

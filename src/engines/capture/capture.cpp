@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <pcap/pcap.h>
 
+#include "base/thread.h"
 #include "engines/capture/fragments.h"
 
 namespace gpuwire::detail {
@@ -48,9 +49,9 @@ std::unique_ptr<RecordReader> read_by_content(CaptureInput& input) {
 class CaptureEngine final : public RxEngine {
  public:
   CaptureEngine(const std::string& path, Fragments fragments)
-      : input_(path), reader_(read_by_content(input_)), joins_(fragments == Fragments::join) {
-    if (reader_->link_type && !parse_record({{}, *reader_->link_type}))
-      throw wrong_link(*reader_->link_type);
+      : input_(path), joins_(fragments == Fragments::join) {
+    // Wrong input is best refused before anything starts, but nothing can interrupt this wait.
+    if (input_.is_ready(deadline_after(500ms))) begin();
   }
 
   Traits traits() const override {
@@ -58,6 +59,7 @@ class CaptureEngine final : public RxEngine {
   }
 
   Received receive(const Landing& /*landing*/, TimePoint /*deadline*/) override {
+    if (!reader_ && !ended_) begin();
     for (;;) {
       if (const auto ready = reassembler_.next()) return hand_on(*ready, *parse_record(*ready));
       if (ended_) return conclude();
@@ -99,6 +101,15 @@ class CaptureEngine final : public RxEngine {
   }
 
  private:
+  void begin() {
+    input_.detect_gzip();
+    ended_ = input_.interrupted();
+    if (ended_) return;
+    reader_ = read_by_content(input_);
+    if (reader_->link_type && !parse_record({{}, *reader_->link_type}))
+      throw wrong_link(*reader_->link_type);
+  }
+
   Error wrong_link(int link_type) const {
     return {Layer::input,
             fmt::format("{} has link type {}", input_.name(),
@@ -168,6 +179,15 @@ std::unique_ptr<NetworkLink> open_capture_link(const std::string& path) {
 
 std::unique_ptr<RxEngine> open_capture(const std::string& path, Fragments fragments) {
   return std::make_unique<CaptureEngine>(path, fragments);
+}
+
+std::jthread interrupt_when(RxEngine& capture, std::function<bool()> stops) {
+  return start_thread("gw-watch", {},
+                      [&capture, stops = std::move(stops)](const std::stop_token& done) {
+                        while (!done.stop_requested() && !stops())
+                          std::this_thread::sleep_for(10ms);
+                        if (!done.stop_requested()) capture.interrupt();
+                      });
 }
 
 }  // namespace gpuwire::detail

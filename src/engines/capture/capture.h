@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "engines/engine.h"
 
@@ -10,11 +12,15 @@ namespace gpuwire::detail {
 enum class Fragments { join, keep };
 
 /// Reads a pcap or pcapng file, gzipped or not, whatever its name; "-" is standard input.
-/// Throws an Error of layer input unless it is a capture of a known link type.
+/// Throws an Error of layer input unless it is a capture of a known link type. For a pipe that is
+/// slow to begin, the first receive() does.
 std::unique_ptr<RxEngine> open_capture(const std::string& path,
                                        Fragments fragments = Fragments::join);
 
 /// The same as a link with one source and no sink.
 std::unique_ptr<NetworkLink> open_capture_link(const std::string& path);
+
+/// A pipe may never end. While the result lives, it interrupts the capture once `stops` is true.
+[[nodiscard]] std::jthread interrupt_when(RxEngine& capture, std::function<bool()> stops);
 
 }  // namespace gpuwire::detail

@@ -35,20 +35,23 @@ struct CaptureInput::Inflater {
 CaptureInput::CaptureInput(const std::string& path)
     : name_(path == "-" ? "standard input" : path),
       file_(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                        : open(path.c_str(), O_RDONLY | O_CLOEXEC)),
+                        : open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)),
       buffer_(kBlockBytes) {
   if (!file_) {
     throw Error(Layer::input, fmt::format("cannot open {}: {}", name_, describe_errno()),
                 "Check the capture's path.");
   }
+}
+
+CaptureInput::~CaptureInput() = default;
+
+void CaptureInput::detect_gzip() {
   const auto start = peek(2);
   if (start.size() < 2 || start[0] != std::byte{0x1f} || start[1] != std::byte{0x8b}) return;
   inflater_ = std::make_unique<Inflater>();
   inflater_->packed = buffer_;
   inflater_->offer(std::exchange(end_, 0));
 }
-
-CaptureInput::~CaptureInput() = default;
 
 std::span<const std::byte> CaptureInput::peek(std::size_t count) {
   if (end_ - begin_ < count) {
@@ -76,7 +79,7 @@ bool CaptureInput::is_cut() const {
 
 std::size_t CaptureInput::read_file(std::span<std::byte> to) {
   while (!interrupted_) {
-    if (await(file_.get(), POLLIN, deadline_after(20ms)) == 0) continue;
+    if (!is_ready(deadline_after(20ms))) continue;
     const ssize_t got = read(file_.get(), to.data(), to.size());
     if (got >= 0) return got;
     if (errno == EINTR || errno == EAGAIN) continue;

@@ -13,9 +13,14 @@ namespace gpuwire::detail {
 /// The bytes of a file or a pipe, decompressed if it is gzipped.
 class CaptureInput {
  public:
-  /// "-" is standard input. Throws Error.
+  /// "-" is standard input. It waits for nothing. Throws Error.
   explicit CaptureInput(const std::string& path);
   ~CaptureInput();
+
+  /// Whether it has bytes, or has ended, by the deadline.
+  bool is_ready(TimePoint deadline) const { return await(file_.get(), POLLIN, deadline) != 0; }
+  /// Call before all that follows. It waits for the first bytes. Throws Error.
+  void detect_gzip();
 
   /// The next `count` bytes, or fewer at the end. They last until the next peek. Throws Error.
   std::span<const std::byte> peek(std::size_t count);
