@@ -39,6 +39,7 @@ add_library(gpuwire_core OBJECT
   config/validate_flows.cpp
   config/validate_reorder.cpp
   config/workload.cpp
+  config/workload_schema.cpp
   config/yaml.cpp
   packet/census.cpp
   packet/checksum.cpp
@@ -74,6 +75,7 @@ add_library(gpuwire_core OBJECT
   engines/ibverbs/raw_receiver.cpp
   engines/ibverbs/raw_sender.cpp
   engines/loopback/loopback.cpp
+  engines/net_device.cpp
   engines/patterns.cpp
   engines/roce/connection.cpp
   engines/roce/roce_link.cpp
@@ -104,6 +106,7 @@ add_library(gpuwire_core OBJECT
   stream/port.cpp
   stream/raw_engine.cpp
   stream/receiver.cpp
+  stream/selection.cpp
   stream/sender.cpp
   stream/stage_feeder.cpp
   stream/stream.cpp
@@ -155,6 +158,7 @@ find_path(GPUWIRE_UCX_HEADERS ucp/api/ucp.h)
 if(GPUWIRE_UCX_HEADERS)
   target_sources(gpuwire_core PRIVATE
     transfer/transports/ucx/context.cpp
+    transfer/transports/ucx/initiator.cpp
     transfer/transports/ucx/ucx.cpp)
   target_include_directories(gpuwire_core SYSTEM PRIVATE ${GPUWIRE_UCX_HEADERS})
 else()

@@ -39,6 +39,7 @@ target_link_libraries(gpuwire_harness
 add_library(gpuwire_tools OBJECT
   record/sample_file.cpp
   results/axis.cpp
+  results/cells.cpp
   results/chart.cpp
   results/compare.cpp
   results/figures.cpp
@@ -60,6 +61,7 @@ add_library(gpuwire_tools OBJECT
   bench/ingest_stream.cpp
   bench/metrics.cpp
   bench/packet_set.cpp
+  bench/packet_timing.cpp
   bench/ping_pong_player.cpp
   bench/raw_lat.cpp
   bench/record.cpp
@@ -99,6 +101,7 @@ add_library(gpuwire_cli OBJECT
   cli/flags.cpp
   cli/main.cpp
   cli/plugin_flags.cpp
+  cli/run_flags.cpp
   cli/stream_flags.cpp
   cli/write_flags.cpp)
 target_link_libraries(gpuwire_cli PRIVATE gpuwire_core CLI11::CLI11)

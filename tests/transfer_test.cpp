@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "engines/net_device.h"
 #include "support/sockets.h"
 #include "support/targets.h"
 #include "support/testing.h"

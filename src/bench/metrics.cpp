@@ -6,7 +6,7 @@
 #include <prometheus/metric_family.h>
 
 #include "config/derived.h"
-#include "engines/socket_address.h"
+#include "engines/net_device.h"
 #include "measure/report.h"
 #include "reorder/counter_names.h"
 

@@ -1,6 +1,7 @@
 #include "bench/path.h"
 
 #include "bench/baselines.h"
+#include "engines/net_device.h"
 #include "measure/preflight.h"
 #include "peer/greeting.h"
 #include "verbs/device.h"

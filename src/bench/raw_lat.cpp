@@ -5,15 +5,15 @@
 
 #include <cstring>
 
-#include "base/thread.h"
 #include "bench/burst_writer.h"
 #include "bench/commands.h"
 #include "bench/interrupt.h"
 #include "bench/loopback_socket.h"
-#include "bench/traffic.h"
+#include "bench/packet_timing.h"
 #include "config/derived.h"
 #include "config/load.h"
 #include "config/names.h"
+#include "engines/net_device.h"
 #include "measure/preflight.h"
 #include "measure/samples.h"
 #include "measure/soundness.h"
@@ -39,29 +39,6 @@ gpuwire:
       tx: {{queues: {{id: 0, poll_mode: direct, memory_regions: outgoing}}}}
 )";
 constexpr std::uint64_t kLeastFrame = kPlainHeaderBytes + 4;
-constexpr std::uint32_t kMostTimeoutsInARow = 10;
-/// Lets the receiver get back to polling before the next packet.
-constexpr Duration kRest = 5us;
-
-struct Arrived {
-  std::int64_t time_ns = 0;  ///< When the poll returned.
-  Timestamp stamp;
-  std::vector<std::byte> payload;
-};
-
-/// One way of moving a packet.
-struct Path {
-  /// Returns the times before and after the call that sends it.
-  std::function<std::pair<std::int64_t, std::int64_t>(std::span<const std::byte>)> send;
-  /// Looks once. Returns whether it filled in the arrival.
-  std::function<bool(Arrived&)> poll;
-};
-
-struct Intervals {
-  std::vector<double> send, to_stamp, from_stamp, total;  ///< In µs.
-  std::uint64_t timeouts = 0;
-  TimeSource clock = TimeSource::worker;
-};
 
 /// The first direct queue of one direction.
 std::pair<const InterfaceConfig*, const QueueConfig*> find_direct(const Config& config,
@@ -136,7 +113,7 @@ class RawLatency {
   }
 
  private:
-  Path stream_path() {
+  PacketPath stream_path() {
     const MemoryRegionConfig& region =
         *find_region(stream_.config(), rx_.second->memory_regions[0]);
     const auto gpu =
@@ -164,100 +141,6 @@ class RawLatency {
             }};
   }
 
-  /// The loop that one would write by hand, with no timestamps.
-  Intervals time_plainly(const Traffic& traffic) const {
-    const LoopbackSocket from;
-    const LoopbackSocket to;
-    std::vector<std::byte> buffer(kMaxPacketSize);
-    return time(traffic, {[&](std::span<const std::byte> packet) {
-                            const std::int64_t before = ns_since_1970();
-                            sendto(from.fd.get(), packet.data(), packet.size(), 0, &to.address.any,
-                                   to.address.length());
-                            return std::pair(before, ns_since_1970());
-                          },
-                          [&](Arrived& arrived) {
-                            const ssize_t got =
-                                recv(to.fd.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
-                            if (got < 0) return false;
-                            arrived.time_ns = ns_since_1970();
-                            arrived.payload.assign(buffer.begin(), buffer.begin() + got);
-                            return true;
-                          }});
-  }
-
-  Intervals time(const Traffic& traffic, const Path& path) const {
-    Intervals times;
-    for (auto* list : {&times.send, &times.to_stamp, &times.from_stamp, &times.total})
-      list->reserve(options_.iters);
-    Arrived arrived;
-    arrived.payload.reserve(kMaxPacketSize);
-    std::atomic<bool> full{false};  // Says whose turn it is with `arrived`.
-    const std::vector<int> cores = allowed_cores();
-    Notes notes;
-    const std::jthread receiver =
-        start_thread("gw-lat-rx", cores[cores.size() / 2], [&](const std::stop_token& stop) {
-          notes.guard([&] {
-            while (!stop.stop_requested()) {
-              if (full) std::this_thread::yield();
-              if (!full && path.poll(arrived)) full = true;
-            }
-          });
-        });
-    start_thread("gw-lat-tx", cores[0], [&] {
-      notes.guard([&] { send_all(traffic, path, arrived, full, times); });
-    }).join();
-    if (const auto error = notes.error()) throw Error(*error);
-    return times;
-  }
-
-  void send_all(const Traffic& traffic, const Path& path, const Arrived& arrived,
-                std::atomic<bool>& full, Intervals& times) const {
-    std::vector<std::byte> packet(traffic.packet_size());
-    const std::span<const std::byte> payload =
-        std::span(packet).last(traffic.section().payload_size);
-    std::uint32_t silent = 0;
-    for (std::uint32_t i = 0; i < options_.warmup_iters + options_.iters && !interrupted() &&
-                              silent < kMostTimeoutsInARow;
-         ++i) {
-      traffic.write(i, packet.data());
-      for (const TimePoint rested = deadline_after(kRest); Clock::now() < rested;) {
-      }
-      const auto [before, after] = path.send(packet);
-      // Other traffic, and packets that have timed out, have another length or counter.
-      const auto is_ours = [&] {
-        return arrived.payload.size() == payload.size() && load_be32(arrived.payload.data()) == i;
-      };
-      const TimePoint deadline = deadline_after(from_seconds(options_.timeout_us * 1e-6));
-      bool came = false;
-      while (!came && Clock::now() < deadline) {
-        if (!full) {
-          std::this_thread::yield();
-        } else if (!(came = is_ours())) {
-          full = false;
-        }
-      }
-      silent = came ? 0 : silent + 1;
-      if (!came) {
-        ++times.timeouts;
-        continue;
-      }
-      if (!std::equal(payload.begin(), payload.end(), arrived.payload.begin())) {
-        throw Error(Layer::measurement,
-                    fmt::format("packet {} arrived with other bytes than were sent", i),
-                    "Check the path between the two queues.");
-      }
-      if (i >= options_.warmup_iters) {
-        const auto us = [](std::int64_t ns) { return static_cast<double>(ns) / 1000; };
-        times.send.push_back(us(after - before));
-        times.to_stamp.push_back(us(arrived.stamp.ns - before));
-        times.from_stamp.push_back(us(arrived.time_ns - arrived.stamp.ns));
-        times.total.push_back(us(arrived.time_ns - before));
-        times.clock = arrived.stamp.source;
-      }
-      full = false;
-    }
-  }
-
   void measure(std::uint32_t size) {
     const BenchTx* given =
         find_by(document_.workload.tx, &BenchTx::interface_name, tx_.first->name);
@@ -267,9 +150,9 @@ class RawLatency {
     section.sequence_number_offset = section.sequence_number_start =
         section.sequence_number_modulus = 0;
     const Traffic traffic(section, document_.config);
-    const auto limit =
-        percentile((options_.config.path.empty() ? time_plainly(traffic) : Intervals{}).total, 50);
-    const Intervals times = time(traffic, stream_path());
+    const auto limit = percentile(
+        (options_.config.path.empty() ? time_plainly(traffic, options_) : Intervals{}).total, 50);
+    const Intervals times = time_packets(traffic, stream_path(), options_);
     if (interrupted()) return;
 
     const std::string name = fmt::format("{} B", size);

@@ -34,11 +34,6 @@ class Traffic {
   std::optional<std::int64_t> loose_bytes() const;
 
  private:
-  struct Stamp {
-    Bits bits;
-    std::uint64_t value;
-  };
-
   void describe_frame(const InterfaceConfig& interface);
   bool reaches(const Config& config, const InterfaceConfig& interface, const ReorderConfig& stage);
   void aim_at(const Config& config, const ReorderConfig& stage);

@@ -52,6 +52,21 @@ CLI::Option* add_list(CLI::App& command, const char* flag, std::vector<T>& targe
   return command.add_option(flag, target, help)->delimiter(',')->capture_default_str();
 }
 
+/// A flag whose words stand for the enumerators, in order.
+template <class Enum>
+CLI::Option* add_choice(CLI::App& command, const char* flag, Enum& target,
+                        const std::vector<std::string>& names, const char* help) {
+  const auto choose = [&target, names](const std::string& word) {
+    target = static_cast<Enum>(std::find(names.begin(), names.end(), word) - names.begin());
+  };
+  return command.add_option_function<std::string>(flag, choose, help)->transform(one_of(names));
+}
+
+inline CLI::Option* add_method_flag(CLI::App& command, const char* flag, WriteMethod& method) {
+  return add_choice(command, flag, method, {"auto", "cufile", "direct", "buffered"},
+                    "How to write the file [auto]");
+}
+
 inline CLI::App& add_command(CLI::App& parent, const char* name, const char* help,
                              Invocation& invocation) {
   CLI::App& command = *parent.add_subcommand(name, help);

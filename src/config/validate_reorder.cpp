@@ -6,6 +6,7 @@
 
 #include "config/names.h"
 #include "config/validate.h"
+#include "memory/buffer.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -156,10 +157,7 @@ void check_stages(const Config& config, const InterfaceConfig& interface, const 
                       path + ".memory_region", problems);
     check_stage(stage, output, packets != nullptr ? &packets->kind : nullptr, path, problems);
     if (packets == nullptr || output == nullptr) continue;
-    const auto on_gpu = [](const MemoryRegionConfig& region) {
-      return region.kind == MemoryKind::device || region.kind == MemoryKind::host_pinned;
-    };
-    if (packets->kind == MemoryKind::device && on_gpu(*output) &&
+    if (packets->kind == MemoryKind::device && needs_gpu(output->kind) &&
         packets->affinity != output->affinity) {
       problems.error(path + ".memory_region", "is on another GPU than the queue's packets",
                      "Give both regions the same affinity.");

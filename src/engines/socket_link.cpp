@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "engines/net_device.h"
+
 namespace gpuwire::detail {
 
 FlowKey key_of(const SocketAddress& from, const SocketAddress& to, std::uint8_t protocol) {

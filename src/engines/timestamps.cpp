@@ -6,7 +6,7 @@
 
 #include <cstring>
 #include "base/posix.h"
-#include "engines/socket_address.h"
+#include "engines/net_device.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -4,6 +4,8 @@
 #include <bit>
 #include <span>
 
+#include "packet/bit_field.h"
+
 namespace gpuwire::detail {
 namespace {
 
@@ -178,19 +180,12 @@ std::uint64_t modulus_of(const BitField& field) {
 }
 
 Counts read_counts(const Heads& heads, const BitField& field) {
-  const std::uint32_t first = field.bit_offset / 8;
-  const std::uint32_t bytes = (field.bit_offset % 8 + field.bit_width + 7) / 8;
-  const bool is_big = field.byte_order == ByteOrder::big;
-  const std::uint32_t shift =
-      is_big ? 8 * bytes - field.bit_offset % 8 - field.bit_width : field.bit_offset % 8;
+  const Bits bits{field.bit_offset, field.bit_width, field.byte_order == ByteOrder::little};
   Counts counts;
   counts.reserve(heads.size());
-  for (const Head* head : heads) {
-    std::uint64_t word = 0;
-    for (std::uint32_t i = 0; i < bytes; ++i)
-      word = word << 8 | head->bytes[first + (is_big ? i : bytes - 1 - i)];
-    counts.push_back(word >> shift & ((std::uint64_t{1} << field.bit_width) - 1));
-  }
+  for (const Head* head : heads)
+    counts.push_back(
+        bits.read(reinterpret_cast<const std::byte*>(&head->bytes[bits.first_byte()])));
   return counts;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <vector>
@@ -27,6 +28,11 @@ inline double median(std::span<const double> samples) {
   return percentile(samples, 50).value();
 }
 
+/// `samples` must not be empty.
+inline double mean(std::span<const double> samples) {
+  return std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size());
+}
+
 inline std::optional<double> maximum(std::span<const double> samples) {
   if (samples.empty()) return std::nullopt;
   return *std::max_element(samples.begin(), samples.end());
@@ -36,10 +42,9 @@ inline std::optional<double> maximum(std::span<const double> samples) {
 inline std::optional<double> standard_deviation(std::span<const double> samples) {
   if (samples.size() < 2) return std::nullopt;
   const auto count = static_cast<double>(samples.size());
-  double mean = 0;
-  for (const double sample : samples) mean += sample / count;
+  const double middle = mean(samples);
   double squares = 0;
-  for (const double sample : samples) squares += (sample - mean) * (sample - mean);
+  for (const double sample : samples) squares += (sample - middle) * (sample - middle);
   return std::sqrt(squares / (count - 1));
 }
 

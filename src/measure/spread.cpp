@@ -1,15 +1,9 @@
 #include "measure/spread.h"
 
-#include <numeric>
-
 #include "measure/samples.h"
 
 namespace gpuwire::detail {
 namespace {
-
-double mean(std::span<const double> samples) {
-  return std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size());
-}
 
 /// Neighbouring samples share the machine's moods, so they are not independent; tenths nearly are.
 template <class Statistic>

@@ -6,6 +6,8 @@
 
 #include <thread>
 
+#include "engines/net_device.h"
+
 namespace gpuwire::detail {
 namespace {
 

@@ -4,6 +4,8 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include "engines/net_device.h"
+
 namespace gpuwire::detail {
 namespace {
 

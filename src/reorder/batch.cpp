@@ -2,13 +2,14 @@
 
 #include <utility>
 
+#include "base/host_device.h"
 #include "reorder/batch_pool.h"
 
 namespace gpuwire {
 namespace {
 
 void require_inside(std::size_t offset, std::size_t length, std::size_t size) {
-  if (offset <= size && length <= size - offset) return;
+  if (detail::fits(offset, length, size)) return;
   throw Error(Layer::config, "the copy reaches past the end of the batch",
               "Copy at most size_bytes() of data, or slots() of the mask.");
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "measure/report.h"
+#include "results/cells.h"
 
 namespace gpuwire::detail {
 
@@ -27,18 +27,5 @@ struct ResultFile {
 ResultFile parse_result(std::string_view text, const std::string& path);
 /// Likewise for files, and folders of them. It returns at least one.
 std::vector<ResultFile> load_results(const std::vector<std::string>& paths);
-
-// A key that is absent, or of another type, gives null, nothing, or an empty list.
-const Cell& cell_in(const Record& record, std::string_view key);
-std::optional<double> number_in(const Record& record, std::string_view key);
-std::span<const double> numbers_in(const Record& record, std::string_view key);
-
-/// For people: four significant digits, and "-" for null.
-std::string show_cell(const Cell& cell);
-
-/// The keys of them all, in order of first appearance.
-std::vector<std::string> keys_of(const std::vector<const Record*>& records);
-/// Whether the key has more than one value among them.
-bool differs(const std::vector<const Record*>& records, std::string_view key);
 
 }  // namespace gpuwire::detail

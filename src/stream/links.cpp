@@ -6,6 +6,7 @@
 #include "engines/dpdk/dpdk.h"
 #include "engines/ibverbs/raw_link.h"
 #include "engines/loopback/loopback.h"
+#include "engines/net_device.h"
 #include "engines/roce/roce_link.h"
 #include "engines/tcp/tcp_link.h"
 #include "engines/udp/udp_link.h"

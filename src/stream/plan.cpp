@@ -13,6 +13,7 @@
 #include "memory/gpu.h"
 #include "reorder/stage.h"
 #include "stream/raw_engine.h"
+#include "stream/selection.h"
 #include "verbs/device.h"
 
 namespace gpuwire::detail {
@@ -28,7 +29,8 @@ class Planner {
         notes_(notes) {}
 
   void make() {
-    select_queues();
+    select_queues(plan_, options_, notes_);
+    require_queue_to_run();
     // What --portable cannot cure comes first, so that its mention is never a false lead.
     for_each_interface([&](auto& interface, auto& path, auto&) { require_rdma(interface, path); });
     require_values();
@@ -92,53 +94,9 @@ class Planner {
                fmt::format("{}: {} for the placeholder {}", path, stand_in, text));
   }
 
-  void select_interfaces() {
-    std::vector<std::string> names;
-    names.reserve(config_.interfaces.size());
-    for (const InterfaceConfig& interface : config_.interfaces) names.push_back(interface.name);
-    const std::vector<std::string>& wanted = options_.interfaces;
-    for (const std::string& name : wanted) {
-      if (std::count(names.begin(), names.end(), name) != 0) continue;
-      throw Error(Layer::config, fmt::format("there is no interface named '{}'", name),
-                  suggest(name, names));
-    }
-    for (InterfaceConfig& interface : config_.interfaces) {
-      const bool chosen =
-          wanted.empty() || std::count(wanted.begin(), wanted.end(), interface.name) != 0;
-      // One with no queue at all is started for the queues that may be added.
-      const bool waits = chosen && !has_queues(interface) && options_.pcap.empty();
-      plan_.engines.push_back(waits ? EngineKind::loopback : EngineKind::none);
-      if (chosen) continue;
-      interface.rx = {};
-      interface.tx = {};
-    }
-  }
-
-  /// Leaves some engine other than `none` on each interface that starts.
-  void select_queues() {
-    select_interfaces();
-    const bool from_capture = !options_.pcap.empty();
-    const InterfaceConfig* fed = nullptr;
-    for (const InterfaceConfig& interface : config_.interfaces) {
-      const bool better = fed == nullptr || (fed->rx.reorder_configs.empty() &&
-                                             !interface.rx.reorder_configs.empty());
-      if (!interface.rx.queues.empty() && better) fed = &interface;
-    }
-    for (InterfaceConfig& interface : config_.interfaces) {
-      if (from_capture && &interface != fed && !interface.rx.queues.empty()) {
-        notes_.warn(fmt::format("the capture feeds interface '{}'; '{}' receives nothing",
-                                fed->name, interface.name));
-        interface.rx = {};
-      }
-      // Sending flows may match on the flex items.
-      if (options_.direction == Direction::tx)
-        interface.rx = {.flex_items = interface.rx.flex_items};
-      if (options_.direction == Direction::rx || from_capture) interface.tx = {};
-      if (has_queues(interface))
-        plan_.engines[&interface - config_.interfaces.data()] = EngineKind::loopback;
-    }
+  void require_queue_to_run() {
     if (std::count(plan_.engines.begin(), plan_.engines.end(), EngineKind::loopback) != 0) return;
-    const bool receives = options_.direction == Direction::rx || from_capture;
+    const bool receives = options_.direction == Direction::rx || !options_.pcap.empty();
     refuse(no_queue_to_run(config_, options_.direction == Direction::tx ? "send "
                                     : receives                          ? "receive "
                                                                         : ""));

@@ -4,7 +4,7 @@
 #include "engines/af_xdp/af_xdp.h"
 #include "engines/dpdk/dpdk.h"
 #include "engines/ibverbs/raw_link.h"
-#include "engines/socket_address.h"
+#include "engines/net_device.h"
 
 namespace gpuwire::detail {
 namespace {

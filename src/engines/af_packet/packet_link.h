@@ -2,6 +2,7 @@
 
 #include <linux/if_packet.h>
 
+#include "engines/net_device.h"
 #include "engines/socket_link.h"
 
 namespace gpuwire::detail {

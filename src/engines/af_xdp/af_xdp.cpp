@@ -12,7 +12,7 @@
 
 #include "engines/af_xdp/program.h"
 #include "engines/af_xdp/socket.h"
-#include "engines/socket_address.h"
+#include "engines/net_device.h"
 
 namespace gpuwire::detail {
 namespace {

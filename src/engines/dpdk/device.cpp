@@ -8,7 +8,7 @@
 #include "base/shared_library.h"
 #include "base/thread.h"
 #include "engines/dpdk/dpdk.h"
-#include "engines/socket_address.h"
+#include "engines/net_device.h"
 #include "gpuwire/version.h"
 
 namespace gpuwire::detail {

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "engines/socket_address.h"
+#include "engines/net_device.h"
 #include "verbs/mlx5.h"
 
 namespace gpuwire::detail {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "engines/net_device.h"
 #include "engines/steering.h"
 
 namespace gpuwire::detail {

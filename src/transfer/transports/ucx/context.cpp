@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
+#include "engines/net_device.h"
 #include "memory/gpu.h"
 #include "verbs/ports.h"
 

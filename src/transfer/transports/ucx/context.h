@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/shared_library.h"
+#include "memory/cuda.h"
 #include "transfer/transport.h"
 
 namespace gpuwire::detail {
@@ -93,5 +94,10 @@ class UcxWorker : public EventLoop::Source {
   const Duration spin_;
   TimePoint poll_until_;
 };
+
+/// UCX uses the calling thread's CUDA context. The thread is the engine's own.
+inline void enter_gpu_of(const Region& region) {
+  if (region.on_gpu()) cuda::set_device(region.gpu);
+}
 
 }  // namespace gpuwire::detail

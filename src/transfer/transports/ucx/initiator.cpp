@@ -1,0 +1,281 @@
+#include "transfer/transports/ucx/initiator.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "transfer/connection.h"
+
+namespace gpuwire::detail {
+namespace {
+
+class UcxPeer;
+
+/// The two sides of a session, as UCX names them.
+struct Sides {
+  std::byte* local;
+  ucp_mem_h memory;
+  std::uint64_t remote;
+  ucp_rkey_h key;
+};
+
+class UcxCarrier final : public Carrier, EventLoop::Job {
+ public:
+  UcxCarrier(UcxPeer& endpoint, const Sides& sides, Work& work)
+      : endpoint_(endpoint), sides_(sides), work_(work) {}
+
+  void start() override;
+  /// Posts what it can, and returns whether all is done.
+  bool advance(const Ucp& ucp, ucp_ep_h endpoint);
+  bool has_failed() const { return failed_; }
+  void arrive(TransferStatus status) { work_.arrive(status); }
+
+  UcxCarrier* behind = nullptr;
+
+ private:
+  enum class Step { data, signal, end };
+
+  void run() override;
+  ucp_request_param_t parameters(bool of_memory);
+  void count(ucs_status_ptr_t posted) {
+    outstanding_ += UCS_PTR_IS_PTR(posted) ? 1 : 0;
+    failed_ |= UCS_PTR_IS_ERR(posted);
+  }
+
+  UcxPeer& endpoint_;
+  const Sides sides_;
+  Work& work_;
+  const Ucp* ucp_ = nullptr;
+  Step step_ = Step::data;
+  std::size_t next_ = 0;
+  std::uint64_t offset_ = 0;  ///< In the next piece.
+  std::size_t outstanding_ = 0;
+  bool failed_ = false;
+};
+
+/// The initiator's worker and endpoint for one peer.
+class UcxPeer final : public UcxWorker,
+                      public Connection::Attachment,
+                      public std::enable_shared_from_this<UcxPeer> {
+ public:
+  UcxPeer(Resources& resources, std::shared_ptr<UcxContext> context, const Opening& opening)
+      : UcxWorker(resources, std::move(context)), connection_(opening.connection) {}
+
+  void connect(std::span<const std::byte> address) {
+    open(shared_from_this());
+    ucp_ep_params_t params{};
+    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                        UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    params.address = reinterpret_cast<const ucp_address_t*>(address.data());
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    params.err_handler = {
+        [](void* self, ucp_ep_h, ucs_status_t) { static_cast<UcxPeer*>(self)->broken_ = true; },
+        this};
+    const ucs_status_t status = ucp_.ep_create(worker_, &params, &endpoint_);
+    if (status != UCS_OK) close();
+    ucp_.check(status, "reach the peer");
+  }
+
+  /// Reads a byte. UCX connects in the background, and some releases abort if that is cut short.
+  /// Only an answer shows that both sides have finished; a flush does not.
+  void probe(const Sides& sides) {
+    const ucp_request_param_t plain{};
+    void* const reading = ucp_.get_nbx(endpoint_, &probed_, 1, sides.remote, sides.key, &plain);
+    broken_ |= UCS_PTR_IS_ERR(reading);
+    if (!UCS_PTR_IS_ERR(reading)) connecting_ = reading;
+    loop.wake(*this);
+  }
+
+  /// Waits for the probe.
+  void await_connection(Connection& connection, Duration timeout) {
+    const TimePoint deadline = deadline_after(timeout);
+    for (bool waits = true; waits; std::this_thread::sleep_for(200us)) {
+      loop.call([&] { waits = connecting_ != nullptr; });
+      if (Clock::now() >= deadline)
+        connection.fail(TransferStatus::timed_out, "did not answer UCX");
+      connection.check();
+    }
+  }
+
+  ucp_rkey_h unpack(std::span<const std::byte> packed) {
+    ucp_rkey_h key = nullptr;
+    ucp_.check(worker_ == nullptr ? UCS_ERR_CONNECTION_RESET
+                                  : ucp_.ep_rkey_unpack(endpoint_, packed.data(), &key),
+               "use the peer's key");
+    keys_.insert(key);
+    return key;
+  }
+
+  void drop(ucp_rkey_h key) {
+    if (keys_.erase(key) != 0) ucp_.rkey_destroy(key);
+  }
+
+  void admit(UcxCarrier& carrier) {
+    if (worker_ == nullptr) return carrier.arrive(TransferStatus::peer_lost);
+    carriers_.push(carrier);
+    loop.wake(*this);
+  }
+
+  void abort() override {
+    loop.defer([self = shared_from_this()] { self->disconnect(); });
+  }
+
+ private:
+  TimePoint service() override {
+    advance();
+    const TimePoint next = UcxWorker::service();
+    if (broken_) {
+      disconnect();
+      return kNever;
+    }
+    if (connecting_ != nullptr && ucp_.request_check_status(connecting_) != UCS_INPROGRESS)
+      ucp_.request_free(std::exchange(connecting_, nullptr));
+    // Not every transport of UCX wakes a sleeper when a send has gone.
+    return carriers_.empty() && connecting_ == nullptr ? next : kAtOnce;
+  }
+
+  void advance() {
+    carriers_.sift([this](UcxCarrier& carrier) {
+      const bool done = !broken_ && carrier.advance(ucp_, endpoint_);
+      broken_ |= carrier.has_failed();
+      if (!done || broken_) return false;
+      carrier.arrive(TransferStatus::done);
+      return true;
+    });
+  }
+
+  void disconnect() {
+    if (worker_ == nullptr) return;
+    if (const auto connection = connection_.lock()) connection->fail(TransferStatus::peer_lost);
+    ucp_request_param_t params{};
+    params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    params.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    if (void* closing = ucp_.ep_close_nbx(endpoint_, &params); UCS_PTR_IS_PTR(closing)) {
+      const TimePoint deadline = deadline_after(1s);
+      while (ucp_.request_check_status(closing) == UCS_INPROGRESS && Clock::now() < deadline)
+        ucp_.worker_progress(worker_);
+      ucp_.request_free(closing);
+    }
+    if (connecting_ != nullptr) ucp_.request_free(std::exchange(connecting_, nullptr));
+    // UCX wants keys to end after their operations and before their endpoint. Only the close has
+    // ended those operations, so the first rule wins.
+    while (!keys_.empty()) drop(*keys_.begin());
+    close();
+    while (!carriers_.empty()) carriers_.pop().arrive(TransferStatus::peer_lost);
+  }
+
+  std::weak_ptr<Connection> connection_;
+  ucp_ep_h endpoint_ = nullptr;
+  void* connecting_ = nullptr;
+  std::byte probed_{};
+  std::set<ucp_rkey_h> keys_;
+  Fifo<UcxCarrier> carriers_;
+  bool broken_ = false;
+};
+
+void UcxCarrier::start() {
+  step_ = Step::data;
+  next_ = offset_ = outstanding_ = 0;
+  endpoint_.loop.post(*this);
+}
+
+void UcxCarrier::run() {
+  endpoint_.admit(*this);
+}
+
+ucp_request_param_t UcxCarrier::parameters(bool of_memory) {
+  ucp_request_param_t params{};
+  params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                        (of_memory ? UCP_OP_ATTR_FIELD_MEMH : 0);
+  params.memh = sides_.memory;
+  params.user_data = this;
+  params.cb.send = [](void* request, ucs_status_t status, void* user) {
+    auto& self = *static_cast<UcxCarrier*>(user);
+    --self.outstanding_;
+    self.failed_ |= status != UCS_OK;
+    self.ucp_->request_free(request);
+  };
+  return params;
+}
+
+bool UcxCarrier::advance(const Ucp& ucp, ucp_ep_h endpoint) {
+  // UCX keeps a request for each post, and some of its transports take at most 2 GiB in one.
+  constexpr std::size_t kMostOutstanding = 256;
+  constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 30;
+  ucp_ = &ucp;
+  const ucp_request_param_t data = parameters(true);
+  const ucp_request_param_t plain = parameters(false);
+  while (next_ < work_.pieces.size() && outstanding_ < kMostOutstanding && !failed_) {
+    const Piece& piece = work_.pieces[next_];
+    const std::uint64_t bytes = std::min(kMostBytes, piece.bytes - offset_);
+    std::byte* const local = sides_.local + piece.local_offset + offset_;
+    const std::uint64_t remote = sides_.remote + piece.remote_offset + offset_;
+    count(work_.is_write ? ucp.put_nbx(endpoint, local, bytes, remote, sides_.key, &data)
+                         : ucp.get_nbx(endpoint, local, bytes, remote, sides_.key, &data));
+    offset_ = (offset_ + bytes) % piece.bytes;
+    if (offset_ == 0) ++next_;
+  }
+  if (step_ == Step::data && next_ == work_.pieces.size()) {
+    // A put is complete once its source can be reused. Only a flush says that it has arrived.
+    if (work_.is_write) count(ucp.ep_flush_nbx(endpoint, &plain));
+    step_ = work_.signal ? Step::signal : Step::end;
+  }
+  if (step_ == Step::signal && outstanding_ == 0 && !failed_) {
+    count(ucp.put_nbx(endpoint, &work_.signal->value, sizeof(std::uint64_t),
+                      sides_.remote + work_.signal->remote_offset, sides_.key, &plain));
+    count(ucp.ep_flush_nbx(endpoint, &plain));
+    step_ = Step::end;
+  }
+  return step_ == Step::end && outstanding_ == 0;
+}
+
+class UcxRoute : public Route {
+ public:
+  UcxRoute(std::shared_ptr<UcxPeer> endpoint, const Sides& sides)
+      : endpoint_(std::move(endpoint)), sides_(sides) {}
+  ~UcxRoute() override {
+    endpoint_->loop.defer([endpoint = endpoint_, key = sides_.key] { endpoint->drop(key); });
+  }
+
+  std::unique_ptr<Carrier> carrier(Work& work, std::size_t) override {
+    return std::make_unique<UcxCarrier>(*endpoint_, sides_, work);
+  }
+
+ private:
+  std::shared_ptr<UcxPeer> endpoint_;
+  Sides sides_;
+};
+
+}  // namespace
+
+std::unique_ptr<Route> open_ucx_route(Resources& resources, const std::shared_ptr<UcxContext>& ucx,
+                                      const Opening& opening) {
+  Sides sides{opening.local->data, ucx->map(*opening.local), 0, nullptr};
+  const Message grant = opening.ask({});
+  Reader fields(grant);
+  if (fields.get<std::uint8_t>() == 0 && opening.automatic) decline("the peer has no RDMA NIC");
+  const auto address = fields.bytes();
+  const auto packed_key = fields.bytes();
+  sides.remote = fields.get<std::uint64_t>();
+
+  const auto endpoint = std::static_pointer_cast<UcxPeer>(opening.connection->attach("ucx", [&] {
+    auto made = std::make_shared<UcxPeer>(resources, ucx, opening);
+    made->loop.call([&] {
+      enter_gpu_of(*opening.local);
+      made->connect(address);
+    });
+    return made;
+  }));
+  endpoint->loop.call([&] {
+    enter_gpu_of(*opening.local);
+    sides.key = endpoint->unpack(packed_key);
+    endpoint->probe(sides);
+  });
+  endpoint->await_connection(*opening.connection, resources.options.request_timeout);
+  auto route = std::make_unique<UcxRoute>(endpoint, sides);
+  route->method =
+      fmt::format("puts and gets by UCX {} on {}", ucx->ucp.get_version_string(), ucx->devices);
+  return route;
+}
+
+}  // namespace gpuwire::detail
