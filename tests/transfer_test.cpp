@@ -278,9 +278,9 @@ TEST_F(Transfer, ADeregistrationEndsItsOwnSessionsAmongMany) {
 
 TEST_F(Transfer, APartOfAnAllocationKeepsThatAliveAndNoOther) {
   const auto is_mapped = [](std::byte* page) { return msync(page, 1, MS_ASYNC) == 0; };
-  std::vector<std::optional<Registration>> wholes(3);
-  std::vector<std::byte*> pages;
-  for (auto& whole : wholes) pages.push_back(whole.emplace(engine_.allocate(4096)).data());
+  std::vector<Registration> wholes;
+  std::array<std::byte*, 3> pages{};
+  for (std::byte*& page : pages) page = wholes.emplace_back(engine_.allocate(4096)).data();
   engine_.register_memory(pages[1], 1).deregister();
   const Registration part = engine_.register_memory(pages[1] + 4095, 1);
   wholes.clear();
