@@ -1,5 +1,6 @@
 // Starts with no queue at all, then adds and removes regions, queues and flows while it runs.
 
+#include <algorithm>
 #include <iostream>
 
 #include "gpuwire/gpuwire.h"

@@ -1,5 +1,6 @@
 // A folder of src/ includes only those before it in docs/internals.md.
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/text.h"

@@ -1,5 +1,7 @@
 // Runs the command's benchmarks with Python's timed loops.
 
+#include <filesystem>
+
 #include "bench/interrupt.h"
 #include "cli/foreign_bench.h"
 #include "stream.h"

@@ -1,5 +1,7 @@
 #include "configs.h"
 
+#include <filesystem>
+
 #include "base/text.h"
 #include "config/load.h"
 #include "waiting.h"

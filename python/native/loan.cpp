@@ -1,5 +1,7 @@
 #include "loan.h"
 
+#include <utility>
+
 #include "base/notes.h"
 #include "waiting.h"
 

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "arguments.h"
 #include "gpuwire/transfer.h"
 #include "waiting.h"

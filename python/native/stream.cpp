@@ -1,5 +1,8 @@
 #include "stream.h"
 
+#include <filesystem>
+#include <utility>
+
 #include "config/schema.h"
 #include "configs.h"
 

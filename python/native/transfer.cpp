@@ -1,5 +1,7 @@
 #include "transfer.h"
 
+#include <utility>
+
 #include "waiting.h"
 
 namespace gpuwire::python {

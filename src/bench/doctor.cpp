@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <array>
+
 #include "bench/commands.h"
 #include "system/checks.h"
 

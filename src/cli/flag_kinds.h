@@ -4,6 +4,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include <sstream>
+
 #include "base/text.h"
 #include "bench/commands.h"
 #include "bench/pair.h"

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <netdb.h>
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 

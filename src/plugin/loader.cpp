@@ -4,6 +4,7 @@
 #include <elf.h>
 #include <fmt/core.h>
 
+#include <cstring>
 #include <map>
 #include <span>
 

@@ -1,6 +1,7 @@
 // libmlx5's calls, and a thread that does what an mlx5 NIC does with a send queue. It reads
 // requests and writes completions only through the structs of mlx5dv.h.
 
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cstring>

@@ -4,6 +4,8 @@
 
 #include <infiniband/mlx5dv.h>
 
+#include <array>
+#include <cstdint>
 #include <deque>
 #include <filesystem>
 #include <map>

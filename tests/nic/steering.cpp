@@ -1,7 +1,9 @@
 // Flow rules, and the wire between the two ports.
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <memory>
 
 #include "model.h"
 

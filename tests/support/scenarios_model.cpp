@@ -1,3 +1,4 @@
+#include <thread>
 #include <vector>
 
 #include "support/scenarios.cuh"

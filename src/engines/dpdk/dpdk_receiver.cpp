@@ -1,3 +1,4 @@
+#include <bit>
 #include <thread>
 
 #include "engines/dpdk/dpdk_link.h"
