@@ -8,6 +8,8 @@ endif()
 foreach(example live_changes push_blocks read_capture)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE gpuwire::gpuwire)
+  # Users have this with -Wextra, and leaving an option out must not set it off.
+  target_compile_options(${example} PRIVATE -Wmissing-field-initializers)
 endforeach()
 
 add_subdirectory(inference)

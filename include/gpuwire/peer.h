@@ -32,15 +32,15 @@ struct RendezvousOptions {
   bool listen = false;                ///< One side listens and the other connects, in any order.
   std::string address = "127.0.0.1";  ///< The listener's. It listens on no other.
   std::uint16_t port = 18515;         ///< 0 lets the listener take a free one.
-  std::string local_address;          ///< To connect from. By default the route decides.
+  std::string local_address{};        ///< To connect from. By default the route decides.
   std::chrono::nanoseconds connect_timeout = std::chrono::seconds(60);
   /// A peer that is silent for this long is dead. The shorter of the two sides' holds.
   std::chrono::nanoseconds peer_timeout = std::chrono::seconds(10);
   /// What both sides must agree on. A difference is an error on both that names it.
-  std::map<std::string, std::string> settings;
-  std::function<void(std::uint16_t port)> on_listening;
+  std::map<std::string, std::string> settings{};
+  std::function<void(std::uint16_t port)> on_listening{};
   /// Asked every few milliseconds during any wait. True ends the wait with an error.
-  std::function<bool()> cancelled;
+  std::function<bool()> cancelled{};
 };
 
 /// A connection between two processes, for what they tell each other before and between transfers.
