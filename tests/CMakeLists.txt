@@ -9,9 +9,11 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Og>) # Building the tests takes l
 add_library(gpuwire_test_support OBJECT
   support/captures.cpp
   support/command.cpp
+  support/files.cpp
   support/frames.cpp
   support/main.cpp
   support/reference.cpp
+  support/sockets.cpp
   support/streams.cpp
   support/targets.cpp)
 target_include_directories(gpuwire_test_support PUBLIC .)

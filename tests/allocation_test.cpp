@@ -5,6 +5,7 @@
 #include <new>
 
 #include "bench/xfer_loop.h"
+#include "support/sockets.h"
 #include "support/wires.h"
 
 namespace {
@@ -113,8 +114,12 @@ void expect_no_allocation_in_xfer(const std::string& backend, MemoryKind kind) {
 TEST(TimedLoopOfXfer, AllocatesNothingOnAnyThread) {
   for (const char* backend : {"shm", "tcp"})
     expect_no_allocation_in_xfer(backend, MemoryKind::host);
+}
+
+TEST(TimedLoopOfXfer, AllocatesNothingOnUcx) {
   const std::string error = error_of([] { expect_no_allocation_in_xfer("ucx", MemoryKind::host); });
-  EXPECT_THAT(error, testing::AnyOf("no error", testing::StartsWith("build: ")));
+  if (error.starts_with("build: ")) GTEST_SKIP() << error;
+  EXPECT_EQ(error, "no error");
 }
 
 TEST(TimedLoopOfXfer, VmAllocatesNothingOnRdma) {

@@ -3,7 +3,9 @@
 
 #include <thread>
 
+#include "base/posix.h"
 #include "support/captures.h"
+#include "support/files.h"
 #include "support/streams.h"
 #include "support/testing.h"
 

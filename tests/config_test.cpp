@@ -1,6 +1,6 @@
 #include "config/address.h"
 #include "config/load.h"
-#include "support/captures.h"
+#include "support/files.h"
 #include "support/streams.h"
 #include "support/testing.h"
 

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "support/captures.h"
 #include "support/command.h"
 #include "support/sockets.h"
 #include "support/streams.h"

@@ -1,6 +1,7 @@
 // What happens to a frame between the application and the wire: split, tags, tunnels, checksums.
 
 #include "support/captures.h"
+#include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"
 

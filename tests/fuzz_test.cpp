@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "fuzz/target.h"
-#include "support/captures.h"
+#include "support/files.h"
 #include "support/testing.h"
 
 namespace gpuwire::test {

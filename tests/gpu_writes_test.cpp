@@ -83,8 +83,7 @@ TEST_P(GpuWrites, ReachesAnotherProcessAndFailsOnceItDies) {
 TEST_P(GpuWrites, LearnsOfADeregistrationWhichWaitsForADirectChannel) {
   std::optional channel = open(0);
   auto confirmed = std::async(std::launch::async, [&] { return memories_[1]->deregister(); });
-  for (int tries = 0; tries < 2000 && channel->status() == TransferStatus::done; ++tries)
-    std::this_thread::sleep_for(10ms);
+  eventually([&] { return channel->status() != TransferStatus::done; });
   EXPECT_EQ(channel->status(), TransferStatus::stale);
   EXPECT_EQ(confirmed.wait_for(is_direct() ? 100ms : kPatience),
             is_direct() ? std::future_status::timeout : std::future_status::ready);

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <random>
 
+#include "support/captures.h"
 #include "support/command.h"
 #include "support/testing.h"
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "support/captures.h"
+#include "support/files.h"
 #include "support/testing.h"
 
 namespace gpuwire::test {

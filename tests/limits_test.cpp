@@ -9,6 +9,7 @@
 #include "gpuwire/peer.h"
 #include "memory/available.h"
 #include "peer/greeting.h"
+#include "support/captures.h"
 #include "support/command.h"
 #include "support/streams.h"
 #include "support/testing.h"

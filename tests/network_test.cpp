@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "support/captures.h"
 #include "support/streams.h"
 #include "support/testing.h"
 #include "support/tshark.h"

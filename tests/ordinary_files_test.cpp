@@ -4,6 +4,7 @@
 #include <fstream>
 #include <random>
 
+#include "support/captures.h"
 #include "support/command.h"
 #include "support/network.h"
 #include "support/streams.h"

@@ -6,15 +6,10 @@
 #include "reorder/layout.h"
 #include "support/streams.h"
 #include "support/testing.h"
+#include "support/views.h"
 
 namespace gpuwire::test {
 namespace {
-
-detail::PacketView view_of(const Bytes& bytes) {
-  const auto size = static_cast<std::uint32_t>(bytes.size());
-  return detail::view_of_frame(address_of(bytes), size,
-                               detail::parse_ethernet(address_of(bytes), size));
-}
 
 TEST(Bits, ReadsAndWritesEveryWidthAtEveryOffset) {
   std::mt19937_64 random(1);

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "support/command.h"
+#include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
@@ -41,11 +42,10 @@ std::string total(const Outcome& outcome, const std::string& key) {
 bool ends(const std::string& text, const std::string& label) {
   const std::string stat =
       "/proc/" + std::to_string(std::stoi(text.substr(text.find(label) + label.size()))) + "/stat";
-  for (int tries = 0; tries < 1000; ++tries, std::this_thread::sleep_for(10ms)) {
+  return eventually([&] {
     const std::string state = read_text(stat);
-    if (state.empty() || state.find(") Z") != std::string::npos) return true;
-  }
-  return false;
+    return state.empty() || state.find(") Z") != std::string::npos;
+  });
 }
 
 class ReferencePlugin : public testing::TestWithParam<const char*> {

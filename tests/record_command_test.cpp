@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <set>
 
+#include "support/captures.h"
 #include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"

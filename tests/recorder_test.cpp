@@ -3,6 +3,8 @@
 #include <filesystem>
 
 #include "support/captures.h"
+#include "support/files.h"
+#include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"
 

@@ -8,7 +8,9 @@
 #include <fstream>
 
 #include "base/posix.h"
+#include "support/captures.h"
 #include "support/command.h"
+#include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"
 

@@ -7,6 +7,7 @@
 
 #include "engines/capture/capture.h"
 #include "support/network.h"
+#include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"
 #include "support/wires.h"

@@ -4,9 +4,12 @@
 
 #include "engines/udp/udp_link.h"
 #include "packet/rss.h"
+#include "support/captures.h"
 #include "support/network.h"
+#include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"
+#include "support/views.h"
 
 namespace gpuwire::test {
 namespace {
@@ -16,10 +19,7 @@ using detail::FlowKey;
 FlowKey key_of(const char* src, std::uint16_t src_port, const char* dst, std::uint16_t dst_port) {
   const Bytes bytes = frame(
       {}, {src_port, dst_port, detail::parse_ipv4(src).value(), detail::parse_ipv4(dst).value()});
-  const auto size = static_cast<std::uint32_t>(bytes.size());
-  return detail::view_of_frame(address_of(bytes), size,
-                               detail::parse_ethernet(address_of(bytes), size))
-      .key;
+  return view_of(bytes).key;
 }
 
 // The values are from Microsoft's "Verifying the RSS Hash Calculation".

@@ -6,6 +6,7 @@
 #include "memory/buffer.h"
 #include "memory/gpu.h"
 #include "support/captures.h"
+#include "support/files.h"
 #include "support/regions.h"
 #include "support/streams.h"
 #include "support/testing.h"

@@ -4,6 +4,8 @@
 
 #include "base/clock.h"
 #include "support/captures.h"
+#include "support/files.h"
+#include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"
 

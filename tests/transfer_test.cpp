@@ -308,8 +308,7 @@ TEST_F(Transfer, ServesManyPeersAndLeavesNothingOpen) {
   }
   for (std::uint8_t i = 1; i <= 16; ++i) EXPECT_TRUE(target_.next_notification(0s));
   for (std::uint8_t i = 1; i <= 16; ++i) EXPECT_EQ(there_.data()[i], std::byte{i});
-  for (int tries = 0; tries < 2000 && open_files() > before; ++tries)
-    std::this_thread::sleep_for(10ms);
+  eventually([&] { return open_files() <= before; });
   EXPECT_EQ(open_files(), before);
 }
 

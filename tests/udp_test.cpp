@@ -7,7 +7,8 @@
 #include <thread>
 
 #include "base/thread.h"
-#include "support/captures.h"
+#include "support/files.h"
+#include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"
 

@@ -11,7 +11,8 @@ file(GLOB readers ${src}/results/*.cpp ${src}/inspect/*.cpp)
 add_executable(gpuwire_fuzz main.cpp files.cpp packets.cpp peers.cpp ${readers}
   ${src}/bench/interrupt.cpp ${src}/measure/report.cpp ${src}/measure/spread.cpp
   ${src}/measure/table.cpp ${src}/record/output_file.cpp ${src}/system/environment.cpp
-  ${src}/system/nvml.cpp ../support/captures.cpp ../support/frames.cpp ../support/reference.cpp)
+  ${src}/system/nvml.cpp ../support/captures.cpp ../support/files.cpp ../support/frames.cpp
+  ../support/reference.cpp)
 target_include_directories(gpuwire_fuzz PRIVATE ..)
 target_link_libraries(gpuwire_fuzz PRIVATE gpuwire_core gpuwire_no_cuda nlohmann_json::nlohmann_json)
 gpuwire_unite(gpuwire_fuzz)

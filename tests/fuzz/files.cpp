@@ -13,6 +13,7 @@
 #include "results/figures.h"
 #include "results/page.h"
 #include "support/captures.h"
+#include "support/files.h"
 #include "support/results.h"
 #include "transfer/region.h"
 

@@ -6,6 +6,7 @@
 #include "packet/flow_table.h"
 #include "reorder/stage.h"
 #include "support/reference.h"
+#include "support/views.h"
 
 namespace gpuwire::test {
 namespace {
@@ -21,11 +22,6 @@ RxConfig with_every_match() {
       {.id = 90, .match = {.flex_item_id = 0, .val = 1, .mask = 1}, .actions = {{.id = 0}}});
   rx.flows.push_back({.id = 91, .match = {.ecpri = EcpriMatch{2, 3}}, .actions = {{.id = 0}}});
   return rx;
-}
-
-detail::PacketView view_of(std::span<const std::byte> bytes) {
-  const auto size = static_cast<std::uint32_t>(bytes.size());
-  return detail::view_of_frame(bytes.data(), size, detail::parse_ethernet(bytes.data(), size));
 }
 
 Bytes wrapped(const Bytes& frame, std::span<const detail::Encapsulation> steps) {

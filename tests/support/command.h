@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "support/captures.h"
+#include "support/files.h"
 
 namespace gpuwire::test {
 

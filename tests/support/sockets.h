@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "peer/greeting.h"
+#include "support/frames.h"
 
 namespace gpuwire::test {
 
@@ -44,6 +45,26 @@ inline std::uint16_t free_tcp_port() {
   const detail::SocketAddress any = detail::resolve_peer("127.0.0.1", 0);
   if (bind(probe.get(), &any.any, any.length()) != 0) return 0;
   return detail::local_address_of(probe.get()).port();
+}
+
+/// An ordinary UDP socket on the loopback interface.
+class Peer {
+ public:
+  explicit Peer(const std::string& host = "127.0.0.1", std::uint16_t port = 0);
+
+  std::uint16_t port() const { return port_; }
+  /// With `segment`, the kernel cuts the bytes into datagrams of that size.
+  void send(std::uint16_t to_port, const Bytes& payload, int segment = 0) const;
+  Bytes receive() const;
+
+ private:
+  std::string host_;
+  detail::FileDescriptor socket_;
+  std::uint16_t port_ = 0;
+};
+
+inline std::uint16_t free_port() {
+  return Peer().port();
 }
 
 }  // namespace gpuwire::test

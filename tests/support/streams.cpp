@@ -1,9 +1,5 @@
 #include "support/streams.h"
 
-#include <netinet/udp.h>
-#include <poll.h>
-#include <sys/socket.h>
-
 #include <cstring>
 
 #include "engines/socket_address.h"
@@ -161,31 +157,6 @@ ReferenceReorder expected_for(const std::vector<std::uint32_t>& counters, std::s
   for (const std::uint32_t counter : counters) reference.receive(counter, noise(samples, counter));
   reference.finish();
   return reference;
-}
-
-Peer::Peer(const std::string& host, std::uint16_t port) : host_(host) {
-  auto address = detail::SocketAddress::resolve({"udp", host, port}, AF_UNSPEC);
-  socket_ = detail::FileDescriptor(socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  socklen_t length = address.length();
-  require(socket_ && bind(socket_.get(), &address.any, length) == 0, "cannot bind");
-  getsockname(socket_.get(), &address.any, &length);
-  port_ = address.port();
-}
-
-void Peer::send(std::uint16_t to_port, const Bytes& payload, int segment) const {
-  const auto to = detail::SocketAddress::resolve({"udp", host_, to_port}, AF_UNSPEC);
-  setsockopt(socket_.get(), SOL_UDP, UDP_SEGMENT, &segment, sizeof segment);
-  require(sendto(socket_.get(), payload.data(), payload.size(), 0, &to.any, to.length()) ==
-              std::ssize(payload),
-          "cannot send");
-}
-
-Bytes Peer::receive() const {
-  pollfd readable{socket_.get(), POLLIN, 0};
-  require(poll(&readable, 1, 20000) == 1, "nothing arrived");
-  Bytes payload(65536);
-  payload.resize(recv(socket_.get(), payload.data(), payload.size(), 0));
-  return payload;
 }
 
 }  // namespace gpuwire::test

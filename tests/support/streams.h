@@ -3,7 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "base/posix.h"
 #include "gpuwire/gpuwire.h"
 #include "support/reference.h"
 
@@ -43,25 +42,5 @@ std::vector<Delivered> collect(Reorder& stage, std::size_t count = SIZE_MAX);
 /// What stage "samples" must make of counted() payloads.
 ReferenceReorder expected_for(const std::vector<std::uint32_t>& counters, std::size_t samples = 8,
                               const std::optional<DataTypes>& types = std::nullopt);
-
-/// An ordinary UDP socket on the loopback interface.
-class Peer {
- public:
-  explicit Peer(const std::string& host = "127.0.0.1", std::uint16_t port = 0);
-
-  std::uint16_t port() const { return port_; }
-  /// With `segment`, the kernel cuts the bytes into datagrams of that size.
-  void send(std::uint16_t to_port, const Bytes& payload, int segment = 0) const;
-  Bytes receive() const;
-
- private:
-  std::string host_;
-  detail::FileDescriptor socket_;
-  std::uint16_t port_ = 0;
-};
-
-inline std::uint16_t free_port() {
-  return Peer().port();
-}
 
 }  // namespace gpuwire::test

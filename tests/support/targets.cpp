@@ -27,11 +27,6 @@ std::span<const std::byte> raw(const Bytes& bytes) {
   return std::as_bytes(std::span(bytes));
 }
 
-Bytes cooked(std::span<const std::byte> bytes) {
-  const auto* const first = reinterpret_cast<const std::uint8_t*>(bytes.data());
-  return {first, first + bytes.size()};
-}
-
 std::optional<int> gpu_of(const Registration& memory) {
   return memory.kind() == MemoryKind::device ? std::optional(0) : std::nullopt;
 }
@@ -106,7 +101,7 @@ std::vector<std::byte> Target::ask(const std::vector<std::byte>& question) {
 }
 
 Bytes Target::get(std::size_t offset, std::size_t bytes) {
-  return cooked(ask(pack(Ask::get, offset, bytes)));
+  return bytes_of(ask(pack(Ask::get, offset, bytes)));
 }
 
 void Target::put(std::size_t offset, const Bytes& bytes) {
@@ -116,7 +111,7 @@ void Target::put(std::size_t offset, const Bytes& bytes) {
 std::pair<std::string, Bytes> Target::hear(std::size_t offset, std::size_t bytes) {
   const auto answer = ask(pack(Ask::hear, offset, bytes));
   Reader fields(answer);
-  return {std::string(fields.text()), cooked(fields.bytes())};
+  return {std::string(fields.text()), bytes_of(fields.bytes())};
 }
 
 bool Target::deregister_and_put(const Bytes& bytes) {
@@ -148,7 +143,7 @@ int serve_as_target(std::uint16_t port) {
         link.send(pack(is_ours ? heard.text() : "for another registration", raw(held)));
       } else {
         const bool confirmed = ask == Ask::deregister && view.registration->deregister();
-        view.put(offset, cooked(fields.bytes()));
+        view.put(offset, bytes_of(fields.bytes()));
         link.send(std::vector<std::byte>(confirmed ? 1 : 0));
       }
     }
