@@ -82,6 +82,7 @@ add_executable(gpuwire_tests
   metrics_test.cpp
   network_test.cpp
   ordinary_files_test.cpp
+  overwrite_test.cpp
   plugin_test.cpp
   rdma_command_test.cpp
   record_command_test.cpp

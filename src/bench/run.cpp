@@ -104,7 +104,7 @@ void announce(Stream& stream, double limit, Report& report) {
 
 /// Waits for the end of the run, with a live line on a terminal.
 Timeline watch(Stream& stream, Exercise& exercise, TimePoint start, TimePoint end,
-               const Report& report) {
+               std::optional<Recording>& recording, const Report& report) {
   Timeline timeline;
   const bool live = isatty(STDERR_FILENO) != 0 && report.logs(LogLevel::info);
   Totals shown;
@@ -112,6 +112,7 @@ Timeline watch(Stream& stream, Exercise& exercise, TimePoint start, TimePoint en
   while (!exercise.wait_until(std::min(end, deadline_after(20ms))) && !interrupted()) {
     const TimePoint now = Clock::now();
     if (now >= end) break;
+    if (recording) recording->replace_old_file_if_started();
     if (const double seconds = to_seconds(now - start); timeline.is_due(seconds))
       timeline.add(seconds, add_up(stream));
     if (!live || now - shown_at < kLiveLineInterval) continue;
@@ -204,11 +205,10 @@ void run_command(const RunOptions& options, Report& report) {
   std::optional<Metrics> metrics;
   if (!options.metrics.empty())
     report.info("metrics are at " + metrics.emplace(options.metrics, stream).url());
-  // Last of what can fail, since it empties the file.
-  std::optional<Recorder> recorder;
-  if (records) recorder.emplace(options.record, options.recorder);
+  std::optional<Recording> recording;
+  if (records) recording.emplace(options);
   Exercise::Options duties{.outputs = outputs.by_stage(),
-                           .recorder = recorder ? &*recorder : nullptr,
+                           .recorder = recording ? &recording->recorder() : nullptr,
                            .recorded = recorded};
   for (const auto& errand : errands) duties.errands.push_back(errand.get());
   for (const std::string& warning : stream.warnings()) report.warn(warning);
@@ -216,15 +216,16 @@ void run_command(const RunOptions& options, Report& report) {
 
   const TimePoint start = Clock::now();
   Exercise exercise(stream, document.config, document.workload, duties);
-  Timeline timeline =
-      watch(stream, exercise, start, limit == 0 ? kNever : start + from_seconds(limit), report);
+  Timeline timeline = watch(stream, exercise, start,
+                            limit == 0 ? kNever : start + from_seconds(limit), recording, report);
   exercise.finish();
   const double seconds = to_seconds(Clock::now() - start);
 
   for (const std::string& line : record_accounts(stream, seconds, report)) report.print(line);
   report_exercise(exercise, report);
   for (const auto& errand : errands) errand->conclude(seconds, report);
-  if (recorder) conclude_recording(options, stream, *recorder, recorded, report);
+  if (const auto error = exercise.error()) report.fail(*error);
+  if (recording) recording->conclude(stream, recorded, report);
   const Totals totals = add_up(stream);
   timeline.add(seconds, totals);
   timeline.describe(report.extras);
@@ -236,7 +237,6 @@ void run_command(const RunOptions& options, Report& report) {
   if (totals.tx_queues != 0 && exercise.generators().empty() && errands.empty()) {
     report.warn("nothing was sent, since there is no bench_tx section");
   }
-  if (const auto error = exercise.error()) report.fail(*error);
   outputs.close(report);
 }
 

@@ -28,8 +28,8 @@ RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report&
     throw Error(Layer::config, "--output writes reordered samples, and no reorder stage is running",
                 "Add one under rx.reorder_configs, or leave --output out.");
   }
-  std::vector<std::string> taken{options.config.path, options.stream.pcap, options.replay.path,
-                                 options.record};
+  std::vector<std::string> taken{options.config.path, path_of_input(options.stream.pcap),
+                                 path_of_input(options.replay.path), options.record};
   for (const ReorderConfig* stage : stages) {
     const std::string path =
         stages.size() == 1 ? options.output : path_for(options.output, stage->name);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
+
 namespace gpuwire::detail {
 
 Exercise::Recorded choose_recorded(const RunOptions& options, const Config& running) {
@@ -23,13 +25,38 @@ Exercise::Recorded choose_recorded(const RunOptions& options, const Config& runn
   return stages == 1 ? Exercise::Recorded::batches : Exercise::Recorded::bursts;
 }
 
-void conclude_recording(const RunOptions& options, Stream& stream, Recorder& recorder,
-                        Exercise::Recorded recorded, Report& report) {
+Recording::Recording(const RunOptions& options) : options_(options) {
+  std::error_code absent;
+  if (!is_pipe_or_device(options.record) && std::filesystem::exists(options.record, absent))
+    replacement_.emplace(options.record);
+  recorder_.emplace(replacement_ ? replacement_->partial_path() : options.record, options.recorder);
+}
+
+void Recording::replace_old_file() {
+  if (!replacement_) return;
+  try {
+    replacement_->commit();
+  } catch (const Error&) {
+    replacement_->keep();
+    throw;
+  }
+  replacement_.reset();
+}
+
+void Recording::replace_old_file_if_started() {
+  if (recorder_->counters().records != 0) replace_old_file();
+}
+
+void Recording::conclude(Stream& stream, Exercise::Recorded recorded, Report& report) {
+  Recorder& recorder = *recorder_;
   try {
     recorder.close();
   } catch (const Error& error) {
     report.fail(error);
   }
+  if (!report.error() || recorder.counters().records != 0) replace_old_file();
+  if (replacement_)
+    report.warn("nothing was recorded, so " + options_.record + " is left as it was");
   const RecordCounters seen = recorder.counters();
   std::uint64_t no_buffer = 0;
   for (const InterfaceConfig& interface : stream.config().interfaces) {
@@ -38,12 +65,12 @@ void conclude_recording(const RunOptions& options, Stream& stream, Recorder& rec
       no_buffer += count;
   }
   const std::string unit = recorded == Exercise::Recorded::batches ? "batches" : "packets";
-  const std::string format = options.recorder.format == RecordFormat::pcap ? "pcap" : "raw";
+  const std::string format = options_.recorder.format == RecordFormat::pcap ? "pcap" : "raw";
   report.print(fmt::format(
       "Record complete: format={} method={} {}={} bytes={} dropped_slow_disk={} "
       "dropped_unwritten={}",
       format, recorder.method(), unit, seen.records, seen.bytes, no_buffer, seen.unwritten));
-  report.extras.insert(report.extras.end(), {{"record/path", options.record},
+  report.extras.insert(report.extras.end(), {{"record/path", options_.record},
                                              {"record/format", format},
                                              {"record/method", std::string(recorder.method())},
                                              {"record/" + unit, seen.records},

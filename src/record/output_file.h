@@ -13,6 +13,11 @@ namespace gpuwire::detail {
 /// Whether two paths name one regular file, or will once it is made.
 bool is_same_file(const std::string& a, const std::string& b);
 
+/// Turns "-" into a path that leads to whatever standard input reads.
+inline std::string path_of_input(const std::string& name) {
+  return name == "-" ? "/dev/stdin" : name;
+}
+
 /// Also true of /dev/stdout and the like, which may lead to a regular file that the shell has open.
 bool is_pipe_or_device(const std::string& path);
 
@@ -27,6 +32,7 @@ class OutputFile {
   ~OutputFile();
 
   bool is_regular() const { return !partial_.empty(); }
+  const std::string& partial_path() const { return partial_; }
   bool is_broken() const { return broken_; }
 
   void write(std::span<const std::byte> bytes);
