@@ -30,14 +30,20 @@ add_library(gpuwire_core OBJECT
   verbs/ports.cpp
   verbs/queue_pair.cpp
   config/address.cpp
+  config/defaults.cpp
   config/fields.cpp
   config/load.cpp
+  config/method.cpp
+  config/numbers.cpp
   config/problems.cpp
   config/schema.cpp
+  config/stage_schema.cpp
   config/tree.cpp
   config/validate.cpp
   config/validate_flows.cpp
+  config/validate_method.cpp
   config/validate_reorder.cpp
+  config/validate_types.cpp
   config/workload.cpp
   config/workload_schema.cpp
   config/yaml.cpp
@@ -48,16 +54,41 @@ add_library(gpuwire_core OBJECT
   packet/rss.cpp
   packet/tunnel.cpp
   packet/view.cpp
+  protocols/axes.cpp
+  protocols/cell_lookup.cpp
+  protocols/counter.cpp
+  protocols/frame_numbers.cpp
+  protocols/gvsp.cpp
+  protocols/held_packets.cpp
+  protocols/layout.cpp
+  protocols/protocol.cpp
+  protocols/rejections.cpp
+  protocols/rfc4175.cpp
+  protocols/rtp.cpp
+  protocols/rtp_session.cpp
+  protocols/spead.cpp
+  protocols/stream_format.cpp
+  protocols/user_decoder.cpp
+  protocols/vdif.cpp
+  protocols/vita49.cpp
+  protocols/vita49_count.cpp
   reorder/batch.cpp
   reorder/batch_pool.cpp
+  reorder/conversion.cpp
   reorder/cpu_kernels.cpp
   reorder/cpu_mover.cpp
   reorder/device_intake.cpp
+  reorder/gate.cpp
   reorder/gpu_mover.cpp
-  reorder/layout.cpp
+  reorder/header_gather.cpp
   reorder/mover.cpp
+  reorder/packet_reader.cpp
+  reorder/piece_coverage.cpp
   reorder/reorder.cpp
+  reorder/seams.cpp
   reorder/stage.cpp
+  reorder/stage_warnings.cpp
+  reorder/time_axis.cpp
   reorder/window.cpp
   engines/af_packet/packet_link.cpp
   engines/af_packet/packet_receiver.cpp

@@ -37,7 +37,9 @@ target_link_libraries(gpuwire_harness
   PRIVATE gpuwire_core nlohmann_json::nlohmann_json PkgConfig::hwloc)
 
 add_library(gpuwire_tools OBJECT
+  record/gap_list.cpp
   record/sample_file.cpp
+  record/sample_metadata.cpp
   results/axis.cpp
   results/cells.cpp
   results/chart.cpp
@@ -59,6 +61,7 @@ add_library(gpuwire_tools OBJECT
   bench/ingest.cpp
   bench/ingest_plain.cpp
   bench/ingest_stream.cpp
+  bench/method_headers.cpp
   bench/metrics.cpp
   bench/packet_set.cpp
   bench/packet_timing.cpp

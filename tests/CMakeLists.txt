@@ -9,11 +9,14 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Og>) # Building the tests takes l
 add_library(gpuwire_test_support OBJECT
   support/captures.cpp
   support/command.cpp
+  support/dice.cpp
   support/files.cpp
   support/frames.cpp
+  support/instruments.cpp
   support/main.cpp
   support/reference.cpp
   support/sockets.cpp
+  support/stage_paths.cpp
   support/streams.cpp
   support/targets.cpp)
 target_include_directories(gpuwire_test_support PUBLIC .)
@@ -41,6 +44,7 @@ add_library(gpuwire_library_tests OBJECT
   peer_test.cpp
   ping_pong_test.cpp
   plan_test.cpp
+  protocol_property_test.cpp
   recorder_test.cpp
   reorder_property_test.cpp
   roce_test.cpp

@@ -21,7 +21,7 @@ TEST(Command, ReportsAWrongFlagInTheUsualFormAndInTheResultFile) {
       {{"bench", "everything"}, "Use one of: reorder, ingest"},
       {{"bench", "reorder", "--size", "1X"}, "not a size"},
       {{"bench", "reorder", "--offset", "41"}, "not a UDP frame"},
-      {{"bench", "reorder", "--convert", "fp32:int8"}, "not a conversion"},
+      {{"bench", "reorder", "--convert", "fp64:int8"}, "not a conversion"},
       {{"bench", "reorder", "--device", "cpu", "--source", "device"}, "cannot read"},
       {{"bench", "ingest", "--queues", "0"}, "out of range"}};
   for (const auto& [arguments, expected] : cases) {

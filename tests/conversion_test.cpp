@@ -6,6 +6,7 @@
 #include "config/names.h"
 #include "memory/buffer.h"
 #include "reorder/cpu_kernels.h"
+#include "support/dice.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
@@ -14,7 +15,8 @@ namespace {
 
 using enum SampleType;
 
-/// The copy, and every pair of types with each byte order and kind of scale.
+/// The copy, the common pairs of types with each byte order and kind of scale, and every input with
+/// every output and some of the other keys.
 std::vector<std::optional<DataTypes>> all_conversions() {
   std::vector<std::optional<DataTypes>> all{std::nullopt};
   for (const SampleType from : {int4, int8, uint8, int12, int16, int32}) {
@@ -25,13 +27,23 @@ std::vector<std::optional<DataTypes>> all_conversions() {
       all.emplace_back(DataTypes{from, to, Endianness::host, 1 / 32767.0});
     }
   }
+  Dice dice(1);
+  for (std::size_t from = 0; from < detail::kSampleTypeNames.size(); ++from) {
+    for (const SampleType to : kOutputTypes) {
+      const auto input = static_cast<SampleType>(from);
+      if (!detail::is_input_type(input)) continue;
+      for (int i = 0; i < (input == fp16 || input == fp32 || input == uint32 ? 8 : 1); ++i)
+        all.emplace_back(dice.any_types(input, to));
+    }
+  }
   return all;
 }
 
 std::string describe(const std::optional<DataTypes>& types) {
   if (!types) return "copy";
   return std::string(detail::name_of(types->input_type)) + ":" +
-         std::string(detail::name_of(types->output_type)) + " x" + std::to_string(types->scale);
+         std::string(detail::name_of(types->output_type)) + " x" + std::to_string(types->scale) +
+         " -" + std::to_string(types->offset) + (types->swap_iq ? " swapped" : "");
 }
 
 /// Noise, and 32-bit values at and beside the ties of each output type.
@@ -43,6 +55,10 @@ Bytes hard_samples() {
       bytes = bytes + little_endian(value, 4) + big_endian(value, 4);
     }
   }
+  // Floats: both zeros, subnormals, ties of bf16 among them, the largest, infinity and NaNs.
+  for (const std::uint32_t bits : {0x80000000U, 1U, 0x8000U, 0x8001U, 0x18000U, 0x7f7fffffU,
+                                   0x7f800000U, 0xff800001U, 0x7c00fc00U, 0x7e01fd00U})
+    bytes = bytes + little_endian(bits, 4) + big_endian(bits, 4);
   return bytes;
 }
 
@@ -62,6 +78,19 @@ TEST(Reference, GivesKnownEncodings) {
   EXPECT_EQ(convert(DataTypes{int12, int32}, {0x80, 0x01, 0x23}),
             little_endian(-2048, 4) + little_endian(0x123, 4));
   EXPECT_EQ(convert(DataTypes{int16, int32, Endianness::network}, {1, 2}), little_endian(258, 4));
+  const auto bytes_from = [](DataTypes types, const Bytes& input) {
+    types.output_type = int8;
+    return convert(types, input);
+  };
+  EXPECT_EQ(bytes_from({.input_type = uint2}, {0x1b}), (Bytes{0, 1, 2, 3}));
+  EXPECT_EQ(
+      bytes_from({.input_type = uint2, .bit_order = BitOrder::lsb, .levels = {9, 7, 5, 3}}, {0x1b}),
+      (Bytes{3, 5, 7, 9}));
+  EXPECT_EQ(bytes_from({.input_type = uint8, .offset = 100, .swap_iq = true}, {101, 255, 7}),
+            (Bytes{127, 1}));
+  EXPECT_EQ(bytes_from({.input_type = fp16}, little_endian(0xc500, 2)), Bytes{0xfb});
+  EXPECT_EQ(bytes_from({.input_type = bfp8}, Bytes{0xf2, 0xff} + Bytes(23, 3)),
+            Bytes{0xfc} + Bytes(23, 12));
 }
 
 TEST(CpuKernels, MatchTheReferenceOnEveryInstructionSetAndStayInBounds) {
@@ -69,7 +98,7 @@ TEST(CpuKernels, MatchTheReferenceOnEveryInstructionSetAndStayInBounds) {
   constexpr std::size_t kPage = 65536;
   const detail::Buffer input(2 * kPage, {});
   ASSERT_EQ(mprotect(input.data() + kPage, kPage, PROT_NONE), 0);
-  const detail::Buffer output(kPage, {});
+  const detail::Buffer output(2 * kPage, {});
   const Bytes samples = hard_samples();
 
   for (const auto& types : all_conversions()) {
@@ -82,11 +111,12 @@ TEST(CpuKernels, MatchTheReferenceOnEveryInstructionSetAndStayInBounds) {
       std::memcpy(from, samples.data(), size);
       for (const auto target : hwy::SupportedAndGeneratedTargets()) {
         hwy::SetSupportedTargetsForTest(target);
+        detail::CpuConverter converter;
+        converter.set(conversion);
         for (const auto& [offset, bypass] :
              {std::pair(0, true), std::pair(8, true), std::pair(8, false)}) {
           std::memset(output.data(), 0x55, offset + expected.size() + 64);
-          detail::cpu_kernel()(conversion, from, conversion.samples_in(size),
-                               output.data() + offset, bypass);
+          converter.move(from, conversion.samples_in(size), output.data() + offset, bypass);
           detail::finish_cpu_stores();
           ASSERT_TRUE(bytes_of({output.data(), offset + expected.size() + 64}) ==
                       Bytes(offset, 0x55) + expected + Bytes(64, 0x55))

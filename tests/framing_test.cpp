@@ -60,7 +60,7 @@ TEST(Split, PutsThePayloadOnAGpu) {
   expect_split_reorder(MemoryKind::device);
 }
 
-Bytes slice(const Bytes& bytes, std::ptrdiff_t first, std::ptrdiff_t end) {
+Bytes bytes_between(const Bytes& bytes, std::ptrdiff_t first, std::ptrdiff_t end) {
   return {bytes.begin() + first, bytes.begin() + end};
 }
 
@@ -72,10 +72,10 @@ std::uint32_t ones_complement_sum(const Bytes& bytes) {
 }
 
 bool has_good_checksums(const Bytes& frame) {
-  const Bytes udp = slice(frame, 34, std::ssize(frame));
-  return ones_complement_sum(slice(frame, 14, 34)) == 0xffff &&
-         ones_complement_sum(slice(frame, 26, 34) + Bytes{0, 17} + big_endian(udp.size(), 2) +
-                             udp) == 0xffff;
+  const Bytes udp = bytes_between(frame, 34, std::ssize(frame));
+  return ones_complement_sum(bytes_between(frame, 14, 34)) == 0xffff &&
+         ones_complement_sum(bytes_between(frame, 26, 34) + Bytes{0, 17} +
+                             big_endian(udp.size(), 2) + udp) == 0xffff;
 }
 
 TEST(Checksums, AreFilledInAtEveryLength) {
@@ -96,26 +96,26 @@ void expect_tunnels(const std::string& kind) {
     SCOPED_TRACE(queue);
     const Bytes inner =
         frame(noise(101, queue), {.dst_port = static_cast<std::uint16_t>(4096 + queue)});
-    const Bytes after_macs = slice(inner, 12, std::ssize(inner));
+    const Bytes after_macs = bytes_between(inner, 12, std::ssize(inner));
     send(stream.tx("sender"), {inner});
     const Bytes wire = hear(stream.tap("receiver"), 1).at(0).packet;
     // GRE carries no Ethernet header of its own.
     EXPECT_THAT(packets_of(hear(stream.rx("receiver", queue), 1)),
                 ElementsAre(queue == 2 ? macs + after_macs : inner));
     if (queue == 0) {
-      EXPECT_EQ(wire, (slice(inner, 0, 12) + Bytes{0x81, 0, 0x60, 100} + after_macs));
+      EXPECT_EQ(wire, (bytes_between(inner, 0, 12) + Bytes{0x81, 0, 0x60, 100} + after_macs));
       continue;
     }
-    EXPECT_EQ(slice(wire, 0, 12), macs);
-    EXPECT_EQ(slice(wire, 16, 18), big_endian(wire.size() - 14, 2));
+    EXPECT_EQ(bytes_between(wire, 0, 12), macs);
+    EXPECT_EQ(bytes_between(wire, 16, 18), big_endian(wire.size() - 14, 2));
     EXPECT_EQ(wire[23], queue == 1 ? 17 : 47);
-    EXPECT_EQ(slice(wire, 26, 34), (Bytes{192, 0, 2, 1, 192, 0, 2, 2}));
-    EXPECT_EQ(ones_complement_sum(slice(wire, 14, 34)), 0xffff);
+    EXPECT_EQ(bytes_between(wire, 26, 34), (Bytes{192, 0, 2, 1, 192, 0, 2, 2}));
+    EXPECT_EQ(ones_complement_sum(bytes_between(wire, 14, 34)), 0xffff);
     const std::array<Bytes, 3> rest{big_endian(4789, 2) + big_endian(inner.size() + 16, 2) +
                                         Bytes{0, 0, 8, 0, 0, 0, 0, 0, 42, 0} + inner,
                                     Bytes{0, 0} + after_macs,
                                     Bytes{0x20, 0, 0x65, 0x58, 0, 0, 77, 0} + inner};
-    EXPECT_EQ(slice(wire, queue == 1 ? 36 : 34, std::ssize(wire)), rest.at(queue - 1));
+    EXPECT_EQ(bytes_between(wire, queue == 1 ? 36 : 34, std::ssize(wire)), rest.at(queue - 1));
   }
 }
 
@@ -137,12 +137,12 @@ TEST(Tunnels, TurnAwayAnotherNetworkAndEveryCutPacket) {
     return frame(Bytes{8, 0, 0, 0, 0, 0, vni, 0} + inner, {1, 4789, 0xc0000201, 0xc0000202});
   };
   const auto addressed = [](const Bytes& bytes) {
-    return Bytes{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1} + slice(bytes, 12, std::ssize(bytes));
+    return Bytes{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1} + bytes_between(bytes, 12, std::ssize(bytes));
   };
   const Bytes good = addressed(vxlan(42, frame(counted(1))));
   std::vector<Bytes> packets{addressed(vxlan(43, frame(counted(2)))),
                              addressed(vxlan(42, frame(counted(3), {.dst_port = 1})))};
-  for (std::ptrdiff_t size = 1; size < 88; ++size) packets.push_back(slice(good, 0, size));
+  for (std::ptrdiff_t size = 1; size < 88; ++size) packets.push_back(bytes_between(good, 0, size));
   send(stream.tx("sender"), packets + std::vector<Bytes>{good});
   stream.stop();
   EXPECT_THAT(payloads_of(hear(stream.rx("receiver", 1))), ElementsAre(counted(1)));
@@ -173,7 +173,8 @@ TEST(Split, TakesADatagramsOwnHeaderOff) {
   for (const Bytes& datagram : datagrams) peer.send(port, datagram);
   const std::vector<Heard> heard = hear(stream.rx("port"), 3);
   EXPECT_EQ(packets_of(heard), datagrams);
-  EXPECT_THAT(payloads_of(heard), ElementsAre(IsEmpty(), IsEmpty(), slice(datagrams[2], 42, 2090)));
+  EXPECT_THAT(payloads_of(heard),
+              ElementsAre(IsEmpty(), IsEmpty(), bytes_between(datagrams[2], 42, 2090)));
   send(stream.tx("port"), datagrams);
   for (const Bytes& datagram : datagrams) EXPECT_EQ(peer.receive(), datagram);
 }

@@ -3,7 +3,7 @@
 #include "packet/bit_field.h"
 #include "packet/flow_table.h"
 #include "packet/frame_builder.h"
-#include "reorder/layout.h"
+#include "protocols/layout.h"
 #include "support/streams.h"
 #include "support/testing.h"
 #include "support/views.h"
@@ -65,7 +65,7 @@ TEST(Frame, NeverPointsOutsideADamagedFrame) {
                       whole.end() - static_cast<int>(random() % 2 * (random() % whole.size())));
     const detail::PacketView view = view_of(bytes);
     ASSERT_LE(view.payload_offset + view.payload_size, bytes.size());
-    const detail::Arrival arrival = layout.locate(view.packet);
+    const detail::Located arrival = layout.locate(view.packet);
     ASSERT_TRUE(arrival.samples == nullptr ||
                 arrival.samples + arrival.bytes <= address_of(bytes) + bytes.size());
   }

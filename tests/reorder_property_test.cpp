@@ -2,46 +2,30 @@
 
 #include <rapidcheck.h>
 
-#include <deque>
-#include <random>
-
-#include "reorder/stage.h"
-#include "support/streams.h"
+#include "config/sample_types.h"
+#include "support/dice.h"
+#include "support/stage_paths.h"
 #include "support/testing.h"
 
 namespace gpuwire::test {
 namespace {
 
-struct Placing {
-  const char* name;
-  ReorderType type;
-  MemoryKind packets;
-  MemoryKind output;
-
-  friend std::ostream& operator<<(std::ostream& out, const Placing& each) {
-    return out << each.name;
-  }
-};
-
-struct Sent {
-  Bytes bytes;
-  Framing framing = Framing::ethernet;
-};
-
 /// A config, the pushes of a damaged stream, and what must come of them.
-class Scenario {
+class Scenario : public Dice {
  public:
-  Scenario(std::uint64_t seed, bool gentle) : random_(seed), gentle_(gentle) {
+  Scenario(std::uint64_t seed, bool gentle, bool with_axes) : Dice(seed), gentle_(gentle) {
     choose_config();
-    reference.emplace(config, slots, modulus_);
+    if (with_axes) choose_axes();
+    reference.emplace(config, rows_, modulus_, axes_);
     std::vector<std::size_t> totals{0};
     const std::size_t longest_push = pick({1, 7, 40, 300});
     for (const Wide position : choose_order()) {
       if (pushes.empty() || below(longest_push) == 0) {
+        reference->end_push();
         pushes.emplace_back();
         totals.push_back(reference->counters.batches + reference->counters.withheld);
       }
-      pushes.back().push_back(make_packet((position % modulus_ + modulus_) % modulus_));
+      pushes.back().push_back(make_packet(position));
     }
     reference->finish();
     totals.push_back(reference->counters.batches + reference->counters.withheld);
@@ -51,8 +35,6 @@ class Scenario {
     }
   }
 
-  std::size_t below(std::size_t end) { return random_() % end; }
-
   ReorderConfig config;
   std::int64_t slots = 0;
   std::size_t size = 0;
@@ -61,12 +43,6 @@ class Scenario {
   std::optional<ReferenceReorder> reference;
 
  private:
-  template <class T>
-  T pick(std::initializer_list<T> choices) {
-    return choices.begin()[below(choices.size())];
-  }
-  bool one_in(std::size_t odds) { return odds != 0 && below(odds) == 0; }
-
   void choose_config() {
     const bool from_payload = one_in(2);
     base_ = from_payload ? 0 : 42;
@@ -75,11 +51,11 @@ class Scenario {
     config.missing_action = one_in(6) ? MissingAction::drop : MissingAction::passthrough;
     config.payload_byte_offset = base_ + 12 + below(20);
     size = one_in(10) ? 500 + below(3000) : 4 + below(150);
-    if (!one_in(4)) {
-      config.data_types = {static_cast<SampleType>(below(6)), static_cast<SampleType>(5 + below(5)),
-                           static_cast<Endianness>(below(2)), pick({1.0, 1.0, 0x1p-7, -1 / 127.0})};
-    }
-    if (one_in(2)) config.packet_size = size = (size + 11) / 12 * 12;
+    config.trailer_bytes = pick({0, 0, 0, 3});
+    if (!one_in(4)) config.data_types = any_types();
+    const std::size_t group = detail::group_of(config.data_types).bytes;
+    size = std::max(size, group);
+    if (one_in(2)) config.packet_size = size = (size + group - 1) / group * group;
 
     BitField& counter = config.method.sequence_number;
     counter = {static_cast<std::uint32_t>(base_ * 8 + below(16)),
@@ -88,19 +64,80 @@ class Scenario {
     modulus_ = Wide{1} << counter.bit_width;
     if (counter.bit_width <= 10 && one_in(2)) {
       config.method.batch_number = {(base_ + 10) * 8 + 3, counter.bit_width - pick({1U, 2U, 3U})};
-      slots = 1 << (counter.bit_width - config.method.batch_number->bit_width);
+      rows_ = slots = 1 << (counter.bit_width - config.method.batch_number->bit_width);
       return;
     }
-    slots = config.method.packets_per_batch = pick({1, 3, 4, 10, 16, 33, 70});
+    rows_ = slots = config.method.packets_per_batch = pick({1, 3, 4, 10, 16, 33, 70});
     if (one_in(4)) counter.modulus = modulus_ = modulus_ * 3 / 4 + 1;
   }
 
+  /// Time from one field or two, and up to two more axes, in any order.
+  void choose_axes() {
+    config.payload_byte_offset += 6;
+    ReferenceAxes& axes = axes_.emplace();
+    const Ratio step = pick<Ratio>({{1, 1}, {16, 1}, {40960, 1}, {1000, 3}, {720'000'000, 1}});
+    AxisConfig time{.name = "time", .step = step, .per_batch = pick({1U, 3U, 4U, 16U})};
+    const ByteOrder order = one_in(3) ? ByteOrder::little : ByteOrder::big;
+    if (step.numerator > 1000 && one_in(2)) {
+      time.fields = {{{base_ * 8, 32, order}, kPicoseconds}, {{base_ * 8 + 32, 64, order}}};
+      modulus_ = 0;
+    } else {
+      time.fields = {
+          {{base_ * 8 + 3,
+            static_cast<std::uint32_t>(std::bit_width(step.numerator)) + pick({5U, 12U, 30U}),
+            order}}};
+      modulus_ = Wide{1} << time.fields[0].field.bit_width;
+      if (one_in(3)) time.modulus = modulus_ = modulus_ * 3 / 4 + 1;
+    }
+    if (one_in(3)) axes.base = time.base = below(100000);
+    if (one_in(4)) axes.max_gap = time.max_gap = pick({20, 600});
+    axes.step_numerator = step.numerator;
+    axes.step_denominator = step.denominator;
+    rows_ = time.per_batch;
+    phase_ = axes.base.value_or(below(100000));
+    config.method = {.axes = {time}};
+
+    const std::vector<AxisConfig> others{
+        {.name = "source", .fields = {{{base_ * 8 + 96, 24}}}, .values = {12, 140000, 20}},
+        {.name = "part",
+         .fields = {{{base_ * 8 + 123, 9, ByteOrder::little}}},
+         .step = {4},
+         .base = 58,
+         .count = 2}};
+    config.method.axes.insert(config.method.axes.end(), others.begin(),
+                              others.begin() + pick({0, 1, 2}));
+    for (const AxisConfig& axis : config.method.axes) config.order.push_back(axis.name);
+    std::shuffle(config.order.begin(), config.order.end(), random_);
+    lay_out_cells();
+  }
+
+  /// Cells count through the axes after time, in the order of the layout.
+  void lay_out_cells() {
+    cells_ = {{}};
+    slots = 1;
+    for (auto name = config.order.rbegin(); name != config.order.rend(); ++name) {
+      const std::int64_t length = *name == "time" ? rows_ : *name == "source" ? 3 : 2;
+      if (*name == "time") axes_->row_stride = slots;
+      const std::size_t inner = cells_.size();
+      for (std::size_t i = inner; *name != "time" && i < inner * length; ++i) {
+        cells_.push_back(cells_[i % inner]);
+        cells_.back()[*name == "source" ? 0 : 1] = i / inner;
+        axes_->first_slots.push_back(axes_->first_slots[i % inner] +
+                                     static_cast<std::int64_t>(i / inner) * slots);
+      }
+      slots *= length;
+    }
+  }
+
+  /// Positions count through the cells of each time index.
   std::vector<Wide> choose_order() {
     const std::size_t loss = pick({0, 0, 50, 5});
     const std::size_t twice = gentle_ ? pick({0, 0, 200}) : pick({0, 30, 3});
     const std::size_t upsets = gentle_ ? pick({0, 0, 300}) : pick({0, 150, 30});
     std::vector<Wide> order;
-    Wide next = pick<Wide>({0, 5, modulus_ - 40, Wide{random_()}});
+    const Wide turn =
+        axes_ ? modulus_ * axes_->step_denominator / axes_->step_numerator * std::ssize(cells_) : 0;
+    Wide next = pick<Wide>({0, 5, axes_ ? turn - 40 : modulus_ - 40, Wide{random_()}});
     for (std::size_t left = size > 400 ? 80 : 20 + below(500); left > 0; --left, ++next) {
       if (one_in(upsets)) order.push_back(pick<Wide>({Wide{random_()}, next + 500, next - 30}));
       if (one_in(upsets)) next = pick<Wide>({0, next + 9, next + 700, next - 40, Wide{random_()}});
@@ -113,24 +150,62 @@ class Scenario {
     return order;
   }
 
-  Sent make_packet(Wide raw) {
-    const std::size_t header = config.payload_byte_offset - base_;
-    const std::size_t length = one_in(25) ? below(size + 3) : size;
-    Bytes payload = noise(header + length, random_());
+  /// Returns the value on the time axis.
+  Wide write_counter(Bytes& payload, Wide position) {
+    const Wide raw = (position % modulus_ + modulus_) % modulus_;
     const auto value = static_cast<std::uint64_t>(raw);
-    const std::int64_t origin = -std::int64_t{base_};
     // With a batch number, only the low bits of the sequence number count.
-    set_field(payload, origin, config.method.sequence_number,
+    set_field(payload, origin(), config.method.sequence_number,
               config.method.batch_number ? value % slots + below(2) * slots : value);
     if (config.method.batch_number)
-      set_field(payload, origin, *config.method.batch_number, value / slots);
+      set_field(payload, origin(), *config.method.batch_number, value / slots);
+    return raw;
+  }
+
+  Wide write_axes(Bytes& payload, Wide index, std::size_t cell, bool is_outside) {
+    const std::vector<AxisConfig>& axes = config.method.axes;
+    const Wide jitter = axes_->step_numerator > 100 ? Wide{below(50)} : 0;
+    const Wide wrap = modulus_ != 0 ? modulus_ : Wide{kPicoseconds} << 32;
+    const Wide value =
+        ((phase_ + index * axes_->step_numerator / axes_->step_denominator + jitter) % wrap +
+         wrap) %
+        wrap;
+    set_field(payload, origin(), axes[0].fields[0].field,
+              static_cast<std::uint64_t>(value / axes[0].fields[0].times));
+    if (axes[0].fields.size() > 1)
+      set_field(payload, origin(), axes[0].fields[1].field,
+                static_cast<std::uint64_t>(value % kPicoseconds));
+    if (axes.size() > 1)
+      set_field(payload, origin(), axes[1].fields[0].field,
+                is_outside && axes.size() == 2 ? 13 : axes[1].values[cells_[cell][0]]);
+    if (axes.size() > 2)
+      set_field(payload, origin(), axes[2].fields[0].field,
+                is_outside ? pick({54, 59, 66}) : 58 + 4 * cells_[cell][1]);
+    return value;
+  }
+
+  std::int64_t origin() const { return -std::int64_t{base_}; }
+
+  Sent make_packet(Wide position) {
+    const std::size_t header = config.payload_byte_offset - base_;
+    const Bytes samples = noise(one_in(25) ? below(size + 3) : size, random_());
+    Bytes payload = noise(header, random_()) + samples + noise(config.trailer_bytes, 2);
+    const Wide cells = std::ssize(cells_);
+    const auto cell = static_cast<std::int64_t>((position % cells + cells) % cells);
+    const bool is_outside = config.method.axes.size() > 1 && one_in(30);
+    const Wide value = axes_ ? write_axes(payload, (position - cell) / cells, cell, is_outside)
+                             : write_counter(payload, position);
 
     Headers headers;
     if (base_ == 0) {
       headers = {.vlan_tags = pick({0, 1, 2}), .ipv6 = one_in(2), .options = pick({0, 0, 2})};
     }
     if (one_in(40)) return make_malformed(payload, header, headers);
-    reference->receive(raw, {payload.begin() + static_cast<std::ptrdiff_t>(header), payload.end()});
+    if (is_outside) {
+      reference->receive_outside();
+    } else {
+      reference->receive(value, samples, cell);
+    }
     if (one_in(3)) return {payload, Framing::udp_payload};
     return {frame(payload, headers) + noise(pick({0, 0, 4, 18}), 1)};
   }
@@ -146,87 +221,40 @@ class Scenario {
     return {bytes};
   }
 
-  std::mt19937_64 random_;
+  static constexpr std::uint64_t kPicoseconds = 1'000'000'000'000;
+
   bool gentle_;  ///< Mostly shuffles and loss, which a claim can take.
   std::uint32_t base_ = 0;
   Wide modulus_ = 0;
+  std::int64_t rows_ = 0;
+  std::optional<ReferenceAxes> axes_;
+  Wide phase_ = 0;
+  std::vector<std::array<std::size_t, 2>> cells_{
+      {}};  ///< The index of each on "source" and on "part".
 };
 
-/// Returns how many bursts were claimed.
-std::uint64_t check(Scenario& scenario, const Placing& path) {
-  Bytes image;
-  std::vector<std::pair<std::size_t, std::size_t>> extents;
-  std::vector<std::size_t> offsets;
-  for (const auto& push : scenario.pushes) {
-    const std::size_t start = image.size();
-    for (const Sent& packet : push) {
-      offsets.push_back(image.size());
-      image = std::move(image) + packet.bytes + Bytes(scenario.below(5), 0xee);
-    }
-    extents.emplace_back(start, image.size() - start);
-  }
-  const detail::Buffer memory(image.size(), {path.packets});
-  const detail::Buffer list(
-      offsets.size() * sizeof(Packet),
-      {path.packets == MemoryKind::host ? MemoryKind::host : MemoryKind::host_pinned});
-  copy_memory(memory.data(), image.data(), image.size(), path.packets);
-
-  scenario.config.reorder_type = path.type;
-  detail::Stage stage({.config = scenario.config,
-                       .output = {path.output},
-                       .buffers = scenario.buffers,
-                       .buffer_bytes = (scenario.size + 3) * 16 * scenario.slots,
-                       .packets_on_device = path.packets == MemoryKind::device},
-                      nullptr);
-  std::vector<Delivered> batches;
-  const auto take = [&] {
-    while (const auto batch = stage.pool().next(0s, CudaStream{}))
-      batches.push_back(copy_of(*batch));
-  };
-  std::size_t next = 0;
-  std::uint64_t wiped = 0;
-  for (const auto& push : scenario.pushes) {
-    const std::span<Packet> packets = list.as<Packet>().subspan(next, push.size());
-    for (std::size_t i = 0; i < push.size(); ++i, ++next) {
-      packets[i] = {memory.data() + offsets[next], static_cast<std::uint32_t>(push[i].bytes.size()),
-                    push[i].framing};
-    }
-    stage.push(packets, {});
-    if (scenario.below(4) == 0) stage.drain();
-    // What the stage says it is done with, it must not read again.
-    for (const std::uint64_t done = stage.completed(); wiped < done; ++wiped) {
-      const auto [start, length] = extents[wiped];
-      copy_memory(memory.data() + start, Bytes(length, 0x77).data(), length, path.packets);
-    }
-    take();
-  }
-  stage.finish();
-  take();
-  RC_ASSERT(stage.counters() == scenario.reference->counters);
-  RC_ASSERT(batches == scenario.reference->batches);
-  return stage.claimed_bursts();
-}
-
-class ReorderProperty : public testing::TestWithParam<Placing> {
+class ReorderProperty : public OnEachPath {
  protected:
-  void SetUp() override {
-    if (GetParam().type == ReorderType::gpu) {
-      SKIP_WITHOUT_GPU();
-    }
-  }
-
   /// Returns the sum of the scenarios' counters, to show that they covered what they should.
-  ReorderCounters check_scenarios(bool gentle) {
+  ReorderCounters check_scenarios(bool gentle, bool with_axes = false) {
     ReorderCounters sum;
     EXPECT_TRUE(rc::check([&] {
-      Scenario scenario(*rc::gen::resize(100, rc::gen::arbitrary<std::uint64_t>()), gentle);
-      claimed_ += check(scenario, GetParam());
+      const Scenario scenario(*rc::gen::resize(100, rc::gen::arbitrary<std::uint64_t>()), gentle,
+                              with_axes);
+      const StageResult result = run_stage(
+          GetParam(), scenario.config, scenario.pushes, scenario.buffers,
+          detail::output_bytes(scenario.config.data_types, scenario.size + 3) * scenario.slots);
+      RC_ASSERT(result.counters == scenario.reference->counters);
+      RC_ASSERT(result.batches == scenario.reference->batches);
+      claimed_ += result.claimed_bursts;
       const ReorderCounters& seen = scenario.reference->counters;
       sum.duplicate += seen.duplicate;
       sum.late += seen.late;
       sum.missing += seen.missing;
       sum.malformed += seen.malformed;
       sum.resyncs += seen.resyncs;
+      sum.outside += seen.outside;
+      sum.padded += seen.padded;
     }));
     return sum;
   }
@@ -244,14 +272,14 @@ TEST_P(ReorderProperty, MatchesTheReferenceThroughShufflesLossAndWraps) {
   EXPECT_EQ(claimed_ > 0, GetParam().packets == MemoryKind::device);
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Paths, ReorderProperty,
-    testing::Values(
-        Placing{"Cpu", ReorderType::cpu, MemoryKind::host, MemoryKind::host},
-        Placing{"GpuFromPinned", ReorderType::gpu, MemoryKind::host_pinned, MemoryKind::device},
-        Placing{"GpuFromDevice", ReorderType::gpu, MemoryKind::device, MemoryKind::device},
-        Placing{"GpuToPinned", ReorderType::gpu, MemoryKind::device, MemoryKind::host_pinned}),
-    testing::PrintToStringParamName());
+TEST_P(ReorderProperty, MatchesTheReferenceOverAxesStepsAndOrders) {
+  const ReorderCounters sum = check_scenarios(false, true);
+  EXPECT_GT(std::min({sum.duplicate, sum.late, sum.missing, sum.outside, sum.padded, sum.resyncs}),
+            0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Paths, ReorderProperty, testing::ValuesIn(kStagePaths),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace gpuwire::test

@@ -84,7 +84,7 @@ TEST_F(RunCommand, LeavesAnExistingOutputAloneOnBadInput) {
   EXPECT_THAT(run_gpuwire(good + to_file_ +
                           setting({"interfaces.rx.reorder_configs.payload_byte_offset=999"}))
                   .err,
-              HasSubstr("every packet was malformed"));
+              HasSubstr("2 packets were malformed"));
   EXPECT_EQ(run_gpuwire(std::vector<std::string>{"run", config_, "--pcap", config_} + to_file_)
                 .json["/error/layer"],
             "input");

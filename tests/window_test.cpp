@@ -61,6 +61,8 @@ TEST_F(Window, KeepsAFullBatchBehindAnOpenOne) {
   push({0, 4, 5, 6, 7});
   EXPECT_EQ(take(), "");
   push({8});
+  EXPECT_EQ(take(), "") << "one packet alone pushes nothing out";
+  push({9});
   EXPECT_EQ(take(), "0:1000 1:1111");
 }
 
@@ -145,8 +147,8 @@ TEST_F(Window, IgnoresAStrayEvenWhenItComesTwice) {
 TEST_F(Window, DoesNotCountLossAfterAStrayThatCameFirst) {
   push({4});
   push(count_up(5000, 5012));
-  EXPECT_EQ(finish(), "1:1000 2!1111 3:1111 4:1111");
-  EXPECT_EQ(counters().missing, 0);
+  EXPECT_EQ(finish(), "1250:1111 1251:1111 1252:1111");
+  EXPECT_EQ(counters(), (ReorderCounters{.received = 13, .placed = 12, .late = 1, .batches = 3}));
 }
 
 TEST_F(Window, CountsAnOutageAsLossAndKeepsThePacketThatEndsIt) {

@@ -52,6 +52,12 @@ struct EcpriMatch {
   std::optional<std::uint16_t> pc_id{};  ///< Also holds rtc_id.
 };
 
+struct FlexMatch {
+  int flex_item_id = 0;
+  std::uint32_t val = 0;
+  std::uint32_t mask = 0xffffffff;
+};
+
 struct FlowMatch {
   std::optional<PortRange> udp_src{};
   std::optional<PortRange> udp_dst{};
@@ -62,6 +68,7 @@ struct FlowMatch {
   std::uint32_t val = 0;
   std::uint32_t mask = 0xffffffff;
   std::optional<EcpriMatch> ecpri{};
+  std::vector<FlexMatch> flex_items{};  ///< These must all hold too.
 };
 
 enum class TunnelType { vxlan, gre, nvgre };
@@ -107,14 +114,29 @@ struct FlexItemConfig {
   std::uint16_t offset = 0;
 };
 
-enum class SampleType { int4, int8, uint8, int12, int16, int32, fp16, bf16, fp32, fp64 };
+// clang-format off
+enum class SampleType {
+  int4, int8, uint8, int12, int16, int32, fp16, bf16, fp32, fp64,
+  int1, int2, int3, int5, int6, int7, int9, int10, int11, int13, int14, int15, int24,
+  uint1, uint2, uint3, uint4, uint5, uint6, uint7,
+  uint9, uint10, uint11, uint12, uint13, uint14, uint15, uint16, uint32,
+  bfp8, bfp9, bfp10, bfp11, bfp12, bfp13, bfp14, bfp15, bfp16,
+};
+// clang-format on
 enum class Endianness { host, network };
+enum class BitOrder { msb, lsb };
 
 struct DataTypes {
   SampleType input_type = SampleType::int8;
   SampleType output_type = SampleType::fp32;
-  Endianness endianness = Endianness::host;
+  Endianness endianness = Endianness::host;  ///< The YAML reader's default follows the protocol.
   double scale = 1;
+  BitOrder bit_order = BitOrder::msb;  ///< Likewise.
+  double offset = 0;
+  std::vector<double> levels{};
+  bool complex = false;
+  bool swap_iq = false;
+  bool input_from_header = false;  ///< For VDIF. The YAML says so by leaving input_type out.
 };
 
 enum class ByteOrder { big, little };
@@ -126,11 +148,87 @@ struct BitField {
   std::optional<std::uint64_t> modulus{};
 };
 
-/// With batch_number this is `seq_batch_number`; otherwise `seq_packets_per_batch`.
+/// The value of an axis. Seconds × 10^12 + picoseconds needs more than 64 bits.
+__extension__ using AxisValue = unsigned __int128;
+
+struct Ratio {
+  std::uint64_t numerator = 1;
+  std::uint64_t denominator = 1;
+};
+
+/// In YAML, `times` stands among the keys of the field.
+struct AxisField {
+  BitField field{};
+  std::uint64_t times = 1;
+};
+
+struct AxisConfig {
+  std::string name{};
+  std::vector<AxisField> fields{};
+  std::optional<std::uint64_t> item{};  ///< For SPEAD, in place of fields.
+  Ratio step{};
+  std::optional<AxisValue> base{};
+  // The first axis, which is time.
+  std::uint32_t per_batch = 0;
+  std::optional<AxisValue> modulus{};
+  std::optional<Ratio> rate{};
+  std::optional<std::int64_t> epoch_ns{};  ///< YAML's `epoch`, in nanoseconds since 1970.
+  std::uint64_t max_gap = 1 << 20;
+  // The other axes.
+  std::uint32_t count = 0;
+  std::vector<std::uint64_t> values{};
+};
+
+struct Vita49Method {
+  std::uint32_t packets_per_batch = 64;
+  std::vector<std::uint64_t> stream_ids{};
+  std::optional<Ratio> sample_rate{};
+};
+
+struct VdifMethod {
+  std::uint32_t frames_per_batch = 64;
+  std::uint32_t frames_per_second = 0;
+  std::vector<std::uint64_t> threads{};
+};
+
+struct SpeadMethod {
+  std::uint32_t heap_bytes = 0;
+  std::vector<AxisConfig> axes{};
+};
+
+struct RtpMethod {
+  std::uint32_t packets_per_batch = 64;
+};
+
+struct Rfc4175Method {
+  std::uint32_t width = 0;
+  std::uint32_t height = 0;
+  std::uint32_t line_bytes = 0;
+  std::optional<Ratio> frame_rate{};
+};
+
+struct GvspMethod {
+  std::uint32_t frame_bytes = 0;
+  std::optional<std::uint32_t> height{};
+};
+
+class Decoder;
+
+/// Set one method. With none of the members from `axes` on, it is `seq_batch_number` if there is a
+/// batch_number, and otherwise `seq_packets_per_batch`.
 struct ReorderMethod {
   BitField sequence_number{};
   std::uint32_t packets_per_batch = 0;
   std::optional<BitField> batch_number{};
+  std::vector<AxisConfig> axes{};
+  /// Reads the values of `axes`, which then have no fields. See gpuwire/decoder.h.
+  std::shared_ptr<const Decoder> decoder{};
+  std::optional<Vita49Method> vita49{};
+  std::optional<VdifMethod> vdif{};
+  std::optional<SpeadMethod> spead{};
+  std::optional<RtpMethod> rtp{};
+  std::optional<Rfc4175Method> rfc4175{};
+  std::optional<GvspMethod> gvsp{};
 };
 
 enum class ReorderType { automatic, cpu, gpu };
@@ -151,7 +249,11 @@ struct ReorderConfig {
   ReorderEngine reorder_engine = ReorderEngine::sw;
   bool cyclic_sequence = false;
   OffsetBase offset_base = OffsetBase::frame;
+  /// 0 chooses by the method, as the YAML reader does where the key is absent.
   std::uint32_t open_batches = 2;
+  std::uint32_t trailer_bytes = 0;
+  std::vector<std::string> order{};
+  std::uint32_t keep_header_bytes = 0;
 };
 
 struct RxConfig {

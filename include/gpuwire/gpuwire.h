@@ -3,6 +3,7 @@
 #include "gpuwire/batch.h"
 #include "gpuwire/burst.h"
 #include "gpuwire/config.h"
+#include "gpuwire/decoder.h"
 #include "gpuwire/device_channel.h"
 #include "gpuwire/error.h"
 #include "gpuwire/memory.h"

@@ -2,11 +2,13 @@
 
 #include <chrono>
 #include <cstdint>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "gpuwire/batch.h"
 #include "gpuwire/config.h"
@@ -19,7 +21,8 @@ namespace detail {
 class Stage;
 }
 
-/// received = placed + duplicate + late + malformed + overrun, in every snapshot.
+/// received = placed + duplicate + late + malformed + overrun + outside + control, in every
+/// snapshot.
 struct ReorderCounters {
   std::uint64_t received = 0;
   std::uint64_t placed = 0;
@@ -27,12 +30,64 @@ struct ReorderCounters {
   std::uint64_t late = 0;       ///< Its batch was outside the window.
   std::uint64_t malformed = 0;
   std::uint64_t overrun = 0;  ///< The application held every output buffer.
-  std::uint64_t missing = 0;  ///< Never placed, between the lowest and the highest placed.
+  std::uint64_t missing = 0;  ///< Slots never filled, between the lowest and the highest placed.
   std::uint64_t batches = 0;
   std::uint64_t resyncs = 0;
   std::uint64_t withheld = 0;  ///< Incomplete batches kept back by `missing_action: drop`.
+  std::uint64_t outside = 0;   ///< It has a value that is not on one of the axes.
+  std::uint64_t control = 0;   ///< It belongs to the protocol, and carries no samples.
+  std::uint64_t padded = 0;    ///< Placed, but too short for its slot. Reports call this `short`.
 
   bool operator==(const ReorderCounters&) const = default;
+};
+
+/// Counts slots rather than packets, which differ where several packets fill one slot.
+struct SlotCounters {
+  std::uint64_t filled = 0;
+  /// The part of `missing` that no packet can fill any more. Unlike `missing`, it never falls.
+  std::uint64_t lost = 0;
+};
+
+class Reorder;
+
+/// A stage's batches, for one loop. See Reorder::batches().
+class GPUWIRE_API BatchRange {
+ public:
+  class Iterator {
+   public:
+    using value_type = Batch;
+    using difference_type = std::ptrdiff_t;
+
+    /// Hands the batch over, so it may be called only once for each.
+    Batch operator*() const { return std::move(*range_->batch_); }
+    Iterator& operator++() {
+      range_->advance();
+      return *this;
+    }
+    void operator++(int) { ++*this; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return !range_->batch_; }
+
+   private:
+    friend class BatchRange;
+    BatchRange* range_ = nullptr;
+  };
+
+  Iterator begin() {
+    Iterator first;
+    first.range_ = this;
+    return ++first;
+  }
+  static std::default_sentinel_t end() { return {}; }
+
+ private:
+  friend class Reorder;
+  BatchRange(detail::Stage& stage, std::optional<CudaStream> stream)
+      : stage_(&stage), stream_(stream) {}
+  void advance();
+
+  detail::Stage* stage_;
+  std::optional<CudaStream> stream_;
+  std::optional<Batch> batch_;
 };
 
 /// The output of a reorder stage. Any thread may call it.
@@ -40,6 +95,13 @@ class GPUWIRE_API Reorder {
  public:
   Reorder(const Reorder&) = delete;
   Reorder& operator=(const Reorder&) = delete;
+
+  /// For `for (auto batch : stage.batches())`. The loop waits through any pause, and ends only when
+  /// the stream has: at the end of a capture, or after Stream::stop(). If the stream has failed,
+  /// the loop throws that Error after the last batch. Each batch is as from next(), with or without
+  /// a CUDA stream.
+  BatchRange batches() { return {*stage_, std::nullopt}; }
+  BatchRange batches(CudaStream stream) { return {*stage_, stream}; }
 
   /// The next batch, complete in memory. Empty after `timeout`, or at once when ended().
   std::optional<Batch> next(std::chrono::nanoseconds timeout) noexcept;
@@ -52,6 +114,7 @@ class GPUWIRE_API Reorder {
   bool ended() const noexcept;
 
   ReorderCounters counters() const noexcept;
+  SlotCounters slot_counters() const noexcept;
   const std::string& name() const noexcept;
   /// "cpu" or "gpu".
   std::string_view backend() const noexcept;
@@ -84,6 +147,8 @@ class GPUWIRE_API ManualReorder : public Reorder {
   void drain();
   /// Ends the input: delivers the open batches. Later packets are refused.
   void finish();
+  /// After finish(): what was discarded or padded, and why.
+  std::vector<std::string> warnings() const;
 };
 
 }  // namespace gpuwire

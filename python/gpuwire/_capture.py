@@ -3,13 +3,35 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuwire._errors import Error
-from gpuwire._native import Stream
+from gpuwire._native import Stream, _available_memory
+
+
+class _Gap(NamedTuple):
+    batches: int
+    next_index: int
+
+
+def _too_large(pcap: str | os.PathLike[str], size: int, gap: _Gap) -> Error:
+    message = (
+        f"the samples of {os.fspath(pcap)} take {size} bytes or more, which memory cannot hold"
+    )
+    if gap.batches:
+        message += (
+            f"; they have a gap of {gap.batches} batches before time index {gap.next_index},"
+            " which would be filled with zeros"
+        )
+    return Error(
+        "input",
+        message,
+        "Take the batches one by one from a Stream, or use `gpuwire run --output`. If the gap is"
+        " no real loss, check the counter, or lower the time axis's max_gap.",
+    )
 
 
 def _discard(source: Iterable[object]) -> None:
@@ -25,14 +47,17 @@ def read_capture(
     *,
     overrides: Sequence[str] = (),
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Return a capture's samples, with a row for each packet, and which packets were there.
+    """Return a capture's samples, and which of its slots were filled.
 
-    The rows are those of `gpuwire run --output`: whole batches from the first to the last, with
-    zeros for what is absent. `stage` names the reorder stage, if the config has several.
+    They are those of `gpuwire run --output`: whole batches from the first to the last, with zeros
+    for what is absent. The batches are joined along time, or stacked if `order` puts another axis
+    first. `stage` names the reorder stage, if the config has several.
     """
     parts = []
-    rows = 0
+    count = 0
     last_id = None
+    longest_gap = _Gap(0, 0)
+    room = _available_memory()
     with Stream(config, pcap=pcap, portable=True, overrides=overrides) as stream:
         chosen = stream.reorder(stage)
         # A capture waits for every queue and stage.
@@ -40,12 +65,17 @@ def read_capture(
             threading.Thread(target=_discard, args=(other,), daemon=True).start()
         for batch in chosen:
             with batch:
-                slots = batch.shape[0]
                 if last_id is not None and not batch.follows_resync:
-                    rows += (batch.id - last_id - 1) % 2**64 * slots
+                    gap = _Gap((batch.id - last_id - 1) % 2**64, batch.index)
+                    longest_gap = max(longest_gap, gap)
+                    count += gap.batches
                 last_id = batch.id
-                parts.append((slice(rows, rows + slots), batch.copy(), batch.present.copy()))
-                rows += slots
+                size = (count + 1) * batch.nbytes
+                if size > room:
+                    raise _too_large(pcap, size, longest_gap)
+                parts.append((count, batch.copy(), batch.present.copy()))
+                count += 1
+                joins = batch._time_axis == 0
         if not parts:
             raise Error(
                 "input",
@@ -53,10 +83,13 @@ def read_capture(
                 "Compare the config with what `gpuwire inspect` finds in the capture.",
             )
 
-    samples = np.zeros((rows, parts[0][1].shape[1]), parts[0][1].dtype)
-    present = np.zeros(rows, np.bool_)
+    try:
+        samples = np.zeros((count, *parts[0][1].shape), parts[0][1].dtype)
+        present = np.zeros((count, *parts[0][2].shape), np.bool_)
+    except MemoryError:
+        raise _too_large(pcap, size, longest_gap) from None
     while parts:
-        place, samples_part, present_part = parts.pop()
-        samples[place] = samples_part
-        present[place] = present_part
+        place, samples[place], present[place] = parts.pop()
+    if joins:
+        return samples.reshape(-1, *samples.shape[2:]), present.reshape(-1, *present.shape[2:])
     return samples, present

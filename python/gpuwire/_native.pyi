@@ -34,7 +34,10 @@ class Array:
         """'host', 'huge', 'host_pinned' or 'device'."""
 
     def copy(self) -> numpy.typing.NDArray[Any]:
-        """A NumPy array of its own, from any memory. bfloat16 comes as uint16."""
+        """
+        A NumPy array of its own, from any memory. bfloat16 comes as uint16, and complex32 as
+        pairs of float16.
+        """
 
     def __bytes__(self) -> bytes: ...
 
@@ -49,12 +52,31 @@ class Array:
 
 class Batch(Array):
     """
-    The samples of consecutive packets: a row for each, with zeros for those that are absent.
+    Samples in order, with zeros for those that are absent. Its shape is the stage's axes, and
+    then the samples of a slot.
     """
 
     @property
     def id(self) -> int:
-        """Its first row's position ÷ its rows. Ids rise through wraps."""
+        """Its first time index ÷ the indices in a batch. Ids rise through wraps."""
+
+    @property
+    def index(self) -> int:
+        """The time index of its first slot, as the packets give it."""
+
+    @property
+    def time_ns(self) -> int | None:
+        """The UTC time of its first slot, in nanoseconds since 1970, if known."""
+
+    @property
+    def arrival_ns(self) -> int:
+        """When its first packet arrived."""
+
+    @property
+    def uncertain_slot(self) -> int | None:
+        """
+        The slot of a packet that ended a silence in which the counter may have wrapped.
+        """
 
     @property
     def follows_resync(self) -> bool:
@@ -64,8 +86,15 @@ class Batch(Array):
     def present_count(self) -> int: ...
 
     @property
+    def _time_axis(self) -> int: ...
+
+    @property
     def present(self) -> Array:
-        """For each row, whether its packet arrived."""
+        """For each slot, whether it is filled."""
+
+    @property
+    def headers(self) -> numpy.typing.NDArray[numpy.uint8]:
+        """A copy of the first keep_header_bytes of each slot's packet."""
 
     def release(self) -> None:
         """Let go of the buffer now. Tensors keep their share of it."""
@@ -101,8 +130,11 @@ class Reorder:
 
     def counters(self) -> dict[str, int]:
         """
-        received = placed + duplicate + late + malformed + overrun, and others.
+        received = placed + duplicate + late + malformed + overrun + outside + control,
+        and others.
         """
+
+def _available_memory() -> int: ...
 
 class Burst:
     """Received packets, in order of arrival."""

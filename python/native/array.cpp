@@ -1,6 +1,7 @@
 #include "array.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "waiting.h"
 
@@ -23,9 +24,23 @@ std::size_t size_bytes(const Array& array) {
   return array.view().rows.value_or(1) * row_bytes(array.view());
 }
 
-nb::tuple shape_of(const Array& array) {
-  const Array::View& view = array.view();
-  return view.rows ? nb::make_tuple(*view.rows, view.columns) : nb::make_tuple(view.columns);
+std::vector<std::size_t> lengths_of(const Array::View& view) {
+  if (!view.shape.empty()) return view.shape;
+  return view.rows ? std::vector{*view.rows, view.columns} : std::vector{view.columns};
+}
+
+nb::tuple to_tuple(const std::vector<std::size_t>& lengths) {
+  nb::list list;
+  for (const std::size_t length : lengths) list.append(length);
+  return nb::tuple(list);
+}
+
+/// NumPy has no complex numbers of 16-bit floats, so it gets those as pairs.
+Array::View for_numpy(const Array::View& view) {
+  if (view.type.dlpack != complex_type(SampleType::fp16)->dlpack) return view;
+  std::vector<std::size_t> shape = lengths_of(view);
+  shape.push_back(2);
+  return Array::View::dense(view.data, view.memory, element_type(SampleType::fp16), shape);
 }
 
 /// Pinned memory counts as the host's, which every library takes.
@@ -39,11 +54,11 @@ nb::object share(const Array::View& view, std::shared_ptr<Loan> loan, Device dev
   const nb::capsule owner(new std::shared_ptr<Loan>(std::move(loan)), [](void* kept) noexcept {
     delete static_cast<std::shared_ptr<Loan>*>(kept);
   });
-  const std::array shape{view.rows.value_or(1), view.columns};
+  const std::vector<std::size_t> shape = lengths_of(view);
   const std::array<std::int64_t, 2> strides{static_cast<std::int64_t>(view.pitch), 1};
-  const std::size_t first = view.rows ? 0 : 1;
-  return nb::ndarray<nb::array_api>(const_cast<void*>(view.data), 2 - first, &shape[first], owner,
-                                    &strides[first], view.type.dlpack, device.first, device.second)
+  return nb::ndarray<nb::array_api>(const_cast<void*>(view.data), shape.size(), shape.data(), owner,
+                                    view.rows ? strides.data() : nullptr, view.type.dlpack,
+                                    device.first, device.second)
       .cast();
 }
 
@@ -56,7 +71,7 @@ nb::object share_with_host(const Array& array) {
   if (is_bfloat16(array))
     raise(PyExc_TypeError, "NumPy has no bfloat16. Use torch.from_dlpack, or copy() for the bits");
   loan->wait_on_host(false);
-  return share(array.view(), std::move(loan), kCpu);
+  return share(for_numpy(array.view()), std::move(loan), kCpu);
 }
 
 void copy_out(const Array& array, void* to) {
@@ -76,8 +91,9 @@ void copy_out(const Array& array, void* to) {
 }
 
 nb::object copy(const Array& array) {
+  const Array::View view = for_numpy(array.view());
   nb::object copied = nb::module_::import_("numpy").attr("empty")(
-      shape_of(array), is_bfloat16(array) ? "uint16" : array.view().type.name);
+      to_tuple(lengths_of(view)), is_bfloat16(array) ? "uint16" : view.type.name);
   copy_out(array, ForeignMemory(copied, true).bytes().data());
   return copied;
 }
@@ -145,8 +161,30 @@ ElementType element_type(std::optional<SampleType> type) {
   if (type == SampleType::bf16) return {real(nb::dlpack::dtype_code::Bfloat), "bfloat16"};
   if (type == SampleType::fp32) return {nb::dtype<float>(), "float32"};
   if (type == SampleType::fp64) return {nb::dtype<double>(), "float64"};
-  if (type) return {nb::dtype<std::int32_t>(), "int32"};
+  if (type == SampleType::int8) return {nb::dtype<std::int8_t>(), "int8"};
+  if (type == SampleType::int16) return {nb::dtype<std::int16_t>(), "int16"};
+  if (type == SampleType::uint16) return {nb::dtype<std::uint16_t>(), "uint16"};
+  if (type == SampleType::int32) return {nb::dtype<std::int32_t>(), "int32"};
   return {nb::dtype<std::uint8_t>(), "uint8"};
+}
+
+std::optional<ElementType> complex_type(SampleType type) {
+  const auto of_bits = [](std::uint8_t bits) {
+    return nb::dlpack::dtype{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Complex), bits, 1};
+  };
+  if (type == SampleType::fp16) return ElementType{of_bits(32), "complex32"};
+  if (type == SampleType::fp32) return ElementType{of_bits(64), "complex64"};
+  if (type == SampleType::fp64) return ElementType{of_bits(128), "complex128"};
+  return std::nullopt;
+}
+
+Array::View Array::View::dense(const void* data, MemoryKind memory, ElementType type,
+                               std::span<const std::size_t> shape) {
+  return {.data = data,
+          .memory = memory,
+          .type = type,
+          .columns = std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies()),
+          .shape = {shape.begin(), shape.end()}};
 }
 
 const std::shared_ptr<Loan>& Array::loan() const {
@@ -160,7 +198,9 @@ void bind_array(nb::module_& module) {
                     "Memory of gpuwire's, which `from_dlpack` of NumPy, PyTorch or CuPy takes "
                     "without a copy.\n\nIt is not reused while a tensor made from it lives, nor "
                     "until the CUDA stream that\nwas current then has passed the tensor's end.")
-      .def_prop_ro("shape", shape_of, nb::sig("def shape(self) -> tuple[int, ...]"))
+      .def_prop_ro(
+          "shape", [](const Array& self) { return to_tuple(lengths_of(self.view())); },
+          nb::sig("def shape(self) -> tuple[int, ...]"))
       .def_prop_ro(
           "dtype", [](const Array& self) { return self.view().type.name; },
           "The name that NumPy and PyTorch give its type.")
@@ -169,7 +209,8 @@ void bind_array(nb::module_& module) {
           "memory", [](const Array& self) { return detail::name_of(self.view().memory); },
           "'host', 'huge', 'host_pinned' or 'device'.")
       .def("copy", copy, nb::sig("def copy(self) -> numpy.typing.NDArray[typing.Any]"),
-           "A NumPy array of its own, from any memory. bfloat16 comes as uint16.")
+           "A NumPy array of its own, from any memory. bfloat16 comes as uint16, and complex32 "
+           "as\npairs of float16.")
       .def("__bytes__", to_bytes)
       .def(
           "record_stream",

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <array>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "loan.h"
 
@@ -14,8 +15,10 @@ struct ElementType {
 
 /// Bytes, where there is no sample type.
 ElementType element_type(std::optional<SampleType> type = {});
+/// Of a pair of those. Empty where DLPack has none.
+std::optional<ElementType> complex_type(SampleType type);
 
-/// One or two dimensions of lent memory, for any library that speaks DLPack.
+/// Lent memory, for any library that speaks DLPack.
 class Array {
  public:
   struct View {
@@ -24,7 +27,11 @@ class Array {
     ElementType type = element_type();
     std::optional<std::size_t> rows{};  ///< Empty for one dimension.
     std::size_t columns = 0;
-    std::size_t pitch = columns;  ///< In elements.
+    std::size_t pitch = columns;       ///< In elements.
+    std::vector<std::size_t> shape{};  ///< If not empty, `columns` is the product of these.
+
+    static View dense(const void* data, MemoryKind memory, ElementType type,
+                      std::span<const std::size_t> shape);
   };
 
   /// `noun` names it in messages.

@@ -1,4 +1,5 @@
 #include "array.h"
+#include "memory/available.h"
 #include "reorder/batch_pool.h"
 #include "reorder/counter_names.h"
 #include "stream.h"
@@ -34,27 +35,55 @@ class PyBatch : public Array {
   explicit PyBatch(const std::shared_ptr<BatchLoan>& loan)
       : Array(loan, view_of(loan->batch), "batch"),
         id(loan->batch.id()),
+        index(loan->batch.index()),
+        arrival_ns(loan->batch.arrival().ns),
+        uncertain_slot(loan->batch.uncertain_slot()),
         follows_resync(loan->batch.follows_resync()),
         present_count(loan->batch.present_count()),
-        mask_(loan->batch.present()) {}
+        time_axis(BatchAccess::pool(loan->batch).format().time_axis) {
+    if (const auto time = loan->batch.time()) time_ns = time->time_since_epoch().count();
+  }
 
   Array present() const {
-    return {loan(), {mask_, view().memory, {nb::dtype<bool>(), "bool"}, {}, *view().rows}};
+    return {loan(), View::dense(batch().present(), view().memory, {nb::dtype<bool>(), "bool"},
+                                batch().mask_shape())};
   }
+
+  nb::object headers() const {
+    const std::span<const std::byte> bytes = batch().headers();
+    nb::list shape;
+    for (const std::size_t length : batch().mask_shape()) shape.append(length);
+    shape.append(bytes.size() / batch().slots());
+    nb::object copied = nb::module_::import_("numpy").attr("empty")(shape, "uint8");
+    if (!bytes.empty())
+      std::copy(bytes.begin(), bytes.end(), ForeignMemory(copied, true).bytes().data());
+    return copied;
+  }
+
   void end() { release(); }
 
   std::int64_t id;
+  std::int64_t index;
+  std::optional<std::int64_t> time_ns;
+  std::int64_t arrival_ns;
+  std::optional<std::size_t> uncertain_slot;
   bool follows_resync;
   std::size_t present_count;
+  std::size_t time_axis;
 
  private:
-  static View view_of(const Batch& batch) {
-    const ElementType type = element_type(batch.sample_type());
-    return {batch.data(), batch.memory(), type, batch.slots(),
-            batch.slot_bytes() * 8 / type.dlpack.bits};
-  }
+  const Batch& batch() const { return dynamic_cast<const BatchLoan&>(*loan()).batch; }
 
-  const std::uint8_t* mask_;
+  static View view_of(const Batch& batch) {
+    ElementType type = element_type(batch.sample_type());
+    std::vector<std::size_t> shape(batch.shape().begin(), batch.shape().end());
+    if (batch.is_complex()) {
+      const std::optional<ElementType> pair = complex_type(*batch.sample_type());
+      type = pair.value_or(type);
+      if (!pair) shape.push_back(2);
+    }
+    return View::dense(batch.data(), batch.memory(), type, shape);
+  }
 };
 
 std::optional<PyBatch> next_batch(StreamPart<Reorder>& self, Timeout timeout,
@@ -70,14 +99,27 @@ std::optional<PyBatch> next_batch(StreamPart<Reorder>& self, Timeout timeout,
 }  // namespace
 
 void bind_batches(nb::module_& module) {
-  nb::class_<PyBatch, Array> batch(module, "Batch",
-                                   "The samples of consecutive packets: a row for each, with zeros "
-                                   "for those that are absent.");
-  batch.def_ro("id", &PyBatch::id, "Its first row's position ÷ its rows. Ids rise through wraps.")
+  nb::class_<PyBatch, Array> batch(
+      module, "Batch",
+      "Samples in order, with zeros for those that are absent. Its shape is the "
+      "stage's axes, and\nthen the samples of a slot.");
+  batch
+      .def_ro("id", &PyBatch::id,
+              "Its first time index ÷ the indices in a batch. Ids rise through wraps.")
+      .def_ro("index", &PyBatch::index, "The time index of its first slot, as the packets give it.")
+      .def_ro("time_ns", &PyBatch::time_ns,
+              "The UTC time of its first slot, in nanoseconds since 1970, if known.")
+      .def_ro("arrival_ns", &PyBatch::arrival_ns, "When its first packet arrived.")
+      .def_ro("uncertain_slot", &PyBatch::uncertain_slot,
+              "The slot of a packet that ended a silence in which the counter may have wrapped.")
       .def_ro("follows_resync", &PyBatch::follows_resync,
               "Whether it is the first since the sender restarted its counter.")
       .def_ro("present_count", &PyBatch::present_count)
-      .def_prop_ro("present", &PyBatch::present, "For each row, whether its packet arrived.")
+      .def_ro("_time_axis", &PyBatch::time_axis)
+      .def_prop_ro("present", &PyBatch::present, "For each slot, whether it is filled.")
+      .def_prop_ro("headers", &PyBatch::headers,
+                   nb::sig("def headers(self) -> numpy.typing.NDArray[numpy.uint8]"),
+                   "A copy of the first keep_header_bytes of each slot's packet.")
       .def("release", &PyBatch::end, "Let go of the buffer now. Tensors keep their share of it.");
   bind_context(batch, &PyBatch::end);
 
@@ -96,7 +138,9 @@ void bind_batches(nb::module_& module) {
             const auto named = detail::name_counters(self.open()->counters());
             return Counters(named.begin(), named.end());
           },
-          "received = placed + duplicate + late + malformed + overrun, and others.");
+          "received = placed + duplicate + late + malformed + overrun + outside + control,\nand "
+          "others.");
+  module.def("_available_memory", [] { return detail::available_memory(); });
 }
 
 }  // namespace gpuwire::python

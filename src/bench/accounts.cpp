@@ -15,6 +15,10 @@ std::string in_words(std::uint64_t packets, std::uint64_t bytes, double seconds)
                      static_cast<double>(packets) * 1e-6 / seconds);
 }
 
+double share_of(std::uint64_t bad, std::uint64_t good) {
+  return bad == 0 ? 0 : static_cast<double>(bad) / static_cast<double>(bad + good);
+}
+
 /// The start of a queue's closing line, whose form DAQIRI's users parse, and of its record.
 template <class Counters>
 std::pair<std::string, Record> describe_queue(Stream& stream, const InterfaceConfig& interface,
@@ -42,6 +46,7 @@ std::string record_stage(const Reorder& stage, Report& report) {
     record.emplace_back(key, count);
     line += fmt::format(" {}={}", key, count);
   }
+  record.emplace_back("filled", stage.slot_counters().filled);
   report.reorder.push_back(record);
   return line;
 }
@@ -69,6 +74,8 @@ Totals add_up(Stream& stream) {
     for (const ReorderConfig& stage : interface.rx.reorder_configs) {
       const ReorderCounters seen = stream.reorder(stage.name).counters();
       totals.placed += seen.placed;
+      totals.discarded += discarded(seen);
+      totals.filled += stream.reorder(stage.name).slot_counters().filled;
       totals.missing += seen.missing;
       ++totals.stages;
     }
@@ -88,10 +95,14 @@ std::string describe_rates(const Totals& before, const Totals& now, double secon
     parts.push_back(fmt::format("{} dropped", now.dropped));
   }
   if (now.stages != 0) {
-    const std::uint64_t expected = std::max<std::uint64_t>(1, now.placed + now.missing);
+    // A discarded packet usually leaves a slot missing too, so the two shares are not added.
+    const double loss =
+        std::max(share_of(now.missing, now.filled), share_of(now.discarded, now.placed));
+    // Some loss must never be rounded to none.
     parts.push_back(
-        fmt::format("{} missing ({:.3f}% loss)", now.missing,
-                    100 * static_cast<double>(now.missing) / static_cast<double>(expected)));
+        fmt::format("{} missing{} ({:.3f}% loss)", now.missing,
+                    now.discarded != 0 ? fmt::format(", {} discarded", now.discarded) : "",
+                    loss > 0 ? std::max(100 * loss, 0.001) : 0));
   }
   return join(parts, "; ");
 }

@@ -16,7 +16,9 @@ struct Totals {
   std::uint64_t tx_packets = 0;
   std::uint64_t tx_bytes = 0;
   std::uint64_t placed = 0;
-  std::uint64_t missing = 0;
+  std::uint64_t discarded = 0;  ///< Late, malformed or overrun.
+  std::uint64_t filled = 0;     ///< Slots.
+  std::uint64_t missing = 0;    ///< Likewise.
   std::size_t rx_queues = 0;
   std::size_t tx_queues = 0;
   std::size_t stages = 0;

@@ -13,6 +13,8 @@ void check_command(const ConfigOptions& options, Report& report) {
   Notes notes;
   survey(document.config, notes);
   for (const std::string& warning : notes.warnings()) report.warn(warning);
+  for (const std::string& line : document.defaults) report.print("Filled in " + line);
+  report.extras.emplace_back("defaults", document.defaults);
   const std::size_t count = report.warnings().size();
   report.print(fmt::format("{}: valid, {} warning{}", options.path, count, count == 1 ? "" : "s"));
 }

@@ -98,13 +98,14 @@ void Exercise::consume_bursts(RxQueue& queue, Recorded kind) {
 
 void Exercise::consume_batches(Reorder& stage, SampleFile* output, Verifier* verifier) {
   while (!stage.ended()) {
-    std::optional<Batch> batch = stage.next(1s);
-    if (!batch || failed_) continue;
+    std::optional<Batch> batch = stage.next(100ms);
+    if (failed_) continue;
     guard([&] {
-      if (verifier != nullptr) verifier->offer(*batch);
-      if (output != nullptr) output->append(*batch);
+      if (batch && verifier != nullptr) verifier->offer(*batch);
+      if (batch && output != nullptr) output->append(*batch);
+      if (output != nullptr) output->update_if_due();
     });
-    if (options_.recorder != nullptr && options_.recorded == Recorded::batches)
+    if (batch && options_.recorder != nullptr && options_.recorded == Recorded::batches)
       options_.recorder->write(std::move(*batch), kRecorderPatience);
   }
 }

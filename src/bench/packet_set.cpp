@@ -6,6 +6,7 @@
 #include "memory/gpu.h"
 #include "packet/bit_field.h"
 #include "packet/frame_builder.h"
+#include "reorder/cpu_kernels.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -18,19 +19,26 @@ constexpr std::size_t kPieceBytes = std::size_t{8} << 20;
 }  // namespace
 
 PacketSet::PacketSet(const Spec& spec)
-    : spec_(spec), present_(std::size_t{kBursts} * spec.batches * spec.slots) {
+    : spec_(spec),
+      stride_(round_up<std::size_t>(spec.offset + spec.sample_bytes, kFrameAlignment)),
+      present_(std::size_t{kBursts} * spec.batches * spec.slots) {
   Schedule schedule(
       {.loss = spec.loss, .duplicate = spec.duplicate, .shuffle = spec.slots, .seed = 1});
-  std::vector<std::uint64_t> order;
-  std::vector<std::size_t> starts{0};
+  std::vector<std::uint64_t>& order = order_;
   for (std::uint32_t batch = 1; batch <= kBursts * spec.batches; ++batch) {
     const std::span<const std::uint64_t> group = schedule.next_group();
     order.insert(order.end(), group.begin(), group.end());
-    if (batch % spec.batches == 0) starts.push_back(order.size());
+    if (batch % spec.batches == 0) starts_[batch / spec.batches] = order.size();
+  }
+  if (spec.method != MethodKind::counter) {
+    headers_.emplace(spec.method, spec.sample_bytes, spec.slots);
+    // A 4-bit count can be followed only once a few packets have come in order.
+    std::partial_sort(order.begin(), order.begin() + 4,
+                      order.begin() + static_cast<std::ptrdiff_t>(starts_[1]));
   }
 
   const std::uint32_t size = spec.offset + spec.sample_bytes;
-  const std::size_t stride = round_up<std::size_t>(size, kFrameAlignment);
+  const std::size_t stride = stride_;
   const bool on_device = spec.placement.kind == MemoryKind::device;
   frames_ = Buffer(std::max(order.size(), present_.size()) * stride, spec.placement);
   packets_ = Buffer(order.size() * sizeof(Packet), on_device ? spec.placement : Placement{});
@@ -62,13 +70,40 @@ PacketSet::PacketSet(const Spec& spec)
   }
   put(packets_.data(), std::as_bytes(std::span(packets)));
   for (std::uint32_t i = 0; i < kBursts; ++i) {
-    bursts_.emplace_back(packets_.as<Packet>().subspan(starts[i], starts[i + 1] - starts[i]));
+    bursts_.emplace_back(packets_.as<Packet>().subspan(starts_[i], starts_[i + 1] - starts_[i]));
   }
 }
 
-ReorderMethod PacketSet::method() const {
-  return {.sequence_number = {kCounter.offset, kCounter.width, ByteOrder::big, present_.size()},
-          .packets_per_batch = spec_.slots};
+ReorderConfig PacketSet::stage() const {
+  if (headers_) return headers_->stage();
+  return {.payload_byte_offset = spec_.offset,
+          .method = {
+              .sequence_number = {kCounter.offset, kCounter.width, ByteOrder::big, present_.size()},
+              .packets_per_batch = spec_.slots}};
+}
+
+std::uint64_t PacketSet::position_of(const Batch& batch) const {
+  return (batch.id() - (headers_ ? headers_->first_id() : 0)) * spec_.slots;
+}
+
+void PacketSet::prepare(std::uint64_t number) {
+  if (!headers_) return;
+  const std::size_t first = starts_[number % kBursts];
+  const std::size_t count = starts_[number % kBursts + 1] - first;
+  const std::size_t bytes = spec_.offset - kPlainHeaderBytes;
+  const bool on_device = spec_.placement.kind == MemoryKind::device;
+  std::byte* const frames = frames_.data() + first * stride_ + kPlainHeaderBytes;
+  std::vector<std::byte> staged(on_device ? count * bytes : 0);
+  for (std::size_t i = 0; i < count; ++i) {
+    std::byte* const to = on_device ? &staged[i * bytes] : frames + i * stride_;
+    headers_->write(order_[first + i] + number / kBursts * present_.size(), to);
+    // The counter's packets are read from memory, and so these must be.
+    if (!on_device) evict_from_cache({to, bytes});
+  }
+  if (!on_device) return;
+  GpuStream stream;
+  cuda::copy_rows(frames, stride_, staged.data(), bytes, bytes, count, stream.get());
+  stream.synchronize();
 }
 
 double PacketSet::packets_per_burst() const {

@@ -1,17 +1,20 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
+#include "bench/method_headers.h"
 #include "bench/pattern.h"
 #include "config/workload.h"
-#include "gpuwire/packet.h"
+#include "gpuwire/batch.h"
 #include "memory/buffer.h"
 
 namespace gpuwire::detail {
 
 /// Shuffled frames in memory, for `bench reorder`: kBursts bursts whose counters go round one
-/// cycle, so that pushing them in turn makes an endless stream.
+/// cycle, so that pushing them in turn makes an endless stream. The other methods' time does not
+/// wrap, so their headers are written again for each cycle.
 class PacketSet {
  public:
   static constexpr std::uint32_t kBursts = 4;
@@ -24,13 +27,19 @@ class PacketSet {
     std::uint32_t batches = 0;  ///< In a burst.
     double loss = 0;
     double duplicate = 0;
+    MethodKind method = MethodKind::counter;
   };
 
   explicit PacketSet(const Spec& spec);
 
   const Spec& spec() const { return spec_; }
-  /// The method that reads these frames.
-  ReorderMethod method() const;
+  /// The stage that reads these frames.
+  ReorderConfig stage() const;
+  std::uint32_t packets_per_slot() const { return headers_ ? headers_->packets_per_slot() : 1; }
+  /// Of the first packet of that batch.
+  std::uint64_t position_of(const Batch& batch) const;
+  /// Makes that burst ready to be pushed. The one kBursts before it must no longer be in use.
+  void prepare(std::uint64_t number);
   std::span<const Packet> burst(std::uint64_t number) const { return bursts_[number % kBursts]; }
   /// The frames' memory, which is at least as long as the samples of a burst.
   const std::byte* memory() const { return frames_.data(); }
@@ -43,6 +52,10 @@ class PacketSet {
  private:
   Spec spec_;
   Pattern pattern_;
+  std::optional<MethodHeaders> headers_;
+  std::vector<std::uint64_t> order_;  ///< The position of each frame, in the first cycle.
+  std::array<std::size_t, kBursts + 1> starts_{};
+  std::size_t stride_;
   std::vector<bool> present_;
   Buffer frames_;
   Buffer packets_;

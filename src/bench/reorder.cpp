@@ -31,7 +31,7 @@ std::vector<NamedConversion> parse_conversions(const std::vector<std::string>& n
   for (const std::string& name : names) {
     const auto parts = split(name, ':');
     const auto from = parse_name<SampleType>(parts.front());
-    const auto to = parse_name<SampleType>(parts.back());
+    const auto to = parse_name<SampleType>(parts[parts.size() > 1 ? 1 : 0]);
     if (name == "copy" || name == "all") conversions.push_back({"copy", std::nullopt});
     if (name == "all") {
       for (int i = 0; i <= static_cast<int>(SampleType::int32); ++i) {
@@ -40,16 +40,45 @@ std::vector<NamedConversion> parse_conversions(const std::vector<std::string>& n
           add(static_cast<SampleType>(i), static_cast<SampleType>(o));
         }
       }
-    } else if (parts.size() == 2 && from && to && from <= SampleType::int32 &&
-               to >= SampleType::int32) {
+    } else if (from && to && is_input_type(*from) && is_output_type(*to) &&
+               (parts.size() == 2 ||
+                (parts.size() == 3 && (parts[2] == "complex" || parts[2] == "swap_iq")))) {
       add(*from, *to);
+      if (parts.size() == 2) continue;
+      conversions.back().name += ":" + std::string(parts[2]);
+      conversions.back().types->complex = true;
+      conversions.back().types->swap_iq = parts[2] == "swap_iq";
     } else if (name != "copy") {
-      throw Error(Layer::config, "--convert: '" + name + "' is not a conversion",
-                  "Give copy, all, or INPUT:OUTPUT, from int4, int8, uint8, int12, int16 or int32 "
-                  "to fp16, bf16, fp32, fp64 or int32.");
+      throw Error(
+          Layer::config, "--convert: '" + name + "' is not a conversion",
+          "Give copy, all, or INPUT:OUTPUT with the types of data_types, such as int8:fp32 or "
+          "uint2:fp16:complex.");
     }
   }
   return conversions;
+}
+
+std::vector<MethodKind> parse_methods(const std::vector<std::string>& names) {
+  using enum MethodKind;
+  std::vector<MethodKind> methods;
+  for (const std::string& name : names) {
+    if (name == "all")
+      methods.insert(methods.end(), {axes, vita49, vdif, spead, rtp, rfc4175, gvsp});
+    if (name != "all") methods.push_back(parse_name<MethodKind>(name).value());
+  }
+  return methods;
+}
+
+std::vector<Table::Column> columns_for(bool with_methods) {
+  std::vector<Table::Column> columns{
+      {"sample_bytes", "Samples(B)"},       {"offset", "Offset"},
+      {"convert", "Convert", 0, 11},        {"bw_gb_per_s", "BW(GB/s)", 1},
+      {"limit_gb_per_s", "Limit(GB/s)", 1}, {"ratio", "Ratio", 3},
+      {"mpackets_per_s", "Mpps", 1, 7},     {"min_us", "Min(us)", 1, 9},
+      {"p50_us", "P50(us)", 1, 9},          {"max_us", "Max(us)", 1, 9}};
+  if (with_methods)
+    columns.insert(columns.end(), {{"method", "Method", 0, 8}, {"counter_ratio", "OfCounter", 3}});
+  return columns;
 }
 
 /// The limit of the path: one contiguous copy of as many bytes as a burst has samples.
@@ -90,18 +119,10 @@ class ReorderBench {
   ReorderBench(const ReorderBenchOptions& options, Report& report)
       : options_(options),
         report_(report),
-        table_(report,
-               {{"sample_bytes", "Samples(B)"},
-                {"offset", "Offset"},
-                {"convert", "Convert", 0, 11},
-                {"bw_gb_per_s", "BW(GB/s)", 1},
-                {"limit_gb_per_s", "Limit(GB/s)", 1},
-                {"ratio", "Ratio", 3},
-                {"mpackets_per_s", "Mpps", 1, 7},
-                {"min_us", "Min(us)", 1, 9},
-                {"p50_us", "P50(us)", 1, 9},
-                {"max_us", "Max(us)", 1, 9}},
-               options.csv),
+        methods_(parse_methods(options.methods)),
+        with_methods_(std::count(methods_.begin(), methods_.end(), MethodKind::counter) !=
+                      std::ssize(methods_)),
+        table_(report, columns_for(with_methods_), options.csv),
         samples_(options.samples) {
     BenchOptions choice = options;
     if (choice.device.empty() && !options.source.empty())
@@ -119,7 +140,8 @@ class ReorderBench {
                source_name_ == "host" ? 0 : options.gpu, "the packets"};
     output_ = {gpu_ ? MemoryKind::device : MemoryKind::host, gpu_ ? options.gpu : 0, "the copy"};
     bursts_per_sample_ = source_.kind == MemoryKind::device ? 32 : 1;
-    if (gpu_ && source_.kind == MemoryKind::host_pinned) bursts_per_sample_ = 4;
+    if (gpu_ && (source_.kind == MemoryKind::host_pinned || with_methods_))
+      bursts_per_sample_ = PacketSet::kBursts;
   }
 
   void run() {
@@ -130,27 +152,27 @@ class ReorderBench {
                                                      {"loss", options_.loss},
                                                      {"duplicate", options_.duplicate},
                                                      {"iters", std::uint64_t{options_.iters}}});
-    for (const std::uint64_t size : options_.sizes) {
-      for (const std::uint64_t offset : options_.offsets)
-        spec_for(size, offset, options_.total_bytes);
-    }
+    const std::vector<PacketSet::Spec> specs = list_specs();
     report_.info(fmt::format("packets in {} memory, reordered by the {}; bytes counted: {}",
                              source_name_, gpu_ ? "GPU" : "CPU", counted()));
     preflight(report_, output_.gpu());
     check_cores(report_, 1);
     if (gpu_) check_gpu_is_idle(report_, options_.gpu);
     const GpuScope scope(output_.gpu());
-    const PacketSet trial(spec_for(options_.sizes.front(), options_.offsets.front(), 1 << 20));
+    PacketSet trial(spec_for(options_.sizes.front(), options_.offsets.front(), 1 << 20));
     ReorderRig(trial, conversions.front().types, output_).run_checked();
 
-    for (const std::uint64_t size : options_.sizes) {
-      for (const std::uint64_t offset : options_.offsets) {
-        if (interrupted()) break;
-        const PacketSet packets(spec_for(size, offset, options_.total_bytes));
-        PlainCopy copy(packets, output_);
-        for (const NamedConversion& conversion : conversions) {
-          if (!interrupted()) measure(packets, copy, conversion);
-        }
+    for (const PacketSet::Spec& spec : specs) {
+      if (interrupted()) break;
+      PacketSet packets(spec);
+      // The same frames, but for their headers, are timed in turn under the plain counter.
+      PacketSet::Spec counted = spec;
+      counted.method = MethodKind::counter;
+      std::optional<PacketSet> plain;
+      if (spec.method != MethodKind::counter) plain.emplace(counted);
+      PlainCopy copy(packets, output_);
+      for (const NamedConversion& conversion : conversions) {
+        if (!interrupted()) measure(packets, plain, copy, conversion);
       }
     }
     if (interrupted()) report_.warn("interrupted; the table is incomplete");
@@ -160,7 +182,39 @@ class ReorderBench {
 
  private:
   std::uint64_t batch_bytes() const {
-    return options_.batch_bytes == 0 ? options_.total_bytes : options_.batch_bytes;
+    if (options_.batch_bytes != 0) return options_.batch_bytes;
+    return with_methods_ ? std::min<std::uint64_t>(options_.total_bytes, 8 << 20)
+                         : options_.total_bytes;
+  }
+
+  std::vector<PacketSet::Spec> list_specs() const {
+    std::vector<PacketSet::Spec> specs;
+    for (const std::uint64_t size : options_.sizes) {
+      for (const MethodKind method : methods_) {
+        if (method != MethodKind::counter) specs.push_back(spec_for(size, method));
+        for (std::size_t i = 0; method == MethodKind::counter && i < options_.offsets.size(); ++i)
+          specs.push_back(spec_for(size, options_.offsets[i], options_.total_bytes));
+      }
+    }
+    return specs;
+  }
+
+  PacketSet::Spec spec_for(std::uint64_t size, MethodKind method) const {
+    constexpr std::uint32_t kDeepestShuffle = 8192;  // RTP's count has 16 bits.
+    PacketSet::Spec spec =
+        spec_for(size, kPlainHeaderBytes + MethodHeaders::bytes_of(method), options_.total_bytes);
+    const std::uint32_t packets = spec.slots * spec.batches;
+    spec.slots = std::min(spec.slots, kDeepestShuffle) / MethodHeaders::kPacketsMultiple *
+                 MethodHeaders::kPacketsMultiple;
+    if (spec.slots == 0 || size % 8 != 0 || size < 256 || size > 16384) {
+      throw Error(
+          Layer::config, fmt::format("--size {} does not suit --method", size),
+          fmt::format("Give a multiple of 8 from 256 to 16384, and a batch of {} packets or more.",
+                      MethodHeaders::kPacketsMultiple));
+    }
+    spec.batches = packets / spec.slots;
+    spec.method = method;
+    return spec;
   }
 
   std::string counted() const {
@@ -191,27 +245,38 @@ class ReorderBench {
 
   template <class Subject>
   double time_us(Subject& subject) const {
+    if constexpr (std::is_same_v<Subject, ReorderRig>) subject.prepare(bursts_per_sample_);
     const TimePoint start = Clock::now();
     subject.run(bursts_per_sample_);
     return to_seconds(Clock::now() - start) * 1e6 / bursts_per_sample_;
   }
 
-  void measure(const PacketSet& packets, PlainCopy& copy, const NamedConversion& conversion) {
+  void measure(PacketSet& packets, std::optional<PacketSet>& plain, PlainCopy& copy,
+               const NamedConversion& conversion) {
     const PacketSet::Spec& spec = packets.spec();
     ReorderRig rig(packets, conversion.types, output_);
-    rig.run(std::max(2U, bursts_per_sample_));
+    std::optional<ReorderRig> counter;
+    if (plain) counter.emplace(*plain, conversion.types, output_);
+    const std::uint32_t warm_up = std::max(2U, bursts_per_sample_);
+    rig.prepare(warm_up);
+    rig.run(warm_up);
+    if (counter) counter->run(warm_up);
     copy.run(bursts_per_sample_);
     std::vector<double> stage_us(options_.iters);
     std::vector<double> copy_us(options_.iters);
+    std::vector<double> counter_us(options_.iters);
     for (std::uint32_t i = 0; i < options_.iters; ++i) {
       copy_us[i] = time_us(copy);
       stage_us[i] = time_us(rig);
+      if (counter) counter_us[i] = time_us(*counter);
     }
     rig.run_checked();
+    if (counter) counter->run_checked();
 
-    const Record point{{"sample_bytes", std::uint64_t{spec.sample_bytes}},
-                       {"offset", std::uint64_t{spec.offset}},
-                       {"convert", conversion.name}};
+    Record point{{"sample_bytes", std::uint64_t{spec.sample_bytes}},
+                 {"offset", std::uint64_t{spec.offset}},
+                 {"convert", conversion.name}};
+    if (counter) point.emplace_back("method", std::string(name_of(spec.method)));
     for (std::uint32_t i = 0; i < options_.iters; ++i) {
       Record sample = point;
       sample.insert(sample.end(), {{"stage_us", stage_us[i]}, {"copy_us", copy_us[i]}});
@@ -242,11 +307,14 @@ class ReorderBench {
                            {"p99_us", or_null(percentile(stage_us, 99))},
                            {"max_us", or_null(maximum(stage_us))},
                            {"validated", true}});
+    if (counter) row.emplace_back("counter_ratio", median(counter_us) / median(stage_us));
     table_.add(row, {describe_rate(rate, stage_us)});
   }
 
   const ReorderBenchOptions& options_;
   Report& report_;
+  std::vector<MethodKind> methods_;
+  bool with_methods_;
   Table table_;
   CsvFile samples_;
   bool gpu_ = false;

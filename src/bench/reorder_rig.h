@@ -11,9 +11,10 @@ namespace gpuwire::detail {
 /// One stage, fed from a packet set, with a consumer that returns each batch at once.
 class ReorderRig {
  public:
-  ReorderRig(const PacketSet& packets, const std::optional<DataTypes>& types,
-             const Placement& output);
+  ReorderRig(PacketSet& packets, const std::optional<DataTypes>& types, const Placement& output);
 
+  /// Call before run(), with at most PacketSet::kBursts unless the method is the counter.
+  void prepare(std::uint32_t bursts);
   /// Pushes bursts, and returns when their batches are complete.
   void run(std::uint32_t bursts);
   /// Pushes more, and checks their masks and a spread of their slots. Throws Error.
@@ -23,7 +24,7 @@ class ReorderRig {
   void discard_batches();
   void check(const Batch& batch) const;
 
-  const PacketSet& packets_;
+  PacketSet& packets_;
   std::optional<DataTypes> types_;
   std::optional<GpuStream> consumer_;
   ManualReorder stage_;

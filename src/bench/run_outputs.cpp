@@ -16,6 +16,22 @@ std::string path_for(const std::string& output, std::string stage) {
   return path.replace_extension().string() + "." + stage + extension;
 }
 
+void check_format(const std::string& path, const ReorderConfig& stage, Report& report) {
+  const std::optional<DataTypes>& types = stage.data_types;
+  if (types && types->output_type == SampleType::bf16 && SampleFile::is_npy(path))
+    report.warn(path + " holds bf16 bit patterns as uint16, since NumPy has no such type");
+  if (!SampleFile::is_sigmf(path)) return;
+  if (!SampleMetadata::sigmf_type(types)) {
+    throw Error(Layer::config, "SigMF has no type for 16-bit floats",
+                "Set output_type to fp32 or int16, or write a .npy file.");
+  }
+  if (make_format(stage).grid.cells > 1) {
+    report.warn(path +
+                " holds several sources or parts slot by slot, which SigMF cannot describe; " +
+                path + ".meta.json has their layout");
+  }
+}
+
 }  // namespace
 
 RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report& report) {
@@ -33,7 +49,7 @@ RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report&
   for (const ReorderConfig* stage : stages) {
     const std::string path =
         stages.size() == 1 ? options.output : path_for(options.output, stage->name);
-    for (const std::string& written : {path, SampleFile::gaps_path(path)}) {
+    for (const std::string& written : SampleFile::paths_for(path)) {
       if (std::any_of(taken.begin(), taken.end(),
                       [&](auto& other) { return is_same_file(written, other); })) {
         throw Error(Layer::config, "--output would overwrite " + written + ", which this run uses",
@@ -41,12 +57,8 @@ RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report&
       }
       taken.push_back(written);
     }
-    std::optional<SampleType> type;
-    if (stage->data_types) type = stage->data_types->output_type;
-    if (type == SampleType::bf16 && SampleFile::is_npy(path)) {
-      report.warn(path + " holds bf16 bit patterns as uint16, since NumPy has no such type");
-    }
-    files_.try_emplace(stage->name, path, type);
+    check_format(path, *stage, report);
+    files_.try_emplace(stage->name, path, *stage);
   }
 }
 

@@ -20,8 +20,7 @@ class RunOutputs {
 
  private:
   struct Entry {
-    Entry(const std::string& where, std::optional<SampleType> type)
-        : path(where), file(where, type) {}
+    Entry(const std::string& where, const ReorderConfig& stage) : path(where), file(where, stage) {}
     std::string path;
     SampleFile file;
   };

@@ -37,6 +37,7 @@ class Timeline {
     for (const auto& total : {std::pair{"rx_bytes", &Totals::rx_bytes},
                               {"tx_bytes", &Totals::tx_bytes},
                               {"dropped", &Totals::dropped},
+                              {"discarded", &Totals::discarded},
                               {"missing", &Totals::missing}}) {
       add_column(total.first, [&](const Reading& reading) { return reading.second.*total.second; });
     }

@@ -41,7 +41,7 @@ Traffic::Traffic(const BenchTx& section, const Config& config) : section_(sectio
     predictable_ = reads_back();
   } else {
     // The receiver is elsewhere, but presumably reads the counter as this config would.
-    flex_offset_.reset();
+    flex_.clear();
     layout_.reset();
     if (fallback != nullptr) aim_at(config, *fallback);
   }
@@ -73,6 +73,8 @@ void Traffic::describe_frame(const InterfaceConfig& interface) {
 }
 
 void Traffic::aim_at(const Config& config, const ReorderConfig& stage) {
+  layout_.reset();
+  if (kind_of(stage.method) != MethodKind::counter) return;  // It writes no other header.
   const Layout layout = make_layout(stage, find_region(config, stage.memory_region)->num_bufs);
   base_ = layout.from_udp_payload ? kPlainHeaderBytes : 0;
   const bool fits = base_ + layout.first_byte >= skipped_ && base_ + layout.end_byte <= frame_.size;
@@ -92,12 +94,9 @@ bool Traffic::reaches(const Config& config, const InterfaceConfig& interface,
   for (std::size_t i = 0; i < table.rules().size(); ++i) {
     if (stage_of(interface.rx, interface.rx.flows[i].id) != &stage) continue;
     const FlowTable::Rule& rule = table.rules()[i];
-    flex_offset_.reset();
-    if (rule.flex_offset && kPlainHeaderBytes + *rule.flex_offset + 4 <= frame_.size) {
-      flex_offset_ = kPlainHeaderBytes + *rule.flex_offset;
-      flex_value_ = rule.flex_value;
-      flex_mask_ = rule.flex_mask;
-    }
+    flex_ = rule.flex;
+    std::erase_if(flex_,
+                  [&](auto& test) { return kPlainHeaderBytes + test.offset + 4 > frame_.size; });
     write(0, &frame[skipped_]);
     const Layers layers = parse_ethernet(frame.data(), frame_.size);
     if (table.match(view_of_frame(frame.data(), frame_.size, layers)) == i) return true;
@@ -116,8 +115,8 @@ bool Traffic::reads_back() {
   std::vector<std::byte> packet(packet_size());
   for (const std::uint64_t count : {std::uint64_t{1}, last / 3, last}) {
     write_count(count, 0, packet.data());
-    const Arrival arrival = layout_->locate(
-        {packet.data(), packet_size(), skipped_ != 0 ? Framing::udp_payload : Framing::ethernet});
+    const Located arrival = layout_->locate(Packet{
+        packet.data(), packet_size(), skipped_ != 0 ? Framing::udp_payload : Framing::ethernet});
     if (arrival.samples == nullptr || arrival.raw != raw_of(count)) return false;
   }
   return true;
@@ -142,9 +141,9 @@ void Traffic::write_count(std::uint64_t count, std::uint64_t number, std::byte* 
     write_ports(to, port_for(section_.udp_src_port, number),
                 port_for(section_.udp_dst_port, number));
   }
-  if (flex_offset_) {
-    std::byte* word = at(*flex_offset_);
-    kWord.write(word, (load_be32(word) & ~flex_mask_) | flex_value_);
+  for (const FlowTable::FlexTest& test : flex_) {
+    std::byte* word = at(kPlainHeaderBytes + test.offset);
+    kWord.write(word, (load_be32(word) & ~test.mask) | test.value);
   }
 
   if (section_.sequence_number_offset) {
@@ -161,7 +160,9 @@ std::span<const std::byte> Traffic::samples(std::uint64_t raw,
                                             std::vector<std::byte>& scratch) const {
   scratch.resize(packet_size());
   write_count(raw, 0, scratch.data());
-  return std::span(scratch).subspan(base_ + layout_->samples_offset - skipped_);
+  return std::span(scratch)
+      .first(scratch.size() - layout_->trailer_bytes)
+      .subspan(base_ + layout_->samples_offset - skipped_);
 }
 
 std::optional<std::int64_t> Traffic::loose_bytes() const {

@@ -5,8 +5,9 @@
 
 #include "bench/pattern.h"
 #include "config/workload.h"
+#include "packet/flow_table.h"
 #include "packet/frame_builder.h"
-#include "reorder/layout.h"
+#include "protocols/layout.h"
 
 namespace gpuwire::detail {
 
@@ -51,9 +52,7 @@ class Traffic {
   std::optional<ReorderConfig> stage_;
   std::optional<Layout> layout_;
   std::uint32_t base_ = 0;  ///< Where in the frame the stage's offsets count from.
-  std::optional<std::uint32_t> flex_offset_;
-  std::uint32_t flex_value_ = 0;
-  std::uint32_t flex_mask_ = 0;
+  std::vector<FlowTable::FlexTest> flex_;
   bool predictable_ = false;
 };
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "gpuwire/error.h"
-#include "reorder/cpu_kernels.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -36,7 +35,9 @@ Verifier::Verifier(const Traffic& traffic, std::uint64_t at_least, double share)
       conversion_(make_conversion(traffic.stage()->data_types)),
       at_least_(at_least),
       share_(share),
-      start_(Clock::now()) {}
+      start_(Clock::now()) {
+  converter_.set(conversion_);
+}
 
 void Verifier::offer(const Batch& batch) {
   // After a resync, a batch's id no longer tells its counters.
@@ -96,7 +97,7 @@ void Verifier::predict(const Batch& batch, std::size_t slot, std::span<const std
     checked_plainly_ += samples.size();
     convert_plainly(conversion_, samples, expected_);
   } else {
-    cpu_kernel()(conversion_, samples.data(), count, expected_.data(), false);
+    converter_.move(samples.data(), count, expected_.data(), false);
   }
 
   if (const auto loose = traffic_.loose_bytes()) {

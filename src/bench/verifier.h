@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "bench/traffic.h"
 #include "gpuwire/batch.h"
-#include "reorder/conversion.h"
+#include "reorder/cpu_kernels.h"
 
 namespace gpuwire::detail {
 
@@ -31,6 +31,7 @@ class Verifier {
 
   const Traffic& traffic_;
   Conversion conversion_;
+  CpuConverter converter_;
   std::uint64_t at_least_;
   double share_;
   TimePoint start_;

@@ -16,10 +16,16 @@ void add_bench_reorder(CLI::App& bench, Invocation& invocation) {
       ->transform(size_suffixes());
   add_list(command, "--offset", options.offsets, "Where they start in the frame")
       ->transform(size_suffixes());
-  add_list(command, "--convert", options.conversions, "copy, INPUT:OUTPUT or all");
+  add_list(command, "--convert", options.conversions,
+           "copy, INPUT:OUTPUT[:complex|:swap_iq] or all");
+  add_list(command, "--method", options.methods, "How packets are placed")
+      ->transform(
+          one_of({"counter", "axes", "vita49", "vdif", "spead", "rtp", "rfc4175", "gvsp", "all"}));
   command.add_option("--total", options.total_bytes, "Sample bytes in a push [256M]")
       ->transform(size_suffixes());
-  command.add_option("--batch", options.batch_bytes, "Sample bytes in a batch [as --total]")
+  command
+      .add_option("--batch", options.batch_bytes,
+                  "Sample bytes in a batch [as --total; 8M with --method]")
       ->transform(size_suffixes());
   command.add_option("--loss", options.loss, "The share of packets left out [0]")
       ->check(between(0, 0.5));

@@ -8,6 +8,8 @@
 
 #include "base/text.h"
 #include "config/address.h"
+#include "config/method.h"
+#include "config/sample_types.h"
 #include "gpuwire/config.h"
 
 namespace gpuwire::detail {
@@ -16,59 +18,11 @@ constexpr std::uint32_t kDefaultBatchSize = 64;
 constexpr std::uint32_t kMaxPacketSize = 65535;
 constexpr std::size_t kMaxDatagramSize = 65507;       ///< Of a UDP payload, or a GSO train of them.
 constexpr std::uint32_t kMaxTcpPacketSize = 1 << 30;  ///< Also of a RoCE message.
+constexpr std::uint64_t kMaxBufferBytes = std::uint64_t{1} << 36;
 constexpr std::uint32_t kMaxRoceDepth = 4096;
 /// The most regions of one queue, and the most VLAN and tunnel actions of one flow.
 constexpr std::size_t kMaxSegments = 4;
 constexpr std::size_t kMaxEncapsulations = 3;
-
-constexpr std::uint32_t bits_of(SampleType type) {
-  switch (type) {
-    case SampleType::int4:
-      return 4;
-    case SampleType::int8:
-    case SampleType::uint8:
-      return 8;
-    case SampleType::int12:
-      return 12;
-    case SampleType::int16:
-    case SampleType::fp16:
-    case SampleType::bf16:
-      return 16;
-    case SampleType::int32:
-    case SampleType::fp32:
-      return 32;
-    case SampleType::fp64:
-      break;
-  }
-  return 64;
-}
-
-/// What `bytes` of samples become after conversion. A trailing part of a sample is left out.
-inline std::uint64_t output_bytes(const std::optional<DataTypes>& types, std::uint64_t bytes) {
-  if (!types) return bytes;
-  return bytes * 8 / bits_of(types->input_type) * (bits_of(types->output_type) / 8);
-}
-
-/// The field's modulus less one.
-inline std::uint64_t highest_value(const BitField& field) {
-  return field.modulus ? *field.modulus - 1 : UINT64_MAX >> (64 - field.bit_width);
-}
-
-inline std::uint64_t slots_per_batch(const ReorderMethod& method) {
-  if (!method.batch_number) return method.packets_per_batch;
-  // (a + 1) ÷ (b + 1), where a + 1 may be 2^64.
-  const std::uint64_t a = highest_value(method.sequence_number);
-  const std::uint64_t b = highest_value(*method.batch_number);
-  if (b >= a) return a == b ? 1 : 0;
-  return (a - b) / (b + 1) + 1;
-}
-
-/// The lowest byte offset that a stage reads.
-inline std::uint32_t lowest_offset(const ReorderConfig& config) {
-  const ReorderMethod& method = config.method;
-  return std::min({config.payload_byte_offset, method.sequence_number.bit_offset / 8,
-                   method.batch_number.value_or(method.sequence_number).bit_offset / 8});
-}
 
 inline std::uint32_t batch_size_of(const QueueConfig& queue) {
   return queue.batch_size.value_or(kDefaultBatchSize);
@@ -144,6 +98,13 @@ inline std::size_t longest_packet(const Config& config, const InterfaceConfig& i
   const auto& socket = interface.socket_config;
   return std::min({room_of(config, queue), most,
                    socket && socket->max_payload_size ? *socket->max_payload_size : most});
+}
+
+/// Both forms of a match's tests of flex items, in one list.
+inline std::vector<FlexMatch> flex_matches_of(const FlowMatch& match) {
+  std::vector<FlexMatch> all = match.flex_items;
+  if (match.flex_item_id) all.insert(all.begin(), {*match.flex_item_id, match.val, match.mask});
+  return all;
 }
 
 /// The queues that a receiving flow ends in.

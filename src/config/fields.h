@@ -86,9 +86,11 @@ class Fields {
     if (const auto child = take(key)) {
       read(*child, target);
     } else {
-      missing_.emplace_back(key);
+      require(key);
     }
   }
+  /// For a key that take() did not find.
+  void require(std::string_view key) { missing_.emplace_back(key); }
 
   void finish();
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/posix.h"
+#include "config/defaults.h"
 #include "config/schema.h"
 #include "config/validate.h"
 #include "gpuwire/error.h"
@@ -62,6 +63,7 @@ Document read_tree(Node tree, const std::string& file, const std::vector<std::st
   Document document;
   document.config = read_config(Value(find_cfg(tree, file), "", context));
   document.config.origin = origin;
+  document.defaults = fill_defaults(document.config);
   if (with_workload) document.workload = read_workload(tree, context);
   check_config(document.config, problems);
   resolve_workload(document.workload, document.config, problems);

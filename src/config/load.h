@@ -14,6 +14,7 @@ struct Document {
   Config config;
   Workload workload;
   std::vector<std::string> warnings;
+  std::vector<std::string> defaults;  ///< As fill_defaults() returns them.
 };
 
 Document load_document(const std::string& path, const std::vector<std::string>& overrides);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/text.h"
+#include "config/sample_types.h"
 #include "gpuwire/config.h"
 #include "gpuwire/packet.h"
 
@@ -21,6 +22,7 @@ constexpr auto names_of(PollMode) { return std::array{"indirect", "direct"}; }
 constexpr auto names_of(Offload) { return std::array{"tx_eth_src", "tx_checksum"}; }
 constexpr auto names_of(TunnelType) { return std::array{"vxlan", "gre", "nvgre"}; }
 constexpr auto names_of(Endianness) { return std::array{"host", "network"}; }
+constexpr auto names_of(BitOrder) { return std::array{"msb", "lsb"}; }
 constexpr auto names_of(ByteOrder) { return std::array{"big", "little"}; }
 constexpr auto names_of(ReorderType) { return std::array{"auto", "cpu", "gpu"}; }
 constexpr auto names_of(MissingAction) { return std::array{"passthrough", "drop"}; }
@@ -37,8 +39,7 @@ constexpr auto names_of(ActionType) {
   return std::array{"queue", "vlan_pop", "vlan_push", "tunnel_decap", "tunnel_encap"};
 }
 constexpr auto names_of(SampleType) {
-  return std::array{"int4",  "int8", "uint8", "int12", "int16",
-                    "int32", "fp16", "bf16",  "fp32",  "fp64"};
+  return kSampleTypeNames;
 }
 constexpr auto names_of(Engine) {
   return std::array{"", "dpdk", "ibverbs", "socket", "af_xdp", "af_packet"};

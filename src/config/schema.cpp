@@ -39,6 +39,12 @@ void read_fields(Fields& fields, EcpriMatch& ecpri) {
   }
 }
 
+void read_fields(Fields& fields, FlexMatch& test) {
+  fields.required("flex_item_id", test.flex_item_id);
+  fields.required("val", test.val);
+  fields.optional("mask", test.mask);
+}
+
 void read_fields(Fields& fields, FlowMatch& match) {
   fields.optional("udp_src", match.udp_src);
   fields.optional("udp_dst", match.udp_dst);
@@ -53,6 +59,7 @@ void read_fields(Fields& fields, FlowMatch& match) {
   }
   fields.optional("mask", match.mask);
   if (fields.has("val") || fields.has("mask")) fields.required("flex_item_id", match.flex_item_id);
+  fields.optional("flex_items", match.flex_items);
   if (fields.has("ecpri")) match.ecpri.emplace();  // With no keys, it matches all eCPRI.
   fields.optional("ecpri", match.ecpri);
 }
@@ -102,55 +109,6 @@ void read_fields(Fields& fields, FlexItemConfig& item) {
   fields.required("offset", item.offset);
 }
 
-void read_fields(Fields& fields, DataTypes& types) {
-  fields.required("input_type", types.input_type);
-  fields.required("output_type", types.output_type);
-  fields.optional("endianness", types.endianness);
-  fields.optional("scale", types.scale);
-}
-
-void read_fields(Fields& fields, BitField& field) {
-  fields.required("bit_offset", field.bit_offset);
-  fields.required("bit_width", field.bit_width);
-  fields.optional("byte_order", field.byte_order);
-  fields.optional("modulus", field.modulus);
-}
-
-void read_fields(Fields& fields, ReorderMethod& method) {
-  const auto by_count = fields.take("seq_packets_per_batch");
-  const auto by_number = fields.take("seq_batch_number");
-  if (by_count.has_value() == by_number.has_value()) {
-    fields.finish();  // A misspelt method gets its suggestion first.
-    fields.value().error("needs exactly one of seq_packets_per_batch and seq_batch_number",
-                         "Give one of them.");
-    return;
-  }
-  Fields inner(by_count ? *by_count : *by_number);
-  inner.required("sequence_number", method.sequence_number);
-  if (by_count) {
-    inner.required("packets_per_batch", method.packets_per_batch);
-  } else {
-    inner.required("batch_number", method.batch_number.emplace());
-  }
-  inner.finish();
-}
-
-void read_fields(Fields& fields, ReorderConfig& stage) {
-  fields.required("name", stage.name);
-  fields.required("flow_ids", stage.flow_ids);
-  fields.optional("reorder_type", stage.reorder_type);
-  fields.required("memory_region", stage.memory_region);
-  fields.required("payload_byte_offset", stage.payload_byte_offset);
-  fields.optional("packet_size", stage.packet_size);
-  fields.required("method", stage.method);
-  fields.optional("data_types", stage.data_types);
-  fields.optional("missing_action", stage.missing_action);
-  fields.optional("reorder_engine", stage.reorder_engine);
-  fields.optional("cyclic_sequence", stage.cyclic_sequence);
-  fields.optional("offset_base", stage.offset_base);
-  fields.optional("open_batches", stage.open_batches);
-}
-
 void read_fields(Fields& fields, RxConfig& rx) {
   fields.optional("flow_isolation", rx.flow_isolation);
   fields.optional("hardware_timestamps", rx.hardware_timestamps);
@@ -195,7 +153,12 @@ void read_socket(const detail::Value& value, bool has_roce_config, SocketConfig&
     if (endpoint) scheme = endpoint->scheme;
   }
   Fields fields(value);
-  fields.required("mode", socket.mode);
+  // One that names a peer could be either.
+  if (fields.has("remote_addr") || fields.has("remote_ip")) {
+    fields.required("mode", socket.mode);
+  } else {
+    fields.optional("mode", socket.mode);
+  }
   read_endpoint(fields, "local", scheme, socket.local_addr);
   read_endpoint(fields, "remote", scheme, socket.remote_addr);
   fields.optional("max_payload_size", socket.max_payload_size);
@@ -213,7 +176,7 @@ void read_fields(Fields& fields, RoceConfig& roce) {
 }
 
 void read_fields(Fields& fields, InterfaceConfig& interface) {
-  fields.required("name", interface.name);
+  fields.optional("name", interface.name);
   fields.optional("address", interface.address);
   fields.optional("roce_config", interface.roce_config);
   if (const auto socket = fields.take("socket_config")) {

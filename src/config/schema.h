@@ -3,6 +3,12 @@
 #include "config/fields.h"
 #include "gpuwire/config.h"
 
+namespace gpuwire {
+
+void read_fields(detail::Fields& fields, ReorderConfig& stage);
+
+}  // namespace gpuwire
+
 namespace gpuwire::detail {
 
 /// Reads the value of `cfg`.

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "config/address.h"
+#include "config/defaults.h"
 #include "config/names.h"
 #include "memory/buffer.h"
 
@@ -53,7 +54,7 @@ const QueueConfig* require_queue(const std::vector<QueueConfig>& queues, int id,
 void check_region(const MemoryRegionConfig& region, const std::string& path, Problems& problems) {
   check_range(region.affinity, 0, 1023, path + ".affinity", problems);
   check_range(region.num_bufs, 1, std::uint64_t{1} << 26, path + ".num_bufs", problems);
-  check_range(region.buf_size, 1, std::uint64_t{1} << 36, path + ".buf_size", problems);
+  check_range(region.buf_size, 1, kMaxBufferBytes, path + ".buf_size", problems);
 }
 
 namespace {
@@ -258,7 +259,9 @@ void check_config(const Config& config, Problems& problems) {
 
 std::vector<std::string> gpuwire::validate(const Config& config) {
   detail::Problems problems(config.origin);
-  detail::check_config(config, problems);
+  Config filled = config;
+  detail::fill_defaults(filled);
+  detail::check_config(filled, problems);
   problems.throw_if_any();
   return problems.warnings();
 }

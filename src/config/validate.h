@@ -13,6 +13,10 @@ void check_config(const Config& config, Problems& problems);
 void check_flows(const InterfaceConfig& interface, const std::string& path, Problems& problems);
 void check_stages(const Config& config, const InterfaceConfig& interface, const std::string& parent,
                   Problems& problems);
+/// Returns whether a batch's shape can be relied on.
+bool check_method(const ReorderMethod& method, const std::string& path, Problems& problems);
+void check_types(const DataTypes& types, MethodKind method, const std::string& path,
+                 Problems& problems);
 void check_region(const MemoryRegionConfig& region, const std::string& path, Problems& problems);
 /// Throws Error.
 void validate_manual_stage(const ReorderConfig& stage, const MemoryRegionConfig& output,

@@ -21,18 +21,20 @@ void check_match(const FlowMatch& match, const std::vector<FlexItemConfig>& flex
       problems.error(path + key, "is a falling range", "Put the lower port first.");
     }
   }
-  if (match.flex_item_id) {
-    if (find_by(flex_items, &FlexItemConfig::id, *match.flex_item_id) == nullptr) {
-      problems.error(path + ".flex_item_id",
-                     fmt::format("there is no flex item {}", *match.flex_item_id),
+  const auto check_flex = [&](const FlexMatch& test, const std::string& at) {
+    if (find_by(flex_items, &FlexItemConfig::id, test.flex_item_id) == nullptr) {
+      problems.error(at + ".flex_item_id",
+                     fmt::format("there is no flex item {}", test.flex_item_id),
                      "Add it to rx.flex_items.");
     }
-    if ((match.val & ~match.mask) != 0) {
-      problems.warn(path + ".val", "has bits outside mask, which are ignored");
-    }
-  }
+    if ((test.val & ~test.mask) != 0)
+      problems.warn(at + ".val", "has bits outside mask, which are ignored");
+  };
+  if (match.flex_item_id) check_flex({*match.flex_item_id, match.val, match.mask}, path);
+  for (std::size_t i = 0; const FlexMatch& test : match.flex_items)
+    check_flex(test, item_path(path, "flex_items", i++));
   if (!match.ecpri) return;
-  if (match.udp_src || match.udp_dst || match.ipv4_len || match.flex_item_id ||
+  if (match.udp_src || match.udp_dst || match.ipv4_len || !flex_matches_of(match).empty() ||
       !match.ipv4_src.empty() || !match.ipv4_dst.empty()) {
     problems.error(path + ".ecpri", "eCPRI frames have no IP or UDP header to match as well",
                    "Use a flow for each.");

@@ -2,64 +2,71 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "config/names.h"
 #include "config/validate.h"
+#include "gpuwire/decoder.h"
 #include "memory/buffer.h"
 
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::uint64_t kMaxSlots = 1 << 24;
 constexpr std::uint32_t kMaxOpenBatches = 1024;
-/// Keeps every product a normal float, which rounding only once relies on.
-constexpr double kMaxScale = 0x1p60;
+constexpr std::uint32_t kMaxKeptHeaderBytes = 256;
 
-bool check_field(const BitField& field, const std::string& path, Problems& problems) {
-  check_range(field.bit_offset, 0, kMaxPacketSize * 8 - 64, path + ".bit_offset", problems);
-  if (!check_range(field.bit_width, 1, 64, path + ".bit_width", problems)) return false;
-  const std::uint64_t most =
-      field.bit_width == 64 ? UINT64_MAX : std::uint64_t{1} << field.bit_width;
-  return check_range(field.modulus.value_or(2), 2, most, path + ".modulus", problems);
+void check_order(const ReorderConfig& stage, const std::string& path, Problems& problems) {
+  std::vector<std::string> names;
+  for (const BatchAxis& axis : axes_of(stage.method)) names.push_back(axis.name);
+  if (stage.order.empty() || stage.order == names) return;
+  if (stage.method.gvsp) {
+    problems.error(path, "is not for gvsp, whose frames are runs of bytes", "Remove it.");
+  } else if (!std::is_permutation(names.begin(), names.end(), stage.order.begin(),
+                                  stage.order.end())) {
+    problems.error(path, "must name each axis once", "The axes are: " + join(names) + ".");
+  }
 }
 
-/// Returns whether the packets per batch are known.
-bool check_method(const ReorderMethod& method, const std::string& parent, Problems& problems) {
-  const std::string path =
-      parent + (method.batch_number ? ".seq_batch_number" : ".seq_packets_per_batch");
-  const bool sound = check_field(method.sequence_number, path + ".sequence_number", problems);
-  if (!method.batch_number) {
-    return check_range(method.packets_per_batch, 1, kMaxSlots, path + ".packets_per_batch",
-                       problems) &&
-           sound;
+/// A slot that several packets fill, and a frame, must be whole groups of samples.
+void check_whole_samples(const ReorderConfig& stage, const std::string& path, Problems& problems) {
+  const ReorderMethod& method = stage.method;
+  const DataTypes& types = *stage.data_types;
+  const std::string samples =
+      fmt::format("{}{} samples", has_pairs(types) ? "pairs of " : "", name_of(types.input_type));
+  const auto require_groups = [&](std::uint64_t bytes, const char* key) {
+    if (bytes % group_of(types).bytes == 0) return;
+    problems.error(
+        path + key, "is not a whole number of " + samples,
+        fmt::format("With these data_types it must be a multiple of {}.", group_of(types).bytes));
+  };
+  if (method.spead) require_groups(method.spead->heap_bytes, ".method.spead.heap_bytes");
+  if (method.rfc4175) require_groups(method.rfc4175->line_bytes, ".method.rfc4175.line_bytes");
+  if (method.decoder) require_groups(method.decoder->slot_bytes(), ".method.decoder.slot_bytes");
+  if (method.gvsp) require_groups(method.gvsp->frame_bytes, ".method.gvsp.frame_bytes");
+  if (stage.packet_size && !method.gvsp && !types.input_from_header &&
+      leaves_bytes_over(types, *stage.packet_size)) {
+    problems.error(path + ".packet_size", "is not a whole number of " + samples,
+                   "It counts the bytes of samples in a packet, without the headers.");
   }
-  if (!check_field(*method.batch_number, path + ".batch_number", problems) || !sound) return false;
-  const std::uint64_t slots = slots_per_batch(method);
-  if (slots != 0 && slots <= kMaxSlots &&
-      slots * (highest_value(*method.batch_number) + 1) - 1 ==
-          highest_value(method.sequence_number)) {
-    return true;
-  }
-  problems.error(path + ".batch_number.bit_width",
-                 fmt::format("the sequence numbers must divide into batches of 1 to {}", kMaxSlots),
-                 "Make it narrower than sequence_number, by at most 24 bits.");
-  return false;
 }
 
-void check_types(const DataTypes& types, const std::string& path, Problems& problems) {
-  if (types.input_type > SampleType::int32) {
-    problems.error(path + ".input_type", fmt::format("{} is no input", name_of(types.input_type)),
-                   "Use int4, int8, uint8, int12, int16 or int32.");
-  }
-  if (types.output_type < SampleType::int32) {
-    problems.error(path + ".output_type",
-                   fmt::format("{} is no output", name_of(types.output_type)),
-                   "Use fp16, bf16, fp32, fp64 or int32; without data_types, bytes are copied.");
-  }
-  if (!(std::abs(types.scale) <= kMaxScale && std::abs(types.scale) >= 1 / kMaxScale)) {
-    problems.error(path + ".scale", "is out of range", "Give a size from 2^-60 to 2^60.");
-  }
+/// The keys beside `method` that only some methods take.
+void check_method_keys(const ReorderConfig& stage, const std::string& path, Problems& problems) {
+  const ReorderMethod& method = stage.method;
+  const std::string_view name = name_of(kind_of(method));
+  if (finds_samples_itself(method) && stage.payload_byte_offset != 0)
+    problems.warn(path + ".payload_byte_offset",
+                  fmt::format("is ignored, since {} finds the samples itself", name));
+  if (stage.packet_size && slot_bytes_of(stage) != stage.packet_size)
+    problems.warn(path + ".packet_size",
+                  fmt::format("is ignored, since {} gives the size of a slot", name));
+  if (stage.cyclic_sequence && kind_of(method) != MethodKind::counter)
+    problems.error(path + ".cyclic_sequence", "is for the two seq_ methods",
+                   "Remove it. A time axis has a modulus.");
+  check_order(stage, path + ".order", problems);
+  if (!method.gvsp || !method.gvsp->height) return;
+  const std::uint64_t values = samples_in(stage.data_types, method.gvsp->frame_bytes);
+  if (values / (stage.data_types && stage.data_types->complex ? 2 : 1) % *method.gvsp->height != 0)
+    problems.error(path + ".method.gvsp.height", "does not divide the frame into equal rows",
+                   "Check it and frame_bytes, or remove it.");
 }
 
 void check_output(const ReorderConfig& stage, const MemoryRegionConfig& output,
@@ -69,16 +76,21 @@ void check_output(const ReorderConfig& stage, const MemoryRegionConfig& output,
     problems.error(path + ".memory_region", "its buffers hold 2^31 packets or more in all",
                    "Lower its num_bufs.");
   }
+  const bool knows_input = !stage.data_types || !stage.data_types->input_from_header;
   const std::uint64_t needed =
-      output_bytes(stage.data_types, stage.packet_size.value_or(0)) * slots;
-  if (output.buf_size != 0 && needed > output.buf_size) {
+      knows_input ? batch_bytes_of(stage, slot_bytes_of(stage).value_or(0)) : 0;
+  if (needed > kMaxBufferBytes) {
+    problems.error(path + ".method",
+                   fmt::format("gives batches of {} bytes, and the most is 2^36", needed),
+                   "Put fewer time indices in a batch.");
+  } else if (output.buf_size != 0 && needed > output.buf_size) {
     problems.error(path + ".memory_region",
                    fmt::format("a batch takes {} bytes, and a buffer of '{}' has {}", needed,
                                output.name, output.buf_size),
                    fmt::format("Set the region's buf_size to {} or more.", needed));
   }
   const std::uint64_t cycle = output.num_bufs * slots;
-  if (stage.cyclic_sequence && cycle != 0 &&
+  if (stage.cyclic_sequence && kind_of(stage.method) == MethodKind::counter && cycle != 0 &&
       cycle - 1 > highest_value(stage.method.sequence_number)) {
     problems.error(
         path + ".cyclic_sequence",
@@ -93,17 +105,17 @@ void check_stage(const ReorderConfig& stage, const MemoryRegionConfig* output,
   check_range(stage.payload_byte_offset, 0, kMaxPacketSize, path + ".payload_byte_offset",
               problems);
   check_range(stage.open_batches, 1, kMaxOpenBatches, path + ".open_batches", problems);
-  if (stage.data_types) check_types(*stage.data_types, path + ".data_types", problems);
-  if (stage.packet_size &&
-      check_range(*stage.packet_size, 1, kMaxPacketSize, path + ".packet_size", problems) &&
-      stage.data_types && *stage.packet_size * 8 % bits_of(stage.data_types->input_type) >= 8) {
-    problems.error(
-        path + ".packet_size",
-        fmt::format("is not a whole number of {} samples", name_of(stage.data_types->input_type)),
-        "It counts the bytes of samples in a packet, without the headers.");
-  }
-  if (check_method(stage.method, path + ".method", problems) && output != nullptr) {
-    check_output(stage, *output, path, problems);
+  check_range(stage.trailer_bytes, 0, kMaxPacketSize, path + ".trailer_bytes", problems);
+  check_range(stage.keep_header_bytes, 0, kMaxKeptHeaderBytes, path + ".keep_header_bytes",
+              problems);
+  check_range(stage.packet_size.value_or(1), 1, kMaxPacketSize, path + ".packet_size", problems);
+  if (stage.data_types)
+    check_types(*stage.data_types, kind_of(stage.method), path + ".data_types", problems);
+  if (check_method(stage.method, path + ".method", problems)) {
+    check_method_keys(stage, path, problems);
+    if (stage.data_types && !problems.is_unsound(path + ".data_types.input_type"))
+      check_whole_samples(stage, path, problems);
+    if (output != nullptr) check_output(stage, *output, path, problems);
   }
   if (stage.reorder_type == ReorderType::cpu &&
       ((output != nullptr && output->kind == MemoryKind::device) ||

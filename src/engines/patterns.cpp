@@ -51,17 +51,19 @@ std::vector<FlowPattern> patterns_of(const FlowTable::Rule& rule, const FilterSk
     base.tunnel_port = tunnel->outer.dst_port;
     base.tunnel_tag = tunnel->tunnel == TunnelType::gre ? tunnel->gre_protocol : tunnel->tag;
   }
+  const FlowTable::FlexTest flex = rule.flex.empty() ? FlowTable::FlexTest{} : rule.flex.front();
   if (skills.details) {
-    base.details = {!rule.unwraps.empty(), rule.ip_length, rule.flex_offset, rule.flex_value,
-                    rule.flex_mask};
+    base.details = {!rule.unwraps.empty(), rule.ip_length,
+                    rule.flex.empty() ? std::nullopt : std::optional(flex.offset), flex.value,
+                    flex.mask};
   }
   if (rule.ecpri) base.ether_type = kEtherEcpri;
   if (rule.ip_src || rule.ip_dst || rule.ip_length) base.ether_type = kEtherIpv4;
-  const bool needs_udp = rule.udp_src || rule.udp_dst || rule.flex_offset;
+  const bool needs_udp = rule.udp_src || rule.udp_dst || !rule.flex.empty();
 
   std::vector<FlowPattern> patterns;
   const auto destinations =
-      blocks_of(rule.flex_port ? std::optional(PortRange{*rule.flex_port}) : rule.udp_dst);
+      blocks_of(flex.port ? std::optional(PortRange{*flex.port}) : rule.udp_dst);
   auto sources = blocks_of(rule.udp_src);
   if (sources.size() * destinations.size() > kMostPatterns) sources = {{}};
   for (const std::uint16_t type : {kEtherIpv4, kEtherIpv6}) {
@@ -104,8 +106,8 @@ Filter make_filter(const FlowTable& flows, const NetworkLink::Steering& steering
 
 bool is_exact(const FlowTable& flows, const FilterSkills& skills) {
   return std::all_of(flows.rules().begin(), flows.rules().end(), [&](const FlowTable::Rule& rule) {
-    const bool has_details = rule.ip_length || rule.flex_offset;
-    return sees_match(rule, skills) && (skills.details || !has_details) &&
+    const bool has_details = rule.ip_length || !rule.flex.empty();
+    return sees_match(rule, skills) && (skills.details || !has_details) && rule.flex.size() <= 1 &&
            (skills.rss || rule.queues.size() == 1) &&
            !(rule.ecpri && (rule.ecpri->msg_type || rule.ecpri->pc_id));
   });

@@ -39,13 +39,11 @@ FlowTable::FlowTable(const std::vector<FlowConfig>& flows,
           action.type == ActionType::vlan_push || action.type == ActionType::tunnel_encap;
       if (action.type != ActionType::queue) (adds ? rule.wraps : rule.unwraps).emplace_back(action);
     }
-    if (const auto* item = find_by(flex_items, &FlexItemConfig::id, match.flex_item_id)) {
-      rule.flex_port = item->udp_dst_port;
-      rule.flex_offset = item->offset;
-      rule.flex_value = match.val & match.mask;
-      rule.flex_mask = match.mask;
+    for (const FlexMatch& test : flex_matches_of(match)) {
+      if (const auto* item = find_by(flex_items, &FlexItemConfig::id, test.flex_item_id))
+        rule.flex.push_back({item->udp_dst_port, item->offset, test.val & test.mask, test.mask});
     }
-    if (rule.flex_offset || rule.ecpri || !rule.unwraps.empty()) goes_by_key_ = false;
+    if (!rule.flex.empty() || rule.ecpri || !rule.unwraps.empty()) goes_by_key_ = false;
   }
 }
 
@@ -62,10 +60,14 @@ bool FlowTable::Rule::matches(const PacketView& view) const {
       (ecpri && !is_ecpri(view, *ecpri))) {
     return false;
   }
-  return !flex_offset ||
-         (*flex_offset + 4U <= view.payload_size &&
-          flex_port.value_or(key.dst_port) == key.dst_port &&
-          (load_be32(view.header + view.payload_offset + *flex_offset) & flex_mask) == flex_value);
+  return std::all_of(flex.begin(), flex.end(),
+                     [&](const FlexTest& test) { return test.holds(view); });
+}
+
+bool FlowTable::FlexTest::holds(const PacketView& view) const {
+  return offset + 4U <= view.payload_size &&
+         port.value_or(view.key.dst_port) == view.key.dst_port &&
+         (load_be32(view.header + view.payload_offset + offset) & mask) == value;
 }
 
 std::size_t FlowTable::match(const PacketView& view) const {

@@ -11,6 +11,15 @@ namespace gpuwire::detail {
 /// The flows of one direction of an interface. The first that matches wins.
 class FlowTable {
  public:
+  struct FlexTest {
+    std::optional<std::uint16_t> port;
+    std::uint16_t offset = 0;
+    std::uint32_t value = 0;
+    std::uint32_t mask = 0;
+
+    bool holds(const PacketView& view) const;
+  };
+
   /// A flow with its addresses parsed and its flex item looked up.
   struct Rule {
     std::uint32_t id = 0;
@@ -19,10 +28,7 @@ class FlowTable {
     std::optional<std::uint32_t> ip_src;
     std::optional<std::uint32_t> ip_dst;
     std::optional<std::uint16_t> ip_length;
-    std::optional<std::uint16_t> flex_port;
-    std::optional<std::uint16_t> flex_offset;
-    std::uint32_t flex_value = 0;
-    std::uint32_t flex_mask = 0;
+    std::vector<FlexTest> flex;  ///< A kernel's filter tests only the first.
     std::optional<EcpriMatch> ecpri;
     std::vector<Encapsulation> unwraps;  ///< The match is on what these leave.
     std::vector<Encapsulation> wraps;

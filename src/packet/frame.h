@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "base/host_device.h"
 
@@ -38,6 +39,21 @@ GPUWIRE_HD inline std::uint32_t load_be16(const std::byte* at) {
 }
 GPUWIRE_HD inline std::uint32_t load_be32(const std::byte* at) {
   return load_be16(at) << 16 | load_be16(at + 2);
+}
+
+// For the host, which may load from any address. It is little-endian.
+inline std::uint32_t load_le32(const std::byte* at) {
+  std::uint32_t value = 0;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+inline std::uint64_t load_le64(const std::byte* at) {
+  std::uint64_t value = 0;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+inline std::uint64_t load_be64(const std::byte* at) {
+  return __builtin_bswap64(load_le64(at));
 }
 
 inline void store_be16(std::byte* at, std::uint32_t value) {

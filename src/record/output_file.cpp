@@ -75,6 +75,7 @@ void OutputFile::write_through(std::span<const std::byte> bytes) {
 }
 
 void OutputFile::flush() {
+  if (broken_) pending_.clear();  // Part of it may be in the file.
   write_through(pending_);
   pending_.clear();
 }
@@ -106,8 +107,32 @@ void OutputFile::overwrite_start(std::string_view text) {
   if (pwrite(file_.get(), text.data(), text.size(), 0) != std::ssize(text)) fail();
 }
 
+void OutputFile::set_ending(std::string_view text) {
+  flush();
+  const off_t start = lseek(file_.get(), 0, SEEK_CUR);
+  const auto end = static_cast<off_t>(start + text.size());
+  if (pwrite(file_.get(), text.data(), text.size(), start) != std::ssize(text)) fail();
+  // Cutting a file also gives up the room that was reserved.
+  if (static_cast<off_t>(size()) > end && ftruncate(file_.get(), end) != 0) fail();
+}
+
+void OutputFile::reserve(std::uint64_t bytes) {
+  has_reserve_ = fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes)) == 0;
+}
+
+std::uint64_t OutputFile::size() const {
+  struct stat status{};
+  return fstat(file_.get(), &status) == 0 ? status.st_size : 0;
+}
+
+void OutputFile::cut_back(std::uint64_t size) {
+  pending_.clear();
+  if (ftruncate(file_.get(), static_cast<off_t>(size)) != 0) broken_ = true;
+}
+
 void OutputFile::close() {
   flush();
+  if (has_reserve_) cut_back(size());
   // Some file systems report a full disk only here.
   if (::close(file_.release()) != 0 && errno != EINTR) fail();
 }
@@ -118,11 +143,11 @@ void OutputFile::commit() {
   settled_ = true;
 }
 
-std::string OutputFile::keep() {
+std::string OutputFile::keep(bool stays_partial) {
   settled_ = true;
   if (broken_) return is_regular() ? partial_ : name_;
   if (file_) close();
-  const bool vacant = access(target_.c_str(), F_OK) != 0;
+  const bool vacant = !stays_partial && access(target_.c_str(), F_OK) != 0;
   if (is_regular() && !(vacant && rename(partial_.c_str(), target_.c_str()) == 0)) return partial_;
   return name_;
 }

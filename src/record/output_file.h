@@ -39,18 +39,27 @@ class OutputFile {
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
   /// Leaves a hole where the file system allows.
   void write_zeros(std::uint64_t count);
-  /// For regular files.
+  void flush();
+
+  // For regular files.
   void overwrite_start(std::string_view text);
+  /// Makes the file end with `text` after what has been written, until more is.
+  void set_ending(std::string_view text);
+  /// Asks the file system to keep room for this much.
+  void reserve(std::uint64_t bytes);
+  /// Without what is still to be flushed.
+  std::uint64_t size() const;
+  /// After a failure: drops all that follows.
+  void cut_back(std::uint64_t size);
 
   void commit();
-  /// Ends an incomplete file, and returns its path: the final one only if that was free and every
-  /// write succeeded.
-  std::string keep();
+  /// Ends an incomplete file, and returns its path: the final one only if that was free, every
+  /// write succeeded, and it need not stay partial like a file beside it.
+  std::string keep(bool stays_partial = false);
 
  private:
   [[noreturn]] void fail();
   void write_through(std::span<const std::byte> bytes);
-  void flush();
   void close();
 
   std::string name_;
@@ -58,6 +67,7 @@ class OutputFile {
   std::string partial_;
   FileDescriptor file_;
   std::vector<std::byte> pending_;
+  bool has_reserve_ = false;
   bool settled_ = false;
   bool broken_ = false;
 };

@@ -1,25 +1,17 @@
 #include "record/sample_file.h"
 
-#include <fmt/core.h>
-
+#include "base/notes.h"
 #include "base/text.h"
-#include "config/derived.h"
-#include "gpuwire/error.h"
 
 namespace gpuwire::detail {
 namespace {
 
 constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
-/// Fixed, so that the final length fits where the first header was.
-constexpr std::size_t kNpyHeaderBytes = 128;
-
-std::string_view npy_type(std::optional<SampleType> type) {
-  if (type == SampleType::fp16) return "<f2";
-  if (type == SampleType::bf16) return "<u2";  // NumPy has no bfloat16.
-  if (type == SampleType::fp32) return "<f4";
-  if (type == SampleType::fp64) return "<f8";
-  return type ? "<i4" : "|u1";
-}
+constexpr std::string_view kSigmfData = ".sigmf-data";
+constexpr Duration kUpdateInterval = 250ms;
+constexpr std::size_t kMostUnwrittenGaps = 4096;
+/// So that a full disk still has room to say what the samples are.
+constexpr std::uint64_t kReservedBytes = 256 << 10;
 
 }  // namespace
 
@@ -27,89 +19,104 @@ bool SampleFile::is_npy(const std::string& path) {
   return lower_case(path).ends_with(".npy");
 }
 
-SampleFile::SampleFile(const std::string& path, std::optional<SampleType> type)
-    : type_(type), npy_(is_npy(path)), samples_(path) {
-  if (npy_) samples_.write(npy_header());
+bool SampleFile::is_sigmf(const std::string& path) {
+  return path.ends_with(kSigmfData);
+}
+
+std::vector<std::string> SampleFile::paths_for(const std::string& path) {
+  std::vector<std::string> paths{path, path + ".gaps.csv", path + ".meta.json"};
+  if (is_sigmf(path))
+    paths.push_back(path.substr(0, path.size() - kSigmfData.size()) + ".sigmf-meta");
+  return paths;
+}
+
+SampleFile::SampleFile(const std::string& path, const ReorderConfig& stage)
+    : npy_(is_npy(path)), metadata_(stage), samples_(path) {
   if (!samples_.is_regular()) return;
-  gaps_.emplace(gaps_path(path));
-  gaps_->write("kind,first_slot,slots,first_byte,bytes\n");
-}
-
-std::string SampleFile::npy_header() const {
-  using namespace std::string_view_literals;
-  constexpr std::string_view kPreamble = "\x93NUMPY\x01\x00\x76\x00"sv;  // Version 1.0; 118 follow.
-  const std::uint64_t count = bytes() / (type_ ? bits_of(*type_) / 8 : 1);
-  std::string header = fmt::format("{}{{'descr': '{}', 'fortran_order': False, 'shape': ({},), }}",
-                                   kPreamble, npy_type(type_), count);
-  header.resize(kNpyHeaderBytes - 1, ' ');
-  return header + '\n';
-}
-
-void SampleFile::add_row(std::string_view kind, std::uint64_t first, std::uint64_t count) {
-  if (!gaps_) return;
-  gaps_->write(fmt::format("{},{},{},{},{}\n", kind, first, count, first * slot_bytes_,
-                           count * slot_bytes_));
-}
-
-void SampleFile::end_gap(std::string_view kind, std::uint64_t end) {
-  if (end > gap_start_) add_row(kind, gap_start_, end - gap_start_);
-  gap_start_ = end;
+  const std::vector<std::string> paths = paths_for(path);
+  gaps_file_.emplace(paths[1]).write(GapList::kHeading);
+  gaps_file_->reserve(kReservedBytes);
+  metadata_file_.emplace(paths[2]).reserve(kReservedBytes / 16);
+  if (is_sigmf(path)) sigmf_file_.emplace(paths[3]).reserve(kReservedBytes / 16);
+  if (npy_) samples_.write(metadata_.npy_header(0));
+  update();
 }
 
 void SampleFile::append(const Batch& batch) {
-  slot_bytes_ = batch.slot_bytes();
-  if (last_id_ && batch.follows_resync()) {
-    end_gap("after_last", slots_);
-    add_row("resync", slots_, 0);
-    before_first_ = true;
-  } else if (last_id_) {
-    // Unsigned, as the ids of a 64-bit counter may wrap.
-    const std::uint64_t skipped =
-        static_cast<std::uint64_t>(batch.id()) - static_cast<std::uint64_t>(*last_id_) - 1;
-    samples_.write_zeros(skipped * batch.size_bytes());
-    slots_ += skipped * batch.slots();
-  }
+  // Unsigned, as the ids of a 64-bit counter may wrap.
+  const std::uint64_t skipped =
+      last_id_ && !batch.follows_resync()
+          ? static_cast<std::uint64_t>(batch.id()) - static_cast<std::uint64_t>(*last_id_) - 1
+          : 0;
+  metadata_.add(batch, batches_ + skipped);
+  if (gaps_file_) gaps_.add(batch, batches_ + skipped);
+  if (npy_ && !last_id_ && !samples_.is_regular()) samples_.write(metadata_.npy_header(0));
   last_id_ = batch.id();
-
-  present_.assign(batch.slots(), 1);
-  if (batch.present_count() < batch.slots()) batch.copy_present(present_);
-  for (std::size_t slot = 0; slot < present_.size(); ++slot) {
-    if (present_[slot] == 0) continue;
-    end_gap(before_first_ ? "before_first" : "missing", slots_ + slot);
-    ++gap_start_;
-    before_first_ = false;
-  }
-
-  if (batch.memory() != MemoryKind::device) {
-    samples_.write({batch.data(), batch.size_bytes()});
-  } else {
-    for (std::size_t offset = 0; offset < batch.size_bytes(); offset += piece_.size()) {
-      piece_.resize(std::min(kPieceBytes, batch.size_bytes() - offset));
-      batch.copy_data(piece_, offset);
-      samples_.write(piece_);
-    }
-  }
-  slots_ += batch.slots();
+  samples_.write_zeros(skipped * batch.size_bytes());
+  batches_ += skipped;
+  write_samples(batch);
+  ++batches_;
+  if (update_due_ == kNever) update_due_ = deadline_after(kUpdateInterval);
+  if (gaps_.settled.size() > kMostUnwrittenGaps) update();
 }
 
-void SampleFile::finish() {
-  end_gap("after_last", slots_);
-  if (npy_) samples_.overwrite_start(npy_header());
+void SampleFile::write_samples(const Batch& batch) {
+  if (batch.memory() != MemoryKind::device)
+    return samples_.write({batch.data(), batch.size_bytes()});
+  for (std::size_t offset = 0; offset < batch.size_bytes(); offset += piece_.size()) {
+    piece_.resize(std::min(kPieceBytes, batch.size_bytes() - offset));
+    batch.copy_data(piece_, offset);
+    samples_.write(piece_);
+  }
+}
+
+void SampleFile::update_if_due() {
+  if (update_due_ != kNever && Clock::now() >= update_due_) update();
+}
+
+/// The samples go first, so that nothing ever describes more than the file holds.
+void SampleFile::update() {
+  update_due_ = kNever;
+  samples_.flush();
+  describe_samples();
+}
+
+void SampleFile::describe_samples() {
+  if (!samples_.is_regular()) return;
+  if (npy_) samples_.overwrite_start(metadata_.npy_header(batches_));
+  const auto to_csv = [&](const std::vector<GapList::Row>& rows) {
+    std::string text;
+    for (const GapList::Row& row : rows) text += row.first_byte < bytes() ? row.to_csv() : "";
+    return text;
+  };
+  gaps_file_->write(to_csv(std::exchange(gaps_.settled, {})));
+  gaps_file_->set_ending(to_csv(gaps_.ending()));
+  metadata_file_->set_ending(metadata_.to_json(batches_));
+  if (sigmf_file_) sigmf_file_->set_ending(metadata_.to_sigmf());
 }
 
 void SampleFile::commit() {
-  finish();
+  update();
   samples_.commit();
-  if (gaps_) gaps_->commit();
+  for (std::optional<OutputFile>* file : {&gaps_file_, &metadata_file_, &sigmf_file_}) {
+    if (*file) (*file)->commit();
+  }
 }
 
 std::string SampleFile::keep() {
-  // On a full disk the list of gaps cannot be finished, but the samples are still worth having.
-  if (!samples_.is_broken() && gaps_ && !gaps_->is_broken()) {
-    finish();
-    gaps_->keep();
+  Notes().guard([&] { samples_.flush(); });
+  if (samples_.is_broken() && samples_.is_regular() && metadata_.batch_bytes() != 0) {
+    // The disk is full. What it took of the last batch makes room for the rest.
+    const std::uint64_t header = npy_ ? metadata_.npy_header(0).size() : 0;
+    batches_ = (std::max(samples_.size(), header) - header) / metadata_.batch_bytes();
+    samples_.cut_back(header + bytes());
   }
-  return samples_.keep();
+  Notes().guard([&] { describe_samples(); });
+  const std::string path = samples_.keep();
+  for (std::optional<OutputFile>* file : {&gaps_file_, &metadata_file_, &sigmf_file_}) {
+    if (*file) Notes().guard([&] { (*file)->keep(path == samples_.partial_path()); });
+  }
+  return path;
 }
 
 }  // namespace gpuwire::detail

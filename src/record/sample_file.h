@@ -4,46 +4,50 @@
 #include <string>
 #include <vector>
 
-#include "gpuwire/batch.h"
+#include "record/gap_list.h"
 #include "record/output_file.h"
+#include "record/sample_metadata.h"
 
 namespace gpuwire::detail {
 
 /// Writes a stage's batches as raw bytes or a NumPy array, with zeros for batches that never came,
-/// and lists the gaps beside it. docs/reorder.md describes both files. Failures throw Error.
+/// and beside it the gaps and the metadata. docs/output.md describes the files. Failures throw
+/// Error.
 class SampleFile {
  public:
-  /// `type` is empty for copied bytes.
-  SampleFile(const std::string& path, std::optional<SampleType> type);
+  SampleFile(const std::string& path, const ReorderConfig& stage);
 
-  static std::string gaps_path(const std::string& path) { return path + ".gaps.csv"; }
+  /// The path itself, and those of the files beside it.
+  static std::vector<std::string> paths_for(const std::string& path);
   static bool is_npy(const std::string& path);
+  static bool is_sigmf(const std::string& path);
 
   void append(const Batch& batch);
-  std::uint64_t bytes() const { return slots_ * slot_bytes_; }
+  /// Call several times a second. It keeps the partial files valid, in case the process is killed.
+  void update_if_due();
+  std::uint64_t bytes() const { return batches_ * metadata_.batch_bytes(); }
 
   void commit();
-  /// Ends the files after a failure elsewhere, and returns where the samples are.
+  /// Ends the files after a failure, and returns where the samples are.
   std::string keep();
 
  private:
-  std::string npy_header() const;
-  void add_row(std::string_view kind, std::uint64_t first, std::uint64_t count);
-  void end_gap(std::string_view kind, std::uint64_t end);
-  void finish();
+  void write_samples(const Batch& batch);
+  void update();
+  void describe_samples();
 
-  std::optional<SampleType> type_;
   bool npy_;
+  SampleMetadata metadata_;
+  GapList gaps_;
   OutputFile samples_;
-  std::optional<OutputFile> gaps_;
+  std::optional<OutputFile> gaps_file_;
+  std::optional<OutputFile> metadata_file_;
+  std::optional<OutputFile> sigmf_file_;
   std::vector<std::byte> piece_;
-  std::vector<std::uint8_t> present_;
 
   std::optional<std::int64_t> last_id_;
-  std::uint64_t slots_ = 0;
-  std::uint64_t slot_bytes_ = 0;
-  std::uint64_t gap_start_ = 0;  ///< The slot after the last present one.
-  bool before_first_ = true;     ///< No packet yet since the start or the last resync.
+  std::uint64_t batches_ = 0;
+  TimePoint update_due_ = kNever;
 };
 
 }  // namespace gpuwire::detail

@@ -1,8 +1,11 @@
 #include "gpuwire/batch.h"
 
+#include <fmt/core.h>
+
 #include <utility>
 
 #include "base/host_device.h"
+#include "config/names.h"
 #include "reorder/batch_pool.h"
 
 namespace gpuwire {
@@ -12,6 +15,26 @@ void require_inside(std::size_t offset, std::size_t length, std::size_t size) {
   if (detail::fits(offset, length, size)) return;
   throw Error(Layer::config, "the copy reaches past the end of the batch",
               "Copy at most size_bytes() of data, or slots() of the mask.");
+}
+
+/// Empty if it is none of them.
+std::optional<SampleType> sample_type_of(const detail::ElementType& type) {
+  using Kind = detail::ElementType::Kind;
+  const auto bits = static_cast<std::uint32_t>(8 * type.bytes);
+  if (type.kind == Kind::signed_integer)
+    return integer_type(bits, detail::SampleKind::signed_integer);
+  if (type.kind == Kind::unsigned_integer)
+    return integer_type(bits, detail::SampleKind::unsigned_integer);
+  if (type.kind == Kind::floating && bits != 16)
+    return bits == 32   ? SampleType::fp32
+           : bits == 64 ? SampleType::fp64
+                        : std::optional<SampleType>();
+  const auto is_named = [&](const char* part) {
+    return type.signature.find(part) != std::string_view::npos;
+  };
+  if (bits != 16) return std::nullopt;
+  if (is_named("bfloat") || is_named("BFloat") || is_named("bf16")) return SampleType::bf16;
+  return SampleType::fp16;
 }
 
 }  // namespace
@@ -36,6 +59,24 @@ std::int64_t Batch::id() const noexcept {
   return pool_->delivery(buffer_).id;
 }
 
+std::int64_t Batch::index() const noexcept {
+  return pool_->delivery(buffer_).index;
+}
+
+std::optional<std::chrono::sys_time<std::chrono::nanoseconds>> Batch::time() const noexcept {
+  const std::optional<std::int64_t> ns = pool_->delivery(buffer_).utc_ns;
+  if (!ns) return std::nullopt;
+  return std::chrono::sys_time<std::chrono::nanoseconds>(std::chrono::nanoseconds(*ns));
+}
+
+Timestamp Batch::arrival() const noexcept {
+  return {pool_->delivery(buffer_).arrival_ns, pool_->spec().time_source};
+}
+
+std::optional<std::size_t> Batch::uncertain_slot() const noexcept {
+  return pool_->delivery(buffer_).uncertain_slot;
+}
+
 bool Batch::follows_resync() const noexcept {
   return pool_->delivery(buffer_).follows_resync;
 }
@@ -45,7 +86,49 @@ MemoryKind Batch::memory() const noexcept {
 }
 
 std::optional<SampleType> Batch::sample_type() const noexcept {
-  return pool_->spec().sample_type;
+  const std::optional<DataTypes>& types = pool_->format().types;
+  return types ? std::optional(types->output_type) : std::nullopt;
+}
+
+bool Batch::is_complex() const noexcept {
+  return pool_->format().types && pool_->format().types->complex;
+}
+
+std::span<const std::size_t> Batch::shape() const noexcept {
+  return pool_->shape();
+}
+
+std::span<const std::size_t> Batch::mask_shape() const noexcept {
+  return pool_->mask_shape();
+}
+
+void Batch::check_view(const detail::ElementType& type) const {
+  if (pool_->was_taken_for_gpu(buffer_) && !pool_->spec().placement.gpu()) {
+    throw Error(
+        Layer::config,
+        "the batch was taken for a CUDA stream, and is in host memory that no GPU can read",
+        "Set the stage's reorder_type to gpu, or its region's kind to device or host_pinned.");
+  }
+  const SampleType own = sample_type().value_or(SampleType::uint8);
+  if (type.kind == detail::ElementType::Kind::byte ||
+      (sample_type_of(type) == own && type.values <= 2 &&
+       size_bytes() % (type.bytes * type.values) == 0))
+    return;
+  const std::optional<SampleType> asked = sample_type_of(type);
+  throw Error(Layer::config,
+              fmt::format("the batch holds {}, and was viewed as {}{}",
+                          sample_type() ? detail::name_of(own) : "bytes as they came",
+                          type.values == 1 ? "" : fmt::format("groups of {} ", type.values),
+                          asked ? detail::name_of(*asked) : "another type"),
+              "View it as its own type or a pair of that, or set the stage's data_types.");
+}
+
+std::size_t Batch::size_bytes() const noexcept {
+  return pool_->extents().batch_bytes;
+}
+
+std::span<const std::byte> Batch::headers() const noexcept {
+  return pool_->headers(buffer_);
 }
 
 void* Batch::address() const noexcept {
@@ -53,7 +136,7 @@ void* Batch::address() const noexcept {
 }
 
 std::size_t Batch::slots() const noexcept {
-  return pool_->spec().slots;
+  return pool_->slots();
 }
 
 std::size_t Batch::slot_bytes() const noexcept {

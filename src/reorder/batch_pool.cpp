@@ -2,12 +2,15 @@
 
 #include <cstring>
 
+#include "config/sample_types.h"
+
 namespace gpuwire::detail {
 
-BatchPool::BatchPool(const Spec& spec, Notes* notes)
+BatchPool::BatchPool(const Spec& spec, StreamFormat format, Notes* notes)
     : spec_(spec),
+      format_(std::move(format)),
       stride_(round_up<std::size_t>(spec.buffer_bytes, 256)),
-      mask_stride_(round_up<std::size_t>(spec.slots, 16)),
+      mask_stride_(round_up<std::size_t>(slots(), 16)),
       data_(stride_ * spec.buffers, spec.placement, notes),
       entries_(spec.buffers),
       free_(spec.buffers),
@@ -15,6 +18,12 @@ BatchPool::BatchPool(const Spec& spec, Notes* notes)
   Placement for_masks = spec.placement;
   if (for_masks.kind == MemoryKind::huge) for_masks.kind = MemoryKind::host;
   masks_ = Buffer(mask_stride_ * spec.buffers, for_masks);
+  if (format_.kept_header_bytes != 0) {
+    headers_ = Buffer(mask_stride_ * spec.buffers * format_.kept_header_bytes,
+                      {.name = "the kept headers", .advice = "Lower keep_header_bytes."});
+  }
+  shape_.reserve(kMaxAxes + 1);
+  mask_shape_.reserve(kMaxAxes);
 
   const std::optional<int> gpu = spec.placement.gpu();
   const GpuScope scope(gpu);
@@ -36,6 +45,26 @@ BatchPool::~BatchPool() {
       if (entry.release_pending) entry.released->wait();
     }
   });
+}
+
+void BatchPool::fix_format() {
+  const std::optional<DataTypes>& types = format_.types;
+  const std::size_t sample_bytes =
+      types ? bits_of(types->output_type) / 8 * (types->complex ? 2 : 1) : 1;
+  const std::uint64_t batch_bytes = format_.batch_bytes(format_.slot_bytes);
+  slot_bytes_ = static_cast<std::uint32_t>(output_bytes(types, format_.slot_bytes));
+  extents_ = {format_.slot_bytes, format_.slot_bytes, slot_bytes_, batch_bytes};
+  if (format_.fill != SlotFill::packet) {
+    extents_.group_input_bytes = group_of(types).bytes;
+    extents_.group_output_bytes =
+        static_cast<std::uint32_t>(output_bytes(types, group_of(types).bytes));
+  }
+  for (const BatchAxis& axis : format_.axes) mask_shape_.push_back(axis.length);
+  shape_.assign(mask_shape_.begin(), mask_shape_.end());
+  if (format_.fill != SlotFill::frame) return shape_.push_back(slot_bytes_ / sample_bytes);
+  shape_.pop_back();
+  if (format_.frame_rows != 0) shape_.push_back(format_.frame_rows);
+  shape_.push_back(batch_bytes / sample_bytes / std::max(format_.frame_rows, 1U));
 }
 
 const GpuEvent* BatchPool::pending_use(std::uint32_t buffer) const {
@@ -63,6 +92,7 @@ std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream>
   if (buffer == kNoBuffer) buffer = ready_.pop(deadline);
   if (!buffer) return std::nullopt;
 
+  entries_[*buffer].for_gpu = stream.has_value();
   const std::optional<GpuEvent>& ready = entries_[*buffer].ready;
   if (!ready) return Batch(shared_from_this(), *buffer, std::nullopt);
   try {
@@ -76,6 +106,7 @@ std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream>
     }
   } catch (const Error&) {
     // The GPU has failed. The stage meets the same failure, and reports it.
+    has_lost_batch_ = true;
     free_.push(*buffer);
     return std::nullopt;
   }

@@ -9,6 +9,7 @@
 #include "gpuwire/batch.h"
 #include "memory/buffer.h"
 #include "memory/gpu.h"
+#include "reorder/slot_extents.h"
 #include "reorder/window.h"
 
 namespace gpuwire::detail {
@@ -20,11 +21,10 @@ class BatchPool : public std::enable_shared_from_this<BatchPool> {
     Placement placement;
     std::size_t buffers = 0;
     std::size_t buffer_bytes = 0;
-    std::uint32_t slots = 0;
-    std::optional<SampleType> sample_type;
+    TimeSource time_source = TimeSource::worker;
   };
 
-  BatchPool(const Spec& spec, Notes* notes);
+  BatchPool(const Spec& spec, StreamFormat format, Notes* notes);
   BatchPool(const BatchPool&) = delete;
   BatchPool& operator=(const BatchPool&) = delete;
   ~BatchPool();
@@ -38,9 +38,20 @@ class BatchPool : public std::enable_shared_from_this<BatchPool> {
   }
   const Delivery& delivery(std::uint32_t buffer) const { return entries_[buffer].delivery; }
 
-  /// Set once, before the first publish().
-  void set_slot_bytes(std::uint32_t bytes) { slot_bytes_ = bytes; }
+  std::span<std::byte> headers(std::uint32_t buffer) const {
+    const std::size_t each = format_.kept_header_bytes;
+    return headers_.as<std::byte>().subspan(buffer * mask_stride_ * each, slots() * each);
+  }
+
+  /// The stage completes this and calls fix_format(), before the first publish().
+  StreamFormat& format() { return format_; }
+  const StreamFormat& format() const { return format_; }
+  void fix_format();
+  std::uint32_t slots() const { return format_.grid.slots(); }
   std::uint32_t slot_bytes() const { return slot_bytes_; }
+  const SlotExtents& extents() const { return extents_; }
+  std::span<const std::size_t> shape() const { return shape_; }
+  std::span<const std::size_t> mask_shape() const { return mask_shape_; }
 
   // The stage's side.
 
@@ -50,6 +61,7 @@ class BatchPool : public std::enable_shared_from_this<BatchPool> {
   const GpuEvent* pending_use(std::uint32_t buffer) const;
   /// Whether the GPU is still producing the buffer's last batch.
   bool in_production(std::uint32_t buffer) const;
+  void wait_until_produced(std::uint32_t buffer) const { entries_[buffer].ready->wait(); }
   /// Hands a batch over. With `stream`, it is complete once that has passed this point.
   void publish(const Delivery& delivery, std::optional<CudaStream> stream);
   void close() { ready_.close(); }
@@ -58,6 +70,9 @@ class BatchPool : public std::enable_shared_from_this<BatchPool> {
 
   std::optional<Batch> next(Duration timeout, std::optional<CudaStream> stream) noexcept;
   bool ended() const { return ready_.ended() && parked_.load() == kNoBuffer; }
+  bool was_taken_for_gpu(std::uint32_t buffer) const { return entries_[buffer].for_gpu; }
+  /// Whether a batch was given up because the GPU failed.
+  bool has_lost_batch() const { return has_lost_batch_; }
   void release(std::uint32_t buffer, std::optional<CudaStream> stream) noexcept;
   void copy_to_host(std::uint32_t buffer, std::span<std::byte> to, const void* from) const;
 
@@ -69,20 +84,27 @@ class BatchPool : public std::enable_shared_from_this<BatchPool> {
     std::optional<GpuEvent> ready;
     std::optional<GpuEvent> released;
     bool release_pending = false;
+    bool for_gpu = false;  ///< The application took it with a CUDA stream.
   };
 
   Spec spec_;
+  StreamFormat format_;
   std::size_t stride_;
   std::size_t mask_stride_;
   std::uint32_t slot_bytes_ = 0;
+  SlotExtents extents_;
+  std::vector<std::size_t> shape_;
+  std::vector<std::size_t> mask_shape_;
   Buffer data_;
   Buffer masks_;
+  Buffer headers_;
   std::vector<Entry> entries_;
   std::optional<GpuStream> copy_stream_;
   IndexQueue free_;
   IndexQueue ready_;
   /// Taken from ready_ by a next() whose time ran out before the GPU had finished it.
   std::atomic<std::uint32_t> parked_{kNoBuffer};
+  std::atomic<bool> has_lost_batch_{false};
 };
 
 /// For bindings, which learn only later which streams use a batch.

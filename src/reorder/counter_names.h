@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -7,13 +8,38 @@
 
 namespace gpuwire::detail {
 
+struct CounterName {
+  const char* name;
+  std::uint64_t ReorderCounters::* member;
+};
+
 /// In the order of the closing line.
+constexpr std::array<CounterName, 13> kReorderCounters{{{"received", &ReorderCounters::received},
+                                                        {"placed", &ReorderCounters::placed},
+                                                        {"duplicate", &ReorderCounters::duplicate},
+                                                        {"late", &ReorderCounters::late},
+                                                        {"malformed", &ReorderCounters::malformed},
+                                                        {"overrun", &ReorderCounters::overrun},
+                                                        {"missing", &ReorderCounters::missing},
+                                                        {"batches", &ReorderCounters::batches},
+                                                        {"resyncs", &ReorderCounters::resyncs},
+                                                        {"withheld", &ReorderCounters::withheld},
+                                                        {"outside", &ReorderCounters::outside},
+                                                        {"control", &ReorderCounters::control},
+                                                        {"short", &ReorderCounters::padded}}};
+
 inline std::vector<std::pair<std::string, std::uint64_t>> name_counters(
     const ReorderCounters& seen) {
-  return {{"received", seen.received}, {"placed", seen.placed},       {"duplicate", seen.duplicate},
-          {"late", seen.late},         {"malformed", seen.malformed}, {"overrun", seen.overrun},
-          {"missing", seen.missing},   {"batches", seen.batches},     {"resyncs", seen.resyncs},
-          {"withheld", seen.withheld}};
+  std::vector<std::pair<std::string, std::uint64_t>> named;
+  named.reserve(kReorderCounters.size());
+  for (const CounterName& counter : kReorderCounters)
+    named.emplace_back(counter.name, seen.*counter.member);
+  return named;
+}
+
+/// The packets whose samples were thrown away.
+inline std::uint64_t discarded(const ReorderCounters& seen) {
+  return seen.late + seen.malformed + seen.overrun;
 }
 
 }  // namespace gpuwire::detail

@@ -15,32 +15,55 @@ constexpr std::uint32_t kLongestFetched = 512;
 
 }  // namespace
 
-CpuMover::CpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience)
-    : Mover(std::move(pool), conversion, patience),
-      kernel_(cpu_kernel()),
-      bypass_cache_(this->pool().stride() * this->pool().spec().buffers > kLargestCachedPool),
-      shelves_(std::size_t{Window::kMaxSuspects} * kMaxPacketSize, {.prefault = false}) {}
+CpuMover::CpuMover(std::shared_ptr<BatchPool> pool, Patience patience)
+    : Mover(std::move(pool), patience, {.prefault = false}),
+      bypass_cache_(this->pool().stride() * this->pool().spec().buffers > kLargestCachedPool) {}
 
-void CpuMover::place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) {
-  std::byte* to = pool().data(buffer) + std::size_t{slot} * pool().slot_bytes();
-  if (arrival.bytes <= kLongestFetched) {
-    for (std::uint32_t end = arrival.bytes; end > 32; end -= std::min(end, 64U))
-      __builtin_prefetch(arrival.samples + end - 1, 0, 2);
+void CpuMover::start() {
+  Mover::start();
+  converter_.set(conversion());
+}
+
+inline void CpuMover::defer(const std::byte* from, std::byte* to, std::uint32_t bytes) {
+  if (bytes <= kLongestFetched) {
+    for (std::uint32_t end = bytes; end > 32; end -= std::min(end, 64U))
+      __builtin_prefetch(from + end - 1, 0, 2);
   }
-  pending_[waiting_++] = {arrival.samples, to, arrival.bytes};
-  waiting_bytes_ += arrival.bytes;
+  pending_[waiting_++] = {from, to, bytes};
+  waiting_bytes_ += bytes;
   if (waiting_ == pending_.size() || waiting_bytes_ >= kBytesAtATime) commit();
 }
 
-void CpuMover::commit() {
+void CpuMover::fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
+                          const std::uint32_t* slots) {
+  std::byte* const batch = pool().data(buffer);
   const std::size_t slot_bytes = pool().slot_bytes();
+  for (const Arrival& arrival : arrivals)
+    defer(arrival.samples, batch + *slots++ * slot_bytes, arrival.bytes);
+}
+
+void CpuMover::move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) {
+  defer(samples, pool().data(0) + offset, bytes);
+}
+
+void CpuMover::add_job(const SideJob& job) {
+  if (job.kind == SideJob::Kind::copy) {
+    std::memcpy(job.to, job.from, job.bytes);
+    return;
+  }
+  if (job.kind == SideJob::Kind::compare) commit();
+  saw_conflict_ |= !job.run(conversion(), 0, 1);
+}
+
+void CpuMover::commit() {
+  const std::size_t padded_bytes = moves_pieces() ? 0 : pool().slot_bytes();
   const Conversion& how = conversion();
   waiting_bytes_ = 0;
   for (const auto& [from, to, bytes] : std::span(pending_).first(std::exchange(waiting_, 0))) {
     const std::uint32_t count = how.converts ? how.samples_in(bytes) : bytes;
-    kernel_(how, from, count, to, bypass_cache_);
+    converter_.move(from, count, to, bypass_cache_);
     const std::size_t written = std::size_t{count} * how.output_bytes;
-    if (written < slot_bytes) std::memset(to + written, 0, slot_bytes - written);
+    if (written < padded_bytes) std::memset(to + written, 0, padded_bytes - written);
   }
 }
 
@@ -49,29 +72,22 @@ void CpuMover::mark() {
   ++marks_;
 }
 
-void CpuMover::deliver(const Delivery& delivery, const SlotSet& present) {
+void CpuMover::seal(const Delivery& delivery, const SlotSet& present) {
   commit();
   if (!delivery.withheld) {
-    const std::size_t slot_bytes = pool().slot_bytes();
-    const std::size_t slots = pool().spec().slots;
+    const std::uint32_t slots = pool().slots();
     std::uint8_t* mask = pool().mask(delivery.buffer);
     std::memset(mask, 1, slots);
-    for (std::size_t slot = 0; delivery.count < slots && slot < slots; ++slot) {
+    for (std::uint32_t slot = 0; delivery.count < slots && slot < slots; ++slot) {
       if (present.contains(slot)) continue;
       mask[slot] = 0;
-      std::memset(pool().data(delivery.buffer) + slot * slot_bytes, 0, slot_bytes);
+      const auto [first, bytes] = pool().extents().of(slot);
+      std::memset(pool().data(delivery.buffer) + first, 0, bytes);
     }
   }
   // Non-temporal stores are not ordered by the release in publish().
   if (bypass_cache_) finish_cpu_stores();
   pool().publish(delivery, std::nullopt);
-}
-
-const std::byte* CpuMover::shelve(const Arrival& arrival, std::uint32_t shelf) {
-  commit();  // A pending move may read what is on the shelf now.
-  std::byte* to = shelves_.data() + std::size_t{shelf} * kMaxPacketSize;
-  std::memcpy(to, arrival.samples, arrival.bytes);
-  return to;
 }
 
 }  // namespace gpuwire::detail

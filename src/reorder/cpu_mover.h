@@ -11,11 +11,11 @@ namespace gpuwire::detail {
 /// behind them, so the window's own are kept from coming between two packets.
 class CpuMover final : public Mover {
  public:
-  CpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience);
+  CpuMover(std::shared_ptr<BatchPool> pool, Patience patience);
 
-  void place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) override;
-  void deliver(const Delivery& delivery, const SlotSet& present) override;
-  const std::byte* shelve(const Arrival& arrival, std::uint32_t shelf) override;
+  void start() override;
+  void add_job(const SideJob& job) override;
+  bool saw_conflict() const override { return saw_conflict_; }
 
   void commit() override;
   void mark() override;
@@ -23,6 +23,10 @@ class CpuMover final : public Mover {
   void drain() override {}
 
  private:
+  void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
+                  const std::uint32_t* slots) override;
+  void move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) override;
+  void seal(const Delivery& delivery, const SlotSet& present) override;
   bool order_after(const GpuEvent& /*last_use*/) override { return false; }
 
   struct Pending {
@@ -31,13 +35,15 @@ class CpuMover final : public Mover {
     std::uint32_t bytes = 0;
   };
 
+  void defer(const std::byte* from, std::byte* to, std::uint32_t bytes);
+
   std::array<Pending, 64> pending_{};
   std::size_t waiting_ = 0;
   std::size_t waiting_bytes_ = 0;
-  CpuKernel kernel_;
   bool bypass_cache_;
-  Buffer shelves_;
+  bool saw_conflict_ = false;
   std::uint64_t marks_ = 0;
+  CpuConverter converter_;
 };
 
 }  // namespace gpuwire::detail

@@ -9,27 +9,28 @@ constexpr std::uint32_t kMaxPenalty = 64;
 
 }  // namespace
 
-DeviceIntake::DeviceIntake(const Layout& layout, int gpu, Gate& gate, Window& window,
+DeviceIntake::DeviceIntake(const Layout& layout, int gpu, PacketReader& reader, Window& window,
                            GpuMover& mover)
     : layout_(layout),
-      gate_(gate),
+      reader_(reader),
       window_(window),
       mover_(mover),
       device_tallies_(kFlights * kTallyStripes * sizeof(ClaimTally), {MemoryKind::device, gpu}),
       host_tallies_(kFlights * sizeof(ClaimTally), {MemoryKind::host_pinned, gpu}),
-      arrivals_(2 * kPiece * sizeof(Arrival), {MemoryKind::host_pinned, gpu}) {
+      found_(2 * kPiece * sizeof(Located), {MemoryKind::host_pinned, gpu}) {
   cuda::clear(device_tallies_.data(), device_tallies_.size(), side_stream_.get());
   side_stream_.synchronize();
 }
 
-void DeviceIntake::push(std::span<const Packet> packets, TimePoint now) {
+void DeviceIntake::push(std::span<const Packet> packets, TimePoint now, const ArrivalTimes& times) {
+  const Push push{packets, now, times};
   poll();
   if (launched_ - settled_ == kFlights) settle_oldest();
   // Settling moves the window on, which may bring this burst within a claim's span.
-  while (!try_claim(packets, now)) {
+  while (!try_claim(push)) {
     if (settled_ == launched_) {
       if (replays_owed_ != 0) --replays_owed_;
-      replay(packets, now);
+      replay(push);
       return;
     }
     settle_oldest();
@@ -44,14 +45,15 @@ void DeviceIntake::settle() {
   while (settled_ < launched_) settle_oldest();
 }
 
-bool DeviceIntake::try_claim(std::span<const Packet> packets, TimePoint now) {
+bool DeviceIntake::try_claim(const Push& push) {
+  const std::span<const Packet> packets = push.packets;
   if (replays_owed_ != 0 || !window_.is_steady() || packets.empty() || packets.size() > INT32_MAX) {
     return false;
   }
   // The batches that these packets and those in flight need if none is lost, and then some.
   const std::int64_t slots = layout_.slots;
   std::int64_t ahead = std::ssize(packets);
-  for (std::uint64_t i = settled_; i < launched_; ++i) ahead += std::ssize(flight(i).packets);
+  for (std::uint64_t i = settled_; i < launched_; ++i) ahead += std::ssize(flight(i).push.packets);
   const std::int64_t filled =
       std::max<std::int64_t>(0, window_.highest() + 1 - window_.base() * slots);
   const std::int64_t needed = ceil_div(filled + ahead, slots);
@@ -65,7 +67,7 @@ bool DeviceIntake::try_claim(std::span<const Packet> packets, TimePoint now) {
   const std::size_t index = launched_ % kFlights;
   Claim claim{.layout = layout_,
               .packets = packets.data(),
-              .packet_size = gate_.packet_size(),
+              .packet_size = reader_.gate().slot_bytes(),
               .first_raw = window_.base_raw(),
               .tallies = &device_tallies_.as<ClaimTally>()[index * kTallyStripes]};
   for (; claim.span < wanted; ++claim.span) {
@@ -78,8 +80,7 @@ bool DeviceIntake::try_claim(std::span<const Packet> packets, TimePoint now) {
   if (claim.span < needed) return false;
 
   Flight& next = flight(launched_++);
-  next.packets = packets;
-  next.time = now;
+  next.push = push;
   next.first_batch = window_.base();
   next.span = claim.span;
   mover_.launch(claim, static_cast<std::uint32_t>(packets.size())).block(side_stream_.get());
@@ -100,11 +101,13 @@ void DeviceIntake::settle_oldest() {
                run.highest_slot};
   });
 
-  if (tally.irregular == 0 && window_.accepts(oldest.first_batch, runs)) {
+  const Push& push = oldest.push;
+  if (tally.irregular == 0 && window_.accepts(oldest.first_batch, runs) &&
+      reader_.gate().observe_without_silence(push.arrivals, push.packets.size())) {
     mover_.accept_claim();
-    window_.set_time(oldest.time);
-    window_.count_malformed(tally.malformed);
-    window_.admit(oldest.first_batch, runs);
+    window_.set_time(push.time);
+    reader_.gate().count_malformed(tally.malformed, tally.too_long);
+    window_.admit(oldest.first_batch, runs, push.arrivals, tally.padded);
     mover_.mark();
     ++settled_;
     ++claimed_bursts_;
@@ -114,36 +117,37 @@ void DeviceIntake::settle_oldest() {
 
   // The later claims built on this one, so they fall with it.
   side_stream_.synchronize();
-  for (; settled_ < launched_; ++settled_) replay(flight(settled_).packets, flight(settled_).time);
+  for (; settled_ < launched_; ++settled_) replay(flight(settled_).push);
   replays_owed_ = penalty_;
   penalty_ = std::min(kMaxPenalty, 2 * penalty_ + 1);
 }
 
-void DeviceIntake::replay(std::span<const Packet> packets, TimePoint now) {
+void DeviceIntake::replay(const Push& push) {
+  const std::span<const Packet> packets = push.packets;
   if (needs_roll_back_) mover_.roll_back(window_);
   needs_roll_back_ = false;
-  window_.set_time(now);
+  window_.set_time(push.time);
 
   // The GPU reads the next piece while the window takes this one.
   const std::size_t pieces = ceil_div(packets.size(), kPiece);
-  const auto arrivals_of = [&](std::size_t piece) {
-    return arrivals_.as<Arrival>().subspan(piece % 2 * kPiece,
-                                           std::min(kPiece, packets.size() - piece * kPiece));
+  const auto found_in = [&](std::size_t piece) {
+    return found_.as<Located>().subspan(piece % 2 * kPiece,
+                                        std::min(kPiece, packets.size() - piece * kPiece));
   };
   const auto locate = [&](std::size_t piece) {
     if (piece == pieces) return;
-    const std::span<Arrival> arrivals = arrivals_of(piece);
+    const std::span<Located> found = found_in(piece);
     launch_locate(layout_, packets.data() + piece * kPiece,
-                  static_cast<std::uint32_t>(arrivals.size()), arrivals.data(), side_stream_.get());
+                  static_cast<std::uint32_t>(found.size()), found.data(), side_stream_.get());
     located_[piece % 2].record(side_stream_.get());
   };
   locate(0);
   for (std::size_t piece = 0; piece < pieces; ++piece) {
     locate(piece + 1);
     located_[piece % 2].wait();
-    gate_.admit(arrivals_of(piece));
+    reader_.read(found_in(piece), push.arrivals.from(piece * kPiece));
   }
-  window_.shelve_suspects();
+  reader_.end_push();
   mover_.mark();
 }
 

@@ -3,12 +3,12 @@
 #include <array>
 #include <span>
 
-#include "reorder/gate.h"
 #include "reorder/gpu_mover.h"
+#include "reorder/packet_reader.h"
 
 namespace gpuwire::detail {
 
-/// Feeds the window from packets in device memory, which only kernels read.
+/// Feeds the window from counted packets in device memory, which only kernels read.
 ///
 /// A burst goes one of two ways. A claim kernel places it at once and the window checks a tally of
 /// it afterwards, at a cost to the host for each batch rather than each packet. If that check
@@ -16,10 +16,11 @@ namespace gpuwire::detail {
 /// takes them one by one. Both ways give the same bytes and accounts.
 class DeviceIntake {
  public:
-  DeviceIntake(const Layout& layout, int gpu, Gate& gate, Window& window, GpuMover& mover);
+  DeviceIntake(const Layout& layout, int gpu, PacketReader& reader, Window& window,
+               GpuMover& mover);
 
   /// Ends in one mover.mark() for the burst, now or in a later call.
-  void push(std::span<const Packet> packets, TimePoint now);
+  void push(std::span<const Packet> packets, TimePoint now, const ArrivalTimes& times);
   /// Settles the claims that have finished.
   void poll();
   /// Settles them all.
@@ -28,9 +29,13 @@ class DeviceIntake {
   std::uint64_t claimed_bursts() const { return claimed_bursts_; }
 
  private:
-  struct Flight {
+  struct Push {
     std::span<const Packet> packets;
     TimePoint time;
+    ArrivalTimes arrivals;
+  };
+  struct Flight {
+    Push push;
     std::int64_t first_batch = 0;
     std::uint32_t span = 0;
 
@@ -40,12 +45,12 @@ class DeviceIntake {
   static constexpr std::size_t kPiece = 32768;  ///< Packets that one locate kernel reads.
 
   Flight& flight(std::uint64_t number) { return flights_[number % kFlights]; }
-  bool try_claim(std::span<const Packet> packets, TimePoint now);
+  bool try_claim(const Push& push);
   void settle_oldest();
-  void replay(std::span<const Packet> packets, TimePoint now);
+  void replay(const Push& push);
 
   Layout layout_;
-  Gate& gate_;
+  PacketReader& reader_;
   Window& window_;
   GpuMover& mover_;
 
@@ -59,7 +64,7 @@ class DeviceIntake {
   std::uint32_t replays_owed_ = 0;
   std::uint64_t claimed_bursts_ = 0;
 
-  Buffer arrivals_;
+  Buffer found_;
   std::array<GpuEvent, 2> located_;
   GpuStream side_stream_;  ///< Keeps small copies and kernels out of the mover's way.
 };

@@ -1,61 +1,69 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
-#include "reorder/batch_pool.h"
-#include "reorder/conversion.h"
+#include "protocols/protocol.h"
+#include "reorder/silence_monitor.h"
 #include "reorder/window.h"
 
 namespace gpuwire::detail {
 
-/// Stands before the window: turns malformed packets away, and learns the packet size.
-class Gate {
+/// Stands before the window. It holds a stream's first packets until they show its packet size and
+/// where it is in time, since the very first may be odd in either. From then on it turns away the
+/// packets that are too long, and looks out for silences.
+class Gate final : public ArrivalSink {
  public:
-  Gate(const ReorderConfig& config, BatchPool& pool, Window& window)
-      : types_(config.data_types), pool_(pool), window_(window) {
-    if (config.packet_size) adopt(*config.packet_size);
-  }
+  /// on_open() is called once, when `format` is complete.
+  Gate(StreamFormat& format, std::size_t buffer_bytes, HeldPackets& held, Rejections& rejections,
+       Window& window, std::function<void()> on_open);
 
-  void admit(std::span<const Arrival> arrivals) {
-    std::size_t first = 0;
-    for (std::size_t i = 0; i < arrivals.size(); ++i) {
-      if (fits(arrivals[i])) continue;
-      window_.admit(arrivals.subspan(first, i - first));
-      window_.count_malformed(1);
-      first = i + 1;
-    }
-    window_.admit(arrivals.subspan(first));
-  }
+  void admit(std::span<const Arrival> arrivals) override;
+  void restart() override;
 
-  /// 0 until it is known.
-  std::uint32_t packet_size() const { return packet_size_; }
-  /// The sample bytes of the last packet that had too many, or 0.
-  std::uint32_t too_long() const { return too_long_; }
+  /// The packets that it holds.
+  std::uint64_t waiting() const { return waiting_packets_; }
+  std::uint32_t slot_bytes() const { return format_.slot_bytes; }
+  /// Makes do with the packets that it has.
+  void open_now();
+
+  /// For a burst that a kernel has placed. False, changing nothing, if a silence came before any.
+  bool observe_without_silence(const ArrivalTimes& times, std::size_t packets);
+  /// Likewise. `longest` is the most sample bytes that one had.
+  void count_malformed(std::uint64_t packets, std::uint32_t longest);
+
+  /// The size of the last packet of which a batch would not fit a buffer, or 0.
+  std::uint32_t unfit_bytes() const { return unfit_bytes_; }
 
  private:
-  bool fits(const Arrival& arrival) {
-    if (arrival.samples == nullptr || (packet_size_ == 0 && !adopt(arrival.bytes))) return false;
-    if (arrival.bytes > packet_size_) too_long_ = arrival.bytes;
-    return arrival.bytes <= packet_size_;
-  }
+  static constexpr std::size_t kMostWitnesses = 8;
 
-  bool adopt(std::uint32_t bytes) {
-    const std::uint64_t slot_bytes = output_bytes(types_, bytes);
-    if (slot_bytes == 0) return false;
-    if (bytes > kMaxPacketSize || slot_bytes * pool_.spec().slots > pool_.spec().buffer_bytes) {
-      too_long_ = bytes;
-      return false;
-    }
-    packet_size_ = bytes;
-    pool_.set_slot_bytes(static_cast<std::uint32_t>(slot_bytes));
-    return true;
-  }
+  /// One of the first packets. No two are for one slot.
+  struct Witness {
+    Int128 time = 0;
+    std::uint32_t cell = 0;
+  };
 
-  std::optional<DataTypes> types_;
-  BatchPool& pool_;
+  void hold(const Arrival& arrival);
+  bool can_be_slot(std::uint32_t bytes);
+  std::optional<Int128> confirmed_time() const;
+  void pass(std::span<const Arrival> arrivals);
+
+  StreamFormat& format_;
+  std::size_t buffer_bytes_;
+  HeldPackets& held_;
+  Rejections& rejections_;
   Window& window_;
-  std::uint32_t packet_size_ = 0;
-  std::uint32_t too_long_ = 0;
+  std::function<void()> on_open_;
+
+  bool is_open_ = false;
+  HeldPackets::List first_;
+  std::uint64_t waiting_packets_ = 0;
+  std::array<Witness, kMostWitnesses> witnesses_{};
+  std::array<std::uint32_t, kMostWitnesses> sizes_{};
+  std::size_t witness_count_ = 0;
+  std::uint32_t unfit_bytes_ = 0;
+  SilenceMonitor silence_;
 };
 
 }  // namespace gpuwire::detail

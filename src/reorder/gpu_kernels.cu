@@ -29,6 +29,7 @@ struct MoveArguments {
   std::uint32_t vectors_per_packet;
   std::uint32_t vectors_reciprocal;  ///< 2^32 ÷ that, rounded up; 0 for one packet to a block.
   const Move* moves;                 ///< Null to use `claim`.
+  bool pieces;
   Claim claim;
 };
 
@@ -93,10 +94,11 @@ __device__ __attribute__((noinline)) void claim_slot(const MoveArguments& argume
   if (active) {
     const Packet packet = claim.packets[index];
 
-    const Arrival arrival = claim.layout.locate(packet);
+    const Located arrival = claim.layout.locate(packet);
     const std::uint64_t offset = claim.layout.ahead(claim.first_raw, arrival.raw);
     if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
       atomicAdd(&tally.malformed, 1);
+      atomicMax(&tally.too_long, arrival.bytes);
     } else {
       if (offset < std::uint64_t{claim.span} * output.slots) {
         batch = static_cast<std::uint32_t>(offset) / output.slots;
@@ -105,6 +107,7 @@ __device__ __attribute__((noinline)) void claim_slot(const MoveArguments& argume
         placed = atomicCAS(&output.owners[buffer * output.slots + slot], 0, claim.tag) == 0;
         job = {arrival.samples, placed ? output.at(buffer, slot) : nullptr};
         bytes = arrival.bytes;
+        if (bytes < claim.packet_size) atomicAdd(&tally.padded, 1);
       }
       if (!placed) tally.irregular = 1;
     }
@@ -118,15 +121,7 @@ __device__ __attribute__((noinline)) void move_edge(const Conversion& conversion
                                                     std::uint32_t end) {
   for (std::uint32_t i = first; i < end; ++i) {
     const std::uint64_t bits = i < count ? conversion.encode(conversion.load(job.from, i)) : 0;
-    if (conversion.output_bytes == 1) {
-      job.to[i] = static_cast<std::byte>(bits);
-    } else if (conversion.output_bytes == 2) {
-      reinterpret_cast<std::uint16_t*>(job.to)[i] = static_cast<std::uint16_t>(bits);
-    } else if (conversion.output_bytes == 4) {
-      reinterpret_cast<std::uint32_t*>(job.to)[i] = static_cast<std::uint32_t>(bits);
-    } else {
-      reinterpret_cast<std::uint64_t*>(job.to)[i] = bits;
-    }
+    store_sample(job.to, i, bits, conversion.output_bytes);
   }
 }
 
@@ -139,18 +134,18 @@ __device__ void store_part(std::byte*& to, unsigned __int128& bits, std::uint32_
   bits >>= 8 * sizeof(T);
 }
 
-/// For a packet that fills its slot, of one vector or more: writes what lies before the first
+/// For a packet that needs no padding, of one vector or more: writes what lies before the first
 /// aligned vector, or after the last.
 template <class Codec>
-__device__ void move_end(const MoveArguments& arguments, Job job, std::uint32_t count,
-                         bool is_tail) {
-  std::byte* to = job.to + (is_tail ? arguments.output.slot_bytes : 0);
+__device__ void move_end(const MoveArguments& arguments, Job job, std::uint32_t count, bool is_tail,
+                         const typename Codec::Entry* table) {
+  std::byte* to = job.to + (is_tail ? count * (kVectorBytes / Codec::kSamples) : 0);
   const auto address = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(to));
   const std::uint32_t bytes = (is_tail ? address : -address) % kVectorBytes;
   if (bytes == 0) return;
   typename Codec::Input input;
-  input.load(job.from, is_tail ? (count - Codec::kSamples) * Codec::kInputBits : 0);
-  auto bits = bits_as<unsigned __int128>(Codec::convert(input, arguments.conversion));
+  Codec::load(input, job.from, is_tail ? count - Codec::kSamples : 0, arguments.conversion);
+  auto bits = bits_as<unsigned __int128>(Codec::convert(input, arguments.conversion, table));
   // The smaller parts lie further from the boundary, so each is aligned.
   const std::uint32_t rising = is_tail ? 0 : bytes;
   const std::uint32_t falling = bytes - rising;
@@ -187,8 +182,15 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   constexpr int kSampleBytes = kVectorBytes / kSamples;
   __shared__ Job jobs[kThreads];
   __shared__ std::uint32_t counts[kThreads];
+  constexpr std::uint32_t kEntries = 1 << Conversion::kMostTableBits;
+  __shared__ typename Codec::Entry table[kEntries];
 
   const GpuOutput& output = arguments.output;
+  const Conversion& conversion = arguments.conversion;
+  if (Codec::kHasTable && threadIdx.x >= kThreads - kEntries) {
+    table[threadIdx.x % kEntries] =
+        static_cast<typename Codec::Entry>(conversion.table[threadIdx.x % kEntries]);
+  }
   const std::uint32_t first_packet = blockIdx.x * arguments.packets_per_block;
   const std::uint32_t packets = min(arguments.packets_per_block, arguments.count - first_packet);
   if (threadIdx.x < round_up(packets, kWarp)) {
@@ -198,15 +200,18 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
       claim_slot(arguments, index, threadIdx.x < packets, jobs[threadIdx.x], bytes);
     } else if (threadIdx.x < packets) {
       const Move move = arguments.moves[index];
-      output.owners[move.cell] = kPlacedByWindow;
-      jobs[threadIdx.x] = {move.samples,
-                           output.at(move.cell / output.slots, move.cell % output.slots)};
-      bytes = move.bytes;
+      std::byte* to = output.data + move.piece_offset();
+      if (!arguments.pieces) {
+        output.owners[move.cell] = kPlacedByWindow;
+        to = output.at(move.cell / output.slots, move.cell % output.slots);
+      }
+      jobs[threadIdx.x] = {move.samples, to};
+      bytes = move.piece_bytes();
     }
-    bytes = bytes * 8 / Codec::kInputBits;
+    bytes = Codec::samples_in(bytes, conversion);
   }
   __syncthreads();
-  if (output.slot_bytes % kSectorBytes != 0 && threadIdx.x < packets &&
+  if (!arguments.pieces && output.slot_bytes % kSectorBytes != 0 && threadIdx.x < packets &&
       jobs[threadIdx.x].to != nullptr) {
     prefetch_if_shared(jobs[threadIdx.x].to);
     prefetch_if_shared(jobs[threadIdx.x].to + output.slot_bytes);
@@ -234,16 +239,19 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     int count;
     const int sample = find(vector, job, count);
     if (job.to == nullptr || sample < 0 || sample >= count) return;
-    prefetch(job.from + sample * Codec::kInputBits / 8);
+    prefetch(job.from + Codec::bit_of(sample, conversion) / 8);
   };
   constexpr std::uint32_t kFetchSteps =
       kVectorsPerLine / kUnroll > 0 ? kVectorsPerLine / kUnroll : 1;
   constexpr bool kFetches = Codec::Input::kWords < 4;
   if (kFetches) fetch_ahead(threadIdx.x * kVectorsPerLine);
 
-  const int slot_samples = static_cast<int>(output.slot_bytes / kSampleBytes);
-  // In a slot of less than a vector, every packet counts as short.
-  const int full = slot_samples >= kSamples ? slot_samples : -1;
+  // The samples to write for a packet of `count`, with its padding.
+  const auto written = [&](int count) {
+    return arguments.pieces ? count : static_cast<int>(output.slot_bytes / kSampleBytes);
+  };
+  // With less than a vector to write, every packet counts as short.
+  const auto is_full = [&](int count) { return count >= kSamples && count == written(count); };
   bool any_short = false;
   for (std::uint32_t start = threadIdx.x, step = 0; start < vectors; start += kStep, ++step) {
     if (kFetches && step % kFetchSteps == kFetchSteps - 1)
@@ -258,25 +266,25 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
       int count;
       const int sample = find(start + i * kThreads, job, count);
       if (job.to != nullptr && sample >= 0 && sample + kSamples <= count) {
-        inputs[i].load(job.from, sample * Codec::kInputBits);
+        Codec::load(inputs[i], job.from, sample, conversion);
         targets[i] = job.to + sample * kSampleBytes;
       } else {
-        any_short |= count != full;
+        any_short |= !is_full(count);
       }
     }
 #pragma unroll
     for (std::uint32_t i = 0; i < kUnroll; ++i) {
       if (targets[i] == nullptr) continue;
-      const uint4 value = Codec::convert(inputs[i], arguments.conversion);
+      const uint4 value = Codec::convert(inputs[i], conversion, table);
       __stcs(reinterpret_cast<uint4*>(targets[i]), value);
     }
   }
 
-  const std::uint32_t ends = output.slot_bytes % kVectorBytes != 0 ? 2 * packets : 0;
-  for (std::uint32_t end = threadIdx.x; end < ends; end += kThreads) {
+  const bool ragged = arguments.pieces || output.slot_bytes % kVectorBytes != 0;
+  for (std::uint32_t end = threadIdx.x; ragged && end < 2 * packets; end += kThreads) {
     const Job job = jobs[end / 2];
-    if (job.to != nullptr && static_cast<int>(counts[end / 2]) == full)
-      move_end<Codec>(arguments, job, full, end % 2 != 0);
+    if (job.to != nullptr && is_full(static_cast<int>(counts[end / 2])))
+      move_end<Codec>(arguments, job, counts[end / 2], end % 2 != 0, table);
   }
 
   // The edges of short packets, and the zeros after them.
@@ -284,14 +292,21 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     Job job;
     int count;
     const int sample = find(vector, job, count);
-    if (job.to == nullptr || count == full || (sample >= 0 && sample + kSamples <= count)) continue;
-    if (sample >= count && sample + kSamples <= slot_samples) {
+    if (job.to == nullptr || is_full(count) || (sample >= 0 && sample + kSamples <= count))
+      continue;
+    if (sample >= count && sample + kSamples <= written(count)) {
       *reinterpret_cast<uint4*>(job.to + sample * kSampleBytes) = uint4{};
     } else {
-      move_edge(arguments.conversion, job, count, max(sample, 0),
-                min(sample + kSamples, slot_samples));
+      move_edge(conversion, job, count, max(sample, 0), min(sample + kSamples, written(count)));
     }
   }
+}
+
+/// One block for each job.
+__global__ void side_kernel(const __grid_constant__ Conversion conversion, const SideJob* jobs,
+                            std::uint32_t* conflict) {
+  const SideJob job = jobs[blockIdx.x];
+  if (!job.run(conversion, threadIdx.x, kThreads)) *conflict = 1;
 }
 
 /// One warp for each run, and one lane for each stripe.
@@ -310,9 +325,13 @@ __global__ void tally_kernel(ClaimTally* stripes, std::uint32_t span, ClaimTally
   if (batch != 0) return;
   const std::uint32_t malformed = warp_sum(stripe.malformed);
   const std::uint32_t irregular = warp_max(stripe.irregular);
-  stripe.malformed = stripe.irregular = 0;
+  const std::uint32_t padded = warp_sum(stripe.padded);
+  const std::uint32_t too_long = warp_max(stripe.too_long);
+  stripe.malformed = stripe.padded = stripe.too_long = stripe.irregular = 0;
   if (writes) {
     total->malformed = malformed;
+    total->padded = padded;
+    total->too_long = too_long;
     total->irregular = irregular;
   }
 }
@@ -325,53 +344,79 @@ __global__ void seal_kernel(const GpuOutput output, const __grid_constant__ Seal
   bool absent = false;
   if (slot < output.slots) {
     std::uint32_t& owner = output.owners[buffer * output.slots + slot];
-    absent = !seal.unverified.is_present(owner);
-    output.masks[buffer * output.mask_stride + slot] = absent ? 0 : 1;
+    const std::size_t in_masks = buffer * output.mask_stride + slot;
+    absent = seal.host_masks != nullptr ? seal.host_masks[in_masks] == 0
+                                        : !seal.unverified.is_present(owner);
+    output.masks[in_masks] = absent ? 0 : 1;
     if (absent || seal.mode == SealMode::deliver) owner = 0;
   }
   if (seal.mode != SealMode::deliver) return;
 
   for (std::uint32_t gaps = __ballot_sync(kAllLanes, absent); gaps != 0; gaps &= gaps - 1) {
-    std::byte* to = output.at(buffer, slot - lane + __ffs(static_cast<int>(gaps)) - 1);
-    const std::uint32_t head =
-        min(output.slot_bytes,
-            static_cast<std::uint32_t>(-reinterpret_cast<std::uintptr_t>(to) % kVectorBytes));
-    const std::uint32_t vectors = (output.slot_bytes - head) / kVectorBytes;
+    const auto [first, bytes] = seal.extents.of(slot - lane + __ffs(static_cast<int>(gaps)) - 1);
+    std::byte* to = output.at(buffer, 0) + first;
+    const std::uint32_t head = min(
+        bytes, static_cast<std::uint32_t>(-reinterpret_cast<std::uintptr_t>(to) % kVectorBytes));
+    const std::uint32_t vectors = (bytes - head) / kVectorBytes;
     const std::uint32_t tail = head + vectors * kVectorBytes + lane;
     if (lane < head) to[lane] = std::byte{0};
     for (std::uint32_t i = lane; i < vectors; i += kWarp) {
       reinterpret_cast<uint4*>(to + head)[i] = uint4{};
     }
-    if (tail < output.slot_bytes) to[tail] = std::byte{0};
+    if (tail < bytes) to[tail] = std::byte{0};
   }
 }
 
 __global__ void locate_kernel(const Layout layout, const Packet* packets, std::uint32_t count,
-                              Arrival* arrivals) {
+                              Located* located) {
   const std::uint32_t index = blockIdx.x * kThreads + threadIdx.x;
-  if (index < count) arrivals[index] = layout.locate(packets[index]);
+  if (index < count) located[index] = layout.locate(packets[index]);
+}
+
+/// One warp for each packet.
+__global__ void gather_kernel(bool from_udp_payload, const Packet* packets, std::uint32_t count,
+                              Datagram* datagrams, std::byte* headers, std::uint32_t stride) {
+  const std::uint32_t index = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
+  if (index >= count) return;
+  Datagram datagram = find_datagram(packets[index], from_udp_payload);
+  std::byte* const copy = headers + std::size_t{index} * stride;
+  for (std::uint32_t i = threadIdx.x % kWarp; i < min(stride, datagram.size); i += kWarp)
+    copy[i] = datagram.data[i];
+  if (threadIdx.x % kWarp != 0) return;
+  datagram.header = copy;
+  if (datagram.size != 0) datagram.copied_last_byte = load8(datagram.data + datagram.size - 1);
+  datagrams[index] = datagram;
 }
 
 using MoveKernel = void (*)(MoveArguments);
 
-template <SampleType kFrom>
-MoveKernel kernel_from(SampleType to) {
-  if (to == SampleType::fp16) return move_kernel<ConvertCodec<kFrom, SampleType::fp16>>;
-  if (to == SampleType::bf16) return move_kernel<ConvertCodec<kFrom, SampleType::bf16>>;
-  if (to == SampleType::fp32) return move_kernel<ConvertCodec<kFrom, SampleType::fp32>>;
-  if (to == SampleType::fp64) return move_kernel<ConvertCodec<kFrom, SampleType::fp64>>;
-  return move_kernel<ConvertCodec<kFrom, SampleType::int32>>;
+template <std::uint32_t kOutputBytes>
+MoveKernel kernel_to(const Conversion& conversion) {
+  switch (conversion.has_exponents ? 0 : conversion.input_bits) {
+    case 2:
+      return move_kernel<FixedCodec<2, kOutputBytes>>;
+    case 4:
+      return move_kernel<FixedCodec<4, kOutputBytes>>;
+    case 8:
+      return move_kernel<FixedCodec<8, kOutputBytes>>;
+    case 12:
+      return move_kernel<FixedCodec<12, kOutputBytes>>;
+    case 16:
+      return move_kernel<FixedCodec<16, kOutputBytes>>;
+    case 24:
+      return move_kernel<FixedCodec<24, kOutputBytes>>;
+    case 32:
+      return move_kernel<FixedCodec<32, kOutputBytes>>;
+    default:
+      return move_kernel<PackedCodec<kOutputBytes>>;
+  }
 }
 
 MoveKernel kernel_for(const Conversion& conversion) {
   if (!conversion.converts) return move_kernel<CopyCodec>;
-  const SampleType from = conversion.input;
-  if (from == SampleType::int4) return kernel_from<SampleType::int4>(conversion.output);
-  if (from == SampleType::int8) return kernel_from<SampleType::int8>(conversion.output);
-  if (from == SampleType::uint8) return kernel_from<SampleType::uint8>(conversion.output);
-  if (from == SampleType::int12) return kernel_from<SampleType::int12>(conversion.output);
-  if (from == SampleType::int16) return kernel_from<SampleType::int16>(conversion.output);
-  return kernel_from<SampleType::int32>(conversion.output);
+  if (conversion.output_bytes == 1) return kernel_to<1>(conversion);
+  if (conversion.output_bytes == 2) return kernel_to<2>(conversion);
+  return conversion.output_bytes == 4 ? kernel_to<4>(conversion) : kernel_to<8>(conversion);
 }
 
 template <class... Parameters, class... Arguments>
@@ -383,12 +428,12 @@ void launch(void (*kernel)(Parameters...), dim3 blocks, CudaStream stream,
   cuda::check_launch();
 }
 
-void launch_move_kernel(MoveArguments& arguments, CudaStream stream) {
-  const std::uint32_t slot_bytes = arguments.output.slot_bytes;
-  // A slot that is not a whole number of vectors may start inside one. The least of 2 keeps the
-  // reciprocal within 32 bits.
-  const std::uint32_t vectors =
-      std::max(2U, ceil_div(slot_bytes, kVectorBytes) + (slot_bytes % kVectorBytes != 0 ? 1 : 0));
+/// `bytes` is the most that one packet writes.
+void launch_move_kernel(MoveArguments& arguments, std::uint32_t bytes, CudaStream stream) {
+  // A piece, or a slot that is not a whole number of vectors, may start inside one. The least of 2
+  // keeps the reciprocal within 32 bits.
+  const bool ragged = arguments.pieces || bytes % kVectorBytes != 0;
+  const std::uint32_t vectors = std::max(2U, ceil_div(bytes, kVectorBytes) + (ragged ? 1 : 0));
   arguments.vectors_per_packet = vectors;
   // Long tiles hide the wait for a claim; a small burst needs short ones to fill the GPU.
   const std::uint32_t most = std::max(1U, std::min(kThreads, arguments.count / kLeastBlocks));
@@ -404,7 +449,8 @@ void load_kernels(const Conversion& conversion) {
   for (const void* kernel :
        {reinterpret_cast<const void*>(kernel_for(conversion)),
         reinterpret_cast<const void*>(tally_kernel), reinterpret_cast<const void*>(seal_kernel),
-        reinterpret_cast<const void*>(locate_kernel)}) {
+        reinterpret_cast<const void*>(locate_kernel), reinterpret_cast<const void*>(gather_kernel),
+        reinterpret_cast<const void*>(side_kernel)}) {
     cudaFuncAttributes attributes{};
     cudaFuncGetAttributes(&attributes, kernel);
     cuda::check_launch();
@@ -412,15 +458,24 @@ void load_kernels(const Conversion& conversion) {
 }
 
 void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
-                  std::uint32_t count, CudaStream stream) {
-  MoveArguments arguments{output, conversion, count, 0, 0, 0, moves, {}};
-  launch_move_kernel(arguments, stream);
+                  std::uint32_t count, std::uint32_t longest_piece, CudaStream stream) {
+  const bool pieces = longest_piece != 0;
+  MoveArguments arguments{output, conversion, count, 0, 0, 0, moves, pieces, {}};
+  launch_move_kernel(
+      arguments,
+      pieces ? conversion.samples_in(longest_piece) * conversion.output_bytes : output.slot_bytes,
+      stream);
+}
+
+void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::uint32_t count,
+                      std::uint32_t* conflict, CudaStream stream) {
+  launch(side_kernel, count, stream, conversion, jobs, conflict);
 }
 
 void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
                   std::uint32_t count, CudaStream stream) {
-  MoveArguments arguments{output, conversion, count, 0, 0, 0, nullptr, claim};
-  launch_move_kernel(arguments, stream);
+  MoveArguments arguments{output, conversion, count, 0, 0, 0, nullptr, false, claim};
+  launch_move_kernel(arguments, output.slot_bytes, stream);
 }
 
 void launch_tally(ClaimTally* stripes, std::uint32_t span, ClaimTally* total, CudaStream stream) {
@@ -432,8 +487,15 @@ void launch_seal(const GpuOutput& output, const Seal& seal, CudaStream stream) {
 }
 
 void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,
-                   Arrival* arrivals, CudaStream stream) {
-  launch(locate_kernel, ceil_div(count, kThreads), stream, layout, packets, count, arrivals);
+                   Located* located, CudaStream stream) {
+  launch(locate_kernel, ceil_div(count, kThreads), stream, layout, packets, count, located);
+}
+
+void launch_gather(bool from_udp_payload, const Packet* packets, std::uint32_t count,
+                   Datagram* datagrams, std::byte* headers, std::uint32_t stride,
+                   CudaStream stream) {
+  launch(gather_kernel, ceil_div(count * kWarp, kThreads), stream, from_udp_payload, packets, count,
+         datagrams, headers, stride);
 }
 
 }  // namespace gpuwire::detail

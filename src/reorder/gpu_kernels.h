@@ -5,8 +5,9 @@
 #include <cstdint>
 
 #include "gpuwire/memory.h"
-#include "reorder/conversion.h"
-#include "reorder/layout.h"
+#include "protocols/layout.h"
+#include "reorder/side_job.h"
+#include "reorder/slot_extents.h"
 
 namespace gpuwire::detail {
 
@@ -38,11 +39,19 @@ struct Unverified {
   }
 };
 
-/// A placement that the window decided.
+/// A placement that the window decided. It either fills a slot, with zeros after a short packet,
+/// or is a piece: exactly its own samples, written anywhere in the pool.
 struct alignas(16) Move {
   const std::byte* samples;
-  std::uint32_t bytes;
-  std::uint32_t cell;
+  std::uint32_t bytes;  ///< A piece keeps the high bits of its offset in the upper half.
+  std::uint32_t cell;   ///< For a piece, the low bits of its offset.
+
+  static Move piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) {
+    return {samples, bytes | static_cast<std::uint32_t>(offset >> 32) << 16,
+            static_cast<std::uint32_t>(offset)};
+  }
+  GPUWIRE_HD std::uint32_t piece_bytes() const { return bytes & 0xffff; }
+  GPUWIRE_HD std::uint64_t piece_offset() const { return std::uint64_t{bytes >> 16} << 32 | cell; }
 };
 
 /// The most batches that one claim or one seal can name.
@@ -59,6 +68,8 @@ struct alignas(32) RunTally {
 
 struct alignas(128) ClaimTally {
   std::uint32_t malformed;
+  std::uint32_t padded;
+  std::uint32_t too_long;   ///< The most sample bytes of a packet that had too many.
   std::uint32_t irregular;  ///< Not 0 if a packet was outside the span, or its slot was taken.
   RunTally runs[kMaxSpan];
 };
@@ -88,19 +99,30 @@ struct Seal {
   Unverified unverified;
   std::uint32_t count = 0;
   std::uint32_t buffers[kMaxSpan] = {};
+  SlotExtents extents;
+  /// If not null, the host's masks, laid out as the output's. They replace the owners.
+  const std::uint8_t* host_masks = nullptr;
 };
 
 /// Loads the kernels that `conversion` needs, so that the first packet does not wait for that.
 void load_kernels(const Conversion& conversion);
+/// `longest_piece` is 0 if the moves fill slots, and otherwise the most bytes that one reads.
 void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
-                  std::uint32_t count, CudaStream stream);
+                  std::uint32_t count, std::uint32_t longest_piece, CudaStream stream);
+void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::uint32_t count,
+                      std::uint32_t* conflict, CudaStream stream);
 void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
                   std::uint32_t count, CudaStream stream);
 /// Merges the first `span` runs of a claim's stripes into `total`, and clears the stripes.
 void launch_tally(ClaimTally* stripes, std::uint32_t span, ClaimTally* total, CudaStream stream);
 void launch_seal(const GpuOutput& output, const Seal& seal, CudaStream stream);
-/// arrivals[i] = layout.locate(packets[i])
+/// located[i] = layout.locate(packets[i])
 void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,
-                   Arrival* arrivals, CudaStream stream);
+                   Located* located, CudaStream stream);
+/// Finds each packet's datagram, and copies up to `stride` of its first bytes to where the host can
+/// read them. `stride` is a multiple of 16.
+void launch_gather(bool from_udp_payload, const Packet* packets, std::uint32_t count,
+                   Datagram* datagrams, std::byte* headers, std::uint32_t stride,
+                   CudaStream stream);
 
 }  // namespace gpuwire::detail

@@ -9,7 +9,13 @@ void load_kernels(const Conversion&) {
   cuda::check_launch();
 }
 
-void launch_moves(const GpuOutput&, const Conversion&, const Move*, std::uint32_t, CudaStream) {
+void launch_moves(const GpuOutput&, const Conversion&, const Move*, std::uint32_t, std::uint32_t,
+                  CudaStream) {
+  cuda::check_launch();
+}
+
+void launch_side_jobs(const Conversion&, const SideJob*, std::uint32_t, std::uint32_t*,
+                      CudaStream) {
   cuda::check_launch();
 }
 
@@ -25,7 +31,12 @@ void launch_seal(const GpuOutput&, const Seal&, CudaStream) {
   cuda::check_launch();
 }
 
-void launch_locate(const Layout&, const Packet*, std::uint32_t, Arrival*, CudaStream) {
+void launch_locate(const Layout&, const Packet*, std::uint32_t, Located*, CudaStream) {
+  cuda::check_launch();
+}
+
+void launch_gather(bool, const Packet*, std::uint32_t, Datagram*, std::byte*, std::uint32_t,
+                   CudaStream) {
   cuda::check_launch();
 }
 

@@ -4,19 +4,29 @@
 
 namespace gpuwire::detail {
 
-GpuMover::GpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience)
-    : Mover(std::move(pool), conversion, patience) {
-  const BatchPool::Spec& spec = this->pool().spec();
+GpuMover::GpuMover(std::shared_ptr<BatchPool> pool, Patience patience)
+    : Mover(pool, patience, {MemoryKind::device, *pool->spec().placement.gpu()}) {
+  const BatchPool::Spec& spec = pool->spec();
   const Placement device{MemoryKind::device, *spec.placement.gpu()};
-  owners_ = Buffer(spec.buffers * spec.slots * sizeof(std::uint32_t), device);
-  shelves_ = Buffer(std::size_t{Window::kMaxSuspects} * kMaxPacketSize, device);
-  lists_ = Buffer(kLists * kListLength * sizeof(Move), {MemoryKind::host_pinned, device.affinity});
-  host_mask_ = Buffer(spec.slots, {MemoryKind::host_pinned, device.affinity});
+  const Placement pinned{MemoryKind::host_pinned, device.affinity};
+  owners_ = Buffer(spec.buffers * pool->slots() * sizeof(std::uint32_t), device);
+  lists_ = Buffer(kLists * kListLength * sizeof(Move), pinned);
+  host_mask_ = Buffer(pool->slots(), pinned);
+  if (moves_pieces()) piece_masks_ = Buffer(spec.buffers * pool->mask_stride(), pinned);
+  job_ring_ = Buffer(4 * kMostJobs * sizeof(SideJob), pinned);
+  conflict_ = Buffer(sizeof(std::uint32_t), pinned);
+  jobs_before_.reserve(kMostJobs);
+  jobs_after_.reserve(kMostJobs);
   deliveries_.reserve(kMaxSpan);
   spares_.reserve(spec.buffers);
-  load_kernels(conversion);
+  load_kernels(conversion());
   cuda::clear(owners_.data(), owners_.size(), stream_.get());
   stream_.synchronize();
+}
+
+void GpuMover::start() {
+  Mover::start();
+  load_kernels(conversion());  // The packets may have named another input type.
 }
 
 GpuOutput GpuMover::output() const {
@@ -25,7 +35,7 @@ GpuOutput GpuMover::output() const {
           .masks = pool().mask(0),
           .mask_stride = pool().mask_stride(),
           .owners = owners_.as<std::uint32_t>().data(),
-          .slots = pool().spec().slots,
+          .slots = pool().slots(),
           .slot_bytes = pool().slot_bytes()};
 }
 
@@ -59,8 +69,8 @@ std::uint32_t GpuMover::reserve(std::int64_t batch) {
   return reservation.buffer;
 }
 
-void GpuMover::place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) {
-  list()[listed_++] = {arrival.samples, arrival.bytes, buffer * pool().spec().slots + slot};
+inline void GpuMover::add_move(const Move& move) {
+  list()[listed_++] = move;
   if (listed_ < kListLength) return;
   commit();
   list_read_[list_].record(stream_.get());
@@ -69,24 +79,60 @@ void GpuMover::place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t
   launched_ = listed_ = 0;
 }
 
-void GpuMover::deliver(const Delivery& delivery, const SlotSet& /*present*/) {
+void GpuMover::fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
+                          const std::uint32_t* slots) {
+  const std::uint32_t first_cell = buffer * pool().slots();
+  for (const Arrival& arrival : arrivals)
+    add_move({arrival.samples, arrival.bytes, first_cell + *slots++});
+}
+
+void GpuMover::move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) {
+  longest_piece_ = std::max(longest_piece_, bytes);
+  add_move(Move::piece(samples, bytes, offset));
+}
+
+void GpuMover::add_job(const SideJob& job) {
+  std::vector<SideJob>& jobs = job.kind == SideJob::Kind::compare ? jobs_after_ : jobs_before_;
+  jobs.push_back(job);
+  if (jobs.size() == kMostJobs) commit();
+}
+
+void GpuMover::launch_jobs(std::vector<SideJob>& jobs) {
+  if (jobs.empty()) return;
+  const std::span<SideJob> ring = job_ring_.as<SideJob>();
+  if (jobs_in_ring_ + jobs.size() > ring.size()) {
+    stream_.synchronize();
+    jobs_in_ring_ = 0;
+  }
+  std::copy(jobs.begin(), jobs.end(), &ring[jobs_in_ring_]);
+  launch_side_jobs(conversion(), &ring[jobs_in_ring_], static_cast<std::uint32_t>(jobs.size()),
+                   conflict_.as<std::uint32_t>().data(), stream_.get());
+  jobs_in_ring_ += jobs.size();
+  jobs.clear();
+}
+
+void GpuMover::seal(const Delivery& delivery, const SlotSet& present) {
+  if (moves_pieces()) {
+    pool().wait_until_produced(delivery.buffer);  // Its last seal reads this mask.
+    const auto mask = piece_masks_.as<std::uint8_t>().subspan(
+        delivery.buffer * pool().mask_stride(), pool().slots());
+    std::fill(mask.begin(), mask.end(), 1);
+    for (std::size_t slot = 0; delivery.count < mask.size() && slot < mask.size(); ++slot)
+      mask[slot] = present.contains(slot) ? 1 : 0;
+  }
   deliveries_.push_back(delivery);
   if (deliveries_.size() == kMaxSpan) commit();
 }
 
-const std::byte* GpuMover::shelve(const Arrival& arrival, std::uint32_t shelf) {
-  commit();  // A listed move may read what is on the shelf now.
-  std::byte* to = shelves_.data() + std::size_t{shelf} * kMaxPacketSize;
-  cuda::copy(to, arrival.samples, arrival.bytes, stream_.get());
-  return to;
-}
-
 void GpuMover::commit() {
+  launch_jobs(jobs_before_);
   if (listed_ > launched_) {
-    launch_moves(output(), conversion(), list() + launched_, listed_ - launched_, stream_.get());
+    launch_moves(output(), conversion(), list() + launched_, listed_ - launched_,
+                 std::exchange(longest_piece_, 0), stream_.get());
     launched_ = listed_;
     moved_since_claim_ = true;
   }
+  launch_jobs(jobs_after_);
   if (deliveries_.empty()) return;
   Seal due{.mode = SealMode::deliver, .unverified = unverified_};
   for (const Delivery& delivery : deliveries_) due.buffers[due.count++] = delivery.buffer;
@@ -95,8 +141,10 @@ void GpuMover::commit() {
   deliveries_.clear();
 }
 
-void GpuMover::seal(const Seal& seal) {
+void GpuMover::seal(Seal seal) {
   if (seal.count == 0) return;
+  seal.extents = pool().extents();
+  seal.host_masks = piece_masks_.as<std::uint8_t>().data();
   // A claim in flight may put a late packet into these buffers, which the seal has to erase.
   for (const ClaimStream& lane : claim_streams_) {
     if (unverified_.count != 0) lane.idle.block(stream_.get());
@@ -155,7 +203,7 @@ void GpuMover::roll_back(Window& window) {
   for (std::int64_t batch = window.base(); batch < window.base() + window.width(); ++batch) {
     const std::uint32_t buffer = window.buffer_of(batch);
     if (buffer == kNoBuffer) continue;
-    seal({SealMode::roll_back, unverified_, 1, {buffer}});
+    seal(Seal{SealMode::roll_back, unverified_, 1, {buffer}});
     cuda::copy(host_mask_.data(), pool().mask(buffer), host_mask_.size(), stream_.get());
     stream_.synchronize();
     window.present(batch).assign(host_mask_.as<std::uint8_t>());

@@ -12,12 +12,12 @@ namespace gpuwire::detail {
 /// Its GPU must be current for every call.
 class GpuMover final : public Mover {
  public:
-  GpuMover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience);
+  GpuMover(std::shared_ptr<BatchPool> pool, Patience patience);
 
+  void start() override;
   std::uint32_t acquire(std::int64_t batch) override;
-  void place(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) override;
-  void deliver(const Delivery& delivery, const SlotSet& present) override;
-  const std::byte* shelve(const Arrival& arrival, std::uint32_t shelf) override;
+  void add_job(const SideJob& job) override;
+  bool saw_conflict() const override { return conflict_.as<std::uint32_t>()[0] != 0; }
 
   void commit() override;
   void mark() override;
@@ -47,21 +47,35 @@ class GpuMover final : public Mover {
   static constexpr std::size_t kListLength = 8192;
   static constexpr std::size_t kLists = 16;
   static constexpr std::size_t kMarks = 64;
+  static constexpr std::size_t kMostJobs = 4096;  ///< In one launch.
 
+  void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
+                  const std::uint32_t* slots) override;
+  void move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) override;
+  void seal(const Delivery& delivery, const SlotSet& present) override;
   bool order_after(const GpuEvent& last_use) override;
   GpuOutput output() const;
   Move* list() const { return lists_.as<Move>().data() + list_ * kListLength; }
   std::uint32_t take_spare();
-  void seal(const Seal& seal);
+  void add_move(const Move& move);
+  void launch_jobs(std::vector<SideJob>& jobs);
+  void seal(Seal seal);
 
   Buffer owners_;
-  Buffer shelves_;
   Buffer lists_;
   std::array<GpuEvent, kLists> list_read_;
   std::size_t list_ = 0;
   std::uint32_t launched_ = 0;  ///< Entries of the current list that kernels have been given.
   std::uint32_t listed_ = 0;
+  std::uint32_t longest_piece_ = 0;  ///< Of the entries not yet launched.
   std::vector<Delivery> deliveries_;
+  Buffer piece_masks_;  ///< Where slots are filled in pieces, only the host knows which are whole.
+
+  std::vector<SideJob> jobs_before_;
+  std::vector<SideJob> jobs_after_;
+  Buffer job_ring_;
+  std::size_t jobs_in_ring_ = 0;
+  Buffer conflict_;
 
   std::array<GpuEvent, kMarks> mark_events_;
   std::uint64_t marks_ = 0;

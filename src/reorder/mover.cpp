@@ -1,5 +1,6 @@
 #include "reorder/mover.h"
 
+#include <cstring>
 #include <utility>
 
 namespace gpuwire::detail {
@@ -9,14 +10,139 @@ namespace {
 constexpr Duration kAllowance = 100ms;
 constexpr int kAllowanceShare = 10;
 
+/// Room for the packets that the method may have to hold at once.
+std::size_t shelf_bytes_for(const StreamFormat& format) {
+  if (format.fill == SlotFill::pieces) return std::size_t{32} << 20;
+  return std::size_t{format.method <= MethodKind::decoder ? 2U : 8U} << 20;
+}
+
+bool may_have_seams(const StreamFormat& format) {
+  return format.fill != SlotFill::packet && group_of(format.types).bytes > 1;
+}
+
 }  // namespace
 
-Mover::Mover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience)
+Mover::Mover(std::shared_ptr<BatchPool> pool, Patience patience, const Placement& working)
     : pool_(std::move(pool)),
-      conversion_(conversion),
+      conversion_(make_conversion(pool_->format().types)),
+      shelf_bytes_(shelf_bytes_for(pool_->format())),
+      working_(
+          shelf_bytes_ + (may_have_seams(pool_->format()) ? Seams::kCells * Seams::kCellBytes : 0),
+          working),
       patience_(patience),
       allowance_(kAllowance),
-      allowance_time_(Clock::now()) {}
+      allowance_time_(Clock::now()) {
+  if (may_have_seams(pool_->format()))
+    seams_.emplace(working_.as<std::byte>().subspan(shelf_bytes_));
+}
+
+void Mover::start() {
+  conversion_ = make_conversion(pool_->format().types);
+}
+
+void Mover::place(std::span<const Arrival> arrivals, std::uint32_t buffer,
+                  const std::uint32_t* slots) {
+  for (std::size_t i = 0; i < arrivals.size() && arrivals[i].kept_header != nullptr; ++i)
+    keep_header(arrivals[i], buffer, slots[i]);
+  if (!moves_pieces()) return fill_slots(arrivals, buffer, slots);
+  for (std::size_t i = 0; i < arrivals.size(); ++i) place_piece(arrivals[i], buffer, slots[i]);
+}
+
+void Mover::keep_header(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) const {
+  const std::size_t bytes = pool_->format().kept_header_bytes;
+  if (arrival.slot_offset == 0)
+    std::memcpy(pool_->headers(buffer).data() + slot * bytes, arrival.kept_header, bytes);
+}
+
+void Mover::place_piece(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) {
+  const SlotExtents& extents = pool_->extents();
+  const std::uint32_t group_bytes = extents.group_input_bytes;
+  const std::uint64_t start = std::uint64_t{slot} * extents.input_bytes + arrival.slot_offset;
+  const std::uint64_t batch = buffer * pool_->stride();
+  const std::byte* samples = arrival.samples;
+  std::uint32_t bytes = arrival.bytes;
+  std::uint64_t output =
+      batch + (group_bytes == 1 ? start : start / group_bytes) * extents.group_output_bytes;
+  std::uint32_t tail = 0;
+  if (group_bytes != 1) {
+    if (const auto skipped = static_cast<std::uint32_t>(start % group_bytes); skipped != 0) {
+      const std::uint32_t head = std::min(bytes, group_bytes - skipped);
+      add_to_seam(output, skipped, samples, head);
+      if (skipped + head == group_bytes) output += extents.group_output_bytes;
+      samples += head;
+      bytes -= head;
+    }
+    tail = bytes % group_bytes;
+  }
+  if (bytes != tail) move_piece(samples, bytes - tail, output);
+  if (tail == 0 &&
+      (pool_->format().fill != SlotFill::frame || arrival.bytes == extents.input_bytes))
+    return;
+  output += std::uint64_t{bytes / group_bytes} * extents.group_output_bytes;
+  add_to_seam(output, 0, samples + bytes - tail, tail);
+
+  // A short packet of a frame is padded, from its last whole group on.
+  const StreamFormat& format = pool_->format();
+  const bool is_last = slot + 1 == format.grid.cells;
+  if (format.fill != SlotFill::frame ||
+      arrival.bytes == (is_last ? format.last_cell_bytes() : format.slot_bytes))
+    return;
+  const SlotExtents::Extent extent = extents.of(slot);
+  add_job({nullptr, pool_->data(0) + output,
+           static_cast<std::uint32_t>(batch + extent.first + extent.bytes - output),
+           SideJob::Kind::zero});
+}
+
+/// `output` is where the seam's samples go, and `skipped` how many of its bytes come before `part`.
+void Mover::add_to_seam(std::uint64_t output, std::uint32_t skipped, const std::byte* part,
+                        std::uint32_t bytes) {
+  if (bytes == 0) return;
+  Seams::Seam* seam = seams_->find_or_add(output);
+  if (seam == nullptr) {
+    commit();
+    seams_->recycle();
+    seam = seams_->find_or_add(output);
+  }
+  if (seam == nullptr) {
+    throw Error(Layer::lifecycle,
+                "too many samples are split between packets that have not both come",
+                "Lower open_batches, or have the sender fill its packets with whole samples.");
+  }
+  add_job({part, seam->cell + skipped, bytes, SideJob::Kind::copy});
+  seam->bytes += bytes;
+  if (seam->bytes != conversion_.group.bytes) return;
+  move_piece(seam->cell, seam->bytes, output);
+  seams_->remove(output);
+}
+
+void Mover::compare(const Arrival& duplicate, std::uint32_t buffer, std::uint32_t slot) {
+  if (!moves_pieces()) {
+    return add_job({duplicate.samples,
+                    pool_->data(buffer) + std::size_t{slot} * pool_->slot_bytes(), duplicate.bytes,
+                    SideJob::Kind::compare});
+  }
+  const SlotExtents& extents = pool_->extents();
+  const std::uint32_t group_bytes = extents.group_input_bytes;
+  const std::uint64_t start = std::uint64_t{slot} * extents.input_bytes + duplicate.slot_offset;
+  const auto head = static_cast<std::uint32_t>(round_up<std::uint64_t>(start, group_bytes) - start);
+  if (duplicate.bytes < head + group_bytes) return;
+  add_job({duplicate.samples + head,
+           pool_->data(buffer) + (start + head) / group_bytes * extents.group_output_bytes,
+           (duplicate.bytes - head) / group_bytes * group_bytes, SideJob::Kind::compare});
+}
+
+void Mover::deliver(const Delivery& delivery, const SlotSet& present) {
+  const std::uint32_t slots = pool_->slots();
+  const std::size_t kept = pool_->format().kept_header_bytes;
+  for (std::uint32_t slot = 0; kept != 0 && delivery.count < slots && slot < slots; ++slot) {
+    if (!present.contains(slot))
+      std::memset(&pool_->headers(delivery.buffer)[slot * kept], 0, kept);
+  }
+  if (seams_)
+    seams_->remove_between(delivery.buffer * pool_->stride(),
+                           (delivery.buffer + 1) * pool_->stride());
+  seal(delivery, present);
+}
 
 std::uint32_t Mover::take(TimePoint deadline) {
   if (!candidate_) candidate_ = pool_->take_free(deadline);

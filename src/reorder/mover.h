@@ -4,7 +4,8 @@
 #include <memory>
 
 #include "reorder/batch_pool.h"
-#include "reorder/conversion.h"
+#include "reorder/seams.h"
+#include "reorder/side_job.h"
 #include "reorder/window.h"
 
 namespace gpuwire::detail {
@@ -16,13 +17,28 @@ enum class Patience {
   full,   ///< Waits until the stream stops.
 };
 
-/// Moves samples as the window directs. This base finds the buffers; the CPU and GPU movers fill
-/// and deliver them.
+/// Moves samples as the window directs. This base finds the buffers and works out what goes where;
+/// the CPU and GPU movers fill and deliver them.
 class Mover : public WindowSink {
  public:
-  Mover(std::shared_ptr<BatchPool> pool, const Conversion& conversion, Patience patience);
+  /// `working` is memory that the mover reads well.
+  Mover(std::shared_ptr<BatchPool> pool, Patience patience, const Placement& working);
+
+  /// Call once the pool's format is complete, before anything is placed.
+  virtual void start();
 
   std::uint32_t acquire(std::int64_t batch) override;
+  void place(std::span<const Arrival> arrivals, std::uint32_t buffer,
+             const std::uint32_t* slots) final;
+  void compare(const Arrival& duplicate, std::uint32_t buffer, std::uint32_t slot) final;
+  void deliver(const Delivery& delivery, const SlotSet& present) final;
+
+  /// For HeldPackets.
+  std::span<std::byte> shelf() const { return working_.as<std::byte>().first(shelf_bytes_); }
+  /// A copy runs before the moves that it is committed with, and a comparison after them.
+  virtual void add_job(const SideJob& job) = 0;
+  /// Whether a duplicate has had other samples than the packet before it. Call after drain().
+  virtual bool saw_conflict() const = 0;
 
   /// Starts the work that has been held back for batching.
   virtual void commit() = 0;
@@ -37,6 +53,14 @@ class Mover : public WindowSink {
   void give_up_waiting() { giving_up_ = true; }
 
  protected:
+  /// Each packet fills its slot, with zeros after it if it is short.
+  virtual void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
+                          const std::uint32_t* slots) = 0;
+  /// Converts whole groups of samples to `offset` in the pool.
+  virtual void move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) = 0;
+  /// Writes the mask, zeroes the absent slots, and publishes the batch.
+  virtual void seal(const Delivery& delivery, const SlotSet& present) = 0;
+
   /// A free buffer that is safe for this mover to write, or kNoBuffer at the deadline.
   std::uint32_t take(TimePoint deadline);
   /// Orders this mover's later writes after `last_use`, if it can do so without blocking.
@@ -44,12 +68,20 @@ class Mover : public WindowSink {
 
   BatchPool& pool() const { return *pool_; }
   const Conversion& conversion() const { return conversion_; }
+  bool moves_pieces() const { return pool_->format().fill != SlotFill::packet; }
 
  private:
   std::uint32_t wait_briefly();
+  void place_piece(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot);
+  void add_to_seam(std::uint64_t output, std::uint32_t skipped, const std::byte* part,
+                   std::uint32_t bytes);
+  void keep_header(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) const;
 
   std::shared_ptr<BatchPool> pool_;
   Conversion conversion_;
+  std::size_t shelf_bytes_;
+  Buffer working_;  ///< The shelf, and then the seams' cells.
+  std::optional<Seams> seams_;
   Patience patience_;
   std::optional<std::uint32_t> candidate_;  ///< Free, but still in use on the GPU.
   Duration allowance_;

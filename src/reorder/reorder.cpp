@@ -1,14 +1,16 @@
 #include "gpuwire/reorder.h"
 
+#include "config/defaults.h"
 #include "config/validate.h"
 #include "reorder/stage.h"
 
 namespace gpuwire {
 namespace {
 
-std::unique_ptr<detail::Stage> make_manual_stage(const ReorderConfig& config,
+std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
                                                  const MemoryRegionConfig& output,
                                                  MemoryKind source) {
+  detail::fill_stage_defaults(config, output.num_bufs);
   detail::validate_manual_stage(config, output, source);
   if (config.reorder_engine == ReorderEngine::hw) {
     throw Error(Layer::build, "reorder_engine: hw is not supported", "Use sw.");
@@ -32,6 +34,19 @@ std::unique_ptr<detail::Stage> make_manual_stage(const ReorderConfig& config,
 
 }  // namespace
 
+void BatchRange::advance() {
+  detail::BatchPool& pool = stage_->pool();
+  batch_.reset();
+  while (!batch_ && !pool.ended() && !pool.has_lost_batch())
+    batch_ = pool.next(std::chrono::seconds(1), stream_);
+  if (batch_) return;
+  if (const std::optional<Error> error = stage_->notes().error()) throw Error(*error);
+  if (pool.has_lost_batch()) {
+    throw Error(Layer::device, "a batch was lost, since the GPU or the CUDA stream has failed",
+                "Check the stream that was passed, and the kernels that ran before.");
+  }
+}
+
 Reorder::Reorder(std::unique_ptr<detail::Stage> stage) : stage_(std::move(stage)) {}
 
 Reorder::~Reorder() = default;
@@ -52,6 +67,10 @@ ReorderCounters Reorder::counters() const noexcept {
   return stage_->counters();
 }
 
+SlotCounters Reorder::slot_counters() const noexcept {
+  return stage_->slot_counters();
+}
+
 const std::string& Reorder::name() const noexcept {
   return stage_->spec().config.name;
 }
@@ -65,7 +84,7 @@ ManualReorder::ManualReorder(const ReorderConfig& config, const MemoryRegionConf
     : Reorder(make_manual_stage(config, output, source)) {}
 
 std::uint64_t ManualReorder::push(std::span<const Packet> packets) {
-  return stage().push(packets, {});
+  return stage().push(packets, {}, {.all = detail::ns_since_1970()});
 }
 
 std::uint64_t ManualReorder::completed() {
@@ -79,6 +98,10 @@ void ManualReorder::drain() {
 void ManualReorder::finish() {
   stage().finish();
   stage().pool().close();
+}
+
+std::vector<std::string> ManualReorder::warnings() const {
+  return stage().notes().warnings();
 }
 
 }  // namespace gpuwire

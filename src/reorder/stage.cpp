@@ -1,29 +1,26 @@
 #include "reorder/stage.h"
 
-#include <fmt/core.h>
-
 #include <bit>
 
+#include "reorder/counter_names.h"
 #include "reorder/cpu_mover.h"
 #include "reorder/gpu_mover.h"
+#include "reorder/stage_warnings.h"
 
 namespace gpuwire::detail {
 namespace {
 
-std::shared_ptr<BatchPool> make_pool(const StageSpec& spec, const Layout& layout, Notes* notes) {
-  const auto& types = spec.config.data_types;
+std::shared_ptr<BatchPool> make_pool(const StageSpec& spec, Notes* notes) {
   return std::make_shared<BatchPool>(
-      BatchPool::Spec{spec.output, spec.buffers, spec.buffer_bytes, layout.slots,
-                      types ? std::optional(types->output_type) : std::nullopt},
-      notes);
+      BatchPool::Spec{spec.output, spec.buffers, spec.buffer_bytes, spec.time_source},
+      make_format(spec.config), notes);
 }
 
 std::unique_ptr<Mover> make_mover(const StageSpec& spec, std::optional<int> gpu,
                                   const std::shared_ptr<BatchPool>& pool) {
-  const Conversion conversion = make_conversion(spec.config.data_types);
-  if (!gpu) return std::make_unique<CpuMover>(pool, conversion, spec.patience);
+  if (!gpu) return std::make_unique<CpuMover>(pool, spec.patience);
   const GpuScope scope(gpu);
-  return std::make_unique<GpuMover>(pool, conversion, spec.patience);
+  return std::make_unique<GpuMover>(pool, spec.patience);
 }
 
 }  // namespace
@@ -35,48 +32,45 @@ ReorderType choose_backend(ReorderType asked, MemoryKind packets, MemoryKind out
 
 Stage::Stage(const StageSpec& spec, Notes* notes)
     : spec_(spec),
+      notes_(notes != nullptr ? *notes : own_notes_),
       gpu_(spec.config.reorder_type == ReorderType::gpu ? spec.output.gpu() : std::nullopt),
-      layout_(make_layout(spec.config, spec.cycle_buffers)),
-      pool_(make_pool(spec, layout_, notes)),
+      pool_(make_pool(spec, &notes_)),
       mover_(make_mover(spec, gpu_, pool_)),
-      window_(layout_, spec.config.open_batches, spec.config.missing_action, *mover_),
-      gate_(spec.config, *pool_, window_) {
-  if (spec.packets_on_device) {
-    const GpuScope scope(gpu_);
-    intake_ = std::make_unique<DeviceIntake>(layout_, *gpu_, gate_, window_,
-                                             dynamic_cast<GpuMover&>(*mover_));
+      held_(mover_->shelf(), spec.config.keep_header_bytes),
+      window_(spec.config, pool_->format(), held_, *mover_),
+      reader_(spec_.config, spec.cycle_buffers, *pool_, held_, window_, *mover_) {
+  if (!spec.packets_on_device) return;
+  const GpuScope scope(gpu_);
+  if (pool_->format().method == MethodKind::counter && spec.config.keep_header_bytes == 0) {
+    intake_ = std::make_unique<DeviceIntake>(make_layout(spec.config, spec.cycle_buffers), *gpu_,
+                                             reader_, window_, dynamic_cast<GpuMover&>(*mover_));
+  } else {
+    gather_ = std::make_unique<HeaderGather>(*gpu_, reader_);
   }
 }
 
-std::uint64_t Stage::push(std::span<const Packet> packets, TimePoint now) {
+std::uint64_t Stage::push(std::span<const Packet> packets, TimePoint now,
+                          const ArrivalTimes& times) {
   if (finished_) {
     throw Error(Layer::lifecycle, "packets were pushed after finish()", "Make a new stage.");
   }
   const GpuScope scope(gpu_);
   if (intake_) {
-    intake_->push(packets, now);
+    intake_->push(packets, now, times);
   } else {
     window_.set_time(now);
-    admit_from_host(packets);
-    window_.shelve_suspects();
+    if (gather_) {
+      gather_->read(packets, times);
+    } else {
+      reader_.read(packets, times);
+    }
+    reader_.end_push();
     mover_->mark();
   }
+  starting_since_ =
+      reader_.is_starting() ? starting_since_.value_or(now) : std::optional<TimePoint>();
   publish_counters();
   return ++pushes_;
-}
-
-void Stage::admit_from_host(std::span<const Packet> packets) {
-  constexpr std::size_t kAtATime = 32;
-  const Layout layout = layout_;  // A copy can stay in registers.
-  std::array<Arrival, kAtATime> arrivals;
-  for (; !packets.empty(); packets = packets.subspan(std::min(kAtATime, packets.size()))) {
-    const std::size_t count = std::min(kAtATime, packets.size());
-    for (std::size_t i = 0; i < count; ++i) {
-      if (i + kAtATime < packets.size()) __builtin_prefetch(packets[i + kAtATime].data, 0, 2);
-      arrivals[i] = layout.locate(packets[i]);
-    }
-    gate_.admit(std::span(arrivals).first(count));
-  }
 }
 
 std::uint64_t Stage::completed() {
@@ -96,7 +90,8 @@ void Stage::drain() {
 }
 
 TimePoint Stage::next_timeout() const {
-  const std::optional<TimePoint> oldest = window_.oldest_arrival();
+  const std::optional<TimePoint> oldest =
+      starting_since_ ? starting_since_ : window_.oldest_arrival();
   return oldest && spec_.timeout != Duration::zero() ? *oldest + spec_.timeout : kNever;
 }
 
@@ -104,7 +99,12 @@ void Stage::expire(TimePoint now) {
   if (now < next_timeout()) return;
   const GpuScope scope(gpu_);
   if (intake_) intake_->settle();
+  if (starting_since_) {
+    window_.set_time(*std::exchange(starting_since_, std::nullopt));
+    reader_.start_now();
+  }
   window_.expire(now - spec_.timeout);
+  reader_.end_push();
   mover_->commit();
   publish_counters();
 }
@@ -114,52 +114,42 @@ void Stage::finish() {
   finished_ = true;
   const GpuScope scope(gpu_);
   if (intake_) intake_->settle();
+  starting_since_.reset();
+  reader_.finish();
   window_.finish();
   mover_->drain();
   publish_counters();
-}
-
-void Stage::explain(Notes& notes) const {
-  const ReorderConfig& config = spec_.config;
-  const ReorderCounters seen = counters();
-  const std::uint32_t bytes = gate_.too_long();
-  if (bytes != 0 && gate_.packet_size() == 0) {
-    notes.fail(Error(
-        Layer::config,
-        fmt::format("reorder '{}': a batch of {} packets of {} sample bytes does not fit in the {} "
-                    "bytes of a buffer of region '{}'",
-                    config.name, layout_.slots, bytes, spec_.buffer_bytes, config.memory_region),
-        fmt::format("Set the region's buf_size to {} or more.",
-                    output_bytes(config.data_types, bytes) * layout_.slots)));
-  } else if (bytes != 0) {
-    notes.warn(fmt::format(
-        "reorder '{}': packets with {} sample bytes were malformed, since a slot takes {}; set "
-        "packet_size to the longest",
-        config.name, bytes, gate_.packet_size()));
-  } else if (seen.malformed != 0 && seen.placed == 0) {
-    notes.warn(fmt::format(
-        "reorder '{}': every packet was malformed: cut short, a fragment, or without the bytes at "
-        "offsets {} to {}; check payload_byte_offset, bit_offset and offset_base",
-        config.name, layout_.first_byte, layout_.end_byte));
-  }
+  explain_stage(*this, notes_);
 }
 
 void Stage::publish_counters() {
-  const auto values = std::bit_cast<Snapshot>(window_.counters());
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    published_[i].store(values[i], std::memory_order_relaxed);
-  }
+  Snapshot now{window_.counters(), window_.slot_counters()};
+  for (const CounterName& counter : kReorderCounters)
+    now.packets.*counter.member += reader_.rejections().counters().*counter.member;
+  // The first packets are nearly always placed in the end.
+  now.packets.placed += reader_.gate().waiting();
+  const auto words = std::bit_cast<Words>(now);
+  for (std::size_t i = 0; i < words.size(); ++i)
+    published_[i].store(words[i], std::memory_order_relaxed);
+}
+
+Stage::Snapshot Stage::snapshot() const {
+  Words words{};
+  for (std::size_t i = 0; i < words.size(); ++i)
+    words[i] = published_[i].load(std::memory_order_relaxed);
+  return std::bit_cast<Snapshot>(words);
 }
 
 ReorderCounters Stage::counters() const {
-  Snapshot values{};
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = published_[i].load(std::memory_order_relaxed);
-  }
-  auto all = std::bit_cast<ReorderCounters>(values);
-  // Summed again, so that it also holds for a reading taken between two of the stores.
-  all.received = all.placed + all.duplicate + all.late + all.malformed + all.overrun;
+  ReorderCounters all = snapshot().packets;
+  // Summed here, so that it also holds for a reading taken between two of the stores.
+  all.received = all.placed + all.duplicate + all.late + all.malformed + all.overrun + all.outside +
+                 all.control;
   return all;
+}
+
+SlotCounters Stage::slot_counters() const {
+  return snapshot().slots;
 }
 
 }  // namespace gpuwire::detail

@@ -6,8 +6,7 @@
 #include <span>
 
 #include "reorder/device_intake.h"
-#include "reorder/gate.h"
-#include "reorder/mover.h"
+#include "reorder/header_gather.h"
 
 namespace gpuwire::detail {
 
@@ -20,6 +19,7 @@ struct StageSpec {
   bool packets_on_device = false;
   Patience patience = Patience::none;
   Duration timeout{};  ///< 0 for none.
+  TimeSource time_source = TimeSource::worker;
 };
 
 /// Decides `auto`: the GPU if packets or batches are in its memory, or if batches are pinned.
@@ -28,10 +28,13 @@ ReorderType choose_backend(ReorderType asked, MemoryKind packets, MemoryKind out
 /// One reorder stage. One thread feeds it; any may take batches and read counters.
 class Stage {
  public:
+  /// Warnings and failures go to `notes`, or if that is null to notes of its own.
   Stage(const StageSpec& spec, Notes* notes);
 
-  /// Returns the number of pushes so far. The packets are in use until completed() reaches it.
-  std::uint64_t push(std::span<const Packet> packets, TimePoint now);
+  /// Returns the number of pushes so far. The packets and their times are in use until completed()
+  /// reaches it. Timeouts count from `now`.
+  std::uint64_t push(std::span<const Packet> packets, TimePoint now,
+                     const ArrivalTimes& times = {});
   std::uint64_t completed();
   void drain();
   /// When expire() will next have something to deliver.
@@ -39,34 +42,47 @@ class Stage {
   void expire(TimePoint now);
   void finish();
 
-  /// Advice if packets were refused for their length. For the feeding thread, after finish().
-  void explain(Notes& notes) const;
+  // For the feeding thread.
+  const Window& window() const { return window_; }
+  const PacketReader& reader() const { return reader_; }
+  bool saw_conflict() const { return mover_->saw_conflict(); }
 
   // For any thread.
   BatchPool& pool() const { return *pool_; }
   const StageSpec& spec() const { return spec_; }
   ReorderCounters counters() const;
+  SlotCounters slot_counters() const;
+  Notes& notes() const { return notes_; }
   void give_up_waiting() { mover_->give_up_waiting(); }
   /// Bursts that went the fast way for packets in device memory.
   std::uint64_t claimed_bursts() const { return intake_ ? intake_->claimed_bursts() : 0; }
 
  private:
-  using Snapshot = std::array<std::uint64_t, sizeof(ReorderCounters) / sizeof(std::uint64_t)>;
+  struct Snapshot {
+    ReorderCounters packets;
+    SlotCounters slots;
+  };
+  using Words = std::array<std::uint64_t, sizeof(Snapshot) / sizeof(std::uint64_t)>;
 
-  void admit_from_host(std::span<const Packet> packets);
   void publish_counters();
+  Snapshot snapshot() const;
 
   StageSpec spec_;
+  Notes own_notes_;
+  Notes& notes_;
   std::optional<int> gpu_;
-  Layout layout_;
   std::shared_ptr<BatchPool> pool_;
   std::unique_ptr<Mover> mover_;
+  HeldPackets held_;
   Window window_;
-  Gate gate_;
+  PacketReader reader_;
+  // For packets in device memory, one of these two.
   std::unique_ptr<DeviceIntake> intake_;
+  std::unique_ptr<HeaderGather> gather_;
+  std::optional<TimePoint> starting_since_;  ///< While the first packets are held.
   std::uint64_t pushes_ = 0;
   bool finished_ = false;
-  std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Snapshot>> published_{};
+  std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Words>> published_{};
 };
 
 }  // namespace gpuwire::detail

@@ -3,58 +3,75 @@
 #include <algorithm>
 #include <bit>
 
+#include "protocols/protocol.h"
+
 namespace gpuwire::detail {
 namespace {
 
 constexpr std::int64_t kLeastReach = 64;
 constexpr std::int64_t kLeastStaleRun = 16;
-/// A longer jump forward is a restart rather than loss.
-constexpr std::int64_t kLongestGap = std::int64_t{1} << 20;
-/// So is one longer than this that lands near zero.
+/// A jump forward that is longer than this and lands near zero is a restart rather than loss.
 constexpr std::int64_t kLongestGapToZero = 1024;
-/// Packets that agree with each other before a jump forward is believed.
+/// Packets that agree with each other before a jump forward is believed, or a restart.
 constexpr std::uint32_t kWitnessesOfGap = 2;
+constexpr std::uint32_t kWitnessesOfRestart = 8;
 
-bool within(std::int64_t step, std::int64_t reach) {
-  return step >= -reach && step <= reach;
+/// A packet counts once, however many pieces it has.
+void count(const Arrival& arrival, std::uint64_t& counter) {
+  counter += arrival.continues ? 0 : 1;
 }
 
 }  // namespace
 
-Window::Window(const Layout& layout, std::uint32_t open_batches, MissingAction missing_action,
+Window::Window(const ReorderConfig& config, const StreamFormat& format, HeldPackets& held,
                WindowSink& sink)
-    : layout_(layout),
-      slots_(layout.slots),
-      width_(open_batches),
-      reach_(std::max(kLeastReach, 2 * width_ * slots_)),
-      withhold_(missing_action == MissingAction::drop),
+    : format_(format),
+      held_(held),
       sink_(sink),
-      open_(std::bit_ceil(open_batches)) {
-  for (OpenBatch& batch : open_) batch.present = SlotSet(layout.slots);
+      width_(config.open_batches),
+      withhold_(config.missing_action == MissingAction::drop),
+      has_pieces_(format.fill == SlotFill::pieces),
+      ids_continue_(format.method == MethodKind::counter),
+      open_(std::bit_ceil(config.open_batches)),
+      coverage_(has_pieces_ ? open_.size() * format.grid.slots() : 0),
+      rows_(format.grid.rows),
+      reach_(std::max(kLeastReach, 2 * width_ * rows_)) {
+  for (OpenBatch& batch : open_) batch.present = SlotSet(format.grid.slots());
+}
+
+void Window::start(Int128 value) {
+  grid_ = format_.grid;
+  slots_ = grid_.slots();
+  slot_bytes_ = format_.slot_bytes;
+  last_cell_bytes_ = format_.last_cell_bytes();
+  longest_gap_ = std::max(format_.time.max_gap, ids_continue_ ? 4 * reach_ : 0);
+  reach_ahead_ = std::min(reach_, longest_gap_);
+
+  started_ = true;
+  delivered_ = false;
+  base_ = 0;
+  highest_ = axis_.start(format_.time, grid_.rows, value);
+  id_offset_ = static_cast<std::uint64_t>(floor_div(axis_.index_of(0), rows_));
+  stale_run_ = 0;
+}
+
+bool Window::would_accept(Int128 first, Int128 next) const {
+  TimeAxis axis;
+  const std::int64_t from = axis.start(format_.time, format_.grid.rows, first);
+  const std::int64_t to = axis.position_of(next, from);
+  return to >= (1 - width_) * rows_ && to - from <= reach_;
 }
 
 std::int64_t Window::batch_of(std::int64_t position) const {
-  const std::int64_t offset = position - base_ * slots_;
-  if (offset >= 0 && offset < slots_) return base_;
-  return base_ + (offset >= 0 ? offset : offset - slots_ + 1) / slots_;
-}
-
-std::int64_t Window::distance(std::uint64_t from, std::uint64_t to) const {
-  const std::uint64_t forward = layout_.ahead(from, to);
-  const std::uint64_t backward = layout_.ahead(to, from);
-  if (forward > backward) return -static_cast<std::int64_t>(backward);
-  return static_cast<std::int64_t>(std::min<std::uint64_t>(forward, INT64_MAX));
-}
-
-std::uint64_t Window::raw_at(std::int64_t position) const {
-  auto steps = static_cast<std::uint64_t>(std::abs(position - highest_));
-  if (steps > layout_.max_raw) steps %= layout_.max_raw + 1;
-  // Going forward is going back by the rest of the circle.
-  return layout_.ahead(position >= highest_ ? layout_.ahead(steps, 0) : steps, highest_raw_);
+  const std::int64_t offset = position - base_ * rows_;
+  if (offset >= 0 && offset < rows_) return base_;
+  return base_ + (offset >= 0 ? offset : offset - rows_ + 1) / rows_;
 }
 
 std::uint64_t Window::base_raw() const {
-  return raw_at(base_ * slots_);
+  const Int128 index = axis_.index_of(base_ * rows_);
+  const Int128 modulus = format_.time.modulus;
+  return static_cast<std::uint64_t>(index - floor_div(index, modulus) * modulus);
 }
 
 std::uint32_t Window::buffer_of(std::int64_t batch) const {
@@ -63,181 +80,274 @@ std::uint32_t Window::buffer_of(std::int64_t batch) const {
 
 void Window::admit(std::span<const Arrival> arrivals) {
   while (!arrivals.empty()) {
-    admit(arrivals.front());
-    arrivals = arrivals.subspan(1 + fill_newest(arrivals.subspan(1)));
+    const std::size_t taken =
+        has_pieces_ ? fill_newest<true>(arrivals) : fill_newest<false>(arrivals);
+    if (taken == 0) admit(arrivals.front());
+    arrivals = arrivals.subspan(std::max<std::size_t>(taken, 1));
   }
 }
 
 /// The usual case, with one update of the accounts: admits packets for as long as they take empty
-/// slots of the batch that has the highest position. Returns how many.
+/// places in the batch that has the highest position. Returns how many.
+template <bool kPieces>
 std::size_t Window::fill_newest(std::span<const Arrival> arrivals) {
   const std::int64_t number = batch_of(highest_);
   const std::uint32_t buffer = buffer_of(number);
-  // A shorter counter might unwrap into another batch.
-  if (buffer == kNoBuffer || suspect_count_ != 0 || layout_.max_raw / 2 < layout_.slots) return 0;
+  if (buffer == kNoBuffer || !is_steady() || must_restart_ || after_silence_ ||
+      reach_ahead_ < rows_)
+    return 0;
   OpenBatch& batch = open(number);
-  const std::int64_t start = number * slots_;
-  const std::uint64_t first_raw = raw_at(start);
+  const std::int64_t start = number * rows_;
+  const Grid grid = grid_;
+  std::array<std::uint32_t, 64> slots;
+  std::int64_t highest = highest_;
   std::uint32_t low = UINT32_MAX;
   std::uint32_t high = 0;
-  std::uint32_t count = 0;
-  for (const Arrival& arrival : arrivals) {
-    const std::uint64_t ahead = layout_.ahead(first_raw, arrival.raw);
-    if (ahead >= layout_.slots || batch.present.contains(ahead)) break;
-    const auto slot = static_cast<std::uint32_t>(ahead);
-    batch.present.insert(slot);
-    sink_.place(arrival, buffer, slot);
-    low = std::min(low, slot);
-    high = std::max(high, slot);
-    ++count;
+  std::uint32_t taken = 0;
+  std::uint32_t filled = 0;
+  std::uint32_t uncounted = 0;
+  std::uint32_t padded = 0;
+  for (const Arrival& arrival : arrivals.first(std::min(arrivals.size(), slots.size()))) {
+    const std::int64_t position = axis_.position_of(arrival.time(), highest);
+    if (position < start || position >= start + grid.rows) break;
+    const auto row = static_cast<std::uint32_t>(position - start);
+    const std::uint32_t slot = grid.slot(row, arrival.cell);
+    if constexpr (kPieces) {
+      if (occupy(arrival, number, slot) != PieceCoverage::Outcome::added) break;
+      uncounted += arrival.continues ? 1 : 0;
+    } else {
+      if (batch.present.contains(slot)) break;
+      batch.present.insert(slot);
+      ++filled;
+      padded += is_short(arrival) ? 1 : 0;
+    }
+    slots[taken++] = slot;
+    highest = std::max(highest, position);
+    low = std::min(low, row * grid.cells + arrival.cell);
+    high = std::max(high, row * grid.cells + arrival.cell);
   }
-  if (count == 0) return 0;
-  raise_highest(start + high);
-  count_placed(batch, count, start + low, start + high);
-  return count;
-}
-
-void Window::raise_highest(std::int64_t position) {
-  if (position <= highest_) return;
-  highest_raw_ = raw_at(position);
-  highest_ = position;
+  if (taken == 0) return 0;
+  highest_ = highest;
+  batch.count += filled;
+  filled_ += filled;
+  counters_.placed += taken - uncounted;
+  counters_.padded += padded;
+  sink_.place(arrivals.first(taken), buffer, slots.data());
+  const Int128 first = Int128{number} * slots_;
+  count_placed(batch, taken, {first + low, first + high}, arrivals.front().arrival_ns);
+  return taken;
 }
 
 void Window::admit(const Arrival& arrival) {
-  if (!started_) start(arrival);
-  const std::int64_t step = distance(highest_raw_, arrival.raw);
-  if (!within(step, reach_)) {
-    suspect(arrival);
-    return;
+  if (std::exchange(must_restart_, false)) {
+    dismiss_suspects();
+    resync(arrival.time());
   }
-  if (suspect_count_ != 0) dismiss_suspects();
-  place(arrival, step);
+  std::int64_t position = axis_.position_of(arrival.time(), highest_);
+  const auto is_in_reach = [&](std::int64_t from) {
+    return position - from >= -reach_ && position - from <= reach_ahead_;
+  };
+  if (!early_.empty()) {
+    // The stream may go on from the early packet, by when a short counter has wrapped.
+    const std::int64_t after_early = axis_.position_of(arrival.time(), early_position_);
+    if (std::abs(after_early - early_position_) < std::abs(position - highest_))
+      position = after_early;
+  }
+  if (!is_in_reach(highest_) && (early_.empty() || !is_in_reach(early_position_)))
+    return suspect(arrival);
+  if (!suspects_.empty()) dismiss_suspects();
+  place(arrival, position);
+  place_early();
 }
 
-void Window::start(const Arrival& arrival) {
-  started_ = true;
-  delivered_ = false;
-  base_ = 0;
-  highest_ = static_cast<std::int64_t>(arrival.raw % layout_.slots);
-  highest_raw_ = arrival.raw;
-  id_offset_ = arrival.raw / layout_.slots;
-  stale_run_ = 0;
-}
-
-void Window::resync(const Arrival& arrival) {
-  advance_to(base_ + width_);
+void Window::resync(Int128 value) {
+  deliver_all();
   counters_.missing += missing_since_resync();
-  placed_since_resync_ = 0;
+  packets_since_resync_ = 0;
+  filled_before_resync_ = filled_;
   ++counters_.resyncs;
   resynced_ = true;
-  start(arrival);
+  start(value);
 }
 
 void Window::suspect(const Arrival& arrival) {
-  if (suspect_count_ != 0) {
-    const std::int64_t apart = distance(suspects_[suspect_count_ - 1].raw, arrival.raw);
-    if (apart == 0) {  // A copy of a stray is no second witness.
-      ++counters_.late;
-      return;
-    }
-    if (!within(apart, std::max(reach_, kLongestGapToZero))) dismiss_suspects();
+  bool is_witness = true;
+  if (!suspects_.empty()) {
+    const Arrival& last = held_.back(suspects_);
+    const std::int64_t apart = axis_.steps_between(last.time(), arrival.time());
+    // Neither a copy of a stray nor a further piece of it is a second witness.
+    is_witness = !arrival.continues && (apart != 0 || arrival.cell != last.cell);
+    if (!is_witness && !has_pieces_) return count(arrival, counters_.late);
+    if (std::abs(apart) > std::max(reach_, kLongestGapToZero)) dismiss_suspects();
   }
-  suspects_[suspect_count_++] = arrival;
+  const bool is_held = held_.add(suspects_, arrival);
+  if (!is_held) count(arrival, counters_.late);
+  if (suspects_.empty()) return;
+  witnesses_ += is_witness ? 1 : 0;
 
-  const std::int64_t jump = distance(highest_raw_, suspects_[0].raw);
-  const bool to_zero = suspects_[0].raw < static_cast<std::uint64_t>(reach_) &&
-                       jump > std::max(kLongestGapToZero, 2 * reach_);
+  const Int128 first = held_.front(suspects_).time();
+  const std::int64_t jump = axis_.position_of(first, highest_) - highest_;
+  const bool to_zero =
+      axis_.is_near_zero(first, reach_) && jump > std::max(kLongestGapToZero, 2 * reach_);
   // With one packet placed so far, that one is more likely the stray.
-  const bool is_gap = jump > 0 && jump <= std::max(kLongestGap, 4 * reach_) && !to_zero &&
-                      placed_since_resync_ != 1;
-  if (suspect_count_ == (is_gap ? kWitnessesOfGap : kMaxSuspects)) follow_suspects(!is_gap);
-}
-
-void Window::follow_suspects(bool restarted) {
-  if (restarted) resync(suspects_[0]);
-  for (const Arrival& arrival : std::span(suspects_).first(suspect_count_)) {
-    place(arrival, distance(highest_raw_, arrival.raw));
-  }
-  suspect_count_ = shelved_count_ = 0;
+  const bool is_gap = jump > 0 && jump <= longest_gap_ && !to_zero && packets_since_resync_ != 1;
+  // Slots too large to hold eight of are believed when there is no more room.
+  if (is_held && witnesses_ < (is_gap ? kWitnessesOfGap : kWitnessesOfRestart)) return;
+  witnesses_ = 0;
+  if (!is_gap) resync(first);
+  std::int64_t near = is_gap ? highest_ + jump : highest_;
+  held_.release(suspects_, [&](const Arrival& each) {
+    const std::uint64_t resyncs = counters_.resyncs;
+    const std::int64_t position = axis_.position_of(each.time(), near);
+    place(each, position);
+    place_early();
+    near = counters_.resyncs == resyncs ? std::max(near, position) : highest_;
+  });
 }
 
 void Window::dismiss_suspects() {
-  counters_.late += suspect_count_;
-  suspect_count_ = shelved_count_ = 0;
+  held_.release(suspects_, [&](const Arrival& each) { count(each, counters_.late); });
+  witnesses_ = 0;
 }
 
-void Window::shelve_suspects() {
-  for (; shelved_count_ < suspect_count_; ++shelved_count_) {
-    Arrival& arrival = suspects_[shelved_count_];
-    arrival.samples = sink_.shelve(arrival, shelved_count_);
-  }
-}
-
-void Window::place(const Arrival& arrival, std::int64_t step) {
-  const std::int64_t position = highest_ + step;
+void Window::place(const Arrival& arrival, std::int64_t position) {
   const std::int64_t number = batch_of(position);
-  if (step > 0) {
+  if (number >= base_ + width_ && !make_room(arrival, position)) return;
+  if (position > highest_) {
     highest_ = position;
-    highest_raw_ = arrival.raw;
+    stale_run_ = -1;  // This packet does not count towards a run either.
   }
   if (number < base_) {
     if (delivered_ || batch_of(highest_) - number >= width_) {
-      count_stale(arrival, step, counters_.late);
+      count_stale(arrival, position, counters_.late);
       return;
     }
     base_ = number;
-  } else if (number >= base_ + width_) {
-    advance_to(number - width_ + 1);
-    deliver_full();
   }
 
   OpenBatch& batch = open(number);
-  const auto slot = static_cast<std::uint32_t>(position - number * slots_);
+  const auto row = static_cast<std::uint32_t>(position - number * rows_);
+  const std::uint32_t slot = grid_.slot(row, arrival.cell);
   if (batch.buffer == kNoBuffer) {
     batch.buffer = sink_.acquire(number);
-    if (batch.buffer == kNoBuffer) {
-      ++counters_.overrun;
-      stale_run_ = 0;
-      return;
+    if (batch.buffer != kNoBuffer) batch.present.clear();
+  }
+  using enum PieceCoverage::Outcome;
+  const auto outcome = batch.buffer == kNoBuffer ? no_room : occupy(arrival, number, slot);
+  if (outcome == overlaps) return count_duplicate(arrival, position, slot);
+  if (outcome == no_room) {
+    stale_run_ = 0;
+    return count(arrival, counters_.overrun);
+  }
+  count(arrival, counters_.placed);
+  if (!has_pieces_ && is_short(arrival)) ++counters_.padded;
+  if (std::exchange(after_silence_, false) && !batch.uncertain_slot) batch.uncertain_slot = slot;
+  sink_.place({&arrival, 1}, batch.buffer, &slot);
+  const Int128 counted = Int128{position} * grid_.cells + arrival.cell;
+  count_placed(batch, 1, {counted, counted}, arrival.arrival_ns);
+}
+
+/// For a packet beyond the window. One alone may be corrupt, so the window moves only for two, and
+/// only as far as the nearer needs. Returns whether this one is then inside.
+bool Window::make_room(const Arrival& arrival, std::int64_t position) {
+  if (!early_.empty()) {
+    const bool is_same = arrival.continues ||
+                         (position == early_position_ && arrival.cell == held_.front(early_).cell);
+    if (is_same && !has_pieces_) {
+      ++counters_.duplicate;
+      return false;
     }
-    batch.present.clear();
-  } else if (batch.present.contains(slot)) {
-    count_stale(arrival, step, counters_.duplicate);
-    return;
+    if (is_same && held_.add(early_, arrival)) return false;
+    advance_to(batch_of(std::min(position, early_position_)) - width_ + 1);
+    deliver_full();
+    place_early();
+    if (batch_of(position) < base_ + width_) return true;
+  }
+  early_position_ = position;
+  if (held_.add(early_, arrival)) return false;
+  advance_to(batch_of(position) - width_ + 1);
+  deliver_full();
+  return true;
+}
+
+void Window::place_early() {
+  if (early_.empty() || batch_of(early_position_) >= base_ + width_) return;
+  const std::int64_t position = early_position_;
+  const std::uint64_t resyncs = counters_.resyncs;
+  held_.release(early_, [&](const Arrival& each) {
+    place(each, counters_.resyncs == resyncs ? position : axis_.position_of(each.time(), highest_));
+  });
+}
+
+/// Marks the arrival's place as taken, and its slot as filled if that is then whole.
+PieceCoverage::Outcome Window::occupy(const Arrival& arrival, std::int64_t number,
+                                      std::uint32_t slot) {
+  OpenBatch& batch = open(number);
+  if (batch.present.contains(slot)) return PieceCoverage::Outcome::overlaps;
+  if (has_pieces_) {
+    if (arrival.bytes == 0) return PieceCoverage::Outcome::added;
+    const std::size_t at = index_of(number) * slots_ + slot;
+    const auto outcome =
+        coverage_.add(at, arrival.slot_offset, arrival.slot_offset + arrival.bytes);
+    if (!coverage_.is_whole(at, slot_bytes_)) return outcome;
   }
   batch.present.insert(slot);
-  sink_.place(arrival, batch.buffer, slot);
-  count_placed(batch, 1, position, position);
+  ++batch.count;
+  ++filled_;
+  return PieceCoverage::Outcome::added;
+}
+
+void Window::count_duplicate(const Arrival& arrival, std::int64_t position, std::uint32_t slot) {
+  const std::int64_t number = batch_of(position);
+  if (!count_stale(arrival, position, counters_.duplicate) || arrival.continues) return;
+  // Comparing the first few, and then a few more, is enough to notice a second sender.
+  if (counters_.duplicate > 64 && counters_.duplicate % 1024 != 0) return;
+  if (!has_pieces_ || coverage_.covers(index_of(number) * slots_ + slot, arrival.slot_offset,
+                                       arrival.slot_offset + arrival.bytes))
+    sink_.compare(arrival, open(number).buffer, slot);
 }
 
 /// A restart soon after the start stays within reach, and shows only as an unbroken run of packets
 /// that bring nothing new. One batch that is delayed or repeated is too short to count as one.
-void Window::count_stale(const Arrival& arrival, std::int64_t step, std::uint64_t& counter) {
-  if (step > 0) {
-    stale_run_ = 0;
-  } else if (stale_run_ == 0 || arrival.raw != last_stale_raw_) {
-    ++stale_run_;
+/// Returns false if it has followed such a restart, and placed the packet after all.
+bool Window::count_stale(const Arrival& arrival, std::int64_t position, std::uint64_t& counter) {
+  const std::pair place_of_it(position, arrival.cell);
+  if (!arrival.continues && (stale_run_ <= 0 || place_of_it != last_stale_)) ++stale_run_;
+  if (!arrival.continues) last_stale_ = place_of_it;
+  if (stale_run_ <= std::max<std::int64_t>(kLeastStaleRun, slots_ + slots_ / 2)) {
+    count(arrival, counter);
+    return true;
   }
-  last_stale_raw_ = arrival.raw;
-  if (stale_run_ <= std::max(kLeastStaleRun, slots_ + slots_ / 2)) {
-    ++counter;
-    return;
-  }
-  resync(arrival);
-  place(arrival, 0);
+  resync(arrival.time());
+  place(arrival, highest_);
+  return false;
 }
 
-void Window::count_placed(OpenBatch& batch, std::uint32_t count, std::int64_t low,
-                          std::int64_t high) {
-  if (batch.count == 0) batch.first_arrival = now_;
-  const bool first = placed_since_resync_ == 0;
-  lowest_placed_ = first ? low : std::min(lowest_placed_, low);
-  highest_placed_ = first ? high : std::max(highest_placed_, high);
-  batch.count += count;
-  placed_since_resync_ += count;
-  counters_.placed += count;
+void Window::count_placed(OpenBatch& batch, std::uint32_t packets, const SlotRange& range,
+                          std::int64_t arrival_ns) {
+  if (batch.packets == 0) batch.arrival_ns = arrival_ns;
+  // A first packet that stayed alone while other batches filled may have had a corrupt counter.
+  if (batch.packets == 0 ||
+      (batch.packets == 1 && batch.placed_before + 1 != packets_since_resync_)) {
+    batch.timer = now_;
+    batch.placed_before = packets_since_resync_;
+  }
+  batch.last_arrival = now_;
+  batch.packets += packets;
+  const bool first = packets_since_resync_ == 0;
+  placed_range_ = {first ? range.low : std::min(placed_range_.low, range.low),
+                   first ? range.high : std::max(placed_range_.high, range.high)};
+  packets_since_resync_ += packets;
   stale_run_ = 0;
   if (batch.count == slots_) deliver_full();
+}
+
+void Window::note_silence(double half_cycles) {
+  if (packets_since_resync_ == 0) return;
+  const auto rows = static_cast<double>((placed_range_.high - placed_range_.low) / grid_.cells + 1);
+  if (half_cycles < static_cast<double>(packets_since_resync_) / rows) return;
+  after_silence_ = true;
+  ++silences_;
 }
 
 void Window::advance_to(std::int64_t base) {
@@ -250,57 +360,99 @@ void Window::deliver_full() {
   while (open(base_).count == slots_) deliver_oldest();
 }
 
+void Window::deliver_all() {
+  advance_to(base_ + width_);
+  if (early_.empty()) return;
+  base_ = batch_of(early_position_);
+  place_early();
+  advance_to(base_ + width_);
+}
+
+void Window::identify(Delivery& delivery) {
+  if (!delivered_ && counters_.resyncs != 0 && ids_continue_) id_offset_ = next_id_ - base_;
+  const std::uint64_t id = id_offset_ + base_;
+  next_id_ = id + 1;
+  const Int128 index = axis_.index_of(base_ * rows_);
+  delivery.id = static_cast<std::int64_t>(id);
+  delivery.index = static_cast<std::int64_t>(index);
+  delivery.utc_ns = protocol_->utc_ns(index, axis_.base());
+}
+
 void Window::deliver_oldest() {
   OpenBatch& batch = open(base_);
-  if (batch.count != 0) {
-    if (!delivered_ && counters_.resyncs != 0) id_offset_ = next_id_ - base_;
+  if (batch.packets != 0) {
+    Delivery delivery{.buffer = batch.buffer,
+                      .count = batch.count,
+                      .follows_resync = resynced_,
+                      .withheld = withhold_ && batch.count < slots_,
+                      .arrival_ns = batch.arrival_ns,
+                      .uncertain_slot = std::exchange(batch.uncertain_slot, std::nullopt)};
+    identify(delivery);
     delivered_ = true;
-    const std::uint64_t id = id_offset_ + base_;
-    next_id_ = id + 1;
-    const bool withheld = withhold_ && batch.count < slots_;
-    sink_.deliver({batch.buffer, static_cast<std::int64_t>(id), batch.count, resynced_, withheld},
-                  batch.present);
-    ++(withheld ? counters_.withheld : counters_.batches);
-    resynced_ = resynced_ && withheld;
+    sink_.deliver(delivery, batch.present);
+    ++(delivery.withheld ? counters_.withheld : counters_.batches);
+    resynced_ = resynced_ && delivery.withheld;
+    last_delivered_arrival_ = batch.last_arrival;
+    if (has_pieces_) coverage_.clear(index_of(base_) * slots_, slots_);
     batch.buffer = kNoBuffer;
-    batch.count = 0;
+    batch.count = batch.packets = 0;
   }
   ++base_;
 }
 
 std::optional<TimePoint> Window::oldest_arrival() const {
   for (std::int64_t number = base_; number < base_ + width_; ++number) {
-    if (open(number).count != 0) return open(number).first_arrival;
+    const OpenBatch& batch = open(number);
+    // A batch of one packet waits for as long as the batches before it were still being filled.
+    if (batch.packets == 1) return std::max(batch.timer, last_delivered_arrival_);
+    if (batch.packets != 0) return batch.timer;
   }
   return std::nullopt;
 }
 
 void Window::expire(TimePoint cutoff) {
   for (auto oldest = oldest_arrival(); oldest && *oldest <= cutoff; oldest = oldest_arrival()) {
-    while (open(base_).count == 0) ++base_;
+    while (open(base_).packets == 0) ++base_;
     deliver_oldest();
     deliver_full();
+    place_early();
   }
 }
 
 void Window::finish() {
   dismiss_suspects();
-  advance_to(base_ + width_);
+  if (started_) deliver_all();
 }
 
 std::uint64_t Window::missing_since_resync() const {
-  if (placed_since_resync_ == 0) return 0;
-  return static_cast<std::uint64_t>(highest_placed_ - lowest_placed_ + 1) - placed_since_resync_;
+  if (packets_since_resync_ == 0) return 0;
+  return static_cast<std::uint64_t>(placed_range_.high - placed_range_.low + 1) -
+         (filled_ - filled_before_resync_);
 }
 
 ReorderCounters Window::counters() const {
   ReorderCounters all = counters_;
-  all.received = all.placed + all.duplicate + all.late + all.malformed + all.overrun;
   all.missing += missing_since_resync();
   return all;
 }
 
+SlotCounters Window::slot_counters() const {
+  SlotCounters slots{.filled = filled_, .lost = counters_.missing};
+  if (packets_since_resync_ == 0) return slots;
+  // Of the slots before the window, those that were not filled never will be.
+  const Int128 end = std::min(placed_range_.high + 1, Int128{base_} * slots_);
+  std::uint64_t filled_before = filled_ - filled_before_resync_;
+  for (const OpenBatch& batch : open_) filled_before -= batch.count;
+  if (end > placed_range_.low)
+    slots.lost += static_cast<std::uint64_t>(end - placed_range_.low) - filled_before;
+  return slots;
+}
+
 bool Window::accepts(std::int64_t first, std::span<const Run> runs) const {
+  const auto count_of = [&](std::int64_t number) {
+    const std::uint32_t brought = number >= first ? runs[number - first].count : 0;
+    return brought + (buffer_of(number) != kNoBuffer ? open(number).count : 0);
+  };
   std::int64_t reached = batch_of(highest_);
   std::int64_t low = highest_;
   std::int64_t high = highest_;
@@ -314,27 +466,36 @@ bool Window::accepts(std::int64_t first, std::span<const Run> runs) const {
     const std::int64_t number = first + i;
     // No packet is late, and with no batch skipped none is suspect.
     if (number < base_ || run.first_packet < last_pushed_out || number > reached + 1) return false;
+    // Nor is one left waiting beyond the window.
+    if (run.count == 1 && number >= base_ + width_ && count_of(number - width_) != slots_)
+      return false;
     reached = std::max(reached, number);
-    low = std::min(low, number * slots_ + run.lowest_slot);
-    high = std::max(high, number * slots_ + run.highest_slot);
+    low = std::min(low, number * rows_ + run.lowest_slot);
+    high = std::max(high, number * rows_ + run.highest_slot);
   }
   // Each packet was nearer than this to the highest before it, so it unwraps as the kernel took it.
-  const std::int64_t furthest = std::min(high - low, (width_ + 1) * slots_);
-  return static_cast<std::uint64_t>(furthest) <= layout_.max_raw / 2;
+  const std::int64_t furthest = std::min(high - low, (width_ + 1) * rows_);
+  return !after_silence_ && furthest <= (format_.time.modulus - 1) / 2;
 }
 
-void Window::admit(std::int64_t first, std::span<const Run> runs) {
+void Window::admit(std::int64_t first, std::span<const Run> runs, const ArrivalTimes& times,
+                   std::uint64_t padded) {
+  counters_.padded += padded;
   for (std::int64_t number = first; const Run& run : runs) {
     if (run.count != 0) {
-      const std::int64_t high = number * slots_ + run.highest_slot;
-      raise_highest(high);
+      const std::int64_t start = number * rows_;
+      highest_ = std::max(highest_, start + run.highest_slot);
       if (number >= base_ + width_) {
         advance_to(number - width_ + 1);
         deliver_full();
       }
       OpenBatch& batch = open(number);
       if (batch.buffer == kNoBuffer) batch.buffer = sink_.acquire(number);
-      count_placed(batch, run.count, number * slots_ + run.lowest_slot, high);
+      batch.count += run.count;
+      filled_ += run.count;
+      counters_.placed += run.count;
+      count_placed(batch, run.count, {start + run.lowest_slot, start + run.highest_slot},
+                   times[run.first_packet]);
     }
     ++number;
   }

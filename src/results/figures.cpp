@@ -68,9 +68,15 @@ void add_accounts(const ResultFile& file, std::vector<Figure>& figures) {
                                  dropped_packets(queue), number_in(queue, "packets").value_or(0)));
   }
   for (const Record& stage : file.reorder) {
+    const double placed = number_in(stage, "placed").value_or(0);
     figures.push_back(share_lost("reorder " + name_row(stage, {"name"}), "missing_percent",
                                  number_in(stage, "missing").value_or(0),
-                                 number_in(stage, "placed").value_or(0)));
+                                 number_in(stage, "filled").value_or(placed)));
+    double discarded = 0;
+    for (const char* key : {"late", "malformed", "overrun"})
+      discarded += number_in(stage, key).value_or(0);
+    figures.push_back(
+        share_lost("reorder " + name_row(stage, {"name"}), "discarded_percent", discarded, placed));
   }
 }
 

@@ -20,7 +20,7 @@ bool is_alarming(const std::string& key, const Cell& cell) {
   const auto* count = std::get_if<std::uint64_t>(&cell);
   return count != nullptr && *count != 0 &&
          (key.starts_with("dropped/") || key == "unsent" || key == "late" || key == "malformed" ||
-          key == "overrun" || key == "missing" || key == "timeouts");
+          key == "overrun" || key == "missing" || key == "short" || key == "timeouts");
 }
 
 bool is_number(const Cell& cell) {

@@ -105,8 +105,9 @@ std::vector<Chart> charts_of_rows(const Runs& runs, const RowKind& kind) {
 std::vector<Chart> charts_of_time(const Runs& runs) {
   Chart rate{"Rate over time", "Seconds",         AxisScale::linear,
              "Gb/s received",  AxisScale::linear, "sent"};
-  Chart loss{"Loss over time",         "Seconds",         AxisScale::linear,
-             "Packets dropped so far", AxisScale::linear, "missing from batches, or still to come"};
+  Chart loss{"Loss over time",  "Seconds",
+             AxisScale::linear, "Packets dropped or discarded so far",
+             AxisScale::linear, "missing from batches, or still to come"};
   Chart jobs{"Rate over time", "Seconds", AxisScale::linear, "Million jobs a second",
              AxisScale::linear};
   for (const ResultFile* run : runs) {
@@ -118,8 +119,12 @@ std::vector<Chart> charts_of_time(const Runs& runs) {
                            run->rx.empty() ? Points{} : rates_over_time(*run, "rx_bytes"),
                            run->tx.empty() ? Points{} : rates_over_time(*run, "tx_bytes")});
     if (!run->rx.empty()) {
-      loss.series.push_back({run->name, run->name, so_far("dropped"),
-                             run->reorder.empty() ? Points{} : so_far("missing")});
+      Points gone = so_far("dropped");
+      const Points discarded = so_far("discarded");
+      for (std::size_t i = 0; i < std::min(gone.size(), discarded.size()); ++i)
+        gone[i].second += discarded[i].second;
+      loss.series.push_back(
+          {run->name, run->name, gone, run->reorder.empty() ? Points{} : so_far("missing")});
     }
     Series& series = jobs.series.emplace_back(Series{run->name, run->name, {}});
     for (const Record& row : run->results) {

@@ -12,7 +12,7 @@ const RowKind* find_row_kind(const std::string& command) {
       {"bench write-lat", "bytes", {"surface", "path", "post_list", "peer"}, {}, {}, true},
       {"bench write-bw", "bytes", {"surface", "path", "post_list"}, rate, limit},
       {"bench raw-lat", "frame_bytes", {}, {}, {}, true},
-      {"bench reorder", "sample_bytes", {"offset", "convert"}, rate, limit},
+      {"bench reorder", "sample_bytes", {"method", "offset", "convert"}, rate, limit},
       {"bench record", "sample_bytes", {"format", "memory"}, rate, limit},
       {"bench batches", "batch_bytes", {"library", "memory"}, rate, limit},
       {"bench ingest",
@@ -28,7 +28,11 @@ const RowKind* find_row_kind(const std::string& command) {
 std::string name_row(const Record& row, const std::vector<std::string>& keys) {
   std::vector<std::string> parts;
   parts.reserve(keys.size());
-  for (const std::string& key : keys) parts.push_back(key + "=" + show_cell(cell_in(row, key)));
+  for (const std::string& key : keys) {
+    // The rows of the plain counter have no method.
+    if (key != "method" || cell_in(row, key) != Cell())
+      parts.push_back(key + "=" + show_cell(cell_in(row, key)));
+  }
   return join(parts, " ");
 }
 

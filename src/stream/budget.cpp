@@ -148,6 +148,7 @@ std::pair<StageSpec, ChunkPool::Spec> Budget::for_stage(const InterfaceConfig& i
       chunks_of(interface, queue, std::span(queue.memory_regions).last(1), batch_size_of(queue),
                 prompt ? 2 : plan_.config.rx_meta_buffers);
   chunks.has_labels = false;
+  chunks.has_times = true;
   Placement& packets = chunks.segments[0].placement;
   StageSpec spec{
       .config = stage,

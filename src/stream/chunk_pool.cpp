@@ -34,11 +34,13 @@ ChunkPool::ChunkPool(const Spec& spec, Notes& notes)
   }
   if (spec.has_labels) labels_.resize(packets);
   if (spec.has_origins) origins_.resize(packets);
+  if (spec.has_times) times_ns_.resize(packets);
   const GpuScope scope(gpu_);
   for (std::uint32_t index = 0; Entry & entry : entries_) {
     const std::size_t first = std::size_t{index} * spec.capacity;
     if (spec.has_labels) entry.chunk.labels = &labels_[first];
     if (spec.has_origins) entry.chunk.origins = &origins_[first];
+    if (spec.has_times) entry.chunk.times_ns = &times_ns_[first];
     if (gpu_) entry.event.emplace();
     free_.push(index++);
   }

@@ -34,6 +34,7 @@ class ChunkPool {
     std::uint32_t capacity = 0;  ///< Packets in a chunk.
     bool has_labels = true;
     bool has_origins = false;
+    bool has_times = false;  ///< Of arrival, for a stage, which needs no more of a label.
   };
 
   /// What a burst tells of a packet besides its bytes.
@@ -60,6 +61,7 @@ class ChunkPool {
     std::array<Packet*, kMaxSegments> packets{};
     Label* labels = nullptr;
     Origin* origins = nullptr;
+    std::int64_t* times_ns = nullptr;
     std::uint32_t count = 0;
     std::size_t bytes = 0;
     std::uint32_t connection = 0;
@@ -125,6 +127,7 @@ class ChunkPool {
   std::vector<std::shared_ptr<const void>> referred_;
   std::vector<Label> labels_;
   std::vector<Origin> origins_;
+  std::vector<std::int64_t> times_ns_;
   std::vector<Entry> entries_;
   IndexQueue free_;
   IndexQueue filled_;

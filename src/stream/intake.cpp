@@ -115,6 +115,7 @@ void Intake::add_stages(Change& change, const QueueConfig& config, const Queue& 
         change.interface, stage, queue.source && stage.reorder_type == ReorderType::cpu);
     spec.patience = sources_[0].port->traits().lossless ? Patience::full : Patience::brief;
     spec.timeout = timeout_of(config);
+    spec.time_source = time_source();
     queue.receiver->add_stage(
         std::make_unique<StageFeeder>(spec, std::make_shared<ChunkPool>(chunks, notes_), notes_));
   }
@@ -146,7 +147,7 @@ Lane::Spec Intake::lane_spec(std::size_t source, const QueueConfig& config, cons
 
 Port::Routing Intake::route(const Change& change, std::size_t source, Lanes& lanes) {
   const RxConfig& rx = change.interface.rx;
-  Port::Routing routing{.table = change.table};
+  Port::Routing routing{.table = change.table, .is_first = source == 0};
   const auto lay = [&](const Lane::Spec& spec) {
     const auto old = sources_[source].lanes.find(spec.pool.get());
     auto& lane = lanes[spec.pool.get()] =
@@ -224,9 +225,9 @@ void Intake::start_workers(Change& change) {
     }
     if (queue.source || queue.receiver->stages().empty() || stage_threads_.contains(config.id))
       continue;
-    stage_threads_[config.id] =
-        start_thread(worker_of(&config).name, config.cpu_core,
-                     [this, &receiver = *queue.receiver] { receiver.run(notes_); });
+    stage_threads_[config.id] = start_thread(
+        worker_of(&config).name, config.cpu_core,
+        [this, &receiver = *queue.receiver] { receiver.run(notes_, group_.heard_until); });
   }
   for (std::size_t i = 0; i < sources_.size(); ++i) {
     sources_[i].port->set_worker(

@@ -59,6 +59,9 @@ void Lane::append(std::span<const PacketView> views, const FlowTable::Rule* rule
       ++label;
     }
   }
+  for (std::size_t i = 0; chunk_->times_ns != nullptr && i < views.size(); ++i)
+    chunk_->times_ns[first + i] =
+        views[i].time_source == TimeSource::worker ? arrival_ns : views[i].time_ns;
   for (std::size_t i = 0; chunk_->origins != nullptr && i < views.size(); ++i) {
     const PacketView& view = views[i];
     if (view.packet.framing == Framing::ethernet) continue;

@@ -57,6 +57,10 @@ class Lane {
 
   /// When the partial chunk should be flushed.
   TimePoint deadline() const { return deadline_; }
+  /// When it got its first packet; kNever if it has none, or no deadline.
+  TimePoint filling_since() const {
+    return deadline_ == kNever ? kNever : deadline_ - *spec_.linger;
+  }
   void flush();
   /// Its consumer has failed, and will free no more chunks.
   bool abandoned() const { return pool_.free().closed(); }

@@ -15,6 +15,15 @@
 namespace gpuwire::detail {
 namespace {
 
+/// Whether a stage's counter goes round so soon that a pause of the receiver could look like a
+/// silence of the sender, unless the kernel stamps the packets.
+bool has_short_counter(const InterfaceConfig& interface) {
+  const std::vector<ReorderConfig>& stages = interface.rx.reorder_configs;
+  return std::any_of(stages.begin(), stages.end(), [](const ReorderConfig& stage) {
+    return stage.cyclic_sequence || (counter_cycle(stage) > 0 && counter_cycle(stage) <= 1 << 24);
+  });
+}
+
 /// The loopback interface that hears `sender`. One that only sends is wired to the first that
 /// receives, or failing that to the first that has no queue yet.
 std::size_t listener_of(const Plan& plan, std::size_t sender) {
@@ -122,7 +131,7 @@ std::vector<std::shared_ptr<NetworkLink>> open_links(const Plan& plan, const Str
                                   {2, 0, 0, 0, 0, static_cast<std::uint8_t>(i + 1)});
         break;
       case EngineKind::udp:
-        link = std::make_shared<UdpLink>(config, options.tap, notes);
+        link = std::make_shared<UdpLink>(config, options.tap || has_short_counter(config), notes);
         break;
       case EngineKind::tcp:
         link = std::make_shared<TcpLink>(config, options.tap);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/thread.h"
+#include "config/defaults.h"
 #include "config/names.h"
 #include "config/validate.h"
 #include "engines/af_packet/packet_link.h"
@@ -229,8 +230,7 @@ class Planner {
       const std::string at = item_path(path, "rx.reorder_configs", i++);
       const bool has_frames =
           find_by(interface.rx.flows, &FlowConfig::id, stage.flow_ids.front())->actions.size() > 1;
-      if (has_frames || stage.offset_base != OffsetBase::frame ||
-          lowest_offset(stage) >= kPlainHeaderBytes)
+      if (has_frames || counts_from_udp_payload(stage) || lowest_offset(stage) >= kPlainHeaderBytes)
         continue;
       refuse(Error(
           Layer::config,
@@ -319,13 +319,17 @@ Error no_queue_to_run(const Config& config, std::string_view kind) {
 Plan make_plan(const Config& config, const StreamOptions& options, Notes& notes) {
   for (const std::string& warning : validate(config)) notes.warn(warning);
   Plan plan{config, {}, {}};
+  fill_defaults(plan.config);
   Planner(plan, options, false, notes).make();
   return plan;
 }
 
 void refit(Plan& plan, const StreamOptions& options, Notes& notes) {
   plan.config.origin.reset();  // The file's lines no longer match.
-  validate(plan.config);
+  // Nothing is filled in here, so that removing a stage's only flow or queue is refused.
+  Problems problems(plan.config.origin);
+  check_config(plan.config, problems);
+  problems.throw_if_any();
   Planner(plan, options, false, notes).fit_queues();
 }
 

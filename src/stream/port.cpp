@@ -12,11 +12,9 @@ namespace {
 constexpr Duration kTick = 10ms;
 /// Polling for this long after a packet spares the sender of the next a wake-up.
 constexpr Duration kSpin = 100us;
-/// A timeout waits this long for packets that have arrived but not been read.
-constexpr Duration kBacklogGrace = 50ms;
 /// After stop(), a sender that keeps going is listened to for this long.
 constexpr Duration kDrainTime = 300ms;
-/// Enough to count what the largest socket buffer holds. Only a flood takes it all.
+/// Enough to read what the largest socket buffer holds. Only a flood takes it all.
 constexpr Duration kBacklogTime = 2s;
 constexpr Duration kStopGrace = 200ms;
 constexpr std::size_t kScratchBytes = kMaxPacketSize + kWrapHeadroom;
@@ -140,15 +138,17 @@ bool Port::take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline, boo
   Receiver* const home = routing_.home;
   turn.unlock();
   group_.end_port();
-  if (home != nullptr) home->run(notes_);
+  if (home != nullptr) home->run(notes_, group_.heard_until);
   return false;
 }
 
 void Port::step(TimePoint deadline, bool polled) {
   const bool stopping = group_.stopping;
+  const TimePoint step_start = now_;
+  const bool receives = pending_.packets.empty();
   stalled_ = nullptr;
   loans_.reclaim();
-  if (pending_.packets.empty()) {
+  if (receives) {
     if (stopping && give_up_ == kNever)
       give_up_ = deadline_after(traits_.recorded ? 0ns : kDrainTime);
     ended_ = stopping && Clock::now() >= give_up_;
@@ -169,17 +169,38 @@ void Port::step(TimePoint deadline, bool polled) {
   ended_ = stalled_ == nullptr && (pending_.ended || (stopping && caught_up));
   if (ended_) return;
 
+  note_progress(step_start, caught_up && receives);
   wake_ = now_ + kTick;
   for (const auto& lane : routing_.lanes) {
     if (now_ >= lane->deadline() || (polled && lane.get() != routing_.tap)) lane->flush();
     wake_ = std::min(wake_, lane->deadline());
   }
+  note_flushes();
   if (now_ >= next_drop_check_) count_lost();
-  if (routing_.home != nullptr) {
-    const TimePoint as_of = stalled_ != nullptr ? kAtOnce : caught_up ? now_ : now_ - kBacklogGrace;
-    wake_ = std::min(wake_, routing_.home->service(as_of));
-  }
+  if (routing_.home != nullptr) wake_ = std::min(wake_, routing_.home->service(flushed_until_));
   if (stalled_ != nullptr) wait_for_room(polled ? kAtOnce : wake_);
+}
+
+/// Timeouts are judged as of a time before which everything has been read. The clock alone will not
+/// do, since this thread may have been paused while packets went on arriving.
+void Port::note_progress(TimePoint step_start, bool caught_up) {
+  if (time_behind_ == 0ns) behind_since_ = step_start;
+  time_behind_ += std::min<Duration>(now_ - step_start, kTick);
+  if (!caught_up && (stalled_ != nullptr || time_behind_ < kBacklogTime)) return;
+  heard_until_ = caught_up ? step_start : behind_since_;
+  time_behind_ = 0ns;
+}
+
+void Port::note_flushes() {
+  TimePoint oldest = kNever;
+  for (const auto& lane : routing_.lanes) {
+    if (lane->spec().feeds_stage) oldest = std::min(oldest, lane->filling_since());
+  }
+  if (oldest <= flushing_.second) return;
+  flushed_until_ = oldest == kNever ? heard_until_ : flushing_.first;
+  flushing_ = {heard_until_, now_};
+  // Pairs with the load in Receiver::run(), and follows the chunks that were pushed.
+  if (routing_.is_first) group_.heard_until.store(flushed_until_, std::memory_order_release);
 }
 
 void Port::receive(TimePoint deadline) {

@@ -26,6 +26,8 @@ class PortGroup {
   /// Makes the ports take in what has arrived, and end.
   std::atomic<bool> stopping{false};
   std::atomic<bool> any_matched{false};
+  /// For stages on threads of their own: the first port has handed on all that came before this.
+  std::atomic<TimePoint> heard_until{kAtOnce};
 
  private:
   std::mutex mutex_;
@@ -44,6 +46,7 @@ class Port {
     std::vector<std::vector<Lane*>> routes;  ///< For each flow, the lane of each of its queues.
     Lane* unmatched = nullptr;               ///< Null to turn those packets away.
     Lane* landing = nullptr;                 ///< The engine receives straight into it.
+    bool is_first = false;                   ///< It gets the packets of queues with no port.
     bool sole = false;                       ///< No other lane expects packets here.
     Lane* tap = nullptr;
     std::size_t longest = 0;
@@ -85,6 +88,8 @@ class Port {
   /// Needs turn_, which it gives up if the port ends. Returns whether it goes on.
   bool take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline, bool polled);
   void step(TimePoint deadline, bool polled);
+  void note_progress(TimePoint step_start, bool caught_up);
+  void note_flushes();
   void receive(TimePoint deadline);
   std::size_t steer(std::span<const PacketView> views);
   PacketView open_up(const PacketView& view, const FlowTable::Rule& rule);
@@ -113,6 +118,12 @@ class Port {
   TimePoint now_;
   std::int64_t arrival_ns_ = 0;
   TimePoint last_heard_;
+  TimePoint heard_until_;    ///< Every packet that arrived before this has been read.
+  TimePoint flushed_until_;  ///< Likewise, and has left the lanes of the stages.
+  /// A value of heard_until_, and when it was taken. It waits for the chunks that were open then.
+  std::pair<TimePoint, TimePoint> flushing_;
+  TimePoint behind_since_;
+  Duration time_behind_{};  ///< Spent reading since then, without catching up.
   TimePoint wake_;
   TimePoint next_drop_check_;
   TimePoint give_up_ = kNever;

@@ -20,14 +20,19 @@ TimePoint Receiver::service(TimePoint caught_up) {
   return next;
 }
 
-void Receiver::run(Notes& notes) {
+void Receiver::run(Notes& notes, const std::atomic<TimePoint>& heard_until) {
   if (stages_.empty()) return;
   const auto has_work = [&] {
     return input_ended_ || std::any_of(stages_.begin(), stages_.end(),
                                        [](auto& stage) { return stage->has_chunk(); });
   };
   notes.guard([&] {
-    while (!input_ended_) doorbell_.wait_until(service(Clock::now()), has_work);
+    while (!input_ended_) {
+      const TimePoint heard = heard_until.load(std::memory_order_acquire);
+      const TimePoint next = service(heard);
+      // A timeout that is due by the clock waits for the port to catch up.
+      doorbell_.wait_until(next > Clock::now() ? next : deadline_after(1ms), has_work);
+    }
   });
   for (const auto& stage : stages_) stage->finish(notes);
 }

@@ -35,8 +35,9 @@ class Receiver {
 
   /// As StageFeeder::service, for every stage.
   TimePoint service(TimePoint caught_up);
-  /// Serves the stages until the input has ended, and finishes them.
-  void run(Notes& notes);
+  /// Serves the stages until the input has ended, and finishes them. Timeouts are judged as of
+  /// `heard_until`.
+  void run(Notes& notes, const std::atomic<TimePoint>& heard_until);
   /// Every lane to this queue has been flushed for the last time.
   void end_input();
 

@@ -24,7 +24,7 @@ TimePoint StageFeeder::service(TimePoint caught_up) {
     if (!arriving_) arriving_ = chunks.filled().try_pop();
     if (!arriving_ || chunks.hold_of(*arriving_) != nullptr) break;
     in_use_[pushed_ % in_use_.size()] = *arriving_;
-    pushed_ = stage().push(chunks[*arriving_].used(), Clock::now());
+    pushed_ = stage().push(chunks[*arriving_].used(), Clock::now(), {chunks[*arriving_].times_ns});
     arriving_.reset();
   }
   if (freed_ < pushed_) {
@@ -43,7 +43,6 @@ void StageFeeder::finish(Notes& notes) {
       service(TimePoint{});
     }
     stage().finish();
-    stage().explain(notes);
   });
   chunks_->free().close();  // After a failure, the port must not wait for this stage.
   stage().pool().close();

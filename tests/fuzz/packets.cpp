@@ -105,6 +105,7 @@ bool feed_window(const Bytes& input) {
     set_field(payload, 0, counter, static_cast<std::uint64_t>(raw));
     reference.receive(raw, big_endian(i, 4));
     const Packet packet{address_of(payload), 12, Framing::udp_payload};
+    reference.end_push();
     stage.push({&packet, 1}, {});
     take();
   }

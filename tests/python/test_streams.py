@@ -107,6 +107,7 @@ def test_a_file_that_is_no_capture_is_named(tmp_path):
 
 
 @pytest.mark.skipif(not CAPTURES.exists(), reason="the public captures are absent")
+@pytest.mark.filterwarnings("ignore:.*silent")  # A 4-bit count, in a capture with pauses.
 def test_public_captures_give_their_digests():
     expected = json.loads((CAPTURES / "expected.json").read_text())
     assert expected

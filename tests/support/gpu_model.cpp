@@ -160,14 +160,17 @@ void copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t fro
 
 namespace {
 
+void convert(const Conversion& conversion, const std::byte* from, std::uint32_t bytes,
+             std::byte* to) {
+  for (std::uint32_t i = 0; i < conversion.samples_in(bytes); ++i)
+    store_sample(to, i, conversion.encode(conversion.load(from, i)), conversion.output_bytes);
+}
+
 void fill_cell(const GpuOutput& output, const Conversion& conversion, const Move& move,
                std::uint32_t owner) {
   std::byte* to = output.at(move.cell / output.slots, move.cell % output.slots);
   std::memset(to, 0, output.slot_bytes);
-  for (std::uint32_t i = 0; i < conversion.samples_in(move.bytes); ++i) {
-    const std::uint64_t bits = conversion.encode(conversion.load(move.samples, i));
-    std::memcpy(to + std::size_t{i} * conversion.output_bytes, &bits, conversion.output_bytes);
-  }
+  convert(conversion, move.samples, move.bytes, to);
   output.owners[move.cell] = owner;
 }
 
@@ -196,18 +199,32 @@ void launch_hold(const std::uint32_t* flag, std::uint32_t turn, std::uint64_t ti
 void load_kernels(const Conversion&) {}
 
 void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
-                  std::uint32_t count, CudaStream) {
-  for (const Move& move : std::span(moves, count))
-    fill_cell(output, conversion, move, kPlacedByWindow);
+                  std::uint32_t count, std::uint32_t longest_piece, CudaStream) {
+  for (const Move& move : std::span(moves, count)) {
+    if (longest_piece == 0) {
+      fill_cell(output, conversion, move, kPlacedByWindow);
+    } else {
+      if (move.piece_bytes() > longest_piece) std::abort();  // The kernel would cut it short.
+      convert(conversion, move.samples, move.piece_bytes(), output.data + move.piece_offset());
+    }
+  }
+}
+
+void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::uint32_t count,
+                      std::uint32_t* conflict, CudaStream) {
+  for (std::uint32_t index = count; index-- > 0;) {
+    if (!jobs[index].run(conversion, 0, 1)) *conflict = 1;
+  }
 }
 
 void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
                   std::uint32_t count, CudaStream) {
   // Backwards, since a kernel's packets run in no order.
   for (std::uint32_t index = count; index-- > 0;) {
-    const Arrival arrival = claim.layout.locate(claim.packets[index]);
+    const Located arrival = claim.layout.locate(claim.packets[index]);
     if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
       ++claim.tallies->malformed;
+      claim.tallies->too_long = std::max(claim.tallies->too_long, arrival.bytes);
       continue;
     }
     const std::uint64_t offset = claim.layout.ahead(claim.first_raw, arrival.raw);
@@ -220,6 +237,7 @@ void launch_claim(const GpuOutput& output, const Conversion& conversion, const C
     fill_cell(output, conversion,
               {arrival.samples, arrival.bytes, claim.buffers[batch] * output.slots + slot},
               claim.tag);
+    claim.tallies->padded += arrival.bytes < claim.packet_size ? 1 : 0;
     RunTally& run = claim.tallies->runs[batch];
     run = {std::max(run.first_packet_inverted, ~index), std::max(run.last_packet, index),
            std::max(run.lowest_slot_inverted, ~slot), std::max(run.highest_slot, slot),
@@ -236,18 +254,32 @@ void launch_seal(const GpuOutput& output, const Seal& seal, CudaStream) {
   for (const std::uint32_t buffer : std::span(seal.buffers, seal.count)) {
     for (std::uint32_t slot = 0; slot < output.slots; ++slot) {
       std::uint32_t& owner = output.owners[buffer * output.slots + slot];
-      const bool present = seal.unverified.is_present(owner);
-      output.masks[buffer * output.mask_stride + slot] = present ? 1 : 0;
+      const std::size_t in_masks = buffer * output.mask_stride + slot;
+      const bool present = seal.host_masks != nullptr ? seal.host_masks[in_masks] != 0
+                                                      : seal.unverified.is_present(owner);
+      output.masks[in_masks] = present ? 1 : 0;
       if (!present || seal.mode == SealMode::deliver) owner = 0;
+      const auto [first, bytes] = seal.extents.of(slot);
       if (!present && seal.mode == SealMode::deliver)
-        std::memset(output.at(buffer, slot), 0, output.slot_bytes);
+        std::memset(output.at(buffer, 0) + first, 0, bytes);
     }
   }
 }
 
 void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,
-                   Arrival* arrivals, CudaStream) {
-  for (std::uint32_t i = 0; i < count; ++i) arrivals[i] = layout.locate(packets[i]);
+                   Located* located, CudaStream) {
+  for (std::uint32_t i = 0; i < count; ++i) located[i] = layout.locate(packets[i]);
+}
+
+void launch_gather(bool from_udp_payload, const Packet* packets, std::uint32_t count,
+                   Datagram* datagrams, std::byte* headers, std::uint32_t stride, CudaStream) {
+  for (std::uint32_t i = 0; i < count; ++i, headers += stride) {
+    Datagram& datagram = datagrams[i] = find_datagram(packets[i], from_udp_payload);
+    std::memset(headers, 0xcd, stride);
+    std::copy_n(datagram.data, std::min(stride, datagram.size), headers);
+    datagram.header = headers;
+    if (datagram.size != 0) datagram.copied_last_byte = load8(datagram.data + datagram.size - 1);
+  }
 }
 
 }  // namespace gpuwire::detail

@@ -1,6 +1,7 @@
 #pragma once
 
-// Reorder and conversion written plainly from docs/reorder.md, sharing no code with the library.
+// Reorder and conversion written plainly from the docs. It shares only the types' names with the
+// library.
 
 #include <map>
 #include <optional>
@@ -27,40 +28,76 @@ struct Delivered {
   bool follows_resync = false;
   Bytes present;
   Bytes data;
+  std::int64_t index = 0;
 
   bool operator==(const Delivered&) const = default;
 };
 std::ostream& operator<<(std::ostream& out, const Delivered& batch);
 Delivered copy_of(const Batch& batch);
 
+/// What docs/instruments.md adds to a plain counter.
+struct ReferenceAxes {
+  Wide step_numerator = 1;
+  Wide step_denominator = 1;
+  std::optional<Wide> base;
+  Wide max_gap = 1 << 20;
+  /// For each cell of a time index, its slot in the batch's first row; and the slots to the next
+  /// row.
+  std::vector<std::int64_t> first_slots{0};
+  std::int64_t row_stride = 1;
+};
+
 class ReferenceReorder {
  public:
-  ReferenceReorder(ReorderConfig config, std::int64_t slots, Wide modulus);
+  /// `rows` is the time indices in a batch. A modulus of 0 never wraps.
+  ReferenceReorder(ReorderConfig config, std::int64_t rows, Wide modulus,
+                   const std::optional<ReferenceAxes>& axes = std::nullopt);
 
-  void receive(Wide raw, const Bytes& samples);
+  void receive(Wide value, const Bytes& samples, std::int64_t cell = 0);
   void receive_malformed();
+  void receive_outside();
+  /// Only matters where one packet is a whole batch.
+  void end_push();
   void finish();
 
   std::vector<Delivered> batches;
   ReorderCounters counters;
 
  private:
-  using Held = std::pair<Wide, Bytes>;
+  struct Sample {
+    Wide value;
+    std::int64_t cell;
+    Bytes bytes;
+  };
 
-  Wide batch_of(Wide position) const;
-  Wide nearest(Wide raw, Wide to) const;
-  void hold(const Held& packet);
+  std::int64_t cells() const { return std::ssize(axes_.first_slots); }
+  Wide batch_of(Wide index) const;
+  Wide steps_in(Wide units) const;
+  Wide shorter_way(Wide units) const;
+  Wide index_near(Wide value, Wide near) const;
+  Wide first_index(Wide value);
+  std::vector<Sample> witnesses() const;
+  std::optional<Wide> confirmed_start();
+  void start();
+  void admit(const Sample& packet);
+  void hold(const Sample& packet);
   void dismiss();
-  void restart(Wide raw);
-  void place(const Held& packet);
+  void restart(Wide value);
+  void place(const Sample& packet, Wide index);
+  void place_early();
+  void move_window_to(Wide batch);
   void deliver_oldest();
   void deliver_full();
   void end_epoch();
 
   ReorderConfig config_;
-  std::int64_t slots_;
+  bool is_counter_;
+  ReferenceAxes axes_;
+  std::int64_t rows_;
   Wide modulus_;
   Wide reach_;
+  Wide base_ = 0;
+  std::vector<Sample> first_;
   std::optional<Wide> highest_;
   Wide oldest_ = 0;
   bool delivered_ = false;
@@ -69,8 +106,9 @@ class ReferenceReorder {
   std::optional<Wide> last_id_;
   std::map<Wide, std::map<std::int64_t, Bytes>> open_;
   std::vector<Wide> placed_;
-  std::vector<Held> held_;
-  std::vector<Wide> stale_;
+  std::vector<Sample> held_;
+  std::optional<std::pair<Sample, Wide>> early_;
+  std::vector<std::pair<Wide, std::int64_t>> stale_;
 };
 
 }  // namespace gpuwire::test

@@ -1,21 +1,21 @@
 #pragma once
 
-// Reads a packet's counter and finds its samples. The host and kernels share this code.
+// `seq_packets_per_batch` and `seq_batch_number`: reads a packet's counter and finds its samples.
+// The host and kernels share this code.
 
 #include <cstdint>
 
-#include "gpuwire/packet.h"
 #include "packet/bit_field.h"
-#include "packet/frame.h"
+#include "protocols/datagram.h"
 
 namespace gpuwire {
+struct BitField;
 struct ReorderConfig;
-}
+}  // namespace gpuwire
 
 namespace gpuwire::detail {
 
-/// A packet as the window sees it.
-struct Arrival {
+struct Located {
   std::uint64_t raw = 0;               ///< Its position modulo the counter's modulus.
   const std::byte* samples = nullptr;  ///< Null if it is malformed.
   std::uint32_t bytes = 0;
@@ -25,6 +25,7 @@ struct Layout {
   Bits sequence;
   Bits batch_number;  ///< Of width 0 where there is none.
   std::uint32_t samples_offset = 0;
+  std::uint32_t trailer_bytes = 0;
   std::uint32_t first_byte = 0;  ///< The lowest offset that the fields and samples use.
   std::uint32_t end_byte = 0;  ///< The least length that holds the fields and reaches the samples.
   bool from_udp_payload = false;
@@ -36,34 +37,26 @@ struct Layout {
     return to >= from ? to - from : to + (max_raw - from) + 1;
   }
 
-  GPUWIRE_HD Arrival locate(const Packet& packet) const {
-    // Offset x of the config is packet.data[x + shift].
-    std::int64_t shift = 0;
-    std::int64_t end = packet.size;
-    if (packet.framing == Framing::ethernet) {
-      const Layers layers = parse_ethernet(packet.data, packet.size);
-      if (layers.is_ip() || from_udp_payload || layers.ether_type == 0) {
-        if (layers.payload_end == 0) return {};
-        end = layers.payload_end;
-      }
-      if (from_udp_payload) shift = layers.payload;
-    } else if (packet.framing != Framing::udp_payload) {
+  GPUWIRE_HD Located locate(const Datagram& datagram) const {
+    const std::uint32_t shift = datagram.first_offset;
+    if (datagram.data == nullptr || first_byte < shift || end_byte - shift > datagram.size)
       return {};
-    } else if (!from_udp_payload) {
-      shift = -std::int64_t{kPlainHeaderBytes};
-    }
-    if (first_byte + shift < 0 || end_byte + shift > end) return {};
-
-    std::uint64_t raw = sequence.read(packet.data + (sequence.first_byte() + shift));
+    std::uint64_t raw = sequence.read(datagram.header + (sequence.first_byte() - shift));
     if (batch_number.width != 0) {
-      const std::byte* field = packet.data + (batch_number.first_byte() + shift);
+      const std::byte* field = datagram.header + (batch_number.first_byte() - shift);
       raw = batch_number.read(field) * slots + raw % slots;
     }
     if (raw > max_raw) return {};
-    const std::int64_t start = samples_offset + shift;
-    return {raw, packet.data + start, static_cast<std::uint32_t>(end - start)};
+    const std::uint32_t start = samples_offset - shift;
+    return {raw, datagram.data + start, datagram.size - start - trailer_bytes};
+  }
+
+  GPUWIRE_HD Located locate(const Packet& packet) const {
+    return locate(find_datagram(packet, from_udp_payload));
   }
 };
+
+Bits to_bits(const BitField& field);
 
 /// `config` must be valid. `num_bufs` is that of its output region, for cyclic_sequence.
 Layout make_layout(const ReorderConfig& config, std::uint64_t num_bufs);

@@ -1,24 +1,23 @@
-#include "reorder/layout.h"
+#include "protocols/layout.h"
 
 #include <algorithm>
 
 #include "config/derived.h"
 
 namespace gpuwire::detail {
-namespace {
 
 Bits to_bits(const BitField& field) {
   return {field.bit_offset, field.bit_width, field.byte_order == ByteOrder::little};
 }
 
-}  // namespace
-
 Layout make_layout(const ReorderConfig& config, std::uint64_t num_bufs) {
   Layout layout;
   layout.sequence = to_bits(config.method.sequence_number);
   layout.samples_offset = config.payload_byte_offset;
+  layout.trailer_bytes = config.trailer_bytes;
   layout.first_byte = lowest_offset(config);
-  layout.end_byte = std::max(layout.samples_offset, layout.sequence.end_byte());
+  layout.end_byte =
+      std::max(layout.samples_offset + layout.trailer_bytes, layout.sequence.end_byte());
   if (config.method.batch_number) {
     layout.batch_number = to_bits(*config.method.batch_number);
     layout.end_byte = std::max(layout.end_byte, layout.batch_number.end_byte());

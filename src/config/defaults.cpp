@@ -1,0 +1,203 @@
+#include "config/defaults.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "config/derived.h"
+#include "config/names.h"
+#include "config/problems.h"
+
+namespace gpuwire::detail {
+namespace {
+
+/// Enough for sources, or the legs of one stream, that are a few batches apart.
+constexpr std::uint32_t kLongWindow = 8;
+constexpr std::size_t kJumboPacket = 9216;
+constexpr std::size_t kPacketRegionBytes = std::size_t{48} << 20;
+/// Without packet_size, a buffer has room for jumbo packets, or for longer ones up to this.
+constexpr std::uint64_t kRoomyBatchBytes = std::uint64_t{4} << 20;
+constexpr std::size_t kSpareBatches = 4;
+
+/// The largest that the stage's batches can be.
+std::uint64_t largest_batch(ReorderConfig stage) {
+  if (stage.data_types && stage.data_types->input_from_header)
+    stage.data_types->input_type = SampleType::uint1;
+  if (const auto bytes = slot_bytes_of(stage)) return batch_bytes_of(stage, *bytes);
+  return std::max(batch_bytes_of(stage, kJumboPacket),
+                  std::min(batch_bytes_of(stage, kMaxPacketSize), kRoomyBatchBytes));
+}
+
+class DefaultsFiller {
+ public:
+  explicit DefaultsFiller(Config& config) : config_(config) {}
+
+  void fill(InterfaceConfig& interface, const std::string& path) {
+    if (interface.name.empty() && !is_written(path + ".name")) {
+      interface.name = &interface == config_.interfaces.data()
+                           ? "input"
+                           : fmt::format("input{}", &interface - config_.interfaces.data());
+      note(path + ".name", interface.name);
+    }
+    RxConfig& rx = interface.rx;
+    if (rx.reorder_configs.empty()) return;
+    fill_routing(rx, path + ".rx");
+    for (std::size_t i = 0; QueueConfig & queue : rx.queues)
+      fill_packet_region(interface, queue, item_path(path, "rx.queues", i++));
+    for (std::size_t i = 0; ReorderConfig & stage : rx.reorder_configs)
+      fill_stage(rx, stage, item_path(path, "rx.reorder_configs", i++));
+  }
+
+  std::vector<std::string> lines;
+
+ private:
+  /// An empty value that the file spells out is a mistake, for validation to report.
+  bool is_written(const std::string& path) const {
+    return config_.origin && config_.origin->lines.contains(path);
+  }
+  void note(const std::string& path, const std::string& value) {
+    lines.push_back(path + ": " + value);
+  }
+
+  void fill_routing(RxConfig& rx, const std::string& path) {
+    if (rx.queues.empty()) {
+      rx.queues = {{}};
+      note(path + ".queues", "[{id: 0}]");
+      // Nothing would take the bursts of packets that match no flow.
+      if (!is_written(path + ".flow_isolation") && !std::exchange(rx.flow_isolation, true))
+        note(path + ".flow_isolation", "true");
+    }
+    const bool has_one_stage = rx.reorder_configs.size() == 1;
+    if (rx.flows.empty() && has_one_stage) {
+      const std::vector<std::uint32_t>& wanted = rx.reorder_configs[0].flow_ids;
+      rx.flows = {{.id = wanted.size() == 1 ? wanted[0] : 1}};
+      note(path + ".flows",
+           fmt::format("[{{id: {}}}], which matches every packet", rx.flows[0].id));
+    }
+    for (std::size_t i = 0; FlowConfig & flow : rx.flows) {
+      const std::string at = item_path(path, "flows", i++);
+      if (!flow.actions.empty() || rx.queues.size() != 1 || is_written(at + ".actions")) continue;
+      flow.actions = {{.id = rx.queues[0].id}};
+      note(at + ".action", fmt::format("{{type: queue, id: {}}}", rx.queues[0].id));
+    }
+  }
+
+  std::string add_region(MemoryRegionConfig region) {
+    while (find_region(config_, region.name) != nullptr) region.name += '_';
+    note(item_path("", "memory_regions", config_.memory_regions.size()),
+         fmt::format("{{name: {}, kind: {}, num_bufs: {}, buf_size: {}}}", region.name,
+                     name_of(region.kind), region.num_bufs, region.buf_size));
+    return config_.memory_regions.emplace_back(std::move(region)).name;
+  }
+
+  void fill_packet_region(const InterfaceConfig& interface, QueueConfig& queue,
+                          const std::string& path) {
+    if (!queue.memory_regions.empty() || is_written(path + ".memory_regions") ||
+        (scheme_of(interface) == "roce" && !config_.memory_regions.empty()))
+      return;
+    // A socket takes datagrams of any size, and a NIC no more than its MTU.
+    std::size_t longest = kJumboPacket;
+    bool for_gpu = false;
+    for (const ReorderConfig& stage : interface.rx.reorder_configs) {
+      const std::size_t headers =
+          std::size_t{stage.payload_byte_offset} + stage.trailer_bytes + 256;
+      longest = std::max(longest, stage.packet_size         ? *stage.packet_size + headers
+                                  : interface.socket_config ? kMaxDatagramSize
+                                                            : 0);
+      for_gpu |= stage.reorder_type == ReorderType::gpu;
+    }
+    longest = std::min<std::size_t>(longest, kMaxPacketSize);
+    queue.memory_regions = {
+        add_region({.name = interface.name + "_packets",
+                    .kind = for_gpu ? MemoryKind::host_pinned : MemoryKind::host,
+                    .num_bufs = std::max<std::size_t>(kPacketRegionBytes / longest / 64 * 64,
+                                                      std::size_t{4} * batch_size_of(queue)),
+                    .buf_size = longest})};
+    note(path + ".memory_regions", "[" + queue.memory_regions[0] + "]");
+  }
+
+  void fill_stage(const RxConfig& rx, ReorderConfig& stage, const std::string& path) {
+    if (stage.name.empty() && !is_written(path + ".name")) {
+      stage.name = unnamed_stages_++ == 0 ? "samples" : fmt::format("samples{}", unnamed_stages_);
+      note(path + ".name", stage.name);
+    }
+    if (stage.flow_ids.empty() && rx.reorder_configs.size() == 1 &&
+        !is_written(path + ".flow_ids")) {
+      std::vector<std::string> ids;
+      for (const FlowConfig& flow : rx.flows)
+        ids.push_back(std::to_string(stage.flow_ids.emplace_back(flow.id)));
+      note(path + ".flow_ids", "[" + join(ids) + "]");
+    }
+    const MemoryRegionConfig* output = find_region(config_, stage.memory_region);
+    const bool chooses_window = stage.open_batches == 0;
+    fill_stage_defaults(stage, output != nullptr ? std::optional(output->num_bufs) : std::nullopt);
+    if (chooses_window && kind_of(stage.method) != MethodKind::counter)
+      note(path + ".open_batches", std::to_string(stage.open_batches));
+    note_protocol_defaults(stage, path);
+    if (!stage.memory_region.empty() || is_written(path + ".memory_region")) return;
+    stage.memory_region = add_region(
+        {.name = stage.name + "_batches",
+         .kind = stage.reorder_type == ReorderType::gpu ? MemoryKind::device : MemoryKind::host,
+         .num_bufs = stage.open_batches + kSpareBatches,
+         .buf_size = std::clamp<std::uint64_t>(largest_batch(stage), 1, kMaxBufferBytes)});
+    note(path + ".memory_region", stage.memory_region);
+  }
+
+  /// The reader has filled these in already.
+  void note_protocol_defaults(const ReorderConfig& stage, const std::string& path) {
+    const MethodKind kind = kind_of(stage.method);
+    if (!config_.origin || kind <= MethodKind::decoder) return;
+    const auto note_unless_written = [&](const std::string& key, std::string_view value) {
+      if (!is_written(path + key)) note(path + key, std::string(value));
+    };
+    if (kind == MethodKind::vita49 || kind == MethodKind::rtp || kind == MethodKind::vdif) {
+      note_unless_written(fmt::format(".method.{}.{}_per_batch", name_of(kind),
+                                      kind == MethodKind::vdif ? "frames" : "packets"),
+                          std::to_string(axes_of(stage.method)[0].length));
+    }
+    if (!stage.data_types || stage.data_types->input_from_header) return;
+    const std::uint32_t bits = bits_of(stage.data_types->input_type);
+    if (bits % 8 != 0)
+      note_unless_written(".data_types.bit_order", name_of(stage.data_types->bit_order));
+    if (bits % 8 == 0 && bits > 8)
+      note_unless_written(".data_types.endianness", name_of(stage.data_types->endianness));
+  }
+
+  Config& config_;
+  int unnamed_stages_ = 0;
+};
+
+}  // namespace
+
+void fill_stage_defaults(ReorderConfig& stage, std::optional<std::size_t> num_bufs) {
+  std::vector<AxisConfig>& axes = stage.method.spead ? stage.method.spead->axes : stage.method.axes;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    if (axes[i].name.empty()) axes[i].name = i == 0 ? "time" : fmt::format("axis{}", i);
+  }
+  if (stage.open_batches != 0) return;
+  const MethodKind kind = kind_of(stage.method);
+  const bool is_video = kind == MethodKind::rfc4175 || kind == MethodKind::gvsp;
+  const bool has_skew = is_video ? stage.flow_ids.size() > 1
+                                 : kind == MethodKind::rtp || axes_of(stage.method).size() > 1;
+  // Two buffers are left for the application.
+  const std::size_t most = std::max<std::size_t>(num_bufs.value_or(SIZE_MAX), 4) - 2;
+  stage.open_batches = has_skew ? std::min<std::size_t>(kLongWindow, most) : 2;
+}
+
+std::vector<std::string> fill_defaults(Config& config) {
+  DefaultsFiller filler(config);
+  const auto has_socket = [](const InterfaceConfig& each) {
+    return each.socket_config.has_value();
+  };
+  if (config.origin && !config.origin->lines.contains("stream_type") &&
+      config.stream_type == StreamType::raw &&
+      std::any_of(config.interfaces.begin(), config.interfaces.end(), has_socket)) {
+    config.stream_type = StreamType::socket;
+    filler.lines.emplace_back("stream_type: socket");
+  }
+  for (std::size_t i = 0; InterfaceConfig & interface : config.interfaces)
+    filler.fill(interface, item_path("", "interfaces", i++));
+  return filler.lines;
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,112 @@
+#pragma once
+
+// What each sample type is, and the sizes that follow from a conversion.
+
+#include <array>
+#include <cstdint>
+#include <numeric>
+#include <optional>
+#include <string_view>
+
+#include "gpuwire/config.h"
+
+namespace gpuwire::detail {
+
+/// In the order of the enumerators. A name gives the type's kind and its bits.
+constexpr std::array kSampleTypeNames{
+    "int4",   "int8",   "uint8",  "int12",  "int16",  "int32",  "fp16",   "bf16",
+    "fp32",   "fp64",   "int1",   "int2",   "int3",   "int5",   "int6",   "int7",
+    "int9",   "int10",  "int11",  "int13",  "int14",  "int15",  "int24",  "uint1",
+    "uint2",  "uint3",  "uint4",  "uint5",  "uint6",  "uint7",  "uint9",  "uint10",
+    "uint11", "uint12", "uint13", "uint14", "uint15", "uint16", "uint32", "bfp8",
+    "bfp9",   "bfp10",  "bfp11",  "bfp12",  "bfp13",  "bfp14",  "bfp15",  "bfp16"};
+static_assert(kSampleTypeNames.size() == static_cast<std::size_t>(SampleType::bfp16) + 1);
+
+/// The values that share one exponent byte in O-RAN's block floating point.
+constexpr std::uint32_t kBfpBlockSamples = 24;
+
+enum class SampleKind { signed_integer, unsigned_integer, floating, block_floating };
+
+constexpr SampleKind kind_of(SampleType type) {
+  const std::string_view name = kSampleTypeNames.at(static_cast<std::size_t>(type));
+  if (name.starts_with("int")) return SampleKind::signed_integer;
+  if (name.starts_with("uint")) return SampleKind::unsigned_integer;
+  return name.starts_with("bfp") ? SampleKind::block_floating : SampleKind::floating;
+}
+
+/// For block floating point, the bits of a mantissa.
+constexpr std::uint32_t bits_of(SampleType type) {
+  std::uint32_t bits = 0;
+  for (const char letter : std::string_view(kSampleTypeNames.at(static_cast<std::size_t>(type)))) {
+    if (letter <= '9') bits = bits * 10 + (letter - '0');
+  }
+  return bits;
+}
+
+/// The integer type of that width, if there is one.
+constexpr std::optional<SampleType> integer_type(std::uint32_t bits, SampleKind kind) {
+  for (std::size_t i = 0; i < kSampleTypeNames.size(); ++i) {
+    const auto type = static_cast<SampleType>(i);
+    if (bits_of(type) == bits && kind_of(type) == kind) return type;
+  }
+  return std::nullopt;
+}
+
+constexpr bool is_input_type(SampleType type) {
+  return type != SampleType::bf16 && type != SampleType::fp64;
+}
+
+constexpr bool is_output_type(SampleType type) {
+  using enum SampleType;
+  return kind_of(type) == SampleKind::floating || type == int8 || type == uint8 || type == int16 ||
+         type == uint16 || type == int32;
+}
+
+constexpr const char* kInputTypesAdvice =
+    "Use the type that the sender has: int1 to int16, uint1 to uint16, int24, int32, uint32, fp16, "
+    "fp32, or bfp8 "
+    "to bfp16. For I and Q, give the type of one, and complex: true. Without data_types, bytes are "
+    "copied.";
+constexpr const char* kOutputTypesAdvice =
+    "Use fp16, bf16, fp32 or fp64; or int8, uint8, int16, uint16 or int32, which saturate. Without "
+    "data_types, bytes are copied.";
+
+/// The fewest whole bytes that can be converted by themselves, and the values in them.
+struct SampleGroup {
+  std::uint32_t bytes = 1;
+  std::uint32_t samples = 1;
+};
+
+inline bool has_pairs(const DataTypes& types) {
+  return types.complex || types.swap_iq;
+}
+
+inline SampleGroup group_of(const std::optional<DataTypes>& types) {
+  if (!types) return {};
+  const std::uint32_t bits = bits_of(types->input_type);
+  if (kind_of(types->input_type) == SampleKind::block_floating)
+    return {1 + kBfpBlockSamples * bits / 8, kBfpBlockSamples};
+  const std::uint32_t group_bits = std::lcm(has_pairs(*types) ? 2 * bits : bits, 8U);
+  return {group_bits / 8, group_bits / bits};
+}
+
+/// The values in `bytes`. A trailing part of a value, of a pair or of a block is left out.
+inline std::uint64_t samples_in(const std::optional<DataTypes>& types, std::uint64_t bytes) {
+  if (!types) return bytes;
+  if (kind_of(types->input_type) == SampleKind::block_floating)
+    return bytes / group_of(types).bytes * kBfpBlockSamples;
+  const std::uint64_t count = bytes * 8 / bits_of(types->input_type);
+  return has_pairs(*types) ? count / 2 * 2 : count;
+}
+
+/// What `bytes` of samples become after conversion.
+inline std::uint64_t output_bytes(const std::optional<DataTypes>& types, std::uint64_t bytes) {
+  return samples_in(types, bytes) * (types ? bits_of(types->output_type) / 8 : 1);
+}
+
+/// Whether converting `bytes` would leave a whole byte of them out.
+inline bool leaves_bytes_over(const std::optional<DataTypes>& types, std::uint64_t bytes) {
+  return samples_in(types, bytes) == samples_in(types, bytes - 1);
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "protocols/rejections.h"
+#include "protocols/stream_format.h"
+
+namespace gpuwire::detail {
+
+constexpr std::uint32_t kNoIndex = UINT32_MAX;
+
+inline constexpr RejectReason kOffAxis{
+    &ReorderCounters::outside,
+    "were outside: they have values such as {1} on axis {0}, counting time as axis 0. Check that "
+    "axis's values, count, base and step",
+    true};
+
+/// Finds a value in a list.
+class ValueIndex {
+ public:
+  explicit ValueIndex(const std::vector<std::uint64_t>& values = {});
+
+  bool empty() const { return sorted_.empty(); }
+
+  /// kNoIndex if it is not there.
+  std::uint32_t find(std::uint64_t value) const {
+    if (!table_.empty()) {
+      const std::uint64_t offset = value - sorted_.front().first;
+      return offset < table_.size() ? table_[offset] : kNoIndex;
+    }
+    const auto found = std::lower_bound(sorted_.begin(), sorted_.end(), std::pair(value, 0U));
+    return found != sorted_.end() && found->first == value ? found->second : kNoIndex;
+  }
+
+ private:
+  std::vector<std::pair<std::uint64_t, std::uint32_t>> sorted_;
+  std::vector<std::uint32_t> table_;  ///< From the lowest value on, if they lie close together.
+};
+
+/// A protocol's list of ids. Without a list, the first id seen is taken.
+class IdAxis {
+ public:
+  explicit IdAxis(const std::vector<std::uint64_t>& ids) : listed_(ids) {}
+
+  bool is_listed() const { return !listed_.empty(); }
+  std::uint64_t first() const { return first_.value_or(0); }
+
+  std::uint32_t find(std::uint64_t id) {
+    if (is_listed()) return listed_.find(id);
+    if (!first_) first_ = id;
+    return id == *first_ ? 0 : kNoIndex;
+  }
+
+ private:
+  ValueIndex listed_;
+  std::optional<std::uint64_t> first_;
+};
+
+/// One of the axes after time.
+class CellAxis {
+ public:
+  CellAxis(const AxisConfig& config, const StreamFormat& format);
+
+  /// The value's part of a cell's number, or kNoIndex if it is off the axis.
+  std::uint32_t cell_of(AxisValue value) const {
+    if (value < base_ || value - base_ > UINT64_MAX) return kNoIndex;
+    auto index = static_cast<std::uint64_t>(value - base_);
+    if (!values_.empty()) {
+      index = values_.find(index);
+    } else if (step_.numerator != step_.denominator) {
+      // The step is in lowest terms, so only a multiple of its numerator is a whole number of
+      // steps.
+      if (index % step_.numerator != 0 || index / step_.numerator >= count_) return kNoIndex;
+      index = index / step_.numerator * step_.denominator;
+    }
+    return index < count_ ? static_cast<std::uint32_t>(index) * stride_ : kNoIndex;
+  }
+
+ private:
+  AxisValue base_;
+  Ratio step_;
+  std::uint32_t count_;
+  std::uint32_t stride_ = 1;
+  ValueIndex values_;
+};
+
+/// All the axes after time.
+class CellLookup {
+ public:
+  CellLookup(const std::vector<AxisConfig>& axes, const StreamFormat& format);
+
+  /// value_of(i) is the value on axis i, counting time as 0. Returns kNoIndex after calling
+  /// on_outside(i, value).
+  template <class ValueOf, class OnOutside>
+  std::uint32_t find(ValueOf value_of, OnOutside on_outside) const {
+    std::uint32_t cell = 0;
+    for (std::size_t i = 1; const CellAxis& axis : axes_) {
+      const AxisValue value = value_of(i);
+      const std::uint32_t part = axis.cell_of(value);
+      if (part == kNoIndex) {
+        on_outside(i, static_cast<std::uint64_t>(value));
+        return kNoIndex;
+      }
+      cell += part;
+      ++i;
+    }
+    return cell;
+  }
+
+ private:
+  std::vector<CellAxis> axes_;
+};
+
+}  // namespace gpuwire::detail

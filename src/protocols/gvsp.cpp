@@ -1,0 +1,162 @@
+#include "protocols/gvsp.h"
+
+#include <fmt/core.h>
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr RejectReason kGvspTooShort{
+    &ReorderCounters::malformed, "were malformed: they are no GigE Vision packets of this stream"};
+constexpr RejectReason kGvspError{&ReorderCounters::control,
+                                  "carried an error status from the camera, and no pixels"};
+constexpr RejectReason kGvspFormat{
+    &ReorderCounters::outside,
+    "were outside: they have packet format {0}, and only plain payload packets, format 3, are "
+    "read. "
+    "Turn off all-in, multi-part and GenDC transmission in the camera"};
+constexpr RejectReason kGvspPastFrame{&ReorderCounters::malformed,
+                                      "were malformed: they lie past the {0} bytes of frame_bytes. "
+                                      "Set it to the camera's PayloadSize"};
+constexpr RejectReason kGvspTooLong{&ReorderCounters::malformed,
+                                    "were malformed: they have {0} bytes of pixels, and a slot "
+                                    "takes {1}. Set packet_size to the longest"};
+constexpr RejectReason kGvspTooSmall{&ReorderCounters::malformed,
+                                     "were malformed: with {0} bytes in each, a frame has more "
+                                     "than {1}. Raise the camera's packet size"};
+
+class GvspProtocol final : public Protocol {
+ public:
+  explicit GvspProtocol(const Context& context)
+      : Protocol(context), most_packets_(format_.grid.cells) {}
+
+  std::uint32_t header_bytes() const override { return GvspHeader::kMostBytes; }
+
+  void read(std::span<const Datagram> datagrams) override {
+    read_each(datagrams, [&](const Datagram& datagram) { read_one(datagram); });
+  }
+
+  bool is_starting() const override { return !first_.empty(); }
+
+  void start_now() override {
+    if (is_starting()) start(usual_size(std::span(first_sizes_).first(first_count_)));
+    flush();
+  }
+
+  std::vector<std::string> warnings() const override {
+    if (!image_ || image_->bytes == format_.frame_bytes) return {};
+    return {
+        fmt::format("the camera announces images of {} by {} in {} bytes, and frame_bytes is {}",
+                    image_->width, image_->height, image_->bytes, format_.frame_bytes)};
+  }
+
+ private:
+  void read_one(const Datagram& datagram) {
+    const std::uint32_t size = datagram.size - std::min(trailer_bytes_, datagram.size);
+    const GvspHeader header = parse_gvsp(datagram.header, size);
+    if (header.payload_offset == 0) return reject(kGvspTooShort);
+    if (header.is_error) return reject(kGvspError);
+    // Block 0 is a test packet, with which the receiver finds the largest size that gets through.
+    if (header.format == GvspHeader::kLeader || header.format == GvspHeader::kTrailer ||
+        header.block_id == 0) {
+      if (const auto image = parse_gvsp_leader(header, datagram.header, size)) image_ = image;
+      return reject(kControlPacket);
+    }
+    if (header.format != GvspHeader::kPayload) return reject(kGvspFormat, header.format);
+    if (!has_extended_ids_) choose_ids(header.has_extended_ids);
+    if (header.packet_id == 0 || header.has_extended_ids != *has_extended_ids_)
+      return reject(kGvspTooShort);
+    Arrival& arrival = add(datagram, header.payload_offset, size - header.payload_offset);
+    arrival.time_low = header.block_id - 1;
+    arrival.cell = header.packet_id - 1;
+    if (started_) return fit_to_slot(arrival);
+    hold_first(arrival);
+  }
+
+  /// Block ids count from 1, and skip 0 when they wrap.
+  void choose_ids(bool extended) {
+    has_extended_ids_ = extended;
+    format_.time.base = -1;
+    format_.time.modulus = extended ? UINT64_MAX : UINT16_MAX;
+    format_.time.counter_cycle = static_cast<double>(format_.time.modulus);
+  }
+
+  /// For the last arrival.
+  void fit_to_slot(Arrival& arrival) {
+    const std::uint32_t packets = format_.grid.cells;
+    if (arrival.cell < packets && arrival.bytes <= format_.slot_bytes) {
+      // Some cameras pad a frame's last packet.
+      if (arrival.cell == packets - 1)
+        arrival.bytes = std::min(arrival.bytes, format_.last_cell_bytes());
+      return;
+    }
+    if (packets == 0) {
+      reject(kGvspTooSmall, format_.slot_bytes, most_packets_);
+    } else if (arrival.cell >= packets) {
+      reject(kGvspPastFrame, format_.frame_bytes);
+    } else {
+      reject(kGvspTooLong, arrival.bytes, format_.slot_bytes);
+    }
+    drop_last();
+  }
+
+  /// No header gives the size of a packet, and a frame's last is shorter. So it waits for two
+  /// packets that show the size between them.
+  void hold_first(const Arrival& arrival) {
+    std::uint32_t size = format_.slot_bytes;
+    if (size == 0 && arrival.cell == 0 && arrival.bytes >= format_.frame_bytes)
+      size = arrival.bytes;
+    held_.for_each(first_, [&](const Arrival& other) {
+      const bool is_later = arrival.cell > other.cell;
+      const Arrival& earlier = is_later ? other : arrival;
+      const Arrival& later = is_later ? arrival : other;
+      const bool ends_frame =
+          std::uint64_t{later.cell} * earlier.bytes + later.bytes == format_.frame_bytes;
+      if (arrival.cell != other.cell && later.bytes <= earlier.bytes &&
+          (later.bytes == earlier.bytes || ends_frame))
+        size = earlier.bytes;
+    });
+    first_sizes_[first_count_++] = arrival.bytes;
+    hold_last(first_);  // The shelf has room for this many of any size.
+    if (size != 0 || first_count_ == first_sizes_.size())
+      start(size != 0 ? size : usual_size(first_sizes_));
+  }
+
+  void start(std::uint32_t size) {
+    started_ = true;
+    format_.slot_bytes = std::max(size, 1U);
+    const auto packets = ceil_div<std::uint64_t>(format_.frame_bytes, format_.slot_bytes);
+    format_.axes.back().length = format_.grid.inner_cells = format_.grid.cells =
+        packets <= most_packets_ ? packets : 0;
+    held_.release(first_, [&](const Arrival& arrival) { fit_to_slot(add(arrival)); });
+  }
+
+  std::uint32_t most_packets_;
+  std::optional<bool> has_extended_ids_;
+  std::optional<GvspImage> image_;
+  bool started_ = false;
+  HeldPackets::List first_;
+  std::array<std::uint32_t, 8> first_sizes_{};
+  std::size_t first_count_ = 0;
+};
+
+}  // namespace
+
+std::optional<GvspImage> parse_gvsp_leader(const GvspHeader& header, const std::byte* at,
+                                           std::uint32_t size) {
+  constexpr std::uint32_t kImagePayload = 1;
+  const std::byte* const leader = at + header.payload_offset;
+  if (header.format != GvspHeader::kLeader || size < header.payload_offset + 36 ||
+      load_be16(leader + 2) != kImagePayload)
+    return std::nullopt;
+  GvspImage image{load_be32(leader + 12), load_be32(leader + 16), load_be32(leader + 20)};
+  const std::uint64_t bits_per_pixel = image.pixel_format >> 16 & 0xff;
+  image.bytes = ceil_div<std::uint64_t>(bits_per_pixel * image.width * image.height, 8) +
+                std::uint64_t{load_be16(leader + 32)} * image.height + load_be16(leader + 34);
+  return image;
+}
+
+std::unique_ptr<Protocol> make_gvsp_protocol(const Protocol::Context& context) {
+  return std::make_unique<GvspProtocol>(context);
+}
+
+}  // namespace gpuwire::detail

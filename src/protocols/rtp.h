@@ -1,0 +1,54 @@
+#pragma once
+
+// RTP (RFC 3550).
+
+#include "protocols/protocol.h"
+
+namespace gpuwire::detail {
+
+struct RtpHeader {
+  /// As far as the length of an extension behind 15 CSRCs.
+  static constexpr std::uint32_t kMostBytes = 76;
+
+  bool is_valid = false;
+  bool is_rtcp = false;
+  bool marker = false;
+  std::uint32_t payload_type = 0;
+  std::uint32_t sequence = 0;
+  std::uint32_t timestamp = 0;
+  std::uint32_t ssrc = 0;
+  std::uint32_t payload_offset = 0;
+  std::uint32_t payload_bytes = 0;
+};
+
+inline RtpHeader parse_rtp(const Datagram& datagram) {
+  const std::byte* const at = datagram.header;
+  const std::uint32_t size = datagram.size;
+  RtpHeader header;
+  if (size < 8 || load8(at) >> 6 != 2) return header;
+  // RTCP on the same port has these in place of the marker and payload type (RFC 5761).
+  header.is_valid = header.is_rtcp = load8(at + 1) >= 192 && load8(at + 1) <= 223;
+  if (header.is_rtcp || size < 12) return header;
+  header.marker = load8(at + 1) >> 7 != 0;
+  header.payload_type = load8(at + 1) & 0x7f;
+  header.sequence = load_be16(at + 2);
+  header.timestamp = load_be32(at + 4);
+  header.ssrc = load_be32(at + 8);
+  std::uint32_t offset = 12 + 4 * (load8(at) & 15);
+  if ((load8(at) & 0x10) != 0)
+    offset += offset + 4 <= size ? 4 + 4 * load_be16(at + offset + 2) : 4;
+  const bool is_padded = (load8(at) & 0x20) != 0;
+  const std::uint32_t padding = is_padded ? datagram.last_byte() : 0;
+  header.is_valid = offset + padding <= size && is_padded == (padding != 0);
+  header.payload_offset = offset;
+  header.payload_bytes = header.is_valid ? size - offset - padding : 0;
+  return header;
+}
+
+inline constexpr RejectReason kRtpInvalid{&ReorderCounters::malformed,
+                                          "were malformed: they are not RTP version 2, or their "
+                                          "headers and padding are longer than they are"};
+
+std::unique_ptr<Protocol> make_rtp_protocol(const Protocol::Context& context);
+
+}  // namespace gpuwire::detail

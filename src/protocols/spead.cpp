@@ -1,0 +1,318 @@
+#include "protocols/spead.h"
+
+#include <bit>
+#include <numeric>
+
+#include "protocols/axes.h"
+#include "protocols/cell_lookup.h"
+#include "protocols/spead_heaps.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr RejectReason kSpeadInvalid{
+    &ReorderCounters::malformed,
+    "were malformed: they are not SPEAD, or their lengths do not fit the packet and the heap"};
+constexpr RejectReason kSpeadOtherLength{
+    &ReorderCounters::malformed,
+    "were malformed: their heaps have {0} bytes of data, and heap_bytes is {1}"};
+constexpr RejectReason kSpeadLacksItem{&ReorderCounters::malformed,
+                                       "were malformed: their heaps have the length of heap_bytes, "
+                                       "but no immediate item {0:#x}. Check "
+                                       "that axis's item; its value must fit in an item pointer"};
+constexpr RejectReason kSpeadNeverKnown{
+    &ReorderCounters::late,
+    "were late: the packet with their heap's item pointers was lost, or came too long after them"};
+constexpr RejectReason kSpeadSharedCount{
+    &ReorderCounters::malformed,
+    "were malformed: two heaps had the count {0} at once, so they could be of either. Give each "
+    "sender its own heap counts, or have them repeat their item pointers"};
+
+constexpr std::uint64_t kAbsentItem = UINT64_MAX;
+/// Leaves half of the shelf for what the window holds, and for what is on its way out.
+constexpr std::uint64_t kMostWaitingBytes = 16 << 20;
+constexpr std::uint32_t kWaitingOverhead = 512;
+
+/// The immediate items of one packet that matter here.
+struct SpeadPacket {
+  std::array<std::uint64_t, kSpeadPayloadLength + 1> standard{kAbsentItem, kAbsentItem, kAbsentItem,
+                                                              kAbsentItem, kAbsentItem};
+  std::array<std::uint64_t, kMaxAxes> values;
+  std::uint32_t axes_found = 0;  ///< A bit for each.
+  bool has_own_pointers = false;
+  bool has_metadata = false;  ///< A descriptor, or stream control.
+
+  std::uint64_t heap_count() const { return standard[kSpeadHeapCount]; }
+  std::uint64_t heap_length() const { return standard[kSpeadHeapLength]; }
+  std::uint64_t offset() const { return standard[kSpeadPayloadOffset]; }
+  std::uint64_t bytes() const { return standard[kSpeadPayloadLength]; }
+};
+
+class SpeadProtocol final : public Protocol {
+ public:
+  explicit SpeadProtocol(const Context& context)
+      : Protocol(context),
+        cells_(context.config.method.spead->axes, format_),
+        heap_bytes_(format_.slot_bytes) {
+    for (const AxisConfig& axis : context.config.method.spead->axes) {
+      if (axis.item == kSpeadHeapCount) count_axis_ = items_.size();
+      items_.push_back(*axis.item);
+    }
+  }
+
+  std::uint32_t header_bytes() const override { return SpeadPointers::kMostHeaderBytes; }
+
+  void read(std::span<const Datagram> datagrams) override {
+    read_each(datagrams, [&](const Datagram& datagram) { read_one(datagram); });
+  }
+
+  void finish() override {
+    for (SpeadHeapTable::Entry& entry : table_.entries()) give_up(entry);
+  }
+
+ private:
+  using Entry = SpeadHeapTable::Entry;
+
+  SpeadPacket read_items(const SpeadPointers& pointers) const {
+    SpeadPacket packet;
+    for (std::uint32_t i = 0; i < pointers.size(); ++i) {
+      const SpeadItem item = pointers[i];
+      if (item.id <= kSpeadPayloadLength) {
+        if (item.is_immediate) packet.standard[item.id] = item.value;
+        continue;
+      }
+      packet.has_own_pointers = true;
+      packet.has_metadata |= item.id <= kSpeadStreamControl;
+      for (std::size_t axis = 0; item.is_immediate && axis < items_.size(); ++axis) {
+        if (item.id != items_[axis]) continue;
+        packet.values[axis] = item.value;
+        packet.axes_found |= 1U << axis;
+      }
+    }
+    if (count_axis_) {
+      packet.values[*count_axis_] = packet.heap_count();
+      packet.axes_found |= 1U << *count_axis_;
+    }
+    return packet;
+  }
+
+  bool has_all_axes(const SpeadPacket& packet) const {
+    return packet.axes_found == (1U << items_.size()) - 1;
+  }
+
+  void read_one(const Datagram& datagram) {
+    const SpeadPointers pointers(datagram.header, datagram.size);
+    const SpeadPacket packet = read_items(pointers);
+    const std::uint32_t start = pointers.payload_offset();
+    if (packet.heap_count() == kAbsentItem || packet.offset() == kAbsentItem ||
+        packet.bytes() == kAbsentItem || start + packet.bytes() + trailer_bytes_ != datagram.size ||
+        packet.offset() + packet.bytes() >
+            std::min<std::uint64_t>(packet.heap_length(), UINT32_MAX))
+      return reject(kSpeadInvalid);
+    if (format_.time.modulus == 0) set_modulus(pointers.value_bits());
+
+    const auto offset = static_cast<std::uint32_t>(packet.offset());
+    const auto bytes = static_cast<std::uint32_t>(packet.bytes());
+    // The usual packet says all about itself.
+    if (has_all_axes(packet) && !packet.has_metadata && packet.heap_length() == heap_bytes_ &&
+        (offset != 0 || bytes == heap_bytes_)) {
+      if (packet.values[0] >= time_limit_) return reject(kTimeTooLarge);
+      const std::uint32_t cell =
+          cell_of(packet, [&](auto axis, auto value) { reject(kOffAxis, axis, value); });
+      if (cell == kNoIndex) return;
+      Arrival& arrival = add(datagram, start, bytes);
+      arrival.time_low = packet.values[0];
+      arrival.cell = cell;
+      arrival.slot_offset = offset;
+      return;
+    }
+    read_with_table(pointers, packet,
+                    {.samples = datagram.data + start,
+                     .bytes = bytes,
+                     .slot_offset = offset,
+                     .arrival_ns = datagram.arrival_ns,
+                     .kept_header = datagram.kept_header});
+  }
+
+  template <class OnOutside>
+  std::uint32_t cell_of(const SpeadPacket& packet, OnOutside on_outside) const {
+    return cells_.find([&](std::size_t axis) { return AxisValue{packet.values[axis]}; },
+                       on_outside);
+  }
+
+  /// An item wraps at the width that the stream's flavour gives it.
+  void set_modulus(std::uint32_t value_bits) {
+    TimeScale& time = format_.time;
+    time.modulus = Int128{1} << value_bits;
+    time_limit_ = static_cast<std::uint64_t>(time.modulus);
+  }
+
+  void read_with_table(const SpeadPointers& pointers, const SpeadPacket& packet,
+                       const Arrival& payload);
+  SpeadHeap describe(const SpeadPointers& pointers, const SpeadPacket& packet) const;
+  std::uint64_t find_samples(const SpeadPointers& pointers, SpeadHeap& heap) const;
+  void take(const SpeadHeap& heap, const Arrival& payload);
+  void wait(Entry& entry, const Arrival& payload);
+  void give_up(Entry& entry);
+
+  CellLookup cells_;
+  std::vector<std::uint64_t> items_;  ///< For each axis.
+  std::optional<std::size_t> count_axis_;
+  const std::uint32_t heap_bytes_;
+  std::uint64_t time_limit_ =
+      static_cast<std::uint64_t>(std::min<Int128>(format_.time.modulus, UINT64_MAX));
+  SpeadHeapTable table_;
+  std::uint64_t waiting_bytes_ = 0;
+};
+
+/// `payload` has the packet's offset in the heap as its slot_offset.
+void SpeadProtocol::read_with_table(const SpeadPointers& pointers, const SpeadPacket& packet,
+                                    const Arrival& payload) {
+  if (payload.bytes == packet.heap_length()) return take(describe(pointers, packet), payload);
+  Entry& entry = table_.find_or_add(packet.heap_count(), [&](Entry& old) { give_up(old); });
+  const bool says_all = packet.has_own_pointers && has_all_axes(packet);
+  if (payload.slot_offset != 0) {
+    entry.bytes_seen += payload.bytes;
+    if (says_all) return take(describe(pointers, packet), payload);
+    return entry.is_known ? take(entry.heap, payload) : wait(entry, payload);
+  }
+
+  const SpeadHeap heap = describe(pointers, packet);
+  const bool is_another =
+      entry.is_known && (heap.time != entry.heap.time || heap.cell != entry.heap.cell ||
+                         heap.reason != entry.heap.reason);
+  const bool is_ambiguous = is_another && entry.bytes_seen < entry.heap.length;
+  if (!entry.is_known || is_another) {
+    // Both heaps' packets must have come before the count can be trusted again.
+    const std::uint64_t still_due = is_ambiguous ? entry.heap.length - entry.bytes_seen : 0;
+    entry.bytes_seen = (is_another ? 0 : entry.bytes_seen) + payload.bytes;
+    entry.heap = is_ambiguous ? SpeadHeap{.reason = &kSpeadSharedCount,
+                                          .example = {packet.heap_count()},
+                                          .length = heap.length + still_due}
+                              : heap;
+    entry.is_known = true;
+  }
+  take(heap, payload);
+  held_.release(entry.waiting, [&](const Arrival& early) {
+    waiting_bytes_ -= early.bytes + kWaitingOverhead;
+    take(entry.heap, early);
+  });
+}
+
+SpeadHeap SpeadProtocol::describe(const SpeadPointers& pointers, const SpeadPacket& packet) const {
+  SpeadHeap heap{.length =
+                     packet.heap_length() == kAbsentItem ? heap_bytes_ : packet.heap_length()};
+  const auto refuse = [&](const RejectReason& reason, std::uint64_t first = 0,
+                          std::uint64_t second = 0) {
+    heap.reason = &reason;
+    heap.example = {first, second};
+    return heap;
+  };
+  if (heap.length > UINT32_MAX) return refuse(kSpeadOtherLength, heap.length, heap_bytes_);
+  heap.ranges[0] = {0, heap_bytes_};
+  const std::uint64_t data_bytes = heap.length == heap_bytes_ && !packet.has_metadata
+                                       ? heap_bytes_
+                                       : find_samples(pointers, heap);
+  if (!has_all_axes(packet)) {
+    if (data_bytes != heap_bytes_ || packet.has_metadata) return refuse(kControlPacket);
+    return refuse(kSpeadLacksItem, items_[std::countr_one(packet.axes_found)]);
+  }
+  if (data_bytes != heap_bytes_) {
+    if (data_bytes == 0 || packet.has_metadata) return refuse(kControlPacket);
+    return refuse(kSpeadOtherLength, data_bytes, heap_bytes_);
+  }
+  heap.time = packet.values[0];
+  if (heap.time >= time_limit_) return refuse(kTimeTooLarge);
+  heap.cell = cell_of(packet, [&](auto axis, auto value) { refuse(kOffAxis, axis, value); });
+  return heap;
+}
+
+/// In a heap that holds more than its samples, they are the one item of their length, or else all
+/// that is no descriptor. Returns their bytes.
+std::uint64_t SpeadProtocol::find_samples(const SpeadPointers& pointers, SpeadHeap& heap) const {
+  heap.ranges = {};
+  std::size_t ranges = 0;
+  std::uint64_t total = 0;
+  std::uint64_t last_end = 0;
+  bool is_usable = true;
+  for (std::uint32_t i = 0; i < pointers.size(); ++i) {
+    const SpeadItem item = pointers[i];
+    if (item.is_immediate || item.id <= kSpeadStreamControl || item.value >= heap.length) continue;
+    std::uint64_t end = heap.length;
+    for (std::uint32_t j = 0; j < pointers.size(); ++j) {
+      const SpeadItem other = pointers[j];
+      // Of two items at one address, the first is empty.
+      if (!other.is_immediate && std::pair(other.value, j) > std::pair(item.value, i))
+        end = std::min(end, other.value);
+    }
+    const SpeadHeap::Range range{static_cast<std::uint32_t>(item.value),
+                                 static_cast<std::uint32_t>(end)};
+    if (end - item.value == heap_bytes_) {
+      heap.ranges = {range};
+      return heap_bytes_;
+    }
+    const bool joins = ranges != 0 && range.first == last_end;
+    is_usable = is_usable && range.first >= last_end && (joins || ranges < SpeadHeap::kMostRanges);
+    if (is_usable && joins) heap.ranges[ranges - 1].end = range.end;
+    if (is_usable && !joins) heap.ranges[ranges++] = range;
+    total += end - item.value;
+    last_end = end;
+  }
+  return is_usable || total != heap_bytes_ ? total : heap.length + heap_bytes_;
+}
+
+void SpeadProtocol::take(const SpeadHeap& heap, const Arrival& payload) {
+  if (heap.reason != nullptr) return reject(*heap.reason, heap.example[0], heap.example[1]);
+  const std::uint32_t payload_end = payload.slot_offset + payload.bytes;
+  if (payload_end > heap.length) return reject(kSpeadInvalid);
+  bool any = false;
+  std::uint32_t before = 0;  // The samples in earlier ranges.
+  for (const SpeadHeap::Range& range : heap.ranges) {
+    const std::uint32_t first = std::max(range.first, payload.slot_offset);
+    const std::uint32_t end = std::min(range.end, payload_end);
+    if (first < end) {
+      Arrival& piece = add(payload);
+      piece.time_low = heap.time;
+      piece.cell = heap.cell;
+      piece.samples += first - payload.slot_offset;
+      piece.bytes = end - first;
+      piece.slot_offset = before + first - range.first;
+      piece.continues = std::exchange(any, true);
+    }
+    before += range.end - range.first;
+  }
+  if (!any) reject(kControlPacket);
+}
+
+void SpeadProtocol::wait(Entry& entry, const Arrival& payload) {
+  if (waiting_bytes_ > kMostWaitingBytes) {
+    // The older half of the heaps that wait have most likely lost their first packet.
+    std::uint64_t oldest = entry.age;
+    std::uint64_t newest = 0;
+    for (const Entry& other : table_.entries()) {
+      if (other.waiting.empty()) continue;
+      oldest = std::min(oldest, other.age);
+      newest = std::max(newest, other.age);
+    }
+    for (Entry& other : table_.entries()) {
+      if (other.age <= std::midpoint(oldest, newest)) give_up(other);
+    }
+  }
+  if (!held_.add(entry.waiting, payload)) return reject(kSpeadNeverKnown);
+  waiting_bytes_ += payload.bytes + kWaitingOverhead;
+}
+
+void SpeadProtocol::give_up(Entry& entry) {
+  held_.release(entry.waiting, [&](const Arrival& payload) {
+    waiting_bytes_ -= payload.bytes + kWaitingOverhead;
+    reject(kSpeadNeverKnown);
+  });
+}
+
+}  // namespace
+
+std::unique_ptr<Protocol> make_spead_protocol(const Protocol::Context& context) {
+  return std::make_unique<SpeadProtocol>(context);
+}
+
+}  // namespace gpuwire::detail

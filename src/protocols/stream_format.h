@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "config/method.h"
+#include "protocols/arrival.h"
+
+namespace gpuwire::detail {
+
+/// How values on the time axis become indices, and times.
+struct TimeScale {
+  Int128 step_numerator = 1;
+  std::int64_t step_denominator = 1;
+  std::optional<Int128> base;  ///< Empty for the first value modulo the step.
+  Int128 modulus = 0;          ///< 0 if it never wraps.
+  std::int64_t max_gap = 1 << 20;
+  double counter_cycle = 0;  ///< As counter_cycle().
+  std::optional<Ratio> rate;
+  std::optional<std::int64_t> epoch_ns;
+
+  /// Values must be below this, so that no arithmetic on them overflows.
+  Int128 value_limit() const {
+    return modulus != 0 ? modulus : std::min(kTimeLimit, (Int128{1} << 123) / step_denominator);
+  }
+  /// The UTC time of an index, given the base in force. Empty without a rate and an epoch.
+  std::optional<std::int64_t> utc_ns(Int128 index, Int128 base_value) const;
+};
+
+/// The slots of a batch: a row for each time index, and in it a cell for each source or part.
+struct Grid {
+  std::uint32_t rows = 0;
+  std::uint32_t cells = 1;
+  std::uint32_t inner_cells = 1;  ///< Those of the axes that are laid out after time.
+
+  std::uint32_t slots() const { return rows * cells; }
+  std::uint32_t slot(std::uint32_t row, std::uint32_t cell) const {
+    if (inner_cells == cells) return row * cells + cell;
+    return (cell / inner_cells * rows + row) * inner_cells + cell % inner_cells;
+  }
+};
+
+enum class SlotFill {
+  packet,  ///< One packet fills a slot.
+  pieces,  ///< Several do, each at its own offset.
+  frame,   ///< One does, but the slots are cuts through one run of bytes, and the last is shorter.
+};
+
+/// All that shapes a stage's batches. What the config leaves open is filled in from the first
+/// packets, before any is placed. From then on it does not change.
+struct StreamFormat {
+  MethodKind method = MethodKind::counter;
+  TimeScale time;
+  std::vector<BatchAxis> axes;  ///< In the order of the layout.
+  std::size_t time_axis = 0;    ///< Which of those is time.
+  Grid grid;
+  SlotFill fill = SlotFill::packet;
+  std::optional<DataTypes> types;
+  std::uint32_t slot_bytes = 0;   ///< On the wire. 0 until it is known.
+  std::uint32_t frame_bytes = 0;  ///< With SlotFill::frame.
+  std::uint32_t frame_rows = 0;   ///< Likewise, if the config gives a height.
+  std::uint32_t kept_header_bytes = 0;
+  std::uint32_t channels = 1;  ///< Those whose samples alternate within a slot, if the header says.
+  /// Time indices in a second, or 0 if that is not known.
+  double indices_per_second = 0;
+
+  /// The bytes on the wire of the last cell of a row.
+  std::uint32_t last_cell_bytes() const {
+    return fill == SlotFill::frame ? frame_bytes - (grid.cells - 1) * slot_bytes : slot_bytes;
+  }
+  /// After conversion, for slots of `bytes`.
+  std::uint64_t batch_bytes(std::uint32_t bytes) const;
+};
+
+/// `config` must be valid.
+StreamFormat make_format(const ReorderConfig& config);
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,144 @@
+#include "protocols/vdif.h"
+
+#include <chrono>
+
+#include "config/sample_types.h"
+#include "protocols/cell_lookup.h"
+#include "protocols/utc.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr RejectReason kVdifLength{&ReorderCounters::malformed,
+                                   "were malformed: they are no VDIF frames of their length. One "
+                                   "has {0} bytes, and its header says {1}"};
+constexpr RejectReason kVdifInvalid{
+    &ReorderCounters::control, "were marked invalid by their sender, so their slots are absent"};
+constexpr RejectReason kVdifFrameNumber{
+    &ReorderCounters::malformed,
+    "were malformed: they have frame numbers such as {0}, and frames_per_second is {1}. Raise it"};
+constexpr RejectReason kVdifOtherThread{
+    &ReorderCounters::outside,
+    "were outside: only the first thread seen is taken, {1}, and they have threads such as {0}. "
+    "List those wanted in threads"};
+constexpr RejectReason kVdifUnlisted{
+    &ReorderCounters::outside, "were outside: they have threads such as {0}, which threads lacks",
+    true};
+constexpr RejectReason kVdifWidth{&ReorderCounters::malformed,
+                                  "were malformed: they have samples of {0} bits, and only 1, 2, "
+                                  "4, 8, 16 and 32 can be converted. "
+                                  "Leave data_types out to copy their bytes"};
+constexpr RejectReason kVdifOtherType{
+    &ReorderCounters::malformed,
+    "were malformed: their samples, of {0} bits, are not of the type of the first frame's"};
+
+std::int64_t unix_time_of_epoch(std::uint32_t half_years) {
+  namespace time = std::chrono;
+  const time::sys_days day = time::year(2000 + static_cast<int>(half_years / 2)) /
+                             (half_years % 2 == 0 ? time::January : time::July) / 1;
+  return time::sys_seconds(day).time_since_epoch().count();
+}
+
+/// Samples are offset binary. As floats they get the values that baseband and mark5access give
+/// them, which have about the same spread at every width.
+void describe_samples(const VdifHeader& header, DataTypes& types) {
+  constexpr std::uint32_t kMark5bVersion = 0xab;
+  constexpr double kHigh = 3.316505F;
+  const bool is_mark5b = header.extension >> 24 == kMark5bVersion;
+  const bool to_floats = kind_of(types.output_type) == SampleKind::floating;
+  types.input_type = *integer_type(header.bits, SampleKind::unsigned_integer);
+  types.complex |= header.is_complex;
+  if (types.levels.size() == std::uint64_t{1} << header.bits) return;
+  types.levels.clear();
+  if (types.offset != 0) return;
+  if (header.bits == 1) {
+    types.levels = {is_mark5b ? 1.0 : -1.0, is_mark5b ? -1.0 : 1.0};
+  } else if (header.bits == 2) {
+    types.levels = {-kHigh, is_mark5b ? 1.0 : -1.0, is_mark5b ? -1.0 : 1.0, kHigh};
+  } else if (header.bits == 4 && to_floats) {
+    for (int code = 0; code < 16; ++code)
+      types.levels.push_back(static_cast<float>(code - 8) / 2.95F);
+  } else if (header.bits == 8 && to_floats) {
+    types.offset = 127.5;
+    types.scale /= 35.5;
+  } else {
+    types.offset = static_cast<double>(1U << (header.bits - 1));
+  }
+}
+
+class VdifProtocol final : public Protocol {
+ public:
+  explicit VdifProtocol(const Context& context)
+      : Protocol(context),
+        frames_per_second_(context.config.method.vdif->frames_per_second),
+        threads_(context.config.method.vdif->threads),
+        learns_types_(format_.types && format_.types->input_from_header) {
+    format_.time.base = 0;
+    format_.indices_per_second = frames_per_second_;
+    if (learns_types_) format_.types->levels.reserve(16);
+  }
+
+  std::uint32_t header_bytes() const override { return VdifHeader::kMostBytes; }
+
+  void read(std::span<const Datagram> datagrams) override {
+    read_each(datagrams, [&](const Datagram& datagram) { read_one(datagram); });
+  }
+
+  std::optional<std::int64_t> utc_ns(Int128 index, Int128 /*base*/) const override {
+    const auto seconds = static_cast<std::int64_t>(floor_div(index, frames_per_second_));
+    const auto frame = static_cast<std::int64_t>(index - Int128{seconds} * frames_per_second_);
+    return unix_time_after(unix_time_of_epoch(first_->epoch), seconds) * 1'000'000'000 +
+           (frame * 1'000'000'000 + frames_per_second_ / 2) / frames_per_second_;
+  }
+
+ private:
+  void read_one(const Datagram& datagram) {
+    const std::uint32_t size = datagram.size - std::min(trailer_bytes_, datagram.size);
+    const VdifHeader header = parse_vdif(datagram.header, size);
+    if (!header.fits) return reject(kVdifLength, size, header.frame_bytes);
+    if (header.is_invalid) return reject(kVdifInvalid);
+    if (header.frame >= frames_per_second_)
+      return reject(kVdifFrameNumber, header.frame, frames_per_second_);
+    const std::uint32_t thread = threads_.find(header.thread);
+    if (thread == kNoIndex) {
+      return reject(threads_.is_listed() ? kVdifUnlisted : kVdifOtherThread, header.thread,
+                    threads_.first());
+    }
+    if (!first_) {
+      if (learns_types_ && 32 % header.bits != 0) return reject(kVdifWidth, header.bits);
+      if (learns_types_) describe_samples(header, *format_.types);
+      format_.channels = header.channels;
+      first_ = header;
+    }
+    if (learns_types_ && (header.bits != first_->bits || header.is_complex != first_->is_complex))
+      return reject(kVdifOtherType, header.bits);
+    std::int64_t seconds = header.seconds;
+    if (header.epoch != first_->epoch) seconds += seconds_to_epoch(header.epoch);
+    Arrival& arrival = add(datagram, header.payload_offset, size - header.payload_offset);
+    arrival.set_time(seconds * frames_per_second_ + header.frame);
+    arrival.cell = thread;
+  }
+
+  /// From the first frame's epoch, with the leap seconds between.
+  std::int64_t seconds_to_epoch(std::uint32_t epoch) const {
+    const std::int64_t from = unix_time_of_epoch(first_->epoch);
+    const std::int64_t to = unix_time_of_epoch(epoch);
+    std::int64_t seconds = to - from;
+    for (const std::int64_t leap : kLeapSeconds)
+      seconds += (leap <= to ? 1 : 0) - (leap <= from ? 1 : 0);
+    return seconds;
+  }
+
+  std::uint32_t frames_per_second_;
+  IdAxis threads_;
+  bool learns_types_;
+  std::optional<VdifHeader> first_;
+};
+
+}  // namespace
+
+std::unique_ptr<Protocol> make_vdif_protocol(const Protocol::Context& context) {
+  return std::make_unique<VdifProtocol>(context);
+}
+
+}  // namespace gpuwire::detail

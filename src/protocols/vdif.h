@@ -1,0 +1,58 @@
+#pragma once
+
+// VDIF, the VLBI Data Interchange Format.
+
+#include "protocols/protocol.h"
+
+namespace gpuwire::detail {
+
+struct VdifHeader {
+  static constexpr std::uint32_t kMostBytes = 40;
+
+  bool is_invalid = false;  ///< The sender says that the frame holds no data.
+  std::uint32_t seconds = 0;
+  std::uint32_t epoch = 0;  ///< Half years since 2000.
+  std::uint32_t frame = 0;  ///< Within the second.
+  std::uint32_t frame_bytes = 0;
+  std::uint32_t channels = 0;
+  std::uint32_t bits = 0;
+  bool is_complex = false;
+  std::uint32_t thread = 0;
+  std::uint32_t station = 0;
+  std::uint32_t extension = 0;  ///< The first word that a legacy header lacks.
+  std::uint32_t payload_offset = 0;
+  bool fits = false;  ///< Its length is the packet's.
+};
+
+inline VdifHeader parse_vdif(const std::byte* at, std::uint32_t size) {
+  const auto length_at = [&](std::uint32_t start) {
+    return (load_le32(at + start + 8) & 0xffffff) * 8;
+  };
+  VdifHeader header;
+  if (size < 16) return header;
+  // The VDIF transport protocol, VTP, puts a serial number of 8 bytes before the frame.
+  const std::uint32_t start =
+      length_at(0) != size && size >= 24 && length_at(8) == size - 8 ? 8 : 0;
+  const auto word = [&](std::uint32_t index) {
+    return load_le32(at + start + std::size_t{4} * index);
+  };
+  const bool is_legacy = (word(0) >> 30 & 1) != 0;
+  header.is_invalid = word(0) >> 31 != 0;
+  header.seconds = word(0) & 0x3fffffff;
+  header.epoch = word(1) >> 24 & 63;
+  header.frame = word(1) & 0xffffff;
+  header.frame_bytes = length_at(start);
+  header.channels = 1U << (word(2) >> 24 & 31);
+  header.is_complex = word(3) >> 31 != 0;
+  header.bits = (word(3) >> 26 & 31) + 1;
+  header.thread = word(3) >> 16 & 1023;
+  header.station = word(3) & 0xffff;
+  header.payload_offset = start + (is_legacy ? 16 : 32);
+  header.fits = start + header.frame_bytes == size && header.payload_offset <= size;
+  if (header.fits && !is_legacy) header.extension = word(4);
+  return header;
+}
+
+std::unique_ptr<Protocol> make_vdif_protocol(const Protocol::Context& context);
+
+}  // namespace gpuwire::detail

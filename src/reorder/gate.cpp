@@ -1,0 +1,135 @@
+#include "reorder/gate.h"
+
+#include "config/derived.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr RejectReason kLongerThanSlot{
+    &ReorderCounters::malformed,
+    "with {0} sample bytes were malformed, since a slot takes {1}; set packet_size to the longest"};
+constexpr RejectReason kNoWholeSample{
+    &ReorderCounters::malformed,
+    "were malformed: their {0} bytes after the header hold no whole sample. Check "
+    "payload_byte_offset and data_types"};
+/// The stage reports this as an error.
+constexpr RejectReason kBatchTooLarge{&ReorderCounters::malformed};
+constexpr RejectReason kNotPlacedByKernel{
+    &ReorderCounters::malformed,
+    "were malformed: cut short, fragments, without the bytes that the stage reads, or with a "
+    "counter at or "
+    "above its modulus. Check payload_byte_offset, bit_offset and offset_base"};
+
+}  // namespace
+
+Gate::Gate(StreamFormat& format, std::size_t buffer_bytes, HeldPackets& held,
+           Rejections& rejections, Window& window, std::function<void()> on_open)
+    : format_(format),
+      buffer_bytes_(buffer_bytes),
+      held_(held),
+      rejections_(rejections),
+      window_(window),
+      on_open_(std::move(on_open)) {}
+
+void Gate::admit(std::span<const Arrival> arrivals) {
+  for (; !is_open_ && !arrivals.empty(); arrivals = arrivals.subspan(1)) hold(arrivals.front());
+  pass(arrivals);
+}
+
+void Gate::restart() {
+  open_now();
+  window_.restart();
+}
+
+void Gate::pass(std::span<const Arrival> arrivals) {
+  const std::uint32_t longest = format_.slot_bytes;
+  SilenceMonitor silence = silence_;  // A copy can stay in registers.
+  std::size_t first = 0;
+  for (std::size_t i = 0; i < arrivals.size(); ++i) {
+    const Arrival& arrival = arrivals[i];
+    const double half_cycles = silence.observe(arrival.arrival_ns);
+    if (arrival.bytes <= longest && (half_cycles == 0 || arrival.is_unwrapped)) continue;
+    window_.admit(arrivals.subspan(first, i - first));
+    if (half_cycles != 0 && !arrival.is_unwrapped) window_.note_silence(half_cycles);
+    if (arrival.bytes > longest) rejections_.add(kLongerThanSlot, arrival.bytes, longest);
+    first = arrival.bytes > longest ? i + 1 : i;
+  }
+  silence_ = silence;
+  window_.admit(arrivals.subspan(first));
+}
+
+bool Gate::can_be_slot(std::uint32_t bytes) {
+  const std::uint64_t batch_bytes = format_.batch_bytes(bytes);
+  if (batch_bytes == 0) {
+    rejections_.add(kNoWholeSample, bytes);
+  } else if (batch_bytes > buffer_bytes_ ||
+             (format_.fill != SlotFill::pieces && bytes > kMaxPacketSize)) {
+    unfit_bytes_ = bytes;
+    rejections_.add(kBatchTooLarge);
+  } else {
+    return true;
+  }
+  return false;
+}
+
+void Gate::hold(const Arrival& arrival) {
+  const bool knows_size = format_.slot_bytes != 0;
+  if (knows_size && arrival.bytes > format_.slot_bytes)
+    return rejections_.add(kLongerThanSlot, arrival.bytes, format_.slot_bytes);
+  if (!can_be_slot(knows_size ? format_.slot_bytes : arrival.bytes)) return;
+  const auto witnesses = std::span(witnesses_).first(witness_count_);
+  if (!arrival.continues &&
+      std::none_of(witnesses.begin(), witnesses.end(), [&](const Witness& other) {
+        return other.time == arrival.time() && other.cell == arrival.cell;
+      })) {
+    sizes_[witness_count_] = arrival.bytes;
+    witnesses_[witness_count_++] = {arrival.time(), arrival.cell};
+  }
+  if (!held_.add(first_, arrival)) {
+    open_now();
+    return pass({&arrival, 1});
+  }
+  waiting_packets_ += arrival.continues ? 0 : 1;
+  // If the first two differ in size, it takes all the witnesses to show which is the odd one.
+  const bool size_is_clear = knows_size || (witness_count_ > 1 && sizes_[0] == sizes_[1]);
+  if (witness_count_ == kMostWitnesses || (size_is_clear && confirmed_time())) open_now();
+}
+
+/// That of the first packet from which the window could go on to a later one.
+std::optional<Int128> Gate::confirmed_time() const {
+  for (std::size_t first = 0; first < witness_count_; ++first) {
+    for (std::size_t next = first + 1; next < witness_count_; ++next) {
+      if (window_.would_accept(witnesses_[first].time, witnesses_[next].time))
+        return witnesses_[first].time;
+    }
+  }
+  return std::nullopt;
+}
+
+void Gate::open_now() {
+  if (is_open_ || witness_count_ == 0) return;
+  is_open_ = true;
+  if (format_.slot_bytes == 0)
+    format_.slot_bytes = usual_size(std::span(sizes_).first(witness_count_));
+  silence_ = SilenceMonitor(format_.time.counter_cycle);
+  on_open_();
+  window_.start(confirmed_time().value_or(witnesses_[0].time));
+  waiting_packets_ = 0;
+  held_.release(first_, [&](const Arrival& arrival) { pass({&arrival, 1}); });
+}
+
+bool Gate::observe_without_silence(const ArrivalTimes& times, std::size_t packets) {
+  SilenceMonitor silence = silence_;
+  for (std::size_t i = 0; times.each != nullptr && i < packets; ++i) {
+    if (silence.observe(times.each[i]) != 0) return false;
+  }
+  silence_ = silence;
+  return true;
+}
+
+void Gate::count_malformed(std::uint64_t packets, std::uint32_t longest) {
+  rejections_.add(longest != 0 ? kLongerThanSlot : kNotPlacedByKernel, longest, format_.slot_bytes,
+                  packets);
+}
+
+}  // namespace gpuwire::detail

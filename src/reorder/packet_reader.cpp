@@ -1,0 +1,101 @@
+#include "reorder/packet_reader.h"
+
+#include <algorithm>
+
+namespace gpuwire::detail {
+
+PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffers, BatchPool& pool,
+                           HeldPackets& held, Window& window, Mover& mover)
+    : held_(held),
+      mover_(mover),
+      gate_(pool.format(), pool.spec().buffer_bytes, held, rejections_, window,
+            [&pool, &mover] {
+              pool.fix_format();
+              mover.start();
+            }),
+      protocol_(make_protocol({config, pool.format(), held, rejections_, gate_}, cycle_buffers)),
+      from_udp_payload_(counts_from_udp_payload(config)),
+      fills_batch_alone_(pool.slots() == 1),
+      kept_bytes_(config.keep_header_bytes),
+      kept_headers_(kAtATime * kept_bytes_) {
+  window.set_protocol(*protocol_);
+}
+
+void PacketReader::read(std::span<const Packet> packets, const ArrivalTimes& times) {
+  constexpr std::uint32_t kLine = 64;
+  const bool from_udp_payload = from_udp_payload_;
+  const bool reads_two_lines = (from_udp_payload ? kPlainHeaderBytes : 0) + header_bytes() > kLine;
+  std::array<Datagram, kAtATime> datagrams;
+  for (std::size_t first = 0; first < packets.size(); first += kAtATime) {
+    const std::size_t count = std::min(kAtATime, packets.size() - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      if (const std::size_t ahead = first + i + kAtATime; ahead < packets.size()) {
+        __builtin_prefetch(packets[ahead].data, 0, 2);
+        if (reads_two_lines) __builtin_prefetch(packets[ahead].data + kLine, 0, 2);
+      }
+      datagrams[i] = find_datagram(packets[first + i], from_udp_payload);
+      datagrams[i].arrival_ns = times[first + i];
+    }
+    read(std::span(datagrams).first(count));
+  }
+}
+
+void PacketReader::read(std::span<Datagram> datagrams) {
+  for (std::size_t first = 0; first < datagrams.size(); first += kAtATime) {
+    const auto some = datagrams.subspan(first, std::min(kAtATime, datagrams.size() - first));
+    if (kept_bytes_ != 0) keep_headers(some);
+    protocol_->read(some);
+    held_.end_packets();
+  }
+}
+
+void PacketReader::read(std::span<const Located> packets, const ArrivalTimes& times) {
+  std::array<Arrival, 2 * kAtATime> arrivals;
+  for (std::size_t i = 0; i < packets.size(); held_.end_packets()) {
+    std::size_t count = 0;
+    for (; count < arrivals.size() && i < packets.size(); ++i) {
+      if (packets[i].samples == nullptr) {
+        gate_.count_malformed(1, 0);
+        continue;
+      }
+      Arrival& arrival = arrivals[count++];
+      arrival.time_low = packets[i].raw;
+      arrival.samples = packets[i].samples;
+      arrival.bytes = packets[i].bytes;
+      arrival.arrival_ns = times[i];
+    }
+    gate_.admit(std::span(arrivals).first(count));
+  }
+}
+
+/// What a packet lacks of them, at either end, is zeros.
+void PacketReader::keep_headers(std::span<Datagram> datagrams) {
+  std::fill(kept_headers_.begin(), kept_headers_.end(), std::byte{0});
+  for (std::byte* kept = kept_headers_.data(); Datagram & datagram : datagrams) {
+    if (datagram.first_offset < kept_bytes_) {
+      std::copy_n(datagram.header, std::min(kept_bytes_ - datagram.first_offset, datagram.size),
+                  kept + datagram.first_offset);
+    }
+    datagram.kept_header = kept;
+    kept += kept_bytes_;
+  }
+}
+
+void PacketReader::end_push() {
+  if (fills_batch_alone_ && gate_.waiting() != 0) gate_.open_now();
+  held_.end_push([&](std::byte* to, const std::byte* from, std::uint32_t bytes) {
+    mover_.add_job({from, to, bytes, SideJob::Kind::copy});
+  });
+}
+
+void PacketReader::start_now() {
+  protocol_->start_now();
+  gate_.open_now();
+}
+
+void PacketReader::finish() {
+  protocol_->finish();
+  gate_.open_now();
+}
+
+}  // namespace gpuwire::detail

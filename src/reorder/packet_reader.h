@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "protocols/layout.h"
+#include "reorder/gate.h"
+#include "reorder/mover.h"
+
+namespace gpuwire::detail {
+
+/// Takes packets through their protocol and the gate, and so to the window.
+class PacketReader {
+ public:
+  /// `cycle_buffers` is the output region's num_bufs as configured, for cyclic_sequence.
+  PacketReader(const ReorderConfig& config, std::size_t cycle_buffers, BatchPool& pool,
+               HeldPackets& held, Window& window, Mover& mover);
+
+  bool from_udp_payload() const { return from_udp_payload_; }
+  /// How much of each datagram the host must be able to read.
+  std::uint32_t header_bytes() const { return std::max(protocol_->header_bytes(), kept_bytes_); }
+
+  /// For packets that the host can read.
+  void read(std::span<const Packet> packets, const ArrivalTimes& times);
+  /// For packets anywhere, with their headers where the host can read them.
+  void read(std::span<Datagram> datagrams);
+  /// For counted packets that a kernel has read.
+  void read(std::span<const Located> packets, const ArrivalTimes& times);
+  /// Call before the memory of the packets read is reused.
+  void end_push();
+
+  /// Whether the stream's first packets are being held.
+  bool is_starting() const { return gate_.waiting() != 0 || protocol_->is_starting(); }
+  void start_now();
+  void finish();
+
+  Gate& gate() { return gate_; }
+  const Gate& gate() const { return gate_; }
+  const Protocol& protocol() const { return *protocol_; }
+  const Rejections& rejections() const { return rejections_; }
+
+ private:
+  static constexpr std::size_t kAtATime = 32;
+
+  void keep_headers(std::span<Datagram> datagrams);
+
+  HeldPackets& held_;
+  Mover& mover_;
+  Rejections rejections_;
+  Gate gate_;
+  std::unique_ptr<Protocol> protocol_;
+  bool from_udp_payload_;
+  bool fills_batch_alone_;  ///< One slot is a batch, which must not wait for a second.
+  std::uint32_t kept_bytes_;
+  std::vector<std::byte> kept_headers_;
+};
+
+}  // namespace gpuwire::detail

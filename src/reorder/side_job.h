@@ -1,0 +1,45 @@
+#pragma once
+
+// The small jobs beside the moves. The host and kernels share this code.
+
+#include "reorder/conversion.h"
+
+namespace gpuwire::detail {
+
+struct SideJob {
+  /// Enough to tell two senders' samples apart.
+  static constexpr std::uint32_t kComparedSamples = 64;
+
+  enum class Kind : std::uint32_t {
+    copy,     ///< Copies bytes as they are.
+    zero,     ///< Writes `bytes` of zeros.
+    compare,  ///< Tests whether `to` holds what `from` would be converted to.
+  };
+
+  const std::byte* from;
+  std::byte* to;
+  std::uint32_t bytes;
+  Kind kind;
+
+  /// Does one lane's share. False if a comparison finds a difference.
+  GPUWIRE_HD bool run(const Conversion& conversion, std::uint32_t lane, std::uint32_t lanes) const {
+    if (kind != Kind::compare) {
+      for (std::uint32_t i = lane; i < bytes; i += lanes)
+        to[i] = kind == Kind::copy ? from[i] : std::byte{0};
+      return true;
+    }
+    // The samples compared are spread over the packet, in case it starts with something constant.
+    const std::uint32_t count = conversion.samples_in(bytes);
+    const std::uint32_t step = count / kComparedSamples + 1;
+    for (std::uint32_t i = lane * step; i < count; i += lanes * step) {
+      const std::uint64_t bits = conversion.encode(conversion.load(from, i));
+      for (std::uint32_t byte = 0; byte < conversion.output_bytes; ++byte) {
+        if (to[i * conversion.output_bytes + byte] != static_cast<std::byte>(bits >> 8 * byte))
+          return false;
+      }
+    }
+    return true;
+  }
+};
+
+}  // namespace gpuwire::detail

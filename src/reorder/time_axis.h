@@ -1,0 +1,64 @@
+#pragma once
+
+#include "protocols/stream_format.h"
+
+namespace gpuwire::detail {
+
+/// Turns values on the time axis into positions: indices that count from the first slot of the
+/// first batch since start(), so that no counter, however wide, overflows them.
+///
+/// The exact arithmetic has 128 bits. It is done once for an anchor, and values near the anchor
+/// then take one 64-bit division, or none if the step is 1.
+class TimeAxis {
+ public:
+  /// No position is further than this from another that it is measured from.
+  static constexpr std::int64_t kFar = std::int64_t{1} << 60;
+
+  /// Makes `value` the first of a stream, and returns its position, which is below `rows`.
+  std::int64_t start(const TimeScale& scale, std::uint32_t rows, Int128 value);
+
+  /// Of all that the value can stand for, the position nearest to `near`. A tie goes forward.
+  std::int64_t position_of(Int128 value, std::int64_t near) {
+    const auto offset = static_cast<AxisValue>(value - lowest_value_);
+    if (offset < value_range_) {
+      const auto units = static_cast<std::uint64_t>(offset);
+      const std::int64_t position =
+          lowest_position_ +
+          static_cast<std::int64_t>(divisor_ == 1 ? units
+                                                  : (units * multiplier_ + addend_) / divisor_);
+      if (std::abs(position - near) < unambiguous_) return position;
+    }
+    return position_exactly(value, near);
+  }
+
+  /// How many steps `to` is ahead of `from`, the shorter way round, up to kFar.
+  std::int64_t steps_between(Int128 from, Int128 to) const;
+  /// Whether the axis wraps, and the value is fewer than `steps` from 0.
+  bool is_near_zero(Int128 value, std::int64_t steps) const;
+
+  Int128 index_of(std::int64_t position) const { return origin_ + position; }
+  Int128 base() const { return base_; }
+
+ private:
+  std::int64_t position_exactly(Int128 value, std::int64_t near);
+  Int128 shorter_way(Int128 difference) const;
+  void anchor_at(Int128 value, std::int64_t position, Int128 remainder);
+
+  Int128 numerator_ = 1;
+  Int128 denominator_ = 1;
+  Int128 modulus_ = 0;
+  Int128 base_ = 0;
+  Int128 origin_ = 0;  ///< The index of position 0.
+  /// A position this close to another cannot be nearer to it in another turn of the counter.
+  std::int64_t unambiguous_ = 0;
+
+  // The values around the anchor.
+  Int128 lowest_value_ = 0;
+  std::uint64_t value_range_ = 0;
+  std::int64_t lowest_position_ = 0;
+  std::uint64_t multiplier_ = 1;
+  std::uint64_t addend_ = 0;
+  std::uint64_t divisor_ = 1;
+};
+
+}  // namespace gpuwire::detail

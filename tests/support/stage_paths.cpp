@@ -1,0 +1,97 @@
+#include "support/stage_paths.h"
+
+#include "config/defaults.h"
+#include "config/validate.h"
+#include "reorder/stage.h"
+#include "support/dice.h"
+#include "support/streams.h"
+
+namespace gpuwire::test {
+namespace {
+
+BatchFacts facts_of(const Batch& batch) {
+  BatchFacts facts{.shape = {batch.shape().begin(), batch.shape().end()},
+                   .arrival_ns = batch.arrival().ns,
+                   .uncertain_slot = batch.uncertain_slot(),
+                   .headers = bytes_of(batch.headers())};
+  if (const auto time = batch.time()) facts.time_ns = time->time_since_epoch().count();
+  return facts;
+}
+
+}  // namespace
+
+Bytes StageResult::samples() const {
+  Bytes all;
+  for (std::size_t i = 0; i < batches.size(); ++i) {
+    const std::int64_t skipped =
+        i == 0 || batches[i].follows_resync ? 0 : batches[i].id - batches[i - 1].id - 1;
+    all = std::move(all) + Bytes(skipped * batches[i].data.size()) + batches[i].data;
+  }
+  return all;
+}
+
+StageResult run_stage(const StagePath& path, ReorderConfig config,
+                      const std::vector<std::vector<Sent>>& pushes, std::size_t buffers,
+                      std::size_t buffer_bytes) {
+  Dice dice(pushes.size());
+  Bytes image;
+  std::vector<std::pair<std::size_t, std::size_t>> extents;
+  std::vector<std::size_t> offsets;
+  std::vector<std::int64_t> times;
+  for (const auto& push : pushes) {
+    const std::size_t start = image.size();
+    for (const Sent& packet : push) {
+      offsets.push_back(image.size());
+      times.push_back(packet.arrival_ns);
+      image = std::move(image) + packet.bytes + Bytes(dice.below(5), 0xee);
+    }
+    extents.emplace_back(start, image.size() - start);
+  }
+  const detail::Buffer memory(image.size(), {path.packets});
+  const detail::Buffer list(
+      offsets.size() * sizeof(Packet),
+      {path.packets == MemoryKind::host ? MemoryKind::host : MemoryKind::host_pinned});
+  copy_memory(memory.data(), image.data(), image.size(), path.packets);
+
+  config.reorder_type = path.type;
+  detail::fill_stage_defaults(config, buffers);
+  detail::validate_manual_stage(
+      config, {.kind = path.output, .num_bufs = buffers, .buf_size = buffer_bytes}, path.packets);
+  detail::Stage stage({.config = config,
+                       .output = {path.output},
+                       .buffers = buffers,
+                       .buffer_bytes = buffer_bytes,
+                       .packets_on_device = path.packets == MemoryKind::device},
+                      nullptr);
+  StageResult result;
+  const auto take = [&] {
+    while (const auto batch = stage.pool().next(0s, CudaStream{})) {
+      result.batches.push_back(copy_of(*batch));
+      result.facts.push_back(facts_of(*batch));
+    }
+  };
+  std::size_t next = 0;
+  std::uint64_t wiped = 0;
+  for (const auto& push : pushes) {
+    const std::span<Packet> packets = list.as<Packet>().subspan(next, push.size());
+    const detail::ArrivalTimes arrivals{times.data() + next};
+    for (std::size_t i = 0; i < push.size(); ++i, ++next)
+      packets[i] = {memory.data() + offsets[next], static_cast<std::uint32_t>(push[i].bytes.size()),
+                    push[i].framing};
+    stage.push(packets, {}, arrivals);
+    if (dice.one_in(4)) stage.drain();
+    for (const std::uint64_t done = stage.completed(); wiped < done; ++wiped) {
+      const auto [start, length] = extents[wiped];
+      copy_memory(memory.data() + start, Bytes(length, 0x77).data(), length, path.packets);
+    }
+    take();
+  }
+  stage.finish();
+  take();
+  result.counters = stage.counters();
+  result.warnings = detail::join(stage.notes().warnings(), "\n");
+  result.claimed_bursts = stage.claimed_bursts();
+  return result;
+}
+
+}  // namespace gpuwire::test
