@@ -2,8 +2,6 @@
 // stage. What must come out is the sender's own samples, with zeros for the slots that lost a
 // packet.
 
-#include <rapidcheck.h>
-
 #include <numeric>
 #include <set>
 
@@ -38,20 +36,24 @@ class Broadcast : public Dice {
     const StageResult result =
         run_stage(path, config_, pushes, batches_ + 2, expected.size() / batches_);
     const ReorderCounters& seen = result.counters;
-    RC_LOG() << seen << "\n" << result.warnings << "\n";
-    RC_ASSERT(seen.received == received_);
-    RC_ASSERT(seen.placed == placed_);
-    RC_ASSERT(seen.control == control_);
-    RC_ASSERT(seen.missing == lost_slots_.size());
-    RC_ASSERT(seen.malformed + seen.outside + seen.overrun + seen.resyncs + seen.padded == 0U);
-    RC_ASSERT(result.batches.front().id == first_id_);
-    RC_ASSERT(result.samples() == expected);
-    RC_ASSERT(result.warnings.find("two senders") == std::string::npos);
+    SCOPED_TRACE(testing::PrintToString(seen) + "\n" + result.warnings);
+    EXPECT_EQ(seen.received, received_);
+    EXPECT_EQ(seen.placed, placed_);
+    EXPECT_EQ(seen.control, control_);
+    EXPECT_EQ(seen.missing, lost_slots_.size());
+    EXPECT_EQ(seen.malformed + seen.outside + seen.overrun + seen.resyncs + seen.padded, 0);
+    EXPECT_EQ(result.batches.at(0).id, first_id_);
+    EXPECT_TRUE(result.samples() == expected);
+    EXPECT_THAT(result.warnings, Not(HasSubstr("two senders")));
+    std::set<std::size_t> absent;
+    for (std::size_t slot = 0; slot < slot_count(); ++slot) absent.insert(slot);
     for (const Delivered& batch : result.batches) {
-      for (std::size_t slot = 0; slot < batch.present.size(); ++slot)
-        RC_ASSERT((batch.present[slot] == 0) ==
-                  lost_slots_.contains((batch.id - first_id_) * batch.present.size() + slot));
+      for (std::size_t slot = 0; slot < batch.present.size(); ++slot) {
+        if (batch.present[slot] != 0)
+          absent.erase((batch.id - first_id_) * slots_per_batch_ + slot);
+      }
     }
+    EXPECT_EQ(absent, lost_slots_);
     return seen;
   }
 
@@ -311,14 +313,17 @@ class ProtocolProperty : public OnEachPath {
   static void check(void (Broadcast::*send)()) {
     std::uint64_t missing = 0;
     std::uint64_t duplicate = 0;
-    EXPECT_TRUE(rc::check([&] {
-      Broadcast broadcast(
-          *rc::gen::noShrink(rc::gen::resize(100, rc::gen::arbitrary<std::uint64_t>())));
+    // Each path has seeds of its own. The decoders are the same on all.
+    const std::uint64_t first = std::hash<std::string>()(GetParam().name);
+    const std::uint64_t count = GetParam().type == ReorderType::cpu ? 150 : 40;
+    for (std::uint64_t seed = first; seed != first + count && !HasFailure(); ++seed) {
+      SCOPED_TRACE(seed);
+      Broadcast broadcast(seed);
       (broadcast.*send)();
       const ReorderCounters seen = broadcast.check(GetParam());
       missing += seen.missing;
       duplicate += seen.duplicate;
-    }));
+    }
     EXPECT_GT(std::min(missing, duplicate), 0);
   }
 };

@@ -124,4 +124,8 @@ DataTypes usual_types(MethodKind kind) {
   return types;
 }
 
+bool fills_slots_in_pieces(const ReorderMethod& method) {
+  return method.spead || method.rfc4175 || (method.decoder && method.decoder->slot_bytes() != 0);
+}
+
 }  // namespace gpuwire::detail

@@ -79,4 +79,7 @@ double counter_cycle(const ReorderConfig& config);
 /// The conversion that a protocol's packets have unless the config says otherwise.
 DataTypes usual_types(MethodKind kind);
 
+/// Whether several packets fill one slot, each at its own offset.
+bool fills_slots_in_pieces(const ReorderMethod& method);
+
 }  // namespace gpuwire::detail

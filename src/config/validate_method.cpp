@@ -12,8 +12,7 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::uint64_t kMaxSlots = 1 << 24;
-/// Where several packets fill one, the window keeps 12 bytes for each slot of each open batch.
-constexpr std::uint64_t kMaxSlotsInPieces = 1 << 18;
+constexpr std::uint64_t kMaxSlotsInPieces = 1 << 17;
 constexpr std::uint64_t kMaxSlotBytes = 1 << 26;
 constexpr std::uint64_t kMaxFrameBytes = 1 << 30;
 constexpr std::uint64_t kMaxGap = std::uint64_t{1} << 32;
@@ -42,8 +41,7 @@ class MethodChecker {
       range(method_.decoder->slot_bytes(), 0, kMaxSlotBytes, parent + ".decoder.slot_bytes");
     }
     check_protocol(path);
-    const bool in_pieces = method_.spead || (method_.decoder && method_.decoder->slot_bytes() != 0);
-    const std::uint64_t most = in_pieces ? kMaxSlotsInPieces : kMaxSlots;
+    const std::uint64_t most = fills_slots_in_pieces(method_) ? kMaxSlotsInPieces : kMaxSlots;
     if (sound_ && slots_per_batch(method_) > most) {
       refuse(path, fmt::format("gives a batch more than {} slots", most),
              "Put fewer time indices in a batch, or shorten another axis.");

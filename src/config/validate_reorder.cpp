@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <bit>
+
 #include "config/names.h"
 #include "config/validate.h"
 #include "gpuwire/decoder.h"
@@ -75,6 +77,13 @@ void check_output(const ReorderConfig& stage, const MemoryRegionConfig& output,
   if (std::max<std::uint64_t>(output.num_bufs, stage.open_batches + 2) * slots > INT32_MAX) {
     problems.error(path + ".memory_region", "its buffers hold 2^31 packets or more in all",
                    "Lower its num_bufs.");
+  }
+  // The window keeps 20 bytes for each slot that several packets fill.
+  constexpr std::uint64_t kMostOpenSlots = 1 << 20;
+  if (fills_slots_in_pieces(stage.method) &&
+      std::bit_ceil(stage.open_batches) * slots > kMostOpenSlots) {
+    problems.error(path + ".open_batches", "keeps more than 2^20 slots open",
+                   "Lower it, or put fewer time indices in a batch.");
   }
   const bool knows_input = !stage.data_types || !stage.data_types->input_from_header;
   const std::uint64_t needed =

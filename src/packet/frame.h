@@ -38,7 +38,13 @@ GPUWIRE_HD inline std::uint32_t load_be16(const std::byte* at) {
   return load8(at) << 8 | load8(at + 1);
 }
 GPUWIRE_HD inline std::uint32_t load_be32(const std::byte* at) {
+#ifdef __CUDA_ARCH__  // A GPU loads words only from aligned addresses.
   return load_be16(at) << 16 | load_be16(at + 2);
+#else
+  std::uint32_t value = 0;
+  std::memcpy(&value, at, sizeof value);
+  return __builtin_bswap32(value);
+#endif
 }
 
 // For the host, which may load from any address. It is little-endian.
@@ -138,16 +144,22 @@ GPUWIRE_HD inline Layers parse_tagged(const std::byte* data, std::uint32_t size,
   return {};
 }
 
+/// Nearly every frame is unfragmented UDP over plain IPv4, whose fields lie at fixed offsets.
+/// Returns where its payload ends, or 0 for any other frame.
+inline std::uint32_t end_of_plain_udp(const std::byte* data, std::uint32_t size) {
+  constexpr std::uint32_t kUdpAt = kEthernetBytes + kIpv4Bytes;
+  // The EtherType and the IP header's length; then the fragment field and the protocol.
+  if (size < kPlainHeaderBytes || (load_le32(data + 12) & 0xffffff) != 0x450008 ||
+      (load_le32(data + 20) & 0xff00ff3f) != kProtocolUdp << 24)
+    return 0;
+  const std::uint32_t end = kUdpAt + load_be16(data + kUdpAt + 4);
+  return end >= kPlainHeaderBytes && end <= size ? end : 0;
+}
+
 GPUWIRE_HD inline Layers parse_ethernet(const std::byte* data, std::uint32_t size) {
 #ifndef __CUDA_ARCH__  // It slows a kernel down.
-  // Nearly every frame is unfragmented UDP over plain IPv4, whose fields lie at fixed offsets.
-  constexpr std::uint32_t kUdpAt = kEthernetBytes + kIpv4Bytes;
-  if (size >= kPlainHeaderBytes && load_be16(data + 12) == kEtherIpv4 && load8(data + 14) == 0x45 &&
-      (load_be16(data + 20) & 0x3fff) == 0 && load8(data + 23) == kProtocolUdp) {
-    const std::uint32_t end = kUdpAt + load_be16(data + kUdpAt + 4);
-    if (end >= kPlainHeaderBytes && end <= size)
-      return {kEtherIpv4, kEthernetBytes, kProtocolUdp, kPlainHeaderBytes, end, true};
-  }
+  if (const std::uint32_t end = end_of_plain_udp(data, size); end != 0)
+    return {kEtherIpv4, kEthernetBytes, kProtocolUdp, kPlainHeaderBytes, end, true};
 #endif
   return parse_tagged(data, size, kEthernetBytes - 2, kEthernetBytes);
 }

@@ -10,6 +10,7 @@ namespace {
 struct Term {
   Term(const AxisField& part, std::uint32_t first_byte, std::uint32_t end_byte)
       : bits(to_bits(part.field)),
+        mask(bits.mask()),
         highest(highest_value(part.field)),
         times(part.times),
         word_at(std::min(bits.first_byte(), std::max(end_byte, first_byte + 8) - 8)),
@@ -17,13 +18,17 @@ struct Term {
         shift(bits.little ? bits.offset - 8 * word_at
                           : 8 * word_at + 64 - bits.offset - bits.width) {}
 
-  std::uint64_t read(const Datagram& datagram) const {
-    if (!in_word) return bits.read(datagram.header + (bits.first_byte() - datagram.first_offset));
-    const std::byte* at = datagram.header + (word_at - datagram.first_offset);
-    return (bits.little ? load_le64(at) : load_be64(at)) >> shift & bits.mask();
+  /// `origin` is where offset 0 would be.
+  std::uint64_t read_word(const std::byte* origin) const {
+    const std::uint64_t word = load_le64(origin + word_at);
+    return (bits.little ? word : __builtin_bswap64(word)) >> shift & mask;
+  }
+  std::uint64_t read(const std::byte* origin) const {
+    return in_word ? read_word(origin) : bits.read(origin + bits.first_byte());
   }
 
   Bits bits;
+  std::uint64_t mask;
   std::uint64_t highest;
   std::uint64_t times;
   std::uint32_t word_at;
@@ -46,29 +51,45 @@ class AxesProtocol final : public Protocol {
         end_byte_ = std::max(end_byte_, to_bits(part.field).end_byte());
     }
     for (const AxisConfig& axis : axes) {
-      std::vector<Term>& terms = terms_.emplace_back();
-      for (const AxisField& part : axis.fields) terms.emplace_back(part, first_byte_, end_byte_);
+      for (const AxisField& part : axis.fields) {
+        const Term& term = terms_.emplace_back(part, first_byte_, end_byte_);
+        is_plain_ = is_plain_ && axis.fields.size() == 1 && term.in_word && term.times == 1 &&
+                    term.highest == term.mask;
+      }
+      first_terms_.push_back(terms_.size());
     }
   }
 
   std::uint32_t header_bytes() const override { return end_byte_; }
+  std::uint32_t usual_header_bytes() const override {
+    std::uint32_t end = 0;
+    for (const Term& term : terms_) end = std::max(end, term.bits.end_byte());
+    return end;
+  }
 
   void read(std::span<const Datagram> datagrams) override {
-    read_each(datagrams, [&](const Datagram& datagram) { read_one(datagram); });
+    if (is_plain_) {
+      read_each(datagrams, [&](const Datagram& datagram) { read_one<true>(datagram); });
+    } else {
+      read_each(datagrams, [&](const Datagram& datagram) { read_one<false>(datagram); });
+    }
   }
 
  private:
+  template <bool kIsPlain>
   void read_one(const Datagram& datagram) {
     const std::uint32_t shift = datagram.first_offset;
     if (first_byte_ < shift || end_byte_ - shift > datagram.size)
       return reject(kWithoutFields, first_byte_, end_byte_);
+    const std::byte* const origin = datagram.header - shift;
     bool in_range = true;
-    const auto value_of = [&](std::size_t axis) {
+    const auto value_of = [&](std::size_t axis) -> AxisValue {
+      if (kIsPlain) return terms_[axis].read_word(origin);
       AxisValue sum = 0;
-      for (const Term& term : terms_[axis]) {
-        const std::uint64_t value = term.read(datagram);
-        in_range &= value <= term.highest;
-        sum += AxisValue{value} * term.times;
+      for (std::size_t i = first_terms_[axis]; i < first_terms_[axis + 1]; ++i) {
+        const std::uint64_t value = terms_[i].read(origin);
+        in_range &= value <= terms_[i].highest;
+        sum += AxisValue{value} * terms_[i].times;
       }
       return sum;
     };
@@ -85,7 +106,9 @@ class AxesProtocol final : public Protocol {
   }
 
   CellLookup cells_;
-  std::vector<std::vector<Term>> terms_;  ///< For each axis.
+  std::vector<Term> terms_;
+  std::vector<std::size_t> first_terms_{0};  ///< For each axis, and then their end.
+  bool is_plain_ = true;                     ///< Each axis is one field, taken as it is.
   std::uint32_t samples_offset_;
   std::uint32_t first_byte_;
   std::uint32_t end_byte_;

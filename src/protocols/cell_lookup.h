@@ -26,15 +26,14 @@ class ValueIndex {
 
   /// kNoIndex if it is not there.
   std::uint32_t find(std::uint64_t value) const {
-    if (!table_.empty()) {
-      const std::uint64_t offset = value - sorted_.front().first;
-      return offset < table_.size() ? table_[offset] : kNoIndex;
-    }
-    const auto found = std::lower_bound(sorted_.begin(), sorted_.end(), std::pair(value, 0U));
-    return found != sorted_.end() && found->first == value ? found->second : kNoIndex;
+    const std::uint64_t offset = value - lowest_;
+    return offset < table_.size() ? table_[offset] : search(value);
   }
 
  private:
+  [[gnu::noinline]] std::uint32_t search(std::uint64_t value) const;
+
+  std::uint64_t lowest_ = 0;
   std::vector<std::pair<std::uint64_t, std::uint32_t>> sorted_;
   std::vector<std::uint32_t> table_;  ///< From the lowest value on, if they lie close together.
 };
@@ -65,20 +64,20 @@ class CellAxis {
 
   /// The value's part of a cell's number, or kNoIndex if it is off the axis.
   std::uint32_t cell_of(AxisValue value) const {
-    if (value < base_ || value - base_ > UINT64_MAX) return kNoIndex;
-    auto index = static_cast<std::uint64_t>(value - base_);
-    if (!values_.empty()) {
-      index = values_.find(index);
-    } else if (step_.numerator != step_.denominator) {
-      // The step is in lowest terms, so only a multiple of its numerator is a whole number of
-      // steps.
-      if (index % step_.numerator != 0 || index / step_.numerator >= count_) return kNoIndex;
-      index = index / step_.numerator * step_.denominator;
-    }
-    return index < count_ ? static_cast<std::uint32_t>(index) * stride_ : kNoIndex;
+    const AxisValue offset = value - lowest_;
+    if (offset >> 64 == 0 && static_cast<std::uint64_t>(offset) < table_size_) [[likely]]
+      return table_[static_cast<std::size_t>(offset)];
+    return work_out(value);
   }
 
  private:
+  [[gnu::noinline]] std::uint32_t work_out(AxisValue value) const;
+
+  // The cells of the axis's lowest values, which are usually all.
+  AxisValue lowest_;
+  std::size_t table_size_ = 0;
+  std::vector<std::uint32_t> table_;
+
   AxisValue base_;
   Ratio step_;
   std::uint32_t count_;

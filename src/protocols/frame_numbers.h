@@ -18,11 +18,18 @@ class FrameNumbers {
   /// wrong.
   std::optional<std::int64_t> number_of(std::uint32_t timestamp, std::int64_t sequence,
                                         std::uint64_t offset, std::uint32_t bytes) {
-    if (bytes > longest_) longest_ = bytes;
+    note_packet(bytes);
     for (const std::optional<Frame>& frame : recent_) {
       if (frame && frame->timestamp == timestamp) return frame->number;
     }
     return number_new({timestamp, 0, sequence, offset});
+  }
+
+  /// For a packet whose frame's number the caller already has.
+  void note_packet(std::uint32_t bytes) { longest_ = bytes > longest_ ? bytes : longest_; }
+  /// Whether that is the frame whose number was confirmed last.
+  bool is_confirmed(std::uint32_t timestamp) const {
+    return recent_[0] && recent_[0]->timestamp == timestamp;
   }
 
   /// 0 until it is known.

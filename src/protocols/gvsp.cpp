@@ -30,6 +30,7 @@ class GvspProtocol final : public Protocol {
       : Protocol(context), most_packets_(format_.grid.cells) {}
 
   std::uint32_t header_bytes() const override { return GvspHeader::kMostBytes; }
+  std::uint32_t usual_header_bytes() const override { return 20; }
 
   void read(std::span<const Datagram> datagrams) override {
     read_each(datagrams, [&](const Datagram& datagram) { read_one(datagram); });
@@ -101,7 +102,7 @@ class GvspProtocol final : public Protocol {
 
   /// No header gives the size of a packet, and a frame's last is shorter. So it waits for two
   /// packets that show the size between them.
-  void hold_first(const Arrival& arrival) {
+  [[gnu::noinline]] void hold_first(const Arrival& arrival) {
     std::uint32_t size = format_.slot_bytes;
     if (size == 0 && arrival.cell == 0 && arrival.bytes >= format_.frame_bytes)
       size = arrival.bytes;

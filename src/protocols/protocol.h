@@ -38,6 +38,8 @@ class Protocol {
 
   /// How much of a datagram's `header` it may read.
   virtual std::uint32_t header_bytes() const = 0;
+  /// How much it reads of most, which is fetched into the cache ahead of time.
+  virtual std::uint32_t usual_header_bytes() const { return header_bytes(); }
   virtual void read(std::span<const Datagram> datagrams) = 0;
 
   /// Whether it holds the first packets, to learn something from those that follow.
@@ -61,11 +63,12 @@ class Protocol {
         rejections_(context.rejections),
         sink_(context.sink) {}
 
-  /// Calls read_one() for each whole packet, and then hands the arrivals on.
+  /// Calls read_one() for each whole packet, and then hands the arrivals on. All that read_one()
+  /// calls is inlined, so what is rare should be marked noinline.
   template <class ReadOne>
-  void read_each(std::span<const Datagram> datagrams, ReadOne read_one) {
+  [[gnu::flatten]] void read_each(std::span<const Datagram> datagrams, ReadOne read_one) {
     for (const Datagram& datagram : datagrams) {
-      if (datagram.data != nullptr) {
+      if (datagram.data != nullptr) [[likely]] {
         read_one(datagram);
       } else {
         reject(kDamagedPacket);
@@ -77,28 +80,33 @@ class Protocol {
   /// An arrival to fill in. It is built where it is handed on from, since copying a struct that was
   /// just written waits for every earlier store.
   Arrival& add(const Datagram& datagram, std::uint32_t offset, std::uint32_t bytes) {
-    return add({.samples = datagram.data + offset,
-                .bytes = bytes,
-                .arrival_ns = datagram.arrival_ns,
-                .kept_header = datagram.kept_header});
+    Arrival& arrival = next_arrival();
+    arrival.samples = datagram.data + offset;
+    arrival.bytes = bytes;
+    arrival.arrival_ns = datagram.arrival_ns;
+    arrival.kept_header = datagram.kept_header;
+    arrival.time_low = arrival.cell = arrival.slot_offset = 0;
+    arrival.time_high = 0;
+    arrival.continues = arrival.is_unwrapped = false;
+    return arrival;
   }
-  Arrival& add(const Arrival& arrival) {
-    if (count_ == arrivals_.size()) flush();
-    return arrivals_[count_++] = arrival;
-  }
+  Arrival& add(const Arrival& arrival) { return next_arrival() = arrival; }
   /// Takes back the last arrival, and holds it instead. False, leaving it, if there is no room.
   bool hold_last(HeldPackets::List& list) {
-    if (!held_.add(list, arrivals_[count_ - 1])) return false;
+    if (!held_.add(list, next_[-1])) return false;
     drop_last();
     return true;
   }
-  void drop_last() { --count_; }
-  void flush() { sink_.admit(std::span(arrivals_).first(std::exchange(count_, 0))); }
+  void drop_last() { --next_; }
+  [[gnu::noinline]] void flush() {
+    sink_.admit({arrivals_.data(), std::exchange(next_, arrivals_.data())});
+  }
   void restart() {
     flush();
     sink_.restart();
   }
-  void reject(const RejectReason& reason, std::uint64_t first = 0, std::uint64_t second = 0) {
+  [[gnu::cold, gnu::noinline]] void reject(const RejectReason& reason, std::uint64_t first = 0,
+                                           std::uint64_t second = 0) {
     rejections_.add(reason, first, second);
   }
 
@@ -107,10 +115,16 @@ class Protocol {
   const std::uint32_t trailer_bytes_;
 
  private:
+  Arrival& next_arrival() {
+    if (next_ == arrivals_.data() + arrivals_.size()) [[unlikely]]
+      flush();
+    return *next_++;
+  }
+
   Rejections& rejections_;
   ArrivalSink& sink_;
   std::array<Arrival, 64> arrivals_{};
-  std::size_t count_ = 0;
+  Arrival* next_ = arrivals_.data();
 };
 
 /// `num_bufs` is that of the stage's output region, for cyclic_sequence.

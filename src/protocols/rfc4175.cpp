@@ -44,9 +44,12 @@ class Rfc4175Protocol final : public RtpSession {
   }
 
   std::uint32_t header_bytes() const override { return Rfc4175Payload::kMostHeaderBytes; }
+  std::uint32_t usual_header_bytes() const override { return 26; }
 
   void read(std::span<const Datagram> datagrams) override {
-    read_each(datagrams, [&](const Datagram& datagram) { read_one(datagram); });
+    read_each(datagrams, [&](const Datagram& datagram) {
+      if (!read_usual(datagram)) read_one(datagram);
+    });
   }
 
  private:
@@ -78,7 +81,33 @@ class Rfc4175Protocol final : public RtpSession {
     return true;
   }
 
-  void read_one(const Datagram& datagram) {
+  /// A short way for a packet with one segment, of the same frame as the last packet. False, doing
+  /// nothing, for any other.
+  bool read_usual(const Datagram& datagram) {
+    constexpr std::uint32_t kHeaderBytes = kRtpFixedBytes + 8;
+    const std::byte* const at = datagram.header;
+    if (datagram.size < kHeaderBytes || load_be16(at) != usual_start_) return false;
+    // With the bit for a second field or a further segment, the line or the pixel is out of range.
+    const std::uint32_t bytes = load_be16(at + 14);
+    const std::uint32_t line = load_be16(at + 16);
+    const std::uint32_t pixel = load_be16(at + 18);
+    const std::uint32_t offset = pixel / group_pixels_ * group_bytes_;
+    const RtpHeader header = read_rtp_fields(at);
+    Position position;
+    if (kHeaderBytes + bytes + trailer_bytes_ != datagram.size || line >= method_.height ||
+        pixel >= method_.width || pixel % group_pixels_ != 0 ||
+        offset + bytes > method_.line_bytes || header.timestamp != usual_timestamp_ ||
+        !take_usual(header, position))
+      return false;
+    Arrival& arrival = add(datagram, kHeaderBytes, bytes);
+    arrival.set_time(usual_time_);
+    arrival.cell = line;
+    arrival.slot_offset = offset;
+    frames_.note_packet(bytes);
+    return true;
+  }
+
+  [[gnu::noinline]] void read_one(const Datagram& datagram) {
     const RtpHeader header = parse_rtp(datagram);
     if (!header.is_valid) return reject(kRtpInvalid);
     if (header.is_rtcp) return reject(kControlPacket);
@@ -96,7 +125,11 @@ class Rfc4175Protocol final : public RtpSession {
       }
     };
     take(header, add_segments, [&](const Position& position, Arrival& arrival) {
-      if (!set_frame(position, payload.pixel_bytes(), arrival)) drop_last();
+      if (!set_frame(position, payload.pixel_bytes(), arrival)) return drop_last();
+      if (!method_.frame_rate && !frames_.is_confirmed(header.timestamp)) return;
+      usual_start_ = header.marker ? usual_start_ : kPlainRtp << 8 | header.payload_type;
+      usual_timestamp_ = header.timestamp;
+      usual_time_ = static_cast<std::int64_t>(arrival.time());
     });
   }
 
@@ -119,7 +152,10 @@ class Rfc4175Protocol final : public RtpSession {
     return set_frame(position, arrival.bytes, arrival);
   }
 
-  void forget_sender() override { frames_ = FrameNumbers(frame_bytes()); }
+  void forget_sender() override {
+    frames_ = FrameNumbers(frame_bytes());
+    usual_start_ = UINT32_MAX;
+  }
 
   const Rfc4175Method method_;
   /// The fewest pixels that take whole bytes.
@@ -127,6 +163,11 @@ class Rfc4175Protocol final : public RtpSession {
   const std::uint32_t group_bytes_;
   FrameNumbers frames_;
   std::optional<std::int64_t> frame_;  ///< Of the packet in hand.
+
+  // For read_usual().
+  std::uint32_t usual_start_ = UINT32_MAX;  ///< The first two bytes.
+  std::uint32_t usual_timestamp_ = 0;
+  std::int64_t usual_time_ = 0;
 };
 
 }  // namespace

@@ -10,16 +10,31 @@ class RtpProtocol final : public RtpSession {
   explicit RtpProtocol(const Context& context) : RtpSession(context) { format_.time.base = 0; }
 
   std::uint32_t header_bytes() const override { return RtpHeader::kMostBytes; }
+  std::uint32_t usual_header_bytes() const override { return kRtpFixedBytes; }
 
   void read(std::span<const Datagram> datagrams) override {
-    read_each(datagrams, [&](const Datagram& datagram) { read_one(datagram); });
+    read_each(datagrams, [&](const Datagram& datagram) {
+      if (!read_usual(datagram)) read_one(datagram);
+    });
   }
 
  private:
   static constexpr std::uint32_t kComfortNoise = 13;
   static constexpr std::uint32_t kLongestEvent = 16;
+  static constexpr std::uint32_t kUnknownType = UINT32_MAX;
 
-  void read_one(const Datagram& datagram) {
+  /// A short way for the usual packet. False, doing nothing, for any other.
+  bool read_usual(const Datagram& datagram) {
+    const std::uint32_t overhead = kRtpFixedBytes + trailer_bytes_;
+    Position position;
+    if (datagram.size <= overhead + kLongestEvent ||
+        load_be16(datagram.header) != (kPlainRtp << 8 | media_type_) ||
+        !take_usual(read_rtp_fields(datagram.header), position))
+      return false;
+    return set_held_time(position, add(datagram, kRtpFixedBytes, datagram.size - overhead));
+  }
+
+  [[gnu::noinline]] void read_one(const Datagram& datagram) {
     const RtpHeader header = parse_rtp(datagram);
     if (!header.is_valid || (!header.is_rtcp && header.payload_bytes < trailer_bytes_))
       return reject(kRtpInvalid);
@@ -39,7 +54,7 @@ class RtpProtocol final : public RtpSession {
       return false;
     }
     return header.payload_type == kComfortNoise ||
-           header.payload_type != media_type_.value_or(header.payload_type);
+           (media_type_ != kUnknownType && header.payload_type != media_type_);
   }
 
   bool set_held_time(const Position& position, Arrival& arrival) override {
@@ -48,7 +63,7 @@ class RtpProtocol final : public RtpSession {
     return true;
   }
 
-  std::optional<std::uint32_t> media_type_;
+  std::uint32_t media_type_ = kUnknownType;
 };
 
 }  // namespace

@@ -21,6 +21,19 @@ struct RtpHeader {
   std::uint32_t payload_bytes = 0;
 };
 
+/// The first byte of a packet with no CSRCs, extension or padding.
+constexpr std::uint32_t kPlainRtp = 0x80;
+constexpr std::uint32_t kRtpFixedBytes = 12;
+
+/// Only the fields of the first kRtpFixedBytes, unchecked.
+inline RtpHeader read_rtp_fields(const std::byte* at) {
+  return {.marker = load8(at + 1) >> 7 != 0,
+          .payload_type = load8(at + 1) & 0x7f,
+          .sequence = load_be16(at + 2),
+          .timestamp = load_be32(at + 4),
+          .ssrc = load_be32(at + 8)};
+}
+
 inline RtpHeader parse_rtp(const Datagram& datagram) {
   const std::byte* const at = datagram.header;
   const std::uint32_t size = datagram.size;
@@ -28,13 +41,9 @@ inline RtpHeader parse_rtp(const Datagram& datagram) {
   if (size < 8 || load8(at) >> 6 != 2) return header;
   // RTCP on the same port has these in place of the marker and payload type (RFC 5761).
   header.is_valid = header.is_rtcp = load8(at + 1) >= 192 && load8(at + 1) <= 223;
-  if (header.is_rtcp || size < 12) return header;
-  header.marker = load8(at + 1) >> 7 != 0;
-  header.payload_type = load8(at + 1) & 0x7f;
-  header.sequence = load_be16(at + 2);
-  header.timestamp = load_be32(at + 4);
-  header.ssrc = load_be32(at + 8);
-  std::uint32_t offset = 12 + 4 * (load8(at) & 15);
+  if (header.is_rtcp || size < kRtpFixedBytes) return header;
+  header = read_rtp_fields(at);
+  std::uint32_t offset = kRtpFixedBytes + 4 * (load8(at) & 15);
   if ((load8(at) & 0x10) != 0)
     offset += offset + 4 <= size ? 4 + 4 * load_be16(at + offset + 2) : 4;
   const bool is_padded = (load8(at) & 0x20) != 0;

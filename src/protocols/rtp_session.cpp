@@ -27,7 +27,8 @@ constexpr std::uint32_t kLastRestartRun = 8;
 RtpSession::RtpSession(const Context& context)
     : Protocol(context), has_two_flows_(context.config.flow_ids.size() > 1), seen_(1 << 16) {}
 
-const RejectReason* RtpSession::judge_closely(const RtpHeader& header, Position& position) {
+const RejectReason* RtpSession::judge(const RtpHeader& header, Position& position) {
+  position = position_of(header);
   if (ssrc_ == UINT64_MAX) {
     ssrc_ = header.ssrc;
     newest_ = position = {header.sequence, header.timestamp};

@@ -26,12 +26,24 @@ class RtpSession : public Protocol {
 
   explicit RtpSession(const Context& context);
 
+  /// Takes a packet that is plainly a new one of the sender's. False, doing nothing, for any other.
+  bool take_usual(const RtpHeader& header, Position& position) {
+    position = position_of(header);
+    const bool is_plain = position.is_certain ||
+                          (header.timestamp == newest_.timestamp &&
+                           std::abs(position.sequence - newest_.sequence) < kLongestStepInFrame);
+    if (!is_plain || header.ssrc != ssrc_ || !doubtful_.empty() || was_seen(position)) return false;
+    accept(position);
+    return true;
+  }
+
   /// add_pieces() adds the packet's arrivals, calling its argument with each. The derived class
   /// then gives each its time, in set_time().
   template <class AddPieces, class SetTime>
   void take(const RtpHeader& header, AddPieces add_pieces, SetTime set_time) {
     Position position;
-    const RejectReason* const doubt = judge(header, position);
+    const RejectReason* const doubt =
+        take_usual(header, position) ? nullptr : judge(header, position);
     if (doubt == nullptr) {
       if (!doubtful_.empty()) dismiss_doubtful();
       add_pieces([&](Arrival& arrival) { set_time(position, arrival); });
@@ -54,19 +66,14 @@ class RtpSession : public Protocol {
     std::uint32_t lap = 0;  ///< Changes with each wrap and each restart.
   };
 
-  /// Null for a new packet of the sender's.
-  const RejectReason* judge(const RtpHeader& header, Position& position) {
+  Position position_of(const RtpHeader& header) const {
     const std::int64_t step = static_cast<std::int16_t>(header.sequence - newest_.sequence - 1) + 1;
     const auto ticks = static_cast<std::int32_t>(header.timestamp - newest_.timestamp);
-    position = {newest_.sequence + step, header.timestamp,
-                ticks_per_packet_ != 0 && ticks == step * ticks_per_packet_};
-    const bool is_plain = position.is_certain || (ticks == 0 && std::abs(step) < kLongestPlainStep);
-    if (header.ssrc != ssrc_ || !is_plain || was_seen(position))
-      return judge_closely(header, position);
-    accept(position);
-    return nullptr;
+    return {newest_.sequence + step, header.timestamp,
+            ticks_per_packet_ != 0 && ticks == step * ticks_per_packet_};
   }
 
+  static constexpr std::int64_t kLongestStepInFrame = 16384;
   static constexpr std::int64_t kLongestPlainStep = 3000;
 
   std::uint32_t lap_of(std::int64_t sequence) const {
@@ -82,7 +89,8 @@ class RtpSession : public Protocol {
     copies_in_a_row_ = 0;
   }
 
-  const RejectReason* judge_closely(const RtpHeader& header, Position& position);
+  /// Null for a new packet of the sender's.
+  const RejectReason* judge(const RtpHeader& header, Position& position);
   bool may_be_restart(const RtpHeader& header, const RejectReason& doubt);
   void hold_doubtful(const RtpHeader& header, Arrival& arrival);
   void dismiss_doubtful();

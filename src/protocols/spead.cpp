@@ -6,6 +6,7 @@
 #include "protocols/axes.h"
 #include "protocols/cell_lookup.h"
 #include "protocols/spead_heaps.h"
+#include "protocols/spead_pattern.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -61,9 +62,12 @@ class SpeadProtocol final : public Protocol {
   }
 
   std::uint32_t header_bytes() const override { return SpeadPointers::kMostHeaderBytes; }
+  std::uint32_t usual_header_bytes() const override { return 72; }
 
   void read(std::span<const Datagram> datagrams) override {
-    read_each(datagrams, [&](const Datagram& datagram) { read_one(datagram); });
+    read_each(datagrams, [&](const Datagram& datagram) {
+      if (!read_by_pattern(datagram)) read_one(datagram);
+    });
   }
 
   void finish() override {
@@ -100,7 +104,35 @@ class SpeadProtocol final : public Protocol {
     return packet.axes_found == (1U << items_.size()) - 1;
   }
 
-  void read_one(const Datagram& datagram) {
+  /// For the usual packet: one that says all about itself, with the same items as one before it.
+  /// False, doing nothing, for any other.
+  bool read_by_pattern(const Datagram& datagram) {
+    const std::byte* const at = datagram.header;
+    if (!pattern_.fits(at, datagram.size)) return false;
+    const std::uint32_t start = pattern_.header_bytes();
+    const std::uint64_t offset = pattern_.standard(at, kSpeadPayloadOffset);
+    const std::uint64_t bytes = pattern_.standard(at, kSpeadPayloadLength);
+    const std::uint64_t time = pattern_.axis(at, 0);
+    if (start + bytes + trailer_bytes_ != datagram.size || offset + bytes > heap_bytes_ ||
+        bytes == 0 || time >= time_limit_)
+      return false;
+    const std::uint32_t cell = cells_.find(
+        [&](std::size_t axis) { return AxisValue{pattern_.axis(at, axis)}; }, [](auto, auto) {});
+    if (cell == kNoIndex) return false;
+    Arrival& arrival = add(datagram, start, bytes);
+    arrival.time_low = time;
+    arrival.cell = cell;
+    arrival.slot_offset = offset;
+    // The heap's other packets may have only its count to go by.
+    if (offset == 0 && bytes != heap_bytes_) {
+      remember(pattern_.standard(at, kSpeadHeapCount),
+               {.time = time, .cell = cell, .length = heap_bytes_, .ranges = {{{0, heap_bytes_}}}},
+               bytes);
+    }
+    return true;
+  }
+
+  [[gnu::noinline]] void read_one(const Datagram& datagram) {
     const SpeadPointers pointers(datagram.header, datagram.size);
     const SpeadPacket packet = read_items(pointers);
     const std::uint32_t start = pointers.payload_offset();
@@ -113,19 +145,8 @@ class SpeadProtocol final : public Protocol {
 
     const auto offset = static_cast<std::uint32_t>(packet.offset());
     const auto bytes = static_cast<std::uint32_t>(packet.bytes());
-    // The usual packet says all about itself.
-    if (has_all_axes(packet) && !packet.has_metadata && packet.heap_length() == heap_bytes_ &&
-        (offset != 0 || bytes == heap_bytes_)) {
-      if (packet.values[0] >= time_limit_) return reject(kTimeTooLarge);
-      const std::uint32_t cell =
-          cell_of(packet, [&](auto axis, auto value) { reject(kOffAxis, axis, value); });
-      if (cell == kNoIndex) return;
-      Arrival& arrival = add(datagram, start, bytes);
-      arrival.time_low = packet.values[0];
-      arrival.cell = cell;
-      arrival.slot_offset = offset;
-      return;
-    }
+    if (has_all_axes(packet) && !packet.has_metadata && packet.heap_length() == heap_bytes_)
+      pattern_ = SpeadPattern(datagram.header, pointers, items_);
     read_with_table(pointers, packet,
                     {.samples = datagram.data + start,
                      .bytes = bytes,
@@ -149,6 +170,10 @@ class SpeadProtocol final : public Protocol {
 
   void read_with_table(const SpeadPointers& pointers, const SpeadPacket& packet,
                        const Arrival& payload);
+  [[gnu::noinline]] void remember(std::uint64_t count, const SpeadHeap& heap, std::uint32_t bytes);
+  Entry& entry_of(std::uint64_t count) {
+    return table_.find_or_add(count, [&](Entry& old) { give_up(old); });
+  }
   SpeadHeap describe(const SpeadPointers& pointers, const SpeadPacket& packet) const;
   std::uint64_t find_samples(const SpeadPointers& pointers, SpeadHeap& heap) const;
   void take(const SpeadHeap& heap, const Arrival& payload);
@@ -161,6 +186,7 @@ class SpeadProtocol final : public Protocol {
   const std::uint32_t heap_bytes_;
   std::uint64_t time_limit_ =
       static_cast<std::uint64_t>(std::min<Int128>(format_.time.modulus, UINT64_MAX));
+  SpeadPattern pattern_;
   SpeadHeapTable table_;
   std::uint64_t waiting_bytes_ = 0;
 };
@@ -169,15 +195,23 @@ class SpeadProtocol final : public Protocol {
 void SpeadProtocol::read_with_table(const SpeadPointers& pointers, const SpeadPacket& packet,
                                     const Arrival& payload) {
   if (payload.bytes == packet.heap_length()) return take(describe(pointers, packet), payload);
-  Entry& entry = table_.find_or_add(packet.heap_count(), [&](Entry& old) { give_up(old); });
-  const bool says_all = packet.has_own_pointers && has_all_axes(packet);
   if (payload.slot_offset != 0) {
+    if (packet.has_own_pointers && has_all_axes(packet))
+      return take(describe(pointers, packet), payload);
+    Entry& entry = entry_of(packet.heap_count());
     entry.bytes_seen += payload.bytes;
-    if (says_all) return take(describe(pointers, packet), payload);
     return entry.is_known ? take(entry.heap, payload) : wait(entry, payload);
   }
 
   const SpeadHeap heap = describe(pointers, packet);
+  take(heap, payload);
+  remember(packet.heap_count(), heap, payload.bytes);
+}
+
+/// Notes what a heap's first packet, of `bytes`, has said, and takes the packets that waited for
+/// it.
+void SpeadProtocol::remember(std::uint64_t count, const SpeadHeap& heap, std::uint32_t bytes) {
+  Entry& entry = entry_of(count);
   const bool is_another =
       entry.is_known && (heap.time != entry.heap.time || heap.cell != entry.heap.cell ||
                          heap.reason != entry.heap.reason);
@@ -185,14 +219,13 @@ void SpeadProtocol::read_with_table(const SpeadPointers& pointers, const SpeadPa
   if (!entry.is_known || is_another) {
     // Both heaps' packets must have come before the count can be trusted again.
     const std::uint64_t still_due = is_ambiguous ? entry.heap.length - entry.bytes_seen : 0;
-    entry.bytes_seen = (is_another ? 0 : entry.bytes_seen) + payload.bytes;
+    entry.bytes_seen = (is_another ? 0 : entry.bytes_seen) + bytes;
     entry.heap = is_ambiguous ? SpeadHeap{.reason = &kSpeadSharedCount,
-                                          .example = {packet.heap_count()},
+                                          .example = {count},
                                           .length = heap.length + still_due}
                               : heap;
     entry.is_known = true;
   }
-  take(heap, payload);
   held_.release(entry.waiting, [&](const Arrival& early) {
     waiting_bytes_ -= early.bytes + kWaitingOverhead;
     take(entry.heap, early);

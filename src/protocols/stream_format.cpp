@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "config/derived.h"
-#include "gpuwire/decoder.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -55,8 +54,7 @@ StreamFormat make_format(const ReorderConfig& config) {
       format.indices_per_second = to_double(*rate) / to_double(axes[0].step);
   }
   format.time.counter_cycle = counter_cycle(config);
-  if (method.spead || method.rfc4175 || (method.decoder && method.decoder->slot_bytes() != 0))
-    format.fill = SlotFill::pieces;
+  if (fills_slots_in_pieces(method)) format.fill = SlotFill::pieces;
   if (method.gvsp) {
     format.fill = SlotFill::frame;
     format.frame_bytes = method.gvsp->frame_bytes;

@@ -104,12 +104,7 @@ class VdifProtocol final : public Protocol {
       return reject(threads_.is_listed() ? kVdifUnlisted : kVdifOtherThread, header.thread,
                     threads_.first());
     }
-    if (!first_) {
-      if (learns_types_ && 32 % header.bits != 0) return reject(kVdifWidth, header.bits);
-      if (learns_types_) describe_samples(header, *format_.types);
-      format_.channels = header.channels;
-      first_ = header;
-    }
+    if (!first_ && !learn(datagram.header, size)) return;
     if (learns_types_ && (header.bits != first_->bits || header.is_complex != first_->is_complex))
       return reject(kVdifOtherType, header.bits);
     std::int64_t seconds = header.seconds;
@@ -119,8 +114,20 @@ class VdifProtocol final : public Protocol {
     arrival.cell = thread;
   }
 
+  [[gnu::noinline]] bool learn(const std::byte* at, std::uint32_t size) {
+    const VdifHeader header = parse_vdif(at, size);
+    if (learns_types_ && 32 % header.bits != 0) {
+      reject(kVdifWidth, header.bits);
+      return false;
+    }
+    if (learns_types_) describe_samples(header, *format_.types);
+    format_.channels = header.channels;
+    first_ = header;
+    return true;
+  }
+
   /// From the first frame's epoch, with the leap seconds between.
-  std::int64_t seconds_to_epoch(std::uint32_t epoch) const {
+  [[gnu::noinline]] std::int64_t seconds_to_epoch(std::uint32_t epoch) const {
     const std::int64_t from = unix_time_of_epoch(first_->epoch);
     const std::int64_t to = unix_time_of_epoch(epoch);
     std::int64_t seconds = to - from;

@@ -39,7 +39,9 @@ class Vita49Protocol final : public Protocol {
   std::uint32_t header_bytes() const override { return Vita49Header::kMostBytes; }
 
   void read(std::span<const Datagram> datagrams) override {
-    read_each(datagrams, [&](const Datagram& datagram) { read_one(datagram); });
+    read_each(datagrams, [&](const Datagram& datagram) {
+      if (!read_usual(datagram)) read_one(datagram);
+    });
   }
 
   bool is_starting() const override { return first_count_ != 0 && !started_; }
@@ -66,6 +68,19 @@ class Vita49Protocol final : public Protocol {
   /// More than a window can have open.
   static constexpr std::size_t kRememberedBatches = 2048;
 
+  static constexpr std::uint32_t kCountBits = 15 << 16;
+
+  /// The layout of a packet with a stream id and a timestamp.
+  struct UsualLayout {
+    std::uint32_t size = UINT32_MAX;
+    std::uint32_t first_word = 0;
+    std::uint32_t padding_at = 0;
+    std::uint32_t padding = 0;
+    std::uint32_t seconds_mask = 0;
+    std::uint32_t payload_offset = 0;
+    std::uint32_t payload_bytes = 0;
+  };
+
   /// The earliest packet seen of a batch.
   struct BatchStart {
     std::int64_t first_index = INT64_MIN;
@@ -73,7 +88,24 @@ class Vita49Protocol final : public Protocol {
     Vita49Stamp stamp;
   };
 
-  void read_one(const Datagram& datagram) {
+  /// A short way for a packet laid out as the last one was. False, doing nothing, for any other.
+  bool read_usual(const Datagram& datagram) {
+    const std::byte* const at = datagram.header;
+    if (datagram.size != usual_.size) return false;
+    const std::uint32_t first_word = load_be32(at);
+    if ((first_word & ~kCountBits) != usual_.first_word ||
+        load8(at + usual_.padding_at) != usual_.padding)
+      return false;
+    const std::uint32_t stream = ids_.find(load_be32(at + 4));
+    if (stream == kNoIndex) return false;
+    const std::byte* const fraction = at + usual_.payload_offset - 8;
+    place({stream, first_word >> 16 & 15, load_be32(fraction - 4) & usual_.seconds_mask,
+           load_be64(fraction)},
+          add(datagram, usual_.payload_offset, usual_.payload_bytes));
+    return true;
+  }
+
+  [[gnu::noinline]] void read_one(const Datagram& datagram) {
     const std::uint32_t size = datagram.size - std::min(trailer_bytes_, datagram.size);
     const Vita49Header header = parse_vita49(datagram.header, size);
     if (!header.is_valid) return reject(kVita49Invalid, size, header.packet_bytes);
@@ -85,8 +117,19 @@ class Vita49Protocol final : public Protocol {
     }
     const Vita49Stamp stamp{stream, header.count, header.seconds, header.fraction};
     Arrival& arrival = add(datagram, header.payload_offset, header.payload_bytes);
-    if (started_) return place(stamp, arrival);
-    hold_first(header, stamp);
+    if (!started_) return hold_first(header, stamp);
+    place(stamp, arrival);
+    if (header.type == 0 || header.fraction_kind == Fraction::none) return;
+    const std::uint32_t first_word = load_be32(datagram.header);
+    // The class id, if there is one, counts the bits of padding.
+    const std::uint32_t padding_at = (first_word >> 27 & 1) * 8;
+    usual_ = {datagram.size,
+              first_word & ~kCountBits,
+              padding_at,
+              load8(datagram.header + padding_at),
+              header.seconds_kind == Vita49Header::Seconds::none ? 0 : UINT32_MAX,
+              header.payload_offset,
+              header.payload_bytes};
   }
 
   void place(const Vita49Stamp& stamp, Arrival& arrival) {
@@ -100,11 +143,14 @@ class Vita49Protocol final : public Protocol {
     arrival.is_unwrapped = index.is_certain;
     if (units_per_second_ == 0) return;
     const std::int64_t rows = format_.grid.rows;
+    // Nearly every packet comes after the earliest of the batch that the last one was in.
+    if (index.value > last_start_->index && index.value < last_start_->first_index + rows) return;
     const std::int64_t batch = (index.value < 0 ? index.value - rows + 1 : index.value) / rows;
     BatchStart& start = batch_starts_[static_cast<std::uint64_t>(batch) % kRememberedBatches];
     if ((start.first_index != batch * rows || index.value < start.index) &&
         (index.is_certain || counts_.period() == 0))
       start = {batch * rows, index.value, stamp};
+    last_start_ = &start;
   }
 
   void hold_first(const Vita49Header& header, const Vita49Stamp& stamp);
@@ -114,12 +160,14 @@ class Vita49Protocol final : public Protocol {
   const Vita49Method method_;
   IdAxis ids_;
   Vita49Count counts_;
+  UsualLayout usual_;
   bool started_ = false;
   bool by_timestamp_ = false;
   Vita49Header clock_;                 ///< The first header, which says what the timestamps are.
   std::int64_t units_per_second_ = 0;  ///< Of the fraction. 0 if it is not tied to the seconds.
   double rate_by_timestamps_ = 0;      ///< If that contradicts the config.
   std::vector<BatchStart> batch_starts_;
+  const BatchStart* last_start_ = batch_starts_.data();
 
   HeldPackets::List first_;
   std::array<Vita49Stamp, kMostFirstPackets> first_stamps_{};

@@ -5,9 +5,6 @@
 namespace gpuwire::detail {
 namespace {
 
-/// How far a timestamp may be off, in packets, and still confirm a count.
-constexpr double kCountTolerance = 0.25;
-
 /// The number nearest to `near` whose low four bits are those of `count`. A tie goes forward.
 std::int64_t nearest_with_count(std::int64_t near, std::uint32_t count) {
   return near + static_cast<std::int64_t>((count - static_cast<std::uint64_t>(near) + 7) % 16) - 7;
@@ -49,7 +46,7 @@ std::optional<double> Vita49Count::periods_between(const Vita49Stamp& from,
 bool Vita49Count::agree(const Point& from, const Point& to) const {
   const std::optional<double> periods = periods_between(from.stamp, to.stamp);
   return periods && to.index != from.index &&
-         std::abs(*periods - static_cast<double>(to.index - from.index)) < kCountTolerance;
+         std::abs(*periods - static_cast<double>(to.index - from.index)) < kTolerance;
 }
 
 Vita49Count::Fit Vita49Count::try_period(std::span<const Vita49Stamp> first, double period) const {
@@ -59,7 +56,7 @@ Vita49Count::Fit Vita49Count::try_period(std::span<const Vita49Stamp> first, dou
       const double periods = time_between(stamp, other).value_or(0) / period;
       const std::int64_t steps = round_periods(periods);
       return other.stream == stamp.stream && steps != 0 &&
-             std::abs(periods - static_cast<double>(steps)) < kCountTolerance &&
+             std::abs(periods - static_cast<double>(steps)) < kTolerance &&
              (stamp.count + static_cast<std::uint64_t>(steps)) % 16 == other.count;
     };
     if (!std::any_of(first.begin(), first.end(), confirms)) continue;
@@ -112,7 +109,7 @@ Vita49Count::Index Vita49Count::join(Stream& stream, const Vita49Stamp& stamp) {
   return {point.index, periods.has_value()};
 }
 
-Vita49Count::Index Vita49Count::index_of(const Vita49Stamp& stamp) {
+Vita49Count::Index Vita49Count::index_in_general(Vita49Stamp stamp) {
   Stream& stream = streams_[stamp.stream];
   if (!stream.reference) return join(stream, stamp);
   Point& reference = *stream.reference;
@@ -121,7 +118,7 @@ Vita49Count::Index Vita49Count::index_of(const Vita49Stamp& stamp) {
                                        stamp.count + stream.offset),
                     stamp};
   const auto steps = static_cast<double>(point.index - reference.index);
-  const bool is_certain = periods && std::abs(*periods - steps) < kCountTolerance;
+  const bool is_certain = periods && std::abs(*periods - steps) < kTolerance;
   if (!periods && period_ > 0) {
     // The fraction counts samples, and the first second has just passed.
     const double seconds = static_cast<std::int32_t>(stamp.seconds - reference.stamp.seconds);
@@ -145,10 +142,11 @@ Vita49Count::Index Vita49Count::index_of(const Vita49Stamp& stamp) {
 
 void Vita49Count::refine_period(const Point& point) {
   const std::int64_t span = point.index - origin_.index;
-  if (span < next_span_ || !agree(origin_, point)) return;
+  if (span < next_span_) return;
+  next_span_ = span + span / 2;
+  if (!agree(origin_, point)) return;
   period_ = *time_between(origin_.stamp, point.stamp) / static_cast<double>(span);
   per_period_ = 1 / period_;
-  next_span_ = span + span / 2;
 }
 
 }  // namespace gpuwire::detail

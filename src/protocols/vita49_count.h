@@ -2,6 +2,7 @@
 
 // Unwraps VITA 49's 4-bit packet count, with the help of timestamps where there are any.
 
+#include <cmath>
 #include <optional>
 #include <span>
 #include <vector>
@@ -40,24 +41,51 @@ class Vita49Count {
   Fit find_period(std::span<const Vita49Stamp> first) const;
   /// Call once, before index_of().
   void start(std::span<const Vita49Stamp> first, const Fit& fit);
-  Index index_of(const Vita49Stamp& stamp);
+  Index index_of(const Vita49Stamp& stamp) {
+    // Usually the packet is near one of the same second, and its count and timestamp agree.
+    Stream& stream = streams_[stamp.stream];
+    if (!stream.reference || stream.reference->stamp.seconds != stamp.seconds)
+      return index_in_general(stamp);
+    Point& reference = *stream.reference;
+    const double periods =
+        static_cast<double>(static_cast<std::int64_t>(stamp.fraction - reference.stamp.fraction)) *
+        per_period_;
+    constexpr double kFar = 0x1p30;
+    if (!(std::abs(periods) < kFar)) return index_in_general(stamp);
+    const std::int64_t steps =
+        static_cast<std::int64_t>(periods + (kFar + 0.5)) - static_cast<std::int64_t>(kFar);
+    const std::int64_t index = reference.index + steps;
+    if (steps == 0 || ((index - stamp.count - stream.offset) & 15) != 0 ||
+        std::abs(periods - static_cast<double>(steps)) >= kTolerance ||
+        index >= origin_.index + next_span_)
+      return index_in_general(stamp);
+    reference.index = index;
+    reference.stamp.count = stamp.count;
+    reference.stamp.fraction = stamp.fraction;
+    stream.last.reset();
+    return {index, true};
+  }
 
   double period() const { return period_; }
 
  private:
+  /// How far a timestamp may be off, in packets, and still confirm a count.
+  static constexpr double kTolerance = 0.25;
+
   struct Point {
     std::int64_t index = 0;
     Vita49Stamp stamp;
   };
   struct Stream {
     std::optional<Point> reference;  ///< A packet that is known to be right.
-    std::optional<Point> last;
-    std::uint32_t offset = 0;  ///< From its count to its index, modulo 16.
+    std::optional<Point> last;       ///< It may be left out if it is the reference.
+    std::uint32_t offset = 0;        ///< From its count to its index, modulo 16.
   };
 
   std::optional<double> time_between(const Vita49Stamp& from, const Vita49Stamp& to) const;
   std::optional<double> periods_between(const Vita49Stamp& from, const Vita49Stamp& to) const;
   bool agree(const Point& from, const Point& to) const;
+  [[gnu::noinline]] Index index_in_general(Vita49Stamp stamp);
   Index join(Stream& stream, const Vita49Stamp& stamp);
   void refine_period(const Point& point);
 

@@ -42,8 +42,9 @@ void CpuMover::fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffe
     defer(arrival.samples, batch + *slots++ * slot_bytes, arrival.bytes);
 }
 
-void CpuMover::move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) {
-  defer(samples, pool().data(0) + offset, bytes);
+void CpuMover::move_pieces(std::span<const Piece> pieces) {
+  std::byte* const data = pool().data(0);
+  for (const Piece& piece : pieces) defer(piece.samples, data + piece.offset, piece.bytes);
 }
 
 void CpuMover::add_job(const SideJob& job) {

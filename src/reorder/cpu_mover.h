@@ -25,7 +25,7 @@ class CpuMover final : public Mover {
  private:
   void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
                   const std::uint32_t* slots) override;
-  void move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) override;
+  void move_pieces(std::span<const Piece> pieces) override;
   void seal(const Delivery& delivery, const SlotSet& present) override;
   bool order_after(const GpuEvent& /*last_use*/) override { return false; }
 

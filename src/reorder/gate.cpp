@@ -43,6 +43,12 @@ void Gate::restart() {
 
 void Gate::pass(std::span<const Arrival> arrivals) {
   const std::uint32_t longest = format_.slot_bytes;
+  bool any_too_long = false;
+  for (const Arrival& arrival : arrivals) any_too_long |= arrival.bytes > longest;
+  if (arrivals.empty() ||
+      (!any_too_long && silence_.observe_run(arrivals.size(), arrivals.back().arrival_ns)))
+    return window_.admit(arrivals);
+
   SilenceMonitor silence = silence_;  // A copy can stay in registers.
   std::size_t first = 0;
   for (std::size_t i = 0; i < arrivals.size(); ++i) {

@@ -175,7 +175,8 @@ template <class Codec>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     move_kernel(const __grid_constant__ MoveArguments arguments) {
   // Vectors that a thread loads before it stores any.
-  constexpr std::uint32_t kUnroll = Codec::Input::kWords > 4   ? 2
+  constexpr std::uint32_t kUnroll = Codec::Input::kWords > 8   ? 1
+                                    : Codec::Input::kWords > 4 ? 2
                                     : Codec::Input::kWords > 2 ? 4
                                                                : kNarrowUnroll;
   constexpr int kSamples = Codec::kSamples;

@@ -69,26 +69,33 @@ std::uint32_t GpuMover::reserve(std::int64_t batch) {
   return reservation.buffer;
 }
 
-inline void GpuMover::add_move(const Move& move) {
-  list()[listed_++] = move;
-  if (listed_ < kListLength) return;
-  commit();
-  list_read_[list_].record(stream_.get());
-  list_ = (list_ + 1) % kLists;
-  list_read_[list_].wait();
-  launched_ = listed_ = 0;
+Move* GpuMover::add_moves(std::size_t count) {
+  if (listed_ + count > kListLength) {
+    commit();
+    list_read_[list_].record(stream_.get());
+    list_ = (list_ + 1) % kLists;
+    list_read_[list_].wait();
+    launched_ = listed_ = 0;
+  }
+  return list() + std::exchange(listed_, listed_ + count);
 }
 
 void GpuMover::fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
                           const std::uint32_t* slots) {
   const std::uint32_t first_cell = buffer * pool().slots();
+  Move* move = add_moves(arrivals.size());
   for (const Arrival& arrival : arrivals)
-    add_move({arrival.samples, arrival.bytes, first_cell + *slots++});
+    *move++ = {arrival.samples, arrival.bytes, first_cell + *slots++};
 }
 
-void GpuMover::move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) {
-  longest_piece_ = std::max(longest_piece_, bytes);
-  add_move(Move::piece(samples, bytes, offset));
+void GpuMover::move_pieces(std::span<const Piece> pieces) {
+  Move* move = add_moves(pieces.size());
+  std::uint32_t longest = longest_piece_;
+  for (const Piece& piece : pieces) {
+    longest = std::max(longest, piece.bytes);
+    *move++ = Move::piece(piece.samples, piece.bytes, piece.offset);
+  }
+  longest_piece_ = longest;
 }
 
 void GpuMover::add_job(const SideJob& job) {

@@ -51,13 +51,14 @@ class GpuMover final : public Mover {
 
   void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
                   const std::uint32_t* slots) override;
-  void move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) override;
+  void move_pieces(std::span<const Piece> pieces) override;
   void seal(const Delivery& delivery, const SlotSet& present) override;
   bool order_after(const GpuEvent& last_use) override;
   GpuOutput output() const;
   Move* list() const { return lists_.as<Move>().data() + list_ * kListLength; }
   std::uint32_t take_spare();
-  void add_move(const Move& move);
+  /// Room in the list, which the caller must fill at once.
+  Move* add_moves(std::size_t count);
   void launch_jobs(std::vector<SideJob>& jobs);
   void seal(Seal seal);
 

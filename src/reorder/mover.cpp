@@ -45,7 +45,40 @@ void Mover::place(std::span<const Arrival> arrivals, std::uint32_t buffer,
   for (std::size_t i = 0; i < arrivals.size() && arrivals[i].kept_header != nullptr; ++i)
     keep_header(arrivals[i], buffer, slots[i]);
   if (!moves_pieces()) return fill_slots(arrivals, buffer, slots);
-  for (std::size_t i = 0; i < arrivals.size(); ++i) place_piece(arrivals[i], buffer, slots[i]);
+  place_pieces(arrivals, buffer, slots);
+}
+
+void Mover::place_pieces(std::span<const Arrival> arrivals, std::uint32_t buffer,
+                         const std::uint32_t* slots) {
+  const SlotExtents extents = pool_->extents();
+  const std::uint32_t group_bytes = extents.group_input_bytes;
+  const std::uint64_t batch = buffer * pool_->stride();
+  const std::uint64_t slot_output =
+      std::uint64_t{extents.input_bytes} / group_bytes * extents.group_output_bytes;
+  // Only a packet of a frame can be short.
+  const std::uint32_t least_bytes = extents.input_bytes % group_bytes != 0    ? UINT32_MAX
+                                    : pool_->format().fill == SlotFill::frame ? extents.input_bytes
+                                                                              : 1;
+  std::array<Piece, kMostAtOnce> pieces;
+  Piece* next = pieces.data();
+  for (const Arrival& arrival : arrivals) {
+    const std::uint32_t slot = *slots++;
+    std::uint32_t groups_before = arrival.slot_offset;
+    bool is_plain = arrival.bytes >= least_bytes;
+    if (group_bytes != 1) {
+      is_plain = is_plain && groups_before % group_bytes == 0 && arrival.bytes % group_bytes == 0;
+      groups_before /= group_bytes;
+    }
+    if (is_plain) [[likely]] {
+      *next++ = {
+          arrival.samples,
+          batch + slot * slot_output + std::uint64_t{groups_before} * extents.group_output_bytes,
+          arrival.bytes};
+    } else {
+      place_piece(arrival, buffer, slot);
+    }
+  }
+  move_pieces({pieces.data(), next});
 }
 
 void Mover::keep_header(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) const {
@@ -54,6 +87,7 @@ void Mover::keep_header(const Arrival& arrival, std::uint32_t buffer, std::uint3
     std::memcpy(pool_->headers(buffer).data() + slot * bytes, arrival.kept_header, bytes);
 }
 
+/// For a piece that is short, or that starts or ends inside a group of samples.
 void Mover::place_piece(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) {
   const SlotExtents& extents = pool_->extents();
   const std::uint32_t group_bytes = extents.group_input_bytes;

@@ -56,8 +56,13 @@ class Mover : public WindowSink {
   /// Each packet fills its slot, with zeros after it if it is short.
   virtual void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
                           const std::uint32_t* slots) = 0;
-  /// Converts whole groups of samples to `offset` in the pool.
-  virtual void move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) = 0;
+  /// Whole groups of samples, and where in the pool they go.
+  struct Piece {
+    const std::byte* samples;
+    std::uint64_t offset;
+    std::uint32_t bytes;
+  };
+  virtual void move_pieces(std::span<const Piece> pieces) = 0;
   /// Writes the mask, zeroes the absent slots, and publishes the batch.
   virtual void seal(const Delivery& delivery, const SlotSet& present) = 0;
 
@@ -72,6 +77,11 @@ class Mover : public WindowSink {
 
  private:
   std::uint32_t wait_briefly();
+  void move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) {
+    move_pieces({{{samples, offset, bytes}}});
+  }
+  void place_pieces(std::span<const Arrival> arrivals, std::uint32_t buffer,
+                    const std::uint32_t* slots);
   void place_piece(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot);
   void add_to_seam(std::uint64_t output, std::uint32_t skipped, const std::byte* part,
                    std::uint32_t bytes);

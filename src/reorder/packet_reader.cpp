@@ -3,6 +3,33 @@
 #include <algorithm>
 
 namespace gpuwire::detail {
+namespace {
+
+/// Also fetches two bytes of the packet `ahead` places on: the first, and the one at `last_byte`.
+template <bool kFromUdpPayload>
+void find_datagrams(std::span<const Packet> packets, std::size_t ahead, std::uint32_t last_byte,
+                    Datagram* found) {
+  for (const Packet& packet : packets) {
+    const std::byte* const next = (&packet)[ahead].data;
+    __builtin_prefetch(next, 0, 2);
+    __builtin_prefetch(next + last_byte, 0, 2);
+    const std::uint32_t end =
+        packet.framing == Framing::ethernet ? end_of_plain_udp(packet.data, packet.size) : 0;
+    if (end != 0) [[likely]] {
+      constexpr std::uint32_t kStart = kFromUdpPayload ? kPlainHeaderBytes : 0;
+      found->data = found->header = packet.data + kStart;
+      found->size = end - kStart;
+      found->first_offset = 0;
+    } else {
+      const std::int64_t arrival_ns = found->arrival_ns;
+      *found = find_datagram(packet, kFromUdpPayload);
+      found->arrival_ns = arrival_ns;
+    }
+    ++found;
+  }
+}
+
+}  // namespace
 
 PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffers, BatchPool& pool,
                            HeldPackets& held, Window& window, Mover& mover)
@@ -17,25 +44,26 @@ PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffer
       from_udp_payload_(counts_from_udp_payload(config)),
       fills_batch_alone_(pool.slots() == 1),
       kept_bytes_(config.keep_header_bytes),
-      kept_headers_(kAtATime * kept_bytes_) {
+      kept_headers_(kAtATime * kept_bytes_),
+      last_fetched_byte_(
+          std::min((from_udp_payload_ ? kPlainHeaderBytes : 0) + protocol_->usual_header_bytes(),
+                   128U) -
+          1) {
   window.set_protocol(*protocol_);
 }
 
 void PacketReader::read(std::span<const Packet> packets, const ArrivalTimes& times) {
-  constexpr std::uint32_t kLine = 64;
-  const bool from_udp_payload = from_udp_payload_;
-  const bool reads_two_lines = (from_udp_payload ? kPlainHeaderBytes : 0) + header_bytes() > kLine;
   std::array<Datagram, kAtATime> datagrams;
   for (std::size_t first = 0; first < packets.size(); first += kAtATime) {
     const std::size_t count = std::min(kAtATime, packets.size() - first);
-    for (std::size_t i = 0; i < count; ++i) {
-      if (const std::size_t ahead = first + i + kAtATime; ahead < packets.size()) {
-        __builtin_prefetch(packets[ahead].data, 0, 2);
-        if (reads_two_lines) __builtin_prefetch(packets[ahead].data + kLine, 0, 2);
-      }
-      datagrams[i] = find_datagram(packets[first + i], from_udp_payload);
+    // The last packets fetch themselves again, which is cheaper than a test for each.
+    const std::size_t ahead = std::min(kAtATime, packets.size() - first - count);
+    (from_udp_payload_ ? find_datagrams<true>
+                       : find_datagrams<false>)(packets.subspan(first, count), ahead,
+                                                last_fetched_byte_, datagrams.data());
+    // The times that no packet has of its own stay from one round to the next.
+    for (std::size_t i = 0; i < count && (first == 0 || times.each != nullptr); ++i)
       datagrams[i].arrival_ns = times[first + i];
-    }
     read(std::span(datagrams).first(count));
   }
 }

@@ -53,6 +53,7 @@ class PacketReader {
   bool fills_batch_alone_;  ///< One slot is a batch, which must not wait for a second.
   std::uint32_t kept_bytes_;
   std::vector<std::byte> kept_headers_;
+  std::uint32_t last_fetched_byte_;
 };
 
 }  // namespace gpuwire::detail

@@ -28,6 +28,21 @@ class SilenceMonitor {
     return half_cycles;
   }
 
+  /// Takes many packets by the time of the last. False, changing nothing, if one of them may have
+  /// ended a long pause.
+  bool observe_run(std::size_t packets, std::int64_t last_ns) {
+    const std::uint64_t elapsed = static_cast<std::uint64_t>(last_ns) - last_ns_;
+    if (elapsed > static_cast<std::uint64_t>(long_pause_ns_) || interval_ < span_ / 4) return false;
+    last_ns_ = last_ns;
+    if (packets < until_review_) {
+      until_review_ -= packets;
+    } else {
+      interval_ += packets - until_review_;
+      review();
+    }
+    return true;
+  }
+
  private:
   struct Mark {
     std::uint64_t ns = 0;

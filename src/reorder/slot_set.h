@@ -12,10 +12,13 @@ namespace gpuwire::detail {
 /// The filled slots of a batch. Bits rather than bytes, so that a long batch's stay in the cache.
 class SlotSet {
  public:
+  static constexpr std::uint32_t kBits = 64;
+
   explicit SlotSet(std::uint32_t slots = 0) : words_(ceil_div(slots, kBits)) {}
 
   bool contains(std::size_t slot) const { return (words_[slot / kBits] >> slot % kBits & 1) != 0; }
   void insert(std::size_t slot) { words_[slot / kBits] |= std::uint64_t{1} << slot % kBits; }
+  std::span<std::uint64_t> words() { return words_; }
   void clear() { std::fill(words_.begin(), words_.end(), 0); }
 
   /// From a mask with one byte for each slot.
@@ -27,7 +30,6 @@ class SlotSet {
   }
 
  private:
-  static constexpr std::uint32_t kBits = 64;
   std::vector<std::uint64_t> words_;
 };
 

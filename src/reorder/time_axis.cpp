@@ -24,7 +24,7 @@ std::int64_t TimeAxis::start(const TimeScale& scale, std::uint32_t rows, Int128 
   const bool rounds = numerator_ != denominator_;
   unambiguous_ =
       modulus_ == 0 ? kFar : limited(modulus_ * denominator_ / numerator_ / 2 - (rounds ? 1 : 0));
-  value_range_ = 0;
+  near_.value_range = 0;
   return static_cast<std::int64_t>(index - origin_);
 }
 
@@ -51,12 +51,13 @@ void TimeAxis::anchor_at(Int128 value, std::int64_t position, Int128 remainder) 
   const Int128 steps = kRoom / std::max(numerator_, denominator_);
   const Int128 reach = steps * numerator_ / denominator_;
   const bool rounds = numerator_ != denominator_;
-  lowest_value_ = value - reach;
-  value_range_ = static_cast<std::uint64_t>(2 * reach);
-  lowest_position_ = position - static_cast<std::int64_t>(steps);
-  multiplier_ = static_cast<std::uint64_t>(2 * denominator_);
-  addend_ = static_cast<std::uint64_t>(remainder + 2 * (steps * numerator_ - reach * denominator_));
-  divisor_ = rounds ? static_cast<std::uint64_t>(2 * numerator_) : 1;
+  near_.lowest_value = value - reach;
+  near_.value_range = static_cast<std::uint64_t>(2 * reach);
+  near_.lowest_position = position - static_cast<std::int64_t>(steps);
+  near_.multiplier = static_cast<std::uint64_t>(2 * denominator_);
+  near_.addend =
+      static_cast<std::uint64_t>(remainder + 2 * (steps * numerator_ - reach * denominator_));
+  near_.divisor = rounds ? static_cast<std::uint64_t>(2 * numerator_) : 1;
 }
 
 std::int64_t TimeAxis::steps_between(Int128 from, Int128 to) const {

@@ -17,19 +17,36 @@ class TimeAxis {
   /// Makes `value` the first of a stream, and returns its position, which is below `rows`.
   std::int64_t start(const TimeScale& scale, std::uint32_t rows, Int128 value);
 
+  /// The values around the anchor. A copy of this can stay in registers.
+  struct Near {
+    /// False if the value is too far away. The position is one of those that it can stand for.
+    bool find(Int128 value, std::int64_t& position) const {
+      const auto offset = static_cast<AxisValue>(value - lowest_value);
+      const auto units = static_cast<std::uint64_t>(offset);
+      if (offset >> 64 != 0 || units >= value_range) return false;
+      position =
+          lowest_position +
+          static_cast<std::int64_t>(divisor == 1 ? units : (units * multiplier + addend) / divisor);
+      return true;
+    }
+
+    Int128 lowest_value = 0;
+    std::uint64_t value_range = 0;
+    std::int64_t lowest_position = 0;
+    std::uint64_t multiplier = 1;
+    std::uint64_t addend = 0;
+    std::uint64_t divisor = 1;
+  };
+
   /// Of all that the value can stand for, the position nearest to `near`. A tie goes forward.
   std::int64_t position_of(Int128 value, std::int64_t near) {
-    const auto offset = static_cast<AxisValue>(value - lowest_value_);
-    if (offset < value_range_) {
-      const auto units = static_cast<std::uint64_t>(offset);
-      const std::int64_t position =
-          lowest_position_ +
-          static_cast<std::int64_t>(divisor_ == 1 ? units
-                                                  : (units * multiplier_ + addend_) / divisor_);
-      if (std::abs(position - near) < unambiguous_) return position;
-    }
+    std::int64_t position = 0;
+    if (near_.find(value, position) && std::abs(position - near) < unambiguous_) return position;
     return position_exactly(value, near);
   }
+  const Near& near() const { return near_; }
+  /// A position this close to another cannot be nearer to it in another turn of the counter.
+  std::int64_t unambiguous() const { return unambiguous_; }
 
   /// How many steps `to` is ahead of `from`, the shorter way round, up to kFar.
   std::int64_t steps_between(Int128 from, Int128 to) const;
@@ -49,16 +66,8 @@ class TimeAxis {
   Int128 modulus_ = 0;
   Int128 base_ = 0;
   Int128 origin_ = 0;  ///< The index of position 0.
-  /// A position this close to another cannot be nearer to it in another turn of the counter.
   std::int64_t unambiguous_ = 0;
-
-  // The values around the anchor.
-  Int128 lowest_value_ = 0;
-  std::uint64_t value_range_ = 0;
-  std::int64_t lowest_position_ = 0;
-  std::uint64_t multiplier_ = 1;
-  std::uint64_t addend_ = 0;
-  std::uint64_t divisor_ = 1;
+  Near near_;
 };
 
 }  // namespace gpuwire::detail

@@ -33,7 +33,7 @@ Window::Window(const ReorderConfig& config, const StreamFormat& format, HeldPack
       has_pieces_(format.fill == SlotFill::pieces),
       ids_continue_(format.method == MethodKind::counter),
       open_(std::bit_ceil(config.open_batches)),
-      coverage_(has_pieces_ ? open_.size() * format.grid.slots() : 0),
+      coverage_(has_pieces_ ? open_.size() * format.grid.slots() : 0, format.slot_bytes),
       rows_(format.grid.rows),
       reach_(std::max(kLeastReach, 2 * width_ * rows_)) {
   for (OpenBatch& batch : open_) batch.present = SlotSet(format.grid.slots());
@@ -98,40 +98,56 @@ std::size_t Window::fill_newest(std::span<const Arrival> arrivals) {
     return 0;
   OpenBatch& batch = open(number);
   const std::int64_t start = number * rows_;
+  // Copies can stay in registers.
   const Grid grid = grid_;
-  std::array<std::uint32_t, 64> slots;
-  std::int64_t highest = highest_;
+  const std::uint32_t slot_bytes = slot_bytes_;
+  const std::span<std::uint64_t> present = batch.present.words();
+  const std::size_t first_slot = index_of(number) * slots_;
+  // A counter with few values can stand for two rows of one batch. Only the exact way tells which.
+  TimeAxis::Near near = rows_ <= axis_.unambiguous() ? axis_.near() : TimeAxis::Near{};
+  near.lowest_position -= start;
+
+  std::array<std::uint32_t, WindowSink::kMostAtOnce> slots;
+  std::uint32_t* next_slot = slots.data();
   std::uint32_t low = UINT32_MAX;
-  std::uint32_t high = 0;
-  std::uint32_t taken = 0;
+  std::uint32_t high = static_cast<std::uint32_t>(highest_ - start) * grid.cells;
   std::uint32_t filled = 0;
   std::uint32_t uncounted = 0;
-  std::uint32_t padded = 0;
   for (const Arrival& arrival : arrivals.first(std::min(arrivals.size(), slots.size()))) {
-    const std::int64_t position = axis_.position_of(arrival.time(), highest);
-    if (position < start || position >= start + grid.rows) break;
-    const auto row = static_cast<std::uint32_t>(position - start);
+    std::int64_t row = 0;
+    if (!near.find(arrival.time(), row) || static_cast<std::uint64_t>(row) >= grid.rows)
+        [[unlikely]] {
+      row = axis_.position_of(arrival.time(), start + high / grid.cells) - start;
+      if (static_cast<std::uint64_t>(row) >= grid.rows) break;
+    }
+    const std::uint32_t counted = static_cast<std::uint32_t>(row) * grid.cells + arrival.cell;
     const std::uint32_t slot = grid.slot(row, arrival.cell);
+    std::uint64_t& word = present[slot / SlotSet::kBits];
+    const std::uint64_t bit = std::uint64_t{1} << slot % SlotSet::kBits;
+    if ((word & bit) != 0) break;
     if constexpr (kPieces) {
-      if (occupy(arrival, number, slot) != PieceCoverage::Outcome::added) break;
+      using enum PieceCoverage::Outcome;
+      const auto outcome = coverage_.add(first_slot + slot, arrival.slot_offset, arrival.bytes);
+      if (outcome != added && outcome != completes) break;
+      word |= outcome == completes ? bit : 0;
+      filled += outcome == completes ? 1 : 0;
       uncounted += arrival.continues ? 1 : 0;
     } else {
-      if (batch.present.contains(slot)) break;
-      batch.present.insert(slot);
-      ++filled;
-      padded += is_short(arrival) ? 1 : 0;
+      word |= bit;
+      if (arrival.bytes != slot_bytes && is_short(arrival)) [[unlikely]]
+        ++counters_.padded;
     }
-    slots[taken++] = slot;
-    highest = std::max(highest, position);
-    low = std::min(low, row * grid.cells + arrival.cell);
-    high = std::max(high, row * grid.cells + arrival.cell);
+    *next_slot++ = slot;
+    low = std::min(low, counted);
+    high = std::max(high, counted);
   }
+  const auto taken = static_cast<std::uint32_t>(next_slot - slots.data());
   if (taken == 0) return 0;
-  highest_ = highest;
+  if constexpr (!kPieces) filled = taken;
+  highest_ = start + high / grid.cells;
   batch.count += filled;
   filled_ += filled;
   counters_.placed += taken - uncounted;
-  counters_.padded += padded;
   sink_.place(arrivals.first(taken), buffer, slots.data());
   const Int128 first = Int128{number} * slots_;
   count_placed(batch, taken, {first + low, first + high}, arrivals.front().arrival_ns);
@@ -285,16 +301,14 @@ PieceCoverage::Outcome Window::occupy(const Arrival& arrival, std::int64_t numbe
   OpenBatch& batch = open(number);
   if (batch.present.contains(slot)) return PieceCoverage::Outcome::overlaps;
   if (has_pieces_) {
-    if (arrival.bytes == 0) return PieceCoverage::Outcome::added;
-    const std::size_t at = index_of(number) * slots_ + slot;
     const auto outcome =
-        coverage_.add(at, arrival.slot_offset, arrival.slot_offset + arrival.bytes);
-    if (!coverage_.is_whole(at, slot_bytes_)) return outcome;
+        coverage_.add(index_of(number) * slots_ + slot, arrival.slot_offset, arrival.bytes);
+    if (outcome != PieceCoverage::Outcome::completes) return outcome;
   }
   batch.present.insert(slot);
   ++batch.count;
   ++filled_;
-  return PieceCoverage::Outcome::added;
+  return PieceCoverage::Outcome::completes;
 }
 
 void Window::count_duplicate(const Arrival& arrival, std::int64_t position, std::uint32_t slot) {
@@ -302,8 +316,8 @@ void Window::count_duplicate(const Arrival& arrival, std::int64_t position, std:
   if (!count_stale(arrival, position, counters_.duplicate) || arrival.continues) return;
   // Comparing the first few, and then a few more, is enough to notice a second sender.
   if (counters_.duplicate > 64 && counters_.duplicate % 1024 != 0) return;
-  if (!has_pieces_ || coverage_.covers(index_of(number) * slots_ + slot, arrival.slot_offset,
-                                       arrival.slot_offset + arrival.bytes))
+  if (!has_pieces_ ||
+      coverage_.covers(index_of(number) * slots_ + slot, arrival.slot_offset, arrival.bytes))
     sink_.compare(arrival, open(number).buffer, slot);
 }
 

@@ -36,7 +36,9 @@ class WindowSink {
   virtual ~WindowSink() = default;
   /// A buffer for the window's batch number `batch`, or kNoBuffer.
   virtual std::uint32_t acquire(std::int64_t batch) = 0;
-  /// Each arrival has the slot at its own index in `slots`.
+  static constexpr std::size_t kMostAtOnce = 64;
+
+  /// Each of up to kMostAtOnce arrivals has the slot at its own index in `slots`.
   virtual void place(std::span<const Arrival> arrivals, std::uint32_t buffer,
                      const std::uint32_t* slots) = 0;
   /// Looks whether a duplicate's samples differ from those that were placed before it.
