@@ -77,6 +77,15 @@ class SpeadProtocol final : public Protocol {
  private:
   using Entry = SpeadHeapTable::Entry;
 
+  /// A heap's first packet. A sender that repeats its pointers never needs the table, so these go
+  /// there only when it is about to be used.
+  struct FirstPacket {
+    std::uint64_t count;
+    std::uint64_t time;
+    std::uint32_t cell;
+    std::uint32_t bytes;
+  };
+
   SpeadPacket read_items(const SpeadPointers& pointers) const {
     SpeadPacket packet;
     for (std::uint32_t i = 0; i < pointers.size(); ++i) {
@@ -123,11 +132,9 @@ class SpeadProtocol final : public Protocol {
     arrival.time_low = time;
     arrival.cell = cell;
     arrival.slot_offset = offset;
-    // The heap's other packets may have only its count to go by.
     if (offset == 0 && bytes != heap_bytes_) {
-      remember(pattern_.standard(at, kSpeadHeapCount),
-               {.time = time, .cell = cell, .length = heap_bytes_, .ranges = {{{0, heap_bytes_}}}},
-               bytes);
+      unlisted_[unlisted_count_++ % unlisted_.size()] = {pattern_.standard(at, kSpeadHeapCount), time, cell, arrival.bytes};
+      if (waiting_bytes_ != 0) list_heaps();
     }
     return true;
   }
@@ -170,7 +177,8 @@ class SpeadProtocol final : public Protocol {
 
   void read_with_table(const SpeadPointers& pointers, const SpeadPacket& packet,
                        const Arrival& payload);
-  [[gnu::noinline]] void remember(std::uint64_t count, const SpeadHeap& heap, std::uint32_t bytes);
+  [[gnu::noinline]] void list_heaps();
+  void remember(std::uint64_t count, const SpeadHeap& heap, std::uint32_t bytes);
   Entry& entry_of(std::uint64_t count) {
     return table_.find_or_add(count, [&](Entry& old) { give_up(old); });
   }
@@ -188,6 +196,8 @@ class SpeadProtocol final : public Protocol {
       static_cast<std::uint64_t>(std::min<Int128>(format_.time.modulus, UINT64_MAX));
   SpeadPattern pattern_;
   SpeadHeapTable table_;
+  std::array<FirstPacket, 1024> unlisted_{};  ///< The latest.
+  std::size_t unlisted_count_ = 0;
   std::uint64_t waiting_bytes_ = 0;
 };
 
@@ -195,6 +205,7 @@ class SpeadProtocol final : public Protocol {
 void SpeadProtocol::read_with_table(const SpeadPointers& pointers, const SpeadPacket& packet,
                                     const Arrival& payload) {
   if (payload.bytes == packet.heap_length()) return take(describe(pointers, packet), payload);
+  list_heaps();
   if (payload.slot_offset != 0) {
     if (packet.has_own_pointers && has_all_axes(packet))
       return take(describe(pointers, packet), payload);
@@ -206,6 +217,14 @@ void SpeadProtocol::read_with_table(const SpeadPointers& pointers, const SpeadPa
   const SpeadHeap heap = describe(pointers, packet);
   take(heap, payload);
   remember(packet.heap_count(), heap, payload.bytes);
+}
+
+void SpeadProtocol::list_heaps() {
+  const std::size_t end = std::exchange(unlisted_count_, 0);
+  for (std::size_t i = end - std::min(end, unlisted_.size()); i < end; ++i) {
+    const FirstPacket& first = unlisted_[i % unlisted_.size()];
+    remember(first.count, {.time = first.time, .cell = first.cell, .length = heap_bytes_, .ranges = {{{0, heap_bytes_}}}}, first.bytes);
+  }
 }
 
 /// Notes what a heap's first packet, of `bytes`, has said, and takes the packets that waited for
