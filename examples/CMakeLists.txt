@@ -5,7 +5,7 @@ if(NOT TARGET gpuwire::gpuwire)
   find_package(gpuwire REQUIRED)
 endif()
 
-foreach(example live_changes push_blocks read_capture)
+foreach(example custom_decoder live_changes push_blocks read_capture)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE gpuwire::gpuwire)
   # Users have this with -Wextra, and leaving an option out must not set it off.

@@ -1,4 +1,5 @@
-// Receives a stream as ordered batches, and has a kernel add up the power of their samples.
+// Receives a stream for four seconds as ordered batches, and has a kernel add up the power of their
+// samples.
 //
 //   gpuwire run examples/demo.yaml --mode tx --seconds 3 &
 //   batch_power examples/demo.yaml
@@ -7,6 +8,7 @@
 #include <gpuwire/gpuwire.h>
 
 #include <cstdio>
+#include <thread>
 
 using namespace std::chrono_literals;
 
@@ -42,10 +44,15 @@ void receive(const char* config) {
   check(cudaMalloc(&sums, sizeof(Sums)));
   check(cudaMemsetAsync(sums, 0, sizeof(Sums), cuda_stream));
 
-  while (const auto batch = samples.next(2s, cuda_stream)) {
-    const auto per_slot = static_cast<unsigned>(batch->slot_bytes() / sizeof(float));
-    add_power<<<batch->slots(), 128, 0, cuda_stream>>>(batch->data<float>(), batch->present(),
-                                                       per_slot, sums);
+  // The loop waits through any pause, and ends with the stream.
+  const std::jthread timer([&] {
+    std::this_thread::sleep_for(4s);
+    stream.stop();
+  });
+  for (const gpuwire::Batch batch : samples.batches(cuda_stream)) {
+    const auto per_slot = static_cast<unsigned>(batch.shape().back());
+    add_power<<<batch.slots(), 128, 0, cuda_stream>>>(batch.view<float>(), batch.present(),
+                                                      per_slot, sums);
   }  // The buffer goes back once cuda_stream has passed this point.
 
   Sums total{};

@@ -6,8 +6,6 @@
 
 #include <cstdio>
 
-using namespace std::chrono_literals;
-
 int main(int argc, char** argv) {
   if (argc != 4) {
     std::fputs("usage: read_capture CONFIG STAGE CAPTURE\n", stderr);
@@ -15,14 +13,10 @@ int main(int argc, char** argv) {
   }
   try {
     gpuwire::Stream stream{gpuwire::load_config(argv[1]), {.portable = true, .pcap = argv[3]}};
-    gpuwire::Reorder& samples = stream.reorder(argv[2]);
-    while (!samples.ended()) {
-      if (const auto batch = samples.next(100ms)) {
-        std::printf("batch %ld: %zu of %zu packets\n", batch->id(), batch->present_count(),
-                    batch->slots());
-      }
+    for (const gpuwire::Batch batch : stream.reorder(argv[2]).batches()) {
+      std::printf("batch %ld: %zu of %zu packets\n", batch.id(), batch.present_count(),
+                  batch.slots());
     }
-    if (const auto error = stream.error()) throw gpuwire::Error(*error);
   } catch (const gpuwire::Error& error) {
     std::fprintf(stderr, "%s\n%s\n", error.what(), error.advice());
     return 1;

@@ -96,6 +96,7 @@ add_library(gpuwire_core OBJECT
   engines/capture/capture.cpp
   engines/capture/fragments.cpp
   engines/capture/input.cpp
+  engines/capture/merged_datagrams.cpp
   engines/capture/pcap.cpp
   engines/capture/pcapng.cpp
   engines/dpdk/device.cpp

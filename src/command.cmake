@@ -50,10 +50,24 @@ add_library(gpuwire_tools OBJECT
   results/result_file.cpp
   results/row_kinds.cpp
   inspect/analysis.cpp
+  inspect/axis_search.cpp
+  inspect/choice.cpp
   inspect/config_text.cpp
   inspect/counter.cpp
   inspect/inspect.cpp
+  inspect/plot.cpp
+  inspect/proposal.cpp
+  inspect/propose_axes.cpp
+  inspect/propose_counter.cpp
+  inspect/propose_gvsp.cpp
+  inspect/propose_rtp.cpp
+  inspect/propose_spead.cpp
+  inspect/propose_vdif.cpp
+  inspect/propose_vita49.cpp
+  inspect/spead_survey.cpp
   inspect/survey.cpp
+  inspect/time_fit.cpp
+  inspect/trial.cpp
   bench/accounts.cpp
   bench/check.cpp
   bench/doctor.cpp

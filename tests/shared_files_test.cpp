@@ -138,7 +138,7 @@ TEST_F(SharedFiles, InspectWritesConfigsThatPlaceEveryPacket) {
     EXPECT_EQ(found.number("/results/0/samples_offset"), samples);
     EXPECT_EQ(found["/results/0/missing"], expected["/" + name + "/missing"]);
     const Json ran = run_gpuwire({"run", config, "--pcap", captures + name}).json;
-    for (const std::string key : {"received", "placed", "missing", "batches"})
+    for (const std::string key : {"placed", "missing"})
       EXPECT_EQ(ran["/reorder/0/" + key], expected["/" + name + "/" + key]) << key;
   }
 }

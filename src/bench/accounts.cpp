@@ -100,9 +100,9 @@ std::string describe_rates(const Totals& before, const Totals& now, double secon
         std::max(share_of(now.missing, now.filled), share_of(now.discarded, now.placed));
     // Some loss must never be rounded to none.
     parts.push_back(
-        fmt::format("{} missing{} ({:.3f}% loss)", now.missing,
+        fmt::format("{} missing{} ({:.{}f}% loss)", now.missing,
                     now.discarded != 0 ? fmt::format(", {} discarded", now.discarded) : "",
-                    loss > 0 ? std::max(100 * loss, 0.001) : 0));
+                    loss > 0 ? std::max(100 * loss, 0.001) : 0, loss < 0.099 ? 3 : 1));
   }
   return join(parts, "; ");
 }

@@ -9,15 +9,18 @@ namespace {
 
 void add_inspect(CLI::App& app, Invocation& invocation) {
   CLI::App& command =
-      add_command(app, "inspect", "Find a capture's flows and counters", invocation);
+      add_command(app, "inspect", "Find a capture's flows, protocols and counters", invocation);
   const auto options = std::make_shared<InspectOptions>();
   command.add_option("CAPTURE", options->capture, "A capture; - is standard input")->required();
   command.add_option("--emit-config", options->config, "Write a config that reorders it")
       ->type_name("FILE");
+  command
+      .add_option("--plot", options->plot, "Draw its arrivals, gaps and samples as an HTML page")
+      ->type_name("FILE");
   command.add_option("--flow", options->flow, "Only this flow of the list")->check(between(1, 1e9));
   command.callback([options, &invocation] {
     invocation.inputs = {options->capture};
-    invocation.outputs = {options->config};
+    invocation.outputs = {options->config, options->plot};
     invocation.run = [options](Report& report) { inspect_command(*options, report); };
   });
 }

@@ -4,6 +4,8 @@
 #include <bitset>
 #include <map>
 
+#include "inspect/tally.h"
+
 namespace gpuwire::detail {
 namespace {
 
@@ -67,15 +69,12 @@ Placed follow(const Heads& heads, const BitField& field, Continuity& seen) {
 
 /// Header bytes stay the same or belong to a field that rises evenly, so from one packet to the
 /// next they change by one amount, give or take a carry. Samples do not.
-std::bitset<Head::kBytes> find_steady_bytes(const Placed& placed) {
+std::bitset<Head::kBytes> find_steady_bytes(const Neighbours& neighbours) {
   std::vector<std::array<std::size_t, 256>> changes(Head::kBytes);
-  std::size_t pairs = 0;
-  for (std::size_t i = 1; i < placed.size(); ++i) {
-    if (placed[i].first != placed[i - 1].first + 1) continue;
-    ++pairs;
+  const std::size_t pairs = neighbours.size();
+  for (const auto& [earlier, later] : neighbours) {
     for (std::size_t at = 0; at < Head::kBytes; ++at)
-      ++changes[at][static_cast<std::uint8_t>(placed[i].second->bytes[at] -
-                                              placed[i - 1].second->bytes[at])];
+      ++changes[at][static_cast<std::uint8_t>(later->bytes[at] - earlier->bytes[at])];
   }
   std::bitset<Head::kBytes> steady;
   for (std::size_t at = 0; at < Head::kBytes; ++at) {
@@ -86,37 +85,25 @@ std::bitset<Head::kBytes> find_steady_bytes(const Placed& placed) {
   return steady;
 }
 
-std::optional<std::uint32_t> find_samples(const Placed& placed, const Analysis& analysis) {
-  constexpr std::uint32_t kConvincingRun = 16;
-  const std::bitset<Head::kBytes> steady = find_steady_bytes(placed);
-  const std::uint32_t end = std::min<std::uint32_t>(analysis.longest, Head::kBytes);
-  std::uint32_t start = analysis.counter_end();
-  for (std::uint32_t at = start; at < end; ++at) {
-    if (steady[at]) start = at + 1;
-    if (at + 1 - start == kConvincingRun) return start;
-  }
-  return std::nullopt;
-}
-
-std::optional<Analysis> analyse(const SurveyedFlow& flow, std::optional<Selector> selector) {
+std::optional<Analysis> analyse(const Heads& all, std::optional<Selector> selector) {
   Heads heads;
   Analysis analysis{.selector = selector};
-  const auto selects = [&](const Head& head) {
-    const auto* word = reinterpret_cast<const std::byte*>(&head.bytes[selector->offset]);
-    return head.size >= selector->offset + 4 &&
-           (load_be32(word) & selector->mask) == selector->value;
-  };
-  for (const Head& head : flow.heads) {
-    if (selector && !selects(head)) continue;
-    heads.push_back(&head);
-    analysis.longest = std::max(analysis.longest, head.size);
+  for (const Head* head : all) {
+    if (selector && !selector->selects(*head)) continue;
+    heads.push_back(head);
+    analysis.longest = std::max(analysis.longest, head->size);
   }
   const auto counter = find_counter(heads);
   if (!counter) return std::nullopt;
   analysis.packets = heads.size();
   analysis.counter = *counter;
-  analysis.samples_offset =
-      find_samples(follow(heads, counter->field, analysis.continuity), analysis);
+  const Placed placed = follow(heads, counter->field, analysis.continuity);
+  Neighbours neighbours;
+  for (std::size_t i = 1; i < placed.size(); ++i) {
+    if (placed[i].first == placed[i - 1].first + 1)
+      neighbours.emplace_back(placed[i - 1].second, placed[i].second);
+  }
+  analysis.samples_offset = find_samples(neighbours, analysis.counter_end(), analysis.longest);
   return analysis;
 }
 
@@ -126,40 +113,17 @@ Selector select_bits(std::uint32_t at, std::uint8_t mask, std::uint8_t value) {
           std::uint32_t{mask} << shift};
 }
 
-/// The first half byte that tells the packets of the commonest size from all the others.
-std::optional<Selector> select_by_size(const std::vector<Head>& heads) {
-  std::map<std::uint32_t, std::uint64_t> bytes_by_size;
-  for (const Head& head : heads) bytes_by_size[head.size] += head.size;
-  if (bytes_by_size.size() < 2) return std::nullopt;
-  const std::uint32_t size =
-      std::max_element(bytes_by_size.begin(), bytes_by_size.end(), [](auto a, auto b) {
-        return a.second < b.second;
-      })->first;
-  const Head& model = *std::find_if(heads.begin(), heads.end(),
-                                    [&](const Head& head) { return head.size == size; });
-  for (std::uint32_t at = 0; at < std::min(size / 4 * 4, 32U); ++at) {
-    for (const std::uint8_t mask : {0xf0, 0x0f}) {
-      const auto agrees = [&](const Head& head) {
-        return (((head.bytes[at] ^ model.bytes[at]) & mask) == 0) == (head.size == size);
-      };
-      if (std::all_of(heads.begin(), heads.end(), agrees))
-        return select_bits(at, mask, model.bytes[at]);
-    }
-  }
-  return std::nullopt;
-}
-
 /// Bytes that could name one of a few streams which take turns, each set to the first packet's.
-std::vector<Selector> select_by_turns(const std::vector<Head>& heads) {
+std::vector<Selector> select_by_turns(const Heads& heads) {
   constexpr std::size_t kMostStreams = 64;
   constexpr std::size_t kMostTries = 8;
   const std::size_t count = std::min<std::size_t>(heads.size(), 4096);
   std::vector<Selector> selectors;
   for (std::uint32_t at = 0; at < 64 && selectors.size() < kMostTries; ++at) {
     std::bitset<256> values;
-    for (std::size_t i = 0; i < count; ++i) values.set(heads[i].bytes[at]);
+    for (std::size_t i = 0; i < count; ++i) values.set(heads[i]->bytes[at]);
     if (values.count() > 1 && values.count() <= std::min(kMostStreams, count / 8))
-      selectors.push_back(select_bits(at, 0xff, heads.front().bytes[at]));
+      selectors.push_back(select_bits(at, 0xff, heads.front()->bytes[at]));
   }
   return selectors;
 }
@@ -172,15 +136,46 @@ double share_of_faults(const Analysis& analysis) {
 
 }  // namespace
 
-std::optional<Analysis> analyse_flow(const SurveyedFlow& flow) {
-  std::optional<Analysis> whole = analyse(flow, {});
-  if (const auto selector = select_by_size(flow.heads)) {
-    std::optional<Analysis> part = analyse(flow, selector);
+std::optional<std::uint32_t> find_samples(const Neighbours& neighbours, std::uint32_t first,
+                                          std::uint32_t longest) {
+  constexpr std::uint32_t kConvincingRun = 16;
+  const std::bitset<Head::kBytes> steady = find_steady_bytes(neighbours);
+  std::uint32_t start = first;
+  for (std::uint32_t at = start; at < std::min<std::uint32_t>(longest, Head::kBytes); ++at) {
+    if (steady[at]) start = at + 1;
+    if (at + 1 - start == kConvincingRun) return start;
+  }
+  return std::nullopt;
+}
+
+std::optional<Selector> select_by_size(const Heads& heads) {
+  std::map<std::uint32_t, std::uint64_t> bytes_by_size;
+  for (const Head* head : heads) bytes_by_size[head->size] += head->size;
+  if (bytes_by_size.size() < 2) return std::nullopt;
+  const std::uint32_t size = heaviest(bytes_by_size);
+  const Head& model = **std::find_if(heads.begin(), heads.end(),
+                                     [&](const Head* head) { return head->size == size; });
+  for (std::uint32_t at = 0; at < std::min(size / 4 * 4, 32U); ++at) {
+    for (const std::uint8_t mask : {0xf0, 0x0f}) {
+      const auto agrees = [&](const Head* head) {
+        return (((head->bytes[at] ^ model.bytes[at]) & mask) == 0) == (head->size == size);
+      };
+      if (std::all_of(heads.begin(), heads.end(), agrees))
+        return select_bits(at, mask, model.bytes[at]);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Analysis> analyse_flow(const Heads& heads) {
+  std::optional<Analysis> whole = analyse(heads, {});
+  if (const auto selector = select_by_size(heads)) {
+    std::optional<Analysis> part = analyse(heads, selector);
     if (part && (!whole || share_of_faults(*part) < share_of_faults(*whole))) return part;
   }
   if (whole) return whole;
-  for (const Selector& selector : select_by_turns(flow.heads)) {
-    if (auto part = analyse(flow, selector)) return part;
+  for (const Selector& selector : select_by_turns(heads)) {
+    if (auto part = analyse(heads, selector)) return part;
   }
   return std::nullopt;
 }

@@ -9,7 +9,22 @@ struct Selector {
   std::uint32_t offset = 0;
   std::uint32_t value = 0;
   std::uint32_t mask = 0;
+
+  bool selects(const Head& head) const {
+    const auto* word = reinterpret_cast<const std::byte*>(&head.bytes[offset]);
+    return head.size >= offset + 4 && (load_be32(word) & mask) == value;
+  }
 };
+
+/// The first half byte that tells the packets of the commonest size from all the others.
+std::optional<Selector> select_by_size(const Heads& heads);
+
+/// Each a packet, and the next of its source.
+using Neighbours = std::vector<std::pair<const Head*, const Head*>>;
+
+/// Where, from `first` on, the bytes stop changing as a header's do. Empty if they never do.
+std::optional<std::uint32_t> find_samples(const Neighbours& neighbours, std::uint32_t first,
+                                          std::uint32_t longest);
 
 struct Gap {
   std::uint64_t after = 0;  ///< The last count before it.
@@ -42,6 +57,6 @@ struct Analysis {
 };
 
 /// Empty if nothing in them counts.
-std::optional<Analysis> analyse_flow(const SurveyedFlow& flow);
+std::optional<Analysis> analyse_flow(const Heads& heads);
 
 }  // namespace gpuwire::detail

@@ -1,11 +1,14 @@
 #pragma once
 
-#include "inspect/analysis.h"
+#include "inspect/proposal.h"
 
 namespace gpuwire::detail {
 
-/// A config that reorders one UDP flow of `all`, and turns the others away.
-std::string config_for(const SurveyedFlow& flow, const Analysis& analysis,
+/// Some flows of a capture, all UDP to one destination.
+using FlowGroup = std::vector<const SurveyedFlow*>;
+
+/// A whole config. Its flow matches `group`, and none of the others in `all`.
+std::string config_for(const FlowGroup& group, const Proposal& proposal,
                        const std::vector<SurveyedFlow>& all);
 
 }  // namespace gpuwire::detail

@@ -1,5 +1,7 @@
 #include "inspect/counter.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 #include <span>
@@ -177,6 +179,14 @@ std::int64_t step_between(std::uint64_t from, std::uint64_t to, std::uint64_t mo
 
 std::uint64_t modulus_of(const BitField& field) {
   return field.modulus.value_or(std::uint64_t{1} << field.bit_width);
+}
+
+std::string keys_of(const BitField& field) {
+  std::string text =
+      fmt::format("bit_offset: {}, bit_width: {}", field.bit_offset, field.bit_width);
+  if (field.byte_order == ByteOrder::little) text += ", byte_order: little";
+  if (field.modulus) text += fmt::format(", modulus: {}", *field.modulus);
+  return text;
 }
 
 Counts read_counts(const Heads& heads, const BitField& field) {

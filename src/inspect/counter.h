@@ -20,6 +20,8 @@ std::optional<FoundCounter> find_counter(const Heads& heads);
 std::int64_t step_between(std::uint64_t from, std::uint64_t to, std::uint64_t modulus);
 
 std::uint64_t modulus_of(const BitField& field);
+/// As YAML, without the braces.
+std::string keys_of(const BitField& field);
 std::vector<std::uint64_t> read_counts(const Heads& heads, const BitField& field);
 
 }  // namespace gpuwire::detail

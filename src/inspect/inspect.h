@@ -7,6 +7,7 @@ namespace gpuwire::detail {
 struct InspectOptions {
   std::string capture;
   std::string config;  ///< To write.
+  std::string plot;    ///< Likewise.
   std::optional<std::uint32_t> flow;
 };
 

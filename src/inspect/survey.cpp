@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <map>
+#include <unordered_map>
 
 #include "bench/interrupt.h"
 #include "engines/capture/capture.h"
@@ -14,6 +15,7 @@ namespace {
 
 constexpr std::size_t kMostFlows = 65536;
 constexpr std::size_t kMostHeads = std::size_t{1} << 20;
+constexpr std::size_t kMostKeptBytes = std::size_t{128} << 20;
 
 using Ipv6Pair = std::array<std::byte, kIpv6AddressesBytes>;
 
@@ -42,6 +44,29 @@ std::string end_of(const PacketView& view, bool is_source) {
   return key.has_ports ? fmt::format("{}:{}", host, is_source ? key.src_port : key.dst_port) : host;
 }
 
+/// `tcpdump -i any` records a packet on each interface that it crosses. Those copies follow
+/// closely, and are few; a sender that repeats itself does so further apart, or for ever.
+void drop_copies(SurveyedFlow& flow) {
+  constexpr std::size_t kFurthestCopy = 256;
+  constexpr std::size_t kMostCopies = 4;
+  std::unordered_map<std::size_t, std::vector<std::size_t>> places;
+  for (std::size_t i = 0; i < flow.heads.size(); ++i) places[flow.heads[i].hash].push_back(i);
+  std::vector<std::uint64_t> copies;
+  for (const auto& [hash, at] : places) {
+    for (std::size_t i = 1; i < at.size(); ++i) {
+      if (at.size() <= kMostCopies && at[i] - at[i - 1] <= kFurthestCopy)
+        copies.push_back(flow.heads[at[i]].number);
+    }
+  }
+  if (3 * copies.size() < flow.heads.size()) return;
+  std::sort(copies.begin(), copies.end());
+  const auto is_copy = [&](const auto& packet) {
+    return std::binary_search(copies.begin(), copies.end(), packet.number);
+  };
+  for (KeptPacket& packet : flow.kept) packet.is_copy = is_copy(packet);
+  flow.copies = std::erase_if(flow.heads, is_copy);
+}
+
 class Survey {
  public:
   explicit Survey(Notes& notes) : notes_(notes) {}
@@ -62,16 +87,26 @@ class Survey {
     if ((is_ip(view) && !is_udp) || heads_ == kMostHeads) return;
     if (++heads_ == kMostHeads)
       notes_.warn(fmt::format("counters and gaps are those of the first {} packets", kMostHeads));
-    Head& head = flow->heads.emplace_back();
-    head.size = size;
-    if (size != 0)
-      std::memcpy(head.bytes.data(), view.packet.data + start,
-                  std::min<std::size_t>(size, Head::kBytes));
+    const std::string_view payload(reinterpret_cast<const char*>(view.packet.data) + start, size);
+    Head& head = flow->heads.emplace_back(Head{.size = size,
+                                               .time_ns = view.time_ns,
+                                               .number = heads_,
+                                               .hash = std::hash<std::string_view>()(payload)});
+    std::copy_n(payload.data(), std::min(payload.size(), Head::kBytes), head.bytes.data());
+    if (is_udp && kept_bytes_ < kMostKeptBytes) keep(view, *flow);
   }
 
   std::vector<SurveyedFlow> flows;
 
  private:
+  void keep(const PacketView& view, SurveyedFlow& flow) {
+    KeptPacket& kept = flow.kept.emplace_back(
+        KeptPacket{{view.packet.data, view.packet.data + view.packet.size}, view, heads_});
+    kept.view.header = kept.view.packet.data = kept.bytes.data();
+    kept.view.ipv6 = nullptr;
+    kept_bytes_ += sizeof(KeptPacket) + kept.bytes.size();
+  }
+
   SurveyedFlow* find(const PacketView& view) {
     const FlowKey& key = view.key;
     Ipv6Pair ipv6{};
@@ -96,6 +131,7 @@ class Survey {
   Notes& notes_;
   std::map<Identity, std::size_t> places_;
   std::size_t heads_ = 0;
+  std::size_t kept_bytes_ = 0;
 };
 
 }  // namespace
@@ -112,6 +148,7 @@ std::vector<SurveyedFlow> survey_capture(const std::string& path, Notes& notes) 
   });
   if (interrupted()) notes.warn("interrupted; the rest of the capture is left out");
   capture->close(notes);
+  for (SurveyedFlow& flow : survey.flows) drop_copies(flow);
   std::stable_sort(survey.flows.begin(), survey.flows.end(),
                    [](const SurveyedFlow& a, const SurveyedFlow& b) { return a.bytes > b.bytes; });
   return std::move(survey.flows);

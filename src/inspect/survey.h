@@ -3,6 +3,7 @@
 // A capture's flows, with the first bytes of their packets.
 
 #include <array>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,9 +18,26 @@ struct Head {
 
   std::array<std::uint8_t, kBytes> bytes{};
   std::uint32_t size = 0;  ///< Of the whole.
+  std::int64_t time_ns = 0;
+  std::uint64_t number = 0;  ///< Its place in the capture.
+  std::size_t hash = 0;      ///< Of the whole.
 };
 
 using Heads = std::vector<const Head*>;
+
+/// A copy of a whole UDP packet.
+struct KeptPacket {
+  std::vector<std::byte> bytes;
+  PacketView view;  ///< Of those bytes.
+  std::uint64_t number = 0;
+  bool is_copy = false;
+
+  std::span<const std::byte> payload() const {
+    return std::span(bytes).subspan(view.payload_offset, view.payload_size);
+  }
+};
+
+using KeptPackets = std::vector<const KeptPacket*>;
 
 struct SurveyedFlow {
   FlowKey key;
@@ -32,7 +50,10 @@ struct SurveyedFlow {
   std::uint32_t longest = 0;
   std::int64_t first_ns = INT64_MAX;
   std::int64_t last_ns = INT64_MIN;
-  std::vector<Head> heads;  ///< Of its first packets; none for IP that is not UDP.
+  std::vector<Head> heads;       ///< Of its first packets; none for IP that is not UDP.
+  std::vector<KeptPacket> kept;  ///< Its first packets, for UDP.
+  /// If the capture holds each packet more than once, the further ones. `heads` lacks them.
+  std::uint64_t copies = 0;
 };
 
 /// The largest first. What stops the reading midway goes to `notes`; anything sooner is thrown.

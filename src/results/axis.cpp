@@ -41,6 +41,7 @@ int index_at_or_above(double value) {
 
 bool Axis::can_show(AxisScale scale, double value) {
   if (scale == AxisScale::tail) return value >= 0 && value < 100 - 1e-10;
+  if (scale == AxisScale::span) return std::abs(value) < 1e30;
   return value < 1e30 && (value > 1e-30 || (value == 0 && scale == AxisScale::linear));
 }
 
@@ -74,6 +75,16 @@ std::vector<double> Axis::choose_ticks(double least, double most) {
     const int steps = std::max(1, static_cast<int>(std::ceil(most / step - kSlack)));
     high_ = steps * step;
     for (int i = 0; i <= steps; ++i) values.push_back(i * step);
+    return values;
+  }
+  if (scale_ == AxisScale::span) {
+    const double step =
+        round_number(index_at_or_above(std::max(most - least, 1e-3) / (kMostTicks - 1)));
+    const double first = std::floor(least / step + kSlack);
+    const int steps = std::max(1, static_cast<int>(std::ceil(most / step - kSlack) - first));
+    for (int i = 0; i <= steps; ++i) values.push_back((first + i) * step);
+    low_ = values.front();
+    high_ = values.back();
     return values;
   }
   if (scale_ == AxisScale::log && most / least < 100) {

@@ -7,6 +7,7 @@ namespace gpuwire::detail {
 
 enum class AxisScale {
   linear,  ///< From zero.
+  span,    ///< Linear too, but only as far as the values reach, which may be below zero.
   log,
   bytes,
   tail,  ///< Percentiles, with equal room for each further 9.

@@ -22,7 +22,7 @@ constexpr std::size_t kMostMarks = 64;
 
 Axis fit_axis(AxisScale scale, std::span<const Series> all, double Points::value_type::* part) {
   double least = INFINITY;
-  double most = 0;
+  double most = -INFINITY;
   for (const Series& series : all) {
     for (const Points* points : {&series.points, &series.dashed}) {
       for (const auto& point : *points) {

@@ -147,21 +147,9 @@ std::string make_page(const std::vector<ResultFile>& files) {
   all.results = std::move(overview);
   Html sections;
   for (const Runs& runs : by_command) sections += section_of(runs);
-  return Html::of(R"(<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width">
-<title>gpuwire report</title>
-<style>{}</style>
-<h1>gpuwire report</h1>
-{}<h2>Warnings</h2>
-{}
-{}</html>
-)",
-                  Html::of(kPageStyle), record_table({&all}, &ResultFile::results), notes_of(files),
-                  sections)
-      .markup();
+  return draw_page("gpuwire report",
+                   Html::of("{}<h2>Warnings</h2>\n{}\n{}",
+                            record_table({&all}, &ResultFile::results), notes_of(files), sections));
 }
 
 void report_command(const PageOptions& options, Report& report) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include "results/html.h"
+
 namespace gpuwire::detail {
 
-/// The style sheet of `report`'s page, as a pattern for Html::of().
+/// The style sheet of every page, as a pattern for Html::of().
 constexpr const char* kPageStyle = R"css(
 :root {{ color-scheme: light dark; --ink: #1c2128; --soft: #59636e; --rule: #dde2e7; --paper: #fff;
   --bad: #b3261e; --mark: #fff4d6 }}
@@ -42,5 +44,21 @@ circle {{ fill: currentColor }}
 polyline {{ fill: none; stroke: currentColor; stroke-width: 1.8; stroke-linejoin: round }}
 polyline.dashed {{ stroke-dasharray: 6 4; stroke-width: 1.3 }}
 )css";
+
+/// A whole page, which loads nothing from anywhere.
+inline std::string draw_page(const std::string& title, const Html& body) {
+  return Html::of(R"(<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width">
+<title>{0}</title>
+<style>{1}</style>
+<h1>{0}</h1>
+{2}</html>
+)",
+                  title, Html::of(kPageStyle), body)
+      .markup();
+}
 
 }  // namespace gpuwire::detail

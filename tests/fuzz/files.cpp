@@ -8,7 +8,7 @@
 #include "base/posix.h"
 #include "config/load.h"
 #include "fuzz/target.h"
-#include "inspect/config_text.h"
+#include "inspect/plot.h"
 #include "packet/flow_table.h"
 #include "results/figures.h"
 #include "results/page.h"
@@ -92,8 +92,11 @@ bool read_capture(const Bytes& input) {
   if (const auto error = notes.error()) require(error->layer() == Layer::input, error->what());
   if (flows.empty() || !flows[0].key.has_ports) return false;
   // The config that inspect writes must be valid.
-  if (const auto analysis = detail::analyse_flow(flows[0]))
-    parse_config(detail::config_for(flows[0], *analysis, flows));
+  const auto analysis = detail::analyse_flow(detail::heads_of({flows.data()}));
+  if (analysis)
+    parse_config(detail::config_for({flows.data()}, detail::propose_counter(*analysis), flows));
+  if (const auto choice = detail::choose_reading(flows[0], analysis, flows, true))
+    detail::plot_flow(flows[0], &*choice);
   return true;
 }
 

@@ -2,7 +2,8 @@ function(add_pytest name interpreter)
   add_test(NAME Python.${name} COMMAND ${interpreter} -m pytest ${ARGN}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(Python.${name} PROPERTIES
-    ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 1800)
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;GPUWIRE_BIN=${PROJECT_BINARY_DIR}/bin"
+    TIMEOUT 1800)
 endfunction()
 
 add_pytest(Package ${Python_EXECUTABLE} -k "not wheel")

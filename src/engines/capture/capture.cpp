@@ -5,6 +5,7 @@
 
 #include "base/thread.h"
 #include "engines/capture/fragments.h"
+#include "engines/capture/merged_datagrams.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -71,7 +72,10 @@ class CaptureEngine final : public RxEngine {
       }
       ++packets_;
       if (const auto layers = parse_record(*record)) {
-        if (!joins_ || !reassembler_.take(*record, *layers)) return hand_on(*record, *layers);
+        if (joins_ && reassembler_.take(*record, *layers)) continue;
+        const Received received = hand_on(*record, *layers);
+        merged_.look_at(view_);  // What went out in fragments was one datagram.
+        return received;
       } else {
         ++foreign_;
         foreign_link_ = record->link_type;
@@ -96,6 +100,13 @@ class CaptureEngine final : public RxEngine {
     warn_of(reassembler_.unjoined(),
             "IP fragments that make no whole datagram; a capture filter on ports keeps only the "
             "first of each, so filter by host");
+    for (const auto& [port, bytes] : merged_.find()) {
+      notes.warn(fmt::format(
+          "{} has datagrams to port {} that look like several of {} bytes, merged by GSO or GRO. "
+          "Capture on the receiver after `ethtool -K INTERFACE gro off`, or on the sender after "
+          "`ethtool -K INTERFACE gso off tx-udp-segmentation off`",
+          input_.name(), port, bytes));
+    }
     warn_of(foreign_, fmt::format("packets of link types such as {}, which are left out",
                                   pcap_datalink_val_to_description_or_dlt(foreign_link_)));
   }
@@ -148,6 +159,7 @@ class CaptureEngine final : public RxEngine {
   std::unique_ptr<RecordReader> reader_;
   const bool joins_;
   Reassembler reassembler_;
+  MergedDatagrams merged_;
   PacketView view_;
   std::uint64_t packets_ = 0;
   std::uint64_t cut_short_ = 0;

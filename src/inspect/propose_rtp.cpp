@@ -1,0 +1,201 @@
+#include <fmt/core.h>
+
+#include <cmath>
+#include <set>
+
+#include "inspect/proposal.h"
+#include "inspect/tally.h"
+#include "protocols/rfc4175.h"
+
+namespace gpuwire::detail {
+namespace {
+
+struct RtpPacket {
+  Datagram datagram;
+  RtpHeader header;
+};
+
+/// The packets of the busiest sender. Empty unless the flow is RTP.
+std::vector<RtpPacket> read_rtp(const KeptPackets& packets, std::size_t& senders) {
+  constexpr int kNear = 1000;
+  std::vector<RtpPacket> all;
+  std::map<std::uint64_t, std::uint64_t> by_ssrc;
+  std::size_t valid = 0;
+  for (const KeptPacket* packet : packets) {
+    const std::span<const std::byte> payload = packet->payload();
+    const Datagram datagram{payload.data(), payload.data(),
+                            static_cast<std::uint32_t>(payload.size())};
+    const RtpHeader header = parse_rtp(datagram);
+    valid += header.is_valid ? 1 : 0;
+    if (!header.is_valid || header.is_rtcp) continue;
+    all.push_back({datagram, header});
+    ++by_ssrc[header.ssrc];
+  }
+  if (!is_nearly_all(valid, packets.size()) || all.empty()) return {};
+  const std::uint64_t ssrc = heaviest(by_ssrc);
+  senders = regular_keys(by_ssrc).size();
+  std::erase_if(all, [&](const RtpPacket& packet) { return packet.header.ssrc != ssrc; });
+  std::set<std::uint32_t> numbers;
+  std::size_t plausible = 0;
+  for (std::size_t i = 1; i < all.size(); ++i) {
+    const int step = static_cast<std::int16_t>(all[i].header.sequence - all[i - 1].header.sequence);
+    const std::int64_t ticks =
+        static_cast<std::int32_t>(all[i].header.timestamp - all[i - 1].header.timestamp);
+    // Compressed video sends its frames out of order, so timestamps may fall a little.
+    plausible += step != 0 && std::abs(step) < kNear && std::abs(ticks) < (1 << 20) ? 1 : 0;
+    numbers.insert(all[i].header.sequence);
+  }
+  const auto followed = static_cast<std::size_t>(
+      std::count_if(numbers.begin(), numbers.end(),
+                    [&](std::uint32_t number) { return numbers.contains(number + 1); }));
+  if (all.size() < 4 || !is_nearly_all(plausible, all.size() - 1) || 2 * followed < numbers.size())
+    return {};
+  return all;
+}
+
+struct VideoSurvey {
+  std::size_t fitting = 0;
+  std::uint32_t height = 0;
+  std::uint32_t line_bytes = 0;
+  std::set<std::int32_t> timestamps;  ///< From the first.
+  bool has_marker = false;
+  bool is_interlaced = false;
+  Ratio pixel_bytes{0};  ///< 0 unless some line is cut in two.
+};
+
+VideoSurvey survey_video(const std::vector<RtpPacket>& packets) {
+  VideoSurvey seen;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::map<std::uint32_t, std::uint32_t>> lines;
+  for (const auto& [datagram, header] : packets) {
+    const Rfc4175Payload payload(datagram, header);
+    if (payload.size() == 0 || payload.pixel_bytes() == 0 ||
+        (payload.spare_bytes() != 0 && !header.marker))
+      continue;
+    ++seen.fitting;
+    seen.has_marker |= header.marker;
+    seen.timestamps.insert(
+        static_cast<std::int32_t>(header.timestamp - packets[0].header.timestamp));
+    for (std::uint32_t i = 0; i < payload.size(); ++i) {
+      const Rfc4175Segment segment = payload[i];
+      seen.is_interlaced |= segment.is_second_field;
+      seen.height = std::max(seen.height, segment.line + 1);
+      lines[{header.timestamp, segment.line}][segment.pixel] = segment.bytes;
+    }
+  }
+  for (const auto& [line, segments] : lines) {
+    std::uint32_t bytes = 0;
+    for (const auto& [pixel, length] : segments) {
+      // A lost segment makes the pixels seem smaller, and never larger.
+      if (pixel != 0 && bytes * seen.pixel_bytes.denominator > seen.pixel_bytes.numerator * pixel)
+        seen.pixel_bytes = {bytes, pixel};
+      bytes += length;
+    }
+    seen.line_bytes = std::max(seen.line_bytes, bytes);
+  }
+  return seen;
+}
+
+/// A whole number of frames a second, or 1000/1001 of one. Empty if the timestamps fit neither.
+std::optional<std::string> find_video_rate(const std::set<std::int32_t>& timestamps) {
+  constexpr double kClock = 90000;
+  if (timestamps.size() < 2) return std::nullopt;
+  double shortest = 1e18;
+  for (auto at = std::next(timestamps.begin()); at != timestamps.end(); ++at)
+    shortest = std::min(shortest, static_cast<double>(*at) - *std::prev(at));
+  const double whole = std::round(kClock / shortest);
+  for (const double slowed : {1.0, 1.001}) {
+    const double period = kClock / whole * slowed;
+    const auto fits = [&](std::int32_t time) {
+      return std::abs(std::remainder(time, period)) < 1.01;
+    };
+    if (whole >= 1 && std::all_of(timestamps.begin(), timestamps.end(), fits))
+      return slowed == 1 ? fmt::format("{}", whole) : fmt::format("{}/1001", whole * 1000);
+  }
+  return std::nullopt;
+}
+
+Proposal video_proposal(const VideoSurvey& seen) {
+  const bool knows_pixel = seen.pixel_bytes.numerator != 0;
+  // Nearly all such video is 4:2:2, of 10 or 8 bits.
+  const Ratio pixel = knows_pixel                ? seen.pixel_bytes
+                      : seen.line_bytes % 5 == 0 ? Ratio{5, 2}
+                                                 : Ratio{2};
+  const std::uint64_t width = seen.line_bytes * pixel.denominator / pixel.numerator;
+  const std::uint64_t bits = 8 * pixel.numerator / pixel.denominator;
+  const std::optional<std::string> rate = find_video_rate(seen.timestamps);
+  Proposal proposal{
+      .method = "rfc4175",
+      .keys = {fmt::format("method: {{rfc4175: {{width: {}, height: {}, line_bytes: {}{}}}}}",
+                           width, seen.height, seen.line_bytes,
+                           rate ? ", frame_rate: " + *rate : "")},
+      .facts = {{"Protocol",
+                 fmt::format("RFC 4175 video, {} by {}, in {} bytes a line{}", width, seen.height,
+                             seen.line_bytes, rate ? ", at " + *rate + " frames a second" : "")}},
+      .view = {.kind = SampleView::Kind::picture, .rows = seen.height}};
+  // In 4:2:2, each second value is luma.
+  if (bits == 16 || bits == 20) proposal.view.stride = 2, proposal.view.first = 1;
+  if (bits == 24 || bits == 30) proposal.view.stride = 3, proposal.view.first = 1;
+  const bool has_ten_bits = knows_pixel && (bits == 20 || bits == 30);
+  if (has_ten_bits) proposal.keys.push_back(data_types_key("uint10", "uint16"));
+  if (!knows_pixel && bits == 20) proposal.view.stride = 5;
+  proposal.facts.emplace_back("Samples",
+                              fmt::format("{} bits a pixel; {}", bits,
+                                          has_ten_bits ? "values of 10 bits" : "bytes are copied"));
+  if (!knows_pixel)
+    proposal.doubts.emplace_back(
+        "width is a guess, since no line is cut in two. Take it from the SDP");
+  if (!seen.has_marker || seen.timestamps.size() < 2)
+    proposal.doubts.emplace_back("the capture may hold less than a frame, so check height");
+  if (seen.is_interlaced)
+    proposal.doubts.emplace_back("the video is interlaced, and only its first fields are read");
+  return proposal;
+}
+
+Proposal plain_proposal(const std::vector<RtpPacket>& packets) {
+  constexpr std::uint32_t kStereoL16 = 10;
+  constexpr std::uint32_t kMonoL16 = 11;
+  std::map<std::uint32_t, std::uint64_t> types;
+  std::uint32_t longest = 0;
+  for (const RtpPacket& packet : packets) {
+    ++types[packet.header.payload_type];
+    longest = std::max(longest, packet.header.payload_bytes);
+  }
+  const std::uint32_t type = heaviest(types);
+  Proposal proposal{.method = "rtp",
+                    .keys = {"method: rtp", fmt::format("packet_size: {}", longest)},
+                    .facts = {{"Protocol", fmt::format("RTP, with payload type {} and SSRC {:#x}",
+                                                       type, packets[0].header.ssrc)}},
+                    .samples_offset = packets[0].header.payload_offset};
+  if (type != kStereoL16 && type != kMonoL16) {
+    proposal.facts.emplace_back(
+        "Samples", type == 0 || type == 8 ? "G.711, whose bytes are copied"
+                                          : "only the SDP gives their type, so bytes are copied");
+    proposal.keys.push_back("# For L24 audio, add: " + data_types_key("int24", "fp32"));
+    return proposal;
+  }
+  const std::size_t channels = type == kStereoL16 ? 2 : 1;
+  proposal.keys.push_back(data_types_key("int16", "int16"));
+  proposal.facts.emplace_back(
+      "Samples", fmt::format("L16 audio at 44100 Hz, {}", channels == 2 ? "stereo" : "mono"));
+  proposal.view = {.kind = SampleView::Kind::spectrum, .stride = channels, .sample_rate = 44100};
+  return proposal;
+}
+
+}  // namespace
+
+std::vector<Proposal> propose_rtp(const KeptPackets& packets) {
+  constexpr std::uint32_t kSsrcOffset = 8;
+  std::size_t senders = 0;
+  const std::vector<RtpPacket> rtp = read_rtp(packets, senders);
+  if (rtp.empty()) return {};
+  const VideoSurvey video = survey_video(rtp);
+  Proposal proposal =
+      is_nearly_all(video.fitting, rtp.size()) ? video_proposal(video) : plain_proposal(rtp);
+  if (senders == 1) return {proposal};
+  // One SSRC after another is a sender that restarted, which the stage follows.
+  Proposal of_one = proposal;
+  of_one.selector = {kSsrcOffset, rtp[0].header.ssrc, UINT32_MAX};
+  return {proposal, of_one};
+}
+
+}  // namespace gpuwire::detail
