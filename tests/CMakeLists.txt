@@ -31,6 +31,7 @@ target_link_libraries(gpuwire_suites PRIVATE gpuwire_test_support)
 # with "Vm" run only in the VM of `make test-vm`.
 add_library(gpuwire_library_tests OBJECT
   base_test.cpp
+  batch_test.cpp
   bench_test.cpp
   burst_test.cpp
   bypass_test.cpp
@@ -39,12 +40,14 @@ add_library(gpuwire_library_tests OBJECT
   conversion_test.cpp
   device_test.cpp
   framing_test.cpp
+  loss_test.cpp
   packet_test.cpp
   patterns_test.cpp
   peer_test.cpp
   ping_pong_test.cpp
   plan_test.cpp
   protocol_property_test.cpp
+  protocol_test.cpp
   recorder_test.cpp
   reorder_property_test.cpp
   roce_test.cpp
@@ -93,6 +96,7 @@ add_executable(gpuwire_tests
   report_test.cpp
   run_test.cpp
   shared_files_test.cpp
+  stage_config_test.cpp
   write_command_test.cpp
   xfer_command_test.cpp)
 target_link_libraries(gpuwire_tests PRIVATE ${gpuwire_tested} ${gpuwire_gpu} ${gpuwire_scenarios} gpuwire_tool_kernels)

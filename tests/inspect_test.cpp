@@ -6,6 +6,7 @@
 
 #include "support/captures.h"
 #include "support/command.h"
+#include "support/instruments.h"
 #include "support/testing.h"
 
 namespace gpuwire::test {
@@ -43,6 +44,18 @@ class Inspect : public testing::Test {
   }
   /// What the emitted config makes of the capture.
   Outcome run() const { return run_gpuwire({"run", config_, "--pcap", capture_}); }
+
+  Outcome inspect_payloads(const std::vector<Bytes>& payloads, const std::string& flags = "") {
+    std::vector<Bytes> packets;
+    packets.reserve(payloads.size());
+    for (const Bytes& each : payloads) packets.push_back(frame(each));
+    return inspect(packets, flags);
+  }
+  /// "placed missing" of what the emitted config makes of the capture.
+  std::string placed_and_missing() const {
+    const Json result = run().json;
+    return result["/reorder/0/placed"] + " " + result["/reorder/0/missing"];
+  }
 
   static constexpr BitField kPlain{32, 16};
 
@@ -167,6 +180,141 @@ TEST_F(Inspect, InventsNoCounterInNoiseConstantsOrACountdown) {
     EXPECT_EQ(outcome.json["/error/layer"], "input");
     EXPECT_FALSE(std::filesystem::exists(config_));
   }
+}
+
+TEST_F(Inspect, FindsCountersThatStepByMoreThanOne) {
+  for (const ByteOrder order : {ByteOrder::big, ByteOrder::little}) {
+    for (const auto& [offset, width, step] :
+         {std::tuple{16U, 16U, 6U}, {24, 32, 1001}, {64, 64, 40960}, {32, 32, 1U << 20}}) {
+      SCOPED_TRACE(step);
+      std::vector<Bytes> payloads;
+      for (const std::uint64_t i : count_up(0, 100) + count_up(116, 300)) {
+        Bytes header(kHeaderBytes, 0x5a);
+        set_field(header, 0, {offset, width, order}, (i - 150) * step);
+        payloads.push_back(header + random_bytes(kSampleBytes, i));
+      }
+      EXPECT_EQ(inspect_payloads(payloads).json.number("/results/0/samples_offset"), kHeaderBytes);
+      EXPECT_EQ(placed_and_missing(), "284 16") << read_text(config_);
+    }
+  }
+}
+
+TEST_F(Inspect, PrefersAJitteringTimestampToAShortCounterAndSaysThatItsStepIsAnEstimate) {
+  std::mt19937 random(1);
+  std::vector<Bytes> payloads;
+  for (const std::uint64_t i : count_up(0, 300) + count_up(332, 600)) {
+    const std::uint64_t ns = 999'000'000 + i * 12'500 + random() % 300;
+    payloads.push_back(big_endian(i % 16, 4) + big_endian(1'700'000'000 + ns / 1'000'000'000, 4) +
+                       big_endian(ns % 1'000'000'000, 4) + random_bytes(kSampleBytes, i));
+  }
+  EXPECT_THAT(inspect_payloads(payloads).err, HasSubstr("step is an estimate"));
+  EXPECT_THAT(read_text(config_), AllOf(HasSubstr("times: 1000000000"), HasSubstr("step: 12500,"),
+                                        HasSubstr("# Unsure: ")));
+  EXPECT_EQ(placed_and_missing(), "568 32");
+}
+
+TEST_F(Inspect, FindsSourcesThatShareACounterWhicheverSocketTheyComeFrom) {
+  std::vector<Bytes> packets;
+  for (const std::uint32_t i : count_up(0, 600)) {
+    const auto board = static_cast<std::uint8_t>(std::array{3, 17, 200}.at(i % 3));
+    const auto band = static_cast<std::uint8_t>(i / 3 % 2 * 8);
+    if (i == 77) continue;
+    packets.push_back(
+        frame(Bytes{1, board, 1, band} + big_endian(i / 6, 4) + random_bytes(kSampleBytes, i),
+              {.src_port = board}));
+  }
+  EXPECT_EQ(inspect(packets).json["/results/0/senders"], "3");
+  EXPECT_THAT(read_text(config_),
+              AllOf(HasSubstr("values: [3, 17, 200]"), HasSubstr("step: 8, count: 2")));
+  EXPECT_EQ(placed_and_missing(), "599 1");
+}
+
+TEST_F(Inspect, CopesWithEachPacketTwice) {
+  for (const bool is_vita : {false, true}) {
+    std::vector<Bytes> payloads;
+    for (const std::uint64_t i : count_up(0, 500)) {
+      payloads.insert(payloads.end(), 2,
+                      is_vita ? vita_packet({.count = i, .fraction = i * 1000}, random_bytes(64, i))
+                              : payload(kPlain, i));
+    }
+    const Outcome outcome = inspect_payloads(payloads);
+    EXPECT_THAT(outcome.out, AllOf(HasSubstr("500 packets repeat"), Not(HasSubstr("Unsure"))));
+    EXPECT_EQ(outcome.json["/results/0/method"], is_vita ? "vita49" : "seq_packets_per_batch");
+    EXPECT_EQ(placed_and_missing(), "500 0");
+  }
+}
+
+TEST_F(Inspect, SaysSoWhenItsConfigLeavesPacketsOut) {
+  std::vector<Bytes> payloads;
+  for (const std::uint64_t i : count_up(0, 300)) {
+    payloads.push_back(payload(kPlain, i));
+    if (i % 10 == 0)
+      payloads.push_back(slice(payload(kPlain, i), 0, kHeaderBytes) + Bytes(kSampleBytes));
+  }
+  EXPECT_THAT(inspect_payloads(payloads).err,
+              AllOf(HasSubstr("placed 300 of 330 packets"), HasSubstr("two senders")));
+}
+
+TEST_F(Inspect, GuessesAVdifRateOnlyWithAWarning) {
+  for (const std::uint64_t first : {0, 80}) {
+    std::vector<Bytes> payloads;
+    for (std::uint64_t i = first; i < first + 40; ++i)
+      payloads.push_back(vdif_frame({i / 100, i % 100}, random_bytes(64, i)));
+    EXPECT_EQ(
+        inspect_payloads(payloads).err.find("frames_per_second is a guess") == std::string::npos,
+        first == 80);
+    EXPECT_EQ(placed_and_missing(), "40 0");
+  }
+  EXPECT_THAT(read_text(config_), HasSubstr("frames_per_second: 100}"));
+}
+
+TEST_F(Inspect, ItAndRunNameGsoAndGroForMergedDatagrams) {
+  for (const bool is_vita : {false, true}) {
+    std::vector<Bytes> merged(20);
+    for (const std::uint64_t i : count_up(0, 160)) {
+      const Bytes samples = random_bytes(500, i);
+      merged[i / 8] = merged[i / 8] +
+                      (is_vita ? vita_packet({.count = i}, samples) : big_endian(i, 4) + samples);
+    }
+    const std::string expected =
+        std::string("several of ") + (is_vita ? "528" : "504") + " bytes, merged by GSO or GRO";
+    EXPECT_THAT(inspect_payloads(merged).err, HasSubstr(expected));
+    EXPECT_THAT(run().err, HasSubstr(expected));
+  }
+}
+
+TEST_F(Inspect, TakesNoLongDatagramOfSilenceARampOrNoiseForMerged) {
+  for (const int kind : {0, 1, 2}) {
+    std::vector<Bytes> payloads;
+    for (const std::uint64_t i : count_up(0, 20)) {
+      Bytes samples = kind == 2 ? random_bytes(4096, i) : Bytes(kind == 0 ? 4096 : 0);
+      while (samples.size() < 4096)
+        samples = std::move(samples) + big_endian(i * 1024 + samples.size() / 4, 4);
+      payloads.push_back(big_endian(i, 4) + samples);
+    }
+    EXPECT_THAT(inspect_payloads(payloads).err, Not(HasSubstr("GSO"))) << kind;
+  }
+}
+
+TEST_F(Inspect, PlotsArrivalsGapsAndATonesSpectrum) {
+  // 16-bit audio at a quarter of the sample rate.
+  Bytes tone;
+  for (int i = 0; i < 32; ++i) tone = tone + Bytes{0, 0, 0x40, 0, 0, 0, 0xc0, 0};
+  std::vector<Bytes> payloads;
+  for (const std::uint64_t i : count_up(0, 50) + count_up(60, 100))
+    payloads.push_back(rtp_packet({.sequence = i, .timestamp = i * 128, .payload_type = 11}, tone));
+  const std::string page = scratch_.path("page.html");
+  ASSERT_EQ(inspect_payloads(payloads, "--plot " + page).status, 0);
+  const std::string html = read_text(page);
+  EXPECT_THAT(html, AllOf(HasSubstr(">Arrivals<"), HasSubstr("Missing slots: 10 at")));
+
+  std::istringstream points(html.substr(html.find("points=\"", html.find(">Spectrum<")) + 8));
+  std::vector<double> depths;
+  double across = 0;
+  char comma = 0;
+  for (double down = 0; points >> across >> comma >> down;) depths.push_back(down);
+  ASSERT_EQ(depths.size(), 256);
+  EXPECT_EQ(std::min_element(depths.begin(), depths.end()) - depths.begin(), 128);
 }
 
 TEST_F(Inspect, ReportsWhatPrecedesTheCutInADamagedCapture) {

@@ -128,14 +128,17 @@ std::vector<FoundAxes> find_axes(const std::vector<Column>& columns, std::size_t
   }
   const auto rank = [&](const TimeFit& fit) {
     const Column& column = columns[fit.column];
-    return std::tuple(!fit.is_exact, fit.cycle < kLongCycle, fit.indices.size() / fit.distinct,
+    return std::tuple(fit.cycle < kLongCycle, !fit.is_exact, fit.indices.size() / fit.distinct,
                       column.oddness, fit.wraps && !fit.carry, column.bits);
   };
   std::stable_sort(times.begin(), times.end(), [&](auto& a, auto& b) { return rank(a) < rank(b); });
   const std::vector<SourceFit> sources = list_sources(columns);
   std::vector<FoundAxes> found;
   for (std::size_t i = 0; i < std::min(times.size(), kMostTimesTried) && found.size() < 3; ++i) {
-    if (auto axes = SourceSearch(columns, sources, std::move(times[i])).run())
+    auto axes = SourceSearch(columns, sources, std::move(times[i])).run();
+    // The low bits of unrelated counters would pass for sources that are far apart.
+    if (axes && (axes->sources.empty() ||
+                 16 * static_cast<double>(axes->time.furthest_back) <= axes->time.cycle))
       found.push_back(std::move(*axes));
   }
   return found;
@@ -176,6 +179,13 @@ std::string FoundAxes::describe(const SourceFit& source) {
 }
 
 std::optional<std::string> FoundAxes::doubt() const {
+  constexpr std::int64_t kUsualSkew = 64;
+  if (!sources.empty() && time.furthest_back > kUsualSkew) {
+    return fmt::format(
+        "the sources are up to {} steps apart. If each counts from a start of its own, "
+        "their samples are not aligned in time",
+        time.furthest_back);
+  }
   if (time.is_exact) return std::nullopt;
   return "the time axis's step is an estimate from timestamps that jitter. Over a long run, an "
          "error in it shows as false loss or duplicates; set the step that the sender's manual "

@@ -47,7 +47,7 @@ struct FoundAxes {
   /// For people.
   std::string describe_time() const;
   static std::string describe(const SourceFit& source);
-  /// Empty if the step is certain.
+  /// Empty if nothing is in doubt.
   std::optional<std::string> doubt() const;
 };
 

@@ -19,10 +19,14 @@ struct FuzzTarget {
 
 extern const FuzzTarget kCaptureFuzz, kConfigFuzz, kDescriptorFuzz, kPacketFuzz, kPeerFuzz,
     kResultFuzz, kTransferFuzz, kWindowFuzz;
+extern const FuzzTarget kAxesFuzz, kGvspFuzz, kInspectFuzz, kRfc4175Fuzz, kRtpFuzz, kSpeadFuzz,
+    kVdifFuzz, kVita49Fuzz;
 
 inline std::vector<const FuzzTarget*> fuzz_targets() {
   return {&kCaptureFuzz, &kConfigFuzz, &kDescriptorFuzz, &kPacketFuzz,
-          &kPeerFuzz,    &kResultFuzz, &kTransferFuzz,   &kWindowFuzz};
+          &kPeerFuzz,    &kResultFuzz, &kTransferFuzz,   &kWindowFuzz,
+          &kAxesFuzz,    &kGvspFuzz,   &kInspectFuzz,    &kRfc4175Fuzz,
+          &kRtpFuzz,     &kSpeadFuzz,  &kVdifFuzz,       &kVita49Fuzz};
 }
 
 /// How long a false peer waits for its turn to speak. The fuzzer has no time for more than a
