@@ -97,7 +97,7 @@ bool judge_indices(TimeFit& fit) {
   }
   std::sort(lags.begin(), lags.end());
   fit.furthest_back = lags.back();
-  return neighbours != 0 && 10 * neighbours >= 6 * (sorted.size() - 1) &&
+  return neighbours != 0 && 10 * neighbours >= (fit.is_exact ? 6 : 8) * (sorted.size() - 1) &&
          2 * lags[lags.size() * 9 / 10] < std::ssize(sorted);
 }
 

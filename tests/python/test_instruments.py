@@ -254,7 +254,7 @@ def test_a_silence_that_a_short_counter_cannot_measure_is_uncertain(tmp_path):
     assert "uncertain" in row.values()
 
 
-@pytest.mark.filterwarnings("ignore:.*short")
+@pytest.mark.filterwarnings("ignore:reorder")
 def test_read_capture_names_a_gap_that_memory_cannot_hold(tmp_path):
     stage = {**time_stage(max_gap=2**31), "packet_size": 60000}
     capture = write_payloads(tmp_path / "in.pcap", counted([0, 1, 2, 2**30, 2**30 + 1]))
