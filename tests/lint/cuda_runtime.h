@@ -17,6 +17,8 @@
 // clang-format off
 struct uint4 { unsigned x, y, z, w; };
 struct int4 { int x, y, z, w; };
+struct ulonglong2 { unsigned long long x, y; };
+struct float2 { float x, y; };
 struct float4 { float x, y, z, w; };
 struct double2 { double x, y; };
 struct dim3 { dim3(unsigned = 1, unsigned = 1, unsigned = 1); };
@@ -67,11 +69,17 @@ __device__ unsigned __shfl_xor_sync(unsigned, unsigned, int);
 __device__ unsigned __byte_perm(unsigned, unsigned, unsigned);
 __device__ unsigned __funnelshift_l(unsigned, unsigned, unsigned);
 __device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
+__device__ unsigned __funnelshift_lc(unsigned, unsigned, unsigned);
+__device__ unsigned __funnelshift_rc(unsigned, unsigned, unsigned);
 __device__ unsigned __umulhi(unsigned, unsigned);
 __device__ int __clz(int);
 __device__ int __ffs(int);
 __device__ int __popc(unsigned);
 __device__ int __double2int_rn(double);
+__device__ int __float2int_rn(float);
+__device__ unsigned __float_as_uint(float);
+__device__ float __int_as_float(int);
+__device__ long long __double_as_longlong(double);
 __device__ unsigned atomicAdd(unsigned*, unsigned);
 __device__ double atomicAdd(double*, double);
 __device__ unsigned atomicCAS(unsigned*, unsigned, unsigned);
