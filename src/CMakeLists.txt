@@ -16,6 +16,7 @@ add_library(gpuwire_core OBJECT
   base/doorbell.cpp
   base/error.cpp
   base/event_loop.cpp
+  base/limits.cpp
   base/posix.cpp
   base/text.cpp
   base/thread.cpp
@@ -145,6 +146,7 @@ add_library(gpuwire_core OBJECT
   stream/transmitter.cpp
   record/block_writer.cpp
   record/pcap_writer.cpp
+  record/pipe.cpp
   record/record_file.cpp
   record/recorder.cpp
   peer/greeting.cpp
@@ -221,13 +223,15 @@ pkg_check_modules(dpdk IMPORTED_TARGET GLOBAL libdpdk>=22.11)
 if(dpdk_FOUND)
   add_library(gpuwire_dpdk MODULE
     base/error.cpp
+    base/limits.cpp
+    base/posix.cpp
     engines/dpdk/module/eal.cpp
     engines/dpdk/module/ethdev.cpp
     engines/dpdk/module/rule.cpp)
   target_include_directories(gpuwire_dpdk PRIVATE ${PROJECT_SOURCE_DIR}/include .)
   target_compile_definitions(gpuwire_dpdk PRIVATE
     ALLOW_EXPERIMENTAL_API GPUWIRE_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(gpuwire_dpdk PRIVATE PkgConfig::dpdk)
+  target_link_libraries(gpuwire_dpdk PRIVATE PkgConfig::dpdk fmt::fmt)
   target_link_options(gpuwire_dpdk PRIVATE LINKER:--as-needed LINKER:--no-undefined)
   set_target_properties(gpuwire_dpdk PROPERTIES PREFIX "" OUTPUT_NAME dpdk
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${gpuwire_modules_from_bin})

@@ -114,6 +114,11 @@ if(GPUWIRE_PYTHON)
 endif()
 
 add_library(gpuwire_cli OBJECT
+  cli/compat.cpp
+  cli/compat_gpunetio.cpp
+  cli/compat_mori.cpp
+  cli/compat_nixlbench.cpp
+  cli/compat_perftest.cpp
   cli/file_flags.cpp
   cli/flags.cpp
   cli/main.cpp

@@ -52,6 +52,12 @@ struct EcpriMatch {
   std::optional<std::uint16_t> pc_id{};  ///< Also holds rtc_id.
 };
 
+/// MAC addresses. An empty one matches any.
+struct EthernetMatch {
+  std::string src{};
+  std::string dst{};
+};
+
 struct FlexMatch {
   int flex_item_id = 0;
   std::uint32_t val = 0;
@@ -69,6 +75,7 @@ struct FlowMatch {
   std::uint32_t mask = 0xffffffff;
   std::optional<EcpriMatch> ecpri{};
   std::vector<FlexMatch> flex_items{};  ///< These must all hold too.
+  EthernetMatch ethernet{};
 };
 
 enum class TunnelType { vxlan, gre, nvgre };

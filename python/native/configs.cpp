@@ -70,7 +70,7 @@ Config to_config(nb::handle config, const std::vector<std::string>& overrides) {
     raise(PyExc_TypeError, fmt::format("config must be a path or a dict, not {}",
                                        nb::type_name(config.type()).c_str()));
   }
-  if (tree.find("gpuwire") == nullptr && tree.find("daqiri") == nullptr) {
+  if (tree.find(detail::root_key_of(tree)) == nullptr) {
     if (tree.find("cfg") == nullptr) tree = under("cfg", std::move(tree));
     tree = under("gpuwire", std::move(tree));
   }

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/limits.h"
 #include "gpuwire/version.h"
 
 namespace gpuwire {
@@ -18,6 +19,6 @@ std::string_view to_string(Layer layer) noexcept {
 }
 
 Error::Error(Layer layer, const std::string& message, const std::string& advice)
-    : std::runtime_error(message), layer_(layer), advice_(advice) {}
+    : std::runtime_error(message), layer_(layer), advice_(detail::advice_for(message, advice)) {}
 
 }  // namespace gpuwire

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/limits.h"
 #include "gpuwire/error.h"
 
 namespace gpuwire::detail {
@@ -14,6 +15,10 @@ namespace gpuwire::detail {
 /// Any exception as an Error.
 inline Error as_error(const std::exception& exception) {
   if (const auto* error = dynamic_cast<const Error*>(&exception)) return *error;
+  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr) {
+    return {Layer::system, "out of memory",
+            advice_on_memory_limit().value_or("Free some memory, or use a smaller input.")};
+  }
   return {Layer::system, exception.what(), "Check the machine's free memory and limits."};
 }
 

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <system_error>
 
+#include "base/limits.h"
 #include "gpuwire/error.h"
 
 namespace gpuwire::detail {
@@ -70,8 +71,10 @@ std::jthread start_thread(std::string name, std::optional<int> core,
           body(stop);
         });
   } catch (const std::system_error& error) {
-    throw Error(Layer::system, std::string("cannot start a thread: ") + error.what(),
-                "Raise the limit on processes (ulimit -u), or use fewer queues.");
+    throw Error(
+        Layer::system, std::string("cannot start a thread: ") + error.what(),
+        advice_on_exhausted_limit(0, 1).value_or("Raise the limit on processes (ulimit -u, or a "
+                                                 "container's pids.max), or use fewer queues."));
   }
 }
 

@@ -7,7 +7,6 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::uint32_t kLeastVerified = 3;
-constexpr Duration kRecorderPatience = 10s;
 
 }  // namespace
 
@@ -92,21 +91,24 @@ void Exercise::consume_bursts(RxQueue& queue, Recorded kind) {
   while (!queue.ended()) {
     std::optional<Burst> burst = queue.next(1s);
     if (burst && options_.recorder != nullptr && options_.recorded == kind)
-      options_.recorder->write(std::move(*burst), kRecorderPatience);
+      options_.recorder->write(std::move(*burst), Duration::max());
   }
 }
 
 void Exercise::consume_batches(Reorder& stage, SampleFile* output, Verifier* verifier) {
   while (!stage.ended()) {
     std::optional<Batch> batch = stage.next(100ms);
-    if (failed_) continue;
+    if (failed_) {
+      if (batch && output != nullptr) output->count_unwritten(*batch);
+      continue;
+    }
     guard([&] {
-      if (batch && verifier != nullptr) verifier->offer(*batch);
       if (batch && output != nullptr) output->append(*batch);
       if (output != nullptr) output->update_if_due();
+      if (batch && verifier != nullptr) verifier->offer(*batch);
     });
     if (batch && options_.recorder != nullptr && options_.recorded == Recorded::batches)
-      options_.recorder->write(std::move(*batch), kRecorderPatience);
+      options_.recorder->write(std::move(*batch), Duration::max());
   }
 }
 

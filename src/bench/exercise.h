@@ -42,8 +42,9 @@ class Exercise {
   /// Stops the generators, then the stream, and takes all that it still delivers.
   void finish();
 
-  // To read after finish().
   std::optional<Error> error() const;
+
+  // To read after finish().
   const std::deque<Generator>& generators() const { return generators_; }
   /// Null unless the stage's data was generated here and can be predicted.
   const Verifier* verifier(const std::string& stage) const;

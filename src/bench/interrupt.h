@@ -4,7 +4,7 @@
 
 namespace gpuwire::detail {
 
-/// Makes the first SIGINT or SIGTERM set interrupted(); a second one ends the process.
+/// Makes the first SIGINT, SIGTERM or SIGHUP set interrupted(); a second one ends the process.
 void catch_interrupts();
 bool interrupted();
 /// Sleeps until the deadline or an interrupt.

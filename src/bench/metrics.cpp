@@ -5,6 +5,8 @@
 #include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
 
+#include "base/limits.h"
+#include "base/thread.h"
 #include "config/derived.h"
 #include "engines/net_device.h"
 #include "measure/report.h"
@@ -37,6 +39,16 @@ Labels with(Labels labels, const std::string& name, const std::string& value) {
   return labels;
 }
 
+/// Only what no later packet can change, since Prometheus takes a counter that falls for a restart.
+ReorderCounters final_counters(const Reorder& stage) {
+  const SlotCounters slots = stage.slot_counters();
+  ReorderCounters seen = stage.counters();
+  seen.missing = slots.lost;
+  // A stream's first packets count as placed while the stage still waits to judge them.
+  if (slots.filled == 0) seen.received -= std::exchange(seen.placed, 0);
+  return seen;
+}
+
 class StreamCounters final : public prometheus::Collectable {
  public:
   explicit StreamCounters(Stream& stream) : stream_(stream) {}
@@ -66,9 +78,8 @@ class StreamCounters final : public prometheus::Collectable {
       }
       for (const ReorderConfig& stage : interface.rx.reorder_configs) {
         const Labels labels = with(labels_of(*queue_of(interface.rx, stage)), "stage", stage.name);
-        for (const auto& [name, count] : name_counters(stream_.reorder(stage.name).counters())) {
+        for (const auto& [name, count] : name_counters(final_counters(stream_.reorder(stage.name))))
           out.add("reorder_" + name, "The reorder stage's counter '" + name + "'.", labels, count);
-        }
       }
     }
     return out.list;
@@ -84,8 +95,17 @@ Metrics::Metrics(const std::string& address, Stream& stream)
     : counters_(std::make_shared<StreamCounters>(stream)) {
   const SocketAddress local =
       SocketAddress::resolve(parse_endpoint("tcp://" + address).value(), AF_UNSPEC);
+  // A connection holds a thread until it has sent its request, so silent ones are soon closed.
+  constexpr std::size_t kThreads = 8;
+  const std::vector<std::string> settings{"listening_ports",    local.to_string("").substr(3),
+                                          "num_threads",        std::to_string(kThreads),
+                                          "request_timeout_ms", "2000"};
+  if (const auto advice = advice_on_exhausted_limit(2, kThreads + 1))
+    throw Error(Layer::system, "--metrics cannot start its server", *advice);
+  // The server does not tell a thread that it cannot start from an address that it cannot use.
+  start_thread("gw-metrics", {}, [] {});
   try {
-    server_ = std::make_unique<prometheus::Exposer>(local.to_string("").substr(3));
+    server_ = std::make_unique<prometheus::Exposer>(settings);
   } catch (const std::exception&) {
     throw Error(
         Layer::lifecycle, "--metrics cannot listen at " + address,

@@ -6,6 +6,7 @@
 
 #include "base/notes.h"
 #include "bench/interrupt.h"
+#include "engines/socket_address.h"
 #include "measure/table.h"
 #include "peer/wire.h"
 
@@ -14,15 +15,16 @@ namespace {
 
 RendezvousOptions rendezvous_for(const PairOptions& options, const Record& settings,
                                  Report& report) {
-  RendezvousOptions meeting{.listen = options.rank == 0,
-                            .address = options.master_ip,
-                            .port = options.port,
-                            .local_address = options.self_ip,
-                            .connect_timeout = from_seconds(options.connect_timeout),
-                            .peer_timeout = from_seconds(options.peer_timeout),
-                            .settings = {{"the command", report.command}},
-                            .on_listening = options.on_listening,
-                            .cancelled = interrupted};
+  RendezvousOptions meeting{
+      .listen = options.rank == 0,
+      .address = options.master_ip,
+      .port = options.port,
+      .local_address = options.self_ip,
+      .connect_timeout = from_seconds(options.connect_timeout),
+      .peer_timeout = from_seconds(options.peer_timeout),
+      .settings = {{"the command", report.command}},
+      .on_listening = options.on_listening,
+      .cancelled = [gone = options.is_peer_gone] { return interrupted() || (gone && gone()); }};
   for (const auto& [key, cell] : settings) {
     std::string flag = "--" + key;
     std::replace(flag.begin(), flag.end(), '_', '-');
@@ -93,6 +95,14 @@ void Pair::run(const std::function<void()>& body) {
     if (!interrupted()) throw;
     report_.warn("interrupted; the table is incomplete");
   }
+}
+
+bool claim_first_rank(const std::string& address, std::uint16_t port) {
+  // Ranks meet by TCP, so the UDP port of the same number can serve as a lock.
+  static FileDescriptor lock;
+  const SocketAddress local = SocketAddress::resolve({"tcp", address, port}, AF_UNSPEC);
+  lock = FileDescriptor(socket(local.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return lock && bind(lock.get(), &local.any, local.length()) == 0;
 }
 
 void stop_if_interrupted() {

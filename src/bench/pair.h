@@ -20,6 +20,8 @@ struct PairOptions {
   double peer_timeout = 10;
   /// Told the port that rank 0 listens on.
   std::function<void(std::uint16_t)> on_listening;
+  /// Ends the wait for a peer that this process started, and that will not come.
+  std::function<bool()> is_peer_gone;
 
   /// Takes what the flags left open from a launcher. Throws Error if there is no rank.
   void complete(Report& report);
@@ -57,6 +59,10 @@ class Pair {
   bool one_host_ = false;
   bool explained_ = false;
 };
+
+/// Whether `address` is this machine's, and no other process here that is still running has claimed
+/// `port`. Throws Error for a name that does not resolve.
+bool claim_first_rank(const std::string& address, std::uint16_t port);
 
 /// Throws if a signal has asked the command to stop.
 void stop_if_interrupted();

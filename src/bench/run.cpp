@@ -196,6 +196,7 @@ void run_command(const RunOptions& options, Report& report) {
   chosen.tap = records && recorded == Exercise::Recorded::tap;
   for (const std::string& warning : document.warnings) report.warn(warning);
 
+  if (limit != 0) give_up_stalled_pipes_from(deadline_after(from_seconds(limit)));
   Stream stream(document.config, chosen);
   RunOutputs outputs(options, stream.config(), report);
   std::vector<std::unique_ptr<Errand>> errands;
@@ -215,9 +216,11 @@ void run_command(const RunOptions& options, Report& report) {
   announce(stream, limit, report);
 
   const TimePoint start = Clock::now();
+  const TimePoint end = limit == 0 ? kNever : start + from_seconds(limit);
+  give_up_stalled_pipes_from(end);
   Exercise exercise(stream, document.config, document.workload, duties);
-  Timeline timeline = watch(stream, exercise, start,
-                            limit == 0 ? kNever : start + from_seconds(limit), recording, report);
+  Timeline timeline = watch(stream, exercise, start, end, recording, report);
+  if (exercise.error()) give_up_stalled_pipes_from(kAtOnce);
   exercise.finish();
   const double seconds = to_seconds(Clock::now() - start);
 

@@ -44,11 +44,17 @@ RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report&
     throw Error(Layer::config, "--output writes reordered samples, and no reorder stage is running",
                 "Add one under rx.reorder_configs, or leave --output out.");
   }
+  const bool is_shared = stages.size() == 1 || options.output == "/dev/null";
+  if (!is_shared && is_pipe_or_device(options.output)) {
+    throw Error(Layer::config,
+                fmt::format("--output {} is a pipe or a device, and there are {} reorder stages",
+                            options.output, stages.size()),
+                "Name a regular file. Each stage then gets one of its own.");
+  }
   std::vector<std::string> taken{options.config.path, path_of_input(options.stream.pcap),
                                  path_of_input(options.replay.path), options.record};
   for (const ReorderConfig* stage : stages) {
-    const std::string path =
-        stages.size() == 1 ? options.output : path_for(options.output, stage->name);
+    const std::string path = is_shared ? options.output : path_for(options.output, stage->name);
     for (const std::string& written : SampleFile::paths_for(path)) {
       if (std::any_of(taken.begin(), taken.end(),
                       [&](auto& other) { return is_same_file(written, other); })) {
@@ -69,21 +75,37 @@ std::map<std::string, SampleFile*> RunOutputs::by_stage() {
 }
 
 void RunOutputs::close(Report& report) {
-  std::error_code ignored;
+  if (files_.empty()) return;
+  std::uint64_t written = 0;
+  std::uint64_t unwritten = 0;
   for (auto& [stage, entry] : files_) {
-    try {
-      if (entry.file.bytes() == 0 && std::filesystem::is_regular_file(entry.path, ignored)) {
-        report.warn("there were no samples, so " + entry.path + " is left as it was");
-      } else if (!report.error()) {
-        entry.file.commit();
-        report.print(fmt::format("Wrote {} bytes to {}", entry.file.bytes(), entry.path));
-      } else if (entry.file.bytes() != 0) {
-        report.warn("the samples up to the error are in " + entry.file.keep());
-      }
-    } catch (const Error& error) {
-      report.fail(error);
-    }
+    close(entry, report);
+    written += entry.file.written_bytes();
+    unwritten += entry.file.unwritten_bytes();
   }
+  report.extras.insert(report.extras.end(),
+                       {{"output/bytes", written}, {"output/unwritten_bytes", unwritten}});
+}
+
+void RunOutputs::close(Entry& entry, Report& report) {
+  SampleFile& file = entry.file;
+  std::error_code ignored;
+  if (file.is_empty() && !is_pipe_or_device(entry.path) &&
+      std::filesystem::exists(entry.path, ignored))
+    return report.warn("there were no samples, so " + entry.path + " is left as it was");
+  try {
+    if (!report.error()) {
+      file.commit();
+      return report.print(fmt::format("Wrote {} bytes to {}", file.bytes(), entry.path));
+    }
+  } catch (const Error& error) {
+    report.fail(error);
+  }
+  if (file.is_empty()) return;
+  const std::string kept = file.keep();
+  report.warn("the samples up to the error are in " + kept);
+  report.print(fmt::format("Output incomplete: path={} bytes={} unwritten_bytes={}", kept,
+                           file.written_bytes(), file.unwritten_bytes()));
 }
 
 }  // namespace gpuwire::detail

@@ -24,6 +24,8 @@ class RunOutputs {
     std::string path;
     SampleFile file;
   };
+  static void close(Entry& entry, Report& report);
+
   std::map<std::string, Entry> files_;
 };
 

@@ -30,6 +30,12 @@ struct WriteOptions {
   double timeout_us = 1e6;
   std::optional<double> deadline_us;
   bool check_each = false;
+
+  // For `compat`.
+  unsigned repeats = 5;  ///< Of each row of write-bw.
+  unsigned channels = 4;
+  unsigned requests_in_flight = 16;
+  bool cpu_writes_gpu_memory = false;
 };
 
 void bench_write_lat(const WriteOptions& options, Report& report);

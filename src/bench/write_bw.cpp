@@ -17,8 +17,6 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr unsigned kRepeats = 5;
-
 /// Sends floods, from a kernel or from this thread.
 class Flooder {
  public:
@@ -31,7 +29,7 @@ class Flooder {
     }
     const auto& lists = side.options.post_list;
     pieces_.reserve(*std::max_element(lists.begin(), lists.end()));
-    while (writer.session && requests_.size() < 16)
+    while (writer.session && requests_.size() < side.options.requests_in_flight)
       requests_.push_back(writer.session->request(pieces_.capacity()));
   }
 
@@ -43,6 +41,9 @@ class Flooder {
     stop_if_interrupted();
     return elapsed_us;
   }
+
+  /// The best rate of a tenth of the last flood, in writes a second. 0 if a kernel sent it.
+  double peak_rate() const { return peak_rate_; }
 
  private:
   void send_by_kernel(Flood flood) {
@@ -63,6 +64,10 @@ class Flooder {
       if (request.wait() != TransferStatus::done)
         fail_with(device::Result::failed, request.poll(), 0);
     };
+    // A tenth lasts from its first post until its last completion is seen.
+    const std::uint64_t tenth = std::max<std::uint64_t>(flood.writes / flood.per_ring / 10, 1);
+    std::array<TimePoint, 20> starts{};
+    peak_rate_ = 0;
     for (std::uint64_t sent = 0, turn = 0; sent < flood.writes && !interrupted(); ++turn) {
       for (pieces_.clear(); pieces_.size() < flood.per_ring; ++sent) {
         const std::uint64_t at = sent % flood.slots * flood.stride;
@@ -70,6 +75,11 @@ class Flooder {
       }
       Request& request = requests_[turn % requests_.size()];
       finish(request);
+      if (turn % tenth == 0) starts[turn / tenth] = Clock::now();
+      if (turn >= requests_.size() && (turn - requests_.size() + 1) % tenth == 0) {
+        const double seconds = to_seconds(Clock::now() - starts[(turn - requests_.size()) / tenth]);
+        peak_rate_ = std::max(peak_rate_, static_cast<double>(tenth * flood.per_ring) / seconds);
+      }
       request.write(pieces_);
     }
     for (Request& request : requests_) finish(request);
@@ -82,6 +92,7 @@ class Flooder {
   std::optional<GpuStream> stream_;
   std::vector<Piece> pieces_;
   std::vector<Request> requests_;
+  double peak_rate_ = 0;
 };
 
 class BandwidthBench {
@@ -128,15 +139,18 @@ class BandwidthBench {
     }
     const std::string own = side_.is_client ? surface : side_.answering(surface);
     const bool copies_by_gpu = side_.is_client && options_.peer == "gpu" && side_.gpu < gpu_count();
-    const MemoryKind kind = own != "cpu" && options_.memory != "host" ? MemoryKind::device
-                            : own != "cpu" || copies_by_gpu           ? MemoryKind::host_pinned
-                                                                      : MemoryKind::host;
+    const MemoryKind kind =
+        (own != "cpu" && options_.memory != "host") || options_.cpu_writes_gpu_memory
+            ? MemoryKind::device
+        : own != "cpu" || copies_by_gpu ? MemoryKind::host_pinned
+                                        : MemoryKind::host;
+    if (options_.cpu_writes_gpu_memory) require_gpu(side_.gpu, "GPU memory");
     Writer writer(side_, own, side_.is_client, kind, extent);
     const PathLimit limit(
         side_.pair,
         {writer.transport, side_.is_client, side_.is_client, &writer.memory, side_.gpu,
-         writer.peer_kind == MemoryKind::device ? std::optional(side_.gpu) : std::nullopt, 4, 1,
-         options_.rdma});
+         writer.peer_kind == MemoryKind::device ? std::optional(side_.gpu) : std::nullopt,
+         options_.channels, 1, options_.rdma});
     side_.pair.explain([&] { sweep(writer, limit); });
   }
 
@@ -150,7 +164,7 @@ class BandwidthBench {
     for (const std::uint64_t bytes : side_.sizes) {
       for (const std::uint64_t per_ring : options_.post_list) {
         const Flood flood = flood_of(bytes, per_ring, options_.iters);
-        std::vector<double> times_us(kRepeats);
+        std::vector<double> times_us(options_.repeats);
         std::optional<double> best;
         send_checked(writer, flood, [&] {
           const std::uint64_t window = flood.slots * bytes;
@@ -158,7 +172,7 @@ class BandwidthBench {
           flooder.time(flood_of(bytes, per_ring, options_.warmup_iters));
           for (double& time_us : times_us) time_us = flooder.time(flood);
         });
-        if (side_.is_client) add_row(writer, flood, times_us, best);
+        if (side_.is_client) add_row(writer, flood, times_us, flooder.peak_rate(), best);
       }
     }
     side_.pair.barrier();
@@ -178,7 +192,7 @@ class BandwidthBench {
   }
 
   void add_row(const Writer& writer, const Flood& flood, const std::vector<double>& times_us,
-               std::optional<double> limit) {
+               double peak_rate, std::optional<double> limit) {
     const double writes_per_us = static_cast<double>(flood.writes) / median(times_us);
     const double rate = writes_per_us * static_cast<double>(flood.bytes) / 1e3;
     const Record name = writer.name(flood.bytes, flood.per_ring);
@@ -190,7 +204,9 @@ class BandwidthBench {
                            {"limit_gb_per_s", or_null(limit)},
                            {"ratio", limit ? Cell(rate / *limit) : Cell()},
                            {"validated", true}});
-    table_.add(row, {describe_rate(rate, times_us)});
+    const double peak = std::max(rate, peak_rate * static_cast<double>(flood.bytes) / 1e9);
+    table_.add(row, {describe_rate(rate, times_us),
+                     {"peak_gb_per_s", writer.channel ? Cell() : Cell(peak)}});
     samples_.add_series(name, "total_us", std::span(times_us));
     check_samples(side_.report,
                   fmt::format("{}, {} B × {}", writer.surface, flood.bytes, flood.per_ring),

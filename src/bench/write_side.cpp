@@ -104,6 +104,8 @@ void run_sides(const WriteOptions& options, Report& report,
   PairOptions serving = meeting;
   serving.port = 0;
   serving.on_listening = [&](std::uint16_t chosen) { port.set_value(chosen); };
+  std::atomic<bool> client_failed{false};
+  serving.is_peer_gone = [&] { return client_failed.load(); };
   Report unheard;
   unheard.command = report.command;
   unheard.silence();
@@ -117,7 +119,12 @@ void run_sides(const WriteOptions& options, Report& report,
   });
   meeting.rank = 1;
   meeting.port = listening.get();
-  run_side(options, meeting, gpu, report, body);
+  try {
+    run_side(options, meeting, gpu, report, body);
+  } catch (const std::exception&) {
+    client_failed = true;
+    throw;
+  }
 }
 
 Writer::Writer(const Side& side, const std::string& own_surface, bool writes, MemoryKind kind,
@@ -125,6 +132,7 @@ Writer::Writer(const Side& side, const std::string& own_surface, bool writes, Me
     : surface(own_surface),
       engine({.address = side.pair.address(),
               .transport = side.options.backend,
+              .channels = side.options.channels,
               .spin = 10ms,
               .peer_timeout = from_seconds(side.options.pair.peer_timeout),
               .rdma = side.options.rdma}),

@@ -43,8 +43,24 @@ struct Timing {
   std::uint64_t timeouts = 0;
   double seconds = 0;
   std::vector<double> samples_us;
+  PhaseSamples phases{};
   Record beside_cpp{};
 };
+
+constexpr std::array kPhases{std::pair("prepare/", &PhaseSamples::prepare),
+                             std::pair("post/", &PhaseSamples::post),
+                             std::pair("transfer/", &PhaseSamples::transfer)};
+
+void describe_phases(const PhaseSamples& phases, Record& details) {
+  for (const auto& [name, member] : kPhases) {
+    const std::vector<double>& samples = phases.*member;
+    if (samples.empty()) continue;
+    const std::string key = name;
+    details.insert(details.end(), {{key + "mean_us", mean(samples)},
+                                   {key + "p99_us", or_null(percentile(samples, 99))},
+                                   {key + "max_us", or_null(maximum(samples))}});
+  }
+}
 
 class XferBench {
  public:
@@ -101,8 +117,8 @@ class XferBench {
     const MemoryKind kind = on_gpu_ ? MemoryKind::device
                             : pins  ? MemoryKind::host_pinned
                                     : MemoryKind::host;
-    for (unsigned i = 0; i < options_.initiator_devices; ++i) {
-      const int gpu = report_.gpu + static_cast<int>(i);
+    for (unsigned i = 0; i < options_.initiator_devices * options_.threads; ++i) {
+      const int gpu = report_.gpu + static_cast<int>(i / options_.threads);
       TransferEngine engine(engine_options(options_, pair_.address()));
       Registration memory = engine.allocate(largest.extent(), kind, gpu);
       Message descriptor = pair_.exchange(memory.descriptor());
@@ -194,7 +210,12 @@ class XferBench {
       timings.push_back({samples.size(),
                          failed ? 1U : 0U,
                          to_seconds(loop.end() - loop.start()),
-                         {samples.begin(), samples.end()}});
+                         {samples.begin(), samples.end()},
+                         loop.phases()});
+      for (const auto& [name, member] : kPhases) {
+        const std::vector<double>& own = loop.phases().*member;
+        (all.phases.*member).insert((all.phases.*member).end(), own.begin(), own.end());
+      }
       all.iters += samples.size();
       all.timeouts += timings.back().timeouts;
       all.samples_us.insert(all.samples_us.end(), samples.begin(), samples.end());
@@ -239,7 +260,9 @@ class XferBench {
   void measure(const XferPoint& point) {
     require_no_failure();
     const Limits limits = measure_limits(point);
-    auto timings = transfer(point, options_.warmup_iters, options_.iters, options_.validate);
+    const std::uint32_t divisor = point.bytes > 1 << 20 ? options_.large_iters_divisor : 1;
+    auto timings = transfer(point, options_.warmup_iters / divisor, options_.iters / divisor,
+                            options_.validate);
     // After the check of the data, which the C++ loop must have no part in passing.
     if (options_.beside_cpp && leads_ && !failure_)
       timings.front().beside_cpp = compare_with_cpp(options_, point, lanes_.front().ends());
@@ -282,6 +305,8 @@ class XferBench {
     row.insert(row.end(), timing.beside_cpp.begin(), timing.beside_cpp.end());
     Record details = describe_latency(timing.samples_us);
     details.push_back(describe_rate(rate, timing.samples_us, Average::mean));
+    details.emplace_back("min_us", or_null(percentile(timing.samples_us, 0)));
+    describe_phases(timing.phases, details);
     table_.add(row, details);
     if (lane == "all") return;
     check_samples(report_, fmt::format("{} B × {}", point.bytes, point.batch), timing.samples_us);
@@ -321,11 +346,11 @@ bool choose_memory(const XferOptions& options, int rank, Report& report) {
 
 void bench_xfer(const XferOptions& options, Report& report) {
   report.set_log_level(*parse_name<LogLevel>(options.log_level));
-  if (options.is_local_peer) report.silence();
   const std::vector<XferPoint> points = plan_points(options);
   if (options.backend == "rdma") require_rdma(options.rdma);
   PairOptions meeting = options.pair;
   std::optional<Child> local_peer;
+  bool has_met = false;
   if (options.local && !options.is_local_peer) {
     meeting.rank = 0;
     meeting.port = 0;
@@ -334,9 +359,16 @@ void bench_xfer(const XferOptions& options, Report& report) {
       arguments.push_back(fmt::format("--local-peer={}", port));
       local_peer.emplace(std::move(arguments), 10s);
     };
+    meeting.is_peer_gone = [&] {
+      if (has_met || !local_peer || !local_peer->poll()) return false;
+      throw Error(Layer::connection, "the second rank ended before it connected",
+                  "Look at its output above, and at the limits that ulimit -a shows.");
+    };
   }
   meeting.complete(report);
   Pair pair(meeting, shared_settings(options), report);
+  has_met = true;
+  if (options.is_local_peer) report.silence();  // From here on, rank 0 reports its errors.
   pair.run([&] {
     XferBench(options, pair, choose_memory(options, pair.rank(), report), report).run(points);
   });

@@ -60,6 +60,11 @@ struct XferOptions {
   double request_timeout = 60;
   RdmaOptions rdma;
 
+  // For `compat`.
+  unsigned threads = 1;                   ///< Pairs on each device.
+  std::uint32_t large_iters_divisor = 1;  ///< For messages over 1 MiB.
+  bool times_phases = false;              ///< Of preparing, posting and waiting.
+
   // For a loop in another language.
   MakeXferLoop make_loop;
   bool busy_wait = false;

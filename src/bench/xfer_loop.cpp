@@ -23,7 +23,16 @@ XferLoop::XferLoop(const XferOptions& options, const XferPoint& point, const Xfe
   for (std::uint64_t i = 0; i < point.batch; ++i)
     pieces_.push_back({i * point.stride, i * point.stride, point.bytes});
   const Session session = ends.engine.session(ends.local, ends.descriptor);
-  while (requests_.size() < plan_.in_flight) requests_.push_back(session.request(plan_.pieces));
+  while (requests_.size() < plan_.in_flight) {
+    const TimePoint start = Clock::now();
+    requests_.push_back(session.request(plan_.pieces));
+    if (options.times_phases) phases_.prepare.push_back(to_seconds(Clock::now() - start) * 1e6);
+  }
+  if (options.times_phases) {
+    posted_.resize(requests_.size());
+    phases_.post.resize(options.iters);
+    phases_.transfer.resize(options.iters);
+  }
   samples_us_.resize(std::max({options.iters, options.warmup_iters, 1U}));  // Takes the faults now.
 }
 
@@ -33,7 +42,10 @@ void XferLoop::run_as(std::uint32_t iters) {
   const std::uint64_t total = iters * per_iter;
   const RequestOptions plain;
   std::uint64_t submitted = 0;
+  const bool times_phases = !posted_.empty();
   samples_us_.clear();
+  phases_.post.clear();
+  phases_.transfer.clear();
   status_ = TransferStatus::done;
   start_ = end_ = Clock::now();
   for (std::uint64_t completed = 0; completed < total && !interrupted();) {
@@ -43,13 +55,21 @@ void XferLoop::run_as(std::uint32_t iters) {
       const std::uint64_t slot = submitted % per_iter;
       if (slot == 0) began_[submitted / per_iter % depth_] = end_;
       if constexpr (kLookUp) ends_.engine.session(ends_.local, ends_.descriptor);
+      const TimePoint before = times_phases ? Clock::now() : kAtOnce;
       (requests_[submitted % requests_.size()].*submit_)(
           std::span(pieces_).subspan(slot * plan_.pieces, plan_.pieces), plain);
+      if (!times_phases) continue;
+      const TimePoint after = posted_[submitted % posted_.size()] = Clock::now();
+      phases_.post.push_back(to_seconds(after - before) * 1e6);
     }
     // Shorter than the engine's spin, so that this is a busy poll.
     status_ = requests_[completed % requests_.size()].wait(5ms);
     if (status_ == TransferStatus::pending) continue;
     if (status_ != TransferStatus::done) return;
+    if (times_phases) {
+      const Duration waited = Clock::now() - posted_[completed % posted_.size()];
+      phases_.transfer.push_back(to_seconds(waited) * 1e6);
+    }
     if (++completed % per_iter != 0) continue;
     end_ = Clock::now();
     samples_us_.push_back(to_seconds(end_ - began_[samples_us_.size() % depth_]) * 1e6);

@@ -17,6 +17,13 @@ struct RequestPlan {
 
 RequestPlan plan_requests(const XferOptions& options, const XferPoint& point);
 
+/// In µs, for each request: to make it, to submit it, and from then to its completion.
+struct PhaseSamples {
+  std::vector<double> prepare;
+  std::vector<double> post;
+  std::vector<double> transfer;
+};
+
 /// The timed loop of one point. All that it needs is made by the constructor.
 class TimedLoop {
  public:
@@ -34,8 +41,11 @@ class TimedLoop {
   TimePoint end() const { return end_; }
   /// From an iteration's first submission to its last completion.
   std::span<const double> samples_us() const { return samples_us_; }
+  /// Empty without XferOptions::times_phases.
+  const PhaseSamples& phases() const { return phases_; }
 
  protected:
+  PhaseSamples phases_;
   std::vector<double> samples_us_;
   TransferStatus status_ = TransferStatus::done;
   TimePoint start_;
@@ -62,6 +72,7 @@ class XferLoop final : public TimedLoop {
   std::vector<Piece> pieces_;
   std::vector<Request> requests_;
   std::vector<TimePoint> began_;
+  std::vector<TimePoint> posted_;  ///< For each request, if phases are timed.
 };
 
 /// Runs another language's loop in turns with XferLoop. Returns the keys that compare them, or

@@ -52,33 +52,37 @@ std::vector<XferPoint> plan_points(const XferOptions& options) {
 Record shared_settings(const XferOptions& options) {
   const auto memory = [&](const std::string& own) { return own.empty() ? options.mem_type : own; };
   const auto count = [](std::uint64_t value) { return Cell(value); };
-  return {{"backend", options.backend},
-          {"op_type", options.op_type},
-          {"initiator_mem_type", memory(options.initiator_mem_type)},
-          {"target_mem_type", memory(options.target_mem_type)},
-          {"num_initiator_dev", count(options.initiator_devices)},
-          {"buffer_size", options.buffer_size},
-          {"all", options.sweep_sizes},
-          {"sweep_start_size", options.sweep_start},
-          {"sweep_max_size", options.sweep_max},
-          {"sweep_step", options.sweep_step},
-          {"transfer_batch_size", options.batch},
-          {"all_batch", options.sweep_batches},
-          {"start_batch_size", options.batch_start},
-          {"max_batch_size", options.batch_max},
-          {"iters", count(options.iters)},
-          {"warmup_iters", count(options.warmup_iters)},
-          {"pipeline_depth", count(options.pipeline_depth)},
-          {"enable_sess", options.use_session},
-          {"enable_batch_transfer", options.batch_transfer},
-          {"batch_contiguous", options.contiguous},
-          {"skip_validate", !options.validate},
-          {"num_qp_per_transfer", count(options.channels)},
-          {"num_worker_threads", count(options.workers)},
-          {"poll_cq_mode", options.poll_mode},
-          {"chunk_bytes", options.chunk_bytes},
-          {"max_chunks", count(options.max_chunks)},
-          {"disable_chunking", !options.chunking}};
+  Record settings{{"backend", options.backend},
+                  {"op_type", options.op_type},
+                  {"initiator_mem_type", memory(options.initiator_mem_type)},
+                  {"target_mem_type", memory(options.target_mem_type)},
+                  {"num_initiator_dev", count(options.initiator_devices)},
+                  {"buffer_size", options.buffer_size},
+                  {"all", options.sweep_sizes},
+                  {"sweep_start_size", options.sweep_start},
+                  {"sweep_max_size", options.sweep_max},
+                  {"sweep_step", options.sweep_step},
+                  {"transfer_batch_size", options.batch},
+                  {"all_batch", options.sweep_batches},
+                  {"start_batch_size", options.batch_start},
+                  {"max_batch_size", options.batch_max},
+                  {"iters", count(options.iters)},
+                  {"warmup_iters", count(options.warmup_iters)},
+                  {"pipeline_depth", count(options.pipeline_depth)},
+                  {"enable_sess", options.use_session},
+                  {"enable_batch_transfer", options.batch_transfer},
+                  {"batch_contiguous", options.contiguous},
+                  {"skip_validate", !options.validate},
+                  {"num_qp_per_transfer", count(options.channels)},
+                  {"num_worker_threads", count(options.workers)},
+                  {"poll_cq_mode", options.poll_mode},
+                  {"chunk_bytes", options.chunk_bytes},
+                  {"max_chunks", count(options.max_chunks)},
+                  {"disable_chunking", !options.chunking}};
+  if (options.threads != 1) settings.emplace_back("num_threads", count(options.threads));
+  if (options.large_iters_divisor != 1)
+    settings.emplace_back("large_blk_iter_ftr", count(options.large_iters_divisor));
+  return settings;
 }
 
 TransferOptions engine_options(const XferOptions& options, const std::string& address) {

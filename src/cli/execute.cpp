@@ -58,6 +58,56 @@ bool may_write_result(const Invocation& invocation, const Report& report) {
   return invocation.run && start.find("\"schema\"") != std::string::npos;
 }
 
+/// Whether data goes to standard output. Throws if more than one kind would.
+bool writes_standard_output(const Invocation& invocation) {
+  const auto count =
+      std::count_if(invocation.outputs.begin(), invocation.outputs.end(), is_standard_output) +
+      (is_standard_output(invocation.json) ? 1 : 0);
+  if (count <= 1) return count == 1;
+  throw Error(Layer::config, "more than one output would go to standard output",
+              "Give all but one of them a file.");
+}
+
+int exit_status(const Report& report) {
+  if (!report.error()) return 0;
+  return report.error()->layer() == Layer::config ? 2 : 1;
+}
+
+/// Memory can also run out where nothing may throw, as when a large JSON tree is destroyed. While
+/// this lives, that ends the process with an error and a result file rather than with an abort.
+class OutOfMemoryExit {
+ public:
+  OutOfMemoryExit(Report& report, std::function<void()> write_result)
+      : report_(report), write_result_(std::move(write_result)) {
+    current_ = this;
+    previous_ = std::set_terminate([] { current_->on_terminate(); });
+  }
+  OutOfMemoryExit(const OutOfMemoryExit&) = delete;
+  OutOfMemoryExit& operator=(const OutOfMemoryExit&) = delete;
+  ~OutOfMemoryExit() { std::set_terminate(previous_); }
+
+ private:
+  void on_terminate() {
+    std::set_terminate(previous_);
+    try {
+      if (const auto exception = std::current_exception()) std::rethrow_exception(exception);
+    } catch (const std::bad_alloc& exception) {
+      reserve_.reset();
+      report_.fail(as_error(exception));
+      write_result_();
+      _exit(exit_status(report_));
+    }
+    std::terminate();
+  }
+
+  static inline OutOfMemoryExit* current_ = nullptr;
+  Report& report_;
+  std::function<void()> write_result_;
+  std::terminate_handler previous_;
+  using Reserve = std::array<char, std::size_t{1} << 20>;
+  std::unique_ptr<Reserve> reserve_{new (std::nothrow) Reserve};
+};
+
 }  // namespace
 
 int execute(const std::function<void(Invocation&)>& parse) {
@@ -79,28 +129,35 @@ int execute(const std::function<void(Invocation&)>& parse) {
 
   // Opened first, so that a long run does not end by finding that it cannot report.
   std::optional<OutputFile> json;
+  const auto write_result = [&] {
+    attempt([&] {
+      if (!json || !may_write_result(invocation, report)) return;
+      json->write(report.to_json());
+      json->commit();
+    });
+  };
+  const OutOfMemoryExit out_of_memory(report, write_result);
+  std::vector<std::string> taken = invocation.inputs;
+  std::transform(taken.begin(), taken.end(), taken.begin(), path_of_input);
   attempt([&] {
-    std::vector<std::string> taken = invocation.inputs;
-    std::transform(taken.begin(), taken.end(), taken.begin(), path_of_input);
     require_apart(invocation.json, taken);
     require_apart(invocation.json, invocation.outputs);
     require_no_data_at(invocation.json);
+    const bool prints_data = writes_standard_output(invocation);
+    // While /dev/stdout still leads to the file that the shell opened.
+    attempt([&] {
+      for (const std::string& output : invocation.outputs) {
+        require_apart(output, taken);
+        taken.push_back(output);
+      }
+    });
+    if (prints_data) reserve_standard_output();
     if (!invocation.json.empty() && may_write_result(invocation, report))
       json.emplace(invocation.json);
-    for (const std::string& output : invocation.outputs) {
-      require_apart(output, taken);
-      taken.push_back(output);
-    }
     if (!report.error()) invocation.run(report);
   });
-  attempt([&] {
-    if (!json || !may_write_result(invocation, report)) return;
-    json->write(report.to_json());
-    json->commit();
-  });
-
-  if (!report.error()) return 0;
-  return report.error()->layer() == Layer::config ? 2 : 1;
+  write_result();
+  return exit_status(report);
 }
 
 }  // namespace gpuwire::detail

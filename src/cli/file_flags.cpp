@@ -12,11 +12,9 @@ void add_inspect(CLI::App& app, Invocation& invocation) {
       add_command(app, "inspect", "Find a capture's flows, protocols and counters", invocation);
   const auto options = std::make_shared<InspectOptions>();
   command.add_option("CAPTURE", options->capture, "A capture; - is standard input")->required();
-  command.add_option("--emit-config", options->config, "Write a config that reorders it")
-      ->type_name("FILE");
-  command
-      .add_option("--plot", options->plot, "Draw its arrivals, gaps and samples as an HTML page")
-      ->type_name("FILE");
+  add_output(command, "--emit-config", options->config, "Write a config that reorders it");
+  add_output(command, "--plot", options->plot,
+             "Draw its arrivals, gaps and samples as an HTML page");
   command.add_option("--flow", options->flow, "Only this flow of the list")->check(between(1, 1e9));
   command.callback([options, &invocation] {
     invocation.inputs = {options->capture};
@@ -29,7 +27,7 @@ void add_report(CLI::App& app, Invocation& invocation) {
   CLI::App& command = add_command(app, "report", "Draw result files as one HTML page", invocation);
   const auto options = std::make_shared<PageOptions>();
   command.add_option("RESULT", options->results, "Files of --json, or folders of them")->required();
-  command.add_option("-o,--output", options->output, "The page [report.html]")->type_name("FILE");
+  add_output(command, "-o,--output", options->output, "The page [report.html]");
   command.callback([options, &invocation] {
     invocation.inputs = find_result_files(options->results);
     invocation.outputs = {options->output};
@@ -50,7 +48,7 @@ void add_compare(CLI::App& app, Invocation& invocation) {
   command.add_option("--threshold", options->threshold, "The worsening that fails, in percent [5]")
       ->check(between(0, 1e6))
       ->transform(drop_sign);
-  command.add_option("--csv", options->csv, "Write the table here")->type_name("FILE");
+  add_output(command, "--csv", options->csv, "Write the table here");
   command.callback([options, &invocation] {
     invocation.inputs = find_result_files({options->before, options->after});
     invocation.outputs = {options->csv};

@@ -69,10 +69,15 @@ inline CLI::Option* add_method_flag(CLI::App& command, const char* flag, WriteMe
                     "How to write the file [auto]");
 }
 
+inline CLI::Option* add_output(CLI::App& command, const char* flag, std::string& path,
+                               const char* help) {
+  return command.add_option(flag, path, help)->type_name("FILE")->transform(path_of_output);
+}
+
 inline CLI::App& add_command(CLI::App& parent, const char* name, const char* help,
                              Invocation& invocation) {
   CLI::App& command = *parent.add_subcommand(name, help);
-  command.add_option("--json", invocation.json, "Write the result file here")->type_name("FILE");
+  add_output(command, "--json", invocation.json, "Write the result file here");
   return command;
 }
 
@@ -95,9 +100,11 @@ CLI::Option* add_count(CLI::App& command, const char* flag, T& target, const cha
       ->capture_default_str();
 }
 
+inline const std::vector<std::string> kBackends{"auto", "shm", "cuda-ipc", "tcp", "ucx", "rdma"};
+
 inline void add_backend_flag(CLI::App& command, std::string& backend) {
   command.add_option("--backend", backend, "The transport [auto]")
-      ->transform(one_of({"auto", "shm", "cuda-ipc", "tcp", "ucx", "rdma"}))
+      ->transform(one_of(kBackends))
       ->transform(also({{"xgmi", "cuda-ipc"}}));
 }
 
@@ -139,12 +146,15 @@ inline void add_timeout_flags(CLI::App& command, PairOptions& pair) {
       ->check(between(0.01, 86400));
 }
 
-/// A launcher gives every rank the same flags, so all but rank 0 add ".rankN" to --json.
-inline void rename_result_for_rank(Invocation& invocation) {
-  const auto launch = find_launch();
-  if (!launch || launch->rank == 0 || invocation.json.empty()) return;
+/// Where every rank has the same flags, all but rank 0 add ".rankN" to --json.
+inline void rename_result_for_rank(Invocation& invocation, int rank) {
   std::string& path = invocation.json;
-  path = is_pipe_or_device(path) ? "" : path + ".rank" + std::to_string(launch->rank);
+  if (rank == 0 || path.empty()) return;
+  path = is_pipe_or_device(path) ? "" : path + ".rank" + std::to_string(rank);
+}
+
+inline void rename_result_for_rank(Invocation& invocation) {
+  if (const auto launch = find_launch()) rename_result_for_rank(invocation, launch->rank);
 }
 
 inline void add_set_flag(CLI::App& command, std::vector<std::string>& overrides) {
@@ -161,8 +171,8 @@ inline void add_config_flags(CLI::App& command, ConfigOptions& options) {
 /// --csv and --samples.
 template <class Options>
 void add_table_flags(CLI::App& command, Options& options) {
-  command.add_option("--csv", options.csv, "Write the table here")->type_name("FILE");
-  command.add_option("--samples", options.samples, "Write the raw samples here")->type_name("FILE");
+  add_output(command, "--csv", options.csv, "Write the table here");
+  add_output(command, "--samples", options.samples, "Write the raw samples here");
 }
 
 /// --device, --gpu and the table's flags. The options last as long as the command.
@@ -192,6 +202,11 @@ void add_file_commands(CLI::App& app, Invocation& invocation);
 void add_stream_benches(CLI::App& bench, Invocation& invocation);
 void add_bench_plugin(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
 void add_bench_writes(CLI::App& bench, Invocation& invocation);
+void add_compat(CLI::App& app, std::span<char*> arguments, Invocation& invocation);
+void add_xfer_peer_flags(CLI::App& command, XferOptions& options);
+/// All but --host. Call the result once they are parsed.
+std::function<void()> add_xfer_flags(CLI::App& command, XferOptions& options,
+                                     Invocation& invocation);
 XferOptions& add_bench_xfer(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
 
 }  // namespace gpuwire::detail

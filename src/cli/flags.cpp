@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "bench/commands.h"
-#include "cli/flag_kinds.h"
+#include "cli/compat.h"
 #include "gpuwire/version.h"
 
 namespace gpuwire::detail {
@@ -35,6 +35,7 @@ void add_doctor(CLI::App& app, Invocation& invocation) {
 }  // namespace
 
 void parse_flags(std::span<char*> arguments, Invocation& invocation) {
+  using namespace std::string_view_literals;
   CLI::App app("Moves data between the network and GPU memory, and measures it.", "gpuwire");
   app.set_version_flag("--version", "gpuwire " + std::string(version()));
   app.require_subcommand(1);
@@ -47,7 +48,15 @@ void parse_flags(std::span<char*> arguments, Invocation& invocation) {
   add_bench_xfer(bench, arguments, invocation);
   add_bench_writes(bench, invocation);
   add_bench_plugin(bench, arguments, invocation);
-  parse_with(app, arguments, invocation);
+  add_compat(app, arguments, invocation);
+  if (arguments.size() < 3 || arguments[1] != "compat"sv || arguments[2] != "nixlbench"sv)
+    return parse_with(app, arguments, invocation);
+
+  const CLI::App& nixlbench = *app.get_subcommand("compat")->get_subcommand("nixlbench");
+  std::vector<std::string> flags = expand_gflags(nixlbench, arguments.subspan(3));
+  std::vector<char*> expanded(arguments.begin(), arguments.begin() + 3);
+  for (std::string& flag : flags) expanded.push_back(flag.data());
+  parse_with(app, expanded, invocation);
 }
 
 }  // namespace gpuwire::detail

@@ -9,11 +9,13 @@ namespace {
 void skim(std::span<char*> arguments, Invocation& invocation) {
   for (std::size_t i = 1; i < arguments.size(); ++i) {
     const std::string_view word = arguments[i];
-    if (word == "--json" && i + 1 < arguments.size() && arguments[i + 1][0] != '-') {
-      invocation.json = arguments[++i];
+    if (word == "--json" && i + 1 < arguments.size() &&
+        (arguments[i + 1][0] != '-' || arguments[i + 1][1] == 0)) {
+      invocation.json = path_of_output(arguments[++i]);
     } else if (word.starts_with("--json=")) {
-      invocation.json = word.substr(word.find('=') + 1);
-    } else if (i == 1 || (i == 2 && invocation.command == "bench")) {
+      invocation.json = path_of_output(std::string(word.substr(word.find('=') + 1)));
+    } else if (i == 1 ||
+               (i == 2 && (invocation.command == "bench" || invocation.command == "compat"))) {
       invocation.command += (invocation.command.empty() ? "" : " ") + std::string(word);
     } else {
       invocation.inputs.emplace_back(word);
@@ -37,6 +39,28 @@ void require_command(const CLI::App& parent, std::span<char*> arguments) {
               suggest(word, known));
 }
 
+/// The tool of `compat`, if any, that has a flag which `command` lacks.
+std::optional<std::string> advise_compat(const CLI::App& app, const CLI::App& command,
+                                         std::span<char*> arguments) {
+  const auto any = [](const CLI::App*) { return true; };
+  const auto compat =
+      app.get_subcommands([](const CLI::App* each) { return each->get_name() == "compat"; });
+  const std::string& name = command.get_name();
+  if (compat.empty() || (name != "xfer" && !name.starts_with("write-"))) return {};
+  for (const std::string_view argument : arguments.subspan(1)) {
+    const std::string flag(argument.substr(0, argument.find('=')));
+    if (!flag.starts_with('-') || command.get_option_no_throw(flag) != nullptr) continue;
+    std::vector<std::string> tools;
+    for (const CLI::App* tool : compat.front()->get_subcommands(any)) {
+      if (tool->get_option_no_throw(flag) != nullptr) tools.push_back(tool->get_name());
+    }
+    if (tools.empty()) continue;
+    return flag + " is a flag of " + join(tools) + ". For that tool's flags, defaults and table, " +
+           "use: gpuwire compat " + tools.front();
+  }
+  return {};
+}
+
 std::string advise(const CLI::App& app, std::span<char*> arguments) {
   const CLI::App* command = &app;
   std::string name = app.get_name();
@@ -44,6 +68,7 @@ std::string advise(const CLI::App& app, std::span<char*> arguments) {
     command = command->get_subcommands().front();
     name += " " + command->get_name();
   }
+  if (const auto advice = advise_compat(app, *command, arguments)) return *advice;
   std::vector<std::string> known;
   for (const CLI::Option* option : command->get_options()) {
     for (const std::string& flag : option->get_lnames()) known.push_back("--" + flag);

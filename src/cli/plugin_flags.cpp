@@ -43,7 +43,7 @@ void add_bench_plugin(CLI::App& bench, std::span<char*> arguments, Invocation& i
       });
   add_time_flags(command, *options);
   command.add_flag("--in-process", options->in_process, "Without supervision, for a debugger");
-  command.add_option("--csv", options->csv, "Write the table here")->type_name("FILE");
+  add_output(command, "--csv", options->csv, "Write the table here");
   command.add_option("--supervised", options->supervised)
       ->delimiter(',')
       ->allow_extra_args(false)

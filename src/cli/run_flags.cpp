@@ -20,10 +20,8 @@ CLI::Validator address_and_port() {
 void add_file_flags(CLI::App& command, RunOptions& options) {
   auto* pcap = command.add_option("--pcap", options.stream.pcap, "Receive from this capture")
                    ->type_name("FILE");
-  command.add_option("--output", options.output, "Write the ordered samples, raw or .npy")
-      ->type_name("FILE");
-  auto* record =
-      command.add_option("--record", options.record, "Write what is received")->type_name("FILE");
+  add_output(command, "--output", options.output, "Write the ordered samples, raw or .npy");
+  auto* record = add_output(command, "--record", options.record, "Write what is received");
   add_choice(command, "--record-format", options.recorder.format, {"pcap", "raw"},
              "Packets, or batches as they come [pcap]")
       ->needs(record);
@@ -65,6 +63,11 @@ void add_run(CLI::App& app, Invocation& invocation) {
   command.add_flag("--portable", options->stream.portable,
                    "Substitute software for absent hardware");
   command.callback([options, &invocation] {
+    const bool prints = is_standard_output(options->output) || is_standard_output(options->record);
+    if (prints && isatty(STDOUT_FILENO) != 0) {
+      throw Error(Layer::config, "standard output is a terminal, and the data is binary",
+                  "Redirect it to a file or a program.");
+    }
     invocation.inputs = {options->config.path, options->stream.pcap, options->replay.path};
     invocation.outputs = {options->output, options->record};
     invocation.run = [options](Report& report) { run_command(*options, report); };

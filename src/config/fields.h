@@ -18,6 +18,7 @@ struct ReadContext {
   ConfigOrigin& origin;
   Problems& problems;
   bool tolerate_unknown_keys = false;
+  std::string socket_protocol{};  ///< From the older key `protocol`, or empty.
 };
 
 /// A node with its path.

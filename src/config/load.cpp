@@ -19,8 +19,8 @@ std::string read_file(const std::string& path) {
 }
 
 const Node& find_cfg(const Node& document, const std::string& file) {
-  const auto is_root = [](const Node& node) {
-    return node.key == "gpuwire" || node.key == "daqiri";
+  const auto is_root = [key = root_key_of(document)](const Node& node) {
+    return node.key == "gpuwire" || node.key == "daqiri" || node.key == key;
   };
   const auto refuse = [&](const Node& where, std::string_view problem, const std::string& advice) {
     return Error(Layer::config, fmt::format("{}:{}: {}", file, std::max(where.line, 1), problem),
@@ -34,7 +34,7 @@ const Node& find_cfg(const Node& document, const std::string& file) {
   }
   if (root == nullptr) {
     for (const Node& section : document.children) {
-      if (const auto meant = nearest(section.key, {"gpuwire", "daqiri"})) {
+      if (const auto meant = nearest(section.key, {"gpuwire", "daqiri", "advanced_network"})) {
         throw refuse(section, section.key + ": unknown root key", "Did you mean '" + *meant + "'?");
       }
     }

@@ -28,6 +28,7 @@ void read_fields(Fields& fields, QueueConfig& queue) {
   fields.optional("poll_mode", queue.poll_mode);
   fields.optional("offloads", queue.offloads);
   fields.optional("pacing_mbps", queue.pacing_mbps);
+  fields.take("output_port");  // A port of Holoscan's operator, which means nothing here.
 }
 
 void read_fields(Fields& fields, EcpriMatch& ecpri) {
@@ -39,6 +40,11 @@ void read_fields(Fields& fields, EcpriMatch& ecpri) {
   }
 }
 
+void read_fields(Fields& fields, EthernetMatch& ethernet) {
+  fields.optional("src", ethernet.src);
+  fields.optional("dst", ethernet.dst);
+}
+
 void read_fields(Fields& fields, FlexMatch& test) {
   fields.required("flex_item_id", test.flex_item_id);
   fields.required("val", test.val);
@@ -46,6 +52,7 @@ void read_fields(Fields& fields, FlexMatch& test) {
 }
 
 void read_fields(Fields& fields, FlowMatch& match) {
+  fields.optional("ethernet", match.ethernet);
   fields.optional("udp_src", match.udp_src);
   fields.optional("udp_dst", match.udp_dst);
   fields.optional("ipv4_src", match.ipv4_src);
@@ -144,13 +151,19 @@ void read_endpoint(Fields& fields, const std::string& end, const std::string& sc
   address = old.to_string();
 }
 
-/// The old keys name no protocol: it is the other end's, else RoCE given a roce_config, else UDP.
+/// The old keys name no protocol. It is the other end's, else that of the key `protocol`, else RoCE
+/// given a roce_config, else UDP.
 void read_socket(const detail::Value& value, bool has_roce_config, SocketConfig& socket) {
-  std::string scheme = has_roce_config ? "roce" : "udp";
+  const std::string& protocol = value.context().socket_protocol;
+  std::string scheme = !protocol.empty() ? protocol : has_roce_config ? "roce" : "udp";
   for (const char* key : {"local_addr", "remote_addr"}) {
     const detail::Node* uri = value.node().find(key);
     const auto endpoint = detail::parse_endpoint(uri != nullptr ? uri->text : "");
     if (endpoint) scheme = endpoint->scheme;
+  }
+  if (!protocol.empty() && scheme != protocol) {
+    value.error("has a " + scheme + ":// address, but the protocol is " + protocol,
+                "Make them agree. An address with a scheme needs no 'protocol' or 'manager'.");
   }
   Fields fields(value);
   // One that names a peer could be either.
@@ -168,6 +181,39 @@ void read_socket(const detail::Value& value, bool has_roce_config, SocketConfig&
   fields.finish();
 }
 
+/// Holoscan's configs hold `rx` and `tx` in lists of one.
+template <class Direction>
+void read_direction(Fields& fields, const char* key, Direction& direction) {
+  const auto value = fields.take(key);
+  if (!value) return;
+  const detail::Node& node = value->node();
+  const bool is_wrapped = node.kind == detail::Node::Kind::list && node.children.size() == 1;
+  read(detail::Value(is_wrapped ? node.children[0] : node, value->path(), value->context()),
+       direction);
+}
+
+/// `manager` and `protocol` came before `stream_type`, `engine` and the schemes of addresses.
+void read_older_keys(Fields& fields, Config& config) {
+  std::string& protocol = fields.value().context().socket_protocol;
+  const auto choose = [&](const char* key, const std::vector<std::string>& names) {
+    const auto value = fields.take(key);
+    const auto index = value ? value->choice(names) : std::nullopt;
+    return index ? names[*index] : "";
+  };
+  protocol = choose("protocol", {"udp", "tcp", "roce", "rdma"});
+  const std::string manager =
+      choose("manager", {"default", "dpdk", "ibverbs", "socket", "rdma", "gpunetio", "rivermax"});
+  if (protocol == "rdma" || (protocol.empty() && manager == "rdma")) protocol = "roce";
+  if (manager == "gpunetio" || manager == "rivermax") {
+    fields.error("manager", "gpuwire has no " + manager + " engine",
+                 "Replace it with engine: ibverbs or engine: dpdk, which also reach GPU memory.");
+  }
+  // The newer keys are read after these, and win.
+  if (manager == "socket" || manager == "rdma") config.stream_type = StreamType::socket;
+  if (manager == "dpdk") config.engine = Engine::dpdk;
+  if (manager == "ibverbs") config.engine = Engine::ibverbs;
+}
+
 }  // namespace
 
 void read_fields(Fields& fields, RoceConfig& roce) {
@@ -182,12 +228,14 @@ void read_fields(Fields& fields, InterfaceConfig& interface) {
   if (const auto socket = fields.take("socket_config")) {
     read_socket(*socket, interface.roce_config.has_value(), interface.socket_config.emplace());
   }
-  fields.optional("rx", interface.rx);
-  fields.optional("tx", interface.tx);
+  fields.optional("flow_isolation", interface.rx.flow_isolation);  // Where Holoscan had it.
+  read_direction(fields, "rx", interface.rx);
+  read_direction(fields, "tx", interface.tx);
 }
 
 void read_fields(Fields& fields, Config& config) {
   fields.optional("version", config.version);
+  read_older_keys(fields, config);
   fields.optional("stream_type", config.stream_type);
   fields.optional("engine", config.engine);
   fields.optional("loopback", config.loopback);

@@ -64,6 +64,13 @@ Node* Node::find(std::string_view wanted) {
   return kind == Kind::map ? find_by(children, &Node::key, wanted) : nullptr;
 }
 
+std::string_view root_key_of(const Node& document) {
+  for (const char* key : {"daqiri", "gpuwire", "advanced_network"}) {
+    if (document.find(key) != nullptr) return key;
+  }
+  return "gpuwire";
+}
+
 void apply_override(Node& document, std::string_view assignment) {
   const std::size_t equals = assignment.find('=');
   std::string path(trim(assignment.substr(0, equals)));
@@ -76,10 +83,10 @@ void apply_override(Node& document, std::string_view assignment) {
   }
 
   // The root key and `cfg` may be left out.
-  const std::string_view root = document.find("daqiri") != nullptr ? "daqiri" : "gpuwire";
+  const std::string_view root = root_key_of(document);
   const std::string first = lower_case(steps[0]);
   steps[0] = first;
-  if (steps[0] == "daqiri" || steps[0] == "gpuwire") {
+  if (steps[0] == "daqiri" || steps[0] == "gpuwire" || steps[0] == root) {
     steps[0] = root;
   } else if (document.find(steps[0]) == nullptr && !steps[0].starts_with("bench_")) {
     if (steps[0] != "cfg") steps.insert(steps.begin(), "cfg");

@@ -26,6 +26,9 @@ struct Node {
   Node* find(std::string_view wanted);
 };
 
+/// The key of the section that holds `cfg`, or "gpuwire" if there is none.
+std::string_view root_key_of(const Node& document);
+
 /// Throws Error for text that is not YAML, or too large. `file` is for messages.
 Node parse_yaml(std::string_view text, const std::string& file);
 

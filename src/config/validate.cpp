@@ -91,8 +91,10 @@ bool check_socket(const SocketConfig& socket, const std::string& path, Problems&
                    "Write it like udp://0.0.0.0:5000.");
   }
   const bool needs_remote = !server && (!roce || socket.local_addr.empty());
+  // A UDP server may name just the host that it hears.
+  const bool needs_port = !server || !remote || remote->scheme != "udp";
   if ((needs_remote && socket.remote_addr.empty()) ||
-      (remote && !roce && remote->port.value_or(0) == 0)) {
+      (remote && !roce && needs_port && remote->port.value_or(0) == 0)) {
     problems.error(path + ".remote_addr", "needs the peer's address and port",
                    "Write it like udp://127.0.0.1:5000.");
   }

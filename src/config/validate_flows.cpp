@@ -13,6 +13,8 @@ constexpr std::uint32_t kMaxNetworkId = 0xffffff;
 
 void check_match(const FlowMatch& match, const std::vector<FlexItemConfig>& flex_items,
                  const std::string& path, Problems& problems) {
+  check_mac(match.ethernet.src, path + ".ethernet.src", problems);
+  check_mac(match.ethernet.dst, path + ".ethernet.dst", problems);
   check_ipv4(match.ipv4_src, path + ".ipv4_src", problems);
   check_ipv4(match.ipv4_dst, path + ".ipv4_dst", problems);
   for (const auto& [key, ports] :
@@ -119,10 +121,15 @@ void check_encapsulations(const InterfaceConfig& interface, const FlowConfig& fl
                  "Use stream_type: raw. A UDP socket can carry vxlan.");
 }
 
-/// A socket hears one port only.
+/// A socket hears one port only, and sees no Ethernet header.
 void check_reachable(const InterfaceConfig& interface, const FlowMatch& match,
                      const std::string& path, Problems& problems) {
-  if (!interface.socket_config || !match.udp_dst) return;
+  if (!interface.socket_config) return;
+  if (!match.ethernet.src.empty() || !match.ethernet.dst.empty()) {
+    problems.error(path + ".ethernet", "needs the Ethernet header, which a socket does not have",
+                   "Use stream_type: raw, or match on ipv4_src.");
+  }
+  if (!match.udp_dst) return;
   const auto local = parse_endpoint(interface.socket_config->local_addr);
   if (!local || !local->port) return;
   if (*local->port < match.udp_dst->first || *local->port > match.udp_dst->last) {

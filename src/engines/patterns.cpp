@@ -28,7 +28,10 @@ std::vector<Encapsulation>::const_iterator find_tunnel(const FlowTable::Rule& ru
 
 bool sees_match(const FlowTable::Rule& rule, const FilterSkills& skills) {
   const auto tunnel = find_tunnel(rule);
-  return tunnel == rule.unwraps.end() || (skills.tunnels && tunnel + 1 == rule.unwraps.end());
+  if (tunnel == rule.unwraps.end()) return true;
+  // GRE need not carry an Ethernet header of its own.
+  return skills.tunnels && tunnel + 1 == rule.unwraps.end() &&
+         !(rule.tests_macs() && tunnel->tunnel == TunnelType::gre);
 }
 
 std::vector<FlowPattern> outer_patterns(const Encapsulation& tunnel) {
@@ -45,7 +48,10 @@ std::vector<FlowPattern> outer_patterns(const Encapsulation& tunnel) {
 std::vector<FlowPattern> patterns_of(const FlowTable::Rule& rule, const FilterSkills& skills) {
   const auto tunnel = find_tunnel(rule);
   if (!sees_match(rule, skills)) return outer_patterns(*tunnel);
-  FlowPattern base{.ip_src = rule.ip_src, .ip_dst = rule.ip_dst};
+  FlowPattern base{.ip_src = rule.ip_src,
+                   .ip_dst = rule.ip_dst,
+                   .eth_src = rule.eth_src,
+                   .eth_dst = rule.eth_dst};
   if (tunnel != rule.unwraps.end()) {
     base.tunnel = tunnel->tunnel;
     base.tunnel_port = tunnel->outer.dst_port;

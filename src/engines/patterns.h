@@ -37,9 +37,19 @@ struct FlowPattern {
   Ports src_ports;
   Ports dst_ports;
   Details details;
+  std::optional<MacAddress> eth_src;
+  std::optional<MacAddress> eth_dst;
 
   auto operator<=>(const FlowPattern&) const = default;
 };
+
+/// Fills in a NIC rule's value and mask, if there is an address to match.
+inline void require_mac(const std::optional<MacAddress>& address, std::uint8_t* value,
+                        std::uint8_t* mask) {
+  if (!address) return;
+  std::copy(address->begin(), address->end(), value);
+  std::fill_n(mask, address->size(), 0xff);
+}
 
 /// What a filter can do besides testing outer addresses and ports.
 struct FilterSkills {

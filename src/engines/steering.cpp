@@ -21,7 +21,7 @@ enum Word : std::uint32_t { kSource, kDestination, kPorts, kHash };
 bool needs_only_headers(const FlowTable::Rule& rule) {
   // The kernel steers a GSO or GRO train as one, and its datagrams may differ in length and
   // content.
-  return !rule.ip_length && rule.flex.empty() && !rule.ecpri &&
+  return !rule.ip_length && rule.flex.empty() && !rule.ecpri && !rule.tests_macs() &&
          rule.queues.size() <= kMostRssQueues &&
          (rule.unwraps.empty() || (rule.unwraps.size() == 1 && !rule.unwraps[0].tunnel));
 }

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "base/posix.h"
+#include "record/record_file.h"
 #include "system/environment.h"
 
 namespace gpuwire::detail {
@@ -13,8 +13,14 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+bool write_line(Pipe& pipe, std::string line) {
+  line += '\n';
+  return pipe.write(std::as_bytes(std::span(line))) == line.size();
+}
+
 void log(const std::string& line) {
-  std::fprintf(stderr, "%s\n", line.c_str());
+  thread_local Pipe errors(STDERR_FILENO);
+  write_line(errors, line);
 }
 
 bool add_once(std::vector<std::string>& list, const std::string& text) {
@@ -86,10 +92,11 @@ void Report::fail(const Error& error) {
 }
 
 void Report::print(const std::string& line) {
-  // A reader that has left, such as head, is no failure.
-  if ((std::puts(line.c_str()) >= 0 && std::fflush(stdout) == 0) || errno == EPIPE) return;
-  fail(Error(Layer::system, "cannot write to standard output: " + describe_errno(),
-             "Free some space, or redirect it elsewhere."));
+  thread_local Pipe output(STDOUT_FILENO);
+  std::fflush(stdout);  // A plug-in may have printed.
+  // A reader that has left, such as head or a closed terminal, is no failure.
+  if (write_line(output, line) || errno == EPIPE || errno == EIO) return;
+  fail(write_error("standard output"));
 }
 
 std::string Report::environment_json() const {

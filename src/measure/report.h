@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
@@ -51,6 +52,9 @@ class Report {
   const std::vector<std::string>& substitutions() const { return substitutions_; }
   std::string to_json() const;
   std::string environment_json() const;
+
+  /// If set, it prints a benchmark's rows in place of the usual table, as each joins `results`.
+  std::function<void(const Record&)> print_row;
 
   std::string command;
   int gpu = 0;                   ///< The one to describe.

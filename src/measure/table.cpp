@@ -82,12 +82,16 @@ void Table::add(const Record& row, const Record& details) {
     headings.push_back(column.heading);
     texts.push_back(format_cell(entry == row.end() ? Cell{} : entry->second, column.decimals));
   }
-  if (!has_heading_) print_line(headings);
-  has_heading_ = true;
-  print_line(texts);
-  csv_.add(row);
   Record& stored = report_.results.emplace_back(row);
   stored.insert(stored.end(), details.begin(), details.end());
+  if (report_.print_row) {
+    report_.print_row(stored);
+  } else {
+    if (!has_heading_) print_line(headings);
+    print_line(texts);
+  }
+  has_heading_ = true;
+  csv_.add(row);
 }
 
 void keeping_rows(Table& table, CsvFile& samples, const std::function<void()>& sweep) {

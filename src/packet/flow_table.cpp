@@ -1,5 +1,7 @@
 #include "packet/flow_table.h"
 
+#include <cstring>
+
 #include "config/address.h"
 #include "config/derived.h"
 
@@ -26,6 +28,8 @@ FlowTable::FlowTable(const std::vector<FlowConfig>& flows,
   for (const FlowConfig& flow : flows) {
     const FlowMatch& match = flow.match;
     Rule& rule = rules_.emplace_back();
+    rule.eth_src = parse_mac(match.ethernet.src);
+    rule.eth_dst = parse_mac(match.ethernet.dst);
     rule.udp_src = match.udp_src;
     rule.udp_dst = match.udp_dst;
     rule.ip_src = parse_ipv4(match.ipv4_src);
@@ -43,11 +47,12 @@ FlowTable::FlowTable(const std::vector<FlowConfig>& flows,
       if (const auto* item = find_by(flex_items, &FlexItemConfig::id, test.flex_item_id))
         rule.flex.push_back({item->udp_dst_port, item->offset, test.val & test.mask, test.mask});
     }
-    if (!rule.flex.empty() || rule.ecpri || !rule.unwraps.empty()) goes_by_key_ = false;
+    if (!rule.flex.empty() || rule.ecpri || rule.tests_macs() || !rule.unwraps.empty())
+      goes_by_key_ = false;
   }
 }
 
-bool FlowTable::Rule::matches(const PacketView& view) const {
+bool FlowTable::Rule::matches(const PacketView& view, const std::byte* macs) const {
   const FlowKey& key = view.key;
   const auto in = [&](const std::optional<PortRange>& range, std::uint16_t port) {
     return !range || (key.has_ports && port >= range->first && port <= range->last);
@@ -60,6 +65,10 @@ bool FlowTable::Rule::matches(const PacketView& view) const {
       (ecpri && !is_ecpri(view, *ecpri))) {
     return false;
   }
+  const auto has_mac = [&](const std::optional<MacAddress>& wanted, std::size_t at) {
+    return !wanted || (macs != nullptr && std::memcmp(macs + at, wanted->data(), kMacBytes) == 0);
+  };
+  if (!has_mac(eth_dst, 0) || !has_mac(eth_src, kMacBytes)) return false;
   return std::all_of(flex.begin(), flex.end(),
                      [&](const FlexTest& test) { return test.holds(view); });
 }
@@ -71,12 +80,14 @@ bool FlowTable::FlexTest::holds(const PacketView& view) const {
 }
 
 std::size_t FlowTable::match(const PacketView& view) const {
+  const bool has_macs =
+      view.packet.framing == Framing::ethernet && view.packet.size >= kEthernetBytes;
   std::size_t index = 0;
   for (const Rule& rule : rules_) {
     if (rule.unwraps.empty()) {
-      if (rule.matches(view)) break;
+      if (rule.matches(view, has_macs ? view.header : nullptr)) break;
     } else if (const auto inner = find_inner(view, rule.unwraps)) {
-      if (rule.matches(peek_inside(view, *inner))) break;
+      if (rule.matches(peek_inside(view, *inner), view.header + inner->macs_at)) break;
     }
     ++index;
   }

@@ -23,6 +23,8 @@ class FlowTable {
   /// A flow with its addresses parsed and its flex item looked up.
   struct Rule {
     std::uint32_t id = 0;
+    std::optional<MacAddress> eth_src;
+    std::optional<MacAddress> eth_dst;
     std::optional<PortRange> udp_src;
     std::optional<PortRange> udp_dst;
     std::optional<std::uint32_t> ip_src;
@@ -34,7 +36,9 @@ class FlowTable {
     std::vector<Encapsulation> wraps;
     std::vector<int> queues;
 
-    bool matches(const PacketView& view) const;
+    /// `macs` are the destination's and the source's, or null if the packet has none.
+    bool matches(const PacketView& view, const std::byte* macs) const;
+    bool tests_macs() const { return eth_src || eth_dst; }
   };
 
   /// The config must be valid.

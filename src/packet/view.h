@@ -18,6 +18,7 @@ struct FlowKey {
   std::uint8_t protocol = 0;
   bool has_ipv4 = false;
   bool has_ports = false;
+  bool is_from_other_peer = false;  ///< Its socket hears one peer, and this is not it.
 
   bool operator==(const FlowKey&) const = default;
 };

@@ -133,7 +133,8 @@ class SpeadProtocol final : public Protocol {
     arrival.cell = cell;
     arrival.slot_offset = offset;
     if (offset == 0 && bytes != heap_bytes_) {
-      unlisted_[unlisted_count_++ % unlisted_.size()] = {pattern_.standard(at, kSpeadHeapCount), time, cell, arrival.bytes};
+      const std::uint64_t count = pattern_.standard(at, kSpeadHeapCount);
+      unlisted_[unlisted_count_++ % unlisted_.size()] = {count, time, cell, arrival.bytes};
       if (waiting_bytes_ != 0) list_heaps();
     }
     return true;
@@ -223,7 +224,9 @@ void SpeadProtocol::list_heaps() {
   const std::size_t end = std::exchange(unlisted_count_, 0);
   for (std::size_t i = end - std::min(end, unlisted_.size()); i < end; ++i) {
     const FirstPacket& first = unlisted_[i % unlisted_.size()];
-    remember(first.count, {.time = first.time, .cell = first.cell, .length = heap_bytes_, .ranges = {{{0, heap_bytes_}}}}, first.bytes);
+    SpeadHeap heap{.time = first.time, .cell = first.cell, .length = heap_bytes_};
+    heap.ranges[0] = {0, heap_bytes_};
+    remember(first.count, heap, first.bytes);
   }
 }
 

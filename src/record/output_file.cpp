@@ -34,15 +34,10 @@ bool is_same_file(const std::string& a, const std::string& b) {
          (resolve(a) == resolve(b) || fs::equivalent(a, b, ignored));
 }
 
-bool is_pipe_or_device(const std::string& path) {
-  return is_special(path) || path.starts_with("/dev/std") || path.starts_with("/dev/fd/");
-}
-
 OutputFile::OutputFile(const std::string& path) : name_(path), target_(resolve(path)) {
   pending_.reserve(kPendingBytes);
   if (is_pipe_or_device(path)) {
-    file_ = FileDescriptor(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-    if (!file_) fail();
+    if (!pipe_.emplace(path, Duration::max())) fail();
     return;
   }
   struct stat old{};
@@ -67,10 +62,17 @@ void OutputFile::fail() {
 }
 
 void OutputFile::write_through(std::span<const std::byte> bytes) {
+  if (pipe_) {
+    const std::size_t written = pipe_->write(bytes);
+    bytes_written_ += written;
+    if (written != bytes.size()) fail();
+    return;
+  }
   while (!bytes.empty()) {
-    const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail();
-    if (written > 0) bytes = bytes.subspan(written);
+    const ssize_t written = TEMP_FAILURE_RETRY(::write(file_.get(), bytes.data(), bytes.size()));
+    if (written < 0) fail();
+    bytes_written_ += written;
+    bytes = bytes.subspan(written);
   }
 }
 
@@ -95,6 +97,7 @@ void OutputFile::write_zeros(std::uint64_t count) {
     flush();
     const off_t end = lseek(file_.get(), static_cast<off_t>(count), SEEK_CUR);
     if (end < 0 || ftruncate(file_.get(), end) != 0) fail();
+    bytes_written_ += count;
     return;
   }
   static constexpr std::array<std::byte, 4096> kZeros{};
@@ -132,6 +135,7 @@ void OutputFile::cut_back(std::uint64_t size) {
 
 void OutputFile::close() {
   flush();
+  if (pipe_) return pipe_.reset();
   if (has_reserve_) cut_back(size());
   // Some file systems report a full disk only here.
   if (::close(file_.release()) != 0 && errno != EINTR) fail();
@@ -146,7 +150,7 @@ void OutputFile::commit() {
 std::string OutputFile::keep(bool stays_partial) {
   settled_ = true;
   if (broken_) return is_regular() ? partial_ : name_;
-  if (file_) close();
+  if (file_ || pipe_) close();
   const bool vacant = !stays_partial && access(target_.c_str(), F_OK) != 0;
   if (is_regular() && !(vacant && rename(partial_.c_str(), target_.c_str()) == 0)) return partial_;
   return name_;

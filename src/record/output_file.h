@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/posix.h"
+#include "record/pipe.h"
 
 namespace gpuwire::detail {
 
@@ -18,8 +19,9 @@ inline std::string path_of_input(const std::string& name) {
   return name == "-" ? "/dev/stdin" : name;
 }
 
-/// Also true of /dev/stdout and the like, which may lead to a regular file that the shell has open.
-bool is_pipe_or_device(const std::string& path);
+inline std::string path_of_output(const std::string& name) {
+  return name == "-" ? "/dev/stdout" : name;
+}
 
 /// A file that replaces an existing one only when it is complete. Until commit() it is
 /// "PATH.partial"; a pipe or a device is written directly. Every failure throws Error.
@@ -40,6 +42,8 @@ class OutputFile {
   /// Leaves a hole where the file system allows.
   void write_zeros(std::uint64_t count);
   void flush();
+  /// What has reached the file, holes included.
+  std::uint64_t bytes_written() const { return bytes_written_; }
 
   // For regular files.
   void overwrite_start(std::string_view text);
@@ -66,6 +70,8 @@ class OutputFile {
   std::string target_;
   std::string partial_;
   FileDescriptor file_;
+  std::optional<Pipe> pipe_;  ///< In place of the file, unless that is a regular one.
+  std::uint64_t bytes_written_ = 0;
   std::vector<std::byte> pending_;
   bool has_reserve_ = false;
   bool settled_ = false;

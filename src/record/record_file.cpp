@@ -2,9 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/stat.h>
-
-#include <thread>
 
 #include "base/clock.h"
 #include "record/cufile.h"
@@ -22,32 +19,35 @@ bool has_gds_driver() {
 }  // namespace
 
 Error write_error(const std::string& path, int code) {
+  const std::string cause = code == ETIMEDOUT ? "its reader has stalled"
+                            : code == ENXIO   ? "nothing reads it"
+                                              : describe_errno(code);
   const char* advice = "Check that its folder exists and is writable.";
   if (code == ENOSPC || code == EDQUOT || code == EFBIG)
     advice = "Free some space, or write to another disk.";
-  if (code == EPIPE || code == ENXIO || code == EAGAIN) advice = "Check the program that reads it.";
-  return {Layer::system, fmt::format("cannot write {}: {}", path, describe_errno(code)), advice};
+  if (code == EPIPE || code == ENXIO || code == ETIMEDOUT)
+    advice = "Check the program that reads it.";
+  return {Layer::system, fmt::format("cannot write {}: {}", path, cause), advice};
 }
 
 RecordFile::RecordFile(const std::string& path, WriteMethod method)
     : path_(path), insists_on_cufile_(method == WriteMethod::cufile) {
   if (insists_on_cufile_) cufile::require();
-  for (const TimePoint deadline = deadline_after(kPipePatience);;
-       std::this_thread::sleep_for(10ms)) {
-    buffered_ =
-        FileDescriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0666));
-    if (buffered_) break;
-    if (errno != ENXIO || Clock::now() >= deadline) throw write_error(path);
+  if (is_pipe_or_device(path)) {
+    if (!pipe_.emplace(path, kPipePatience)) throw write_error(path);
+    if (!insists_on_cufile_) return;
+    throw Error(Layer::config, "cuFile cannot write " + path + ", which is not a regular file",
+                "Use the method auto.");
   }
-  struct stat status{};
-  regular_ = fstat(buffered_.get(), &status) == 0 && S_ISREG(status.st_mode);
-  if (regular_ && method != WriteMethod::buffered)
+  buffered_ = FileDescriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  if (!buffered_) throw write_error(path);
+  if (method != WriteMethod::buffered)
     direct_ = FileDescriptor(open(path.c_str(), O_WRONLY | O_DIRECT | O_CLOEXEC));
   if (direct_) method_ = "direct";
   if (insists_on_cufile_ || (method == WriteMethod::automatic && direct_ && has_gds_driver()))
     open_cufile();
   // Last, so that a refusal leaves an old file as it was.
-  if (regular_ && ftruncate(buffered_.get(), 0) != 0) throw write_error(path);
+  if (ftruncate(buffered_.get(), 0) != 0) throw write_error(path);
 }
 
 void RecordFile::open_cufile() {
@@ -59,22 +59,23 @@ void RecordFile::open_cufile() {
 }
 
 std::span<const std::byte> RecordFile::put(int file, std::span<const std::byte> bytes) {
-  TimePoint deadline = deadline_after(kPipePatience);
+  if (pipe_) {
+    const std::size_t written = pipe_->write(bytes);
+    size_ += written;
+    return bytes.subspan(written);
+  }
   while (!bytes.empty()) {
     const ssize_t written =
-        regular_ ? pwrite(file, bytes.data(), bytes.size(), static_cast<off_t>(size_))
-                 : write(file, bytes.data(), bytes.size());
-    if (written > 0 || !impatient_) deadline = deadline_after(kPipePatience);
-    if (written > 0) {
-      size_ += written;
-      bytes = bytes.subspan(written);
-    } else if ((errno != EAGAIN && errno != EINTR) || Clock::now() >= deadline) {
-      break;
-    } else {
-      await(file, POLLOUT, deadline_after(100ms));
-    }
+        TEMP_FAILURE_RETRY(pwrite(file, bytes.data(), bytes.size(), static_cast<off_t>(size_)));
+    if (written <= 0) break;
+    size_ += written;
+    bytes = bytes.subspan(written);
   }
   return bytes;
+}
+
+void RecordFile::stop_waiting() {
+  if (pipe_) pipe_->set_patience(kPipePatience);
 }
 
 void RecordFile::put_buffered(std::span<const std::byte> bytes) {
@@ -108,15 +109,16 @@ bool RecordFile::append_device(std::span<const std::byte> bytes) {
 }
 
 void RecordFile::cut_back(std::uint64_t size) {
-  if (regular_ && ftruncate(buffered_.get(), static_cast<off_t>(size)) == 0) size_ = size;
+  if (buffered_ && ftruncate(buffered_.get(), static_cast<off_t>(size)) == 0) size_ = size;
 }
 
 void RecordFile::sync() {
   cufile_.reset();
   direct_ = {};
+  pipe_.reset();
   // Some file systems report a full disk only here.
   const FileDescriptor closing = std::move(buffered_);
-  if (regular_ && fdatasync(closing.get()) != 0) throw write_error(path_);
+  if (closing && fdatasync(closing.get()) != 0) throw write_error(path_);
 }
 
 }  // namespace gpuwire::detail

@@ -2,11 +2,13 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
 #include "base/posix.h"
 #include "gpuwire/recorder.h"
+#include "record/pipe.h"
 
 namespace gpuwire::detail {
 
@@ -33,7 +35,7 @@ class RecordFile {
   bool append_device(std::span<const std::byte> bytes);
   void cut_back(std::uint64_t size);
   /// From now on, a pipe that takes nothing for a while is a failure.
-  void stop_waiting() { impatient_ = true; }
+  void stop_waiting();
   /// Throws Error.
   void sync();
 
@@ -45,13 +47,12 @@ class RecordFile {
 
   std::string path_;
   bool insists_on_cufile_;
-  bool regular_ = false;
+  std::optional<Pipe> pipe_;  ///< In place of the two below, unless the file is a regular one.
   FileDescriptor buffered_;
   FileDescriptor direct_;
   std::shared_ptr<void> cufile_;
   std::uint64_t size_ = 0;
   std::atomic<const char*> method_{"buffered"};
-  std::atomic<bool> impatient_{false};
 };
 
 }  // namespace gpuwire::detail

@@ -48,6 +48,7 @@ void SampleFile::append(const Batch& batch) {
       last_id_ && !batch.follows_resync()
           ? static_cast<std::uint64_t>(batch.id()) - static_cast<std::uint64_t>(*last_id_) - 1
           : 0;
+  offered_bytes_ += (skipped + 1) * batch.size_bytes();
   metadata_.add(batch, batches_ + skipped);
   if (gaps_file_) gaps_.add(batch, batches_ + skipped);
   if (npy_ && !last_id_ && !samples_.is_regular()) samples_.write(metadata_.npy_header(0));
@@ -93,6 +94,12 @@ void SampleFile::describe_samples() {
   gaps_file_->set_ending(to_csv(gaps_.ending()));
   metadata_file_->set_ending(metadata_.to_json(batches_));
   if (sigmf_file_) sigmf_file_->set_ending(metadata_.to_sigmf());
+}
+
+std::uint64_t SampleFile::written_bytes() const {
+  if (samples_.is_regular()) return bytes();
+  const std::uint64_t header = npy_ ? metadata_.npy_header(0).size() : 0;
+  return std::max(samples_.bytes_written(), header) - header;
 }
 
 void SampleFile::commit() {

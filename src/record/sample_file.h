@@ -25,7 +25,13 @@ class SampleFile {
   void append(const Batch& batch);
   /// Call several times a second. It keeps the partial files valid, in case the process is killed.
   void update_if_due();
+  /// For a batch that comes after a failure.
+  void count_unwritten(const Batch& batch) { offered_bytes_ += batch.size_bytes(); }
   std::uint64_t bytes() const { return batches_ * metadata_.batch_bytes(); }
+  // After commit() or keep(), and without a NumPy header.
+  std::uint64_t written_bytes() const;
+  std::uint64_t unwritten_bytes() const { return offered_bytes_ - written_bytes(); }
+  bool is_empty() const { return offered_bytes_ == 0; }
 
   void commit();
   /// Ends the files after a failure, and returns where the samples are.
@@ -47,6 +53,7 @@ class SampleFile {
 
   std::optional<std::int64_t> last_id_;
   std::uint64_t batches_ = 0;
+  std::uint64_t offered_bytes_ = 0;
   TimePoint update_due_ = kNever;
 };
 

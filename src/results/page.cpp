@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
+#include "base/text.h"
 #include "record/output_file.h"
 #include "results/commands.h"
 #include "results/page_style.h"
@@ -93,17 +95,53 @@ Html side_by_side(const Runs& runs, Record ResultFile::* part) {
   return rows.empty() ? rows : table(headings, rows);
 }
 
+/// Warnings that differ only in their numbers.
+struct NoteGroup {
+  std::vector<std::string> runs;
+  std::vector<std::string> texts;
+};
+
+std::string without_numbers(std::string text) {
+  std::erase_if(text,
+                [](char letter) { return (letter >= '0' && letter <= '9') || letter == '.'; });
+  return text;
+}
+
+std::vector<NoteGroup> group_notes(const std::vector<ResultFile>& files) {
+  std::vector<NoteGroup> groups;
+  std::map<std::string, std::size_t> group_of;
+  std::set<std::string> seen;
+  for (const ResultFile& file : files) {
+    std::vector<std::string> texts = file.warnings;
+    for (const std::string& text : file.substitutions) texts.push_back("substitution: " + text);
+    for (const std::string& text : texts) {
+      const auto [entry, is_new] = group_of.try_emplace(without_numbers(text), groups.size());
+      NoteGroup& group = is_new ? groups.emplace_back() : groups[entry->second];
+      if (group.runs.empty() || group.runs.back() != file.name) group.runs.push_back(file.name);
+      if (seen.insert(text).second) group.texts.push_back(text);
+    }
+  }
+  return groups;
+}
+
 Html notes_of(const std::vector<ResultFile>& files) {
   Html items;
   for (const ResultFile& file : files) {
     if (file.error)
       items += Html::of("<li class=\"bad\">{} failed: {}</li>\n", file.name, *file.error);
   }
-  for (const ResultFile& file : files) {
-    for (const std::string& text : file.warnings)
-      items += Html::of("<li><b>{}:</b> {}</li>\n", file.name, text);
-    for (const std::string& text : file.substitutions)
-      items += Html::of("<li><b>{}:</b> substitution: {}</li>\n", file.name, text);
+  for (const NoteGroup& group : group_notes(files)) {
+    const std::string runs = group.runs.size() == files.size() && files.size() > 1
+                                 ? "all " + std::to_string(files.size()) + " runs"
+                                 : join(group.runs);
+    Html similar;
+    for (const std::string& text : std::span(group.texts).subspan(1))
+      similar += Html::of("<li>{}</li>", text);
+    if (!similar.empty()) {
+      similar = Html::of("<details><summary>{} more like it</summary><ul>{}</ul></details>",
+                         std::to_string(group.texts.size() - 1), similar);
+    }
+    items += Html::of("<li><b>{}:</b> {}{}</li>\n", runs, group.texts.front(), similar);
   }
   return items.empty() ? Html::of("<p>None.</p>") : Html::of("<ul class=\"notes\">{}</ul>", items);
 }

@@ -144,6 +144,8 @@ class Planner {
       for (std::size_t i = 0;
            FlowConfig & flow : receives ? interface.rx.flows : interface.tx.flows) {
         const std::string at = item_path(path, receives ? "rx.flows" : "tx.flows", i++);
+        fit(flow.match.ethernet.src, at + ".match.ethernet.src", true);
+        fit(flow.match.ethernet.dst, at + ".match.ethernet.dst", true);
         fit(flow.match.ipv4_src, at + ".match.ipv4_src", true);
         fit(flow.match.ipv4_dst, at + ".match.ipv4_dst", true);
         for (std::size_t a = 0; FlowAction & action : flow.actions) {

@@ -220,6 +220,10 @@ void Port::receive(TimePoint deadline) {
 /// many, which is 0 if the first has to wait.
 std::size_t Port::steer(std::span<const PacketView> views) {
   const PacketView& view = views.front();
+  if (view.key.is_from_other_peer) [[unlikely]] {
+    routing_.turned_away->unmatched.add();
+    return 1;
+  }
   const std::size_t index = routing_.table->match(view);
   const FlowTable::Rule* rule =
       index < routing_.routes.size() ? &routing_.table->rules()[index] : nullptr;

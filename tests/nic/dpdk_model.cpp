@@ -126,10 +126,11 @@ std::optional<std::uint16_t> queue_by(const Rule& rule, Bytes frame) {
                                                       {RTE_FLOW_ITEM_TYPE_GRE, 47},
                                                       {RTE_FLOW_ITEM_TYPE_NVGRE, 47}};
     if (announced.contains(item.type) && announced.at(item.type) != next) return std::nullopt;
+    const std::uint8_t* const macs = &frame[at];
     if (item.type == RTE_FLOW_ITEM_TYPE_ETH && frame[at + 12] == 0x81) at += 4;
     const std::uint8_t* const header = &frame[at];
     for (std::size_t i = 0; i < item.mask.size(); ++i) {
-      if (((header[i] ^ item.value[i]) & item.mask[i]) != 0) return std::nullopt;
+      if ((((i < 12 ? macs : header)[i] ^ item.value[i]) & item.mask[i]) != 0) return std::nullopt;
     }
     at += item.type == RTE_FLOW_ITEM_TYPE_IPV4 ? (header[0] & 15) * 4 : size_of(item.type);
     next = item.type == RTE_FLOW_ITEM_TYPE_IPV4   ? header[9]

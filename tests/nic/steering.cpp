@@ -26,6 +26,8 @@ bool matches(const ibv_flow_spec& spec, Bytes frame) {
   const std::uint8_t* const ip = &frame[type_at + 2];
   if (spec.hdr.type == IBV_FLOW_SPEC_ETH) {
     ibv_flow_eth_filter seen{};
+    std::memcpy(seen.dst_mac, &frame[0], 6);
+    std::memcpy(seen.src_mac, &frame[6], 6);
     std::memcpy(&seen.ether_type, &frame[type_at], 2);
     return agrees(seen, spec.eth.val, spec.eth.mask);
   }

@@ -24,6 +24,10 @@ enum Field : std::int16_t {
   kSourcePort,
   kDestinationPort,
   kHasPorts,
+  kDestinationMacHigh,
+  kDestinationMacLow,
+  kSourceMacHigh,
+  kSourceMacLow,
   kFields
 };
 
@@ -120,6 +124,10 @@ class XdpProgram {
     Label done;
     Label untagged;
     need(kEthernetBytes, done);
+    save(kDestinationMacHigh, 4, 0);
+    save(kDestinationMacLow, 2, 4);
+    save(kSourceMacHigh, 4, kMacBytes);
+    save(kSourceMacLow, 2, kMacBytes + 4);
     save(kType, 2, kEthernetBytes - 2);
     advance(kEthernetBytes);
     for (int tag = 0; tag < kMostTags; ++tag) {
@@ -181,6 +189,14 @@ class XdpProgram {
       compare(value, mask, fails);
     };
     const FlowPattern::Details& details = pattern.details;
+    const auto require_address = [&](const std::optional<MacAddress>& mac, Field high, Field low) {
+      if (!mac) return;
+      const auto* bytes = reinterpret_cast<const std::byte*>(mac->data());
+      require(true, high, load_be32(bytes));
+      require(true, low, load_be16(bytes + 4));
+    };
+    require_address(pattern.eth_dst, kDestinationMacHigh, kDestinationMacLow);
+    require_address(pattern.eth_src, kSourceMacHigh, kSourceMacLow);
     require(details.tagged, kTagged, 1);
     require(pattern.ether_type != 0, kType, pattern.ether_type);
     require(pattern.protocol != 0, kProtocol, pattern.protocol);

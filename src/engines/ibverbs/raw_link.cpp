@@ -133,9 +133,12 @@ VerbsPtr<ibv_flow> RawLink::add_rule(const FlowPattern& pattern, ibv_qp* pair) c
   RuleBuilder rule({.type = IBV_FLOW_ATTR_NORMAL,
                     .priority = static_cast<std::uint16_t>(pattern == FlowPattern{} ? 1 : 0),
                     .port = device.port});
-  rule.add(IBV_FLOW_SPEC_ETH, ibv_flow_spec_eth{.val = {.ether_type = htons(pattern.ether_type)},
-                                                .mask = {.ether_type = static_cast<std::uint16_t>(
-                                                             mask_if(pattern.ether_type != 0))}});
+  ibv_flow_spec_eth ethernet{
+      .val = {.ether_type = htons(pattern.ether_type)},
+      .mask = {.ether_type = static_cast<std::uint16_t>(mask_if(pattern.ether_type != 0))}};
+  require_mac(pattern.eth_src, ethernet.val.src_mac, ethernet.mask.src_mac);
+  require_mac(pattern.eth_dst, ethernet.val.dst_mac, ethernet.mask.dst_mac);
+  rule.add(IBV_FLOW_SPEC_ETH, ethernet);
   const auto protocol_mask = static_cast<std::uint8_t>(mask_if(pattern.protocol != 0));
   if (pattern.ether_type == kEtherIpv4) {
     rule.add(IBV_FLOW_SPEC_IPV4_EXT,

@@ -36,10 +36,11 @@ UdpLink::UdpLink(const InterfaceConfig& interface, bool stamps, Notes& notes)
   if (local) local_ = SocketAddress::resolve(*local, AF_UNSPEC);
   if (const auto endpoint = parse_endpoint(config.remote_addr)) {
     remote = SocketAddress::resolve(*endpoint, local_.family());
-    peer_.store(*remote);
+    if (remote->port() != 0) peer_.store(*remote);
     if (!local) local_ = SocketAddress::wildcard(remote->family());
   }
   follows_peer_ = config.mode == SocketMode::server && !(remote && remote->is_multicast());
+  if (follows_peer_) only_peer_ = remote;
 
   if (local_.is_multicast() && local_.family() == AF_INET6 && local_.v6.sin6_scope_id == 0) {
     local_.v6.sin6_scope_id = find_interface(interface.address);
@@ -62,6 +63,18 @@ UdpLink::UdpLink(const InterfaceConfig& interface, bool stamps, Notes& notes)
   if (!set_option(socket, SOL_SOCKET, SO_SNDBUFFORCE, kSendBufferBytes)) {
     set_option(socket, SOL_SOCKET, SO_SNDBUF, kSendBufferBytes);
   }
+}
+
+bool UdpLink::is_only_peer(const SocketAddress& from) const {
+  const SocketAddress& peer = *only_peer_;
+  if (peer.port() != 0 && peer.port() != from.port()) return false;
+  if (const auto ipv4 = peer.ipv4()) return *ipv4 == 0 || ipv4 == from.ipv4();
+  return IN6_IS_ADDR_UNSPECIFIED(&peer.v6.sin6_addr) ||
+         IN6_ARE_ADDR_EQUAL(&peer.v6.sin6_addr, &from.v6.sin6_addr);
+}
+
+std::string UdpLink::only_peer() const {
+  return only_peer_->port() != 0 ? only_peer_->to_string() : only_peer_->host();
 }
 
 void UdpLink::open_socket(bool shared_port) {

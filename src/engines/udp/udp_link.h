@@ -20,10 +20,14 @@ class UdpLink final : public SocketLink {
   /// Where to send: remote_addr, or for a server whoever it last heard from.
   SharedAddress& peer() { return peer_; }
   bool follows_peer() const { return follows_peer_; }
+  /// Whether a datagram from there is wanted: a server with a remote_addr hears only that.
+  bool hears(const SocketAddress& from) const { return !only_peer_ || is_only_peer(from); }
+  std::string only_peer() const;
   bool gso() const { return gso_; }
 
  private:
   void visit_sockets(const std::function<void(int)>& visit) override;
+  bool is_only_peer(const SocketAddress& from) const;
   void open_socket(bool shared_port);
   void set_up_multicast(const InterfaceConfig& interface,
                         const std::optional<SocketAddress>& remote);
@@ -31,6 +35,7 @@ class UdpLink final : public SocketLink {
   Notes& notes_;
   SocketAddress local_{};
   SharedAddress peer_;
+  std::optional<SocketAddress> only_peer_;  ///< A port of 0 and a wildcard host stand for any.
   bool follows_peer_ = false;
   bool gro_;
   bool gso_ = false;

@@ -58,6 +58,12 @@ class UdpReceiver final : public RxEngine {
   }
 
   void close(Notes& notes) override {
+    if (other_peer_) {
+      notes.warn(fmt::format(
+          "interface '{}' hears only its remote_addr, {}, so datagrams from others, such as {}, "
+          "were dropped as unmatched",
+          link_->name(), link_->only_peer(), other_peer_->to_string()));
+    }
     if (!drops_known_) {
       notes.warn(
           fmt::format("interface '{}': this kernel does not report its drops", link_->name()));
@@ -181,7 +187,12 @@ class UdpReceiver final : public RxEngine {
       slot.ipv6[0] = from.v6.sin6_addr;
       view.ipv6 = reinterpret_cast<const std::byte*>(slot.ipv6.data());
     }
-    if (link_->follows_peer()) link_->peer().store(from);
+    if (!link_->hears(from)) {
+      view.key.is_from_other_peer = true;
+      if (!other_peer_) other_peer_ = from;
+    } else if (link_->follows_peer()) {
+      link_->peer().store(from);
+    }
 
     int segment = 0;
     for (cmsghdr* item = CMSG_FIRSTHDR(&header); item != nullptr;
@@ -212,6 +223,7 @@ class UdpReceiver final : public RxEngine {
   bool saw_trains_ = false;
   std::uint64_t drops_ = 0;
   bool drops_known_ = true;
+  std::optional<SocketAddress> other_peer_;  ///< The first that was turned away.
 };
 
 }  // namespace

@@ -78,12 +78,15 @@ void DpdkRule::add_tunnel(const FlowPattern& pattern) {
 void DpdkRule::add_headers(const FlowPattern& pattern) {
   const bool is_ip = pattern.ether_type == kEtherIpv4 || pattern.ether_type == kEtherIpv6;
   if (pattern.tunnel != TunnelType::gre || pattern.tunnel_tag == kGreCarriesEthernet) {
-    if (is_ip || pattern.ether_type == 0) {
+    const bool tests_type = !is_ip && pattern.ether_type != 0;
+    if (!tests_type && !pattern.eth_src && !pattern.eth_dst) {
       items.push_back({RTE_FLOW_ITEM_TYPE_ETH, nullptr, nullptr, nullptr});
     } else {
       auto [value, mask] = add<rte_flow_item_eth>(RTE_FLOW_ITEM_TYPE_ETH);
-      value.hdr.ether_type = htons(pattern.ether_type);
-      mask.hdr.ether_type = 0xffff;
+      value.hdr.ether_type = tests_type ? htons(pattern.ether_type) : 0;
+      mask.hdr.ether_type = tests_type ? 0xffff : 0;
+      require_mac(pattern.eth_src, value.hdr.src_addr.addr_bytes, mask.hdr.src_addr.addr_bytes);
+      require_mac(pattern.eth_dst, value.hdr.dst_addr.addr_bytes, mask.hdr.dst_addr.addr_bytes);
     }
   }
   const bool is_udp = pattern.protocol == kProtocolUdp;
