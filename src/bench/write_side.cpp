@@ -104,16 +104,26 @@ void run_sides(const WriteOptions& options, Report& report,
   PairOptions serving = meeting;
   serving.port = 0;
   serving.on_listening = [&](std::uint16_t chosen) { port.set_value(chosen); };
+  // Until the two have met, neither can hear of the other's failure.
   std::atomic<bool> client_failed{false};
+  Notes before_meeting;
   serving.is_peer_gone = [&] { return client_failed.load(); };
+  meeting.is_peer_gone = [&] {
+    if (const auto error = before_meeting.error()) throw Error(*error);
+    return false;
+  };
   Report unheard;
   unheard.command = report.command;
   unheard.silence();
   const std::jthread server = start_thread("gw-server", {}, [&] {
+    bool has_met = false;
     try {
-      run_side(options, serving, gpu, unheard, body);
-    } catch (const std::exception&) {
-      // Once it listens, the client hears of its failures and reports them.
+      run_side(options, serving, gpu, unheard, [&](Side& side) {
+        has_met = true;
+        body(side);
+      });
+    } catch (const std::exception& exception) {
+      if (!has_met) before_meeting.fail(as_error(exception));
       Notes().guard([&, failure = std::current_exception()] { port.set_exception(failure); });
     }
   });

@@ -18,25 +18,31 @@ struct MoriFlags {
 
 void set_bench_engine_table(CompatTool& tool, const XferOptions& options) {
   tool.heading = "MsgSize(B)  Batch  Iters  AvgBW(GB/s)  AvgLat(us)  TotalDur(us)";
-  const auto start_of = [](const Record& row, std::uint64_t pairs) {
-    const auto count = static_cast<double>(pairs);
-    return fmt::format("{:<11} {:<6} {:<6.0f} {:<12.2f} {:<11.2f}", text_in(row, "msg_bytes"),
-                       text_in(row, "batch"), figure_in(row, "iters") / count,
-                       figure_in(row, "bw_gb_per_s"), figure_in(row, "avg_lat_us") * count);
+  const auto columns = [](const Record& row, double rate, double latency_us) {
+    return fmt::format("{:<11} {:<6} {:<6} {:<12.2f} {:<11.2f}", text_in(row, "msg_bytes"),
+                       text_in(row, "batch"), text_in(row, "iters"), rate, latency_us);
   };
   const unsigned pairs = options.initiator_devices;
   tool.format_row = [=](const Record& row) {
     const std::string pair = text_in(row, "pair");
     if (pair == "all") return std::string();
-    return fmt::format("{}{} {:.1f}", pairs > 1 ? "[gpu " + pair + "] " : "", start_of(row, 1),
+    return fmt::format("{}{} {:.1f}", pairs > 1 ? "[gpu " + pair + "] " : "",
+                       columns(row, figure_in(row, "bw_gb_per_s"), figure_in(row, "avg_lat_us")),
                        figure_in(row, "total_us"));
   };
   if (pairs == 1) return;
+  // It adds up the pairs' own rates, where the row "all" times them together.
   tool.format_end = [=](const std::vector<Record>& rows) {
     std::string text = fmt::format("--- AGGREGATE over {} GPU pairs ---", pairs);
-    for (const Record& row : rows) {
-      if (text_in(row, "pair") != "all") continue;
-      text += fmt::format("\n[AGGREGATE] {} (mean lat over {} pairs)", start_of(row, pairs), pairs);
+    for (std::size_t first = 0; first + pairs < rows.size(); first += pairs + 1) {
+      double rate = 0;
+      double latency_us = 0;
+      for (const Record& row : std::span(rows).subspan(first, pairs)) {
+        rate += figure_in(row, "bw_gb_per_s");
+        latency_us += figure_in(row, "avg_lat_us") / pairs;
+      }
+      text += fmt::format("\n[AGGREGATE] {} (mean lat over {} pairs)",
+                          columns(rows[first], rate, latency_us), pairs);
     }
     return text;
   };

@@ -55,8 +55,10 @@ Listener::Listener(EventLoop& loop, const SocketAddress& address, Handler handle
     : loop_(loop),
       handler_(std::move(handler)),
       socket_(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
-  set_option(socket_.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-  set_option(socket_.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // Connections inherit it.
+  if (socket_) {
+    set_option(socket_.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+    set_option(socket_.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // Connections inherit it.
+  }
   if (!socket_ || bind(socket_.get(), &address.any, address.length()) != 0 ||
       listen(socket_.get(), SOMAXCONN) != 0) {
     const bool foreign = errno == EADDRNOTAVAIL;
@@ -88,6 +90,8 @@ TimePoint Listener::service() {
   for (std::size_t i = 0; i < kMostCallers / 8; ++i) {
     FileDescriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket && errno == EAGAIN) return kNever;
+    is_out_of_files_ = !socket && errno == EMFILE && callers_.empty() &&
+                       await(socket_.get(), POLLIN, kAtOnce) != 0;
     if (!callers_.empty() && (socket ? callers_.size() == kMostCallers : errno == EMFILE))
       callers_.front()->leave();
     if (!socket) return deadline_after(1ms);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 
 #include "base/event_loop.h"
@@ -19,6 +20,8 @@ class Listener : public EventLoop::Source {
                                         Handler handler);
 
   const SocketAddress& address() const { return address_; }
+  /// Whether a caller is waiting, and the limit on open files keeps it from being accepted.
+  bool is_out_of_files() const { return is_out_of_files_; }
   /// From the loop's thread.
   void close();
 
@@ -32,6 +35,7 @@ class Listener : public EventLoop::Source {
   Handler handler_;
   FileDescriptor socket_;
   SocketAddress address_{};
+  std::atomic<bool> is_out_of_files_{false};
   std::deque<std::shared_ptr<Caller>> callers_;
 };
 

@@ -182,8 +182,12 @@ class Rendezvous::State {
     const std::uint16_t port = listener->address().port();
     if (options.on_listening) options.on_listening(port);
     wait(options.connect_timeout, fmt::format("a peer at {} port {}", address.host(), port),
-         [this] { return inbox.caller.has_value(); });
+         [&] { return inbox.caller || listener->is_out_of_files(); });
     loop.call([&] { listener->close(); });
+    if (!inbox.caller) {
+      throw Error(Layer::system, "cannot accept the peer: " + describe_errno(EMFILE),
+                  "Raise the limit on open files (ulimit -n).");
+    }
     return std::move(*inbox.caller);
   }
 

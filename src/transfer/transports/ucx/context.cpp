@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "base/limits.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "engines/net_device.h"
 #include "memory/gpu.h"
 #include "verbs/ports.h"
@@ -16,6 +18,10 @@ void Ucp::check(ucs_status_t status, const char* action) const {
 }
 
 UcxContext::UcxContext(const std::string& address) {
+  // UCX aborts the process if it cannot start its thread.
+  if (const auto advice = advice_on_exhausted_limit(8, 2))
+    throw Error(Layer::system, "UCX cannot start within this process's limits", *advice);
+  start_thread("gw-ucx", {}, [] {});
   // That cache misses what a statically linked CUDA runtime allocates, and takes it for host
   // memory.
   if (std::getenv("UCX_MEMTYPE_CACHE") == nullptr)
