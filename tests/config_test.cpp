@@ -42,6 +42,52 @@ TEST(Config, ReportsAllErrorsInOnePassWithoutEchoes) {
             HasSubstr("'packets'?"), HasSubstr(":26: "), HasSubstr(":31: "), HasSubstr(":34: ")));
 }
 
+TEST(Config, ReadsHoloscansRootAndShapes) {
+  const std::string yaml = R"(
+advanced_network:
+  cfg:
+    version: 1
+    manager: dpdk
+    memory_regions: [{name: rx, kind: host, num_bufs: 1024, buf_size: 2048}]
+    interfaces:
+      - name: port
+        address: "0005:03:00.1"
+        flow_isolation: true
+        rx:
+          - queues: [{name: q, id: 0, output_port: bench_rx_out, memory_regions: [rx]}]
+            flows: [{name: f, id: 1, action: {type: queue, id: 0}, match: {udp_dst: 4096}}]
+)";
+  const Config config = parse_config(yaml);
+  EXPECT_EQ(config.engine, Engine::dpdk);
+  EXPECT_TRUE(config.interfaces[0].rx.flow_isolation);
+  EXPECT_EQ(config.interfaces[0].rx.flows.size(), 1);
+  EXPECT_THAT(error_in(replaced(yaml, "dpdk", "rivermax")),
+              AllOf(HasSubstr(":5: manager"), HasSubstr("no rivermax engine")));
+}
+
+TEST(Config, TakesTheSchemeFromTheOlderProtocolKey) {
+  const std::vector<std::string> older{
+      "manager=socket",
+      "interfaces.socket_config={mode: server, local_ip: 127.0.0.1, local_port: 9}"};
+  const auto address_with = [&](const std::string& protocol) {
+    return burst_config(older +
+                        std::vector{"protocol=" + protocol, std::string("stream_type=socket")})
+        .interfaces[0]
+        .socket_config->local_addr;
+  };
+  EXPECT_EQ(address_with("tcp"), "tcp://127.0.0.1:9");
+  EXPECT_EQ(address_with("UDP"), "udp://127.0.0.1:9");
+  EXPECT_THAT(error_with(as_udp_server("127.0.0.1", 9) + std::vector<std::string>{"protocol=tcp"}),
+              HasSubstr("but the protocol is tcp"));
+}
+
+TEST(Config, RefusesAMacAddressThatCannotMatch) {
+  const std::string match = "interfaces.rx.flows.match.ethernet.dst=";
+  EXPECT_THAT(error_with({match + "02:00:00"}), HasSubstr("match.ethernet.dst"));
+  EXPECT_THAT(error_with(as_udp_server("127.0.0.1", 9) + std::vector{match + "02:00:00:00:00:02"}),
+              HasSubstr("which a socket does not have"));
+}
+
 TEST(Config, RefusesARepeatedKey) {
   EXPECT_THAT(
       error_in(replaced(kLoopbackYaml, "    version: 1\n", "    version: 1\n    version: 1\n")),

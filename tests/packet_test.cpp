@@ -107,6 +107,17 @@ TEST(Flows, NeedEveryPartToMatch) {
   EXPECT_FALSE(matches("{ipv4_src: 0.0.0.0}", frame({}, {.ipv6 = true})));
 }
 
+TEST(Flows, MatchMacAddresses) {
+  Bytes packet = frame({1, 2}, {.vlan_tags = 1});
+  const Bytes addresses{2, 0, 0, 0, 0, 0xab, 2, 0, 0, 0, 0, 1};
+  std::copy(addresses.begin(), addresses.end(), packet.begin());
+  EXPECT_TRUE(matches("{ethernet: {dst: '02:00:00:00:00:AB'}}", packet));
+  EXPECT_TRUE(matches("{ethernet: {src: '02:00:00:00:00:01'}, udp_dst: 2000}", packet));
+  EXPECT_FALSE(matches("{ethernet: {src: '02:00:00:00:00:ab'}}", packet));
+  EXPECT_FALSE(matches("{ethernet: {dst: '02:00:00:00:00:ab'}, udp_dst: 2001}", packet));
+  EXPECT_FALSE(matches("{ethernet: {dst: '00:00:00:00:00:00'}}", Bytes(4)));
+}
+
 TEST(Flows, MatchAFlexItemUnderItsMaskOnItsPort) {
   const std::string match = "{flex_item_id: 3, val: 0x12000000, mask: 0xff000000}";
   const Bytes payload = Bytes(4) + big_endian(0x12345678, 4);

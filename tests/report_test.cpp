@@ -115,6 +115,17 @@ TEST_F(ReportPage, EachNineOfTheTailGetsTheSameRoom) {
   EXPECT_THAT(page[chart + "labels"], HasSubstr("90%|99%|99.9%"));
 }
 
+TEST_F(ReportPage, WarningsThatDifferInNumbersAreGrouped) {
+  const std::string result =
+      result_text("bench reorder", rate_row(64, 1), R"("cpu": "A")",
+                  R"(, "warnings": ["64 B drifted by 11%", "128 B drifted by 12.5%", "no GPU"])");
+  const std::string text =
+      show({scratch_.write("a.json", result), scratch_.write("b.json", result)})["/text"];
+  EXPECT_THAT(text, AllOf(HasSubstr("all 2 runs: 64 B drifted"), HasSubstr("1 more like it"),
+                          HasSubstr("all 2 runs: no GPU")));
+  EXPECT_EQ(text.find("drifted"), text.rfind("drifted"));
+}
+
 TEST_F(ReportPage, TextStaysText) {
   const std::string evil = "</title></svg><img src=x onerror=1><script>1</script>'&lt;{0}";
   const std::string quoted = "\"" + evil + "\"";

@@ -135,6 +135,26 @@ TEST_F(Udp, RepliesToWhoeverSpokeLast) {
   }
 }
 
+TEST_F(Udp, AServerWithARemoteAddressHearsOnlyThatPeer) {
+  const Peer peer;
+  const Peer neighbour;
+  const std::map<std::string, std::vector<Bytes>> expected{
+      {"127.0.0.1:" + std::to_string(peer.port()), {{2}}},
+      {"127.0.0.1", {{1}, {2}}},
+      {"127.0.0.2", {}}};
+  for (const auto& [address, heard] : expected) {
+    Stream stream = serve({"interfaces.rx.flow_isolation=false",
+                           "interfaces.socket_config.remote_addr=udp://" + address});
+    neighbour.send(port_, {1});
+    peer.send(port_, {2});
+    stream.stop();
+    EXPECT_EQ(payloads_of(hear(stream.rx("port"))), heard);
+    EXPECT_EQ(stream.rx("port").counters().dropped.at("unmatched"), 2 - heard.size());
+    EXPECT_THAT(stream.warnings(),
+                Contains(HasSubstr("only its remote_addr")).Times(heard.size() == 2 ? 0 : 1));
+  }
+}
+
 TEST_F(Udp, CountsAsUnsentWhatAServerWithNoPeerQueued) {
   Stream stream = serve();
   TxBurst burst = stream.tx("port").acquire(kPatience).value();

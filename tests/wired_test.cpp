@@ -135,6 +135,9 @@ TEST_P(Wired, FlowsRssAndTunnelsReachTheQueuesThatTheyDoInSoftware) {
       "{id: 1, match: {udp_dst: 2000-2009}, action: {type: queue, id: 1}}, "
       "{id: 2, match: {udp_dst: 3000, ipv4_src: 10.0.0.1}, action: {type: queue, id: 2}}",
       "{id: 1, match: {udp_dst: 2000-3000}, action: {type: queue, ids: [1, 2, 3]}}",
+      "{id: 1, match: {ethernet: {src: '02:00:00:00:00:a1'}, udp_dst: 2005}, "
+      "action: {type: queue, id: 1}}, "
+      "{id: 2, match: {ethernet: {src: '02:00:00:00:00:a2'}}, action: {type: queue, id: 2}}",
       "{id: 1, match: {udp_dst: 2005}, actions: [{type: tunnel_decap, " + vxlan +
           "}, {type: queue, id: 3}]}, "
           "{id: 2, match: {udp_dst: 3000}, actions: [{type: vlan_pop}, {type: queue, id: 2}]}"};
@@ -145,6 +148,8 @@ TEST_P(Wired, FlowsRssAndTunnelsReachTheQueuesThatTheyDoInSoftware) {
                                            .dst_port = port,
                                            .src_ip = 0x0a000001U + i % 2,
                                            .vlan_tags = i % 3 == 0 && port == 3000 ? 1 : 0}));
+    const Bytes source{2, 0, 0, 0, 0, static_cast<std::uint8_t>(0xa0 + i % 4)};
+    std::copy(source.begin(), source.end(), frames.back().begin() + 6);
   }
   for (const std::string& flows : rules) {
     SCOPED_TRACE(flows);

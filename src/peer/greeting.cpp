@@ -6,6 +6,8 @@
 
 #include <thread>
 
+#include "base/limits.h"
+
 #include "engines/net_device.h"
 
 namespace gpuwire::detail {
@@ -87,9 +89,11 @@ Greeted dial(const Call& call) {
                   "Check the address, or choose another port.");
     }
     if (!call.retry || Clock::now() + 2 * kStep >= deadline) {
+      // A peer in this same process cannot accept the connection without a file of its own.
       throw Error(Layer::connection,
                   fmt::format("cannot reach the peer at {}: {}", where, describe_errno(failure)),
-                  "Check that it is running, its address, and any firewall between you.");
+                  advice_on_exhausted_limit(1, 0).value_or(
+                      "Check that it is running, its address, and any firewall between you."));
     }
     if (call.check) call.check();
     std::this_thread::sleep_for(kStep);

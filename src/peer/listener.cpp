@@ -90,9 +90,11 @@ TimePoint Listener::service() {
   for (std::size_t i = 0; i < kMostCallers / 8; ++i) {
     FileDescriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket && errno == EAGAIN) return kNever;
-    is_out_of_files_ = !socket && errno == EMFILE && callers_.empty() &&
-                       await(socket_.get(), POLLIN, kAtOnce) != 0;
-    if (!callers_.empty() && (socket ? callers_.size() == kMostCallers : errno == EMFILE))
+    // accept4 reports EMFILE even if no connection is waiting.
+    const bool lacks_file =
+        !socket && errno == EMFILE && await(socket_.get(), POLLIN, kAtOnce) != 0;
+    is_out_of_files_ = lacks_file && callers_.empty();
+    if (!callers_.empty() && (socket ? callers_.size() == kMostCallers : lacks_file))
       callers_.front()->leave();
     if (!socket) return deadline_after(1ms);
     const auto caller = std::make_shared<Caller>(*this, std::move(socket));

@@ -25,6 +25,12 @@ def needs_program(name):
     return pytest.mark.skipif(shutil.which(name) is None, reason=f"{name} is not installed")
 
 
+def free_port(kind=socket.SOCK_DGRAM):
+    with socket.socket(type=kind) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 def udp_frame(payload, port=5000):
     udp = struct.pack(">HHHH", 4000, port, 8 + len(payload), 0) + payload
     ip = struct.pack(">BBHIBBHII", 0x45, 0, 20 + len(udp), 0, 64, 17, 0, 0x7F000001, 0x7F000001)
@@ -125,9 +131,7 @@ def capture_folder(*paths):
 
 def run_live(folder, config, send, *overrides):
     """Call send(port) while the config runs. What arrives is also recorded, in live.pcap."""
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     address = f"interfaces.0.socket_config.local_addr=udp://127.0.0.1:{port}"
     settings = [word for override in (address, *overrides) for word in ("--set", override)]
     recording = ("--record", folder / "live.pcap", "--seconds", 60)
