@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
-project(gpuwire VERSION 0.1.0 LANGUAGES C CXX
+file(STRINGS include/gpuwire/version.h gpuwire_version REGEX "^#define GPUWIRE_VERSION_")
+list(TRANSFORM gpuwire_version REPLACE "^.* " "")
+list(JOIN gpuwire_version . gpuwire_version)
+project(gpuwire VERSION ${gpuwire_version} LANGUAGES C CXX
         DESCRIPTION "Moves data between the network and GPU memory")
 
 set(GPUWIRE_CUDA AUTO CACHE STRING "Build with CUDA: AUTO, ON or OFF")

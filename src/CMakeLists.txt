@@ -184,7 +184,7 @@ target_link_libraries(gpuwire_core
   PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE yaml-cpp::yaml-cpp hwy::hwy PkgConfig::pcap ZLIB::ZLIB)
 set_source_files_properties(base/error.cpp PROPERTIES
-  COMPILE_DEFINITIONS GPUWIRE_VERSION="${PROJECT_VERSION}")
+  COMPILE_DEFINITIONS GPUWIRE_VERSION_TEXT="${PROJECT_VERSION}")
 set_source_files_properties(reorder/cpu_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Only UCX's headers are used here. The library is loaded when a session first asks for it.
@@ -230,7 +230,7 @@ if(dpdk_FOUND)
     engines/dpdk/module/rule.cpp)
   target_include_directories(gpuwire_dpdk PRIVATE ${PROJECT_SOURCE_DIR}/include .)
   target_compile_definitions(gpuwire_dpdk PRIVATE
-    ALLOW_EXPERIMENTAL_API GPUWIRE_VERSION="${PROJECT_VERSION}")
+    ALLOW_EXPERIMENTAL_API GPUWIRE_VERSION_TEXT="${PROJECT_VERSION}")
   target_link_libraries(gpuwire_dpdk PRIVATE PkgConfig::dpdk fmt::fmt)
   target_link_options(gpuwire_dpdk PRIVATE LINKER:--as-needed LINKER:--no-undefined)
   set_target_properties(gpuwire_dpdk PROPERTIES PREFIX "" OUTPUT_NAME dpdk

@@ -103,6 +103,7 @@ target_link_libraries(gpuwire_tests PRIVATE ${gpuwire_tested} ${gpuwire_gpu} ${g
 add_dependencies(gpuwire_tests gpuwire_command)
 add_subdirectory(plugins)
 add_subdirectory(fuzz)
+add_subdirectory(released)
 target_link_libraries(gpuwire_tests PRIVATE gpuwire_fuzz_targets)
 
 add_library(gpuwire_gpu_model OBJECT support/gpu_model.cpp)

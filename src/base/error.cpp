@@ -8,7 +8,7 @@
 namespace gpuwire {
 
 std::string_view version() noexcept {
-  return GPUWIRE_VERSION;
+  return GPUWIRE_VERSION_TEXT;
 }
 
 std::string_view to_string(Layer layer) noexcept {

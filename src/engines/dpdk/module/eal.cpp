@@ -67,7 +67,7 @@ void check_dpdk(int outcome, const std::string& action, Layer layer) {
 }  // namespace gpuwire::detail
 
 extern "C" GPUWIRE_API const gpuwire::detail::DpdkModule* gpuwire_dpdk_module() {
-  static const gpuwire::detail::DpdkModule entry{GPUWIRE_VERSION, gpuwire::detail::start,
+  static const gpuwire::detail::DpdkModule entry{GPUWIRE_VERSION_TEXT, gpuwire::detail::start,
                                                  gpuwire::detail::open};
   return &entry;
 }
