@@ -10,23 +10,20 @@ auto veth(std::size_t mtu) {
   return [mtu] { return lay_veth(mtu); };
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, Wired,
-                         testing::Values(Wiring{"VmAfPacket", Engine::af_packet, "wire0", "wire1",
-                                                9000, MemoryKind::host, veth(9000)},
-                                         Wiring{"VmAfXdp", Engine::af_xdp, "wire0", "wire1", 1500,
-                                                MemoryKind::host, veth(1500)},
-                                         Wiring{"VmAfXdpJumbo", Engine::af_xdp, "wire0", "wire1",
-                                                9000, MemoryKind::host, veth(9000)},
-                                         Wiring{"VmAfXdpGpu", Engine::af_xdp, "wire0", "wire1",
-                                                9000, MemoryKind::device, veth(9000)},
-                                         Wiring{"VmDpdkRing", Engine::dpdk, "net_ring0",
-                                                "net_ring0", 9000, MemoryKind::host, veth(1500)},
-                                         Wiring{"VmDpdkTap", Engine::dpdk, "dtap",
-                                                "net_tap0,iface=dtap", 1500, MemoryKind::host,
-                                                veth(1500), true}),
-                         name_of_wiring);
+INSTANTIATE_TEST_SUITE_P(
+    Each, Wired,
+    testing::Values(
+        Wiring{"AfPacket", Engine::af_packet, "wire0", "wire1", 9000, MemoryKind::host, veth(9000)},
+        Wiring{"AfXdp", Engine::af_xdp, "wire0", "wire1", 1500, MemoryKind::host, veth(1500)},
+        Wiring{"AfXdpJumbo", Engine::af_xdp, "wire0", "wire1", 9000, MemoryKind::host, veth(9000)},
+        Wiring{"AfXdpGpu", Engine::af_xdp, "wire0", "wire1", 9000, MemoryKind::device, veth(9000)},
+        Wiring{"DpdkRing", Engine::dpdk, "net_ring0", "net_ring0", 9000, MemoryKind::host,
+               veth(1500)},
+        Wiring{"DpdkTap", Engine::dpdk, "dtap", "net_tap0,iface=dtap", 1500, MemoryKind::host,
+               veth(1500), true}),
+    name_of_wiring);
 
-class VmAfXdp : public testing::Test {
+class AfXdp : public testing::Test {
  protected:
   void SetUp() override {
     SKIP_OUTSIDE_VM();
@@ -40,7 +37,7 @@ class VmAfXdp : public testing::Test {
   std::shared_ptr<void> wire_;
 };
 
-TEST_F(VmAfXdp, TakesExactlyItsFlowsAndLeavesTheRestToTheKernel) {
+TEST_F(AfXdp, TakesExactlyItsFlowsAndLeavesTheRestToTheKernel) {
   const Config config = burst_config(
       {"interfaces.rx.flex_items={id: 0, offset: 4}",
        "interfaces.rx.flows=[{id: 1, match: {udp_dst: 2000-2002, udp_src: 1000}, action: {type: "
@@ -75,7 +72,7 @@ TEST_F(VmAfXdp, TakesExactlyItsFlowsAndLeavesTheRestToTheKernel) {
   EXPECT_EQ(accounted_for(stream.rx("port")), ours.size());
 }
 
-TEST_F(VmAfXdp, ItsProgramGoesEvenWithAKilledProcess) {
+TEST_F(AfXdp, ItsProgramGoesEvenWithAKilledProcess) {
   Process receiver(
       gpuwire_with(words("run examples/af_packet.yaml --mode rx --seconds 100 --set engine=af_xdp "
                          "--set interfaces.receiver.address=wire1")));
@@ -88,7 +85,7 @@ TEST_F(VmAfXdp, ItsProgramGoesEvenWithAKilledProcess) {
   EXPECT_TRUE(eventually([] { return !has_program(); }));
 }
 
-TEST_F(VmAfXdp, AccountsBalanceWhenNobodyPolls) {
+TEST_F(AfXdp, AccountsBalanceWhenNobodyPolls) {
   Config config = wired(burst_config(), Engine::af_xdp, "wire0", "wire1");
   config.interfaces[0].rx.queues[0] = {.memory_regions = {"packets"},
                                        .poll_mode = PollMode::direct};
@@ -99,7 +96,7 @@ TEST_F(VmAfXdp, AccountsBalanceWhenNobodyPolls) {
   EXPECT_EQ(accounted_for(stream.rx("port")), 3200);
 }
 
-TEST_F(VmAfXdp, SendingWaitsForALinkThatIsDown) {
+TEST_F(AfXdp, SendingWaitsForALinkThatIsDown) {
   Stream stream(wired(burst_config(), Engine::af_xdp, "wire0", "wire1"));
   ASSERT_EQ(Process(words("ip link set wire0 down")).finish().status, 0);
   const std::jthread raises([] {
@@ -112,7 +109,7 @@ TEST_F(VmAfXdp, SendingWaitsForALinkThatIsDown) {
   EXPECT_THAT(stream.warnings(), Contains(HasSubstr("sending waited for the link of wire0")));
 }
 
-TEST_F(VmAfXdp, ADriverWithoutXdpWorksTooAndTwoInterfacesShareItsPort) {
+TEST_F(AfXdp, ADriverWithoutXdpWorksTooAndTwoInterfacesShareItsPort) {
   const Outcome outcome =
       run_gpuwire(words("run examples/af_packet.yaml --seconds 1 --set engine=af_xdp"));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
@@ -126,7 +123,7 @@ TEST_F(VmAfXdp, ADriverWithoutXdpWorksTooAndTwoInterfacesShareItsPort) {
               HasSubstr("config: interfaces 'port' and 'sender' both receive"));
 }
 
-TEST_F(VmAfXdp, AMissingPrivilegeIsNamedAndPortableDoesWithout) {
+TEST_F(AfXdp, AMissingPrivilegeIsNamedAndPortableDoesWithout) {
   const auto run = [](const std::string& flags) {
     return Process(words("setpriv --bounding-set -net_admin --inh-caps -net_admin") +
                    gpuwire_with(words(
@@ -137,7 +134,7 @@ TEST_F(VmAfXdp, AMissingPrivilegeIsNamedAndPortableDoesWithout) {
   EXPECT_EQ(run(" --portable").json["/rx/0/engine"], "af_packet");
 }
 
-TEST(VmDpdk, RefusesABadDeviceAndAPortThatIsTaken) {
+TEST(Dpdk, RefusesABadDeviceAndAPortThatIsTaken) {
   SKIP_OUTSIDE_VM();
   const auto config = [](const char* address) {
     return burst_config({std::string("interfaces.address=") + address});
@@ -149,7 +146,7 @@ TEST(VmDpdk, RefusesABadDeviceAndAPortThatIsTaken) {
   EXPECT_THAT(error_of([&] { Stream{config("net_ring1")}; }), HasSubstr("is in use"));
 }
 
-TEST(VmDpdk, RunsOnHugePages) {
+TEST(Dpdk, RunsOnHugePages) {
   SKIP_OUTSIDE_VM();
   const auto reserve = [](const std::string& pages) {
     Process({"sh", "-c", "echo " + pages + " > /proc/sys/vm/nr_hugepages"}).finish();

@@ -11,8 +11,7 @@ INSTANTIATE_TEST_SUITE_P(
                     DevicePath{"DirectPinned", "direct", "auto", MemoryKind::host_pinned, 100},
                     DevicePath{"ProxyShm", "proxy", "auto", MemoryKind::host_pinned, 100},
                     DevicePath{"ProxyIpc", "proxy", "auto", MemoryKind::device, 30},
-                    DevicePath{"ProxyTcp", "proxy", "tcp", MemoryKind::device, 10},
-                    DevicePath{"VmProxyRdma", "proxy", "rdma", MemoryKind::device, 2}),
+                    DevicePath{"ProxyTcp", "proxy", "tcp", MemoryKind::device, 10}),
     name_of_path);
 
 TEST(GpuChannel, ChoosesItsPathAndRefusesBadSetUp) {

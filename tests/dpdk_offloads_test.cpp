@@ -21,17 +21,17 @@ Config on_model(const std::vector<std::string>& overrides, MemoryKind kind = Mem
 }
 
 INSTANTIATE_TEST_SUITE_P(Offloads, Wired,
-                         testing::Values(Wiring{"VmDpdkGpu", Engine::dpdk, nic::kDpdkModel,
+                         testing::Values(Wiring{"DpdkGpu", Engine::dpdk, nic::kDpdkModel,
                                                 nic::kDpdkModel, 9000, MemoryKind::device,
                                                 [] { return lay_veth(1500); }}),
                          name_of_wiring);
 
-class VmDpdkGpu : public testing::Test {
+class DpdkGpu : public testing::Test {
  protected:
   void SetUp() override { SKIP_OUTSIDE_VM(); }
 };
 
-TEST_F(VmDpdkGpu, PayloadsGoBetweenTheNicAndTheGpu) {
+TEST_F(DpdkGpu, PayloadsGoBetweenTheNicAndTheGpu) {
   Stream stream(on_model({}, MemoryKind::device));
   EXPECT_THAT(stream.substitutions(), IsEmpty());
   send(stream.tx("sender"), {frame(noise(1000 - 42, 1))});
@@ -40,7 +40,7 @@ TEST_F(VmDpdkGpu, PayloadsGoBetweenTheNicAndTheGpu) {
   EXPECT_EQ(counts().external_bytes, (1000 - 64) + 1000);
 }
 
-TEST_F(VmDpdkGpu, TheNicChoosesTheSameQueuesAsTheFlowTable) {
+TEST_F(DpdkGpu, TheNicChoosesTheSameQueuesAsTheFlowTable) {
   for (const std::string tunnel : {"", "vxlan, vni: 9", "gre", "nvgre, tni: 9"}) {
     SCOPED_TRACE(tunnel);
     const auto action = [&](const std::string& type) {
@@ -73,7 +73,7 @@ TEST_F(VmDpdkGpu, TheNicChoosesTheSameQueuesAsTheFlowTable) {
   }
 }
 
-TEST_F(VmDpdkGpu, TheNicStampsAndSchedules) {
+TEST_F(DpdkGpu, TheNicStampsAndSchedules) {
   Stream stream(
       on_model({"interfaces.rx.hardware_timestamps=true", "interfaces.tx.accurate_send=true"}));
   EXPECT_EQ(stream.time_source("port"), TimeSource::nic);

@@ -8,7 +8,7 @@
 namespace gpuwire::test {
 namespace {
 
-class VmRdmaCommand : public testing::Test {
+class RdmaCommand : public testing::Test {
  protected:
   void SetUp() override { SKIP_OUTSIDE_VM(); }
 
@@ -25,7 +25,7 @@ class VmRdmaCommand : public testing::Test {
   static constexpr const char* kEndless = "--iters 100000000";
 };
 
-TEST_F(VmRdmaCommand, MorisCommandLineIsValidatedForReadsAndWrites) {
+TEST_F(RdmaCommand, MorisCommandLineIsValidatedForReadsAndWrites) {
   for (const std::string op : {"write", "read"}) {
     const Outcome outcome = run_ranks(
         "--op-type " + op +
@@ -49,7 +49,7 @@ TEST_F(VmRdmaCommand, MorisCommandLineIsValidatedForReadsAndWrites) {
   }
 }
 
-TEST_F(VmRdmaCommand, WritesAreTimedWithPercentiles) {
+TEST_F(RdmaCommand, WritesAreTimedWithPercentiles) {
   for (const std::string bench : {"write-lat --iters 1000 --timeout-us 10000000",
                                   "write-bw --size 4096 --iters 50 --timeout-us 10000000"}) {
     const std::string common = "bench " + bench + " --warmup-iters 10 --gid-index 1 ";
@@ -63,7 +63,7 @@ TEST_F(VmRdmaCommand, WritesAreTimedWithPercentiles) {
   }
 }
 
-TEST_F(VmRdmaCommand, AKilledPeerIsAConnectionError) {
+TEST_F(RdmaCommand, AKilledPeerIsAConnectionError) {
   Process target(rank(1, kEndless));
   Process initiator(rank(0, kEndless));
   initiator.wait_for("software device");
@@ -72,7 +72,7 @@ TEST_F(VmRdmaCommand, AKilledPeerIsAConnectionError) {
   EXPECT_EQ(initiator.finish().json["/error/layer"], "connection");
 }
 
-TEST_F(VmRdmaCommand, ADownedLinkFailsARunAndRefusesTheNext) {
+TEST_F(RdmaCommand, ADownedLinkFailsARunAndRefusesTheNext) {
   Process target(rank(1, kEndless));
   Process initiator(rank(0, kEndless));
   initiator.wait_for("software device");
@@ -92,7 +92,7 @@ TEST_F(VmRdmaCommand, ADownedLinkFailsARunAndRefusesTheNext) {
       [] { return read_text("/sys/class/infiniband/rxe0/ports/1/state").ends_with("ACTIVE\n"); }));
 }
 
-TEST_F(VmRdmaCommand, AWrongGidIsNamed) {
+TEST_F(RdmaCommand, AWrongGidIsNamed) {
   EXPECT_THAT(run_gpuwire(words("bench write-lat --local -d rxe0 --gid-index 7")).err,
               AllOf(HasSubstr("error[device]: rxe0:1 has no GID 7"), HasSubstr("1 (RoCE v2")));
   // It exists, but is IPv6 where the other side's is IPv4.
@@ -100,7 +100,7 @@ TEST_F(VmRdmaCommand, AWrongGidIsNamed) {
               AllOf(HasSubstr("error[connection]"), HasSubstr("cannot reach the peer from GID")));
 }
 
-TEST_F(VmRdmaCommand, ALowMemlockLimitIsNamed) {
+TEST_F(RdmaCommand, ALowMemlockLimitIsNamed) {
   const auto limited = [](const std::string& arguments) {
     return Process(words("prlimit --memlock=65536 setpriv --bounding-set -ipc_lock --inh-caps "
                          "-ipc_lock") +
@@ -114,7 +114,7 @@ TEST_F(VmRdmaCommand, ALowMemlockLimitIsNamed) {
                 AllOf(HasSubstr("error[system]"), HasSubstr("the memlock limit is 64 KiB")));
 }
 
-TEST_F(VmRdmaCommand, TheRoceExampleRunsAsItIs) {
+TEST_F(RdmaCommand, TheRoceExampleRunsAsItIs) {
   const Outcome outcome = run_gpuwire(words("run examples/roce.yaml --seconds 100"));
   EXPECT_THAT(
       outcome.out,
@@ -125,7 +125,7 @@ TEST_F(VmRdmaCommand, TheRoceExampleRunsAsItIs) {
       << outcome.err;
 }
 
-TEST_F(VmRdmaCommand, TheHardwareCheckSaysWhatPassedAndWhatDidNot) {
+TEST_F(RdmaCommand, TheHardwareCheckSaysWhatPassedAndWhatDidNot) {
   const Scratch scratch;
   const std::string file = scratch.path("check.json");
   const Outcome outcome = Process({"env", "GPUWIRE=" + program("gpuwire"), "ITERS=10",

@@ -3,7 +3,6 @@
 #include <csignal>
 #include <cstring>
 
-#include "config/load.h"
 #include "support/command.h"
 #include "support/streams.h"
 #include "support/testing.h"
@@ -36,7 +35,7 @@ struct Mode {
   std::string kind;
 };
 
-class VmRoceModes : public testing::TestWithParam<Mode> {
+class RoceModes : public testing::TestWithParam<Mode> {
  protected:
   void SetUp() override {
     SKIP_OUTSIDE_VM();
@@ -58,7 +57,7 @@ class VmRoceModes : public testing::TestWithParam<Mode> {
   std::optional<Stream> stream_;
 };
 
-TEST_P(VmRoceModes, MessagesOfAnySizeGoBothWays) {
+TEST_P(RoceModes, MessagesOfAnySizeGoBothWays) {
   EXPECT_THAT(stream_->substitutions(), IsEmpty());
   std::vector<Bytes> messages;
   for (const std::size_t size : {0, 1, 16, 220, 221, 256, 257, 4096, 4097, 65536})
@@ -75,7 +74,7 @@ TEST_P(VmRoceModes, MessagesOfAnySizeGoBothWays) {
   EXPECT_THAT(stream_->warnings(), IsEmpty());
 }
 
-TEST_P(VmRoceModes, WritesLandEndToEndAndOnlyRcReadsThemBack) {
+TEST_P(RoceModes, WritesLandEndToEndAndOnlyRcReadsThemBack) {
   const ExposedMemory window = stream_->expose("server", "window");
   const RemoteMemory at{window.remote.address + 3, window.remote.key};
   const std::vector<Bytes> parts{noise(100, 1), noise(65536, 2), noise(5000, 3)};
@@ -103,17 +102,17 @@ TEST_P(VmRoceModes, WritesLandEndToEndAndOnlyRcReadsThemBack) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, VmRoceModes,
+INSTANTIATE_TEST_SUITE_P(Each, RoceModes,
                          testing::Values(Mode{"Rc", "RC", "host"}, Mode{"Uc", "UC", "host"},
                                          Mode{"RcGpu", "RC", "device"}),
                          [](const auto& mode) { return mode.param.name; });
 
-class VmRoce : public testing::Test {
+class Roce : public testing::Test {
  protected:
   void SetUp() override { SKIP_OUTSIDE_VM(); }
 };
 
-TEST_F(VmRoce, ServesTheReadsAndWritesOfRping) {
+TEST_F(Roce, ServesTheReadsAndWritesOfRping) {
   SKIP_WITHOUT_PROGRAM("rping");
   Stream stream = only("server");
   Process rping(words("rping -c -a 192.0.2.1 -I 192.0.2.2 -p 18995 -C 5 -S 3000 -V -v"));
@@ -138,7 +137,7 @@ TEST_F(VmRoce, ServesTheReadsAndWritesOfRping) {
   EXPECT_THAT(outcome.out, HasSubstr("ping data: rdma-ping-4: "));
 }
 
-TEST_F(VmRoce, CallsRdmaServerUntilItIsThere) {
+TEST_F(Roce, CallsRdmaServerUntilItIsThere) {
   SKIP_WITHOUT_PROGRAM("rdma_server");
   Stream stream = only("client");
   Process server(words("rdma_server -s 192.0.2.1 -p 18995"));
@@ -147,7 +146,7 @@ TEST_F(VmRoce, CallsRdmaServerUntilItIsThere) {
   EXPECT_THAT(server.finish().out, HasSubstr("rdma_server: end 0"));
 }
 
-TEST_F(VmRoce, AServerTellsClientsApartAndOutlivesThem) {
+TEST_F(Roce, AServerTellsClientsApartAndOutlivesThem) {
   Stream server = only("server");
   for (std::uint32_t turn = 0; turn < 20; turn += 2) {
     std::array clients{only("client"), only("client")};
@@ -162,7 +161,7 @@ TEST_F(VmRoce, AServerTellsClientsApartAndOutlivesThem) {
   }
 }
 
-TEST_F(VmRoce, AClientThatIsKilledWhileTheServerWaitsForItHangsNothing) {
+TEST_F(Roce, AClientThatIsKilledWhileTheServerWaitsForItHangsNothing) {
   Stream server = only("server");
   // With no receive queue, it leaves the server's NIC trying again for ever.
   Process client(gpuwire_with(words(
@@ -179,7 +178,7 @@ TEST_F(VmRoce, AClientThatIsKilledWhileTheServerWaitsForItHangsNothing) {
   EXPECT_EQ(queue.counters().unsent, 1);
 }
 
-TEST_F(VmRoce, ASlowConsumerSlowsTheSenderAndLosesNothing) {
+TEST_F(Roce, ASlowConsumerSlowsTheSenderAndLosesNothing) {
   Stream stream(roce_config(
       {"memory_regions.packets.num_bufs=8", "interfaces.server.roce_config.rx_depth=2"}));
   std::vector<Bytes> messages;
@@ -190,7 +189,7 @@ TEST_F(VmRoce, ASlowConsumerSlowsTheSenderAndLosesNothing) {
   EXPECT_TRUE(payloads_of(hear(stream.rx("server"), messages.size())) == messages);
 }
 
-TEST_F(VmRoce, AWrongKeyOrTooLongAMessageEndsOnlyThatConnection) {
+TEST_F(Roce, AWrongKeyOrTooLongAMessageEndsOnlyThatConnection) {
   Stream stream(roce_config({"interfaces.server.socket_config.max_payload_size=1000"}));
   TxQueue& queue = stream.tx("client");
   post(queue, {Bytes(8)}, [](TxBurst& burst) { burst.write_to({4096, 1}); });
@@ -202,7 +201,7 @@ TEST_F(VmRoce, AWrongKeyOrTooLongAMessageEndsOnlyThatConnection) {
   EXPECT_THAT(stream.warnings(), Contains(HasSubstr("'client' lost a connection")));
 }
 
-TEST_F(VmRoce, MessagesFeedAStageAndARecording) {
+TEST_F(Roce, MessagesFeedAStageAndARecording) {
   const Scratch scratch;
   const std::string config =
       edited(scratch, "examples/tcp.yaml",
@@ -217,7 +216,7 @@ TEST_F(VmRoce, MessagesFeedAStageAndARecording) {
   EXPECT_GT(outcome.json.number("/record/packets"), 0);
 }
 
-TEST_F(VmRoce, BadSetUpIsRefusedInItsLayer) {
+TEST_F(Roce, BadSetUpIsRefusedInItsLayer) {
   const auto refusal = [](const std::string& address) {
     return error_of(
         [&] { only("server", {"interfaces.server.socket_config.local_addr=" + address}); });
@@ -228,41 +227,6 @@ TEST_F(VmRoce, BadSetUpIsRefusedInItsLayer) {
   EXPECT_THAT(refusal("roce://192.0.2.1:18995"), HasSubstr("is in use"));
   EXPECT_THAT(error_of([&] { first.expose("server", "packets"); }),
               HasSubstr("gives peers no access"));
-}
-
-TEST(Roce, TheBenchSectionsAndRegionNamesCompleteAConfig) {
-  const detail::Document document = detail::parse_document(R"(gpuwire:
-  cfg:
-    stream_type: socket
-    memory_regions:
-    - {name: RX_SERVER, kind: host, num_bufs: 20, buf_size: 1000}
-    - {name: TX_CLIENT, kind: host, num_bufs: 20, buf_size: 1000}
-    - {name: RX_CLIENT, kind: host, num_bufs: 20, buf_size: 1000}
-    interfaces:
-    - name: port
-      socket_config: {mode: client, local_addr: "roce://192.0.2.2"}
-      rx: {queues: [{id: 0}]}
-      tx: {queues: [{id: 0}]}
-rdma_bench_client: {send: true, receive: true, server_address: 192.0.2.1, server_port: 7,
-                    message_size: 600, tx_depth: 128, rx_depth: 9}
-rdma_bench_server: {receive: true}
-)",
-                                                           {});
-  const InterfaceConfig& port = document.config.interfaces[0];
-  EXPECT_EQ(port.socket_config->remote_addr, "roce://192.0.2.1:7");
-  EXPECT_EQ(port.socket_config->max_payload_size, 600);
-  EXPECT_EQ(port.roce_config->rx_depth, 9);
-  EXPECT_EQ(port.tx.queues[0].batch_size, 10);
-  EXPECT_THAT(port.tx.queues[0].memory_regions, ElementsAre("TX_CLIENT"));
-  EXPECT_THAT(port.rx.queues[0].memory_regions, ElementsAre("RX_CLIENT"));
-  EXPECT_THAT(document.warnings, ElementsAre(HasSubstr("rdma_bench_server: is left out")));
-}
-
-TEST(Roce, WhatOnlyItCanDoIsRefusedOnOtherEngines) {
-  Stream stream(burst_config());
-  EXPECT_THAT(error_of([&] { stream.expose("port", "packets"); }), HasSubstr("is not RoCE"));
-  post(stream.tx("port"), {frame(noise(50, 1))}, [](TxBurst& burst) { burst.write_to({4096, 1}); });
-  EXPECT_EQ(stream.tx("port").counters().unsent, 1);
 }
 
 }  // namespace

@@ -51,4 +51,14 @@ std::string read_whole_file(const std::string& path, std::size_t most, Layer lay
   throw Error(layer, path + " is larger than " + std::to_string(most >> 20) + " MiB", advice);
 }
 
+std::size_t set_receive_buffer(int socket, std::size_t bytes) {
+  int size = static_cast<int>(bytes);
+  if (!set_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, size)) {
+    set_option(socket, SOL_SOCKET, SO_RCVBUF, size);
+  }
+  socklen_t length = sizeof size;
+  getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &size, &length);
+  return size / 2;  // Linux doubles the figure, for its own overhead.
+}
+
 }  // namespace gpuwire::detail

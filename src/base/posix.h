@@ -28,6 +28,8 @@ bool set_option(int socket, int level, int option, const T& value) {
 
 /// Returns a socket's pending errno, or 0, and clears it.
 int take_error(int socket);
+/// Sets a receive buffer as large as privileges allow, and returns the size granted.
+std::size_t set_receive_buffer(int socket, std::size_t bytes);
 
 class FileDescriptor {
  public:

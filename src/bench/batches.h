@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "bench/commands.h"
+#include "bench/options.h"
 
 namespace gpuwire::detail {
 

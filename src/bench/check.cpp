@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "bench/commands.h"
+#include "bench/run.h"
 #include "config/load.h"
 #include "stream/plan.h"
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "bench/commands.h"
+#include "bench/doctor.h"
 #include "system/checks.h"
 
 namespace gpuwire::detail {

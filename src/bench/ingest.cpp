@@ -6,7 +6,7 @@
 #include <map>
 
 #include "base/thread.h"
-#include "bench/commands.h"
+#include "bench/ingest.h"
 #include "bench/ingest_trial.h"
 #include "bench/interrupt.h"
 #include "bench/rate_search.h"

@@ -7,12 +7,12 @@
 #include <atomic>
 #include <deque>
 
+#include "base/posix.h"
 #include "base/thread.h"
 #include "bench/ingest_trial.h"
 #include "bench/interrupt.h"
 #include "bench/loopback_socket.h"
 #include "bench/pattern.h"
-#include "engines/udp/udp_link.h"
 #include "memory/buffer.h"
 #include "stream/pacer.h"
 

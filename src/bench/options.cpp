@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "bench/commands.h"
+#include "bench/options.h"
 #include "memory/gpu.h"
 
 namespace gpuwire::detail {

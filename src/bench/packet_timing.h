@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "bench/commands.h"
+#include "bench/raw_lat.h"
 #include "bench/traffic.h"
 
 namespace gpuwire::detail {

@@ -6,10 +6,10 @@
 #include <cstring>
 
 #include "bench/burst_writer.h"
-#include "bench/commands.h"
 #include "bench/interrupt.h"
 #include "bench/loopback_socket.h"
 #include "bench/packet_timing.h"
+#include "bench/raw_lat.h"
 #include "config/derived.h"
 #include "config/load.h"
 #include "config/names.h"

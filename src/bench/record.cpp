@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 
-#include "bench/commands.h"
 #include "bench/exercise.h"
 #include "bench/interrupt.h"
 #include "bench/loopback_source.h"
+#include "bench/record.h"
 #include "measure/preflight.h"
 #include "measure/samples.h"
 #include "measure/spread.h"

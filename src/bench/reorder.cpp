@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "bench/commands.h"
 #include "bench/interrupt.h"
+#include "bench/reorder.h"
 #include "bench/reorder_rig.h"
 #include "config/derived.h"
 #include "config/names.h"

@@ -4,10 +4,10 @@
 #include <cstdio>
 
 #include "bench/accounts.h"
-#include "bench/commands.h"
 #include "bench/exercise.h"
 #include "bench/interrupt.h"
 #include "bench/metrics.h"
+#include "bench/run.h"
 #include "bench/run_outputs.h"
 #include "bench/run_record.h"
 #include "bench/socket_bench.h"

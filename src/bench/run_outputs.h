@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "bench/commands.h"
+#include "bench/run.h"
 #include "record/sample_file.h"
 
 namespace gpuwire::detail {

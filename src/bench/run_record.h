@@ -1,7 +1,7 @@
 #pragma once
 
-#include "bench/commands.h"
 #include "bench/exercise.h"
+#include "bench/run.h"
 
 namespace gpuwire::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bench/commands.h"
+#include "bench/options.h"
 #include "bench/pair.h"
 #include "gpuwire/transfer.h"
 

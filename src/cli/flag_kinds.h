@@ -7,8 +7,9 @@
 #include <sstream>
 
 #include "base/text.h"
-#include "bench/commands.h"
+#include "bench/options.h"
 #include "bench/pair.h"
+#include "bench/run.h"
 #include "cli/flags.h"
 #include "config/address.h"
 #include "gpuwire/transfer.h"

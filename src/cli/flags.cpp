@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "bench/commands.h"
+#include "bench/options.h"
 #include "cli/compat.h"
 #include "gpuwire/version.h"
 

@@ -1,6 +1,7 @@
 // The flags of `run`.
 
-#include "bench/commands.h"
+#include "bench/doctor.h"
+#include "bench/run.h"
 #include "cli/flag_kinds.h"
 
 namespace gpuwire::detail {

@@ -1,6 +1,9 @@
 // The flags of the benchmarks of the packet path.
 
-#include "bench/commands.h"
+#include "bench/ingest.h"
+#include "bench/raw_lat.h"
+#include "bench/record.h"
+#include "bench/reorder.h"
 #include "cli/flag_kinds.h"
 
 namespace gpuwire::detail {

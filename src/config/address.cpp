@@ -109,12 +109,4 @@ std::optional<Endpoint> parse_endpoint(std::string_view text) {
   return endpoint;
 }
 
-std::string scheme_of(const InterfaceConfig& interface) {
-  if (!interface.socket_config) return {};
-  const auto local = parse_endpoint(interface.socket_config->local_addr);
-  return (local ? local : parse_endpoint(interface.socket_config->remote_addr))
-      .value_or(Endpoint{})
-      .scheme;
-}
-
 }  // namespace gpuwire::detail

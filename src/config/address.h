@@ -6,8 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "gpuwire/config.h"
-
 namespace gpuwire::detail {
 
 using MacAddress = std::array<std::uint8_t, 6>;
@@ -31,8 +29,5 @@ struct Endpoint {
 };
 
 std::optional<Endpoint> parse_endpoint(std::string_view text);
-
-/// The scheme of an interface's socket; empty without one, or where placeholders hide it.
-std::string scheme_of(const InterfaceConfig& interface);
 
 }  // namespace gpuwire::detail

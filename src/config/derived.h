@@ -14,6 +14,15 @@
 
 namespace gpuwire::detail {
 
+/// The scheme of an interface's socket; empty without one, or where placeholders hide it.
+inline std::string scheme_of(const InterfaceConfig& interface) {
+  if (!interface.socket_config) return {};
+  const auto local = parse_endpoint(interface.socket_config->local_addr);
+  return (local ? local : parse_endpoint(interface.socket_config->remote_addr))
+      .value_or(Endpoint{})
+      .scheme;
+}
+
 constexpr std::uint32_t kDefaultBatchSize = 64;
 constexpr std::uint32_t kMaxPacketSize = 65535;
 constexpr std::size_t kMaxDatagramSize = 65507;       ///< Of a UDP payload, or a GSO train of them.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bench/commands.h"
+#include "bench/run.h"
 
 namespace gpuwire::detail {
 

@@ -16,16 +16,6 @@ constexpr int kSendBufferBytes = 8 << 20;
 
 }  // namespace
 
-std::size_t set_receive_buffer(int socket, std::size_t bytes) {
-  int size = static_cast<int>(bytes);
-  if (!set_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, size)) {
-    set_option(socket, SOL_SOCKET, SO_RCVBUF, size);
-  }
-  socklen_t length = sizeof size;
-  getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &size, &length);
-  return size / 2;  // Linux doubles the figure, for its own overhead.
-}
-
 UdpLink::UdpLink(const InterfaceConfig& interface, bool stamps, Notes& notes)
     : SocketLink(interface, device_of_socket(interface), stamps),
       notes_(notes),

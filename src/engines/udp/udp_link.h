@@ -44,9 +44,6 @@ class UdpLink final : public SocketLink {
   std::size_t sources_ = 0;
 };
 
-/// Sets a receive buffer as large as privileges allow, and returns the size granted.
-std::size_t set_receive_buffer(int socket, std::size_t bytes);
-
 std::unique_ptr<RxEngine> make_udp_receiver(UdpLink& link, int socket);
 std::unique_ptr<TxEngine> make_udp_sender(UdpLink& link, int socket);
 
