@@ -6,6 +6,7 @@ project(gpuwire VERSION ${gpuwire_version} LANGUAGES C CXX
         DESCRIPTION "Moves data between the network and GPU memory")
 
 set(GPUWIRE_CUDA AUTO CACHE STRING "Build with CUDA: AUTO, ON or OFF")
+option(GPUWIRE_TOOLS "Build the command and its plug-ins, besides the library" ON)
 option(GPUWIRE_TESTS "Build the tests" OFF)
 option(GPUWIRE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(GPUWIRE_PYTHON "Build the Python package" OFF)
@@ -19,15 +20,25 @@ endif()
 include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/cuda.cmake)
-
+include(cmake/layers.cmake)
 include(cmake/plugin.cmake)
+
+if((GPUWIRE_TESTS OR GPUWIRE_PYTHON) AND NOT GPUWIRE_TOOLS)
+  message(FATAL_ERROR "GPUWIRE_TESTS and GPUWIRE_PYTHON need GPUWIRE_TOOLS")
+endif()
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
 
 # The command finds its plug-ins by its own place, so an installation can be moved.
 file(RELATIVE_PATH gpuwire_plugins_from_bin
      ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/gpuwire/plugins)
 
 add_subdirectory(src)
-add_subdirectory(plugins)
+if(GPUWIRE_TOOLS)
+  add_subdirectory(tools)
+  add_subdirectory(plugins)
+endif()
 include(cmake/install.cmake)
 if(GPUWIRE_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)

@@ -1,8 +1,7 @@
 include(CMakePackageConfigHelpers)
 
 set(gpuwire_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gpuwire)
-install(TARGETS gpuwire EXPORT gpuwire)
-install(TARGETS gpuwire_command COMPONENT runtime)
+install(TARGETS gpuwire EXPORT gpuwire LIBRARY COMPONENT runtime)
 install(DIRECTORY include/gpuwire TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 install(FILES cmake/gpuwireConfig.cmake cmake/plugin.cmake DESTINATION ${gpuwire_package_dir})

@@ -16,16 +16,17 @@ nanobind_add_module(gpuwire_python NB_SUPPRESS_WARNINGS NOMINSIZE
   native/sending.cpp
   native/stream.cpp
   native/transfer.cpp)
-target_link_libraries(gpuwire_python
-  PRIVATE gpuwire_foreign_flags gpuwire_flags gpuwire_harness gpuwire_core ${gpuwire_gpu})
+target_link_libraries(gpuwire_python PRIVATE gpuwire_cli ${gpuwire_for_tools})
 gpuwire_unite(gpuwire_python)
 # PyTorch and CuPy bring CUDA runtimes of their own.
-target_link_options(gpuwire_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-gc-sections)
+target_link_options(gpuwire_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-gc-sections
+                                           LINKER:--as-needed)
 target_compile_options(nanobind-static PRIVATE -w)
 
 set(gpuwire_python_dir ${PROJECT_BINARY_DIR}/python/gpuwire)
 set_target_properties(gpuwire_python PROPERTIES
-  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${gpuwire_python_dir})
+  OUTPUT_NAME _native INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR}
+  LIBRARY_OUTPUT_DIRECTORY ${gpuwire_python_dir})
 if(SKBUILD)
   install(TARGETS gpuwire_python DESTINATION . COMPONENT python)
   return()

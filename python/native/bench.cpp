@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "bench/interrupt.h"
 #include "cli/foreign_bench.h"
+#include "measure/interrupt.h"
 #include "stream.h"
 #include "transfer.h"
 

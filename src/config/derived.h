@@ -7,10 +7,10 @@
 #include <string_view>
 
 #include "base/text.h"
-#include "config/address.h"
 #include "config/method.h"
 #include "config/sample_types.h"
 #include "gpuwire/config.h"
+#include "net/address.h"
 
 namespace gpuwire::detail {
 

@@ -2,7 +2,7 @@
 
 #include "config/schema.h"
 
-#include "config/address.h"
+#include "net/address.h"
 
 namespace gpuwire {
 

@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
-#include "config/address.h"
 #include "config/defaults.h"
 #include "config/names.h"
 #include "memory/buffer.h"
+#include "net/address.h"
 
 namespace gpuwire::detail {
 

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "config/address.h"
 #include "config/names.h"
 #include "config/validate.h"
+#include "net/address.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <tuple>
 
-#include "config/address.h"
+#include "net/address.h"
 
 namespace gpuwire::detail {
 namespace {

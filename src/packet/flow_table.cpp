@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "config/address.h"
 #include "config/derived.h"
+#include "net/address.h"
 
 namespace gpuwire::detail {
 

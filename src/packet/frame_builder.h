@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "config/address.h"
+#include "net/address.h"
 #include "packet/view.h"
 
 namespace gpuwire::detail {

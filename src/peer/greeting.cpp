@@ -8,7 +8,7 @@
 
 #include "base/limits.h"
 
-#include "engines/net_device.h"
+#include "net/net_device.h"
 
 namespace gpuwire::detail {
 namespace {

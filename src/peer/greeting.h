@@ -9,8 +9,8 @@
 
 #include "base/clock.h"
 #include "base/posix.h"
-#include "engines/socket_address.h"
 #include "gpuwire/error.h"
+#include "net/socket_address.h"
 
 namespace gpuwire::detail {
 

@@ -4,7 +4,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include "engines/net_device.h"
+#include "net/net_device.h"
 
 namespace gpuwire::detail {
 namespace {

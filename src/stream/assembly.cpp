@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "stream/links.h"
+#include "stream/plan/links.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "stream/intake.h"
-#include "stream/sender.h"
+#include "stream/rx/intake.h"
+#include "stream/tx/sender.h"
 
 namespace gpuwire::detail {
 

@@ -7,7 +7,7 @@
 
 #include "base/index_queue.h"
 #include "config/derived.h"
-#include "engines/engine.h"
+#include "engines/common/engine.h"
 #include "memory/gpu.h"
 #include "packet/view.h"
 

@@ -6,8 +6,8 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "engines/common/socket_link.h"
 #include "engines/roce/roce_link.h"
-#include "engines/socket_link.h"
 #include "stream/assembly.h"
 
 namespace gpuwire {

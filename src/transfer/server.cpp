@@ -1,6 +1,6 @@
 #include "transfer/server.h"
 
-#include "engines/net_device.h"
+#include "net/net_device.h"
 #include "transfer/connection.h"
 
 namespace gpuwire::detail {

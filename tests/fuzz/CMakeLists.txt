@@ -1,20 +1,16 @@
-add_library(gpuwire_fuzz_targets OBJECT files.cpp packets.cpp peers.cpp protocols.cpp)
-target_link_libraries(gpuwire_fuzz_targets PRIVATE gpuwire_test_support)
-gpuwire_unite(gpuwire_fuzz_targets)
-if(NOT CMAKE_CXX_FLAGS MATCHES fuzzer)
-  return()
-endif()
+gpuwire_add_test_objects(fuzz_targets files.cpp packets.cpp peers.cpp protocols.cpp)
 
-# Only what the targets reach of the command and of the tests' support.
-set(src ${PROJECT_SOURCE_DIR}/src)
-file(GLOB readers ${src}/results/*.cpp ${src}/inspect/*.cpp)
-add_executable(gpuwire_fuzz main.cpp files.cpp packets.cpp peers.cpp protocols.cpp ${readers}
-  ${src}/bench/interrupt.cpp ${src}/measure/report.cpp ${src}/measure/spread.cpp
-  ${src}/measure/table.cpp ${src}/record/output_file.cpp ${src}/system/environment.cpp
-  ${src}/system/nvml.cpp ../support/captures.cpp ../support/files.cpp ../support/frames.cpp
-  ../support/instruments.cpp ../support/reference.cpp)
-target_include_directories(gpuwire_fuzz PRIVATE ..)
-target_link_libraries(gpuwire_fuzz PRIVATE gpuwire_core gpuwire_no_cuda nlohmann_json::nlohmann_json)
-gpuwire_unite(gpuwire_fuzz)
-target_compile_options(gpuwire_fuzz PRIVATE -O1)
-target_link_options(gpuwire_fuzz PRIVATE -fsanitize=fuzzer)
+# It replays each target's seeds and findings.
+gpuwire_add_test_objects(fuzz fuzz_test.cpp)
+gpuwire_add_test_program(fuzz_tests LABELS fuzz
+  LINK gpuwire_test_fuzz gpuwire_test_fuzz_targets gpuwire_inspect)
+
+if(CMAKE_CXX_FLAGS MATCHES fuzzer)
+  # Only what the targets reach of the tests' support.
+  gpuwire_add_test_objects(fuzz_main main.cpp ../support/captures.cpp ../support/files.cpp
+    ../support/frames.cpp ../support/instruments.cpp ../support/reference.cpp)
+  add_executable(gpuwire_fuzz)
+  target_link_libraries(gpuwire_fuzz PRIVATE gpuwire_test_fuzz_main gpuwire_test_fuzz_targets
+    gpuwire_inspect ${gpuwire_objects} gpuwire_no_cuda)
+  target_link_options(gpuwire_fuzz PRIVATE -fsanitize=fuzzer)
+endif()

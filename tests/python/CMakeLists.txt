@@ -3,10 +3,12 @@ function(add_pytest name interpreter)
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(Python.${name} PROPERTIES
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;GPUWIRE_BIN=${PROJECT_BINARY_DIR}/bin"
-    TIMEOUT 1800)
+    LABELS python TIMEOUT 1800)
 endfunction()
 
-add_pytest(Package ${Python_EXECUTABLE} -k "not wheel")
+add_pytest(Package ${Python_EXECUTABLE} tests/python -k "not wheel")
+add_pytest(Released ${Python_EXECUTABLE} tests/released)
+set_property(TEST Python.Released APPEND PROPERTY LABELS released)
 
 # It is compiled just as this build is, so that ccache has every object.
 set(settings -Cbuild-dir=${PROJECT_BINARY_DIR}/wheel)

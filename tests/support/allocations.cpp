@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <new>
 
-#include "bench/xfer_loop.h"
+#include "bench/xfer/xfer_loop.h"
 
 namespace {
 

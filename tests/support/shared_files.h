@@ -7,12 +7,12 @@
 #include <filesystem>
 #include <thread>
 
+#include "conformance/suites/wires.h"
 #include "engines/capture/capture.h"
 #include "support/network.h"
 #include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"
-#include "support/wires.h"
 
 namespace gpuwire::test {
 

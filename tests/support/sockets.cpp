@@ -3,7 +3,7 @@
 #include <netinet/udp.h>
 #include <poll.h>
 
-#include "engines/socket_address.h"
+#include "net/socket_address.h"
 
 namespace gpuwire::test {
 

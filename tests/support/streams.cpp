@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "engines/socket_address.h"
 #include "memory/gpu.h"
+#include "net/socket_address.h"
 
 namespace gpuwire::test {
 namespace {

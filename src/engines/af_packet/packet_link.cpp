@@ -7,7 +7,7 @@
 
 #include <bit>
 
-#include "engines/steering.h"
+#include "engines/common/steering.h"
 
 namespace gpuwire::detail {
 namespace {

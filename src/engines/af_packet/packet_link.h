@@ -2,8 +2,8 @@
 
 #include <linux/if_packet.h>
 
-#include "engines/net_device.h"
-#include "engines/socket_link.h"
+#include "engines/common/socket_link.h"
+#include "net/net_device.h"
 
 namespace gpuwire::detail {
 

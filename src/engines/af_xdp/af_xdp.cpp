@@ -12,7 +12,7 @@
 
 #include "engines/af_xdp/program.h"
 #include "engines/af_xdp/socket.h"
-#include "engines/net_device.h"
+#include "net/net_device.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <linux/bpf.h>
 
-#include "engines/patterns.h"
+#include "engines/common/patterns.h"
 
 namespace gpuwire::detail {
 

@@ -7,7 +7,7 @@
 
 #include "base/posix.h"
 #include "base/shared_library.h"
-#include "engines/nic.h"
+#include "engines/common/nic.h"
 
 namespace gpuwire::detail {
 

@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "engines/af_xdp/socket.h"
-#include "engines/slot_engine.h"
+#include "engines/common/slot_engine.h"
 
 namespace gpuwire::detail {
 namespace {

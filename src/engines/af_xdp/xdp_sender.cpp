@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "engines/af_xdp/socket.h"
-#include "engines/net_device.h"
+#include "net/net_device.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <thread>
 
-#include "engines/engine.h"
+#include "engines/common/engine.h"
 
 namespace gpuwire::detail {
 

@@ -8,8 +8,8 @@
 #include "base/shared_library.h"
 #include "base/thread.h"
 #include "engines/dpdk/dpdk.h"
-#include "engines/net_device.h"
 #include "gpuwire/version.h"
+#include "net/net_device.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "engines/common/nic.h"
 #include "engines/dpdk/port.h"
-#include "engines/nic.h"
 
 namespace gpuwire::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engines/nic.h"
+#include "engines/common/nic.h"
 
 namespace gpuwire::detail {
 

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
+#include "engines/common/nic.h"
 #include "engines/dpdk/port.h"
-#include "engines/nic.h"
 
 namespace gpuwire::detail {
 

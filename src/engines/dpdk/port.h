@@ -3,7 +3,7 @@
 // All that the engine asks of DPDK. module/ implements it in a library of its own, which is loaded
 // on first use, since DPDK's inline functions need it linked. Failures throw Error.
 
-#include "engines/patterns.h"
+#include "engines/common/patterns.h"
 
 namespace gpuwire::detail {
 

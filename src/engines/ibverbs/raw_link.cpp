@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "engines/net_device.h"
+#include "net/net_device.h"
 #include "verbs/mlx5.h"
 
 namespace gpuwire::detail {

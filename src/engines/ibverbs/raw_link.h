@@ -1,8 +1,8 @@
 #pragma once
 
-#include "engines/nic.h"
-#include "engines/patterns.h"
-#include "engines/verbs_memory.h"
+#include "engines/common/nic.h"
+#include "engines/common/patterns.h"
+#include "engines/common/verbs_memory.h"
 #include "verbs/queue_pair.h"
 
 namespace gpuwire::detail {

@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include "engines/common/slot_engine.h"
 #include "engines/ibverbs/raw_link.h"
-#include "engines/slot_engine.h"
 
 namespace gpuwire::detail {
 namespace {

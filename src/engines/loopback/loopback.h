@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "engines/engine.h"
+#include "engines/common/engine.h"
 
 namespace gpuwire::detail {
 

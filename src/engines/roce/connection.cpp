@@ -1,6 +1,6 @@
 #include "engines/roce/connection.h"
 
-#include "engines/socket_link.h"
+#include "engines/common/socket_link.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <mutex>
 
+#include "engines/common/verbs_memory.h"
 #include "engines/roce/cm.h"
-#include "engines/verbs_memory.h"
 #include "verbs/queue_pair.h"
 
 namespace gpuwire::detail {

@@ -4,10 +4,10 @@
 
 #include "base/index_queue.h"
 #include "base/posix.h"
-#include "engines/connection_list.h"
+#include "engines/common/connection_list.h"
 #include "engines/roce/connection.h"
-#include "engines/socket_address.h"
 #include "gpuwire/stream.h"
+#include "net/socket_address.h"
 
 namespace gpuwire::detail {
 

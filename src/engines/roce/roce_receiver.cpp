@@ -1,7 +1,7 @@
 #include <sys/eventfd.h>
 
+#include "engines/common/slot_engine.h"
 #include "engines/roce/roce_link.h"
-#include "engines/slot_engine.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "engines/connection_list.h"
-#include "engines/socket_link.h"
+#include "engines/common/connection_list.h"
+#include "engines/common/socket_link.h"
 
 namespace gpuwire::detail {
 

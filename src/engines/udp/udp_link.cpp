@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "engines/net_device.h"
-#include "engines/steering.h"
+#include "engines/common/steering.h"
+#include "net/net_device.h"
 
 namespace gpuwire::detail {
 namespace {

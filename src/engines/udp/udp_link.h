@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engines/socket_link.h"
+#include "engines/common/socket_link.h"
 
 namespace gpuwire::detail {
 

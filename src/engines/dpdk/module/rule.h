@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "engines/patterns.h"
+#include "engines/common/patterns.h"
 
 namespace gpuwire::detail {
 

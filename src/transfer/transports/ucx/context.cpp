@@ -5,8 +5,8 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "engines/net_device.h"
 #include "memory/gpu.h"
+#include "net/net_device.h"
 #include "verbs/ports.h"
 
 namespace gpuwire::detail {

@@ -1,0 +1,12 @@
+gpuwire_add_layer(OBJECT USES headers SOURCES
+  doorbell.cpp
+  event_loop.cpp
+  limits.cpp
+  posix.cpp
+  text.cpp
+  thread.cpp)
+
+# Apart, since the tools have their own copy of the rest, and must use the library's Error.
+add_library(gpuwire_error OBJECT error.cpp)
+target_link_libraries(gpuwire_error PRIVATE gpuwire_base)
+target_compile_definitions(gpuwire_error PRIVATE GPUWIRE_VERSION_TEXT="${PROJECT_VERSION}")

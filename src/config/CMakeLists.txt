@@ -1,0 +1,19 @@
+gpuwire_add_layer(OBJECT USES memory net SOURCES
+  defaults.cpp
+  fields.cpp
+  load.cpp
+  method.cpp
+  numbers.cpp
+  problems.cpp
+  schema.cpp
+  stage_schema.cpp
+  tree.cpp
+  validate.cpp
+  validate_flows.cpp
+  validate_method.cpp
+  validate_reorder.cpp
+  validate_types.cpp
+  workload.cpp
+  workload_schema.cpp
+  yaml.cpp)
+target_link_libraries(gpuwire_config PRIVATE yaml-cpp::yaml-cpp)

@@ -1,0 +1,168 @@
+#pragma once
+
+// What a packet source or sink has to do. Matching, queues and reorder are above this.
+
+#include <atomic>
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/notes.h"
+#include "gpuwire/burst.h"
+#include "memory/buffer.h"
+#include "net/address.h"
+#include "packet/flow_table.h"
+
+namespace gpuwire::detail {
+
+/// The longest frame that switches and NICs commonly carry.
+constexpr std::size_t kJumboBytes = 9216;
+
+/// Free host memory of the queue that most packets go to. Packets received into it are not copied,
+/// provided that they lie in order, and before any that are elsewhere.
+struct Landing {
+  std::span<std::byte> space;
+  std::size_t stride = 0;   ///< The room that one packet may take.
+  std::size_t longest = 0;  ///< What every queue takes, for an engine that cuts packets itself.
+};
+
+struct Received {
+  /// Valid until release() or the next receive().
+  std::span<const PacketView> packets;
+  bool drained = false;  ///< Nothing else was waiting.
+  bool ended = false;    ///< Nothing else will come.
+};
+
+/// An engine's offer to leave packets where they arrived, for as long as they are in use.
+struct Lending {
+  std::shared_ptr<const void> memory;  ///< Bursts hold this, since they may outlive the engine.
+  std::optional<int> pinned_for;
+  std::uint32_t most = 0;  ///< The buffers that it can spare at once.
+};
+
+/// One thread at a time calls it, but for interrupt(). Failures throw Error and end the input.
+class RxEngine {
+ public:
+  struct Traits {
+    bool lossless = false;         ///< The source waits for us, so nothing need be dropped.
+    bool recorded = false;         ///< Its packets are from the past, so nothing need be timed.
+    std::optional<int> lends_gpu;  ///< The GPU whose memory packets may be in.
+    TimeSource time_source = TimeSource::worker;  ///< The best that its packets can have.
+    Lending lending{};
+  };
+
+  virtual ~RxEngine() = default;
+  virtual Traits traits() const { return {}; }
+  /// Returns what has arrived, waiting for something until `deadline`.
+  virtual Received receive(const Landing& landing, TimePoint deadline) = 0;
+  /// The packets of the last receive() have been copied or kept.
+  virtual void release() {}
+  /// Keeps a PacketView::buffer past release(), until give_back() gets what this returns.
+  virtual std::uintptr_t keep(std::uint32_t /*buffer*/) { return 0; }
+  virtual void give_back(std::uintptr_t /*loan*/) {}
+  /// Packets that were lost before receive() could see them, so far.
+  virtual std::uint64_t kernel_drops() { return 0; }
+  /// Ends a receive() that could block past its deadline.
+  virtual void interrupt() {}
+  /// The last call. Adds what the user should know to `notes`.
+  virtual void close(Notes& /*notes*/) {}
+};
+
+/// What RoCE does with packets.
+struct RemoteAccess {
+  enum class Kind { send, write, read };
+
+  Kind kind = Kind::send;
+  RemoteMemory memory;                     ///< Of the first packet. The others follow it.
+  std::optional<std::uint32_t> immediate;  ///< Of the first packet. It counts up.
+
+  void pass(const Packet& packet) {
+    memory.address += packet.size;
+    if (immediate) ++*immediate;
+  }
+};
+
+/// One thread at a time calls it, but for interrupt(). Failures throw Error.
+class TxEngine {
+ public:
+  struct Traits {
+    /// If set, it takes packets in device memory, given this many of their first bytes on the host.
+    std::optional<std::uint32_t> device_header_bytes;
+    std::optional<MacAddress> mac;  ///< Set if packets are Ethernet frames.
+    bool paces = false;             ///< The NIC keeps to Sink::pacing_mbps.
+    bool schedules = false;         ///< The NIC heeds Dispatch::times_ns.
+    bool is_rdma = false;           ///< It heeds Dispatch::remote.
+  };
+  /// What goes with the packets of one send().
+  struct Dispatch {
+    const std::byte* headers = nullptr;  ///< Host copies of the first bytes of packets on a GPU.
+    std::size_t header_stride = 0;
+    std::uint32_t connection = 0;   ///< As TxBurst::set_connection().
+    std::uint16_t remote_port = 0;  ///< As TxBurst::set_remote_port().
+    TimePoint deadline = kNever;
+    const std::int64_t* times_ns = nullptr;  ///< When each is to leave, by the system's clock.
+    const RemoteAccess* remote = nullptr;
+  };
+
+  virtual ~TxEngine() = default;
+  virtual Traits traits() const { return {}; }
+  /// Host memory that packets or their headers may lie in, besides Sink::memory.
+  virtual void use_staging(std::span<std::byte> /*memory*/) {}
+  /// Blocks until the packets' memory is free again. Returns how many, from the first, were sent.
+  virtual std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) = 0;
+  /// From now on send() gives up rather than waits.
+  void interrupt() { interrupted_ = true; }
+  virtual void close(Notes& /*notes*/) {}
+
+ protected:
+  bool gives_up(const Dispatch& dispatch) const {
+    return interrupted_ || (dispatch.deadline != kNever && Clock::now() >= dispatch.deadline);
+  }
+
+ private:
+  std::atomic<bool> interrupted_{false};
+};
+
+/// An interface's attachment to the network. It makes the engines of its queues, and outlives them.
+class NetworkLink {
+ public:
+  struct Source {
+    std::size_t buffer_bytes = 0;    ///< How much should be able to wait for it.
+    std::size_t longest = 0;         ///< Of its queue's packets.
+    Placement placement{};           ///< Where its queue wants them.
+    std::uint32_t header_bytes = 0;  ///< How much of a packet on a GPU the host must see.
+  };
+  struct Sink {
+    std::size_t longest = 0;        ///< Of its queue's packets.
+    std::optional<int> gpu;         ///< Set if they are in device memory.
+    bool direct = false;            ///< Its thread may be the one that receives.
+    std::span<std::byte> memory{};  ///< Where its packets lie, unless they are split.
+    double pacing_mbps = 0;
+  };
+  /// Which source serves a queue. Any other's packets go to source 0.
+  struct Steering {
+    std::map<int, std::uint32_t> source_of;
+    std::uint32_t unmatched = 0;
+    bool takes_unmatched = false;  ///< Otherwise such packets are best left to the kernel.
+  };
+
+  virtual ~NetworkLink() = default;
+  /// Sources count from 0, and are never removed. Ask for another only if can_steer();
+  /// it may then still be null.
+  virtual std::unique_ptr<RxEngine> add_source(const Source& source) = 0;
+  virtual std::unique_ptr<TxEngine> add_sink(const Sink& sink) = 0;
+
+  /// Whether it can send each of these flows to a source of its own.
+  virtual bool can_steer(const FlowTable& /*flows*/) const { return false; }
+  /// Called after the sources and sinks of the start, and of each change. Every source can deliver
+  /// to every queue, so which of them gets a packet changes only the speed.
+  virtual void steer(const FlowTable& /*flows*/, const Steering& /*steering*/) {}
+  /// The last call, after its engines have closed.
+  virtual void close(Notes& /*notes*/) {}
+};
+
+}  // namespace gpuwire::detail

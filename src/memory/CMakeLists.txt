@@ -1,0 +1,7 @@
+gpuwire_add_layer(OBJECT USES base SOURCES
+  available.cpp
+  buffer.cpp
+  gpu.cpp
+  gpu_transfer.cpp
+  shared_memory.cpp)
+gpuwire_add_cuda(cuda_runtime.cpp cuda_absent.cpp)

@@ -1,0 +1,8 @@
+gpuwire_add_layer(OBJECT USES config SOURCES
+  census.cpp
+  checksum.cpp
+  flow_table.cpp
+  frame_builder.cpp
+  rss.cpp
+  tunnel.cpp
+  view.cpp)

@@ -1,0 +1,7 @@
+gpuwire_add_layer(OBJECT USES net SOURCES
+  greeting.cpp
+  launch.cpp
+  link.cpp
+  listener.cpp
+  rendezvous.cpp
+  wire.cpp)

@@ -1,0 +1,19 @@
+gpuwire_add_layer(OBJECT USES packet SOURCES
+  axes.cpp
+  cell_lookup.cpp
+  counter.cpp
+  frame_numbers.cpp
+  gvsp.cpp
+  held_packets.cpp
+  layout.cpp
+  protocol.cpp
+  rejections.cpp
+  rfc4175.cpp
+  rtp.cpp
+  rtp_session.cpp
+  spead.cpp
+  stream_format.cpp
+  user_decoder.cpp
+  vdif.cpp
+  vita49.cpp
+  vita49_count.cpp)

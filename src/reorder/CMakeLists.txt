@@ -1,0 +1,23 @@
+gpuwire_add_layer(OBJECT USES protocols SOURCES
+  batch.cpp
+  batch_pool.cpp
+  conversion.cpp
+  cpu_kernels.cpp
+  cpu_mover.cpp
+  device_intake.cpp
+  gate.cpp
+  gpu_mover.cpp
+  header_gather.cpp
+  mover.cpp
+  packet_reader.cpp
+  piece_coverage.cpp
+  reorder.cpp
+  seams.cpp
+  stage.cpp
+  stage_warnings.cpp
+  time_axis.cpp
+  window.cpp)
+gpuwire_add_cuda(gpu_kernels.cu gpu_kernels_absent.cpp)
+target_link_libraries(gpuwire_reorder PRIVATE hwy::hwy)
+# Highway includes this file again for each instruction set.
+set_source_files_properties(cpu_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,0 +1,20 @@
+gpuwire_add_layer(OBJECT USES engines reorder SOURCES
+  assembly.cpp
+  burst.cpp
+  chunk_pool.cpp
+  stream.cpp
+  plan/budget.cpp
+  plan/links.cpp
+  plan/plan.cpp
+  plan/raw_engine.cpp
+  plan/selection.cpp
+  rx/filler.cpp
+  rx/intake.cpp
+  rx/lane.cpp
+  rx/loans.cpp
+  rx/port.cpp
+  rx/receiver.cpp
+  rx/stage_feeder.cpp
+  tx/composer.cpp
+  tx/sender.cpp
+  tx/transmitter.cpp)

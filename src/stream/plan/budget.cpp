@@ -1,0 +1,178 @@
+#include "stream/plan/budget.h"
+
+#include <fmt/core.h>
+
+#include "packet/tunnel.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr std::size_t kLeastKernelBuffer = std::size_t{4} << 20;
+constexpr std::size_t kMostKernelBuffer = std::size_t{256} << 20;
+/// A config for a socket sizes its buffers for payloads, and a capture brings headers too.
+constexpr std::size_t kCaptureHeadroom = 128;
+constexpr std::size_t kMostPerPoll = 256;
+constexpr std::size_t kTapBytes = std::size_t{128} << 20;
+constexpr std::size_t kTapChunkBytes = std::size_t{1} << 20;
+
+}  // namespace
+
+bool has_bursts(const RxConfig& rx, const QueueConfig& queue) {
+  return (!rx.flow_isolation && &queue == rx.queues.data()) ||
+         queue.poll_mode == PollMode::direct ||
+         std::any_of(rx.flows.begin(), rx.flows.end(), [&](const FlowConfig& flow) {
+           const std::vector<int> queues = queues_of(flow);
+           return std::count(queues.begin(), queues.end(), queue.id) != 0 &&
+                  stage_of(rx, flow.id) == nullptr;
+         });
+}
+
+NetworkLink::Source source_for(const Config& config, const InterfaceConfig& interface,
+                               std::span<const QueueConfig> queues) {
+  const auto region_of = [&](const QueueConfig& queue) -> const MemoryRegionConfig& {
+    return *find_region(config, queue.memory_regions.back());
+  };
+  NetworkLink::Source source{.buffer_bytes = kLeastKernelBuffer,
+                             .placement = {.name = "the receive buffers"},
+                             .header_bytes = header_bytes(interface.rx)};
+  for (const QueueConfig& queue : interface.rx.queues) {
+    source.buffer_bytes = std::clamp(region_of(queue).num_bufs * room_of(config, queue),
+                                     source.buffer_bytes, kMostKernelBuffer);
+  }
+  for (const QueueConfig& queue : queues)
+    source.longest = std::max(source.longest, longest_packet(config, interface, queue));
+  if (queues.empty()) return source;
+  source.placement.kind = region_of(queues[0]).kind;
+  source.placement.affinity = region_of(queues[0]).affinity;
+  for (const ReorderConfig& stage : interface.rx.reorder_configs) {
+    if (queue_of(interface.rx, stage) != queues.data() || stage.reorder_type != ReorderType::gpu)
+      continue;
+    const MemoryRegionConfig& output = *find_region(config, stage.memory_region);
+    source.placement.pin_for = needs_gpu(output.kind) ? output.affinity : 0;
+  }
+  return source;
+}
+
+Budget::Budget(Plan& plan, Notes& notes) : plan_(plan), notes_(notes) {
+  const auto declare = [&](const QueueConfig& queue) {
+    for (const std::string& name : queue.memory_regions) ++users_[name];
+  };
+  for (const InterfaceConfig& interface : plan.config.interfaces) {
+    for (const QueueConfig& queue : interface.rx.queues) {
+      if (has_bursts(interface.rx, queue)) declare(queue);
+    }
+    for (const ReorderConfig& stage : interface.rx.reorder_configs) {
+      ++users_[queue_of(interface.rx, stage)->memory_regions.back()];
+      ++users_[stage.memory_region];
+    }
+    for (const QueueConfig& queue : interface.tx.queues) declare(queue);
+  }
+}
+
+Placement Budget::placement_of(const InterfaceConfig& interface, const std::string& name) const {
+  return {region(name).kind, region(name).affinity, "region '" + name + "'", std::nullopt,
+          plan_.engine_of(interface) != EngineKind::capture};
+}
+
+/// How many units of `unit` buffers one user gets. Below `least`, the user could stall for good, so
+/// it gets `comfortable` with a warning.
+std::size_t Budget::share(const std::string& name, std::size_t unit, std::size_t least,
+                          std::size_t comfortable) const {
+  const std::size_t users = users_.at(name);
+  const std::size_t units = region(name).num_bufs / users / unit;
+  if (units >= least) return units;
+  notes_.warn(fmt::format("region '{}' is too small to keep moving; enlarged from {} to {} buffers",
+                          name, region(name).num_bufs, comfortable * unit * users));
+  return comfortable;
+}
+
+/// The last of `regions` takes whatever of a packet the others do not.
+ChunkPool::Spec Budget::chunks_of(const InterfaceConfig& interface, const QueueConfig& queue,
+                                  std::span<const std::string> regions, std::uint32_t capacity,
+                                  std::size_t most_chunks) const {
+  std::size_t rest = longest_packet(plan_.config, interface, queue);
+  if (interface.socket_config && plan_.engine_of(interface) == EngineKind::capture)
+    rest += kCaptureHeadroom;
+  ChunkPool::Spec spec{.chunks = std::max<std::size_t>(most_chunks, 2), .capacity = capacity};
+  for (const std::string& name : regions) {
+    const std::size_t bytes =
+        &name == &regions.back() ? rest : std::min(rest, region(name).buf_size);
+    spec.segments.push_back({placement_of(interface, name), bytes});
+    spec.chunks = std::min(spec.chunks, share(name, capacity, 2, 3));
+    rest -= bytes;
+  }
+  return spec;
+}
+
+ChunkPool::Spec Budget::for_bursts(const InterfaceConfig& interface, const QueueConfig& queue) {
+  std::size_t capacity = batch_size_of(queue);
+  if (queue.poll_mode == PollMode::direct) {
+    // A poll's packets are a burst, however few, so a small region is cut into more of them.
+    capacity = kMostPerPoll;
+    for (const std::string& name : queue.memory_regions)
+      capacity = std::clamp<std::size_t>(region(name).num_bufs / users_.at(name) / 4, 1, capacity);
+  }
+  ChunkPool::Spec spec =
+      chunks_of(interface, queue, queue.memory_regions, capacity, plan_.config.rx_meta_buffers);
+  spec.has_origins = interface.socket_config || plan_.engine_of(interface) == EngineKind::capture;
+  return spec;
+}
+
+ChunkPool::Spec Budget::for_sending(const InterfaceConfig& interface, const QueueConfig& queue) {
+  const std::uint32_t capacity = queue.poll_mode == PollMode::direct ? 1 : batch_size_of(queue);
+  ChunkPool::Spec spec =
+      chunks_of(interface, queue, queue.memory_regions, capacity, plan_.config.tx_meta_buffers);
+  spec.has_labels = interface.tx.accurate_send;
+  return spec;
+}
+
+ChunkPool::Spec Budget::for_tap(const InterfaceConfig& interface) const {
+  std::size_t longest = interface.rx.queues.empty() ? kMaxPacketSize : 0;
+  for (const QueueConfig& queue : interface.rx.queues)
+    longest = std::max(longest, longest_packet(plan_.config, interface, queue));
+  longest += kMaxHeaderBytes;
+  const std::size_t capacity = std::clamp<std::size_t>(kTapChunkBytes / longest, 1, 4096);
+  return {.segments = {{{.name = "the tap",
+                         .prefault = plan_.engine_of(interface) != EngineKind::capture},
+                        longest}},
+          .chunks = std::max<std::size_t>(kTapBytes / (capacity * longest), 2),
+          .capacity = static_cast<std::uint32_t>(capacity),
+          .has_origins = true};
+}
+
+std::pair<StageSpec, ChunkPool::Spec> Budget::for_stage(const InterfaceConfig& interface,
+                                                        const ReorderConfig& stage, bool prompt) {
+  // Only the stage sees these packets, and it needs their headers too, so they are not split.
+  const QueueConfig& queue = *queue_of(interface.rx, stage);
+  ChunkPool::Spec chunks =
+      chunks_of(interface, queue, std::span(queue.memory_regions).last(1), batch_size_of(queue),
+                prompt ? 2 : plan_.config.rx_meta_buffers);
+  chunks.has_labels = false;
+  chunks.has_times = true;
+  Placement& packets = chunks.segments[0].placement;
+  StageSpec spec{
+      .config = stage,
+      .output = placement_of(interface, stage.memory_region),
+      .buffers = share(stage.memory_region, 1, stage.open_batches + 1, stage.open_batches + 2),
+      .buffer_bytes = region(stage.memory_region).buf_size,
+      .cycle_buffers = region(stage.memory_region).num_bufs,
+      .packets_on_device = packets.kind == MemoryKind::device};
+  if (stage.reorder_type != ReorderType::gpu) return {spec, chunks};
+  const int gpu = spec.output.gpu().value_or(packets.gpu().value_or(0));
+  for (Placement* placement : {&packets, &spec.output}) {
+    if (placement->gpu()) continue;
+    placement->pin_for = gpu;
+    plan_.substitute(fmt::format("{}: pinned, so that GPU {} can use it", placement->name, gpu));
+  }
+  return {spec, chunks};
+}
+
+void Budget::note_staging(const InterfaceConfig& interface, const QueueConfig& queue) {
+  for (const std::string& name : queue.memory_regions) {
+    if (region(name).kind != MemoryKind::device) continue;
+    plan_.substitute(fmt::format("region '{}': staged through pinned memory by the {} engine", name,
+                                 name_of(plan_.engine_of(interface))));
+  }
+}
+
+}  // namespace gpuwire::detail

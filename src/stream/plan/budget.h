@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "reorder/stage.h"
+#include "stream/chunk_pool.h"
+#include "stream/plan/plan.h"
+
+namespace gpuwire::detail {
+
+/// Whether any packet can reach the bursts of `queue`.
+bool has_bursts(const RxConfig& rx, const QueueConfig& queue);
+
+/// What an engine needs to know to receive for these of an interface's queues.
+NetworkLink::Source source_for(const Config& config, const InterfaceConfig& interface,
+                               std::span<const QueueConfig> queues);
+
+/// Divides each region's buffers among the queues and stages that use it, and says what memory
+/// each should get.
+class Budget {
+ public:
+  /// Adds to the plan's substitutions.
+  Budget(Plan& plan, Notes& notes);
+
+  ChunkPool::Spec for_bursts(const InterfaceConfig& interface, const QueueConfig& queue);
+  ChunkPool::Spec for_sending(const InterfaceConfig& interface, const QueueConfig& queue);
+  ChunkPool::Spec for_tap(const InterfaceConfig& interface) const;
+  /// A `prompt` stage frees each chunk at once, and so needs few.
+  std::pair<StageSpec, ChunkPool::Spec> for_stage(const InterfaceConfig& interface,
+                                                  const ReorderConfig& stage, bool prompt);
+  /// Says that the engine cannot reach these device regions itself.
+  void note_staging(const InterfaceConfig& interface, const QueueConfig& queue);
+
+ private:
+  const MemoryRegionConfig& region(const std::string& name) const {
+    return *find_region(plan_.config, name);
+  }
+  Placement placement_of(const InterfaceConfig& interface, const std::string& name) const;
+  std::size_t share(const std::string& name, std::size_t unit, std::size_t least,
+                    std::size_t comfortable) const;
+  ChunkPool::Spec chunks_of(const InterfaceConfig& interface, const QueueConfig& queue,
+                            std::span<const std::string> regions, std::uint32_t capacity,
+                            std::size_t most_chunks) const;
+
+  Plan& plan_;
+  Notes& notes_;
+  std::map<std::string, std::size_t> users_;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "stream/plan/budget.h"
+#include "stream/rx/port.h"
+
+namespace gpuwire::detail {
+
+/// The receiving side of one interface: its queues, its ports, and the lanes between them.
+class Intake {
+ public:
+  Intake(std::size_t number, NetworkLink& link, bool taps, Notes& notes);
+  Intake(const Intake&) = delete;
+  Intake& operator=(const Intake&) = delete;
+
+  /// Makes what runs match the interface's part of `plan`, at the start and after each change.
+  /// If it throws, the queues and flows are as they were.
+  void apply(Plan& plan, Budget& budget);
+
+  /// The steps of stopping, in order.
+  void stop_waiting();
+  void stop();
+  void join();
+
+  /// Null unless that queue runs.
+  Receiver* find(int queue) const;
+  Receiver* tap() { return taps_ ? &tap_ : nullptr; }
+  TimeSource time_source() const;
+
+ private:
+  struct Queue {
+    Receiver* receiver = nullptr;
+    std::shared_ptr<ChunkPool> bursts;
+    std::optional<std::size_t> source;  ///< Its own port, if it has one.
+    std::vector<std::string> regions;
+  };
+  using Queues = std::map<int, Queue>;
+  using Lanes = std::map<const ChunkPool*, std::shared_ptr<Lane>>;
+
+  struct Source {
+    std::unique_ptr<Port> port;
+    Lanes lanes;
+  };
+
+  /// What one apply() works with.
+  struct Change {
+    Plan& plan;
+    Budget& budget;
+    const InterfaceConfig& interface;
+    std::shared_ptr<const FlowTable> table;
+    Queues queues;
+
+    /// The queue that a source belongs to, or null.
+    const QueueConfig* home_of(std::size_t source) const;
+  };
+
+  Receiver& receiver_for(int queue);
+  std::optional<std::size_t> find_source(const Change& change, const QueueConfig& queue);
+  void add_stages(Change& change, const QueueConfig& config, const Queue& queue);
+  Duration timeout_of(const QueueConfig& queue) const;
+  Lane::Spec lane_spec(std::size_t source, const QueueConfig& config, const Queue& queue,
+                       const StageFeeder* stage) const;
+  Port::Routing route(const Change& change, std::size_t source, Lanes& lanes);
+  bool is_polled(const Change& change, std::size_t source) const;
+  void start_workers(Change& change);
+  void forget_removed(const Config& config);
+
+  const std::size_t number_;
+  NetworkLink& link_;
+  const bool taps_;
+  Notes& notes_;
+  std::map<int, std::unique_ptr<Receiver>> receivers_;
+  Receiver tap_;
+  std::shared_ptr<ChunkPool> tap_chunks_;
+  Queues queues_;
+  std::map<int, std::vector<std::string>> removed_;  ///< The regions of queues with bursts left.
+  PortGroup group_;
+  std::vector<Source> sources_;
+  std::map<int, std::jthread> stage_threads_;  ///< For queues with no port of their own.
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,134 @@
+#include "stream/rx/lane.h"
+
+#include <cstring>
+
+#include "base/prefetch.h"
+
+namespace gpuwire::detail {
+
+Lane::Lane(const Spec& spec)
+    : spec_(spec), pool_(*spec.pool), borrows_(spec.loans != nullptr && spec.loans->admit(pool_)) {
+  for (const ChunkPool::Segment& segment : pool_.segments()) {
+    fillers_.emplace_back(segment, pool_.spec().capacity, spec.source_gpu, !spec.guest);
+  }
+}
+
+Lane::~Lane() {
+  if (index_) pool_.release(*index_);
+}
+
+bool Lane::open_chunk(TimePoint deadline) {
+  if (!index_) index_ = pool_.free().pop(deadline);
+  // Pairs with the store in finish_copies(), after the lender's last read.
+  if (index_ && !lends_ && pool_.lent.load(std::memory_order_acquire) == &pool_[*index_]) {
+    pool_.free().push(*std::exchange(index_, pool_.free().try_pop()));
+  }
+  if (!index_) return false;
+  const GpuEvent* hold = pool_.hold_of(*index_);
+  if (hold != nullptr && !hold->wait_until(deadline)) return false;
+  chunk_ = &pool_[*index_];
+  for (std::size_t i = 0; i < fillers_.size(); ++i) fillers_[i].start(chunk_->data[i]);
+  return true;
+}
+
+Landing Lane::landing() {
+  if (fillers_.size() != 1) return {};
+  pool_.lent.store(chunk_, std::memory_order_release);
+  lends_ = true;
+  return fillers_[0].landing(chunk_->count);
+}
+
+void Lane::append(std::span<const PacketView> views, const FlowTable::Rule* rule, TimePoint now,
+                  std::int64_t arrival_ns) {
+  const std::uint32_t first = chunk_->count;
+  if (first == 0 && spec_.linger) deadline_ = now + *spec_.linger;
+  // Each field is stored where it belongs. A struct that is built first and then copied is read
+  // back in other widths than it was written, which waits for every earlier store.
+  if (ChunkPool::Label* label = chunk_->labels) {
+    label += first;
+    const std::uint32_t flow_id = rule != nullptr ? rule->id : 0;
+    for (const PacketView& view : views) {
+      prefetch_beyond(label);
+      label->time_ns = view.time_source == TimeSource::worker ? arrival_ns : view.time_ns;
+      label->flow_id = flow_id;
+      label->payload_size = view.whole ? view.payload_size : 0;
+      label->connection = view.connection;
+      label->payload_offset = static_cast<std::uint16_t>(view.payload_offset);
+      label->matched = rule != nullptr;
+      label->time_source = view.time_source;
+      ++label;
+    }
+  }
+  for (std::size_t i = 0; chunk_->times_ns != nullptr && i < views.size(); ++i)
+    chunk_->times_ns[first + i] =
+        views[i].time_source == TimeSource::worker ? arrival_ns : views[i].time_ns;
+  for (std::size_t i = 0; chunk_->origins != nullptr && i < views.size(); ++i) {
+    const PacketView& view = views[i];
+    if (view.packet.framing == Framing::ethernet) continue;
+    ChunkPool::Origin& origin = chunk_->origins[first + i];
+    origin.key = view.key;
+    origin.immediate = view.has_immediate ? std::optional(view.immediate) : std::nullopt;
+    if (view.ipv6 != nullptr) std::memcpy(origin.ipv6.data(), view.ipv6, origin.ipv6.size());
+  }
+  for (std::size_t segment = 0, skipped = 0; segment < fillers_.size(); ++segment) {
+    lay(views, segment, skipped);
+    skipped += pool_.segments()[segment].bytes;
+  }
+  chunk_->count += views.size();
+  if (room() == 0) flush();
+}
+
+/// Puts one segment's part of each packet, which follows the bytes `skipped`, into the chunk.
+void Lane::lay(std::span<const PacketView> views, std::size_t segment, std::size_t skipped) {
+  Filler& filler = fillers_[segment];
+  Packet* const parts = chunk_->packets[segment];
+  const std::size_t longest = pool_.segments()[segment].bytes;
+  std::size_t total = 0;
+  for (std::size_t index = chunk_->count; const PacketView& view : views) {
+    const std::size_t start = std::min<std::size_t>(skipped, view.packet.size);
+    const std::span bytes(view.packet.data + start, std::min(view.packet.size - start, longest));
+    Packet& part = parts[index];
+    prefetch_beyond(&part);
+    part.size = static_cast<std::uint32_t>(bytes.size());
+    part.framing = view.packet.framing;
+    if (view.on_device()) {
+      const std::size_t in_head = std::min<std::size_t>(start, view.split);
+      part.data = filler.fetch(bytes, {view.header + in_head, view.split - in_head}, index);
+    } else if (borrows_ && spec_.loans->borrow(view.buffer, borrowed_)) {
+      part.data = bytes.data();
+    } else {
+      part.data = filler.store(bytes, index);
+    }
+    total += bytes.size();
+    ++index;
+  }
+  chunk_->bytes += total;
+}
+
+void Lane::finish_copies() {
+  for (Filler& filler : fillers_) filler.finish_copies();
+  if (std::exchange(lends_, false)) pool_.lent.store(nullptr, std::memory_order_release);
+}
+
+void Lane::flush() {
+  if (chunk_ == nullptr || chunk_->count == 0) return;
+  GpuStream* last = nullptr;
+  for (Filler& filler : fillers_) {
+    GpuStream* copying = filler.finish();
+    if (copying == nullptr) continue;
+    if (last != nullptr) last->synchronize();  // A chunk has one event.
+    last = copying;
+  }
+  if (last != nullptr) pool_.hold_for(*index_, last->get());
+  if (!borrowed_.empty()) spec_.loans->await(spec_.pool, *index_, borrowed_);
+  spec_.accounts->packets.add(chunk_->count);
+  spec_.accounts->bytes.add(chunk_->bytes);
+  spec_.accounts->bursts.add();
+  pool_.filled().push(*index_);
+  if (spec_.consumer != nullptr) spec_.consumer->ring();
+  index_.reset();
+  chunk_ = nullptr;
+  deadline_ = kNever;
+}
+
+}  // namespace gpuwire::detail

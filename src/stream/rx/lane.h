@@ -1,0 +1,83 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/counter.h"
+#include "stream/rx/filler.h"
+#include "stream/rx/loans.h"
+
+namespace gpuwire::detail {
+
+/// What one receive queue has taken in and turned away. Its interface's ports write them.
+struct QueueAccounts {
+  SharedCounter packets;
+  SharedCounter bytes;
+  SharedCounter bursts;
+  SharedCounter kernel;
+  SharedCounter unmatched;
+  SharedCounter oversize;
+  SharedCounter no_buffer;
+};
+
+/// One port's way to one consumer: the application's bursts, a reorder stage, or the tap. It fills
+/// chunks of the consumer's pool, as the lanes of other ports may too.
+class Lane {
+ public:
+  struct Spec {
+    std::shared_ptr<ChunkPool> pool;
+    QueueAccounts* accounts = nullptr;
+    std::optional<Duration> linger;  ///< How long a partial chunk waits for more packets.
+    bool feeds_stage = false;
+    bool guest = false;            ///< The queue's packets are meant to arrive at another port.
+    Doorbell* consumer = nullptr;  ///< Rung for each chunk, if not null.
+    std::optional<int> source_gpu;
+    Loans* loans = nullptr;  ///< Null to copy every packet.
+  };
+
+  explicit Lane(const Spec& spec);
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  ~Lane();
+
+  const Spec& spec() const { return spec_; }
+
+  /// Makes sure that there is room for a packet. False if no chunk is free by the deadline.
+  bool open(TimePoint deadline) { return chunk_ != nullptr || open_chunk(deadline); }
+  /// Where an engine may put the next packets, until finish_copies(). Needs open(), and no guest.
+  Landing landing();
+  /// How many more packets the chunk takes. Needs open().
+  std::size_t room() const { return pool_.spec().capacity - chunk_->count; }
+  /// Needs room(), and packets that fit the pool's buffers. One with no timestamp gets
+  /// `arrival_ns`. `rule` is null if they matched no flow.
+  void append(std::span<const PacketView> views, const FlowTable::Rule* rule, TimePoint now,
+              std::int64_t arrival_ns);
+  /// Call when all that the engine returned has been appended, before it takes its memory back.
+  void finish_copies();
+
+  /// When the partial chunk should be flushed.
+  TimePoint deadline() const { return deadline_; }
+  /// When it got its first packet; kNever if it has none, or no deadline.
+  TimePoint filling_since() const {
+    return deadline_ == kNever ? kNever : deadline_ - *spec_.linger;
+  }
+  void flush();
+  /// Its consumer has failed, and will free no more chunks.
+  bool abandoned() const { return pool_.free().closed(); }
+
+ private:
+  bool open_chunk(TimePoint deadline);
+  void lay(std::span<const PacketView> views, std::size_t segment, std::size_t skipped);
+
+  Spec spec_;
+  ChunkPool& pool_;
+  std::vector<Filler> fillers_;  ///< For each segment.
+  const bool borrows_;
+  Loans::List borrowed_;  ///< By the open chunk.
+  std::optional<std::uint32_t> index_;
+  ChunkPool::Chunk* chunk_ = nullptr;  ///< Null while index_ is empty or still in a GPU's use.
+  TimePoint deadline_ = kNever;
+  bool lends_ = false;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "engines/common/engine.h"
+#include "packet/census.h"
+#include "stream/rx/lane.h"
+#include "stream/rx/receiver.h"
+
+namespace gpuwire::detail {
+
+/// What the ports of one interface share. They end together, and the last ends the queues.
+class PortGroup {
+ public:
+  void add_port();
+  void add_receiver(Receiver& receiver);
+  void end_port();
+
+  /// From now on, packets that find no buffer soon are dropped.
+  std::atomic<bool> impatient{false};
+  /// Makes the ports take in what has arrived, and end.
+  std::atomic<bool> stopping{false};
+  std::atomic<bool> any_matched{false};
+  /// For stages on threads of their own: the first port has handed on all that came before this.
+  std::atomic<TimePoint> heard_until{kAtOnce};
+
+ private:
+  std::mutex mutex_;
+  std::vector<Receiver*> receivers_;
+  std::size_t running_ = 0;
+};
+
+/// Receives from one engine, matches flows, and fills the lanes that they lead to. A thread of its
+/// own drives it, or the application does through a direct queue.
+class Port {
+ public:
+  /// All that a live change replaces.
+  struct Routing {
+    std::shared_ptr<const FlowTable> table;
+    std::vector<std::shared_ptr<Lane>> lanes;
+    std::vector<std::vector<Lane*>> routes;  ///< For each flow, the lane of each of its queues.
+    Lane* unmatched = nullptr;               ///< Null to turn those packets away.
+    Lane* landing = nullptr;                 ///< The engine receives straight into it.
+    bool is_first = false;                   ///< It gets the packets of queues with no port.
+    bool sole = false;                       ///< No other lane expects packets here.
+    Lane* tap = nullptr;
+    std::size_t longest = 0;
+    Receiver* home = nullptr;  ///< The queue whose worker this is, if any.
+    QueueAccounts* turned_away = nullptr;
+    QueueAccounts* lost = nullptr;  ///< Where the kernel's drops are counted.
+  };
+
+  struct Worker {
+    std::string name;
+    std::optional<int> core;
+    bool operator==(const Worker&) const = default;
+  };
+
+  Port(std::string interface, std::unique_ptr<RxEngine> engine, PortGroup& group, Notes& notes);
+
+  const RxEngine::Traits& traits() const { return traits_; }
+
+  Loans& loans() { return loans_; }
+
+  // For the thread that changes or stops the stream.
+
+  /// Takes effect between two packets. Lanes that are left out are flushed.
+  void reroute(Routing routing);
+  /// Starts, replaces or with nothing ends its thread.
+  void set_worker(const std::optional<Worker>& worker);
+  bool is_routed() const { return routing_.table != nullptr; }
+  bool has_worker() const { return worker_.has_value(); }
+  void interrupt() { engine_->interrupt(); }
+  /// Ends it without another look at the engine, if no thread could be started for it.
+  void end_unattended();
+  void join();
+
+  /// Takes in what has arrived, unless another thread is doing so.
+  void poll() noexcept;
+
+ private:
+  void run(const std::stop_token& stop, bool spins);
+  /// Needs turn_, which it gives up if the port ends. Returns whether it goes on.
+  bool take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline, bool polled);
+  void step(TimePoint deadline, bool polled);
+  void note_progress(TimePoint step_start, bool caught_up);
+  void note_flushes();
+  void receive(TimePoint deadline);
+  std::size_t steer(std::span<const PacketView> views);
+  PacketView open_up(const PacketView& view, const FlowTable::Rule& rule);
+  bool must_wait(Lane& lane);
+  void wait_for_room(TimePoint deadline);
+  void drop_backlog();
+  void count_lost();
+  void conclude();
+  void explain();
+
+  const std::string interface_;
+  const std::unique_ptr<RxEngine> engine_;
+  const RxEngine::Traits traits_;
+  Loans loans_;
+  PortGroup& group_;
+  Notes& notes_;
+
+  /// Its thread keeps this from step to step, and lets go only when wanted_ says so.
+  std::mutex turn_;
+  std::atomic<bool> wanted_{false};
+  Routing routing_;
+  std::vector<std::shared_ptr<Lane>> retired_;  ///< Pending packets may lie in their memory.
+
+  Received pending_;
+  Lane* stalled_ = nullptr;  ///< The lane that the next packet waits for.
+  TimePoint now_;
+  std::int64_t arrival_ns_ = 0;
+  TimePoint last_heard_;
+  TimePoint heard_until_;    ///< Every packet that arrived before this has been read.
+  TimePoint flushed_until_;  ///< Likewise, and has left the lanes of the stages.
+  /// A value of heard_until_, and when it was taken. It waits for the chunks that were open then.
+  std::pair<TimePoint, TimePoint> flushing_;
+  TimePoint behind_since_;
+  Duration time_behind_{};  ///< Spent reading since then, without catching up.
+  TimePoint wake_;
+  TimePoint next_drop_check_;
+  TimePoint give_up_ = kNever;
+  Duration grace_;  ///< Time left for waiting once the group is impatient.
+  bool ended_ = false;
+  std::uint64_t lost_ = 0;
+
+  PacketView inner_;  ///< Of the packet in hand, if its flow takes headers off.
+  std::vector<std::byte> scratch_;
+  std::optional<GpuStream> fetching_;
+  Census census_;
+  bool matched_ = false;
+  std::uint32_t oversize_bytes_ = 0;
+
+  std::optional<Worker> worker_;
+  std::jthread thread_;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/published.h"
+#include "gpuwire/burst.h"
+#include "stream/rx/lane.h"
+#include "stream/rx/stage_feeder.h"
+
+namespace gpuwire::detail {
+
+class Port;
+
+/// The consuming end of one receive queue: its bursts, its reorder stages and its accounts. It
+/// outlasts the queue's removal, since the application may still refer to it.
+class Receiver {
+ public:
+  Receiver() : queue_(*this) {}
+
+  // Set-up and changes.
+  void add_stage(std::unique_ptr<StageFeeder> stage) { stages_.push_back(std::move(stage)); }
+  /// `bursts` is null if no packet can reach a burst. `polled` is the port that next() drives.
+  void start(std::shared_ptr<ChunkPool> bursts, Port* polled);
+  /// Lets go of the memory of a queue that has ended.
+  void forget_bursts() { bursts_.set(nullptr); }
+
+  RxQueue& queue() { return queue_; }
+  QueueAccounts& accounts() { return accounts_; }
+  Doorbell& doorbell() { return doorbell_; }
+  const std::vector<std::unique_ptr<StageFeeder>>& stages() const { return stages_; }
+
+  // The queue's worker.
+
+  /// As StageFeeder::service, for every stage.
+  TimePoint service(TimePoint caught_up);
+  /// Serves the stages until the input has ended, and finishes them. Timeouts are judged as of
+  /// `heard_until`.
+  void run(Notes& notes, const std::atomic<TimePoint>& heard_until);
+  /// Every lane to this queue has been flushed for the last time.
+  void end_input();
+
+  // The application.
+  std::optional<Burst> next(Duration timeout, std::optional<CudaStream> stream) noexcept;
+  bool ended() const;
+
+ private:
+  std::optional<std::uint32_t> await_chunk(ChunkPool& bursts, TimePoint deadline);
+
+  RxQueue queue_;
+  QueueAccounts accounts_;
+  Published<ChunkPool> bursts_;
+  std::atomic<Port*> polled_{nullptr};
+  std::vector<std::unique_ptr<StageFeeder>> stages_;
+  Doorbell doorbell_;
+  std::atomic<bool> input_ended_{false};
+  Doorbell changed_;
+};
+
+}  // namespace gpuwire::detail

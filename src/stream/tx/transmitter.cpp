@@ -1,0 +1,188 @@
+#include "stream/tx/transmitter.h"
+
+#include "base/thread.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr Duration kDirectPatience = 100ms;
+/// A sleep may overshoot by this much, so the last of the wait for a packet's time is a spin.
+constexpr Duration kSpinBeforeTime = 200us;
+/// A NIC that schedules gets packets this long before their time.
+constexpr Duration kLead = 1ms;
+
+}  // namespace
+
+Transmitter::Transmitter(const QueueConfig& config, std::shared_ptr<ChunkPool> chunks,
+                         std::unique_ptr<TxEngine> engine, TxAccounts& accounts, Notes& notes)
+    : direct_(config.poll_mode == PollMode::direct),
+      core_(config.cpu_core),
+      chunks_(std::move(chunks)),
+      engine_(std::move(engine)),
+      accounts_(accounts),
+      notes_(notes),
+      traits_(engine_->traits()),
+      composer_(config, *chunks_, traits_),
+      pacer_(traits_.paces ? 0 : config.pacing_mbps),
+      header_bytes_(traits_.mac ? 0 : kPlainHeaderBytes),
+      times_ns_(traits_.schedules ? chunks_->spec().capacity : 0) {
+  engine_->use_staging(composer_.staging());
+}
+
+void Transmitter::start(const std::string& thread_name) {
+  if (!direct_) thread_ = start_thread(thread_name, core_, [this] { run(); });
+}
+
+void Transmitter::run() {
+  IndexQueue& queued = chunks_->filled();
+  for (;;) {
+    std::optional<std::uint32_t> index = queued.try_pop();
+    if (!index || processed_ == 0) {
+      if (!index) index = queued.pop(kNever);
+      if (!index) return;
+      pacer_.resume(Clock::now());
+    }
+    process(*index);
+  }
+}
+
+bool Transmitter::process(std::uint32_t index) {
+  const std::uint64_t before = accounts_.packets.get();
+  try {
+    if (!abandoned_) send_chunk(index);
+  } catch (const std::exception& exception) {
+    notes_.fail(as_error(exception));
+    close();
+    abandon();
+  }
+  const std::uint64_t sent = accounts_.packets.get() - before;
+  const std::uint64_t unsent = (*chunks_)[index].count - sent;
+  accounts_.unsent.add(unsent);
+  accounts_.bursts.add(sent != 0 ? 1 : 0);
+  chunks_->release(index);
+  ++processed_;
+  progress_.ring();
+  return unsent == 0;
+}
+
+void Transmitter::send_chunk(std::uint32_t index) {
+  if (const GpuEvent* filling = chunks_->hold_of(index)) filling->wait();
+  const ChunkPool::Chunk& chunk = (*chunks_)[index];
+  remote_ = chunk.remote;
+  if (remote_.kind != RemoteAccess::Kind::send && !traits_.is_rdma) return;
+  const std::shared_ptr<const FlowTable> flows = flows_.get();
+  for (std::size_t first = 0; first < chunk.count;) {
+    const Composer::Ready ready = composer_.prepare(chunk, first, *flows);
+    if (!send_ready(chunk, first, ready)) return;
+    first += ready.packets.size();
+  }
+}
+
+/// Sends in slices that are due together. Returns false once abandoned.
+bool Transmitter::send_ready(const ChunkPool::Chunk& chunk, std::size_t first,
+                             const Composer::Ready& ready) {
+  const ChunkPool::Label* times = chunk.labels != nullptr ? chunk.labels + first : nullptr;
+  TxEngine::Dispatch dispatch = ready.dispatch;
+  dispatch.connection = chunk.connection;
+  dispatch.remote_port = chunk.remote_port;
+  dispatch.remote = &remote_;
+  const bool schedules = times != nullptr && traits_.schedules;
+  const std::int64_t lead_ns = schedules ? kLead.count() : 0;
+  for (std::size_t i = 0; schedules && i < ready.packets.size(); ++i)
+    times_ns_[i] = times[i].time_ns;
+  for (std::size_t next = 0; next < ready.packets.size();) {
+    if (abandoned_ || (times != nullptr && !wait_for_time(times[next].time_ns - lead_ns)))
+      return false;
+    const std::int64_t now_ns = times != nullptr ? ns_since_1970() + lead_ns : 0;
+    std::size_t end = pacer_.is_on() || times != nullptr ? next : ready.packets.size();
+    std::size_t bytes = 0;
+    while (end == next || (end < ready.packets.size() && bytes < pacer_.slice_bytes() &&
+                           (times == nullptr || times[end].time_ns <= now_ns))) {
+      bytes += ready.packets[end++].size + header_bytes_;
+    }
+    if (pacer_.is_on() &&
+        alarm_.wait_until(pacer_.admit(bytes, Clock::now()), [&] { return abandoned_.load(); }))
+      return false;
+
+    if (direct_) dispatch.deadline = deadline_after(kDirectPatience);
+    while (next < end) {
+      if (dispatch.headers != nullptr)
+        dispatch.headers = ready.dispatch.headers + next * dispatch.header_stride;
+      if (schedules) dispatch.times_ns = &times_ns_[next];
+      const std::size_t sent = engine_->send(ready.packets.subspan(next, end - next), dispatch);
+      accounts_.packets.add(sent);
+      accounts_.bytes.add(chunk.size_of(first + next, sent));
+      const std::size_t after = std::min(next + sent + 1, end);  // Steps over one that was refused.
+      for (; traits_.is_rdma && next < after; ++next) remote_.pass(ready.packets[next]);
+      next = after;
+      if (abandoned_) return false;
+    }
+  }
+  return true;
+}
+
+bool Transmitter::wait_for_time(std::int64_t time_ns) {
+  // In short sleeps, since the system's clock may be set meanwhile.
+  for (std::int64_t now_ns = ns_since_1970(); now_ns < time_ns && !abandoned_;
+       now_ns = ns_since_1970()) {
+    const Duration sleep = std::min<Duration>(Duration(time_ns - now_ns) - kSpinBeforeTime, 100ms);
+    if (sleep > 0ns) alarm_.wait_until(deadline_after(sleep), [&] { return abandoned_.load(); });
+  }
+  return !abandoned_;
+}
+
+void Transmitter::close() {
+  chunks_->filled().close();
+  chunks_->free().close();
+}
+
+void Transmitter::abandon() {
+  abandoned_ = true;
+  engine_->interrupt();
+  alarm_.ring();
+}
+
+void Transmitter::finish(TimePoint deadline) {
+  if (std::exchange(finished_, true)) return;
+  if (!flush(deadline)) abandon();
+  thread_ = {};
+  const std::scoped_lock turn(direct_turn_);
+  abandoned_ = true;
+  // A burst that was submitted just as the queue closed has missed the thread.
+  while (const auto index = chunks_->filled().try_pop()) process(*index);
+
+  engine_->close(notes_);
+}
+
+std::optional<TxBurst> Transmitter::acquire(Duration timeout) noexcept {
+  if (chunks_->filled().closed()) return std::nullopt;
+  std::optional<std::uint32_t> index = chunks_->free().try_pop();
+  if (!index) index = chunks_->free().pop(deadline_after(timeout));
+  if (!index) return std::nullopt;
+  return TxBurst(chunks_, *index);
+}
+
+bool Transmitter::submit(TxBurst burst, std::optional<CudaStream> stream) noexcept {
+  if (burst.pool_ != chunks_ || chunks_->filled().closed()) return false;
+  try {
+    if (stream) chunks_->hold_for(burst.chunk_, *stream);
+  } catch (const Error&) {
+    return false;
+  }
+  burst.pool_.reset();
+  ++submitted_;
+  if (!direct_) {
+    chunks_->filled().push(burst.chunk_);
+    return true;
+  }
+  const std::scoped_lock turn(direct_turn_);
+  if (pacer_.is_on()) pacer_.resume(Clock::now());
+  return process(burst.chunk_);
+}
+
+bool Transmitter::flush(TimePoint deadline) {
+  const std::uint64_t wanted = submitted_;
+  return progress_.wait_until(deadline, [&] { return processed_ >= wanted; });
+}
+
+}  // namespace gpuwire::detail

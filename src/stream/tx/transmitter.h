@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "base/counter.h"
+#include "base/published.h"
+#include "stream/tx/composer.h"
+#include "stream/tx/pacer.h"
+
+namespace gpuwire::detail {
+
+/// What one send queue has sent. One thread at a time writes them.
+struct TxAccounts {
+  Counter packets;
+  Counter bytes;
+  Counter bursts;
+  Counter unsent;
+};
+
+/// A running send queue: it times bursts and feeds the engine, on a thread of its own or, for a
+/// direct queue, on the application's.
+class Transmitter {
+ public:
+  Transmitter(const QueueConfig& config, std::shared_ptr<ChunkPool> chunks,
+              std::unique_ptr<TxEngine> engine, TxAccounts& accounts, Notes& notes);
+
+  const Composer& composer() const { return composer_; }
+  /// Applies from the next burst on.
+  void set_flows(std::shared_ptr<const FlowTable> flows) { flows_.set(std::move(flows)); }
+  void start(const std::string& thread_name);
+  /// Takes no more bursts.
+  void close();
+  /// After close(): counts what has not left by the deadline as unsent, and ends the thread.
+  void finish(TimePoint deadline);
+
+  std::optional<TxBurst> acquire(Duration timeout) noexcept;
+  bool submit(TxBurst burst, std::optional<CudaStream> stream) noexcept;
+  bool flush(TimePoint deadline);
+
+ private:
+  void run();
+  void abandon();
+  /// Returns whether all of it left.
+  bool process(std::uint32_t index);
+  void send_chunk(std::uint32_t index);
+  bool send_ready(const ChunkPool::Chunk& chunk, std::size_t first, const Composer::Ready& ready);
+  bool wait_for_time(std::int64_t time_ns);
+
+  const bool direct_;
+  const std::optional<int> core_;
+  std::shared_ptr<ChunkPool> chunks_;
+  std::unique_ptr<TxEngine> engine_;
+  TxAccounts& accounts_;
+  Notes& notes_;
+  const TxEngine::Traits traits_;
+  Composer composer_;
+  Published<const FlowTable> flows_;
+  Pacer pacer_;
+  std::size_t header_bytes_;            ///< What the engine adds to each packet.
+  RemoteAccess remote_;                 ///< Of the next packet.
+  std::vector<std::int64_t> times_ns_;  ///< For a NIC that schedules.
+
+  std::mutex direct_turn_;
+  bool finished_ = false;
+  std::atomic<std::uint64_t> submitted_{0};
+  std::atomic<std::uint64_t> processed_{0};
+  std::atomic<bool> abandoned_{false};
+  Doorbell progress_;
+  Doorbell alarm_;
+  std::jthread thread_;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,35 @@
+gpuwire_add_layer(OBJECT USES peer verbs SOURCES
+  connection.cpp
+  core.cpp
+  gpu_copy.cpp
+  lease.cpp
+  mailbox.cpp
+  operation.cpp
+  region.cpp
+  server.cpp
+  transfer.cpp
+  transports.cpp
+  transports/cuda_ipc/cuda_ipc.cpp
+  transports/rdma/channel.cpp
+  transports/rdma/initiator.cpp
+  transports/rdma/rdma.cpp
+  transports/rdma/send_queue.cpp
+  transports/rdma/staging.cpp
+  transports/shm/shm.cpp
+  transports/tcp/initiator.cpp
+  transports/tcp/payload.cpp
+  transports/tcp/tcp.cpp)
+gpuwire_add_cuda(copy_kernels.cu copy_kernels_absent.cpp)
+
+# Only UCX's headers are used here. The library is loaded when a session first asks for it.
+find_path(GPUWIRE_UCX_HEADERS ucp/api/ucp.h)
+if(GPUWIRE_UCX_HEADERS)
+  target_sources(gpuwire_transfer PRIVATE
+    transports/ucx/context.cpp
+    transports/ucx/initiator.cpp
+    transports/ucx/ucx.cpp)
+  target_include_directories(gpuwire_transfer SYSTEM PRIVATE ${GPUWIRE_UCX_HEADERS})
+else()
+  message(STATUS "Building without the ucx transport, which needs libucx-dev")
+  target_sources(gpuwire_transfer PRIVATE transports/ucx/ucx_absent.cpp)
+endif()

@@ -1,0 +1,155 @@
+// The raw ibverbs engine, against the model of a NIC.
+
+#include "conformance/suites/wires.h"
+#include "models/nic/nic_model.h"
+
+namespace gpuwire::test {
+namespace {
+
+using Reach = nic::Settings::GpuReach;
+
+Wiring on_model(const char* name, MemoryKind kind, Reach reach) {
+  return {name, Engine::ibverbs, "mlx5_0", "mlx5_1", nic::kMtu, kind, [reach] {
+            return std::make_shared<NicModel>(nic::Settings{.gpu_reach = reach});
+          }};
+}
+
+INSTANTIATE_TEST_SUITE_P(Ibverbs, Wired,
+                         testing::Values(on_model("Host", MemoryKind::host, Reach::none),
+                                         on_model("GpuPinned", MemoryKind::host_pinned,
+                                                  Reach::none),
+                                         on_model("GpuDirect", MemoryKind::device, Reach::peermem),
+                                         on_model("GpuStaged", MemoryKind::device, Reach::none)),
+                         name_of_wiring);
+
+Config raw_config(const std::vector<std::string>& overrides = {},
+                  MemoryKind kind = MemoryKind::host) {
+  return wired(burst_config(overrides), Engine::ibverbs, "mlx5_0", "mlx5_1", kind);
+}
+
+TEST(Ibverbs, SaysThatItIsExperimentalAndIsNeverChosenUnasked) {
+  const NicModel model;
+  Config config = raw_config();
+  EXPECT_THAT(Stream(config).warnings(), Contains(HasSubstr("experimental")));
+  config.engine = Engine::automatic;
+  EXPECT_THAT(error_of([&] { Stream{config}; }), HasSubstr("no NIC at mlx5_"));
+}
+
+TEST(Ibverbs, TheNicSteersFlowsAndLeavesTheRestToTheKernel) {
+  const NicModel model;
+  Stream stream(raw_config());
+  RxQueue& other =
+      stream.add_rx_queue("port", {.id = 1, .memory_regions = {"packets"}, .timeout_us = 1000});
+  stream.add_rx_flow(
+      "port", {.id = 2, .match = {.udp_dst = PortRange{3001, 3006}}, .actions = {{.id = 1}}});
+  std::vector<Bytes> frames{frame(noise(50, 1))};
+  for (std::uint16_t port = 3000; port < 3008; ++port)
+    frames.push_back(frame(noise(50, port), {.dst_port = port}));
+  send(stream.tx("sender"), frames);
+  EXPECT_EQ(hear(stream.rx("port"), 1).size(), 1);
+  EXPECT_EQ(hear(other, 6).size(), 6);
+  EXPECT_EQ(nic::counts().left_to_kernel, 2);
+  EXPECT_EQ(nic::counts().receiving_pairs, 2);
+  stream.remove_rx_flow("port", 2);
+  EXPECT_EQ(nic::counts().rules, 2);  // Port 2000, over IPv4 and IPv6.
+}
+
+TEST(Ibverbs, ABurstRefersToTheNicsBuffersAndTakesOneCompletionToSend) {
+  const NicModel model;
+  Stream stream(raw_config({"interfaces.rx.queues.timeout_us=0"}));
+  send(stream.tx("sender"), std::vector(16, frame(noise(100, 1))));
+  const Burst burst = stream.rx("port").next(kPatience).value();
+  // Copies would lie close together.
+  EXPECT_GE(burst.packets()[1].data - burst.packets()[0].data, nic::kMtu);
+  EXPECT_EQ(nic::counts().posts, 1);
+  EXPECT_EQ(nic::counts().signalled, 1);
+}
+
+TEST(Ibverbs, TheNicMovesPayloadsToAndFromAGpuOrTheStreamSaysThatItStages) {
+  SKIP_WITHOUT_GPU();
+  for (const Reach reach : {Reach::peermem, Reach::none}) {
+    const NicModel model({.gpu_reach = reach});
+    Stream stream(raw_config({}, MemoryKind::device));
+    send(stream.tx("sender"), {frame(noise(1000 - 42, 1))});
+    EXPECT_THAT(payloads_of(hear(stream.rx("port"), 1)), ElementsAre(noise(1000 - 42, 1)));
+    EXPECT_EQ(nic::counts().gpu_bytes, reach == Reach::none ? 0 : (1000 - 64) + (1000 - 256));
+    EXPECT_EQ(stream.substitutions().size(), reach == Reach::none ? 2 : 0);
+  }
+}
+
+TEST(Ibverbs, TimestampsAreTheNicsIfItHasAClock) {
+  for (const bool has_clock : {true, false}) {
+    const NicModel model({.has_clock = has_clock});
+    Stream stream(raw_config({"interfaces.rx.hardware_timestamps=true"}));
+    const std::int64_t before = detail::ns_since_1970();
+    send(stream.tx("sender"), {frame(noise(50, 1))});
+    const Timestamp stamp = hear(stream.rx("port"), 1).at(0).timestamp;
+    const std::int64_t lag = has_clock ? nic::kClockLagNs : 0;
+    EXPECT_EQ(stamp.source, has_clock ? TimeSource::nic : TimeSource::worker);
+    EXPECT_THAT(stamp.ns + lag, AllOf(testing::Ge(before), testing::Le(detail::ns_since_1970())));
+    EXPECT_EQ(stream.substitutions().size(), has_clock ? 0 : 1);
+  }
+}
+
+TEST(Ibverbs, TheNicPacesTheRatesThatItCan) {
+  for (const auto& [mbps, kbps] : {std::pair("2500", 2'500'000), std::pair("1", 0)}) {
+    const NicModel model;
+    const Stream stream(raw_config({std::string("interfaces.tx.queues.pacing_mbps=") + mbps}));
+    EXPECT_EQ(nic::counts().rate_limit_kbps, kbps);
+  }
+}
+
+TEST(Ibverbs, APortHearsItselfOnlyWithHardwareLoopback) {
+  Bytes to_itself = frame(noise(50, 1));
+  std::copy_n(Bytes{2, 0, 0, 0, 5, 0}.begin(), 6, to_itself.begin());
+  for (const bool loops : {true, false}) {
+    const NicModel model;
+    Stream stream(
+        burst_config({"interfaces.address=mlx5_0", loops ? "loopback=hw" : "engine=ibverbs"}));
+    send(stream.tx("port"), {to_itself});
+    stream.stop();
+    EXPECT_EQ(hear(stream.rx("port")).size(), loops ? 1 : 0);
+  }
+}
+
+TEST(Ibverbs, AccountsBalanceWhenTheRingRunsDry) {
+  const NicModel model;
+  Config config = raw_config();
+  config.interfaces[0].rx.queues[0] = {.memory_regions = {"packets"},
+                                       .poll_mode = PollMode::direct};
+  Stream stream(config);
+  send(stream.tx("sender"), std::vector(1500, frame(noise(50, 1))));
+  stream.stop();
+  EXPECT_GT(stream.rx("port").counters().dropped.at("kernel"), 0);
+  EXPECT_EQ(accounted_for(stream.rx("port")), 1500);
+}
+
+TEST(Ibverbs, FaultsEndInAnErrorOrACountAndNeverHang) {
+  {
+    const NicModel model({.allows_raw_packets = false});
+    EXPECT_THAT(error_of([] { Stream{raw_config()}; }),
+                AllOf(HasSubstr("system: "), HasSubstr("CAP_NET_RAW")));
+  }
+  const NicModel model;
+  Stream stream(raw_config());
+  TxQueue& queue = stream.tx("sender");
+  send(queue, {frame(noise(nic::kMtu, 1))});
+  EXPECT_EQ(queue.counters().unsent, 1);
+
+  nic::stall(true);
+  TxBurst burst = queue.acquire(kPatience).value();
+  burst.append(100);
+  queue.send(std::move(burst));
+  stream.stop();
+  EXPECT_EQ(queue.counters().unsent, 2);
+  EXPECT_THAT(stream.warnings(), Contains(HasSubstr("its MTU is 9000")));
+
+  nic::stall(false);
+  nic::fail_after(0, IBV_WC_LOC_PROT_ERR);
+  Stream failing(raw_config());
+  send(failing.tx("sender"), {frame(noise(50, 1))});
+  EXPECT_THAT(failing.error().value().what(), HasSubstr("the NIC stopped a send queue"));
+}
+
+}  // namespace
+}  // namespace gpuwire::test

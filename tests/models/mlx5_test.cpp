@@ -1,0 +1,78 @@
+// Kernels that drive the send queue of the model of a NIC.
+
+#include "conformance/suites/gpu_writes.h"
+#include "models/nic/nic_model.h"
+
+namespace gpuwire::test {
+namespace {
+
+using device::Result;
+
+DevicePath on_model(const char* name, const char* path, MemoryKind kind, std::uint64_t turns,
+                    std::uint32_t completion_bytes = 64) {
+  return {
+      name, path, "rdma", kind, turns, [completion_bytes] {
+        return std::make_shared<NicModel>(nic::Settings{
+            .gpu_reach = nic::Settings::GpuReach::peermem, .completion_bytes = completion_bytes});
+      }};
+}
+
+const DevicePath kPinned = on_model("Mlx5Pinned", "mlx5", MemoryKind::host_pinned, 30);
+
+INSTANTIATE_TEST_SUITE_P(
+    OnModel, GpuWrites,
+    testing::Values(kPinned, on_model("Mlx5Device", "mlx5", MemoryKind::device, 8, 128),
+                    on_model("ProxyRdma", "proxy", MemoryKind::host_pinned, 10)),
+    name_of_path);
+
+class GpuDrivenNic : public GpuWrites {
+ protected:
+  Exchange exchange_of(const std::array<DeviceChannel, 2>& channels, std::uint64_t turns) const {
+    return {.sides = {channels[0].handle(), channels[1].handle()},
+            .groups = 4,
+            .turns = turns,
+            .bytes = 40,
+            .tally = &tally()};
+  }
+};
+
+TEST_P(GpuDrivenNic, CountsOnPastTheSixteenBitsOfItsIndex) {
+  const std::array channels{open(0), open(1)};
+  EXPECT_THAT(channels[0].reason(), HasSubstr("experimental"));
+  const std::uint64_t before = nic::counts().requests;
+  run_exchange(exchange_of(channels, 9000));
+  EXPECT_EQ(count_of(Result::ok), 8);
+  EXPECT_EQ(tally().wrong, 0);
+  // Data and a signal one way, and a signal back.
+  EXPECT_EQ(nic::counts().requests - before, 4 * 9000 * 3);
+}
+
+TEST_P(GpuDrivenNic, AnErrorCompletionFailsTheKernelAndTheChannel) {
+  for (const auto& [fault, verdict] : {std::pair(IBV_WC_RETRY_EXC_ERR, TransferStatus::peer_lost),
+                                       std::pair(IBV_WC_REM_ACCESS_ERR, TransferStatus::failed)}) {
+    // On the first lap of the rings, and on later ones with either owner bit.
+    for (const int earlier : {0, 70, 130}) {
+      reset();
+      const DeviceChannel channel = open(0);
+      for (int i = 0; i < earlier; ++i) run_vain_wait(channel.handle(), 1, &tally());
+      ASSERT_EQ(count_of(Result::timeout), earlier);
+      nic::fail_after(0, fault);
+      for (int i = 0; i < 2; ++i) run_vain_wait(channel.handle(), 20'000'000'000, &tally());
+      EXPECT_EQ(count_of(Result::failed), 2);
+      EXPECT_EQ(channel.status(), verdict);
+    }
+  }
+}
+
+TEST_P(GpuDrivenNic, IsNeverChosenUnaskedAndNeedsMemoryThatTheNicReaches) {
+  EXPECT_EQ(DeviceChannel(*memories_[0], memories_[1]->descriptor()).path(), "proxy");
+  TransferEngine staging({.rdma = {.stage_gpu_memory = true}});
+  const Registration staged = staging.allocate(64, MemoryKind::device);
+  EXPECT_THAT(error_of([&] { open(0, staged.descriptor()); }),
+              HasSubstr("device: the peer's NIC cannot reach its GPU's memory"));
+}
+
+INSTANTIATE_TEST_SUITE_P(OnModel, GpuDrivenNic, testing::Values(kPinned), name_of_path);
+
+}  // namespace
+}  // namespace gpuwire::test

@@ -1,0 +1,136 @@
+// What Soft-RoCE cannot show of the rdma transport: how it posts, and a real GPU's memory.
+
+#include "base/posix.h"
+#include "models/nic/nic_model.h"
+#include "support/targets.h"
+
+namespace gpuwire::test {
+namespace {
+
+using Reach = nic::Settings::GpuReach;
+using Status = TransferStatus;
+
+/// Two engines of this process, one on each port of the model.
+struct Ends {
+  Ends(Memory memory, std::size_t bytes, RdmaOptions tuning = {}, unsigned channels = 1)
+      : engine({.transport = "rdma", .channels = channels, .rdma = std::move(tuning)}),
+        target({.rdma = {.device = "mlx5_1"}}),
+        here(engine, memory, bytes),
+        there(target, memory, bytes) {
+    here.put(View::kMargin, noise(bytes, 1));
+    there.put(View::kMargin, Bytes(bytes));
+  }
+  Session session() { return engine.session(*here.registration, there.registration->descriptor()); }
+
+  TransferEngine engine;
+  TransferEngine target;
+  View here;
+  View there;
+};
+
+TEST(RdmaOnModel, ChainsPostsSignalsTheLastAndNeverOverfillsAQueue) {
+  const NicModel model;
+  Ends ends(Memory::plain, 1 << 20, {.send_depth = 16, .completion_depth = 2, .post_batch = 8});
+  Request request = ends.session().request(800);
+  std::vector<Piece> pieces;
+  while (pieces.size() < 800)
+    pieces.push_back(
+        {pieces.size() * 1024, pieces.size() * 1024, pieces.size() < 400 ? 100U : 1000U});
+  const nic::Counts before = nic::counts();
+  request.write(pieces);
+  ASSERT_EQ(request.wait(kPatience), Status::done);
+  const nic::Counts after = nic::counts();
+  EXPECT_EQ(after.requests - before.requests, 800);
+  EXPECT_EQ(after.posts - before.posts, 100);
+  EXPECT_EQ(after.signalled - before.signalled, 100);
+  EXPECT_EQ(after.inlined, 400);
+}
+
+TEST(RdmaOnModel, GathersRemoteNeighboursAndCutsWhatIsTooLong) {
+  const NicModel model;
+  Ends ends(Memory::plain, 3 << 20, {.max_sge = 3});
+  Request request = ends.session().request(6);
+  const std::uint64_t before = nic::counts().requests;
+  std::vector<Piece> pieces;
+  while (pieces.size() < 6) pieces.push_back({pieces.size() * 2000, pieces.size() * 1000, 1000});
+  request.write(pieces);
+  ASSERT_EQ(request.wait(kPatience), Status::done);
+  EXPECT_EQ(nic::counts().requests - before, 2);
+  EXPECT_EQ(ends.there.get(View::kMargin + 5000, 1000), ends.here.get(View::kMargin + 10000, 1000));
+
+  request.write({0, 0, 3 << 20});
+  ASSERT_EQ(request.wait(kPatience), Status::done);
+  EXPECT_EQ(nic::counts().requests - before, 2 + 3);
+  EXPECT_TRUE(ends.there.get(View::kMargin, 3 << 20) == noise(3 << 20, 1));
+}
+
+TEST(RdmaOnModel, AQueuePairInErrorFailsItsRequestsFreesThePeersAndIsMadeAgain) {
+  const NicModel model;
+  Ends ends(Memory::plain, 1000, {}, 3);
+  for (const auto& [fault, verdict] : {std::pair(IBV_WC_RETRY_EXC_ERR, Status::peer_lost),
+                                       std::pair(IBV_WC_REM_ACCESS_ERR, Status::failed)}) {
+    Request request = ends.session().request();
+    const std::uint64_t connected = nic::counts().objects;
+    request.write({0, 0, 1000});
+    ASSERT_EQ(request.wait(kPatience), Status::done);
+    nic::fail_after(0, fault);
+    request.write({0, 0, 1000});
+    EXPECT_EQ(request.wait(kPatience), verdict);
+    EXPECT_EQ(request.write({0, 0, 1}), verdict);
+    // Each queue pair has a queue and a channel, and on this side a key for its signals.
+    EXPECT_TRUE(eventually([&] { return nic::counts().objects == connected - 3 * (4 + 3); }));
+  }
+}
+
+TEST(RdmaOnModel, RefusesADepthThatTheDeviceLacks) {
+  const NicModel model;
+  EXPECT_THAT(error_of([] { Ends(Memory::plain, 8, {.send_depth = 1 << 20}).session(); }),
+              HasSubstr("config: cannot use rdma: send_depth is 1048576, and mlx5_0 takes 32768"));
+}
+
+class RdmaWithGpu : public testing::TestWithParam<std::pair<Reach, const char*>> {};
+
+TEST_P(RdmaWithGpu, MovesItsMemoryAndSaysHow) {
+  SKIP_WITHOUT_GPU();
+  constexpr std::size_t kBytes = 9'000'001;
+  const NicModel model({.gpu_reach = GetParam().first});
+  Ends ends(Memory::device, kBytes, {}, 4);
+  if (GetParam().first == Reach::dma_buf) {
+    const detail::Buffer page(4096, {MemoryKind::device});
+    if (!detail::FileDescriptor(detail::cuda::export_dmabuf(page.data(), page.size())))
+      GTEST_SKIP() << "this GPU's driver exports no DMA-BUF";
+  }
+  std::uint64_t idle = 0;
+  for (int turn = 0; turn < 2; ++turn) {
+    std::optional session = ends.session();
+    EXPECT_THAT(session->reason(),
+                AllOf(HasSubstr(std::string("local GPU memory ") + GetParam().second),
+                      HasSubstr(std::string("remote GPU memory ") + GetParam().second)));
+    std::optional request = session->request(3000);
+    std::vector<Piece> pieces;
+    while (pieces.size() < 3000)
+      pieces.push_back({pieces.size() * 3000, (2999 - pieces.size()) * 3000, 2999});
+    request->write(pieces, {.signal = Signal{kBytes - 4 - 16, 0x0807060504030201}});
+    ASSERT_EQ(request->wait(kPatience), Status::done);
+    EXPECT_EQ(ends.there.get(View::kMargin + 3000, 2999),
+              ends.here.get(View::kMargin + 2998 * 3000, 2999));
+    EXPECT_THAT(ends.there.get(View::kMargin + kBytes - 20, 8),
+                ElementsAre(1, 2, 3, 4, 5, 6, 7, 8));
+    request->read({0, 0, kBytes});
+    ASSERT_EQ(request->wait(kPatience), Status::done);
+    EXPECT_TRUE(ends.here.get(View::kMargin, kBytes) == ends.there.get(View::kMargin, kBytes));
+    // A session that has ended leaves nothing more behind than the first did.
+    request.reset();
+    session.reset();
+    if (turn == 0) idle = nic::counts().objects;
+    EXPECT_TRUE(eventually([&] { return nic::counts().objects <= idle; }));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, RdmaWithGpu,
+                         testing::Values(std::pair(Reach::dma_buf, "by DMA-BUF"),
+                                         std::pair(Reach::peermem, "by nvidia_peermem"),
+                                         std::pair(Reach::none, "staged")));
+
+}  // namespace
+}  // namespace gpuwire::test

@@ -1,0 +1,21 @@
+gpuwire_add_test_objects(support
+  captures.cpp
+  command.cpp
+  dice.cpp
+  files.cpp
+  frames.cpp
+  instruments.cpp
+  main.cpp
+  reference.cpp
+  sockets.cpp
+  stage_paths.cpp
+  streams.cpp
+  targets.cpp)
+target_link_libraries(gpuwire_test_support PRIVATE nlohmann_json::nlohmann_json)
+
+# It replaces operator new, so only the programs that need it link it.
+gpuwire_add_test_objects(allocations allocations.cpp)
+
+if(GPUWIRE_HAS_CUDA)
+  gpuwire_add_test_objects(gpu_scenarios scenarios.cu)
+endif()

@@ -1,0 +1,38 @@
+gpuwire_add_test_objects(unit
+  allocation_test.cpp
+  base_test.cpp
+  batch_test.cpp
+  bench_test.cpp
+  burst_test.cpp
+  capture_test.cpp
+  config_test.cpp
+  conversion_test.cpp
+  framing_test.cpp
+  packet_test.cpp
+  patterns_test.cpp
+  peer_test.cpp
+  ping_pong_test.cpp
+  plan_test.cpp
+  recorder_test.cpp
+  roce_config_test.cpp
+  spread_test.cpp
+  steering_test.cpp
+  stream_reorder_test.cpp
+  tcp_test.cpp
+  timing_test.cpp
+  transfer_test.cpp
+  udp_test.cpp
+  window_test.cpp)
+target_link_libraries(gpuwire_test_unit PRIVATE rapidcheck hwy::hwy)
+set(parts LABELS unit LINK gpuwire_test_unit gpuwire_test_allocations gpuwire_bench)
+gpuwire_add_test_program(unit_tests ${parts})
+gpuwire_add_test_program(unit_tests_on_gpu_model ON_GPU_MODEL ${parts})
+
+# What TSan runs: the library's threads, without the time that it takes to build the tools.
+if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
+  gpuwire_add_test_objects(threads base_test.cpp burst_test.cpp capture_test.cpp peer_test.cpp
+    recorder_test.cpp steering_test.cpp stream_reorder_test.cpp tcp_test.cpp timing_test.cpp
+    transfer_test.cpp udp_test.cpp ../conformance/suites/transports.cpp
+    ../conformance/local_transports_test.cpp)
+  gpuwire_add_test_program(thread_tests LABELS threads LINK gpuwire_test_threads)
+endif()

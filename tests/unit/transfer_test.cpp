@@ -1,0 +1,316 @@
+// The transfer engine above its transports.
+
+#include <sys/mman.h>
+
+#include <filesystem>
+
+#include "net/net_device.h"
+#include "support/sockets.h"
+#include "support/targets.h"
+#include "support/testing.h"
+#include "transfer/protocol.h"
+#include "transfer/transports/tcp/payload.h"
+
+namespace gpuwire::test {
+namespace {
+
+using detail::Control;
+using detail::Descriptor;
+using detail::Greeting;
+using detail::pack;
+using detail::Purpose;
+using Status = TransferStatus;
+
+Status write(const Session& session, const Piece& piece, const RequestOptions& options = {}) {
+  Request request = session.request();
+  request.write(piece, options);
+  return request.wait(kPatience);
+}
+
+/// Speaks the protocol by hand, with none of an engine's own checks.
+class Forger {
+ public:
+  explicit Forger(const Registration& target)
+      : descriptor(Descriptor::parse(target.descriptor())), control_(descriptor.port) {
+    control_.say(pack(Greeting{.purpose = Purpose::control, .words = {20'000'000'000}}));
+    guest_ = detail::Reader(control_.hear(sizeof(Greeting))).get<Greeting>().words[2];
+  }
+
+  template <class... Fields>
+  Control ask(const Fields&... fields) {
+    control_.say(pack(pack(fields...)));
+    for (;;) {
+      const auto message = control_.hear(detail::Reader(control_.hear(4)).get<std::uint32_t>());
+      if (message.at(0) != std::byte{0}) return static_cast<Control>(message[0]);
+    }
+  }
+
+  /// Nothing if the target does not take the channel.
+  std::optional<Status> send(const detail::ChunkHeader& header, const std::vector<Piece>& pieces) {
+    const Stray channel(descriptor.port);
+    channel.say(pack(Greeting{.purpose = Purpose::channel, .words = {guest_, kLease}}));
+    if (channel.hear(sizeof(Greeting)).empty()) return std::nullopt;
+    detail::Message chunk = pack(header);
+    for (const Piece& piece : pieces) detail::append(chunk, piece);
+    chunk.resize(chunk.size() + 16, std::byte{0xff});
+    channel.say(chunk);
+    return detail::Reader(channel.hear(sizeof(Status))).get<Status>();
+  }
+
+  static constexpr std::uint64_t kLease = 7;
+  const Descriptor descriptor;
+
+ private:
+  Stray control_;
+  std::uint64_t guest_ = 0;
+};
+
+class Transfer : public testing::Test {
+ protected:
+  bool is_untouched() const {
+    return std::all_of(there_.data(), there_.data() + there_.size(),
+                       [](std::byte byte) { return byte == std::byte{0}; });
+  }
+
+  TransferEngine target_;
+  Registration there_ = target_.allocate(4096);
+  TransferEngine engine_;
+  Registration here_ = engine_.allocate(4096);
+};
+
+TEST_F(Transfer, ChoosesATransportAndSaysWhy) {
+  const Session session = engine_.session(here_, there_.descriptor());
+  EXPECT_EQ(session.transport(), "shm");
+  EXPECT_THAT(session.reason(), HasSubstr("within this process"));
+  EXPECT_EQ(session.remote_size(), 4096);
+
+  TransferEngine forced({.transport = "cuda-ipc"});
+  EXPECT_THAT(error_of([&] { forced.session(forced.allocate(1), there_.descriptor()); }),
+              HasSubstr("connection: cannot use cuda-ipc: neither side is GPU memory"));
+}
+
+TEST_F(Transfer, FallsBackForAGpuAndSaysWhy) {
+  SKIP_WITHOUT_GPU();
+  const Registration gpu = engine_.allocate(4096, MemoryKind::device);
+  const Target plain(Memory::plain, 4096, {});
+  const Session slow = engine_.session(gpu, plain.descriptor);
+  EXPECT_THAT(slow.transport(), testing::AnyOf("tcp", "ucx"));
+  EXPECT_THAT(slow.reason(), AllOf(HasSubstr("not shm: "), HasSubstr("not cuda-ipc: the peer's")));
+  EXPECT_EQ(write(slow, {0, 0, 4096}), Status::done);
+
+  // Through the GPU and back, all within this process.
+  const Registration other = target_.allocate(4096, MemoryKind::device);
+  here_.data()[100] = std::byte{42};
+  const Session up = engine_.session(here_, gpu.descriptor());
+  EXPECT_EQ(up.transport(), "cuda-ipc");
+  EXPECT_EQ(write(up, {100, 1, 1}), Status::done);
+  EXPECT_EQ(write(engine_.session(gpu, other.descriptor()), {1, 2, 1}), Status::done);
+  EXPECT_EQ(write(target_.session(other, there_.descriptor()), {2, 3, 1}), Status::done);
+  EXPECT_EQ(there_.data()[3], std::byte{42});
+  EXPECT_THAT(error_of([&] { engine_.register_memory(gpu.data() + 1, 1 << 30); }),
+              HasSubstr("past the GPU's allocation"));
+}
+
+TEST_F(Transfer, WorksOverIpv6) {
+  if (detail::find_interface("::1") == 0) GTEST_SKIP() << "this machine has no IPv6 on loopback";
+  TransferEngine engine({.address = "::1", .transport = "tcp"});
+  const Registration memory = engine.allocate(2);
+  memory.data()[0] = std::byte{9};
+  EXPECT_EQ(write(engine.session(memory, memory.descriptor()), {0, 1, 1}), Status::done);
+  EXPECT_EQ(memory.data()[1], std::byte{9});
+}
+
+TEST_F(Transfer, RefusesBadSetUp) {
+  const auto start = [](const TransferOptions& options) {
+    return error_of([&] { const TransferEngine engine(options); });
+  };
+  EXPECT_THAT(start({.transport = "tpc"}), HasSubstr("config: 'tpc' is not a transport"));
+  EXPECT_THAT(start({.workers = 0}), HasSubstr("config: workers"));
+  EXPECT_THAT(start({.peer_timeout = 0s}), HasSubstr("config: peer_timeout"));
+  EXPECT_THAT(start({.address = "0.0.0.0"}), AllOf(HasSubstr("config: "), HasSubstr("127.0.0.1")));
+  EXPECT_THAT(start({.port = Descriptor::parse(there_.descriptor()).port}),
+              HasSubstr("connection: cannot listen"));
+
+  EXPECT_THAT(error_of([&] { engine_.register_memory(nullptr, 10); }), HasSubstr("lifecycle: "));
+  EXPECT_THAT(error_of([&] { engine_.register_memory(here_.data(), 0); }),
+              HasSubstr("lifecycle: "));
+  EXPECT_THAT(error_of([&] { engine_.register_memory(here_.data(), SIZE_MAX); }),
+              HasSubstr("lifecycle: "));
+  EXPECT_THAT(error_of([&] { engine_.allocate(std::size_t{1} << 50); }), HasSubstr("available"));
+  EXPECT_THAT(error_of([&] { engine_.session(there_, there_.descriptor()); }),
+              HasSubstr("another engine's"));
+
+  const Session session = engine_.session(here_, there_.descriptor());
+  EXPECT_THAT(error_of([&] { session.request(Session::kMostPieces + 1); }), HasSubstr("config: "));
+  EXPECT_EQ(session.request(1).write(std::array{Piece{}, Piece{}}), Status::invalid);
+  EXPECT_EQ(write(session, {}, {.notification = std::string(257, 'a')}), Status::invalid);
+  EXPECT_EQ(session.request().read(Piece{}, {.signal = Signal{}}), Status::invalid);
+}
+
+TEST_F(Transfer, RefusesADescriptorThatIsCutOrAltered) {
+  const auto whole = there_.descriptor();
+  const auto open = [&](std::span<const std::byte> descriptor) {
+    return error_of([&] { engine_.session(here_, descriptor); });
+  };
+  for (std::size_t size = 0; size < whole.size(); ++size)
+    EXPECT_THAT(open(whole.first(size)), HasSubstr("input: "));
+  std::vector newer(whole.begin(), whole.end());
+  newer[4] = std::byte{2};
+  EXPECT_THAT(open(newer), HasSubstr("version: "));
+
+  for (std::size_t at = whole.size() - sizeof(detail::Identity); at < whole.size(); ++at) {
+    std::vector altered(whole.begin(), whole.end());
+    altered[at] ^= std::byte{1};
+    EXPECT_THAT(open(altered), HasSubstr("stale or altered")) << at;
+  }
+
+  // Nor does an open session vouch for it, or suffer from it.
+  const Session kept = engine_.session(here_, whole);
+  Descriptor wrong_key = Descriptor::parse(whole);
+  ++wrong_key.region.key[1];
+  EXPECT_THAT(open(wrong_key.to_bytes()), HasSubstr("stale or altered"));
+  EXPECT_EQ(write(kept, {0, 0, 1}), Status::done);
+}
+
+TEST_F(Transfer, TheTargetChecksKeysAndRangesForItself) {
+  const Registration neighbour = target_.allocate(4096);
+  Forger forger(there_);
+  const detail::Identity real = forger.descriptor.region;
+  detail::Identity wrong_key = real;
+  wrong_key.key[0] ^= 1;
+  const auto header = [](const detail::Identity& region, std::uint32_t pieces) {
+    return detail::ChunkHeader{region, detail::ChunkHeader::write, pieces, {}};
+  };
+
+  EXPECT_EQ(forger.ask(Control::hold, Forger::kLease, wrong_key), Control::refused);
+  EXPECT_EQ(forger.send(header(real, 1), {{0, 0, 8}}), std::nullopt);
+  ASSERT_EQ(forger.ask(Control::hold, Forger::kLease, real), Control::granted);
+  ASSERT_EQ(forger.ask(Control::ask, Forger::kLease, std::string_view("tcp")), Control::granted);
+
+  EXPECT_EQ(forger.send(header(wrong_key, 1), {{0, 0, 8}}), Status::stale);
+  detail::Identity other = real;
+  other.id = neighbour.id();
+  EXPECT_EQ(forger.send(header(other, 1), {{0, 0, 8}}), Status::stale);
+  EXPECT_EQ(forger.send(header(real, UINT32_MAX), {}), Status::invalid);
+  for (const Piece& bad : {Piece{0, 4090, 8}, Piece{0, UINT64_MAX - 3, 8}, Piece{0, 8, UINT64_MAX}})
+    EXPECT_EQ(forger.send(header(real, 2), {{0, 0, 8}, bad}), Status::out_of_range);
+  EXPECT_EQ(forger.send({real, detail::ChunkHeader::write_and_signal, 1, {4096, 1}}, {{0, 0, 8}}),
+            Status::out_of_range);
+  EXPECT_TRUE(is_untouched());
+
+  EXPECT_EQ(forger.send(header(real, 1), {{0, 4080, 16}}), Status::done);
+  EXPECT_EQ(there_.data()[4095], std::byte{0xff});
+}
+
+TEST_F(Transfer, StrayConnectionsNeitherStopNorStallTheListener) {
+  const std::uint16_t port = Descriptor::parse(there_.descriptor()).port;
+  EXPECT_FALSE(Stray(port, "127.0.0.2").connected);
+  std::vector<Stray> strays;
+  for (unsigned i = 0; i < 400; ++i) {
+    const Stray& stray = strays.emplace_back(port);
+    if (i % 4 == 1) stray.say(noise(1 + i, i));
+    if (i % 4 == 2) stray.say(pack(Greeting::kMagic));
+    if (i % 4 == 3) stray.say(pack(Greeting{.purpose = Purpose::control, .words = {UINT64_MAX}}));
+    if (i % 8 == 3) stray.say(noise(1000, i));
+  }
+  EXPECT_THAT(strays[1].hear(1), IsEmpty());
+  // A stall until the strays time out would outlast this engine's patience.
+  TransferEngine engine({.transport = "tcp", .peer_timeout = 5s});
+  const Registration here = engine.allocate(1);
+  EXPECT_EQ(write(engine.session(here, there_.descriptor()), {0, 0, 1}), Status::done);
+}
+
+TEST_F(Transfer, SaysWhenASilentPeerHasNotConfirmedADeregistration) {
+  TransferEngine target({.peer_timeout = 500ms});
+  Registration memory = target.allocate(16);
+  Forger silent(memory);
+  ASSERT_EQ(silent.ask(Control::hold, Forger::kLease, silent.descriptor.region), Control::granted);
+  EXPECT_FALSE(memory.deregister());
+  EXPECT_FALSE(memory.deregister());
+}
+
+TEST_F(Transfer, EndsARequestAtItsOwnDeadline) {
+  TransferEngine engine({.transport = "tcp", .peer_timeout = 60s, .request_timeout = 300ms});
+  const Registration here = engine.allocate(16);
+  const Target target(Memory::plain, 16, {});
+  Request request = engine.session(here, target.descriptor).request();
+  target.freeze();
+  EXPECT_EQ(request.read({0, 0, 16}), Status::pending);
+  EXPECT_EQ(request.write({0, 0, 16}), Status::busy);
+  EXPECT_EQ(request.wait(0s), Status::pending);
+  EXPECT_EQ(request.wait(kPatience), Status::timed_out);
+}
+
+TEST_F(Transfer, SaysWhenTheTargetsNotificationsAreFull) {
+  Request request = engine_.session(here_, there_.descriptor()).request();
+  int sent = 0;
+  do {
+    request.write(Piece{}, {.notification = std::to_string(sent++)});
+  } while (request.wait(kPatience) == Status::done && sent < 10000);
+  EXPECT_EQ(request.poll(), Status::unheard);
+  for (int i = 0; i + 1 < sent; ++i)
+    ASSERT_EQ(target_.next_notification(0s).value().text(), std::to_string(i));
+  EXPECT_FALSE(target_.next_notification(1ms));
+}
+
+TEST_F(Transfer, ADeregistrationEndsItsOwnSessionsAmongMany) {
+  constexpr std::size_t kSide = 24;
+  std::vector<Registration> locals;
+  std::vector<Registration> remotes;
+  for (std::size_t i = 0; i < kSide; ++i) {
+    locals.push_back(engine_.register_memory(here_.data() + i, 1));
+    remotes.push_back(target_.register_memory(there_.data() + i, 1));
+  }
+  std::vector<Session> sessions;
+  for (const Registration& local : locals) {
+    for (const Registration& remote : remotes)
+      sessions.push_back(engine_.session(local, remote.descriptor()));
+  }
+  for (std::size_t i = 0; i < kSide; i += 3) {
+    EXPECT_TRUE(remotes[i].deregister());
+    EXPECT_TRUE(locals[i + 1].deregister());
+  }
+  for (std::size_t i = 0; i < sessions.size(); ++i) {
+    const bool has_ended = i % kSide % 3 == 0 || i / kSide % 3 == 1;
+    EXPECT_EQ(write(sessions[i], {0, 0, 1}), has_ended ? Status::stale : Status::done) << i;
+  }
+}
+
+TEST_F(Transfer, APartOfAnAllocationKeepsThatAliveAndNoOther) {
+  const auto is_mapped = [](std::byte* page) { return msync(page, 1, MS_ASYNC) == 0; };
+  std::vector<Registration> wholes;
+  std::array<std::byte*, 3> pages{};
+  for (std::byte*& page : pages) page = wholes.emplace_back(engine_.allocate(4096)).data();
+  engine_.register_memory(pages[1], 1).deregister();
+  const Registration part = engine_.register_memory(pages[1] + 4095, 1);
+  wholes.clear();
+  EXPECT_TRUE(eventually([&] { return !is_mapped(pages[0]) && !is_mapped(pages[2]); }));
+  EXPECT_TRUE(is_mapped(pages[1]));
+}
+
+TEST_F(Transfer, ServesManyPeersAndLeavesNothingOpen) {
+  const auto open_files = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  const auto before = open_files();
+  {
+    std::vector<std::jthread> peers;
+    for (std::uint8_t i = 1; i <= 16; ++i) {
+      peers.emplace_back([&, i] {
+        TransferEngine engine({.transport = i % 2 == 0 ? "tcp" : "shm"});
+        const Registration memory = engine.allocate(1);
+        memory.data()[0] = std::byte{i};
+        EXPECT_EQ(
+            write(engine.session(memory, there_.descriptor()), {0, i, 1}, {.notification = ""}),
+            Status::done);
+      });
+    }
+  }
+  for (std::uint8_t i = 1; i <= 16; ++i) EXPECT_TRUE(target_.next_notification(0s));
+  for (std::uint8_t i = 1; i <= 16; ++i) EXPECT_EQ(there_.data()[i], std::byte{i});
+  eventually([&] { return open_files() <= before; });
+  EXPECT_EQ(open_files(), before);
+}
+
+}  // namespace
+}  // namespace gpuwire::test

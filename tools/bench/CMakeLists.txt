@@ -1,0 +1,31 @@
+gpuwire_add_layer(STATIC USES run SOURCES
+  batches/batches.cpp
+  common/baselines.cpp
+  common/checked_memory.cpp
+  common/loopback_source.cpp
+  common/options.cpp
+  common/pair.cpp
+  common/path.cpp
+  ingest/ingest.cpp
+  ingest/ingest_plain.cpp
+  ingest/ingest_stream.cpp
+  raw_lat/packet_timing.cpp
+  raw_lat/raw_lat.cpp
+  record/record.cpp
+  reorder/method_headers.cpp
+  reorder/packet_set.cpp
+  reorder/reorder.cpp
+  reorder/reorder_rig.cpp
+  write/ping_pong_player.cpp
+  write/write_bw.cpp
+  write/write_lat.cpp
+  write/write_side.cpp
+  xfer/xfer.cpp
+  xfer/xfer_loop.cpp
+  xfer/xfer_plan.cpp)
+
+if(GPUWIRE_HAS_CUDA)
+  target_sources(gpuwire_bench PRIVATE write/write_kernels.cu)
+else()
+  target_sources(gpuwire_bench PRIVATE write/write_kernels_absent.cpp)
+endif()

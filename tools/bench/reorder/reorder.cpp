@@ -1,0 +1,333 @@
+// `bench reorder`: the real stage on packets that are already in memory, beside a plain copy.
+
+#include <fmt/core.h>
+
+#include "bench/reorder/reorder.h"
+#include "bench/reorder/reorder_rig.h"
+#include "config/derived.h"
+#include "config/names.h"
+#include "measure/interrupt.h"
+#include "measure/preflight.h"
+#include "measure/samples.h"
+#include "measure/soundness.h"
+#include "measure/spread.h"
+#include "measure/table.h"
+#include "memory/gpu.h"
+#include "packet/frame.h"
+
+namespace gpuwire::detail {
+namespace {
+
+struct NamedConversion {
+  std::string name;
+  std::optional<DataTypes> types;
+};
+
+std::vector<NamedConversion> parse_conversions(const std::vector<std::string>& names) {
+  std::vector<NamedConversion> conversions;
+  const auto add = [&](SampleType from, SampleType to) {
+    conversions.push_back({fmt::format("{}:{}", name_of(from), name_of(to)), DataTypes{from, to}});
+  };
+  for (const std::string& name : names) {
+    const auto parts = split(name, ':');
+    const auto from = parse_name<SampleType>(parts.front());
+    const auto to = parse_name<SampleType>(parts[parts.size() > 1 ? 1 : 0]);
+    if (name == "copy" || name == "all") conversions.push_back({"copy", std::nullopt});
+    if (name == "all") {
+      for (int i = 0; i <= static_cast<int>(SampleType::int32); ++i) {
+        for (int o = static_cast<int>(SampleType::int32); o <= static_cast<int>(SampleType::fp64);
+             ++o) {
+          add(static_cast<SampleType>(i), static_cast<SampleType>(o));
+        }
+      }
+    } else if (from && to && is_input_type(*from) && is_output_type(*to) &&
+               (parts.size() == 2 ||
+                (parts.size() == 3 && (parts[2] == "complex" || parts[2] == "swap_iq")))) {
+      add(*from, *to);
+      if (parts.size() == 2) continue;
+      conversions.back().name += ":" + std::string(parts[2]);
+      conversions.back().types->complex = true;
+      conversions.back().types->swap_iq = parts[2] == "swap_iq";
+    } else if (name != "copy") {
+      throw Error(
+          Layer::config, "--convert: '" + name + "' is not a conversion",
+          "Give copy, all, or INPUT:OUTPUT with the types of data_types, such as int8:fp32 or "
+          "uint2:fp16:complex.");
+    }
+  }
+  return conversions;
+}
+
+std::vector<MethodKind> parse_methods(const std::vector<std::string>& names) {
+  using enum MethodKind;
+  std::vector<MethodKind> methods;
+  for (const std::string& name : names) {
+    if (name == "all")
+      methods.insert(methods.end(), {axes, vita49, vdif, spead, rtp, rfc4175, gvsp});
+    if (name != "all") methods.push_back(parse_name<MethodKind>(name).value());
+  }
+  return methods;
+}
+
+std::vector<Table::Column> columns_for(bool with_methods) {
+  std::vector<Table::Column> columns{
+      {"sample_bytes", "Samples(B)"},       {"offset", "Offset"},
+      {"convert", "Convert", 0, 11},        {"bw_gb_per_s", "BW(GB/s)", 1},
+      {"limit_gb_per_s", "Limit(GB/s)", 1}, {"ratio", "Ratio", 3},
+      {"mpackets_per_s", "Mpps", 1, 7},     {"min_us", "Min(us)", 1, 9},
+      {"p50_us", "P50(us)", 1, 9},          {"max_us", "Max(us)", 1, 9}};
+  if (with_methods)
+    columns.insert(columns.end(), {{"method", "Method", 0, 8}, {"counter_ratio", "OfCounter", 3}});
+  return columns;
+}
+
+/// The limit of the path: one contiguous copy of as many bytes as a burst has samples.
+class PlainCopy {
+ public:
+  PlainCopy(const PacketSet& packets, const Placement& output)
+      : from_(packets.memory()),
+        to_(std::size_t{packets.spec().sample_bytes} * packets.spec().slots *
+                packets.spec().batches,
+            output) {
+    if (output.gpu()) stream_.emplace();
+  }
+
+  double bytes() const { return static_cast<double>(to_.size()); }
+
+  void run(std::uint32_t copies) {
+    for (std::uint32_t i = 0; i < copies; ++i) {
+      // A copy from an odd address is slower, which would flatter the stage.
+      const std::byte* from = from_ + turn_++ % PacketSet::kBursts * (to_.size() / 4096 * 4096);
+      if (stream_) {
+        cuda::copy(to_.data(), from, to_.size(), stream_->get());
+      } else {
+        std::memcpy(to_.data(), from, to_.size());
+      }
+    }
+    if (stream_) stream_->synchronize();
+  }
+
+ private:
+  const std::byte* from_;
+  Buffer to_;
+  std::optional<GpuStream> stream_;
+  std::size_t turn_ = 0;
+};
+
+class ReorderBench {
+ public:
+  ReorderBench(const ReorderBenchOptions& options, Report& report)
+      : options_(options),
+        report_(report),
+        methods_(parse_methods(options.methods)),
+        with_methods_(std::count(methods_.begin(), methods_.end(), MethodKind::counter) !=
+                      std::ssize(methods_)),
+        table_(report, columns_for(with_methods_), options.csv),
+        samples_(options.samples) {
+    BenchOptions choice = options;
+    if (choice.device.empty() && !options.source.empty())
+      choice.device = options.source == "host" ? "cpu" : "gpu";
+    gpu_ = uses_gpu(choice, report);
+    source_name_ = options.source.empty() ? (gpu_ ? "device" : "host") : options.source;
+    if (source_name_ == (gpu_ ? "host" : "device")) {
+      throw Error(Layer::config,
+                  fmt::format("--device {} cannot read --source {}", choice.device, source_name_),
+                  "The GPU reads device or pinned memory; the CPU reads host or pinned memory.");
+    }
+    source_ = {source_name_ == "device"   ? MemoryKind::device
+               : source_name_ == "pinned" ? MemoryKind::host_pinned
+                                          : MemoryKind::host,
+               source_name_ == "host" ? 0 : options.gpu, "the packets"};
+    output_ = {gpu_ ? MemoryKind::device : MemoryKind::host, gpu_ ? options.gpu : 0, "the copy"};
+    bursts_per_sample_ = source_.kind == MemoryKind::device ? 32 : 1;
+    if (gpu_ && (source_.kind == MemoryKind::host_pinned || with_methods_))
+      bursts_per_sample_ = PacketSet::kBursts;
+  }
+
+  void run() {
+    const std::vector<NamedConversion> conversions = parse_conversions(options_.conversions);
+    report_.settings.insert(report_.settings.end(), {{"source", source_name_},
+                                                     {"total_bytes", options_.total_bytes},
+                                                     {"batch_bytes", batch_bytes()},
+                                                     {"loss", options_.loss},
+                                                     {"duplicate", options_.duplicate},
+                                                     {"iters", std::uint64_t{options_.iters}}});
+    const std::vector<PacketSet::Spec> specs = list_specs();
+    report_.info(fmt::format("packets in {} memory, reordered by the {}; bytes counted: {}",
+                             source_name_, gpu_ ? "GPU" : "CPU", counted()));
+    preflight(report_, output_.gpu());
+    check_cores(report_, 1);
+    if (gpu_) check_gpu_is_idle(report_, options_.gpu);
+    const GpuScope scope(output_.gpu());
+    PacketSet trial(spec_for(options_.sizes.front(), options_.offsets.front(), 1 << 20));
+    ReorderRig(trial, conversions.front().types, output_).run_checked();
+
+    for (const PacketSet::Spec& spec : specs) {
+      if (interrupted()) break;
+      PacketSet packets(spec);
+      // The same frames, but for their headers, are timed in turn under the plain counter.
+      PacketSet::Spec counted = spec;
+      counted.method = MethodKind::counter;
+      std::optional<PacketSet> plain;
+      if (spec.method != MethodKind::counter) plain.emplace(counted);
+      PlainCopy copy(packets, output_);
+      for (const NamedConversion& conversion : conversions) {
+        if (!interrupted()) measure(packets, plain, copy, conversion);
+      }
+    }
+    if (interrupted()) report_.warn("interrupted; the table is incomplete");
+    table_.finish();
+    samples_.commit();
+  }
+
+ private:
+  std::uint64_t batch_bytes() const {
+    if (options_.batch_bytes != 0) return options_.batch_bytes;
+    return with_methods_ ? std::min<std::uint64_t>(options_.total_bytes, 8 << 20)
+                         : options_.total_bytes;
+  }
+
+  std::vector<PacketSet::Spec> list_specs() const {
+    std::vector<PacketSet::Spec> specs;
+    for (const std::uint64_t size : options_.sizes) {
+      for (const MethodKind method : methods_) {
+        if (method != MethodKind::counter) specs.push_back(spec_for(size, method));
+        for (std::size_t i = 0; method == MethodKind::counter && i < options_.offsets.size(); ++i)
+          specs.push_back(spec_for(size, options_.offsets[i], options_.total_bytes));
+      }
+    }
+    return specs;
+  }
+
+  PacketSet::Spec spec_for(std::uint64_t size, MethodKind method) const {
+    constexpr std::uint32_t kDeepestShuffle = 8192;  // RTP's count has 16 bits.
+    PacketSet::Spec spec =
+        spec_for(size, kPlainHeaderBytes + MethodHeaders::bytes_of(method), options_.total_bytes);
+    const std::uint32_t packets = spec.slots * spec.batches;
+    spec.slots = std::min(spec.slots, kDeepestShuffle) / MethodHeaders::kPacketsMultiple *
+                 MethodHeaders::kPacketsMultiple;
+    if (spec.slots == 0 || size % 8 != 0 || size < 256 || size > 16384) {
+      throw Error(
+          Layer::config, fmt::format("--size {} does not suit --method", size),
+          fmt::format("Give a multiple of 8 from 256 to 16384, and a batch of {} packets or more.",
+                      MethodHeaders::kPacketsMultiple));
+    }
+    spec.batches = packets / spec.slots;
+    spec.method = method;
+    return spec;
+  }
+
+  std::string counted() const {
+    if (!gpu_) return "written";
+    return source_.kind == MemoryKind::device ? "read plus written" : "read";
+  }
+
+  PacketSet::Spec spec_for(std::uint64_t size, std::uint64_t offset, std::uint64_t total) const {
+    const std::uint64_t batch = std::min(total, batch_bytes());
+    if (size < 4 || offset < kPlainHeaderBytes || offset > kMaxPacketSize ||
+        size > kMaxPacketSize - offset) {
+      throw Error(Layer::config,
+                  fmt::format("--size {} with --offset {} is not a UDP frame", size, offset),
+                  "Give a size of 4 or more and an offset of 42 or more, together up to 65535.");
+    }
+    if (batch / size < 2 || total / size > 1 << 24) {
+      throw Error(Layer::config, fmt::format("--size {} does not fit --total or --batch", size),
+                  "A batch needs 2 packets or more, and the total at most 2^24.");
+    }
+    return {source_,
+            static_cast<std::uint32_t>(size),
+            static_cast<std::uint32_t>(offset),
+            static_cast<std::uint32_t>(batch / size),
+            static_cast<std::uint32_t>(total / batch),
+            options_.loss,
+            options_.duplicate};
+  }
+
+  template <class Subject>
+  double time_us(Subject& subject) const {
+    if constexpr (std::is_same_v<Subject, ReorderRig>) subject.prepare(bursts_per_sample_);
+    const TimePoint start = Clock::now();
+    subject.run(bursts_per_sample_);
+    return to_seconds(Clock::now() - start) * 1e6 / bursts_per_sample_;
+  }
+
+  void measure(PacketSet& packets, std::optional<PacketSet>& plain, PlainCopy& copy,
+               const NamedConversion& conversion) {
+    const PacketSet::Spec& spec = packets.spec();
+    ReorderRig rig(packets, conversion.types, output_);
+    std::optional<ReorderRig> counter;
+    if (plain) counter.emplace(*plain, conversion.types, output_);
+    const std::uint32_t warm_up = std::max(2U, bursts_per_sample_);
+    rig.prepare(warm_up);
+    rig.run(warm_up);
+    if (counter) counter->run(warm_up);
+    copy.run(bursts_per_sample_);
+    std::vector<double> stage_us(options_.iters);
+    std::vector<double> copy_us(options_.iters);
+    std::vector<double> counter_us(options_.iters);
+    for (std::uint32_t i = 0; i < options_.iters; ++i) {
+      copy_us[i] = time_us(copy);
+      stage_us[i] = time_us(rig);
+      if (counter) counter_us[i] = time_us(*counter);
+    }
+    rig.run_checked();
+    if (counter) counter->run_checked();
+
+    Record point{{"sample_bytes", std::uint64_t{spec.sample_bytes}},
+                 {"offset", std::uint64_t{spec.offset}},
+                 {"convert", conversion.name}};
+    if (counter) point.emplace_back("method", std::string(name_of(spec.method)));
+    for (std::uint32_t i = 0; i < options_.iters; ++i) {
+      Record sample = point;
+      sample.insert(sample.end(), {{"stage_us", stage_us[i]}, {"copy_us", copy_us[i]}});
+      samples_.add(sample);
+    }
+    check_samples(
+        report_,
+        fmt::format("{} B at offset {}, {}", spec.sample_bytes, spec.offset, conversion.name),
+        stage_us);
+
+    const bool counts_read = gpu_;
+    const bool counts_written = !gpu_ || source_.kind == MemoryKind::device;
+    const std::uint64_t per_packet =
+        (counts_read ? spec.sample_bytes : 0) +
+        (counts_written ? output_bytes(conversion.types, spec.sample_bytes) : 0);
+    const double mpps = packets.packets_per_burst() / median(stage_us);
+    const double rate = mpps * static_cast<double>(per_packet) / 1e3;
+    const double limit =
+        copy.bytes() * (counts_read && counts_written ? 2 : 1) / median(copy_us) / 1e3;
+    Record row = point;
+    row.insert(row.end(), {{"bw_gb_per_s", rate},
+                           {"limit_gb_per_s", limit},
+                           {"ratio", rate / limit},
+                           {"counted", counted()},
+                           {"mpackets_per_s", mpps},
+                           {"min_us", *std::min_element(stage_us.begin(), stage_us.end())},
+                           {"p50_us", median(stage_us)},
+                           {"p99_us", or_null(percentile(stage_us, 99))},
+                           {"max_us", or_null(maximum(stage_us))},
+                           {"validated", true}});
+    if (counter) row.emplace_back("counter_ratio", median(counter_us) / median(stage_us));
+    table_.add(row, {describe_rate(rate, stage_us)});
+  }
+
+  const ReorderBenchOptions& options_;
+  Report& report_;
+  std::vector<MethodKind> methods_;
+  bool with_methods_;
+  Table table_;
+  CsvFile samples_;
+  bool gpu_ = false;
+  std::string source_name_;
+  Placement source_;
+  Placement output_;
+  std::uint32_t bursts_per_sample_ = 1;
+};
+
+}  // namespace
+
+void bench_reorder(const ReorderBenchOptions& options, Report& report) {
+  ReorderBench(options, report).run();
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,290 @@
+#include <algorithm>
+
+#include "bench/write/write_kernels.h"
+#include "gpuwire/device/put.cuh"
+#include "memory/cuda.h"
+
+namespace gpuwire::detail {
+namespace {
+
+using device::Channel;
+using device::Result;
+using device::Scope;
+using device::detail::Group;
+using device::detail::now_ns;
+
+constexpr unsigned kBlock = 512;
+
+/// What every port in a kernel has.
+template <Scope kScope>
+struct KernelPort : Group<kScope> {
+  __device__ void prepare(std::uint64_t) {}
+  __device__ std::uint64_t now() const { return now_ns(); }
+  __device__ Result flush() const { return device::flush<kScope>(channel); }
+  __device__ Result status() const { return this->share(device::status(channel)); }
+  __device__ Result wait(std::uint64_t turn, std::uint64_t timeout_ns) const {
+    return device::wait_signal<kScope>(channel, signal, turn, timeout_ns);
+  }
+  __device__ void add_wrong(std::uint64_t count) const {
+    if (count != 0) device::detail::fetch_add(game.wrong_words, count);
+  }
+
+  __device__ void announce(PingPongOutcome::Phase phase) const {
+    if (this->rank() != 0) return;
+    // Pairs with the host's acquiring load of the phase.
+    if (phase == PingPongOutcome::ended) __threadfence_system();
+    device::detail::store_relaxed(&game.outcome->phase, phase);
+  }
+
+  // Alone on its queue, a kernel can reserve each turn's entries while it waits for the turn
+  // before.
+  __device__ Result reserve_first(std::uint64_t turn) {
+    return turn == 1 ? device::reserve(channel, game.writes, run) : Result::ok;
+  }
+  __device__ Result ring_and_reserve(std::uint64_t turn) {
+    device::ring(channel, run);
+    return turn < game.turns() ? device::reserve(channel, game.writes, run) : Result::ok;
+  }
+
+  const PingPong& game;
+  const Channel& channel;
+  device::Run run{};
+  const std::uint64_t signal = game.signal();
+  const std::uint64_t stride = game.stride();
+};
+
+/// A thread sends words from its registers, and a block sends from the outbox.
+/// `kBytes` is the size if that is known, which is how a control loop would write it.
+template <Scope kScope, bool kByQueue, std::uint64_t kBytes = 0>
+struct WritingPort : KernelPort<kScope> {
+  __device__ Result post(std::uint64_t turn) {
+    const PingPong& game = this->game;
+    const Channel& channel = this->channel;
+    const std::uint64_t bytes = kBytes != 0 ? kBytes : game.bytes;
+    Result result = Result::ok;
+    if constexpr (kByQueue) {
+      if (this->rank() == 0) result = this->reserve_first(turn);
+    }
+    for (std::uint32_t i = 0; i < game.writes && result == Result::ok; ++i) {
+      const std::uint64_t at = i * this->stride;
+      const std::uint64_t word = game.word(game.is_client, turn, at);
+      const void* const source = kScope == Scope::thread ? static_cast<const void*>(&word)
+                                                         : game.memory + game.outbox() + at;
+      const bool is_last = i + 1 == game.writes;
+      if constexpr (kByQueue) {
+        if (this->rank() != 0) break;
+        result =
+            device::fill(channel, this->run, i, {at, source, bytes, is_last, this->signal, turn});
+        if (is_last && result == Result::ok) result = this->ring_and_reserve(turn);
+      } else if (is_last) {
+        if (i != 0) device::fence<kScope>(channel);
+        result = device::put_signal<kScope>(channel, at, source, bytes, this->signal, turn);
+      } else {
+        result = device::put<kScope>(channel, at, source, bytes);
+      }
+    }
+    return kByQueue ? this->share(result) : result;
+  }
+};
+
+/// One word and its signal, with no loop around them.
+template <bool kByQueue>
+struct LoneWordPort : KernelPort<Scope::thread> {
+  __device__ void prepare(std::uint64_t turn) { word = game.word(game.is_client, turn, 0); }
+
+  __device__ Result post(std::uint64_t turn) {
+    const std::uint64_t data = word;
+    if constexpr (!kByQueue) return device::put_signal(channel, 0, &data, 8, 8, turn);
+    Result result = reserve_first(turn);
+    if (result == Result::ok) result = device::fill(channel, run, 0, {0, &data, 8, true, 8, turn});
+    return result == Result::ok ? ring_and_reserve(turn) : result;
+  }
+
+  std::uint64_t word = 0;
+};
+
+__device__ void measure_timer(const PingPong& game) {
+  std::uint64_t step = ~std::uint64_t{0};
+  std::uint64_t last = now_ns();
+  for (int reads = 0; reads < 2048; ++reads) {
+    const std::uint64_t now = now_ns();
+    if (now != last) step = min(step, now - last);
+    last = now;
+  }
+  game.outcome->timer_step_ns = step;
+}
+
+template <class Port>
+__global__ void __launch_bounds__(kBlock, 1)
+    ping_pong_kernel(const __grid_constant__ PingPong game,
+                     const __grid_constant__ Channel channel) {
+  Port port{{{}, game, channel}};
+  if (port.rank() == 0) measure_timer(game);
+  ping_pong(game, port);
+}
+
+/// Has neither the API nor the benchmark's protocol between a flag's arrival and the next store.
+__global__ void bare_kernel(const __grid_constant__ PingPong game, volatile std::uint64_t* flag,
+                            const __grid_constant__ Channel channel) {
+  const auto* const word =
+      reinterpret_cast<const volatile std::uint64_t*>(game.memory + game.signal());
+  const std::uint64_t turns = game.turns();
+  const std::uint64_t untimed = turns - game.iters;
+  Result result = Result::ok;
+  const auto arrives = [&](std::uint64_t turn) {
+#pragma unroll 1
+    for (int polls = 0; polls < 64; ++polls) {
+      if (*word >= turn) return true;
+    }
+    result = device::wait_signal(channel, game.signal(), turn, PingPong::kStartNs);
+    return result == Result::ok;
+  };
+  std::uint64_t turn = 1;
+  if (game.is_client) {
+    std::uint64_t last = now_ns();
+    for (*flag = turn; turn <= turns && arrives(turn); ++turn) {
+      *flag = turn + 1;
+      const std::uint64_t now = now_ns();
+      if (turn > untimed) game.samples_ns[turn - untimed - 1] = now - last;
+      last = now;
+    }
+  } else {
+    for (; turn <= turns && arrives(turn); ++turn) *flag = turn;
+  }
+  game.outcome->result = result;
+  game.outcome->iterations = game.is_client && result == Result::ok ? game.iters : 0;
+  KernelPort<Scope::thread>{{}, game, channel}.announce(PingPongOutcome::ended);
+}
+
+using PingPongKernel = void (*)(PingPong, Channel);
+
+template <bool kByQueue>
+PingPongKernel kernel_for(std::uint64_t bytes, std::uint32_t writes) {
+  if (bytes > device::kInlineBytes) return ping_pong_kernel<WritingPort<Scope::block, kByQueue>>;
+  if (bytes < device::kInlineBytes) return ping_pong_kernel<WritingPort<Scope::thread, kByQueue>>;
+  if (writes == 1) return ping_pong_kernel<LoneWordPort<kByQueue>>;
+  return ping_pong_kernel<WritingPort<Scope::thread, kByQueue, device::kInlineBytes>>;
+}
+
+__device__ void report(const Flood& flood, Result result) {
+  if (result != Result::ok)
+    device::detail::store_relaxed(flood.result, static_cast<std::uint64_t>(result));
+}
+
+/// Each group takes writes in turn, or parts of `part` bytes of them.
+template <Scope kScope>
+__global__ void __launch_bounds__(kBlock)
+    flood_kernel(const Flood flood, const __grid_constant__ Channel channel, std::uint64_t part) {
+  const unsigned size = Group<kScope>::size();
+  const std::uint64_t parts = ceil_div(flood.bytes, part);
+  Result result = Result::ok;
+  std::uint64_t asked = now_ns();
+  for (std::uint64_t item = (blockIdx.x * blockDim.x + threadIdx.x) / size, turn = 1;
+       item < flood.writes * parts && result == Result::ok; item += gridDim.x * blockDim.x / size) {
+    const std::uint64_t within = item % parts * part;
+    const std::uint64_t at = item / parts % flood.slots * flood.stride + within;
+    result = device::put<kScope>(channel, at, channel.local + at, min(part, flood.bytes - within));
+    if (++turn % 64 != 0 || result != Result::ok) continue;
+    // Direct writes never wait, so only this sees a cancellation.
+    if (Group<kScope>::rank() == 0 && now_ns() - asked > 5'000'000) {
+      result = device::status(channel);
+      asked = now_ns();
+    }
+    result = Group<kScope>::share(result);
+  }
+  report(flood, result == Result::ok ? device::flush<kScope>(channel) : result);
+}
+
+/// Sends one ring's worth of writes, from slot `first` on.
+__device__ Result post_slots(const Flood& flood, const Channel& channel, std::uint64_t first,
+                             bool by_queue) {
+  device::Run run;
+  Result result = by_queue ? device::reserve(channel, flood.per_ring, run) : Result::ok;
+  for (std::uint32_t i = 0; i < flood.per_ring && result == Result::ok; ++i) {
+    const std::uint64_t at = (first + i) * flood.stride;
+    result = by_queue ? device::fill(channel, run, i, {at, channel.local + at, flood.bytes})
+                      : device::put(channel, at, channel.local + at, flood.bytes);
+  }
+  if (by_queue && result == Result::ok) device::ring(channel, run);
+  return result;
+}
+
+/// Each round of the slots is flushed. Otherwise one batch could have a slot several times, and the
+/// cache would do the repeats.
+__global__ void __launch_bounds__(kBlock)
+    proxy_flood_kernel(const Flood flood, const __grid_constant__ Channel channel, bool by_queue) {
+  for (std::uint64_t sent = 0; sent < flood.writes; sent += flood.slots) {
+    Result result = Result::ok;
+    for (std::uint64_t first = threadIdx.x * flood.per_ring;
+         first < min(flood.slots, flood.writes - sent) && result == Result::ok;
+         first += blockDim.x * flood.per_ring) {
+      result = post_slots(flood, channel, first, by_queue);
+    }
+    report(flood, result);
+    if (__syncthreads_or(static_cast<int>(result)) != 0) return;
+    result = device::flush<Scope::block>(channel);
+    if (result == Result::ok) result = Group<Scope::block>::share(device::status(channel));
+    if (result != Result::ok) return report(flood, result);
+  }
+}
+
+template <class Kernel>
+void load(Kernel kernel) {
+  cudaFuncAttributes attributes{};
+  cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel));
+}
+
+}  // namespace
+
+void load_write_kernels() {
+  for (const std::uint64_t bytes : {1, 8, 16}) {
+    for (const std::uint32_t writes : {1, 2}) {
+      load(kernel_for<false>(bytes, writes));
+      load(kernel_for<true>(bytes, writes));
+    }
+  }
+  load(bare_kernel);
+  load(flood_kernel<Scope::thread>);
+  load(flood_kernel<Scope::warp>);
+  load(flood_kernel<Scope::block>);
+  load(proxy_flood_kernel);
+  cuda::check_launch();
+}
+
+void launch_ping_pong(const PingPong& game, const Channel& channel, bool by_queue,
+                      CudaStream stream) {
+  // Barriers cost more in a wide block, so it has only as many warps as the copy can use.
+  const auto warps =
+      std::min<std::uint64_t>(ceil_div<std::uint64_t>(game.bytes, 2048), kBlock / 32);
+  const unsigned threads =
+      game.bytes <= device::kInlineBytes ? 1 : 32 * static_cast<unsigned>(warps);
+  const PingPongKernel kernel = by_queue ? kernel_for<true>(game.bytes, game.writes)
+                                         : kernel_for<false>(game.bytes, game.writes);
+  kernel<<<1, threads, 0, static_cast<cudaStream_t>(stream)>>>(game, channel);
+  cuda::check_launch();
+}
+
+void launch_bare_ping_pong(const PingPong& game, std::uint64_t* flag, const Channel& channel,
+                           CudaStream stream) {
+  bare_kernel<<<1, 1, 0, static_cast<cudaStream_t>(stream)>>>(game, flag, channel);
+  cuda::check_launch();
+}
+
+void launch_flood(const Flood& flood, const Channel& channel, bool by_queue, CudaStream stream) {
+  // Few enough to run all at once. Blocks that ran in turn would each find its slots in the cache.
+  constexpr unsigned kBlocks = 256;
+  constexpr std::uint64_t kPart = 128 << 10;
+  auto* const native = static_cast<cudaStream_t>(stream);
+  if (channel.remote == nullptr) {
+    // One block keeps a proxy busy, and leaves the GPU to the transport's kernels.
+    proxy_flood_kernel<<<1, kBlock, 0, native>>>(flood, channel, by_queue);
+  } else {
+    const auto kernel = flood.bytes <= 64     ? flood_kernel<Scope::thread>
+                        : flood.bytes <= 8192 ? flood_kernel<Scope::warp>
+                                              : flood_kernel<Scope::block>;
+    kernel<<<kBlocks, kBlock, 0, native>>>(flood, channel, kPart);
+  }
+  cuda::check_launch();
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,163 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <array>
+#include <filesystem>
+
+#include "base/notes.h"
+#include "base/text.h"
+#include "cli/flags.h"
+#include "measure/interrupt.h"
+#include "measure/output_file.h"
+
+namespace gpuwire::detail {
+namespace {
+
+void require_apart(const std::string& output, const std::vector<std::string>& others) {
+  for (const std::string& other : others) {
+    if (!is_same_file(output, other)) continue;
+    throw Error(Layer::config, output + " is named both as an output and as another file",
+                "Give each output a file of its own.");
+  }
+}
+
+/// The first bytes of a regular file. Empty for any other, which reading would disturb.
+std::string start_of(const std::string& path) {
+  if (is_pipe_or_device(path)) return {};
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 32> start{};
+  const ssize_t length = file ? read(file.get(), start.data(), start.size()) : 0;
+  return {start.data(), static_cast<std::size_t>(std::max<ssize_t>(length, 0))};
+}
+
+/// `inspect --json *.pcap` is a valid command line, and its first capture is no result file.
+void require_no_data_at(const std::string& json) {
+  const std::string start = start_of(json);
+  const std::string extension = lower_case(std::filesystem::path(json).extension().string());
+  const bool is_config = !start.empty() && (extension == ".yaml" || extension == ".yml");
+  // pcap in both byte orders and both resolutions, pcapng, gzip and NumPy.
+  constexpr std::array kMagic{"\xd4\xc3\xb2\xa1", "\xa1\xb2\xc3\xd4", "\x4d\x3c\xb2\xa1",
+                              "\xa1\xb2\x3c\x4d", "\n\r\r\n",         "\x1f\x8b",
+                              "\x93NUMPY"};
+  if (!is_config && std::none_of(kMagic.begin(), kMagic.end(),
+                                 [&](const char* magic) { return start.starts_with(magic); }))
+    return;
+  throw Error(Layer::config,
+              fmt::format("--json would replace {}, which holds {}", json,
+                          is_config ? "a config" : "packets or samples"),
+              "--json takes the name of the result file to write, such as --json result.json.");
+}
+
+/// A refused command may have taken one of its inputs for the value of --json. So its result
+/// replaces no file after a usage error, and only an earlier result after any other refusal.
+bool may_write_result(const Invocation& invocation, const Report& report) {
+  const std::string start = start_of(invocation.json);
+  if (start.empty() || !report.error()) return true;
+  const Layer layer = report.error()->layer();
+  if (layer != Layer::config && layer != Layer::input) return true;
+  return invocation.run && start.find("\"schema\"") != std::string::npos;
+}
+
+/// Whether data goes to standard output. Throws if more than one kind would.
+bool writes_standard_output(const Invocation& invocation) {
+  const auto count =
+      std::count_if(invocation.outputs.begin(), invocation.outputs.end(), is_standard_output) +
+      (is_standard_output(invocation.json) ? 1 : 0);
+  if (count <= 1) return count == 1;
+  throw Error(Layer::config, "more than one output would go to standard output",
+              "Give all but one of them a file.");
+}
+
+int exit_status(const Report& report) {
+  if (!report.error()) return 0;
+  return report.error()->layer() == Layer::config ? 2 : 1;
+}
+
+/// Memory can also run out where nothing may throw, as when a large JSON tree is destroyed. While
+/// this lives, that ends the process with an error and a result file rather than with an abort.
+class OutOfMemoryExit {
+ public:
+  OutOfMemoryExit(Report& report, std::function<void()> write_result)
+      : report_(report), write_result_(std::move(write_result)) {
+    current_ = this;
+    previous_ = std::set_terminate([] { current_->on_terminate(); });
+  }
+  OutOfMemoryExit(const OutOfMemoryExit&) = delete;
+  OutOfMemoryExit& operator=(const OutOfMemoryExit&) = delete;
+  ~OutOfMemoryExit() { std::set_terminate(previous_); }
+
+ private:
+  void on_terminate() {
+    std::set_terminate(previous_);
+    try {
+      if (const auto exception = std::current_exception()) std::rethrow_exception(exception);
+    } catch (const std::bad_alloc& exception) {
+      reserve_.reset();
+      report_.fail(as_error(exception));
+      write_result_();
+      _exit(exit_status(report_));
+    }
+    std::terminate();
+  }
+
+  static inline OutOfMemoryExit* current_ = nullptr;
+  Report& report_;
+  std::function<void()> write_result_;
+  std::terminate_handler previous_;
+  using Reserve = std::array<char, std::size_t{1} << 20>;
+  std::unique_ptr<Reserve> reserve_{new (std::nothrow) Reserve};
+};
+
+}  // namespace
+
+int execute(const std::function<void(Invocation&)>& parse) {
+  catch_interrupts();
+  Report report;
+  const auto attempt = [&](auto step) {
+    try {
+      step();
+    } catch (const std::exception& exception) {
+      report.fail(as_error(exception));
+    }
+  };
+
+  Invocation invocation;
+  attempt([&] { parse(invocation); });
+  if (!invocation.run && !report.error()) return 0;
+  if (report.error()) invocation.run = nullptr;
+  report.command = invocation.command;
+
+  // Opened first, so that a long run does not end by finding that it cannot report.
+  std::optional<OutputFile> json;
+  const auto write_result = [&] {
+    attempt([&] {
+      if (!json || !may_write_result(invocation, report)) return;
+      json->write(report.to_json());
+      json->commit();
+    });
+  };
+  const OutOfMemoryExit out_of_memory(report, write_result);
+  std::vector<std::string> taken = invocation.inputs;
+  std::transform(taken.begin(), taken.end(), taken.begin(), path_of_input);
+  attempt([&] {
+    require_apart(invocation.json, taken);
+    require_apart(invocation.json, invocation.outputs);
+    require_no_data_at(invocation.json);
+    const bool prints_data = writes_standard_output(invocation);
+    // While /dev/stdout still leads to the file that the shell opened.
+    attempt([&] {
+      for (const std::string& output : invocation.outputs) {
+        require_apart(output, taken);
+        taken.push_back(output);
+      }
+    });
+    if (prints_data) reserve_standard_output();
+    if (!invocation.json.empty() && may_write_result(invocation, report))
+      json.emplace(invocation.json);
+    if (!report.error()) invocation.run(report);
+  });
+  write_result();
+  return exit_status(report);
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,2 @@
+gpuwire_add_layer(STATIC USES measure SOURCES
+  doctor.cpp)

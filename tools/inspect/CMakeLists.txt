@@ -1,0 +1,20 @@
+gpuwire_add_layer(STATIC USES report SOURCES
+  analysis.cpp
+  axis_search.cpp
+  choice.cpp
+  config_text.cpp
+  counter.cpp
+  inspect.cpp
+  plot.cpp
+  proposal.cpp
+  propose_axes.cpp
+  propose_counter.cpp
+  propose_gvsp.cpp
+  propose_rtp.cpp
+  propose_spead.cpp
+  propose_vdif.cpp
+  propose_vita49.cpp
+  spead_survey.cpp
+  survey.cpp
+  time_fit.cpp
+  trial.cpp)

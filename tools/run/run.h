@@ -1,0 +1,38 @@
+#pragma once
+
+// `check` and `run`. Like every command, they add to a report as they go, and throw Error or call
+// Report::fail.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpuwire/recorder.h"
+#include "gpuwire/stream.h"
+#include "measure/report.h"
+#include "run/replay.h"
+
+namespace gpuwire::detail {
+
+struct ConfigOptions {
+  std::string path;
+  std::vector<std::string> overrides;
+};
+
+void check_command(const ConfigOptions& options, Report& report);
+
+struct RunOptions {
+  ConfigOptions config;
+  StreamOptions stream;
+  std::optional<double> seconds;  ///< 0 is no limit.
+  std::string mode = "both";      ///< Or "tx", "rx", "server" or "client".
+  std::string output;
+  std::string record;
+  RecorderOptions recorder;
+  ReplayOptions replay;
+  std::string metrics;
+};
+
+void run_command(const RunOptions& options, Report& report);
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "run/run.h"
+#include "run/sample_file.h"
+
+namespace gpuwire::detail {
+
+/// The files of `run --output`: one for each stage.
+class RunOutputs {
+ public:
+  /// Throws Error. Existing files are left as they are until close().
+  RunOutputs(const RunOptions& options, const Config& running, Report& report);
+
+  std::map<std::string, SampleFile*> by_stage();
+  /// Commits the files, or if the report has failed keeps what they hold beside any old ones.
+  void close(Report& report);
+
+ private:
+  struct Entry {
+    Entry(const std::string& where, const ReorderConfig& stage) : path(where), file(where, stage) {}
+    std::string path;
+    SampleFile file;
+  };
+  static void close(Entry& entry, Report& report);
+
+  std::map<std::string, Entry> files_;
+};
+
+}  // namespace gpuwire::detail

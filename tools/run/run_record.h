@@ -1,0 +1,32 @@
+#pragma once
+
+#include "run/exercise.h"
+#include "run/run.h"
+
+namespace gpuwire::detail {
+
+/// What `run --record` takes from a config as it will run. Throws Error if there is nothing.
+Exercise::Recorded choose_recorded(const RunOptions& options, const Config& running);
+
+/// The file of `run --record`. An existing file is replaced only once there is a record to replace
+/// it with, or the run has succeeded.
+class Recording {
+ public:
+  /// Throws Error.
+  explicit Recording(const RunOptions& options);
+
+  Recorder& recorder() { return *recorder_; }
+  /// Call often while the run goes on.
+  void replace_old_file_if_started();
+  /// Closes the recording, and reports it with what the taps could not keep.
+  void conclude(Stream& stream, Exercise::Recorded recorded, Report& report);
+
+ private:
+  void replace_old_file();
+
+  const RunOptions& options_;
+  std::optional<OutputFile> replacement_;  ///< Set while the old file is still in place.
+  std::optional<Recorder> recorder_;
+};
+
+}  // namespace gpuwire::detail

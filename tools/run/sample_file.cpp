@@ -1,0 +1,129 @@
+#include "run/sample_file.h"
+
+#include "base/notes.h"
+#include "base/text.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
+constexpr std::string_view kSigmfData = ".sigmf-data";
+constexpr Duration kUpdateInterval = 250ms;
+constexpr std::size_t kMostUnwrittenGaps = 4096;
+/// So that a full disk still has room to say what the samples are.
+constexpr std::uint64_t kReservedBytes = 256 << 10;
+
+}  // namespace
+
+bool SampleFile::is_npy(const std::string& path) {
+  return lower_case(path).ends_with(".npy");
+}
+
+bool SampleFile::is_sigmf(const std::string& path) {
+  return path.ends_with(kSigmfData);
+}
+
+std::vector<std::string> SampleFile::paths_for(const std::string& path) {
+  std::vector<std::string> paths{path, path + ".gaps.csv", path + ".meta.json"};
+  if (is_sigmf(path))
+    paths.push_back(path.substr(0, path.size() - kSigmfData.size()) + ".sigmf-meta");
+  return paths;
+}
+
+SampleFile::SampleFile(const std::string& path, const ReorderConfig& stage)
+    : npy_(is_npy(path)), metadata_(stage), samples_(path) {
+  if (!samples_.is_regular()) return;
+  const std::vector<std::string> paths = paths_for(path);
+  gaps_file_.emplace(paths[1]).write(GapList::kHeading);
+  gaps_file_->reserve(kReservedBytes);
+  metadata_file_.emplace(paths[2]).reserve(kReservedBytes / 16);
+  if (is_sigmf(path)) sigmf_file_.emplace(paths[3]).reserve(kReservedBytes / 16);
+  if (npy_) samples_.write(metadata_.npy_header(0));
+  update();
+}
+
+void SampleFile::append(const Batch& batch) {
+  // Unsigned, as the ids of a 64-bit counter may wrap.
+  const std::uint64_t skipped =
+      last_id_ && !batch.follows_resync()
+          ? static_cast<std::uint64_t>(batch.id()) - static_cast<std::uint64_t>(*last_id_) - 1
+          : 0;
+  offered_bytes_ += (skipped + 1) * batch.size_bytes();
+  metadata_.add(batch, batches_ + skipped);
+  if (gaps_file_) gaps_.add(batch, batches_ + skipped);
+  if (npy_ && !last_id_ && !samples_.is_regular()) samples_.write(metadata_.npy_header(0));
+  last_id_ = batch.id();
+  samples_.write_zeros(skipped * batch.size_bytes());
+  batches_ += skipped;
+  write_samples(batch);
+  ++batches_;
+  if (update_due_ == kNever) update_due_ = deadline_after(kUpdateInterval);
+  if (gaps_.settled.size() > kMostUnwrittenGaps) update();
+}
+
+void SampleFile::write_samples(const Batch& batch) {
+  if (batch.memory() != MemoryKind::device)
+    return samples_.write({batch.data(), batch.size_bytes()});
+  for (std::size_t offset = 0; offset < batch.size_bytes(); offset += piece_.size()) {
+    piece_.resize(std::min(kPieceBytes, batch.size_bytes() - offset));
+    batch.copy_data(piece_, offset);
+    samples_.write(piece_);
+  }
+}
+
+void SampleFile::update_if_due() {
+  if (update_due_ != kNever && Clock::now() >= update_due_) update();
+}
+
+/// The samples go first, so that nothing ever describes more than the file holds.
+void SampleFile::update() {
+  update_due_ = kNever;
+  samples_.flush();
+  describe_samples();
+}
+
+void SampleFile::describe_samples() {
+  if (!samples_.is_regular()) return;
+  if (npy_) samples_.overwrite_start(metadata_.npy_header(batches_));
+  const auto to_csv = [&](const std::vector<GapList::Row>& rows) {
+    std::string text;
+    for (const GapList::Row& row : rows) text += row.first_byte < bytes() ? row.to_csv() : "";
+    return text;
+  };
+  gaps_file_->write(to_csv(std::exchange(gaps_.settled, {})));
+  gaps_file_->set_ending(to_csv(gaps_.ending()));
+  metadata_file_->set_ending(metadata_.to_json(batches_));
+  if (sigmf_file_) sigmf_file_->set_ending(metadata_.to_sigmf());
+}
+
+std::uint64_t SampleFile::written_bytes() const {
+  if (samples_.is_regular()) return bytes();
+  const std::uint64_t header = npy_ ? metadata_.npy_header(0).size() : 0;
+  return std::max(samples_.bytes_written(), header) - header;
+}
+
+void SampleFile::commit() {
+  update();
+  samples_.commit();
+  for (std::optional<OutputFile>* file : {&gaps_file_, &metadata_file_, &sigmf_file_}) {
+    if (*file) (*file)->commit();
+  }
+}
+
+std::string SampleFile::keep() {
+  Notes().guard([&] { samples_.flush(); });
+  if (samples_.is_broken() && samples_.is_regular() && metadata_.batch_bytes() != 0) {
+    // The disk is full. What it took of the last batch makes room for the rest.
+    const std::uint64_t header = npy_ ? metadata_.npy_header(0).size() : 0;
+    batches_ = (std::max(samples_.size(), header) - header) / metadata_.batch_bytes();
+    samples_.cut_back(header + bytes());
+  }
+  Notes().guard([&] { describe_samples(); });
+  const std::string path = samples_.keep();
+  for (std::optional<OutputFile>* file : {&gaps_file_, &metadata_file_, &sigmf_file_}) {
+    if (*file) Notes().guard([&] { (*file)->keep(path == samples_.partial_path()); });
+  }
+  return path;
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "measure/output_file.h"
+#include "run/gap_list.h"
+#include "run/sample_metadata.h"
+
+namespace gpuwire::detail {
+
+/// Writes a stage's batches as raw bytes or a NumPy array, with zeros for batches that never came,
+/// and beside it the gaps and the metadata. docs/output.md describes the files. Failures throw
+/// Error.
+class SampleFile {
+ public:
+  SampleFile(const std::string& path, const ReorderConfig& stage);
+
+  /// The path itself, and those of the files beside it.
+  static std::vector<std::string> paths_for(const std::string& path);
+  static bool is_npy(const std::string& path);
+  static bool is_sigmf(const std::string& path);
+
+  void append(const Batch& batch);
+  /// Call several times a second. It keeps the partial files valid, in case the process is killed.
+  void update_if_due();
+  /// For a batch that comes after a failure.
+  void count_unwritten(const Batch& batch) { offered_bytes_ += batch.size_bytes(); }
+  std::uint64_t bytes() const { return batches_ * metadata_.batch_bytes(); }
+  // After commit() or keep(), and without a NumPy header.
+  std::uint64_t written_bytes() const;
+  std::uint64_t unwritten_bytes() const { return offered_bytes_ - written_bytes(); }
+  bool is_empty() const { return offered_bytes_ == 0; }
+
+  void commit();
+  /// Ends the files after a failure, and returns where the samples are.
+  std::string keep();
+
+ private:
+  void write_samples(const Batch& batch);
+  void update();
+  void describe_samples();
+
+  bool npy_;
+  SampleMetadata metadata_;
+  GapList gaps_;
+  OutputFile samples_;
+  std::optional<OutputFile> gaps_file_;
+  std::optional<OutputFile> metadata_file_;
+  std::optional<OutputFile> sigmf_file_;
+  std::vector<std::byte> piece_;
+
+  std::optional<std::int64_t> last_id_;
+  std::uint64_t batches_ = 0;
+  std::uint64_t offered_bytes_ = 0;
+  TimePoint update_due_ = kNever;
+};
+
+}  // namespace gpuwire::detail
