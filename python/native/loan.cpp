@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "waiting.h"
 
 namespace gpuwire::python {

@@ -1,5 +1,5 @@
 gpuwire_add_layer(OBJECT USES headers SOURCES
-  doorbell.cpp
+  notifier.cpp
   event_loop.cpp
   limits.cpp
   posix.cpp

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/doorbell.h"
+#include "base/notifier.h"
 
 namespace gpuwire::detail {
 

@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
+#include "base/diagnostics.h"
 #include "base/host_device.h"
-#include "base/notes.h"
 #include "gpuwire/memory.h"
 
 namespace gpuwire::detail {

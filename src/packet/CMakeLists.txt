@@ -1,5 +1,5 @@
 gpuwire_add_layer(OBJECT USES config SOURCES
-  census.cpp
+  traffic_summary.cpp
   checksum.cpp
   flow_table.cpp
   frame_builder.cpp

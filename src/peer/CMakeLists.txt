@@ -1,5 +1,5 @@
 gpuwire_add_layer(OBJECT USES net SOURCES
-  greeting.cpp
+  handshake.cpp
   launch.cpp
   link.cpp
   listener.cpp

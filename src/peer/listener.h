@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "base/event_loop.h"
-#include "peer/greeting.h"
+#include "peer/handshake.h"
 
 namespace gpuwire::detail {
 

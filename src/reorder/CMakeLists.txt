@@ -4,15 +4,15 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   conversion.cpp
   cpu_kernels.cpp
   cpu_mover.cpp
-  device_intake.cpp
-  gate.cpp
+  device_reader.cpp
+  arrival_filter.cpp
   gpu_mover.cpp
   header_gather.cpp
   mover.cpp
   packet_reader.cpp
   piece_coverage.cpp
   reorder.cpp
-  seams.cpp
+  split_groups.cpp
   stage.cpp
   stage_warnings.cpp
   time_axis.cpp

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "reorder/batch_pool.h"
-#include "reorder/seams.h"
 #include "reorder/side_job.h"
+#include "reorder/split_groups.h"
 #include "reorder/window.h"
 
 namespace gpuwire::detail {

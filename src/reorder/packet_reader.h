@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "protocols/layout.h"
-#include "reorder/gate.h"
+#include "reorder/arrival_filter.h"
 #include "reorder/mover.h"
 
 namespace gpuwire::detail {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "reorder/device_intake.h"
+#include "reorder/device_reader.h"
 #include "reorder/header_gather.h"
 
 namespace gpuwire::detail {

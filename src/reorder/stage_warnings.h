@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "reorder/stage.h"
 
 namespace gpuwire::detail {

@@ -1,18 +1,18 @@
 gpuwire_add_layer(OBJECT USES engines reorder SOURCES
-  assembly.cpp
+  running_stream.cpp
   burst.cpp
   chunk_pool.cpp
   stream.cpp
-  plan/budget.cpp
+  plan/region_planner.cpp
   plan/links.cpp
   plan/plan.cpp
   plan/raw_engine.cpp
   plan/selection.cpp
-  rx/filler.cpp
-  rx/intake.cpp
-  rx/lane.cpp
-  rx/loans.cpp
-  rx/port.cpp
+  rx/segment_writer.cpp
+  rx/receive_side.cpp
+  rx/chunk_writer.cpp
+  rx/loaned_buffers.cpp
+  rx/rx_poller.cpp
   rx/receiver.cpp
   rx/stage_feeder.cpp
   tx/composer.cpp

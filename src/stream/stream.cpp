@@ -8,7 +8,7 @@
 #include "base/thread.h"
 #include "engines/common/socket_link.h"
 #include "engines/roce/roce_link.h"
-#include "stream/assembly.h"
+#include "stream/running_stream.h"
 
 namespace gpuwire {
 

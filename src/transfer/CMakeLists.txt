@@ -3,7 +3,7 @@ gpuwire_add_layer(OBJECT USES peer verbs SOURCES
   core.cpp
   gpu_copy.cpp
   lease.cpp
-  mailbox.cpp
+  completion_flag.cpp
   operation.cpp
   region.cpp
   server.cpp

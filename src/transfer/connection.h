@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "base/fifo.h"
-#include "peer/greeting.h"
+#include "peer/handshake.h"
 #include "peer/link.h"
 #include "transfer/protocol.h"
 #include "transfer/region.h"

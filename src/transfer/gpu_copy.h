@@ -1,7 +1,7 @@
 #pragma once
 
+#include "transfer/completion_flag.h"
 #include "transfer/copy_kernels.h"
-#include "transfer/mailbox.h"
 
 namespace gpuwire::detail {
 

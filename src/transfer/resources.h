@@ -1,10 +1,10 @@
 #pragma once
 
-#include "base/doorbell.h"
 #include "base/event_loop.h"
+#include "base/notifier.h"
 #include "gpuwire/transfer.h"
 #include "memory/shared_memory.h"
-#include "transfer/mailbox.h"
+#include "transfer/completion_flag.h"
 
 namespace gpuwire::detail {
 

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "peer/greeting.h"
+#include "peer/handshake.h"
 #include "transfer/copy_kernels.h"
 #include "transfer/region.h"
 #include "transfer/resources.h"

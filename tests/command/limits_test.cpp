@@ -8,7 +8,7 @@
 
 #include "gpuwire/peer.h"
 #include "memory/available.h"
-#include "peer/greeting.h"
+#include "peer/handshake.h"
 #include "support/captures.h"
 #include "support/command.h"
 #include "support/streams.h"

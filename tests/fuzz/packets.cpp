@@ -1,9 +1,9 @@
 // Headers and tunnels, and the reorder window against the reference.
 
 #include "fuzz/target.h"
-#include "packet/census.h"
 #include "packet/checksum.h"
 #include "packet/flow_table.h"
+#include "packet/traffic_summary.h"
 #include "reorder/stage.h"
 #include "support/reference.h"
 #include "support/views.h"

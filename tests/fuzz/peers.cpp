@@ -9,7 +9,7 @@
 
 #include "fuzz/target.h"
 #include "gpuwire/peer.h"
-#include "peer/greeting.h"
+#include "peer/handshake.h"
 #include "transfer/protocol.h"
 #include "transfer/transports/tcp/payload.h"
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "peer/greeting.h"
+#include "peer/handshake.h"
 #include "support/frames.h"
 
 namespace gpuwire::test {

@@ -15,8 +15,8 @@ gpuwire_add_layer(STATIC USES run SOURCES
   reorder/method_headers.cpp
   reorder/packet_set.cpp
   reorder/reorder.cpp
-  reorder/reorder_rig.cpp
-  write/ping_pong_player.cpp
+  reorder/reorder_harness.cpp
+  write/ping_pong_runner.cpp
   write/write_bw.cpp
   write/write_lat.cpp
   write/write_side.cpp

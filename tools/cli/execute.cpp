@@ -4,7 +4,7 @@
 #include <array>
 #include <filesystem>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "base/text.h"
 #include "cli/flags.h"
 #include "measure/interrupt.h"

@@ -1,6 +1,6 @@
 #include "cli/flag_kinds.h"
-#include "plugin/board.h"
 #include "plugin/command.h"
+#include "plugin/shared_status.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "packet/view.h"
 
 namespace gpuwire::detail {

@@ -1,6 +1,6 @@
 #include "measure/preflight.h"
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "memory/cuda.h"
 
 namespace gpuwire::detail {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "base/text.h"
 
 namespace gpuwire::detail {

@@ -1,8 +1,8 @@
 gpuwire_add_layer(STATIC USES run SOURCES
-  board.cpp
+  shared_status.cpp
   command.cpp
   loader.cpp
-  packet_rig.cpp
+  workload_stream.cpp
   ring.cpp
   runner.cpp
   supervisor.cpp)

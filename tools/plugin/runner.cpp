@@ -8,7 +8,7 @@
 #include "measure/soundness.h"
 #include "memory/gpu.h"
 #include "plugin/loader.h"
-#include "plugin/packet_rig.h"
+#include "plugin/workload_stream.h"
 
 namespace gpuwire::detail {
 namespace {

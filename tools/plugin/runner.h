@@ -1,7 +1,7 @@
 #pragma once
 
-#include "plugin/board.h"
 #include "plugin/command.h"
+#include "plugin/shared_status.h"
 
 namespace gpuwire::detail {
 

@@ -4,8 +4,8 @@
 
 #include "base/posix.h"
 #include "memory/shared_memory.h"
-#include "plugin/board.h"
 #include "plugin/command.h"
+#include "plugin/shared_status.h"
 #include "system/child.h"
 
 namespace gpuwire::detail {

@@ -1,7 +1,7 @@
 gpuwire_add_layer(STATIC USES traffic SOURCES
   accounts.cpp
   check.cpp
-  exercise.cpp
+  stream_driver.cpp
   gap_list.cpp
   metrics.cpp
   replay.cpp

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "gpuwire/stream.h"
-#include "run/errand.h"
+#include "run/stream_task.h"
 
 namespace gpuwire::detail {
 

@@ -9,12 +9,12 @@
 #include "config/problems.h"
 #include "measure/interrupt.h"
 #include "run/accounts.h"
-#include "run/exercise.h"
 #include "run/metrics.h"
 #include "run/run.h"
 #include "run/run_outputs.h"
 #include "run/run_record.h"
 #include "run/socket_bench.h"
+#include "run/stream_driver.h"
 #include "run/timeline.h"
 #include "stream/plan/plan.h"
 

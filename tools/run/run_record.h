@@ -1,7 +1,7 @@
 #pragma once
 
-#include "run/exercise.h"
 #include "run/run.h"
+#include "run/stream_driver.h"
 
 namespace gpuwire::detail {
 

@@ -1,6 +1,6 @@
 #include "run/sample_file.h"
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "base/text.h"
 
 namespace gpuwire::detail {

@@ -4,7 +4,7 @@
 
 #include "config/workload.h"
 #include "gpuwire/stream.h"
-#include "run/errand.h"
+#include "run/stream_task.h"
 
 namespace gpuwire::detail {
 

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "gpuwire/version.h"

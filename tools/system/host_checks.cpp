@@ -3,7 +3,7 @@
 #include <set>
 #include <sstream>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "engines/af_packet/packet_link.h"
 #include "engines/af_xdp/af_xdp.h"
 #include "engines/dpdk/dpdk.h"

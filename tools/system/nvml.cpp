@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "base/shared_library.h"
 
 namespace gpuwire::detail {

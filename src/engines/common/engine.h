@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "base/clock.h"
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "gpuwire/burst.h"
 #include "memory/buffer.h"
 #include "net/address.h"

@@ -10,7 +10,7 @@
 #include "engines/tcp/tcp_link.h"
 #include "engines/udp/udp_link.h"
 #include "net/net_device.h"
-#include "stream/plan/budget.h"
+#include "stream/plan/region_planner.h"
 
 namespace gpuwire::detail {
 namespace {

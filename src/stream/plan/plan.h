@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "gpuwire/stream.h"
 
 namespace gpuwire::detail {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "stream/rx/port.h"
+#include "stream/rx/rx_poller.h"
 
 namespace gpuwire {
 namespace detail {

@@ -6,7 +6,7 @@
 
 #include "base/published.h"
 #include "gpuwire/burst.h"
-#include "stream/rx/lane.h"
+#include "stream/rx/chunk_writer.h"
 #include "stream/rx/stage_feeder.h"
 
 namespace gpuwire::detail {

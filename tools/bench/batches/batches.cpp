@@ -2,7 +2,7 @@
 
 #include "bench/batches/batches.h"
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "base/thread.h"
 #include "bench/common/loopback_source.h"
 #include "measure/interrupt.h"

@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "measure/interrupt.h"
 #include "measure/table.h"
 #include "net/socket_address.h"

@@ -3,7 +3,7 @@
 #include "bench/common/baselines.h"
 #include "measure/preflight.h"
 #include "net/net_device.h"
-#include "peer/greeting.h"
+#include "peer/handshake.h"
 #include "verbs/device.h"
 
 namespace gpuwire::detail {

@@ -7,7 +7,7 @@
 #include "bench/ingest/ingest_trial.h"
 #include "measure/interrupt.h"
 #include "run/accounts.h"
-#include "run/exercise.h"
+#include "run/stream_driver.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <optional>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 
 namespace gpuwire::detail {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "base/thread.h"
 #include "bench/common/loopback_socket.h"
 #include "config/derived.h"

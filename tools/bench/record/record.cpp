@@ -10,7 +10,7 @@
 #include "measure/spread.h"
 #include "measure/table.h"
 #include "record/block_writer.h"
-#include "run/exercise.h"
+#include "run/stream_driver.h"
 
 namespace gpuwire::detail {
 namespace {

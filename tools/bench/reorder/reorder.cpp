@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "bench/reorder/reorder.h"
-#include "bench/reorder/reorder_rig.h"
+#include "bench/reorder/reorder_harness.h"
 #include "config/derived.h"
 #include "config/names.h"
 #include "measure/interrupt.h"

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "bench/common/path.h"
-#include "bench/write/ping_pong_player.h"
+#include "bench/write/ping_pong_runner.h"
 #include "measure/samples.h"
 #include "measure/soundness.h"
 #include "measure/spread.h"

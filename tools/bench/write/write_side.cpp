@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "bench/common/path.h"

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "base/notes.h"
+#include "base/diagnostics.h"
 #include "measure/table.h"
 #include "report/cells.h"
 

@@ -1,4 +1,4 @@
-#include "reorder/gate.h"
+#include "reorder/arrival_filter.h"
 
 #include "config/derived.h"
 

@@ -1,4 +1,4 @@
-#include "stream/rx/port.h"
+#include "stream/rx/rx_poller.h"
 
 #include <fmt/core.h>
 

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "base/counter.h"
-#include "stream/rx/filler.h"
-#include "stream/rx/loans.h"
+#include "stream/rx/loaned_buffers.h"
+#include "stream/rx/segment_writer.h"
 
 namespace gpuwire::detail {
 

@@ -1,4 +1,4 @@
-#include "reorder/seams.h"
+#include "reorder/split_groups.h"
 
 namespace gpuwire::detail {
 

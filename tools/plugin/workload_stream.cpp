@@ -1,4 +1,4 @@
-#include "plugin/packet_rig.h"
+#include "plugin/workload_stream.h"
 
 #include <fmt/core.h>
 

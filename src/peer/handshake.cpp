@@ -1,4 +1,4 @@
-#include "peer/greeting.h"
+#include "peer/handshake.h"
 
 #include <fmt/core.h>
 #include <netinet/tcp.h>

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "engines/common/engine.h"
-#include "packet/census.h"
-#include "stream/rx/lane.h"
+#include "packet/traffic_summary.h"
+#include "stream/rx/chunk_writer.h"
 #include "stream/rx/receiver.h"
 
 namespace gpuwire::detail {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "stream/rx/intake.h"
+#include "stream/rx/receive_side.h"
 #include "stream/tx/sender.h"
 
 namespace gpuwire::detail {

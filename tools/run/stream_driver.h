@@ -6,11 +6,11 @@
 #include <map>
 #include <thread>
 
-#include "base/doorbell.h"
+#include "base/notifier.h"
 #include "config/workload.h"
 #include "gpuwire/recorder.h"
-#include "run/errand.h"
 #include "run/sample_file.h"
+#include "run/stream_task.h"
 #include "traffic/generator.h"
 #include "traffic/verifier.h"
 

@@ -1,4 +1,4 @@
-#include "stream/assembly.h"
+#include "stream/running_stream.h"
 
 #include <fmt/core.h>
 

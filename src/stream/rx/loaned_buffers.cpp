@@ -1,4 +1,4 @@
-#include "stream/rx/loans.h"
+#include "stream/rx/loaned_buffers.h"
 
 namespace gpuwire::detail {
 

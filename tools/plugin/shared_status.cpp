@@ -1,4 +1,4 @@
-#include "plugin/board.h"
+#include "plugin/shared_status.h"
 
 #include "peer/wire.h"
 

@@ -1,4 +1,4 @@
-#include "reorder/device_intake.h"
+#include "reorder/device_reader.h"
 
 #include <algorithm>
 

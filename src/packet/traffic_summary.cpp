@@ -1,4 +1,4 @@
-#include "packet/census.h"
+#include "packet/traffic_summary.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "transfer/mailbox.h"
+#include "transfer/completion_flag.h"
 
 #include "memory/gpu.h"
 #include "transfer/copy_kernels.h"

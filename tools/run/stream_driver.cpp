@@ -1,4 +1,4 @@
-#include "run/exercise.h"
+#include "run/stream_driver.h"
 
 #include "base/thread.h"
 #include "config/derived.h"

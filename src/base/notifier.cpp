@@ -1,4 +1,4 @@
-#include "base/doorbell.h"
+#include "base/notifier.h"
 
 #include <linux/futex.h>
 #include <sys/syscall.h>

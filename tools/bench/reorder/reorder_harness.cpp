@@ -1,4 +1,4 @@
-#include "bench/reorder/reorder_rig.h"
+#include "bench/reorder/reorder_harness.h"
 
 #include <fmt/core.h>
 

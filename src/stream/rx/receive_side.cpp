@@ -1,4 +1,4 @@
-#include "stream/rx/intake.h"
+#include "stream/rx/receive_side.h"
 
 #include <fmt/core.h>
 

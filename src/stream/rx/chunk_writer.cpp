@@ -1,4 +1,4 @@
-#include "stream/rx/lane.h"
+#include "stream/rx/chunk_writer.h"
 
 #include <cstring>
 

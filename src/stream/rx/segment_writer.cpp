@@ -1,7 +1,7 @@
 // Packet n of a chunk always ends at or before (n + 1) × stride, so a chunk never runs out of bytes
 // before it runs out of packets.
 
-#include "stream/rx/filler.h"
+#include "stream/rx/segment_writer.h"
 
 #include <cstring>
 #include <functional>

@@ -1,4 +1,4 @@
-#include "stream/plan/budget.h"
+#include "stream/plan/region_planner.h"
 
 #include <fmt/core.h>
 

@@ -5,8 +5,8 @@
 #include <thread>
 #include <vector>
 
-#include "stream/plan/budget.h"
-#include "stream/rx/port.h"
+#include "stream/plan/region_planner.h"
+#include "stream/rx/rx_poller.h"
 
 namespace gpuwire::detail {
 

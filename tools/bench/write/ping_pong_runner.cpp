@@ -1,4 +1,4 @@
-#include "bench/write/ping_pong_player.h"
+#include "bench/write/ping_pong_runner.h"
 
 #include <fmt/core.h>
 
