@@ -17,9 +17,7 @@ void send_to(gpuwire::TxQueue& queue, std::uint16_t port) {
   if (!burst) return;
   std::byte* frame = burst->append(kFrameBytes);
   std::fill_n(frame, kFrameBytes, std::byte{0});
-  const std::initializer_list<std::pair<int, int>> fields{
-      {12, 0x08}, {14, 0x45}, {17, 28}, {23, 17}, {36, port >> 8}, {37, port & 0xff}, {39, 8}};
-  for (const auto& [offset, value] : fields) frame[offset] = static_cast<std::byte>(value);
+  gpuwire::UdpHeader({.udp_dst = port}).write(frame, 0);
   queue.send(std::move(*burst));
 }
 

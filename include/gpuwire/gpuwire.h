@@ -12,5 +12,7 @@
 #include "gpuwire/recorder.h"
 #include "gpuwire/reorder.h"
 #include "gpuwire/stream.h"
+#include "gpuwire/topology.h"
 #include "gpuwire/transfer.h"
+#include "gpuwire/udp_header.h"
 #include "gpuwire/version.h"

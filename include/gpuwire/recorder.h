@@ -15,7 +15,8 @@
 namespace gpuwire {
 
 enum class RecordFormat {
-  pcap,  ///< Ethernet frames with nanosecond stamps. A socket's packets get made-up headers.
+  pcap,  ///< Ethernet frames with nanosecond stamps. Headers are synthesized for a socket's
+         ///< packets.
   raw,   ///< The bytes of batches or packets, end to end.
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -35,6 +36,14 @@ struct StreamOptions {
 struct ExposedMemory {
   std::span<std::byte> memory;  ///< Of the region's kind. It lasts as long as the stream.
   RemoteMemory remote;          ///< What to tell them.
+};
+
+/// One of a stream's counters, in the form that metrics exporters take.
+struct CounterSample {
+  std::string name;  ///< Such as "rx_packets". docs/recording.md lists them.
+  std::string description;
+  std::map<std::string, std::string> labels;
+  std::uint64_t value = 0;
 };
 
 /// The queues, workers and reorder stages of one config. It runs from construction until stop().
@@ -94,6 +103,8 @@ class GPUWIRE_API Stream {
   std::string_view engine(std::string_view interface) const;
   /// What stamps the packets that an interface receives. A single packet may have a lesser source.
   TimeSource time_source(std::string_view interface) const;
+  /// Every counter of the running queues and stages. No value ever falls.
+  std::vector<CounterSample> counters() const;
   /// What runs in place of what the config asked for.
   const std::vector<std::string>& substitutions() const noexcept;
   /// Warnings so far. Those about the traffic appear when the input has ended.

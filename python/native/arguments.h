@@ -29,7 +29,7 @@ struct CountsTag {
       "collections.abc.Sequence[int]");
 };
 
-/// Memory that an object lends through the buffer protocol.
+/// Memory that an object exposes through the buffer protocol.
 class BufferView {
  public:
   BufferView() = default;
@@ -37,7 +37,7 @@ class BufferView {
   BufferView& operator=(const BufferView&) = delete;
   ~BufferView() { PyBuffer_Release(&view_); }
 
-  /// False if it has none to lend.
+  /// False if the object does not support that protocol.
   bool open(nb::handle object, int flags);
   const Py_buffer* operator->() const { return &view_; }
   const Py_buffer* get() const { return &view_; }

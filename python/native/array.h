@@ -18,7 +18,7 @@ ElementType element_type(std::optional<SampleType> type = {});
 /// Of a pair of those. Empty where DLPack has none.
 std::optional<ElementType> complex_type(SampleType type);
 
-/// Lent memory, for any library that speaks DLPack.
+/// A view of gpuwire's memory, for any library that supports DLPack.
 class Array {
  public:
   struct View {

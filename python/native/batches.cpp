@@ -11,10 +11,10 @@ using detail::BatchAccess;
 
 class BatchLoan final : public Loan {
  public:
-  BatchLoan(Batch taken, Hoard& hoard)
+  BatchLoan(Batch taken, HeldBufferCounter& held_buffers)
       : Loan(BatchAccess::pool(taken).spec().placement.gpu()),
         batch(std::move(taken)),
-        count_(hoard.add(BatchAccess::pool(batch).spec().buffers - 1)) {}
+        count_(held_buffers.add(BatchAccess::pool(batch).spec().buffers - 1)) {}
   ~BatchLoan() override {
     after_users([&](std::optional<CudaStream> stream) {
       Batch leaving = std::move(batch);
@@ -91,7 +91,7 @@ std::optional<PyBatch> next_batch(StreamPart<Reorder>& self, Timeout timeout,
   const std::optional<UserStream> user = to_stream(stream.object);
   std::optional<Batch> batch = take_next(self, timeout, user, "batches");
   if (!batch) return std::nullopt;
-  const auto loan = std::make_shared<BatchLoan>(std::move(*batch), self.hoard);
+  const auto loan = std::make_shared<BatchLoan>(std::move(*batch), self.held_buffers);
   if (user) loan->use_on(*user);
   return PyBatch(loan);
 }

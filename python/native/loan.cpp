@@ -42,7 +42,7 @@ void Loan::after_users(const std::function<void(std::optional<CudaStream>)>& nex
   // A stream of its own waits for several, so that none of them has to wait for another.
   std::unique_ptr<void, void (*)(void*)> joined(nullptr, detail::cuda::destroy_stream);
   if (users_.size() > 1) {
-    detail::Notes().guard([&] {  // A GPU that has failed runs no more work on the memory.
+    detail::Diagnostics().guard([&] {  // A GPU that has failed runs no more work on the memory.
       const detail::GpuScope scope(gpu_);
       joined.reset(detail::cuda::create_stream(detail::cuda::Priority::highest));
       detail::GpuEvent passed;
@@ -55,7 +55,7 @@ void Loan::after_users(const std::function<void(std::optional<CudaStream>)>& nex
   next(joined ? joined.get() : users_.front().handle);
 }
 
-void Hoard::check(TimePoint start, const std::string& source, const char* things) {
+void HeldBufferCounter::check(TimePoint start, const std::string& source, const char* things) {
   const auto held = static_cast<std::size_t>(token_.use_count() - 1);
   if (held < most_ || Clock::now() - start < 1s || std::exchange(warned_, true)) return;
   warn(fmt::format(

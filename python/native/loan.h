@@ -35,7 +35,7 @@ class Loan {
 };
 
 /// Counts the buffers of a queue or stage that Python holds, to explain why no more come.
-class Hoard {
+class HeldBufferCounter {
  public:
   /// The count falls again when the result goes. With `most` held, the source is starved.
   std::shared_ptr<const void> add(std::size_t most) {

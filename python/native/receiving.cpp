@@ -9,10 +9,10 @@ using detail::BurstAccess;
 
 class BurstLoan final : public Loan {
  public:
-  BurstLoan(Burst taken, Hoard& hoard)
+  BurstLoan(Burst taken, HeldBufferCounter& held_buffers)
       : Loan(BurstAccess::pool(taken).gpu()),
         burst(std::move(taken)),
-        count_(hoard.add(BurstAccess::pool(burst).spec().chunks)) {}
+        count_(held_buffers.add(BurstAccess::pool(burst).spec().chunks)) {}
   ~BurstLoan() override {
     after_users([&](std::optional<CudaStream> stream) {
       Burst leaving = std::move(burst);
@@ -62,7 +62,7 @@ std::optional<PyBurst> next_burst(StreamPart<RxQueue>& self, Timeout timeout,
   const std::optional<UserStream> user = to_stream(stream.object);
   std::optional<Burst> burst = take_next(self, timeout, {}, "bursts");
   if (!burst) return std::nullopt;
-  const auto loan = std::make_shared<BurstLoan>(std::move(*burst), self.hoard);
+  const auto loan = std::make_shared<BurstLoan>(std::move(*burst), self.held_buffers);
   if (user) loan->use_on(*user);
   return PyBurst(loan);
 }

@@ -46,7 +46,7 @@ class PyRequest {
               nb::handle stream, nb::handle notification, const SignalArgument& signal) {
     // Below this, a copy within the call is over before another thread could use the GIL.
     constexpr std::uint64_t kLongCopy = 16384;
-    const Turn turn(in_use_);
+    const ExclusiveUse turn(in_use_);
     const std::uint64_t bytes = set_pieces(local, remote, sizes);
     std::optional<UserStream> user = to_stream(stream);
     RequestOptions options{.notification = to_notification(notification)};
@@ -64,7 +64,7 @@ class PyRequest {
   }
 
   bool wait(Timeout timeout) {
-    const Turn turn(in_use_);
+    const ExclusiveUse turn(in_use_);
     TransferStatus status = TransferStatus::pending;
     wait_for(timeout, [&](Duration slice) {
       status = request_.wait(slice);
@@ -74,21 +74,21 @@ class PyRequest {
   }
 
   bool poll() {
-    const Turn turn(in_use_);
+    const ExclusiveUse turn(in_use_);
     return check(request_.poll());
   }
 
  private:
   /// The GIL does not keep a second thread out, since calls release it.
-  class Turn {
+  class ExclusiveUse {
    public:
-    explicit Turn(bool& in_use) : in_use_(in_use) {
+    explicit ExclusiveUse(bool& in_use) : in_use_(in_use) {
       if (std::exchange(in_use, true))
         raise(PyExc_RuntimeError, "another thread is using the request");
     }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn() { in_use_ = false; }
+    ExclusiveUse(const ExclusiveUse&) = delete;
+    ExclusiveUse& operator=(const ExclusiveUse&) = delete;
+    ~ExclusiveUse() { in_use_ = false; }
 
    private:
     bool& in_use_;
@@ -146,7 +146,7 @@ void bind_requests(nb::module_& module) {
           "Start copying local memory to remote. Arrays give a piece for each element.\n\n"
           "True means that it is done already, and needs no `wait`.\n"
           "It starts after the earlier work of `stream`, whose later work waits for it. After the\n"
-          "data, the target hears `notification`, and `signal` (offset, value) sets a 64-bit word.")
+          "data, the target gets `notification`, and `signal` (offset, value) sets a 64-bit word.")
       .def(
           "read",
           [](PyRequest& self, CountsArgument local, CountsArgument remote, CountsArgument sizes,

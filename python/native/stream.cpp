@@ -171,7 +171,7 @@ std::shared_ptr<Stream> SharedStream::open() const {
 
 void SharedStream::close() {
   std::shared_ptr<Stream> stream = std::exchange(stream_, nullptr);
-  if (stream.use_count() == 0) return;  // That is also so of one that the harness has lent.
+  if (stream.use_count() == 0) return;  // The same holds for a stream that a benchmark owns.
   const WithoutGil unlocked;
   const std::scoped_lock turn(mutex_);
   stream->stop();

@@ -51,7 +51,7 @@ struct StreamPart {
   std::shared_ptr<SharedStream> stream;
   Part* part;
   std::string name;  ///< For messages.
-  Hoard hoard{};
+  HeldBufferCounter held_buffers{};
 };
 
 using Counters = std::map<std::string, std::uint64_t>;
@@ -67,7 +67,8 @@ auto take_next(StreamPart<Source>& self, Timeout timeout, const std::optional<Us
     taken = user ? source->next(slice, user->handle) : source->next(slice);
     return taken || source->ended();
   };
-  if (wait_for(timeout, attempt, [&] { self.hoard.check(start, self.name, things); }) && !taken)
+  if (wait_for(timeout, attempt, [&] { self.held_buffers.check(start, self.name, things); }) &&
+      !taken)
     self.stream->conclude();
   return taken;
 }

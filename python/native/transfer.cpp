@@ -90,7 +90,7 @@ void make_engine(PyEngine* self, const std::string& address, std::uint16_t port,
 }  // namespace
 
 RegisteredLoan::~RegisteredLoan() {
-  // Peers confirm that they have let go of the memory before its array can.
+  // The array stays alive until every peer has confirmed that it no longer uses the memory.
   const WithoutGil unlocked;
   registration.reset();
 }

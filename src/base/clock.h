@@ -26,7 +26,7 @@ inline std::int64_t ns_since_1970() {
   return Duration(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-/// Wraps, rather than overflows, for seconds that a file makes up.
+/// Wraps, rather than overflows, for an absurd number of seconds in a file.
 inline std::int64_t to_ns(std::uint64_t seconds, std::uint64_t nanoseconds) {
   return static_cast<std::int64_t>(seconds * 1'000'000'000 + nanoseconds);
 }

@@ -24,7 +24,7 @@ inline Error as_error(const std::exception& exception) {
 
 /// Collects the warnings and the first failure of a group of threads. It takes a lock, so it is
 /// for set-up and for the end of a run, not for the data path.
-class Notes {
+class Diagnostics {
  public:
   void warn(const std::string& warning) {
     const std::scoped_lock lock(mutex_);

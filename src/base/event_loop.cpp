@@ -41,10 +41,10 @@ class OwnedJob final : public EventLoop::Job {
 EventLoop::EventLoop(const std::string& name, Duration spin)
     : spin_(spin),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
-      bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+      notifier_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   // Each write is an edge, so the count is never read.
   epoll_event event{EPOLLIN | EPOLLET, {nullptr}};
-  if (!epoll_ || !bell_ || epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, bell_.get(), &event) != 0)
+  if (!epoll_ || !notifier_ || epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, notifier_.get(), &event) != 0)
     refuse();
   thread_ = start_thread(name, std::nullopt, [this] { serve(); });
 }
@@ -54,7 +54,7 @@ void EventLoop::post(Job& job) {
   // Pairs with serve(): either this sees the sleeper, or the sleeper sees the job.
   while (!inbox_.compare_exchange_weak(job.next_, &job, std::memory_order_seq_cst)) {
   }
-  if (sleeping_.load(std::memory_order_seq_cst)) eventfd_write(bell_.get(), 1);
+  if (sleeping_.load(std::memory_order_seq_cst)) eventfd_write(notifier_.get(), 1);
 }
 
 void EventLoop::defer(std::function<void()> work) {

@@ -72,7 +72,7 @@ class EventLoop {
 
   const Duration spin_;
   FileDescriptor epoll_;
-  FileDescriptor bell_;
+  FileDescriptor notifier_;
   std::vector<std::shared_ptr<Source>> sources_;
   TimePoint earliest_ = kNever;
   bool stopping_ = false;

@@ -20,7 +20,7 @@ class Fifo {
 
   /// Keeps the items for which `leaves` is false. One that leaves is not touched again.
   template <class Predicate>
-  void sift(Predicate leaves) {
+  void remove_if(Predicate leaves) {
     for (Fifo waiting = std::exchange(*this, {}); !waiting.empty();) {
       T& item = waiting.pop();
       if (!leaves(item)) push(item);

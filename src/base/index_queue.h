@@ -21,7 +21,7 @@ class IndexQueue {
     const std::uint64_t turn = tail_.fetch_add(1, std::memory_order_acq_rel);
     // Pairs with the acquire in try_pop, and publishes the buffer's contents.
     cell(turn).store(stamp(turn) | index, std::memory_order_release);
-    bell_.ring();
+    notifier_.notify();
   }
 
   std::optional<std::uint32_t> try_pop() {
@@ -41,7 +41,7 @@ class IndexQueue {
   /// Empty at the deadline, or at once when ended().
   std::optional<std::uint32_t> pop(TimePoint deadline) {
     std::optional<std::uint32_t> index;
-    bell_.wait_until(deadline, [&] {
+    notifier_.wait_until(deadline, [&] {
       const bool last_chance = closed();
       index = try_pop();
       return index || last_chance;
@@ -52,7 +52,7 @@ class IndexQueue {
   void close() {
     // Pairs with closed(): whoever sees it also sees every earlier push.
     closed_.store(true, std::memory_order_release);
-    bell_.ring();
+    notifier_.notify();
   }
   bool closed() const { return closed_.load(std::memory_order_acquire); }
   bool empty() const { return head_.load() == tail_.load(); }
@@ -69,7 +69,7 @@ class IndexQueue {
   std::atomic<bool> closed_{false};
   alignas(64) std::atomic<std::uint64_t> head_{0};
   alignas(64) std::atomic<std::uint64_t> tail_{0};
-  Doorbell bell_;
+  Notifier notifier_;
 };
 
 }  // namespace gpuwire::detail

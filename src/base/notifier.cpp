@@ -9,11 +9,11 @@
 namespace gpuwire::detail {
 
 // std::atomic::wait has no deadline, hence the futex.
-void Doorbell::wake() {
+void Notifier::wake() {
   syscall(SYS_futex, &rings_, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
 }
 
-void Doorbell::sleep(std::uint32_t seen, TimePoint deadline) {
+void Notifier::sleep(std::uint32_t seen, TimePoint deadline) {
   const timespec left = time_left(deadline);
   syscall(SYS_futex, &rings_, FUTEX_WAIT_PRIVATE, seen, &left, nullptr, 0);
 }

@@ -7,12 +7,12 @@
 
 namespace gpuwire::detail {
 
-/// Lets threads sleep until a lock-free condition holds. Ringing makes a system call only when
+/// Lets threads sleep until a lock-free condition holds. notify() makes a system call only when
 /// someone sleeps.
-class Doorbell {
+class Notifier {
  public:
   /// Call after making the condition true.
-  void ring() {
+  void notify() {
     // Pairs with wait_until: either this sees the sleeper, or its futex sees the new count.
     rings_.fetch_add(1, std::memory_order_seq_cst);
     if (sleepers_.load(std::memory_order_seq_cst) != 0) wake();

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/export.h"
 #include "gpuwire/config.h"
 
 namespace gpuwire::detail {
@@ -22,7 +23,7 @@ constexpr auto names_of(MethodKind) {
                     "spead",   "rtp",  "rfc4175", "gvsp"};
 }
 
-MethodKind kind_of(const ReorderMethod& method);
+GPUWIRE_TOOLS_API MethodKind kind_of(const ReorderMethod& method);
 
 /// Whether the packet's header says where its samples start.
 inline bool finds_samples_itself(const ReorderMethod& method) {

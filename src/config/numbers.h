@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/export.h"
 #include "gpuwire/config.h"
 
 namespace gpuwire::detail {
@@ -21,8 +22,8 @@ std::optional<Ratio> parse_ratio(std::string_view text);
 std::optional<std::int64_t> parse_utc(std::string_view text);
 
 /// As parse_ratio() reads it.
-std::string format_ratio(const Ratio& ratio);
+GPUWIRE_TOOLS_API std::string format_ratio(const Ratio& ratio);
 /// ISO 8601, to the nanosecond.
-std::string format_utc(std::int64_t ns);
+GPUWIRE_TOOLS_API std::string format_utc(std::int64_t ns);
 
 }  // namespace gpuwire::detail

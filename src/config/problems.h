@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/export.h"
+
 namespace gpuwire::detail {
 
 /// Where a config came from. Paths look like "interfaces[0].rx.queues[1].batch_size".
@@ -17,7 +19,7 @@ struct ConfigOrigin {
   std::map<std::string, std::string> unfilled;
 };
 
-std::string child_path(std::string_view parent, std::string_view key);
+GPUWIRE_TOOLS_API std::string child_path(std::string_view parent, std::string_view key);
 std::string item_path(std::string_view parent, std::string_view key, std::size_t index);
 /// "file:line: path", or as much of it as is known.
 std::string locate(const ConfigOrigin* origin, std::string_view path);

@@ -4,11 +4,13 @@
 #include <string_view>
 #include <vector>
 
+#include "base/export.h"
+
 namespace gpuwire::detail {
 
 /// A YAML value with aliases and merge keys expanded. Repeated keys are kept, for the reader to
 /// report.
-struct Node {
+struct GPUWIRE_TOOLS_API Node {
   enum class Kind { null, scalar, list, map };
   static constexpr int kFromOverride = -1;
   static constexpr int kNoLine = -2;  ///< It was never text.
@@ -27,7 +29,7 @@ struct Node {
 };
 
 /// The key of the section that holds `cfg`, or "gpuwire" if there is none.
-std::string_view root_key_of(const Node& document);
+GPUWIRE_TOOLS_API std::string_view root_key_of(const Node& document);
 
 /// Throws Error for text that is not YAML, or too large. `file` is for messages.
 Node parse_yaml(std::string_view text, const std::string& file);

@@ -91,7 +91,7 @@ bool check_socket(const SocketConfig& socket, const std::string& path, Problems&
                    "Write it like udp://0.0.0.0:5000.");
   }
   const bool needs_remote = !server && (!roce || socket.local_addr.empty());
-  // A UDP server may name just the host that it hears.
+  // A UDP server may leave out the port of the host that it accepts.
   const bool needs_port = !server || !remote || remote->scheme != "udp";
   if ((needs_remote && socket.remote_addr.empty()) ||
       (remote && !roce && needs_port && remote->port.value_or(0) == 0)) {

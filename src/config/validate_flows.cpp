@@ -121,7 +121,7 @@ void check_encapsulations(const InterfaceConfig& interface, const FlowConfig& fl
                  "Use stream_type: raw. A UDP socket can carry vxlan.");
 }
 
-/// A socket hears one port only, and sees no Ethernet header.
+/// A socket receives on one port only, and sees no Ethernet header.
 void check_reachable(const InterfaceConfig& interface, const FlowMatch& match,
                      const std::string& path, Problems& problems) {
   if (!interface.socket_config) return;

@@ -32,18 +32,18 @@ class TreeBuilder final : public YAML::EventHandler {
   using Style = YAML::EmitterStyle::value;
 
   /// A node, with what a copy of it costs.
-  struct Weighed {
+  struct SizedNode {
     Node node;
     std::size_t bytes = sizeof(Node);
     std::size_t height = 0;
   };
   struct Open {
-    Weighed so_far;
+    SizedNode so_far;
     Anchor anchor = YAML::NullAnchor;
     std::optional<Node> key{};
   };
 
-  static Weighed make(Node::Kind kind, const Mark& mark, const std::string& text = "") {
+  static SizedNode make(Node::Kind kind, const Mark& mark, const std::string& text = "") {
     return {{.kind = kind, .text = text, .line = mark.line + 1}, sizeof(Node) + text.size()};
   }
 
@@ -54,24 +54,24 @@ class TreeBuilder final : public YAML::EventHandler {
   }
   void OnDocumentEnd() override {}
   void OnNull(const Mark& mark, Anchor anchor) override {
-    add(charged(make(Node::Kind::null, mark)), anchor);
+    add(count_bytes_of(make(Node::Kind::null, mark)), anchor);
   }
   void OnScalar(const Mark& mark, const std::string& /*tag*/, Anchor anchor,
                 const std::string& text) override {
-    add(charged(make(Node::Kind::scalar, mark, text)), anchor);
+    add(count_bytes_of(make(Node::Kind::scalar, mark, text)), anchor);
   }
   void OnAlias(const Mark& mark, Anchor anchor) override {
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end()) refuse(mark.line + 1, "an alias is inside its own anchor");
-    add(charged(found->second), YAML::NullAnchor);
+    add(count_bytes_of(found->second), YAML::NullAnchor);
   }
   void OnSequenceStart(const Mark& mark, const std::string& /*tag*/, Anchor anchor,
                        Style /*style*/) override {
-    open_.push_back({charged(make(Node::Kind::list, mark)), anchor});
+    open_.push_back({count_bytes_of(make(Node::Kind::list, mark)), anchor});
   }
   void OnMapStart(const Mark& mark, const std::string& /*tag*/, Anchor anchor,
                   Style /*style*/) override {
-    open_.push_back({charged(make(Node::Kind::map, mark)), anchor});
+    open_.push_back({count_bytes_of(make(Node::Kind::map, mark)), anchor});
   }
   void OnSequenceEnd() override { close(); }
   void OnMapEnd() override {
@@ -85,8 +85,8 @@ class TreeBuilder final : public YAML::EventHandler {
     add(std::move(closed.so_far), closed.anchor);
   }
 
-  void add(Weighed item, Anchor anchor) {
-    if (anchor != YAML::NullAnchor) anchors_[anchor] = charged(item);
+  void add(SizedNode item, Anchor anchor) {
+    if (anchor != YAML::NullAnchor) anchors_[anchor] = count_bytes_of(item);
     if (open_.empty()) return set_document(std::move(item.node));
     Open& parent = open_.back();
     parent.so_far.bytes += item.bytes;
@@ -133,7 +133,7 @@ class TreeBuilder final : public YAML::EventHandler {
     }
   }
 
-  Weighed charged(const Weighed& item) {
+  SizedNode count_bytes_of(const SizedNode& item) {
     if (open_.size() + item.height > Node::kDeepest)
       refuse(item.node.line, fmt::format("nested more than {} deep", Node::kDeepest));
     if ((used_ += item.bytes) > Node::kMostBytes)
@@ -150,7 +150,7 @@ class TreeBuilder final : public YAML::EventHandler {
   Node document_;
   int document_at_ = -1;
   std::vector<Open> open_;
-  std::map<Anchor, Weighed> anchors_;
+  std::map<Anchor, SizedNode> anchors_;
   std::size_t used_ = 0;
 };
 

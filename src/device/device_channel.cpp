@@ -81,7 +81,7 @@ class DeviceChannel::State {
   TransferStatus status() const {
     const TransferStatus known = status_;
     if (known != TransferStatus::done || !nic_) return known;
-    const TransferStatus seen = nic_->verdict();
+    const TransferStatus seen = nic_->status();
     return status_ != TransferStatus::done ? status_.load() : seen;
   }
 
@@ -167,8 +167,8 @@ class DeviceChannel::State {
         outcome = carried.value_or(TransferStatus::done);
         if (outcome != TransferStatus::done) break;
       }
-      if (outcome == TransferStatus::done) outcome = session_->lease->verdict();
-      if (outcome == TransferStatus::done && nic_) outcome = nic_->verdict();
+      if (outcome == TransferStatus::done) outcome = session_->lease->status();
+      if (outcome == TransferStatus::done && nic_) outcome = nic_->status();
       const TimePoint now = Clock::now();
       if (worked) busy_at = now;
       eager = proxy_ && now - busy_at <= spin;

@@ -41,8 +41,8 @@ const std::string kUser = "the mlx5 path";
 }  // namespace
 
 Mlx5Queue::Mlx5Queue(const TransferOptions& options, const Region& local, int gpu, std::size_t size)
-    : gpu_(gpu), site_(options.rdma, resolve_peer(options.address, 0).host()) {
-  const RdmaDevice& device = site_.device;
+    : gpu_(gpu), endpoint_(options.rdma, resolve_peer(options.address, 0).host()) {
+  const RdmaDevice& device = endpoint_.device;
   const Mlx5& direct = mlx5(device.context(), kUser);
   const std::span memory(local.data, local.size);
   key_ = local.on_gpu() ? MemoryKey::of_gpu(device, memory, gpu, 0) : MemoryKey(device, memory, 0);
@@ -80,7 +80,7 @@ Mlx5Queue::Mlx5Queue(const TransferOptions& options, const Region& local, int gp
 }
 
 void Mlx5Queue::make_queues(std::size_t requests) {
-  const RdmaDevice& device = site_.device;
+  const RdmaDevice& device = endpoint_.device;
   const std::string what = device.on("make queues for a GPU");
   // A thread domain has a doorbell of its own.
   ibv_td_init_attr plain{};
@@ -92,7 +92,7 @@ void Mlx5Queue::make_queues(std::size_t requests) {
       .alloc = [](ibv_pd*, void* context, std::size_t bytes, std::size_t, std::uint64_t) -> void* {
         auto& self = *static_cast<Mlx5Queue*>(context);
         void* made = nullptr;
-        Notes().guard([&] {
+        Diagnostics().guard([&] {
           made =
               self.rings_.emplace_back(bytes, Placement{MemoryKind::host_pinned, self.gpu_}).data();
         });
@@ -125,7 +125,7 @@ void Mlx5Queue::map_doorbell(void* doorbell) {
   auto* const mapped = static_cast<std::byte*>(cuda::map_registers(page, page_bytes));
   if (mapped == nullptr) {
     throw Error(
-        Layer::system, "the GPU's driver will not map the doorbell of " + site_.device.name(),
+        Layer::system, "the GPU's driver will not map the doorbell of " + endpoint_.device.name(),
         "Load it with NVreg_RegistryDwords=\"PeerMappingOverride=1;\", or use the proxy path.");
   }
   doorbell_page_.reset(page);
@@ -133,24 +133,24 @@ void Mlx5Queue::map_doorbell(void* doorbell) {
 }
 
 std::string Mlx5Queue::connect(const Lease& lease, device::Channel& channel) {
-  const Opening::Ask ask = lease.asker("rdma");
+  const SessionSetup::Ask ask = lease.bind_ask("rdma");
   const auto remote = Reader(ask({})).get<RemoteKey>();
   if (remote.reach == RemoteKey::staged) {
     throw Error(Layer::device, "the peer's NIC cannot reach its GPU's memory",
                 "Have the peer register pinned memory, or use the proxy path.");
   }
-  const QpAddress own_address = site_.address_of(*pair_);
+  const QpAddress own_address = endpoint_.address_of(*pair_);
   const QpAddress other = ask_for_pairs(ask, PairUse::lease, {&own_address, 1}).front().address;
-  site_.connect(*pair_, own_address, other);
+  endpoint_.connect(*pair_, own_address, other);
   nic_.remote_address = remote.address;
   nic_.rkey = remote.key;
   channel.entries = requests_;
   channel.nic = nic_;
-  return site_.describe(other);
+  return endpoint_.describe(other);
 }
 
-TransferStatus Mlx5Queue::verdict() const {
-  TransferStatus verdict = TransferStatus::done;
+TransferStatus Mlx5Queue::status() const {
+  TransferStatus status = TransferStatus::done;
   for (std::size_t i = 0; i < std::size_t{1} << nic_.completion_bits; ++i) {
     auto* const last = const_cast<std::uint64_t*>(nic_.completions + i * nic_.completion_words);
     // Pairs with the NIC's write of the completion.
@@ -160,9 +160,9 @@ TransferStatus Mlx5Queue::verdict() const {
     const auto* const failure = reinterpret_cast<const mlx5_err_cqe*>(last + 1) - 1;
     if (failure->syndrome == MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR)
       return TransferStatus::peer_lost;
-    verdict = TransferStatus::failed;
+    status = TransferStatus::failed;
   }
-  return verdict;
+  return status;
 }
 
 }  // namespace gpuwire::detail

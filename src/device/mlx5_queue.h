@@ -20,7 +20,7 @@ class Mlx5Queue {
   /// the path, for people. Throws Error.
   std::string connect(const Lease& lease, device::Channel& channel);
   /// Done unless a request has failed. From any thread.
-  TransferStatus verdict() const;
+  TransferStatus status() const;
   /// After this, the NIC moves no data for it.
   void stop() { set_state(pair_.get(), IBV_QPS_ERR); }
 
@@ -29,7 +29,7 @@ class Mlx5Queue {
   void map_doorbell(void* doorbell);
 
   const int gpu_;
-  const RdmaSite site_;
+  const RdmaEndpoint endpoint_;
   MemoryKey key_;
   std::deque<Buffer> rings_;  ///< What the provider has asked for, in pinned memory.
   VerbsPtr<ibv_td> thread_domain_;

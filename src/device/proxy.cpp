@@ -15,8 +15,8 @@ Proxy::Proxy(const Session& session, const Session& inline_session, std::byte* s
       memory_((size + 2) * layout::kEntryWords * sizeof(std::uint64_t),
               {MemoryKind::host_pinned, gpu, "a kernel's queue"}),
       scratch_(scratch) {
-  while (flights_.size() < kFlights)
-    flights_.push_back({session.request(size), inline_session.request(size)});
+  while (pending_requests_.size() < kFlights)
+    pending_requests_.push_back({session.request(size), inline_session.request(size)});
   pieces_.reserve(size);
 }
 
@@ -60,7 +60,7 @@ std::optional<Proxy::Entry> Proxy::peek() {
 
 TransferStatus Proxy::retire(Duration timeout) {
   for (; retired_ != started_; ++retired_) {
-    const Flight& oldest = flights_[retired_ % kFlights];
+    const PendingRequest& oldest = pending_requests_[retired_ % kFlights];
     const TransferStatus status = oldest.used->wait(timeout);
     if (status != TransferStatus::done) return status;
     // Pairs with the acquiring load in device::detail::await_done().
@@ -101,21 +101,22 @@ std::optional<TransferStatus> Proxy::drain() {
   if (pieces_.empty())
     return earlier == TransferStatus::pending ? std::optional(TransferStatus::done) : std::nullopt;
 
-  Flight& flight = flights_[started_ % kFlights];
-  flight.used = batch.is_inline ? &flight.inline_request : &flight.request;
-  flight.end = head_;
+  PendingRequest& pending_request = pending_requests_[started_ % kFlights];
+  pending_request.used =
+      batch.is_inline ? &pending_request.inline_request : &pending_request.request;
+  pending_request.end = head_;
   if (batch.signal) {
     // A request with a signal takes one channel. For a long one, all of them repay a round trip.
     constexpr std::uint64_t kLong = 1 << 20;
     if (batch.bytes > kLong) {
-      flight.used->write(pieces_);
-      if (flight.used->wait() != TransferStatus::done) return flight.used->poll();
+      pending_request.used->write(pieces_);
+      if (pending_request.used->wait() != TransferStatus::done) return pending_request.used->poll();
       pieces_.clear();
     }
     if (const TransferStatus status = retire(Duration::max()); status != TransferStatus::done)
       return status;
   }
-  flight.used->write(pieces_, {.signal = batch.signal});
+  pending_request.used->write(pieces_, {.signal = batch.signal});
   ++started_;
   return TransferStatus::done;
 }

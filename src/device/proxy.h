@@ -36,7 +36,7 @@ class Proxy {
     std::uint64_t bytes = 0;
     std::optional<Signal> signal;
   };
-  struct Flight {
+  struct PendingRequest {
     Request request;
     Request inline_request;
     Request* used = nullptr;
@@ -55,7 +55,7 @@ class Proxy {
   const unsigned size_bits_;
   Buffer memory_;  ///< The entries, then the count of those done.
   std::byte* scratch_;
-  std::vector<Flight> flights_;
+  std::vector<PendingRequest> pending_requests_;
   std::uint64_t started_ = 0;
   std::uint64_t retired_ = 0;
   std::vector<Piece> pieces_;

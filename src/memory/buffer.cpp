@@ -49,9 +49,10 @@ void require_available(std::size_t bytes, const Placement& placement) {
     refuse(bytes, placement, fmt::format("only {} MiB of memory is available", room >> 20));
 }
 
-Buffer::Buffer(std::size_t bytes, const Placement& placement, Notes* notes) : size_(bytes) {
+Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagnostics)
+    : size_(bytes) {
   const auto warn = [&](std::string_view warning) {
-    if (notes != nullptr) notes->warn(fmt::format("{}: {}", placement.name, warning));
+    if (diagnostics != nullptr) diagnostics->warn(fmt::format("{}: {}", placement.name, warning));
   };
   const std::optional<int> gpu = placement.gpu();
   if (gpu) require_gpu(*gpu, placement.name);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/diagnostics.h"
+#include "base/export.h"
 #include "base/host_device.h"
 #include "gpuwire/memory.h"
 
@@ -37,11 +38,11 @@ struct Placement {
 void require_available(std::size_t bytes, const Placement& placement);
 
 /// One allocation of any kind, aligned to 256 bytes or more. Host memory starts as zeros.
-class Buffer {
+class GPUWIRE_TOOLS_API Buffer {
  public:
   Buffer() = default;
-  /// Absent huge pages or NUMA nodes are warnings in `notes`; anything else throws.
-  Buffer(std::size_t bytes, const Placement& placement, Notes* notes = nullptr);
+  /// Absent huge pages or NUMA nodes are warnings in `diagnostics`; anything else throws.
+  Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagnostics = nullptr);
 
   std::byte* data() const { return memory_.get(); }
   std::size_t size() const { return size_; }

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "base/export.h"
 #include "gpuwire/memory.h"
 
 namespace gpuwire::detail::cuda {
@@ -36,10 +37,10 @@ using IpcHandle = std::array<std::uint64_t, 8>;
 bool built();
 int device_count() noexcept;
 /// Why device_count() is 0.
-std::string absence_reason();
-DeviceInfo device_info(int device);
+GPUWIRE_TOOLS_API std::string absence_reason();
+GPUWIRE_TOOLS_API DeviceInfo device_info(int device);
 int current_device();
-void set_device(int device);
+GPUWIRE_TOOLS_API void set_device(int device);
 std::optional<int> find_device(const std::string& pci_address);
 /// Lets the current GPU reach the memory of another.
 void enable_peer_access(int device);
@@ -48,14 +49,14 @@ void enable_peer_access(int device);
 void* allocate(std::size_t bytes);
 void free(void* memory) noexcept;
 /// Pins host memory and maps it at the same address for every GPU.
-void pin(void* memory, std::size_t bytes);
-void unpin(void* memory) noexcept;
+GPUWIRE_TOOLS_API void pin(void* memory, std::size_t bytes);
+GPUWIRE_TOOLS_API void unpin(void* memory) noexcept;
 /// Lets the current GPU store into a device's registers, until unpin(). Returns them as it sees
 /// them, or null if the driver refuses.
 void* map_registers(void* registers, std::size_t bytes);
 
 /// Does not start CUDA in a process that has not used it.
-std::optional<Allocation> find_allocation(const void* memory);
+GPUWIRE_TOOLS_API std::optional<Allocation> find_allocation(const void* memory);
 /// Makes synchronous copies to that allocation of the current GPU end before their calls return, as
 /// GPUDirect RDMA requires. Memory that has no such setting is left alone.
 void ready_for_nic(void* memory);
@@ -68,17 +69,18 @@ void close_ipc(void* base) noexcept;
 
 /// Packets cannot wait, so every stream goes ahead of an application's default ones.
 enum class Priority { highest, high };
-CudaStream create_stream(Priority priority);
-void destroy_stream(CudaStream stream) noexcept;
-EventHandle create_event();
-void destroy_event(EventHandle event) noexcept;
-void record(EventHandle event, CudaStream stream);
-bool is_done(EventHandle event);
-void make_wait(CudaStream stream, EventHandle event);
+GPUWIRE_TOOLS_API CudaStream create_stream(Priority priority);
+GPUWIRE_TOOLS_API void destroy_stream(CudaStream stream) noexcept;
+GPUWIRE_TOOLS_API EventHandle create_event();
+GPUWIRE_TOOLS_API void destroy_event(EventHandle event) noexcept;
+GPUWIRE_TOOLS_API void record(EventHandle event, CudaStream stream);
+GPUWIRE_TOOLS_API bool is_done(EventHandle event);
+GPUWIRE_TOOLS_API void make_wait(CudaStream stream, EventHandle event);
 
-void copy(void* to, const void* from, std::size_t bytes, CudaStream stream);
-void copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
-               std::size_t width, std::size_t rows, CudaStream stream);
+GPUWIRE_TOOLS_API void copy(void* to, const void* from, std::size_t bytes, CudaStream stream);
+GPUWIRE_TOOLS_API void copy_rows(void* to, std::size_t to_pitch, const void* from,
+                                 std::size_t from_pitch, std::size_t width, std::size_t rows,
+                                 CudaStream stream);
 void clear(void* memory, std::size_t bytes, CudaStream stream);
 /// Throws if the last kernel launch of this thread failed.
 void check_launch();

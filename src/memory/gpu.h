@@ -7,15 +7,16 @@
 #include <string_view>
 
 #include "base/clock.h"
+#include "base/export.h"
 #include "memory/cuda.h"
 
 namespace gpuwire::detail {
 
 /// Throws unless GPU `device` exists. `user` names what needs it.
-void require_gpu(int device, std::string_view user);
+GPUWIRE_TOOLS_API void require_gpu(int device, std::string_view user);
 
 /// Makes a GPU current for a scope. Does nothing without one.
-class GpuScope {
+class GPUWIRE_TOOLS_API GpuScope {
  public:
   explicit GpuScope(std::optional<int> device);
   GpuScope(const GpuScope&) = delete;
@@ -27,9 +28,10 @@ class GpuScope {
 };
 
 /// For set-up and checks: returns when the bytes are there. With no `gpu` the CPU copies.
-void copy_now(void* to, const void* from, std::size_t bytes, std::optional<int> gpu);
+GPUWIRE_TOOLS_API void copy_now(void* to, const void* from, std::size_t bytes,
+                                std::optional<int> gpu);
 
-class GpuEvent {
+class GPUWIRE_TOOLS_API GpuEvent {
  public:
   /// Belongs to the current GPU, and counts as done until it is recorded.
   GpuEvent() : handle_(cuda::create_event(), cuda::destroy_event) {}
@@ -46,7 +48,7 @@ class GpuEvent {
   std::unique_ptr<void, void (*)(void*)> handle_;
 };
 
-class GpuStream {
+class GPUWIRE_TOOLS_API GpuStream {
  public:
   /// Belongs to the current GPU.
   GpuStream() : GpuStream(cuda::Priority::highest) {}

@@ -11,12 +11,12 @@ constexpr std::size_t kWidestStep = 1 << 24;
 GpuTransfer::GpuTransfer(int gpu, std::size_t piece_bytes)
     : piece_bytes_(piece_bytes), staging_(kPieces * piece_bytes, {MemoryKind::host_pinned, gpu}) {}
 
-void GpuTransfer::ship(std::byte* to, std::size_t bytes) {
+void GpuTransfer::upload(std::byte* to, std::size_t bytes) {
   if (bytes == 0) return;
   cuda::copy(to, piece().data(), bytes, stream_.get());
-  shipped_[piece_].record(stream_.get());
+  uploaded_[piece_].record(stream_.get());
   piece_ = (piece_ + 1) % kPieces;
-  shipped_[piece_].wait();
+  uploaded_[piece_].wait();
 }
 
 void GpuTransfer::add_row(Rows& rows, std::byte* to, std::span<const std::byte> row,

@@ -21,7 +21,7 @@ class GpuTransfer {
     return {staging_.data() + piece_ * piece_bytes_, piece_bytes_};
   }
   /// Starts copying the piece's first bytes, and moves on to a free piece.
-  void ship(std::byte* to, std::size_t bytes);
+  void upload(std::byte* to, std::size_t bytes);
 
   /// Copies a packet that is in device memory. Packets at even steps share one copy, as wide as the
   /// longest, so each must have that much room at both ends.
@@ -53,7 +53,7 @@ class GpuTransfer {
 
   std::size_t piece_bytes_;
   Buffer staging_;
-  std::array<GpuEvent, kPieces> shipped_;
+  std::array<GpuEvent, kPieces> uploaded_;
   std::size_t piece_ = 0;
   Rows heads_;
   Rows bodies_;

@@ -4,13 +4,14 @@
 #include <memory>
 #include <optional>
 
+#include "base/export.h"
 #include "base/posix.h"
 
 namespace gpuwire::detail {
 
 /// Host memory that other processes of this user can map. It has no name in any file system, so
 /// nothing is left behind however its owners end.
-class SharedMemory {
+class GPUWIRE_TOOLS_API SharedMemory {
  public:
   /// How another process finds it.
   struct Name {

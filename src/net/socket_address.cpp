@@ -89,7 +89,7 @@ void SharedAddress::store(const SocketAddress& address) {
   Words words{};
   std::memcpy(words.data(), &address, sizeof address);
   if (std::equal(words.begin(), words.end(), words_.begin())) return;
-  // Several receivers may hear peers at once. Any of them may be taken as the last.
+  // Several receivers may store an address at once. Any of those may end up as the latest.
   std::uint64_t version = version_.load();
   if (version % 2 != 0 || !version_.compare_exchange_strong(version, version + 1)) return;
   for (std::size_t i = 0; i < words.size(); ++i) words_[i] = words[i];

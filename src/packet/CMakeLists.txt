@@ -5,4 +5,5 @@ gpuwire_add_layer(OBJECT USES config SOURCES
   frame_builder.cpp
   rss.cpp
   tunnel.cpp
+  udp_header.cpp
   view.cpp)

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <span>
 
+#include "base/export.h"
+
 namespace gpuwire::detail {
 
 /// Adds big-endian words to a running sum. Only the last bytes added may be of odd length.
@@ -16,7 +18,7 @@ std::uint16_t finish_checksum(std::uint32_t sum);
 std::uint32_t pseudo_header_sum(std::span<const std::byte> addresses, std::uint32_t protocol,
                                 std::uint32_t length);
 
-void fill_ipv4_checksum(std::byte* ip_header);
+GPUWIRE_TOOLS_API void fill_ipv4_checksum(std::byte* ip_header);
 /// Fills in the IPv4 header checksum and the UDP checksum, where a frame has them.
 void fill_checksums(std::span<std::byte> frame);
 

@@ -3,13 +3,14 @@
 #include <optional>
 #include <vector>
 
+#include "base/export.h"
 #include "gpuwire/config.h"
 #include "packet/tunnel.h"
 
 namespace gpuwire::detail {
 
 /// The flows of one direction of an interface. The first that matches wins.
-class FlowTable {
+class GPUWIRE_TOOLS_API FlowTable {
  public:
   struct FlexTest {
     std::optional<std::uint16_t> port;

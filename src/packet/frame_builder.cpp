@@ -47,12 +47,12 @@ std::size_t longest_payload(const FlowKey& key) {
   return UINT16_MAX - transport_bytes(key) - (key.ether_type == kEtherIpv6 ? 0 : kIpv4Bytes);
 }
 
-std::size_t make_up_headers(const FlowKey& key, const std::byte* ipv6, std::uint32_t sequence,
-                            std::span<const std::byte> payload, std::byte* to) {
+std::size_t synthesize_headers(const FlowKey& key, const std::byte* ipv6, std::uint32_t sequence,
+                               std::span<const std::byte> payload, std::byte* to) {
   const bool tcp = key.protocol == kProtocolTcp;
   const std::uint32_t protocol = tcp ? kProtocolTcp : kProtocolUdp;
   const auto length = static_cast<std::uint32_t>(transport_bytes(key) + payload.size());
-  std::memset(to, 0, kMostMadeUpHeaderBytes);
+  std::memset(to, 0, kMostSynthesizedHeaderBytes);
   std::byte* ip = to + kEthernetBytes;
   std::span<std::byte> addresses(ip + 12, 8);
   if (key.ether_type == kEtherIpv6) {

@@ -35,7 +35,7 @@ std::string describe_key(const FlowKey& key) {
 
 }  // namespace
 
-void Census::count(const PacketView& view) {
+void TrafficSummary::count(const PacketView& view) {
   ++total_;
   // A new group displaces the lightest, so a large one is found however late it starts.
   Group* group = groups_.data();
@@ -55,7 +55,7 @@ void Census::count(const PacketView& view) {
             view.payload_size, has_word ? load_be32(view.header + view.payload_offset) : 0};
 }
 
-std::string Census::describe() const {
+std::string TrafficSummary::describe() const {
   auto sorted = groups_;
   std::stable_sort(sorted.begin(), sorted.end(),
                    [](const Group& a, const Group& b) { return a.packets > b.packets; });

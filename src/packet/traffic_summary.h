@@ -8,7 +8,7 @@
 namespace gpuwire::detail {
 
 /// A fixed-size summary of some traffic, to tell users what arrived when nothing matched.
-class Census {
+class TrafficSummary {
  public:
   void count(const PacketView& view);
   /// The largest groups, one to a line.

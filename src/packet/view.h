@@ -18,7 +18,8 @@ struct FlowKey {
   std::uint8_t protocol = 0;
   bool has_ipv4 = false;
   bool has_ports = false;
-  bool is_from_other_peer = false;  ///< Its socket hears one peer, and this is not it.
+  bool is_from_other_peer =
+      false;  ///< The socket accepts one sender, and this packet is from another.
 
   bool operator==(const FlowKey&) const = default;
 };

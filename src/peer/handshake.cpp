@@ -39,32 +39,34 @@ FileDescriptor open_socket(const Call& call) {
 }
 
 /// Returns 0, or why it failed.
-int attempt(const Call& call, TimePoint deadline, Greeted& greeted) {
-  const int socket = greeted.socket.get();
+int attempt(const Call& call, TimePoint deadline, PeerSocket& peer_socket) {
+  const int socket = peer_socket.socket.get();
   if (connect(socket, &call.to.any, call.to.length()) != 0 && errno != EINPROGRESS) return errno;
   if (!wait_for(socket, POLLOUT, call, deadline)) return ETIMEDOUT;
-  if (send(socket, &call.greeting, sizeof(Greeting), MSG_NOSIGNAL) < 0) return errno;
-  auto* const into = reinterpret_cast<char*>(&greeted.greeting);
-  for (std::size_t got = 0; got < sizeof(Greeting);) {
+  if (send(socket, &call.handshake, sizeof(Handshake), MSG_NOSIGNAL) < 0) return errno;
+  auto* const into = reinterpret_cast<char*>(&peer_socket.handshake);
+  for (std::size_t got = 0; got < sizeof(Handshake);) {
     if (!wait_for(socket, POLLIN, call, deadline)) return ETIMEDOUT;
-    const ssize_t count = recv(socket, into + got, sizeof(Greeting) - got, 0);
+    const ssize_t count = recv(socket, into + got, sizeof(Handshake) - got, 0);
     if (count == 0) return ECONNRESET;
     if (count < 0 && errno != EAGAIN) return errno;
     got += std::max<ssize_t>(count, 0);
-    if (got >= sizeof Greeting::kMagic && greeted.greeting.magic != Greeting::kMagic) return EPROTO;
+    if (got >= sizeof Handshake::kMagic && peer_socket.handshake.magic != Handshake::kMagic)
+      return EPROTO;
   }
-  if (greeted.greeting.protocol != Greeting::kProtocol) throw version_error(greeted.greeting);
+  if (peer_socket.handshake.protocol != Handshake::kProtocol)
+    throw version_error(peer_socket.handshake);
   // A socket that calls a free port of its own host can reach itself.
-  if (greeted.greeting.role != Role::listener) return ECONNREFUSED;
-  return greeted.greeting.purpose == call.greeting.purpose ? 0 : EPROTO;
+  if (peer_socket.handshake.role != Role::listener) return ECONNREFUSED;
+  return peer_socket.handshake.purpose == call.handshake.purpose ? 0 : EPROTO;
 }
 
 }  // namespace
 
-Error version_error(const Greeting& theirs) {
+Error version_error(const Handshake& theirs) {
   return {Layer::version,
           fmt::format("the peer speaks protocol {}, and this side speaks {}", theirs.protocol,
-                      Greeting::kProtocol),
+                      Handshake::kProtocol),
           "Run the same release of gpuwire on both."};
 }
 
@@ -73,16 +75,16 @@ SocketAddress resolve_peer(const std::string& host, std::uint16_t port) {
 }
 
 void answer(int socket, Purpose purpose, const std::array<std::uint64_t, 6>& words) {
-  const Greeting greeting{.purpose = purpose, .role = Role::listener, .words = words};
-  send(socket, &greeting, sizeof greeting, MSG_NOSIGNAL);
+  const Handshake handshake{.purpose = purpose, .role = Role::listener, .words = words};
+  send(socket, &handshake, sizeof handshake, MSG_NOSIGNAL);
 }
 
-Greeted dial(const Call& call) {
+PeerSocket dial(const Call& call) {
   const TimePoint deadline = deadline_after(call.timeout);
   for (;;) {
-    Greeted greeted{open_socket(call), {}};
-    const int failure = attempt(call, deadline, greeted);
-    if (failure == 0) return greeted;
+    PeerSocket peer_socket{open_socket(call), {}};
+    const int failure = attempt(call, deadline, peer_socket);
+    if (failure == 0) return peer_socket;
     const std::string where = fmt::format("{} port {}", call.to.host(), call.to.port());
     if (failure == EPROTO) {
       throw Error(Layer::connection, "something other than the peer listens at " + where,

@@ -1,6 +1,7 @@
 #pragma once
 
-// How every connection between peers begins: the caller sends a greeting, and the listener answers.
+// How every connection between peers begins: the caller sends a handshake, and the listener
+// answers.
 
 #include <array>
 #include <cstdint>
@@ -8,6 +9,7 @@
 #include <optional>
 
 #include "base/clock.h"
+#include "base/export.h"
 #include "base/posix.h"
 #include "gpuwire/error.h"
 #include "net/socket_address.h"
@@ -18,7 +20,7 @@ enum class Purpose : std::uint16_t { rendezvous = 1, control, channel, baseline 
 enum class Role : std::uint16_t { caller = 1, listener };
 
 /// Its size and first two fields never change, so any two versions can tell each other apart.
-struct Greeting {
+struct Handshake {
   static constexpr std::uint64_t kMagic = 0x0a65726977757067;  // "gpuwire\n"
   static constexpr std::uint32_t kProtocol = 1;
 
@@ -29,28 +31,29 @@ struct Greeting {
   std::array<std::uint64_t, 6> words{};  ///< Their meaning depends on the purpose.
 };
 
-Error version_error(const Greeting& theirs);
+Error version_error(const Handshake& theirs);
 
-SocketAddress resolve_peer(const std::string& host, std::uint16_t port);
+GPUWIRE_TOOLS_API SocketAddress resolve_peer(const std::string& host, std::uint16_t port);
 
-/// Sends the listener's greeting. A new socket always has room for it.
-void answer(int socket, Purpose purpose, const std::array<std::uint64_t, 6>& words = {});
+/// Sends the listener's handshake. A new socket always has room for it.
+GPUWIRE_TOOLS_API void answer(int socket, Purpose purpose,
+                              const std::array<std::uint64_t, 6>& words = {});
 
 struct Call {
   SocketAddress to{};
-  Greeting greeting;
+  Handshake handshake;
   Duration timeout{};
   bool retry = false;  ///< Whether the listener may not have started yet.
   std::optional<SocketAddress> from{};
   std::function<void()> check{};  ///< Called while waiting; it may throw.
 };
 
-struct Greeted {
+struct PeerSocket {
   FileDescriptor socket;  ///< Non-blocking.
-  Greeting greeting;      ///< The other side's.
+  Handshake handshake;    ///< The other side's.
 };
 
-/// Connects, greets and waits for the answer. Throws Error.
-Greeted dial(const Call& call);
+/// Connects, sends the handshake and waits for the answer. Throws Error.
+GPUWIRE_TOOLS_API PeerSocket dial(const Call& call);
 
 }  // namespace gpuwire::detail

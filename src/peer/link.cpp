@@ -38,11 +38,11 @@ void Link::finish() {
   loop_.wake(*this);
 }
 
-void Link::close(const Parting& parting) {
+void Link::close(const CloseReason& reason) {
   if (!socket_) return;
   loop_.remove(*this);
   socket_ = {};
-  on_closed(parting);
+  on_closed(reason);
 }
 
 bool Link::receive() {

@@ -9,7 +9,7 @@
 namespace gpuwire::detail {
 
 /// Why a link closed.
-struct Parting {
+struct CloseReason {
   std::string why;
   bool silent = false;  ///< The peer may still exist, and not know.
 };
@@ -17,7 +17,7 @@ struct Parting {
 /// Throws unless `timeout` can serve as a link's. `name` is its option's.
 void require_timeout(Duration timeout, std::string_view name);
 
-/// Messages and heartbeats over a greeted socket. It belongs to its loop's thread.
+/// Messages and heartbeats over a socket whose handshake is done. It belongs to its loop's thread.
 class Link : public EventLoop::Source {
  public:
   struct Limits {
@@ -25,7 +25,7 @@ class Link : public EventLoop::Source {
     std::size_t longest_message;
   };
 
-  /// The timeout that both sides use, given the peer's as its greeting has it.
+  /// The timeout that both sides use, given the peer's from its handshake.
   static Duration agree(Duration own, std::uint64_t theirs_ns);
 
   int socket() const { return socket_.get(); }
@@ -47,14 +47,14 @@ class Link : public EventLoop::Source {
 
   /// Delivers what was sent; the peer then closes the link.
   void finish();
-  void close(const Parting& parting);
+  void close(const CloseReason& reason);
 
  protected:
   Link(EventLoop& loop, FileDescriptor socket, const Limits& limits);
 
   /// What it throws closes the link.
   virtual void on_message(std::uint8_t type, Reader& fields) = 0;
-  virtual void on_closed(const Parting& parting) = 0;
+  virtual void on_closed(const CloseReason& reason) = 0;
   TimePoint service() override;
 
   EventLoop& loop_;

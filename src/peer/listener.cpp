@@ -10,45 +10,46 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::size_t kMostCallers = 128;
-constexpr Duration kTimeToGreet = 10s;
+constexpr Duration kHandshakeTimeout = 10s;
 
 }  // namespace
 
-/// A connection that has yet to greet.
+/// A connection whose handshake has not arrived yet.
 class Listener::Caller : public EventLoop::Source {
  public:
   Caller(Listener& listener, FileDescriptor socket)
-      : listener_(listener), greeted_{std::move(socket), {}} {}
+      : listener_(listener), peer_socket_{std::move(socket), {}} {}
 
-  int socket() const { return greeted_.socket.get(); }
+  int socket() const { return peer_socket_.socket.get(); }
 
-  Greeted leave() {
+  PeerSocket leave() {
     listener_.loop_.remove(*this);
     std::erase_if(listener_.callers_, [this](const auto& other) { return other.get() == this; });
-    return std::move(greeted_);
+    return std::move(peer_socket_);
   }
 
   TimePoint service() override {
-    auto* const into = reinterpret_cast<char*>(&greeted_.greeting);
+    auto* const into = reinterpret_cast<char*>(&peer_socket_.handshake);
     ssize_t count = 1;
-    while (got_ < sizeof(Greeting) &&
-           (count = recv(socket(), into + got_, sizeof(Greeting) - got_, 0)) > 0) {
+    while (got_ < sizeof(Handshake) &&
+           (count = recv(socket(), into + got_, sizeof(Handshake) - got_, 0)) > 0) {
       got_ += count;
     }
-    const bool plausible = greeted_.greeting.magic == Greeting::kMagic;
+    const bool plausible = peer_socket_.handshake.magic == Handshake::kMagic;
     if (count < 0 && errno == EAGAIN && plausible && Clock::now() < deadline_) return deadline_;
-    Greeted greeted = leave();
-    if (got_ < sizeof(Greeting) || !plausible) return kNever;
-    if (greeted.greeting.protocol != Greeting::kProtocol) answer(greeted.socket.get(), {});
-    listener_.handler_(std::move(greeted));
+    PeerSocket peer_socket = leave();
+    if (got_ < sizeof(Handshake) || !plausible) return kNever;
+    if (peer_socket.handshake.protocol != Handshake::kProtocol)
+      answer(peer_socket.socket.get(), {});
+    listener_.handler_(std::move(peer_socket));
     return kNever;
   }
 
  private:
   Listener& listener_;
-  Greeted greeted_;
+  PeerSocket peer_socket_;
   std::size_t got_ = 0;
-  const TimePoint deadline_ = deadline_after(kTimeToGreet);
+  const TimePoint deadline_ = deadline_after(kHandshakeTimeout);
 };
 
 Listener::Listener(EventLoop& loop, const SocketAddress& address, Handler handler)
@@ -86,7 +87,8 @@ void Listener::close() {
 }
 
 TimePoint Listener::service() {
-  // A few at a time, so that a caller who greets at once is heard before a flood evicts it.
+  // Accepts a few at a time, so that a prompt handshake is read before many new connections evict
+  // its own.
   for (std::size_t i = 0; i < kMostCallers / 8; ++i) {
     FileDescriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket && errno == EAGAIN) return kNever;

@@ -4,16 +4,17 @@
 #include <deque>
 
 #include "base/event_loop.h"
+#include "base/export.h"
 #include "peer/handshake.h"
 
 namespace gpuwire::detail {
 
-/// Accepts connections on one address, and hands over those that greet. Callers that send rubbish
-/// or nothing are dropped, and hold nobody up meanwhile.
-class Listener : public EventLoop::Source {
+/// Accepts connections on one address, and hands over those that send a handshake. Connections that
+/// send rubbish or nothing are dropped, and do not delay the others.
+class GPUWIRE_TOOLS_API Listener : public EventLoop::Source {
  public:
   /// Runs on the loop, and has to answer(). A caller of another protocol has been answered.
-  using Handler = std::function<void(Greeted)>;
+  using Handler = std::function<void(PeerSocket)>;
 
   /// Throws Error. Not from the loop's thread.
   static std::shared_ptr<Listener> open(EventLoop& loop, const SocketAddress& address,

@@ -34,7 +34,7 @@ struct Inbox {
 
   std::mutex mutex;
   std::condition_variable changed;
-  std::optional<Greeted> caller;
+  std::optional<PeerSocket> caller;
   std::deque<Message> messages;
   std::size_t unread = 0;  ///< Their weight.
   std::uint64_t barriers = 0;
@@ -64,11 +64,11 @@ class PeerLink : public Link {
     if (is_flooded) close({"has sent more than 256 MiB that this side has not received"});
   }
 
-  void on_closed(const Parting& parting) override {
+  void on_closed(const CloseReason& reason) override {
     inbox_.update([&] {
       inbox_.closed = true;
       if (inbox_.failure) return;
-      inbox_.failure = Error(Layer::connection, "the peer " + parting.why,
+      inbox_.failure = Error(Layer::connection, "the peer " + reason.why,
                              "Look at its output, and at the network between you.");
     });
   }
@@ -124,11 +124,11 @@ class Rendezvous::State {
     const SocketAddress address = resolve_peer(options.address, options.port);
     const std::array<std::uint64_t, 6> words{
         static_cast<std::uint64_t>(options.peer_timeout.count())};
-    Greeted peer = options.listen ? accept(address, words) : connect(address, words);
+    PeerSocket peer = options.listen ? accept(address, words) : connect(address, words);
     local_address = local_address_of(peer.socket.get()).host();
     peer_address = peer_address_of(peer.socket.get()).host();
     link = std::make_shared<PeerLink>(loop, std::move(peer.socket),
-                                      Link::agree(options.peer_timeout, peer.greeting.words[0]),
+                                      Link::agree(options.peer_timeout, peer.handshake.words[0]),
                                       inbox);
     loop.call([this] { loop.add(link, link->socket()); });
   }
@@ -167,16 +167,16 @@ class Rendezvous::State {
     throw Error(Layer::connection, "interrupted while waiting for the peer", "Start both again.");
   }
 
-  Greeted accept(const SocketAddress& address, const std::array<std::uint64_t, 6>& words) {
-    const auto listener = Listener::open(loop, address, [this, words](Greeted caller) {
+  PeerSocket accept(const SocketAddress& address, const std::array<std::uint64_t, 6>& words) {
+    const auto listener = Listener::open(loop, address, [this, words](PeerSocket caller) {
       inbox.update([&] {
         if (inbox.caller) return;
-        if (caller.greeting.protocol != Greeting::kProtocol) {
-          inbox.failure = version_error(caller.greeting);
+        if (caller.handshake.protocol != Handshake::kProtocol) {
+          inbox.failure = version_error(caller.handshake);
           return;
         }
         answer(caller.socket.get(), Purpose::rendezvous, words);
-        if (caller.greeting.purpose == Purpose::rendezvous) inbox.caller = std::move(caller);
+        if (caller.handshake.purpose == Purpose::rendezvous) inbox.caller = std::move(caller);
       });
     });
     const std::uint16_t port = listener->address().port();
@@ -191,9 +191,10 @@ class Rendezvous::State {
     return std::move(*inbox.caller);
   }
 
-  Greeted connect(const SocketAddress& address, const std::array<std::uint64_t, 6>& words) const {
+  PeerSocket connect(const SocketAddress& address,
+                     const std::array<std::uint64_t, 6>& words) const {
     Call call{.to = address,
-              .greeting = {.purpose = Purpose::rendezvous, .words = words},
+              .handshake = {.purpose = Purpose::rendezvous, .words = words},
               .timeout = options.connect_timeout,
               .retry = true,
               .check = [this] { check_cancelled(); }};

@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/export.h"
 #include "gpuwire/error.h"
 
 namespace gpuwire::detail {
@@ -24,7 +25,7 @@ concept Plain = std::has_unique_object_representations_v<T> && !std::is_array_v<
                 !std::is_pointer_v<T> && !std::is_convertible_v<T, std::string_view> &&
                 !std::is_convertible_v<T, std::span<const std::byte>>;
 
-void append_raw(Message& message, std::span<const std::byte> bytes);
+GPUWIRE_TOOLS_API void append_raw(Message& message, std::span<const std::byte> bytes);
 
 template <Plain T>
 void append(Message& message, const T& value) {
@@ -40,7 +41,7 @@ inline void append(Message& message, std::string_view text) {
   append(message, std::as_bytes(std::span(text)));
 }
 
-void append(Message& message, const Error& error);
+GPUWIRE_TOOLS_API void append(Message& message, const Error& error);
 
 template <class... Fields>
 Message pack(const Fields&... fields) {
@@ -51,7 +52,7 @@ Message pack(const Fields&... fields) {
 
 /// Throws Error at a message that ends early. What follows the known fields is left unread, so a
 /// later version can add some.
-class Reader {
+class GPUWIRE_TOOLS_API Reader {
  public:
   explicit Reader(std::span<const std::byte> message) : rest_(message) {}
 

@@ -117,7 +117,7 @@ class GvspProtocol final : public Protocol {
         size = earlier.bytes;
     });
     first_sizes_[first_count_++] = arrival.bytes;
-    hold_last(first_);  // The shelf has room for this many of any size.
+    hold_last(first_);  // The hold area has room for this many of any size.
     if (size != 0 || first_count_ == first_sizes_.size())
       start(size != 0 ? size : usual_size(first_sizes_));
   }

@@ -2,6 +2,7 @@
 
 // GVSP, the GigE Vision Streaming Protocol.
 
+#include "base/export.h"
 #include "protocols/protocol.h"
 
 namespace gpuwire::detail {
@@ -43,8 +44,9 @@ inline GvspHeader parse_gvsp(const std::byte* at, std::uint32_t size) {
 }
 
 /// Empty unless the packet is the leader of an image with no chunks after it.
-std::optional<GvspImage> parse_gvsp_leader(const GvspHeader& header, const std::byte* at,
-                                           std::uint32_t size);
+GPUWIRE_TOOLS_API std::optional<GvspImage> parse_gvsp_leader(const GvspHeader& header,
+                                                             const std::byte* at,
+                                                             std::uint32_t size);
 
 std::unique_ptr<Protocol> make_gvsp_protocol(const Protocol::Context& context);
 

@@ -6,10 +6,10 @@
 
 namespace gpuwire::detail {
 
-HeldPackets::HeldPackets(std::span<std::byte> shelf, std::uint32_t kept_header_bytes)
-    : shelf_(shelf), kept_header_bytes_(kept_header_bytes) {
+HeldPackets::HeldPackets(std::span<std::byte> hold_area, std::uint32_t kept_header_bytes)
+    : hold_area_(hold_area), kept_header_bytes_(kept_header_bytes) {
   // These grow within their capacity, so that memory which is never needed is never touched.
-  const std::size_t most = shelf.size() / kUnitBytes;
+  const std::size_t most = hold_area.size() / kUnitBytes;
   entries_.reserve(most);
   headers_.reserve(most * kept_header_bytes);
   blocks_.reserve(most);
@@ -60,8 +60,8 @@ void HeldPackets::free_retired() {
 }
 
 std::uint32_t HeldPackets::take_block(std::uint32_t units) {
-  const bool can_grow = used_units_ + units <= shelf_.size() / kUnitBytes;
-  // A larger block will do once the shelf is all cut up.
+  const bool can_grow = used_units_ + units <= hold_area_.size() / kUnitBytes;
+  // A larger block will do once the hold area is all cut up.
   for (std::uint32_t size = units; size <= (can_grow ? units : kMostUnits); ++size) {
     const std::uint32_t block = free_blocks_[size];
     if (block == kNone) continue;
@@ -79,7 +79,7 @@ std::uint32_t HeldPackets::take_block(std::uint32_t units) {
 
 void HeldPackets::free_block(std::uint32_t block) {
   blocks_[block].next_free = std::exchange(free_blocks_[blocks_[block].units], block);
-  if (--live_blocks_ != 0 || used_units_ < shelf_.size() / kUnitBytes / 2) return;
+  if (--live_blocks_ != 0 || used_units_ < hold_area_.size() / kUnitBytes / 2) return;
   used_units_ = 0;
   free_blocks_.fill(kNone);
 }

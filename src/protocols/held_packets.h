@@ -10,7 +10,7 @@
 namespace gpuwire::detail {
 
 /// Arrivals that wait for later packets to show where they belong. Most wait only within one push.
-/// The samples of the others are copied to a shelf, since the packets' memory is then reused.
+/// The samples of the others are copied to a hold area, since the packets' memory is then reused.
 /// Nothing is allocated after construction.
 class HeldPackets {
  public:
@@ -24,8 +24,8 @@ class HeldPackets {
     bool empty() const { return head == kNone; }
   };
 
-  /// Only the mover reads and writes `shelf`.
-  HeldPackets(std::span<std::byte> shelf, std::uint32_t kept_header_bytes);
+  /// Only the mover reads and writes `hold_area`.
+  HeldPackets(std::span<std::byte> hold_area, std::uint32_t kept_header_bytes);
 
   /// False if there is no room.
   bool add(List& list, const Arrival& arrival);
@@ -62,7 +62,7 @@ class HeldPackets {
       Entry& entry = entries_[at];
       entry.is_listed = false;
       if (entry.block == kNone) continue;
-      std::byte* const to = shelf_.data() + std::size_t{entry.block} * kUnitBytes;
+      std::byte* const to = hold_area_.data() + std::size_t{entry.block} * kUnitBytes;
       if (entry.arrival.bytes != 0) copy(to, entry.arrival.samples, entry.arrival.bytes);
       entry.arrival.samples = to;
     }
@@ -78,7 +78,7 @@ class HeldPackets {
   struct Entry {
     Arrival arrival;
     std::uint32_t next = kNone;
-    std::uint32_t block = kNone;  ///< Its first unit of the shelf.
+    std::uint32_t block = kNone;  ///< Its first unit of the hold area.
     bool is_listed = false;       ///< In unshelved_.
   };
   struct Block {
@@ -91,7 +91,7 @@ class HeldPackets {
   std::uint32_t take_block(std::uint32_t units);
   void free_block(std::uint32_t block);
 
-  std::span<std::byte> shelf_;
+  std::span<std::byte> hold_area_;
   std::uint32_t kept_header_bytes_;
   std::vector<Entry> entries_;
   std::vector<std::byte> headers_;

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "base/export.h"
 #include "packet/bit_field.h"
 #include "protocols/datagram.h"
 
@@ -59,6 +60,6 @@ struct Layout {
 Bits to_bits(const BitField& field);
 
 /// `config` must be valid. `num_bufs` is that of its output region, for cyclic_sequence.
-Layout make_layout(const ReorderConfig& config, std::uint64_t num_bufs);
+GPUWIRE_TOOLS_API Layout make_layout(const ReorderConfig& config, std::uint64_t num_bufs);
 
 }  // namespace gpuwire::detail

@@ -26,7 +26,7 @@ class Protocol {
  public:
   struct Context {
     const ReorderConfig& config;
-    StreamFormat& format;  ///< It may complete this, until it hands on its first arrival.
+    StreamFormat& format;  ///< The protocol may complete this, until it outputs its first arrival.
     HeldPackets& held;
     Rejections& rejections;
     ArrivalSink& sink;
@@ -77,8 +77,8 @@ class Protocol {
     flush();
   }
 
-  /// An arrival to fill in. It is built where it is handed on from, since copying a struct that was
-  /// just written waits for every earlier store.
+  /// An arrival to fill in. It is built in its final place, since copying a struct that was just
+  /// written waits for every earlier store.
   Arrival& add(const Datagram& datagram, std::uint32_t offset, std::uint32_t bytes) {
     Arrival& arrival = next_arrival();
     arrival.samples = datagram.data + offset;

@@ -24,7 +24,7 @@ inline constexpr RejectReason kDamagedPacket{
     "were malformed: cut short by a capture, IP fragments, or not UDP. Capture whole packets, and "
     "match only the stream's own in rx.flows"};
 
-/// Counts the packets that are turned away, by reason.
+/// Counts the rejected packets, by reason.
 class Rejections {
  public:
   void add(const RejectReason& reason, std::uint64_t first = 0, std::uint64_t second = 0,

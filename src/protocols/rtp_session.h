@@ -99,7 +99,9 @@ class RtpSession : public Protocol {
   const bool has_two_flows_;
   std::uint64_t ssrc_ = UINT64_MAX;  ///< That value before the first packet.
   std::optional<std::uint32_t> second_leg_ssrc_;
-  std::array<std::uint64_t, 8> other_senders_{};  ///< Those heard while ours went on, plus one.
+  std::array<std::uint64_t, 8>
+      other_senders_{};  ///< Other sources that were seen while the current one was still sending.
+                         ///< Each is stored plus one.
   std::size_t other_sender_count_ = 0;
   std::uint32_t restarts_ = 1;
   Position newest_;

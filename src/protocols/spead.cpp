@@ -30,7 +30,7 @@ constexpr RejectReason kSpeadSharedCount{
     "sender its own heap counts, or have them repeat their item pointers"};
 
 constexpr std::uint64_t kAbsentItem = UINT64_MAX;
-/// Leaves half of the shelf for what the window holds, and for what is on its way out.
+/// Leaves half of the hold area for what the window holds, and for what is on its way out.
 constexpr std::uint64_t kMostWaitingBytes = 16 << 20;
 constexpr std::uint32_t kWaitingOverhead = 512;
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/export.h"
 #include "config/method.h"
 #include "protocols/arrival.h"
 
@@ -73,6 +74,6 @@ struct StreamFormat {
 };
 
 /// `config` must be valid.
-StreamFormat make_format(const ReorderConfig& config);
+GPUWIRE_TOOLS_API StreamFormat make_format(const ReorderConfig& config);
 
 }  // namespace gpuwire::detail

@@ -180,7 +180,7 @@ void Vita49Protocol::hold_first(const Vita49Header& header, const Vita49Stamp& s
   if (first_count_ == 0) counts_.set_clock(clock_ = header);
   first_stamps_[first_count_] = stamp;
   first_sizes_[first_count_++] = header.payload_bytes;
-  hold_last(first_);  // The shelf has room for kMostFirstPackets of any size.
+  hold_last(first_);  // The hold area has room for kMostFirstPackets of any size.
   const auto stamps = std::span(first_stamps_).first(first_count_);
   const auto of_stream = static_cast<std::size_t>(std::count_if(
       stamps.begin(), stamps.end(), [&](auto& other) { return other.stream == stamp.stream; }));

@@ -13,8 +13,8 @@ constexpr std::size_t kMostMarks = 65536;
 
 }  // namespace
 
-BlockWriter::BlockWriter(const std::string& path, WriteMethod method, Notes& notes)
-    : file_(path, method), notes_(notes) {
+BlockWriter::BlockWriter(const std::string& path, WriteMethod method, Diagnostics& diagnostics)
+    : file_(path, method), diagnostics_(diagnostics) {
   for (std::uint32_t index = 0; Block & block : blocks_) {
     block.memory = Buffer(kBlockBytes, {});
     block.marks.reserve(kMostMarks);
@@ -116,7 +116,7 @@ void BlockWriter::write(const Block& block) {
 
 void BlockWriter::fail(const Error& error) {
   file_.cut_back(bytes_.get());
-  notes_.fail(error);
+  diagnostics_.fail(error);
   failed_ = true;
 }
 
@@ -126,7 +126,7 @@ void BlockWriter::close() {
   filled_.close();
   thread_.join();
   if (file_.size() != bytes_.get()) file_.cut_back(bytes_.get());  // A record that was never ended.
-  notes_.guard([&] { file_.sync(); });
+  diagnostics_.guard([&] { file_.sync(); });
 }
 
 }  // namespace gpuwire::detail

@@ -18,8 +18,8 @@ class BlockWriter {
  public:
   static constexpr std::size_t kBlockBytes = std::size_t{4} << 20;
 
-  /// Throws Error. Later failures go to `notes`.
-  BlockWriter(const std::string& path, WriteMethod method, Notes& notes);
+  /// Throws Error. Later failures go to `diagnostics`.
+  BlockWriter(const std::string& path, WriteMethod method, Diagnostics& diagnostics);
   BlockWriter(const BlockWriter&) = delete;
   BlockWriter& operator=(const BlockWriter&) = delete;
   ~BlockWriter();
@@ -63,7 +63,7 @@ class BlockWriter {
   void fail(const Error& error);
 
   RecordFile file_;
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   std::array<Block, 4> blocks_;
   IndexQueue free_{blocks_.size()};
   IndexQueue filled_{blocks_.size()};

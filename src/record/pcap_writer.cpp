@@ -53,7 +53,7 @@ std::uint32_t& PcapWriter::sequence_of(const FlowKey& key, std::uint32_t connect
 
 void PcapWriter::write(std::span<const std::byte> packet, Framing framing,
                        const ChunkPool::Label& label, const ChunkPool::Origin* origin) {
-  std::array<std::byte, kMostMadeUpHeaderBytes> headers{};
+  std::array<std::byte, kMostSynthesizedHeaderBytes> headers{};
   if (framing == Framing::ethernet) {
     write_frame({}, packet, label.time_ns);
   } else if (!origin->key.has_ports) {
@@ -67,7 +67,7 @@ void PcapWriter::write(std::span<const std::byte> packet, Framing framing,
     do {
       const auto payload = packet.first(std::min(packet.size(), longest_payload(origin->key)));
       const std::size_t length =
-          make_up_headers(origin->key, origin->ipv6.data(), sequence, payload, headers.data());
+          synthesize_headers(origin->key, origin->ipv6.data(), sequence, payload, headers.data());
       write_frame(std::span(headers).first(length), payload, label.time_ns);
       sequence += payload.size();
       packet = packet.subspan(payload.size());

@@ -9,7 +9,7 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr Duration kPatienceAtEnd = 2s;
+constexpr Duration kStallTimeAtEnd = 2s;
 
 int standard_output = STDOUT_FILENO;
 std::atomic<TimePoint> giving_up_from{kNever};
@@ -51,7 +51,7 @@ void give_up_stalled_pipes_from(TimePoint time) {
 
 Pipe::Pipe(int file) : file_(file), writes_in_pieces_(type_of(file) != S_IFREG) {}
 
-Pipe::Pipe(const std::string& path, Duration patience) {
+Pipe::Pipe(const std::string& path, Duration max_wait) {
   if (is_standard_output(path)) {
     // Opening a pipe again gives it flags of its own. That fails for another user's pipe.
     if (type_of(standard_output) == S_IFIFO)
@@ -64,7 +64,7 @@ Pipe::Pipe(const std::string& path, Duration patience) {
   struct stat status{};
   const bool is_fifo = stat(path.c_str(), &status) == 0 && S_ISFIFO(status.st_mode);
   while (!(owned_ = open_without_blocking(path)) && errno == ENXIO && is_fifo &&
-         Clock::now() - start < patience && !has_stalled(start)) {
+         Clock::now() - start < max_wait && !has_stalled(start)) {
     std::this_thread::sleep_for(10ms);
   }
   file_ = owned_.get();
@@ -72,8 +72,8 @@ Pipe::Pipe(const std::string& path, Duration patience) {
 
 bool Pipe::has_stalled(TimePoint last_progress) const {
   const TimePoint now = Clock::now();
-  return stalled_ || now - last_progress >= patience_.load() ||
-         (now >= giving_up_from.load() && now - last_progress >= kPatienceAtEnd);
+  return stalled_ || now - last_progress >= max_wait_.load() ||
+         (now >= giving_up_from.load() && now - last_progress >= kStallTimeAtEnd);
 }
 
 std::size_t Pipe::write(std::span<const std::byte> bytes) {

@@ -10,7 +10,7 @@ namespace gpuwire::detail {
 namespace {
 
 /// For a pipe's reader to appear, or at the end to go on reading.
-constexpr Duration kPipePatience = 10s;
+constexpr Duration kPipeTimeout = 10s;
 
 bool has_gds_driver() {
   return access("/proc/driver/nvidia-fs", F_OK) == 0;
@@ -34,7 +34,7 @@ RecordFile::RecordFile(const std::string& path, WriteMethod method)
     : path_(path), insists_on_cufile_(method == WriteMethod::cufile) {
   if (insists_on_cufile_) cufile::require();
   if (is_pipe_or_device(path)) {
-    if (!pipe_.emplace(path, kPipePatience)) throw write_error(path);
+    if (!pipe_.emplace(path, kPipeTimeout)) throw write_error(path);
     if (!insists_on_cufile_) return;
     throw Error(Layer::config, "cuFile cannot write " + path + ", which is not a regular file",
                 "Use the method auto.");
@@ -75,7 +75,7 @@ std::span<const std::byte> RecordFile::put(int file, std::span<const std::byte> 
 }
 
 void RecordFile::stop_waiting() {
-  if (pipe_) pipe_->set_patience(kPipePatience);
+  if (pipe_) pipe_->set_stall_timeout(kPipeTimeout);
 }
 
 void RecordFile::put_buffered(std::span<const std::byte> bytes) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "base/export.h"
 #include "base/posix.h"
 #include "gpuwire/recorder.h"
 #include "record/pipe.h"
@@ -13,7 +14,7 @@
 namespace gpuwire::detail {
 
 /// The Error for a file that cannot be written.
-Error write_error(const std::string& path, int code = errno);
+GPUWIRE_TOOLS_API Error write_error(const std::string& path, int code = errno);
 
 /// A recording's file, pipe or device, and the ways to append to it. One thread at a time writes.
 class RecordFile {

@@ -31,7 +31,7 @@ class Recorder::Parts {
   using Item = std::variant<std::monostate, Burst, Batch>;
 
   Parts(const std::string& path, const RecorderOptions& options)
-      : out_(path, method_for(options), notes_), slots_(kSlots) {
+      : out_(path, method_for(options), diagnostics_), slots_(kSlots) {
     if (options.format == RecordFormat::pcap) pcap_.emplace(out_);
     for (std::uint32_t slot = 0; slot < kSlots; ++slot) free_.push(slot);
     thread_ = start_thread("gw-record", {}, [this] { run(); });
@@ -67,7 +67,7 @@ class Recorder::Parts {
             refused_.get() + (closed_ || out_.failed() ? accepted_.get() - records : 0)};
   }
   std::string_view method() { return out_.file().method(); }
-  std::optional<Error> error() const { return notes_.error(); }
+  std::optional<Error> error() const { return diagnostics_.error(); }
 
  private:
   bool failed() const { return failed_ || out_.failed(); }
@@ -92,7 +92,7 @@ class Recorder::Parts {
       if (const auto* burst = std::get_if<Burst>(&item)) write_burst(*burst);
       if (const auto* batch = std::get_if<Batch>(&item)) write_batch(*batch);
     } catch (const std::exception& exception) {
-      notes_.fail(as_error(exception));
+      diagnostics_.fail(as_error(exception));
       failed_ = true;
     }
   }
@@ -157,7 +157,7 @@ class Recorder::Parts {
     }
   }
 
-  Notes notes_;
+  Diagnostics diagnostics_;
   BlockWriter out_;
   std::optional<PcapWriter> pcap_;
   std::array<Buffer, kMaxSegments> staging_;

@@ -22,8 +22,8 @@ constexpr RejectReason kNotPlacedByKernel{
 
 }  // namespace
 
-Gate::Gate(StreamFormat& format, std::size_t buffer_bytes, HeldPackets& held,
-           Rejections& rejections, Window& window, std::function<void()> on_open)
+ArrivalFilter::ArrivalFilter(StreamFormat& format, std::size_t buffer_bytes, HeldPackets& held,
+                             Rejections& rejections, Window& window, std::function<void()> on_open)
     : format_(format),
       buffer_bytes_(buffer_bytes),
       held_(held),
@@ -31,17 +31,17 @@ Gate::Gate(StreamFormat& format, std::size_t buffer_bytes, HeldPackets& held,
       window_(window),
       on_open_(std::move(on_open)) {}
 
-void Gate::admit(std::span<const Arrival> arrivals) {
+void ArrivalFilter::admit(std::span<const Arrival> arrivals) {
   for (; !is_open_ && !arrivals.empty(); arrivals = arrivals.subspan(1)) hold(arrivals.front());
   pass(arrivals);
 }
 
-void Gate::restart() {
+void ArrivalFilter::restart() {
   open_now();
   window_.restart();
 }
 
-void Gate::pass(std::span<const Arrival> arrivals) {
+void ArrivalFilter::pass(std::span<const Arrival> arrivals) {
   const std::uint32_t longest = format_.slot_bytes;
   bool any_too_long = false;
   for (const Arrival& arrival : arrivals) any_too_long |= arrival.bytes > longest;
@@ -64,7 +64,7 @@ void Gate::pass(std::span<const Arrival> arrivals) {
   window_.admit(arrivals.subspan(first));
 }
 
-bool Gate::can_be_slot(std::uint32_t bytes) {
+bool ArrivalFilter::can_be_slot(std::uint32_t bytes) {
   const std::uint64_t batch_bytes = format_.batch_bytes(bytes);
   if (batch_bytes == 0) {
     rejections_.add(kNoWholeSample, bytes);
@@ -78,53 +78,54 @@ bool Gate::can_be_slot(std::uint32_t bytes) {
   return false;
 }
 
-void Gate::hold(const Arrival& arrival) {
+void ArrivalFilter::hold(const Arrival& arrival) {
   const bool knows_size = format_.slot_bytes != 0;
   if (knows_size && arrival.bytes > format_.slot_bytes)
     return rejections_.add(kLongerThanSlot, arrival.bytes, format_.slot_bytes);
   if (!can_be_slot(knows_size ? format_.slot_bytes : arrival.bytes)) return;
-  const auto witnesses = std::span(witnesses_).first(witness_count_);
+  const auto early_packets = std::span(early_packets_).first(early_count_);
   if (!arrival.continues &&
-      std::none_of(witnesses.begin(), witnesses.end(), [&](const Witness& other) {
+      std::none_of(early_packets.begin(), early_packets.end(), [&](const EarlyPacket& other) {
         return other.time == arrival.time() && other.cell == arrival.cell;
       })) {
-    sizes_[witness_count_] = arrival.bytes;
-    witnesses_[witness_count_++] = {arrival.time(), arrival.cell};
+    sizes_[early_count_] = arrival.bytes;
+    early_packets_[early_count_++] = {arrival.time(), arrival.cell};
   }
   if (!held_.add(first_, arrival)) {
     open_now();
     return pass({&arrival, 1});
   }
   waiting_packets_ += arrival.continues ? 0 : 1;
-  // If the first two differ in size, it takes all the witnesses to show which is the odd one.
-  const bool size_is_clear = knows_size || (witness_count_ > 1 && sizes_[0] == sizes_[1]);
-  if (witness_count_ == kMostWitnesses || (size_is_clear && confirmed_time())) open_now();
+  // If the first two packets differ in size, all the early packets are needed to show which size is
+  // the usual one.
+  const bool size_is_clear = knows_size || (early_count_ > 1 && sizes_[0] == sizes_[1]);
+  if (early_count_ == kMostEarlyPackets || (size_is_clear && confirmed_time())) open_now();
 }
 
 /// That of the first packet from which the window could go on to a later one.
-std::optional<Int128> Gate::confirmed_time() const {
-  for (std::size_t first = 0; first < witness_count_; ++first) {
-    for (std::size_t next = first + 1; next < witness_count_; ++next) {
-      if (window_.would_accept(witnesses_[first].time, witnesses_[next].time))
-        return witnesses_[first].time;
+std::optional<Int128> ArrivalFilter::confirmed_time() const {
+  for (std::size_t first = 0; first < early_count_; ++first) {
+    for (std::size_t next = first + 1; next < early_count_; ++next) {
+      if (window_.would_accept(early_packets_[first].time, early_packets_[next].time))
+        return early_packets_[first].time;
     }
   }
   return std::nullopt;
 }
 
-void Gate::open_now() {
-  if (is_open_ || witness_count_ == 0) return;
+void ArrivalFilter::open_now() {
+  if (is_open_ || early_count_ == 0) return;
   is_open_ = true;
   if (format_.slot_bytes == 0)
-    format_.slot_bytes = usual_size(std::span(sizes_).first(witness_count_));
+    format_.slot_bytes = usual_size(std::span(sizes_).first(early_count_));
   silence_ = SilenceMonitor(format_.time.counter_cycle);
   on_open_();
-  window_.start(confirmed_time().value_or(witnesses_[0].time));
+  window_.start(confirmed_time().value_or(early_packets_[0].time));
   waiting_packets_ = 0;
   held_.release(first_, [&](const Arrival& arrival) { pass({&arrival, 1}); });
 }
 
-bool Gate::observe_without_silence(const ArrivalTimes& times, std::size_t packets) {
+bool ArrivalFilter::observe_without_silence(const ArrivalTimes& times, std::size_t packets) {
   SilenceMonitor silence = silence_;
   for (std::size_t i = 0; times.each != nullptr && i < packets; ++i) {
     if (silence.observe(times.each[i]) != 0) return false;
@@ -133,7 +134,7 @@ bool Gate::observe_without_silence(const ArrivalTimes& times, std::size_t packet
   return true;
 }
 
-void Gate::count_malformed(std::uint64_t packets, std::uint32_t longest) {
+void ArrivalFilter::count_malformed(std::uint64_t packets, std::uint32_t longest) {
   rejections_.add(longest != 0 ? kLongerThanSlot : kNotPlacedByKernel, longest, format_.slot_bytes,
                   packets);
 }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 
+#include "base/export.h"
 #include "protocols/protocol.h"
 #include "reorder/silence_monitor.h"
 #include "reorder/window.h"
@@ -12,11 +13,11 @@ namespace gpuwire::detail {
 /// Stands before the window. It holds a stream's first packets until they show its packet size and
 /// where it is in time, since the very first may be odd in either. From then on it turns away the
 /// packets that are too long, and looks out for silences.
-class Gate final : public ArrivalSink {
+class GPUWIRE_TOOLS_API ArrivalFilter final : public ArrivalSink {
  public:
   /// on_open() is called once, when `format` is complete.
-  Gate(StreamFormat& format, std::size_t buffer_bytes, HeldPackets& held, Rejections& rejections,
-       Window& window, std::function<void()> on_open);
+  ArrivalFilter(StreamFormat& format, std::size_t buffer_bytes, HeldPackets& held,
+                Rejections& rejections, Window& window, std::function<void()> on_open);
 
   void admit(std::span<const Arrival> arrivals) override;
   void restart() override;
@@ -36,10 +37,10 @@ class Gate final : public ArrivalSink {
   std::uint32_t unfit_bytes() const { return unfit_bytes_; }
 
  private:
-  static constexpr std::size_t kMostWitnesses = 8;
+  static constexpr std::size_t kMostEarlyPackets = 8;
 
   /// One of the first packets. No two are for one slot.
-  struct Witness {
+  struct EarlyPacket {
     Int128 time = 0;
     std::uint32_t cell = 0;
   };
@@ -59,9 +60,9 @@ class Gate final : public ArrivalSink {
   bool is_open_ = false;
   HeldPackets::List first_;
   std::uint64_t waiting_packets_ = 0;
-  std::array<Witness, kMostWitnesses> witnesses_{};
-  std::array<std::uint32_t, kMostWitnesses> sizes_{};
-  std::size_t witness_count_ = 0;
+  std::array<EarlyPacket, kMostEarlyPackets> early_packets_{};
+  std::array<std::uint32_t, kMostEarlyPackets> sizes_{};
+  std::size_t early_count_ = 0;
   std::uint32_t unfit_bytes_ = 0;
   SilenceMonitor silence_;
 };

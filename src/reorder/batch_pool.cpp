@@ -6,12 +6,12 @@
 
 namespace gpuwire::detail {
 
-BatchPool::BatchPool(const Spec& spec, StreamFormat format, Notes* notes)
+BatchPool::BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnostics)
     : spec_(spec),
       format_(std::move(format)),
       stride_(round_up<std::size_t>(spec.buffer_bytes, 256)),
       mask_stride_(round_up<std::size_t>(slots(), 16)),
-      data_(stride_ * spec.buffers, spec.placement, notes),
+      data_(stride_ * spec.buffers, spec.placement, diagnostics),
       entries_(spec.buffers),
       free_(spec.buffers),
       ready_(spec.buffers) {
@@ -38,8 +38,8 @@ BatchPool::BatchPool(const Spec& spec, StreamFormat format, Notes* notes)
 }
 
 BatchPool::~BatchPool() {
-  // The application's kernels may still be reading batches that it has let go of.
-  Notes ignored;
+  // The application's kernels may still be reading batches that it has released.
+  Diagnostics ignored;
   ignored.guard([&] {
     for (const Entry& entry : entries_) {
       if (entry.release_pending) entry.released->wait();
@@ -69,7 +69,7 @@ void BatchPool::fix_format() {
 
 const GpuEvent* BatchPool::pending_use(std::uint32_t buffer) const {
   const Entry& entry = entries_[buffer];
-  // A withheld batch is free as soon as it is published, which is before its seal has run.
+  // A withheld batch is free as soon as it is published, which is before the GPU has finalized it.
   const std::optional<GpuEvent>& last = entry.release_pending ? entry.released : entry.ready;
   return last && !last->done() ? &*last : nullptr;
 }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/export.h"
 #include "base/index_queue.h"
 #include "gpuwire/batch.h"
 #include "memory/buffer.h"
@@ -15,7 +16,7 @@
 namespace gpuwire::detail {
 
 /// The output buffers of a stage, and their way to the application and back.
-class BatchPool : public std::enable_shared_from_this<BatchPool> {
+class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPool> {
  public:
   struct Spec {
     Placement placement;
@@ -24,7 +25,7 @@ class BatchPool : public std::enable_shared_from_this<BatchPool> {
     TimeSource time_source = TimeSource::worker;
   };
 
-  BatchPool(const Spec& spec, StreamFormat format, Notes* notes);
+  BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnostics);
   BatchPool(const BatchPool&) = delete;
   BatchPool& operator=(const BatchPool&) = delete;
   ~BatchPool();
@@ -55,7 +56,7 @@ class BatchPool : public std::enable_shared_from_this<BatchPool> {
 
   // The stage's side.
 
-  /// A buffer that the application has let go of. Its CUDA stream may still be using it.
+  /// A buffer that the application has released. Its CUDA stream may still be using it.
   std::optional<std::uint32_t> take_free(TimePoint deadline) { return free_.pop(deadline); }
   /// The event that ends the GPU's use of a free buffer, or null if that has ended.
   const GpuEvent* pending_use(std::uint32_t buffer) const;

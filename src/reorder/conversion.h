@@ -7,6 +7,7 @@
 #include <cstring>
 #include <optional>
 
+#include "base/export.h"
 #include "config/sample_types.h"
 #include "packet/frame.h"
 
@@ -171,6 +172,6 @@ GPUWIRE_HD inline void store_sample(std::byte* samples, std::size_t index, std::
 }
 
 /// `types` must be valid.
-Conversion make_conversion(const std::optional<DataTypes>& types);
+GPUWIRE_TOOLS_API Conversion make_conversion(const std::optional<DataTypes>& types);
 
 }  // namespace gpuwire::detail

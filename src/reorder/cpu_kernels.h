@@ -6,12 +6,13 @@
 #include <span>
 #include <string_view>
 
+#include "base/export.h"
 #include "reorder/conversion.h"
 
 namespace gpuwire::detail {
 
 /// Converts or copies samples with the best vector instructions of this processor.
-class CpuConverter {
+class GPUWIRE_TOOLS_API CpuConverter {
  public:
   /// What the kernels work out once for a conversion.
   struct Tables {
@@ -40,9 +41,9 @@ class CpuConverter {
 };
 
 /// The name of those instructions.
-std::string_view cpu_kernel_target();
+GPUWIRE_TOOLS_API std::string_view cpu_kernel_target();
 void finish_cpu_stores();
 /// For benchmarks. It does nothing on processors other than x86.
-void evict_from_cache(std::span<const std::byte> bytes);
+GPUWIRE_TOOLS_API void evict_from_cache(std::span<const std::byte> bytes);
 
 }  // namespace gpuwire::detail

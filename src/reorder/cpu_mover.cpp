@@ -15,8 +15,8 @@ constexpr std::uint32_t kLongestFetched = 512;
 
 }  // namespace
 
-CpuMover::CpuMover(std::shared_ptr<BatchPool> pool, Patience patience)
-    : Mover(std::move(pool), patience, {.prefault = false}),
+CpuMover::CpuMover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy)
+    : Mover(std::move(pool), wait_policy, {.prefault = false}),
       bypass_cache_(this->pool().stride() * this->pool().spec().buffers > kLargestCachedPool) {}
 
 void CpuMover::start() {
@@ -73,7 +73,7 @@ void CpuMover::mark() {
   ++marks_;
 }
 
-void CpuMover::seal(const Delivery& delivery, const SlotSet& present) {
+void CpuMover::finalize(const Delivery& delivery, const SlotSet& present) {
   commit();
   if (!delivery.withheld) {
     const std::uint32_t slots = pool().slots();

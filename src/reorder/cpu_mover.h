@@ -11,7 +11,7 @@ namespace gpuwire::detail {
 /// behind them, so the window's own are kept from coming between two packets.
 class CpuMover final : public Mover {
  public:
-  CpuMover(std::shared_ptr<BatchPool> pool, Patience patience);
+  CpuMover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy);
 
   void start() override;
   void add_job(const SideJob& job) override;
@@ -26,7 +26,7 @@ class CpuMover final : public Mover {
   void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
                   const std::uint32_t* slots) override;
   void move_pieces(std::span<const Piece> pieces) override;
-  void seal(const Delivery& delivery, const SlotSet& present) override;
+  void finalize(const Delivery& delivery, const SlotSet& present) override;
   bool order_after(const GpuEvent& /*last_use*/) override { return false; }
 
   struct Pending {

@@ -5,31 +5,32 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::uint32_t kMaxPenalty = 64;
+constexpr std::uint32_t kMaxBackoff = 64;
 
 }  // namespace
 
-DeviceIntake::DeviceIntake(const Layout& layout, int gpu, PacketReader& reader, Window& window,
+DeviceReader::DeviceReader(const Layout& layout, int gpu, PacketReader& reader, Window& window,
                            GpuMover& mover)
     : layout_(layout),
       reader_(reader),
       window_(window),
       mover_(mover),
-      device_tallies_(kFlights * kTallyStripes * sizeof(ClaimTally), {MemoryKind::device, gpu}),
-      host_tallies_(kFlights * sizeof(ClaimTally), {MemoryKind::host_pinned, gpu}),
+      device_tallies_(kMostPendingClaims * kTallyStripes * sizeof(ClaimTally),
+                      {MemoryKind::device, gpu}),
+      host_tallies_(kMostPendingClaims * sizeof(ClaimTally), {MemoryKind::host_pinned, gpu}),
       found_(2 * kPiece * sizeof(Located), {MemoryKind::host_pinned, gpu}) {
   cuda::clear(device_tallies_.data(), device_tallies_.size(), side_stream_.get());
   side_stream_.synchronize();
 }
 
-void DeviceIntake::push(std::span<const Packet> packets, TimePoint now, const ArrivalTimes& times) {
+void DeviceReader::push(std::span<const Packet> packets, TimePoint now, const ArrivalTimes& times) {
   const Push push{packets, now, times};
   poll();
-  if (launched_ - settled_ == kFlights) settle_oldest();
+  if (launched_ - settled_ == kMostPendingClaims) settle_oldest();
   // Settling moves the window on, which may bring this burst within a claim's span.
   while (!try_claim(push)) {
     if (settled_ == launched_) {
-      if (replays_owed_ != 0) --replays_owed_;
+      if (replays_left_ != 0) --replays_left_;
       replay(push);
       return;
     }
@@ -37,23 +38,24 @@ void DeviceIntake::push(std::span<const Packet> packets, TimePoint now, const Ar
   }
 }
 
-void DeviceIntake::poll() {
-  while (settled_ < launched_ && flight(settled_).tallied.done()) settle_oldest();
+void DeviceReader::poll() {
+  while (settled_ < launched_ && pending_claim(settled_).tallied.done()) settle_oldest();
 }
 
-void DeviceIntake::settle() {
+void DeviceReader::settle() {
   while (settled_ < launched_) settle_oldest();
 }
 
-bool DeviceIntake::try_claim(const Push& push) {
+bool DeviceReader::try_claim(const Push& push) {
   const std::span<const Packet> packets = push.packets;
-  if (replays_owed_ != 0 || !window_.is_steady() || packets.empty() || packets.size() > INT32_MAX) {
+  if (replays_left_ != 0 || !window_.is_steady() || packets.empty() || packets.size() > INT32_MAX) {
     return false;
   }
   // The batches that these packets and those in flight need if none is lost, and then some.
   const std::int64_t slots = layout_.slots;
   std::int64_t ahead = std::ssize(packets);
-  for (std::uint64_t i = settled_; i < launched_; ++i) ahead += std::ssize(flight(i).push.packets);
+  for (std::uint64_t i = settled_; i < launched_; ++i)
+    ahead += std::ssize(pending_claim(i).push.packets);
   const std::int64_t filled =
       std::max<std::int64_t>(0, window_.highest() + 1 - window_.base() * slots);
   const std::int64_t needed = ceil_div(filled + ahead, slots);
@@ -64,10 +66,10 @@ bool DeviceIntake::try_claim(const Push& push) {
   const std::int64_t wanted = std::min(most, needed + needed / 8 + window_.width() - 1);
 
   needs_roll_back_ = true;
-  const std::size_t index = launched_ % kFlights;
+  const std::size_t index = launched_ % kMostPendingClaims;
   Claim claim{.layout = layout_,
               .packets = packets.data(),
-              .packet_size = reader_.gate().slot_bytes(),
+              .packet_size = reader_.arrival_filter().slot_bytes(),
               .first_raw = window_.base_raw(),
               .tallies = &device_tallies_.as<ClaimTally>()[index * kTallyStripes]};
   for (; claim.span < wanted; ++claim.span) {
@@ -79,7 +81,7 @@ bool DeviceIntake::try_claim(const Push& push) {
   }
   if (claim.span < needed) return false;
 
-  Flight& next = flight(launched_++);
+  PendingClaim& next = pending_claim(launched_++);
   next.push = push;
   next.first_batch = window_.base();
   next.span = claim.span;
@@ -90,10 +92,10 @@ bool DeviceIntake::try_claim(const Push& push) {
   return true;
 }
 
-void DeviceIntake::settle_oldest() {
-  const Flight& oldest = flight(settled_);
+void DeviceReader::settle_oldest() {
+  const PendingClaim& oldest = pending_claim(settled_);
   oldest.tallied.wait();
-  const ClaimTally& tally = host_tallies_.as<ClaimTally>()[settled_ % kFlights];
+  const ClaimTally& tally = host_tallies_.as<ClaimTally>()[settled_ % kMostPendingClaims];
   std::array<Run, kMaxSpan> storage;
   const std::span<Run> runs = std::span(storage).first(oldest.span);
   std::transform(tally.runs, tally.runs + oldest.span, runs.begin(), [](const RunTally& run) {
@@ -103,26 +105,26 @@ void DeviceIntake::settle_oldest() {
 
   const Push& push = oldest.push;
   if (tally.irregular == 0 && window_.accepts(oldest.first_batch, runs) &&
-      reader_.gate().observe_without_silence(push.arrivals, push.packets.size())) {
+      reader_.arrival_filter().observe_without_silence(push.arrivals, push.packets.size())) {
     mover_.accept_claim();
     window_.set_time(push.time);
-    reader_.gate().count_malformed(tally.malformed, tally.too_long);
+    reader_.arrival_filter().count_malformed(tally.malformed, tally.too_long);
     window_.admit(oldest.first_batch, runs, push.arrivals, tally.padded);
     mover_.mark();
     ++settled_;
     ++claimed_bursts_;
-    penalty_ /= 2;
+    backoff_ /= 2;
     return;
   }
 
   // The later claims built on this one, so they fall with it.
   side_stream_.synchronize();
-  for (; settled_ < launched_; ++settled_) replay(flight(settled_).push);
-  replays_owed_ = penalty_;
-  penalty_ = std::min(kMaxPenalty, 2 * penalty_ + 1);
+  for (; settled_ < launched_; ++settled_) replay(pending_claim(settled_).push);
+  replays_left_ = backoff_;
+  backoff_ = std::min(kMaxBackoff, 2 * backoff_ + 1);
 }
 
-void DeviceIntake::replay(const Push& push) {
+void DeviceReader::replay(const Push& push) {
   const std::span<const Packet> packets = push.packets;
   if (needs_roll_back_) mover_.roll_back(window_);
   needs_roll_back_ = false;

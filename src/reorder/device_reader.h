@@ -14,9 +14,9 @@ namespace gpuwire::detail {
 /// it afterwards, at a cost to the host for each batch rather than each packet. If that check
 /// fails, the claim is undone and the burst replayed: a kernel extracts the counters and the window
 /// takes them one by one. Both ways give the same bytes and accounts.
-class DeviceIntake {
+class DeviceReader {
  public:
-  DeviceIntake(const Layout& layout, int gpu, PacketReader& reader, Window& window,
+  DeviceReader(const Layout& layout, int gpu, PacketReader& reader, Window& window,
                GpuMover& mover);
 
   /// Ends in one mover.mark() for the burst, now or in a later call.
@@ -34,17 +34,19 @@ class DeviceIntake {
     TimePoint time;
     ArrivalTimes arrivals;
   };
-  struct Flight {
+  struct PendingClaim {
     Push push;
     std::int64_t first_batch = 0;
     std::uint32_t span = 0;
 
     GpuEvent tallied;
   };
-  static constexpr std::size_t kFlights = 3;
+  static constexpr std::size_t kMostPendingClaims = 3;
   static constexpr std::size_t kPiece = 32768;  ///< Packets that one locate kernel reads.
 
-  Flight& flight(std::uint64_t number) { return flights_[number % kFlights]; }
+  PendingClaim& pending_claim(std::uint64_t number) {
+    return pending_claims_[number % kMostPendingClaims];
+  }
   bool try_claim(const Push& push);
   void settle_oldest();
   void replay(const Push& push);
@@ -56,12 +58,12 @@ class DeviceIntake {
 
   Buffer device_tallies_;
   Buffer host_tallies_;
-  std::array<Flight, kFlights> flights_;
+  std::array<PendingClaim, kMostPendingClaims> pending_claims_;
   std::uint64_t launched_ = 0;
   std::uint64_t settled_ = 0;
   bool needs_roll_back_ = false;  ///< Buffers are reserved, or the window's masks are out of date.
-  std::uint32_t penalty_ = 0;     ///< Bursts to replay after the next failed claim.
-  std::uint32_t replays_owed_ = 0;
+  std::uint32_t backoff_ = 0;     ///< Bursts to replay after the next failed claim.
+  std::uint32_t replays_left_ = 0;
   std::uint64_t claimed_bursts_ = 0;
 
   Buffer found_;

@@ -338,23 +338,25 @@ __global__ void tally_kernel(ClaimTally* stripes, std::uint32_t span, ClaimTally
 }
 
 /// One thread for each slot; a warp zeroes its absent slots together.
-__global__ void seal_kernel(const GpuOutput output, const __grid_constant__ Seal seal) {
-  const std::uint32_t buffer = seal.buffers[blockIdx.y];
+__global__ void finalize_kernel(const GpuOutput output,
+                                const __grid_constant__ Finalization finalize) {
+  const std::uint32_t buffer = finalize.buffers[blockIdx.y];
   const std::uint32_t slot = blockIdx.x * kThreads + threadIdx.x;
   const std::uint32_t lane = threadIdx.x % kWarp;
   bool absent = false;
   if (slot < output.slots) {
     std::uint32_t& owner = output.owners[buffer * output.slots + slot];
     const std::size_t in_masks = buffer * output.mask_stride + slot;
-    absent = seal.host_masks != nullptr ? seal.host_masks[in_masks] == 0
-                                        : !seal.unverified.is_present(owner);
+    absent = finalize.host_masks != nullptr ? finalize.host_masks[in_masks] == 0
+                                            : !finalize.unverified.is_present(owner);
     output.masks[in_masks] = absent ? 0 : 1;
-    if (absent || seal.mode == SealMode::deliver) owner = 0;
+    if (absent || finalize.mode == FinalizeMode::deliver) owner = 0;
   }
-  if (seal.mode != SealMode::deliver) return;
+  if (finalize.mode != FinalizeMode::deliver) return;
 
   for (std::uint32_t gaps = __ballot_sync(kAllLanes, absent); gaps != 0; gaps &= gaps - 1) {
-    const auto [first, bytes] = seal.extents.of(slot - lane + __ffs(static_cast<int>(gaps)) - 1);
+    const auto [first, bytes] =
+        finalize.extents.of(slot - lane + __ffs(static_cast<int>(gaps)) - 1);
     std::byte* to = output.at(buffer, 0) + first;
     const std::uint32_t head = min(
         bytes, static_cast<std::uint32_t>(-reinterpret_cast<std::uintptr_t>(to) % kVectorBytes));
@@ -449,7 +451,7 @@ void launch_move_kernel(MoveArguments& arguments, std::uint32_t bytes, CudaStrea
 void load_kernels(const Conversion& conversion) {
   for (const void* kernel :
        {reinterpret_cast<const void*>(kernel_for(conversion)),
-        reinterpret_cast<const void*>(tally_kernel), reinterpret_cast<const void*>(seal_kernel),
+        reinterpret_cast<const void*>(tally_kernel), reinterpret_cast<const void*>(finalize_kernel),
         reinterpret_cast<const void*>(locate_kernel), reinterpret_cast<const void*>(gather_kernel),
         reinterpret_cast<const void*>(side_kernel)}) {
     cudaFuncAttributes attributes{};
@@ -483,8 +485,9 @@ void launch_tally(ClaimTally* stripes, std::uint32_t span, ClaimTally* total, Cu
   launch(tally_kernel, ceil_div(span * kWarp, kThreads), stream, stripes, span, total);
 }
 
-void launch_seal(const GpuOutput& output, const Seal& seal, CudaStream stream) {
-  launch(seal_kernel, dim3(ceil_div(output.slots, kThreads), seal.count), stream, output, seal);
+void launch_finalize(const GpuOutput& output, const Finalization& finalize, CudaStream stream) {
+  launch(finalize_kernel, dim3(ceil_div(output.slots, kThreads), finalize.count), stream, output,
+         finalize);
 }
 
 void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,

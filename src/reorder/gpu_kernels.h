@@ -54,7 +54,7 @@ struct alignas(16) Move {
   GPUWIRE_HD std::uint64_t piece_offset() const { return std::uint64_t{bytes >> 16} << 32 | cell; }
 };
 
-/// The most batches that one claim or one seal can name.
+/// The most batches that one claim or one finalization can name.
 constexpr std::uint32_t kMaxSpan = 128;
 
 /// A Run in a form that starts as zeros and is built by atomic additions and maxima.
@@ -89,13 +89,13 @@ struct Claim {
   std::uint32_t buffers[kMaxSpan] = {};
 };
 
-enum class SealMode {
+enum class FinalizeMode {
   deliver,    ///< Writes the mask, zeroes absent slots, and forgets every owner.
   roll_back,  ///< Writes the mask, and forgets unverified owners.
 };
 
-struct Seal {
-  SealMode mode = SealMode::deliver;
+struct Finalization {
+  FinalizeMode mode = FinalizeMode::deliver;
   Unverified unverified;
   std::uint32_t count = 0;
   std::uint32_t buffers[kMaxSpan] = {};
@@ -115,7 +115,7 @@ void launch_claim(const GpuOutput& output, const Conversion& conversion, const C
                   std::uint32_t count, CudaStream stream);
 /// Merges the first `span` runs of a claim's stripes into `total`, and clears the stripes.
 void launch_tally(ClaimTally* stripes, std::uint32_t span, ClaimTally* total, CudaStream stream);
-void launch_seal(const GpuOutput& output, const Seal& seal, CudaStream stream);
+void launch_finalize(const GpuOutput& output, const Finalization& finalize, CudaStream stream);
 /// located[i] = layout.locate(packets[i])
 void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,
                    Located* located, CudaStream stream);

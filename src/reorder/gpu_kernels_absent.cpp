@@ -27,7 +27,7 @@ void launch_tally(ClaimTally*, std::uint32_t, ClaimTally*, CudaStream) {
   cuda::check_launch();
 }
 
-void launch_seal(const GpuOutput&, const Seal&, CudaStream) {
+void launch_finalize(const GpuOutput&, const Finalization&, CudaStream) {
   cuda::check_launch();
 }
 

@@ -4,8 +4,8 @@
 
 namespace gpuwire::detail {
 
-GpuMover::GpuMover(std::shared_ptr<BatchPool> pool, Patience patience)
-    : Mover(pool, patience, {MemoryKind::device, *pool->spec().placement.gpu()}) {
+GpuMover::GpuMover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy)
+    : Mover(pool, wait_policy, {MemoryKind::device, *pool->spec().placement.gpu()}) {
   const BatchPool::Spec& spec = pool->spec();
   const Placement device{MemoryKind::device, *spec.placement.gpu()};
   const Placement pinned{MemoryKind::host_pinned, device.affinity};
@@ -41,7 +41,7 @@ GpuOutput GpuMover::output() const {
 
 bool GpuMover::order_after(const GpuEvent& last_use) {
   last_use.block(stream_.get());
-  for (const ClaimStream& lane : claim_streams_) last_use.block(lane.stream.get());
+  for (const ClaimStream& claims : claim_streams_) last_use.block(claims.stream.get());
   return true;
 }
 
@@ -118,9 +118,9 @@ void GpuMover::launch_jobs(std::vector<SideJob>& jobs) {
   jobs.clear();
 }
 
-void GpuMover::seal(const Delivery& delivery, const SlotSet& present) {
+void GpuMover::finalize(const Delivery& delivery, const SlotSet& present) {
   if (moves_pieces()) {
-    pool().wait_until_produced(delivery.buffer);  // Its last seal reads this mask.
+    pool().wait_until_produced(delivery.buffer);  // Its last finalization reads this mask.
     const auto mask = piece_masks_.as<std::uint8_t>().subspan(
         delivery.buffer * pool().mask_stride(), pool().slots());
     std::fill(mask.begin(), mask.end(), 1);
@@ -141,22 +141,23 @@ void GpuMover::commit() {
   }
   launch_jobs(jobs_after_);
   if (deliveries_.empty()) return;
-  Seal due{.mode = SealMode::deliver, .unverified = unverified_};
+  Finalization due{.mode = FinalizeMode::deliver, .unverified = unverified_};
   for (const Delivery& delivery : deliveries_) due.buffers[due.count++] = delivery.buffer;
-  seal(due);
+  finalize(due);
   for (const Delivery& delivery : deliveries_) pool().publish(delivery, stream_.get());
   deliveries_.clear();
 }
 
-void GpuMover::seal(Seal seal) {
-  if (seal.count == 0) return;
-  seal.extents = pool().extents();
-  seal.host_masks = piece_masks_.as<std::uint8_t>().data();
-  // A claim in flight may put a late packet into these buffers, which the seal has to erase.
-  for (const ClaimStream& lane : claim_streams_) {
-    if (unverified_.count != 0) lane.idle.block(stream_.get());
+void GpuMover::finalize(Finalization finalize) {
+  if (finalize.count == 0) return;
+  finalize.extents = pool().extents();
+  finalize.host_masks = piece_masks_.as<std::uint8_t>().data();
+  // A claim in flight may put a late packet into these buffers, which the finalization has to
+  // erase.
+  for (const ClaimStream& claims : claim_streams_) {
+    if (unverified_.count != 0) claims.idle.block(stream_.get());
   }
-  launch_seal(output(), seal, stream_.get());
+  launch_finalize(output(), finalize, stream_.get());
 }
 
 void GpuMover::mark() {
@@ -188,10 +189,10 @@ const GpuEvent& GpuMover::launch(Claim& claim, std::uint32_t count) {
   }
   claim.tag = kTagBit | (unverified_.first + unverified_.count++);
   // If two claims meet in a slot, the later falls whichever was first there, so they need no order.
-  ClaimStream& lane = claim_streams_[claim.tag % claim_streams_.size()];
-  launch_claim(output(), conversion(), claim, count, lane.stream.get());
-  lane.idle.record(lane.stream.get());
-  return lane.idle;
+  ClaimStream& claims = claim_streams_[claim.tag % claim_streams_.size()];
+  launch_claim(output(), conversion(), claim, count, claims.stream.get());
+  claims.idle.record(claims.stream.get());
+  return claims.idle;
 }
 
 void GpuMover::accept_claim() {
@@ -200,17 +201,17 @@ void GpuMover::accept_claim() {
 }
 
 void GpuMover::roll_back(Window& window) {
-  Seal reserved{.mode = SealMode::roll_back, .unverified = unverified_};
+  Finalization reserved{.mode = FinalizeMode::roll_back, .unverified = unverified_};
   for (Reservation& reservation : reservations_) {
     if (reservation.buffer == kNoBuffer) continue;
     reserved.buffers[reserved.count++] = reservation.buffer;
     spares_.push_back(std::exchange(reservation.buffer, kNoBuffer));
   }
-  seal(reserved);
+  finalize(reserved);
   for (std::int64_t batch = window.base(); batch < window.base() + window.width(); ++batch) {
     const std::uint32_t buffer = window.buffer_of(batch);
     if (buffer == kNoBuffer) continue;
-    seal(Seal{SealMode::roll_back, unverified_, 1, {buffer}});
+    finalize(Finalization{FinalizeMode::roll_back, unverified_, 1, {buffer}});
     cuda::copy(host_mask_.data(), pool().mask(buffer), host_mask_.size(), stream_.get());
     stream_.synchronize();
     window.present(batch).assign(host_mask_.as<std::uint8_t>());

@@ -12,7 +12,7 @@ namespace gpuwire::detail {
 /// Its GPU must be current for every call.
 class GpuMover final : public Mover {
  public:
-  GpuMover(std::shared_ptr<BatchPool> pool, Patience patience);
+  GpuMover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy);
 
   void start() override;
   std::uint32_t acquire(std::int64_t batch) override;
@@ -52,7 +52,7 @@ class GpuMover final : public Mover {
   void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
                   const std::uint32_t* slots) override;
   void move_pieces(std::span<const Piece> pieces) override;
-  void seal(const Delivery& delivery, const SlotSet& present) override;
+  void finalize(const Delivery& delivery, const SlotSet& present) override;
   bool order_after(const GpuEvent& last_use) override;
   GpuOutput output() const;
   Move* list() const { return lists_.as<Move>().data() + list_ * kListLength; }
@@ -60,7 +60,7 @@ class GpuMover final : public Mover {
   /// Room in the list, which the caller must fill at once.
   Move* add_moves(std::size_t count);
   void launch_jobs(std::vector<SideJob>& jobs);
-  void seal(Seal seal);
+  void finalize(Finalization finalize);
 
   Buffer owners_;
   Buffer lists_;
@@ -90,7 +90,7 @@ class GpuMover final : public Mover {
   GpuEvent moved_;
   GpuStream stream_;
   /// Claims take turns on these, so that one starts while the last blocks of another finish. They
-  /// rank below stream_, whose short seals would otherwise wait for a whole claim.
+  /// rank below stream_, whose short finalizations would otherwise wait for a whole claim.
   std::array<ClaimStream, 2> claim_streams_;
 };
 

@@ -6,34 +6,35 @@
 namespace gpuwire::detail {
 namespace {
 
-// Brief patience waits at most this long at a stretch, and a tenth of the time in the long run.
-constexpr Duration kAllowance = 100ms;
-constexpr int kAllowanceShare = 10;
+// WaitPolicy::brief waits at most this long at a time, and at most a tenth of the total time.
+constexpr Duration kWaitBudget = 100ms;
+constexpr int kWaitBudgetShare = 10;
 
 /// Room for the packets that the method may have to hold at once.
-std::size_t shelf_bytes_for(const StreamFormat& format) {
+std::size_t hold_bytes_for(const StreamFormat& format) {
   if (format.fill == SlotFill::pieces) return std::size_t{32} << 20;
   return std::size_t{format.method <= MethodKind::decoder ? 2U : 8U} << 20;
 }
 
-bool may_have_seams(const StreamFormat& format) {
+bool may_have_split_groups(const StreamFormat& format) {
   return format.fill != SlotFill::packet && group_of(format.types).bytes > 1;
 }
 
 }  // namespace
 
-Mover::Mover(std::shared_ptr<BatchPool> pool, Patience patience, const Placement& working)
+Mover::Mover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy, const Placement& working)
     : pool_(std::move(pool)),
       conversion_(make_conversion(pool_->format().types)),
-      shelf_bytes_(shelf_bytes_for(pool_->format())),
-      working_(
-          shelf_bytes_ + (may_have_seams(pool_->format()) ? Seams::kCells * Seams::kCellBytes : 0),
-          working),
-      patience_(patience),
-      allowance_(kAllowance),
-      allowance_time_(Clock::now()) {
-  if (may_have_seams(pool_->format()))
-    seams_.emplace(working_.as<std::byte>().subspan(shelf_bytes_));
+      hold_bytes_(hold_bytes_for(pool_->format())),
+      working_(hold_bytes_ + (may_have_split_groups(pool_->format())
+                                  ? SplitGroups::kCells * SplitGroups::kCellBytes
+                                  : 0),
+               working),
+      wait_policy_(wait_policy),
+      wait_budget_(kWaitBudget),
+      wait_budget_time_(Clock::now()) {
+  if (may_have_split_groups(pool_->format()))
+    split_groups_.emplace(working_.as<std::byte>().subspan(hold_bytes_));
 }
 
 void Mover::start() {
@@ -101,7 +102,7 @@ void Mover::place_piece(const Arrival& arrival, std::uint32_t buffer, std::uint3
   if (group_bytes != 1) {
     if (const auto skipped = static_cast<std::uint32_t>(start % group_bytes); skipped != 0) {
       const std::uint32_t head = std::min(bytes, group_bytes - skipped);
-      add_to_seam(output, skipped, samples, head);
+      add_to_split_group(output, skipped, samples, head);
       if (skipped + head == group_bytes) output += extents.group_output_bytes;
       samples += head;
       bytes -= head;
@@ -113,7 +114,7 @@ void Mover::place_piece(const Arrival& arrival, std::uint32_t buffer, std::uint3
       (pool_->format().fill != SlotFill::frame || arrival.bytes == extents.input_bytes))
     return;
   output += std::uint64_t{bytes / group_bytes} * extents.group_output_bytes;
-  add_to_seam(output, 0, samples + bytes - tail, tail);
+  add_to_split_group(output, 0, samples + bytes - tail, tail);
 
   // A short packet of a frame is padded, from its last whole group on.
   const StreamFormat& format = pool_->format();
@@ -127,26 +128,27 @@ void Mover::place_piece(const Arrival& arrival, std::uint32_t buffer, std::uint3
            SideJob::Kind::zero});
 }
 
-/// `output` is where the seam's samples go, and `skipped` how many of its bytes come before `part`.
-void Mover::add_to_seam(std::uint64_t output, std::uint32_t skipped, const std::byte* part,
-                        std::uint32_t bytes) {
+/// `output` is where the split group's samples go, and `skipped` how many of its bytes come before
+/// `part`.
+void Mover::add_to_split_group(std::uint64_t output, std::uint32_t skipped, const std::byte* part,
+                               std::uint32_t bytes) {
   if (bytes == 0) return;
-  Seams::Seam* seam = seams_->find_or_add(output);
-  if (seam == nullptr) {
+  SplitGroups::SplitGroup* split_group = split_groups_->find_or_add(output);
+  if (split_group == nullptr) {
     commit();
-    seams_->recycle();
-    seam = seams_->find_or_add(output);
+    split_groups_->recycle();
+    split_group = split_groups_->find_or_add(output);
   }
-  if (seam == nullptr) {
+  if (split_group == nullptr) {
     throw Error(Layer::lifecycle,
                 "too many samples are split between packets that have not both come",
                 "Lower open_batches, or have the sender fill its packets with whole samples.");
   }
-  add_job({part, seam->cell + skipped, bytes, SideJob::Kind::copy});
-  seam->bytes += bytes;
-  if (seam->bytes != conversion_.group.bytes) return;
-  move_piece(seam->cell, seam->bytes, output);
-  seams_->remove(output);
+  add_job({part, split_group->cell + skipped, bytes, SideJob::Kind::copy});
+  split_group->bytes += bytes;
+  if (split_group->bytes != conversion_.group.bytes) return;
+  move_piece(split_group->cell, split_group->bytes, output);
+  split_groups_->remove(output);
 }
 
 void Mover::compare(const Arrival& duplicate, std::uint32_t buffer, std::uint32_t slot) {
@@ -172,10 +174,10 @@ void Mover::deliver(const Delivery& delivery, const SlotSet& present) {
     if (!present.contains(slot))
       std::memset(&pool_->headers(delivery.buffer)[slot * kept], 0, kept);
   }
-  if (seams_)
-    seams_->remove_between(delivery.buffer * pool_->stride(),
-                           (delivery.buffer + 1) * pool_->stride());
-  seal(delivery, present);
+  if (split_groups_)
+    split_groups_->remove_between(delivery.buffer * pool_->stride(),
+                                  (delivery.buffer + 1) * pool_->stride());
+  finalize(delivery, present);
 }
 
 std::uint32_t Mover::take(TimePoint deadline) {
@@ -184,7 +186,7 @@ std::uint32_t Mover::take(TimePoint deadline) {
   if (const GpuEvent* last_use = pool_->pending_use(*candidate_)) {
     // On a live stream, queueing behind a slow consumer would only move the loss to the socket.
     const bool consumer_is_behind =
-        patience_ == Patience::brief && !pool_->in_production(*candidate_);
+        wait_policy_ == WaitPolicy::brief && !pool_->in_production(*candidate_);
     if (consumer_is_behind || !order_after(*last_use)) {
       if (!last_use->wait_until(deadline)) return kNoBuffer;
     }
@@ -196,8 +198,8 @@ std::uint32_t Mover::acquire(std::int64_t /*batch*/) {
   std::uint32_t buffer = take(TimePoint{});
   if (buffer != kNoBuffer) return buffer;
   commit();  // The application cannot return batches that it has not been given.
-  if (patience_ == Patience::none) return take(TimePoint{});
-  while (patience_ == Patience::full && !giving_up_ && buffer == kNoBuffer) {
+  if (wait_policy_ == WaitPolicy::none) return take(TimePoint{});
+  while (wait_policy_ == WaitPolicy::full && !giving_up_ && buffer == kNoBuffer) {
     buffer = take(deadline_after(10ms));
   }
   return buffer != kNoBuffer ? buffer : wait_briefly();
@@ -205,11 +207,12 @@ std::uint32_t Mover::acquire(std::int64_t /*batch*/) {
 
 std::uint32_t Mover::wait_briefly() {
   const TimePoint start = Clock::now();
-  allowance_ = std::min(kAllowance, allowance_ + (start - allowance_time_) / kAllowanceShare);
-  allowance_time_ = start;
-  if (allowance_ < 1ms) return kNoBuffer;
-  const std::uint32_t buffer = take(start + allowance_);
-  allowance_ -= Clock::now() - start;
+  wait_budget_ =
+      std::min(kWaitBudget, wait_budget_ + (start - wait_budget_time_) / kWaitBudgetShare);
+  wait_budget_time_ = start;
+  if (wait_budget_ < 1ms) return kNoBuffer;
+  const std::uint32_t buffer = take(start + wait_budget_);
+  wait_budget_ -= Clock::now() - start;
   return buffer;
 }
 

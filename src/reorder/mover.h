@@ -11,7 +11,7 @@
 namespace gpuwire::detail {
 
 /// What a stage does when it needs an output buffer and none is free.
-enum class Patience {
+enum class WaitPolicy {
   none,   ///< Counts an overrun.
   brief,  ///< Waits out a scheduling hiccup, but not an application that is too slow.
   full,   ///< Waits until the stream stops.
@@ -22,7 +22,7 @@ enum class Patience {
 class Mover : public WindowSink {
  public:
   /// `working` is memory that the mover reads well.
-  Mover(std::shared_ptr<BatchPool> pool, Patience patience, const Placement& working);
+  Mover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy, const Placement& working);
 
   /// Call once the pool's format is complete, before anything is placed.
   virtual void start();
@@ -34,7 +34,7 @@ class Mover : public WindowSink {
   void deliver(const Delivery& delivery, const SlotSet& present) final;
 
   /// For HeldPackets.
-  std::span<std::byte> shelf() const { return working_.as<std::byte>().first(shelf_bytes_); }
+  std::span<std::byte> hold_area() const { return working_.as<std::byte>().first(hold_bytes_); }
   /// A copy runs before the moves that it is committed with, and a comparison after them.
   virtual void add_job(const SideJob& job) = 0;
   /// Whether a duplicate has had other samples than the packet before it. Call after drain().
@@ -49,7 +49,8 @@ class Mover : public WindowSink {
   /// Waits until it has passed them all.
   virtual void drain() = 0;
 
-  /// Any thread may call this: from now on, full patience lasts only while buffers keep coming.
+  /// Any thread may call this. From then on, WaitPolicy::full waits only while buffers keep being
+  /// released.
   void give_up_waiting() { giving_up_ = true; }
 
  protected:
@@ -64,7 +65,7 @@ class Mover : public WindowSink {
   };
   virtual void move_pieces(std::span<const Piece> pieces) = 0;
   /// Writes the mask, zeroes the absent slots, and publishes the batch.
-  virtual void seal(const Delivery& delivery, const SlotSet& present) = 0;
+  virtual void finalize(const Delivery& delivery, const SlotSet& present) = 0;
 
   /// A free buffer that is safe for this mover to write, or kNoBuffer at the deadline.
   std::uint32_t take(TimePoint deadline);
@@ -83,19 +84,19 @@ class Mover : public WindowSink {
   void place_pieces(std::span<const Arrival> arrivals, std::uint32_t buffer,
                     const std::uint32_t* slots);
   void place_piece(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot);
-  void add_to_seam(std::uint64_t output, std::uint32_t skipped, const std::byte* part,
-                   std::uint32_t bytes);
+  void add_to_split_group(std::uint64_t output, std::uint32_t skipped, const std::byte* part,
+                          std::uint32_t bytes);
   void keep_header(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) const;
 
   std::shared_ptr<BatchPool> pool_;
   Conversion conversion_;
-  std::size_t shelf_bytes_;
-  Buffer working_;  ///< The shelf, and then the seams' cells.
-  std::optional<Seams> seams_;
-  Patience patience_;
+  std::size_t hold_bytes_;
+  Buffer working_;  ///< The hold area, and then the split groups' cells.
+  std::optional<SplitGroups> split_groups_;
+  WaitPolicy wait_policy_;
   std::optional<std::uint32_t> candidate_;  ///< Free, but still in use on the GPU.
-  Duration allowance_;
-  TimePoint allowance_time_;
+  Duration wait_budget_;
+  TimePoint wait_budget_time_;
   std::atomic<bool> giving_up_{false};
 };
 

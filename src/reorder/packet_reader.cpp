@@ -35,12 +35,13 @@ PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffer
                            HeldPackets& held, Window& window, Mover& mover)
     : held_(held),
       mover_(mover),
-      gate_(pool.format(), pool.spec().buffer_bytes, held, rejections_, window,
-            [&pool, &mover] {
-              pool.fix_format();
-              mover.start();
-            }),
-      protocol_(make_protocol({config, pool.format(), held, rejections_, gate_}, cycle_buffers)),
+      arrival_filter_(pool.format(), pool.spec().buffer_bytes, held, rejections_, window,
+                      [&pool, &mover] {
+                        pool.fix_format();
+                        mover.start();
+                      }),
+      protocol_(make_protocol({config, pool.format(), held, rejections_, arrival_filter_},
+                              cycle_buffers)),
       from_udp_payload_(counts_from_udp_payload(config)),
       fills_batch_alone_(pool.slots() == 1),
       kept_bytes_(config.keep_header_bytes),
@@ -83,7 +84,7 @@ void PacketReader::read(std::span<const Located> packets, const ArrivalTimes& ti
     std::size_t count = 0;
     for (; count < arrivals.size() && i < packets.size(); ++i) {
       if (packets[i].samples == nullptr) {
-        gate_.count_malformed(1, 0);
+        arrival_filter_.count_malformed(1, 0);
         continue;
       }
       Arrival& arrival = arrivals[count++];
@@ -92,7 +93,7 @@ void PacketReader::read(std::span<const Located> packets, const ArrivalTimes& ti
       arrival.bytes = packets[i].bytes;
       arrival.arrival_ns = times[i];
     }
-    gate_.admit(std::span(arrivals).first(count));
+    arrival_filter_.admit(std::span(arrivals).first(count));
   }
 }
 
@@ -110,7 +111,7 @@ void PacketReader::keep_headers(std::span<Datagram> datagrams) {
 }
 
 void PacketReader::end_push() {
-  if (fills_batch_alone_ && gate_.waiting() != 0) gate_.open_now();
+  if (fills_batch_alone_ && arrival_filter_.waiting() != 0) arrival_filter_.open_now();
   held_.end_push([&](std::byte* to, const std::byte* from, std::uint32_t bytes) {
     mover_.add_job({from, to, bytes, SideJob::Kind::copy});
   });
@@ -118,12 +119,12 @@ void PacketReader::end_push() {
 
 void PacketReader::start_now() {
   protocol_->start_now();
-  gate_.open_now();
+  arrival_filter_.open_now();
 }
 
 void PacketReader::finish() {
   protocol_->finish();
-  gate_.open_now();
+  arrival_filter_.open_now();
 }
 
 }  // namespace gpuwire::detail

@@ -9,7 +9,7 @@
 
 namespace gpuwire::detail {
 
-/// Takes packets through their protocol and the gate, and so to the window.
+/// Takes packets through their protocol and the arrival filter to the window.
 class PacketReader {
  public:
   /// `cycle_buffers` is the output region's num_bufs as configured, for cyclic_sequence.
@@ -30,12 +30,12 @@ class PacketReader {
   void end_push();
 
   /// Whether the stream's first packets are being held.
-  bool is_starting() const { return gate_.waiting() != 0 || protocol_->is_starting(); }
+  bool is_starting() const { return arrival_filter_.waiting() != 0 || protocol_->is_starting(); }
   void start_now();
   void finish();
 
-  Gate& gate() { return gate_; }
-  const Gate& gate() const { return gate_; }
+  ArrivalFilter& arrival_filter() { return arrival_filter_; }
+  const ArrivalFilter& arrival_filter() const { return arrival_filter_; }
   const Protocol& protocol() const { return *protocol_; }
   const Rejections& rejections() const { return rejections_; }
 
@@ -47,7 +47,7 @@ class PacketReader {
   HeldPackets& held_;
   Mover& mover_;
   Rejections rejections_;
-  Gate gate_;
+  ArrivalFilter arrival_filter_;
   std::unique_ptr<Protocol> protocol_;
   bool from_udp_payload_;
   bool fills_batch_alone_;  ///< One slot is a batch, which must not wait for a second.

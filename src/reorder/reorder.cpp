@@ -40,7 +40,7 @@ void BatchRange::advance() {
   while (!batch_ && !pool.ended() && !pool.has_lost_batch())
     batch_ = pool.next(std::chrono::seconds(1), stream_);
   if (batch_) return;
-  if (const std::optional<Error> error = stage_->notes().error()) throw Error(*error);
+  if (const std::optional<Error> error = stage_->diagnostics().error()) throw Error(*error);
   if (pool.has_lost_batch()) {
     throw Error(Layer::device, "a batch was lost, since the GPU or the CUDA stream has failed",
                 "Check the stream that was passed, and the kernels that ran before.");
@@ -101,7 +101,7 @@ void ManualReorder::finish() {
 }
 
 std::vector<std::string> ManualReorder::warnings() const {
-  return stage().notes().warnings();
+  return stage().diagnostics().warnings();
 }
 
 }  // namespace gpuwire

@@ -2,7 +2,7 @@
 
 namespace gpuwire::detail {
 
-Seams::Seams(std::span<std::byte> cells)
+SplitGroups::SplitGroups(std::span<std::byte> cells)
     : storage_(kCells * 128, {.prefault = false}),
       arena_(storage_.data(), storage_.size()),
       nodes_(&arena_),
@@ -12,19 +12,19 @@ Seams::Seams(std::span<std::byte> cells)
   for (std::size_t cell = kCells; cell-- > 0;) free_.push_back(&cells[cell * kCellBytes]);
 }
 
-Seams::Seam* Seams::find_or_add(std::uint64_t key) {
+SplitGroups::SplitGroup* SplitGroups::find_or_add(std::uint64_t key) {
   if (const auto found = open_.find(key); found != open_.end()) return &found->second;
   if (free_.empty()) return nullptr;
-  Seam* const seam = &(open_[key] = {free_.back()});
+  SplitGroup* const split_group = &(open_[key] = {free_.back()});
   free_.pop_back();
-  return seam;
+  return split_group;
 }
 
-void Seams::remove(std::uint64_t key) {
+void SplitGroups::remove(std::uint64_t key) {
   removed_.push_back(open_.extract(key).mapped().cell);
 }
 
-void Seams::remove_between(std::uint64_t first_key, std::uint64_t end_key) {
+void SplitGroups::remove_between(std::uint64_t first_key, std::uint64_t end_key) {
   std::erase_if(open_, [&](const auto& entry) {
     const bool goes = entry.first >= first_key && entry.first < end_key;
     if (goes) removed_.push_back(entry.second.cell);
@@ -32,7 +32,7 @@ void Seams::remove_between(std::uint64_t first_key, std::uint64_t end_key) {
   });
 }
 
-void Seams::recycle() {
+void SplitGroups::recycle() {
   free_.insert(free_.end(), removed_.begin(), removed_.end());
   removed_.clear();
 }

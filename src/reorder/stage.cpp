@@ -10,17 +10,17 @@
 namespace gpuwire::detail {
 namespace {
 
-std::shared_ptr<BatchPool> make_pool(const StageSpec& spec, Notes* notes) {
+std::shared_ptr<BatchPool> make_pool(const StageSpec& spec, Diagnostics* diagnostics) {
   return std::make_shared<BatchPool>(
       BatchPool::Spec{spec.output, spec.buffers, spec.buffer_bytes, spec.time_source},
-      make_format(spec.config), notes);
+      make_format(spec.config), diagnostics);
 }
 
 std::unique_ptr<Mover> make_mover(const StageSpec& spec, std::optional<int> gpu,
                                   const std::shared_ptr<BatchPool>& pool) {
-  if (!gpu) return std::make_unique<CpuMover>(pool, spec.patience);
+  if (!gpu) return std::make_unique<CpuMover>(pool, spec.wait_policy);
   const GpuScope scope(gpu);
-  return std::make_unique<GpuMover>(pool, spec.patience);
+  return std::make_unique<GpuMover>(pool, spec.wait_policy);
 }
 
 }  // namespace
@@ -30,20 +30,21 @@ ReorderType choose_backend(ReorderType asked, MemoryKind packets, MemoryKind out
   return packets == MemoryKind::device || needs_gpu(output) ? ReorderType::gpu : ReorderType::cpu;
 }
 
-Stage::Stage(const StageSpec& spec, Notes* notes)
+Stage::Stage(const StageSpec& spec, Diagnostics* diagnostics)
     : spec_(spec),
-      notes_(notes != nullptr ? *notes : own_notes_),
+      diagnostics_(diagnostics != nullptr ? *diagnostics : own_diagnostics_),
       gpu_(spec.config.reorder_type == ReorderType::gpu ? spec.output.gpu() : std::nullopt),
-      pool_(make_pool(spec, &notes_)),
+      pool_(make_pool(spec, &diagnostics_)),
       mover_(make_mover(spec, gpu_, pool_)),
-      held_(mover_->shelf(), spec.config.keep_header_bytes),
+      held_(mover_->hold_area(), spec.config.keep_header_bytes),
       window_(spec.config, pool_->format(), held_, *mover_),
       reader_(spec_.config, spec.cycle_buffers, *pool_, held_, window_, *mover_) {
   if (!spec.packets_on_device) return;
   const GpuScope scope(gpu_);
   if (pool_->format().method == MethodKind::counter && spec.config.keep_header_bytes == 0) {
-    intake_ = std::make_unique<DeviceIntake>(make_layout(spec.config, spec.cycle_buffers), *gpu_,
-                                             reader_, window_, dynamic_cast<GpuMover&>(*mover_));
+    device_reader_ =
+        std::make_unique<DeviceReader>(make_layout(spec.config, spec.cycle_buffers), *gpu_, reader_,
+                                       window_, dynamic_cast<GpuMover&>(*mover_));
   } else {
     gather_ = std::make_unique<HeaderGather>(*gpu_, reader_);
   }
@@ -55,8 +56,8 @@ std::uint64_t Stage::push(std::span<const Packet> packets, TimePoint now,
     throw Error(Layer::lifecycle, "packets were pushed after finish()", "Make a new stage.");
   }
   const GpuScope scope(gpu_);
-  if (intake_) {
-    intake_->push(packets, now, times);
+  if (device_reader_) {
+    device_reader_->push(packets, now, times);
   } else {
     window_.set_time(now);
     if (gather_) {
@@ -75,8 +76,8 @@ std::uint64_t Stage::push(std::span<const Packet> packets, TimePoint now,
 
 std::uint64_t Stage::completed() {
   const GpuScope scope(gpu_);
-  if (intake_) {
-    intake_->poll();
+  if (device_reader_) {
+    device_reader_->poll();
     publish_counters();
   }
   return mover_->passed();
@@ -84,7 +85,7 @@ std::uint64_t Stage::completed() {
 
 void Stage::drain() {
   const GpuScope scope(gpu_);
-  if (intake_) intake_->settle();
+  if (device_reader_) device_reader_->settle();
   mover_->drain();
   publish_counters();
 }
@@ -98,7 +99,7 @@ TimePoint Stage::next_timeout() const {
 void Stage::expire(TimePoint now) {
   if (now < next_timeout()) return;
   const GpuScope scope(gpu_);
-  if (intake_) intake_->settle();
+  if (device_reader_) device_reader_->settle();
   if (starting_since_) {
     window_.set_time(*std::exchange(starting_since_, std::nullopt));
     reader_.start_now();
@@ -113,13 +114,13 @@ void Stage::finish() {
   if (finished_) return;
   finished_ = true;
   const GpuScope scope(gpu_);
-  if (intake_) intake_->settle();
+  if (device_reader_) device_reader_->settle();
   starting_since_.reset();
   reader_.finish();
   window_.finish();
   mover_->drain();
   publish_counters();
-  explain_stage(*this, notes_);
+  explain_stage(*this, diagnostics_);
 }
 
 void Stage::publish_counters() {
@@ -127,7 +128,7 @@ void Stage::publish_counters() {
   for (const CounterName& counter : kReorderCounters)
     now.packets.*counter.member += reader_.rejections().counters().*counter.member;
   // The first packets are nearly always placed in the end.
-  now.packets.placed += reader_.gate().waiting();
+  now.packets.placed += reader_.arrival_filter().waiting();
   const auto words = std::bit_cast<Words>(now);
   for (std::size_t i = 0; i < words.size(); ++i)
     published_[i].store(words[i], std::memory_order_relaxed);

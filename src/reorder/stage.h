@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include "base/export.h"
 #include "reorder/device_reader.h"
 #include "reorder/header_gather.h"
 
@@ -17,7 +18,7 @@ struct StageSpec {
   std::size_t buffer_bytes = 0;
   std::size_t cycle_buffers = 0;  ///< The region's num_bufs as configured, for cyclic_sequence.
   bool packets_on_device = false;
-  Patience patience = Patience::none;
+  WaitPolicy wait_policy = WaitPolicy::none;
   Duration timeout{};  ///< 0 for none.
   TimeSource time_source = TimeSource::worker;
 };
@@ -26,10 +27,10 @@ struct StageSpec {
 ReorderType choose_backend(ReorderType asked, MemoryKind packets, MemoryKind output);
 
 /// One reorder stage. One thread feeds it; any may take batches and read counters.
-class Stage {
+class GPUWIRE_TOOLS_API Stage {
  public:
-  /// Warnings and failures go to `notes`, or if that is null to notes of its own.
-  Stage(const StageSpec& spec, Notes* notes);
+  /// Warnings and failures go to `diagnostics`, or if that is null to notes of its own.
+  Stage(const StageSpec& spec, Diagnostics* diagnostics);
 
   /// Returns the number of pushes so far. The packets and their times are in use until completed()
   /// reaches it. Timeouts count from `now`.
@@ -52,10 +53,12 @@ class Stage {
   const StageSpec& spec() const { return spec_; }
   ReorderCounters counters() const;
   SlotCounters slot_counters() const;
-  Notes& notes() const { return notes_; }
+  Diagnostics& diagnostics() const { return diagnostics_; }
   void give_up_waiting() { mover_->give_up_waiting(); }
   /// Bursts that went the fast way for packets in device memory.
-  std::uint64_t claimed_bursts() const { return intake_ ? intake_->claimed_bursts() : 0; }
+  std::uint64_t claimed_bursts() const {
+    return device_reader_ ? device_reader_->claimed_bursts() : 0;
+  }
 
  private:
   struct Snapshot {
@@ -68,8 +71,8 @@ class Stage {
   Snapshot snapshot() const;
 
   StageSpec spec_;
-  Notes own_notes_;
-  Notes& notes_;
+  Diagnostics own_diagnostics_;
+  Diagnostics& diagnostics_;
   std::optional<int> gpu_;
   std::shared_ptr<BatchPool> pool_;
   std::unique_ptr<Mover> mover_;
@@ -77,7 +80,7 @@ class Stage {
   Window window_;
   PacketReader reader_;
   // For packets in device memory, one of these two.
-  std::unique_ptr<DeviceIntake> intake_;
+  std::unique_ptr<DeviceReader> device_reader_;
   std::unique_ptr<HeaderGather> gather_;
   std::optional<TimePoint> starting_since_;  ///< While the first packets are held.
   std::uint64_t pushes_ = 0;

@@ -90,12 +90,12 @@ std::vector<std::string> describe_losses(const Stage& stage) {
 
 }  // namespace
 
-void explain_stage(const Stage& stage, Notes& notes) {
+void explain_stage(const Stage& stage, Diagnostics& diagnostics) {
   const StageSpec& spec = stage.spec();
-  const std::uint32_t unfit = stage.reader().gate().unfit_bytes();
+  const std::uint32_t unfit = stage.reader().arrival_filter().unfit_bytes();
   if (unfit != 0 && stage.counters().placed == 0) {
     const StreamFormat& format = stage.pool().format();
-    notes.fail(Error(
+    diagnostics.fail(Error(
         Layer::config,
         fmt::format("reorder '{}': a batch of {} packets of {} sample bytes does not fit in the {} "
                     "bytes of a buffer of region '{}'",
@@ -114,7 +114,7 @@ void explain_stage(const Stage& stage, Notes& notes) {
   for (const std::string& warning : stage.reader().protocol().warnings())
     warnings.push_back(warning);
   for (const std::string& warning : warnings)
-    notes.warn(fmt::format("reorder '{}': {}", spec.config.name, warning));
+    diagnostics.warn(fmt::format("reorder '{}': {}", spec.config.name, warning));
 }
 
 }  // namespace gpuwire::detail

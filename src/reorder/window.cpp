@@ -13,8 +13,8 @@ constexpr std::int64_t kLeastStaleRun = 16;
 /// A jump forward that is longer than this and lands near zero is a restart rather than loss.
 constexpr std::int64_t kLongestGapToZero = 1024;
 /// Packets that agree with each other before a jump forward is believed, or a restart.
-constexpr std::uint32_t kWitnessesOfGap = 2;
-constexpr std::uint32_t kWitnessesOfRestart = 8;
+constexpr std::uint32_t kPacketsToConfirmGap = 2;
+constexpr std::uint32_t kPacketsToConfirmRestart = 8;
 
 /// A packet counts once, however many pieces it has.
 void count(const Arrival& arrival, std::uint64_t& counter) {
@@ -187,19 +187,19 @@ void Window::resync(Int128 value) {
 }
 
 void Window::suspect(const Arrival& arrival) {
-  bool is_witness = true;
+  bool confirms = true;
   if (!suspects_.empty()) {
     const Arrival& last = held_.back(suspects_);
     const std::int64_t apart = axis_.steps_between(last.time(), arrival.time());
-    // Neither a copy of a stray nor a further piece of it is a second witness.
-    is_witness = !arrival.continues && (apart != 0 || arrival.cell != last.cell);
-    if (!is_witness && !has_pieces_) return count(arrival, counters_.late);
+    // A copy of a stray packet, or a further piece of its slot, does not count as a second stray.
+    confirms = !arrival.continues && (apart != 0 || arrival.cell != last.cell);
+    if (!confirms && !has_pieces_) return count(arrival, counters_.late);
     if (std::abs(apart) > std::max(reach_, kLongestGapToZero)) dismiss_suspects();
   }
   const bool is_held = held_.add(suspects_, arrival);
   if (!is_held) count(arrival, counters_.late);
   if (suspects_.empty()) return;
-  witnesses_ += is_witness ? 1 : 0;
+  early_packets_ += confirms ? 1 : 0;
 
   const Int128 first = held_.front(suspects_).time();
   const std::int64_t jump = axis_.position_of(first, highest_) - highest_;
@@ -208,8 +208,9 @@ void Window::suspect(const Arrival& arrival) {
   // With one packet placed so far, that one is more likely the stray.
   const bool is_gap = jump > 0 && jump <= longest_gap_ && !to_zero && packets_since_resync_ != 1;
   // Slots too large to hold eight of are believed when there is no more room.
-  if (is_held && witnesses_ < (is_gap ? kWitnessesOfGap : kWitnessesOfRestart)) return;
-  witnesses_ = 0;
+  if (is_held && early_packets_ < (is_gap ? kPacketsToConfirmGap : kPacketsToConfirmRestart))
+    return;
+  early_packets_ = 0;
   if (!is_gap) resync(first);
   std::int64_t near = is_gap ? highest_ + jump : highest_;
   held_.release(suspects_, [&](const Arrival& each) {
@@ -223,7 +224,7 @@ void Window::suspect(const Arrival& arrival) {
 
 void Window::dismiss_suspects() {
   held_.release(suspects_, [&](const Arrival& each) { count(each, counters_.late); });
-  witnesses_ = 0;
+  early_packets_ = 0;
 }
 
 void Window::place(const Arrival& arrival, std::int64_t position) {

@@ -206,7 +206,7 @@ class Window {
   bool resynced_ = false;  ///< The application has not yet had a batch since the last resync.
 
   HeldPackets::List suspects_;
-  std::uint32_t witnesses_ = 0;  ///< The suspects that are independent of each other.
+  std::uint32_t early_packets_ = 0;  ///< The suspects that are independent of each other.
   /// One packet, or the pieces of one slot, beyond the window. It waits for the window to come.
   HeldPackets::List early_;
   std::int64_t early_position_ = 0;

@@ -2,6 +2,7 @@ gpuwire_add_layer(OBJECT USES engines reorder SOURCES
   running_stream.cpp
   burst.cpp
   chunk_pool.cpp
+  counter_samples.cpp
   stream.cpp
   plan/region_planner.cpp
   plan/links.cpp

@@ -12,14 +12,14 @@ std::size_t ChunkPool::Chunk::size_of(std::size_t first, std::size_t number) con
   return size;
 }
 
-ChunkPool::ChunkPool(const Spec& spec, Notes& notes)
+ChunkPool::ChunkPool(const Spec& spec, Diagnostics& diagnostics)
     : spec_(spec), entries_(spec.chunks), free_(spec.chunks), filled_(spec.chunks) {
   const std::size_t packets = spec.chunks * spec.capacity;
   for (std::size_t i = 0; const Segment& segment : spec.segments) {
     max_packet_size_ += segment.bytes;
     if (segment.placement.gpu()) gpu_ = segment.placement.gpu();
     std::byte* data =
-        buffers_.emplace_back(packets * segment.stride(), segment.placement, &notes).data();
+        buffers_.emplace_back(packets * segment.stride(), segment.placement, &diagnostics).data();
     Packet* list =
         buffers_
             .emplace_back(packets * sizeof(Packet), Placement{.pin_for = segment.placement.gpu()})
@@ -47,7 +47,7 @@ ChunkPool::ChunkPool(const Spec& spec, Notes& notes)
 }
 
 ChunkPool::~ChunkPool() {
-  Notes ignored;
+  Diagnostics ignored;
   ignored.guard([&] {
     for (const Entry& entry : entries_) {
       if (entry.held) entry.event->wait();

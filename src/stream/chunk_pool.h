@@ -75,7 +75,7 @@ class ChunkPool {
     std::size_t size_of(std::size_t first, std::size_t number = 1) const;
   };
 
-  ChunkPool(const Spec& spec, Notes& notes);
+  ChunkPool(const Spec& spec, Diagnostics& diagnostics);
   ChunkPool(const ChunkPool&) = delete;
   ChunkPool& operator=(const ChunkPool&) = delete;
   ~ChunkPool();
@@ -109,7 +109,7 @@ class ChunkPool {
   bool is_past(std::uint32_t chunk, std::uint32_t turn) const;
 
   /// The chunk that an engine has received into. Packets that did not fit its burst may lie there
-  /// still after it has gone round, so only the lane that lent it may fill it meanwhile.
+  /// still after it has gone round, so only the writer that lent it may fill it meanwhile.
   alignas(64) std::atomic<const Chunk*> lent{nullptr};
 
  private:

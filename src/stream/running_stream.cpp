@@ -12,26 +12,29 @@ constexpr Duration kFlushTime = 1s;
 
 }  // namespace
 
-Assembly::Assembly(const Plan& plan, const StreamOptions& options, Notes& notes)
-    : notes_(notes), interfaces_(plan.engines.size()) {
-  const auto links = open_links(plan, options, notes);
+RunningStream::RunningStream(const Plan& plan, const StreamOptions& options,
+                             Diagnostics& diagnostics)
+    : diagnostics_(diagnostics), interfaces_(plan.engines.size()) {
+  const auto links = open_links(plan, options, diagnostics);
   for (std::size_t i = 0; i < links.size(); ++i) {
     interfaces_[i].link = links[i];
     if (links[i])
-      interfaces_[i].intake = std::make_unique<Intake>(i, *links[i], options.tap, notes);
+      interfaces_[i].receive_side =
+          std::make_unique<ReceiveSide>(i, *links[i], options.tap, diagnostics);
   }
 }
 
-void Assembly::apply(Plan& plan) {
-  Budget budget(plan, notes_);
-  // Senders come first, so that a loopback receiver knows whether it will be lent device memory.
-  for (std::size_t i = 0; i < interfaces_.size(); ++i) apply_senders(plan, budget, i);
+void RunningStream::apply(Plan& plan) {
+  RegionPlanner region_planner(plan, diagnostics_);
+  // Senders start first, so that a loopback receiver knows whether its packets will be in device
+  // memory.
+  for (std::size_t i = 0; i < interfaces_.size(); ++i) apply_senders(plan, region_planner, i);
   for (const Interface& interface : interfaces_) {
-    if (interface.intake) interface.intake->apply(plan, budget);
+    if (interface.receive_side) interface.receive_side->apply(plan, region_planner);
   }
 }
 
-void Assembly::apply_senders(Plan& plan, Budget& budget, std::size_t number) {
+void RunningStream::apply_senders(Plan& plan, RegionPlanner& region_planner, std::size_t number) {
   const InterfaceConfig& config = plan.config.interfaces[number];
   Interface& interface = interfaces_[number];
   for (auto& [id, sender] : interface.senders) {
@@ -48,47 +51,47 @@ void Assembly::apply_senders(Plan& plan, Budget& budget, std::size_t number) {
     std::shared_ptr<Transmitter> transmitter = sender.transmitter.get();
     const bool is_new = !transmitter;
     if (is_new) {
-      const ChunkPool::Spec chunks = budget.for_sending(config, queue);
+      const ChunkPool::Spec chunks = region_planner.for_sending(config, queue);
       const ChunkPool::Segment& first = chunks.segments.front();
       const bool lends = chunks.segments.size() == 1 && first.on_device();
-      const auto pool = std::make_shared<ChunkPool>(chunks, notes_);
+      const auto pool = std::make_shared<ChunkPool>(chunks, diagnostics_);
       auto engine = interface.link->add_sink(
           {longest_packet(plan.config, config, queue), lends ? first.placement.gpu() : std::nullopt,
            queue.poll_mode == PollMode::direct,
            chunks.segments.size() == 1 ? pool->memory() : std::span<std::byte>(),
            queue.pacing_mbps});
-      transmitter =
-          std::make_shared<Transmitter>(queue, pool, std::move(engine), sender.accounts, notes_);
+      transmitter = std::make_shared<Transmitter>(queue, pool, std::move(engine), sender.accounts,
+                                                  diagnostics_);
     }
     transmitter->set_flows(flows);
     if (transmitter->composer().stages() || !config.tx.flows.empty())
-      budget.note_staging(config, queue);
+      region_planner.note_staging(config, queue);
     if (!is_new) continue;
     transmitter->start(fmt::format("gw-tx{}.{}", number, queue.id));
     sender.transmitter.set(transmitter);
   }
 }
 
-/// Senders end before receivers, so that a stream hears all that it sent itself.
-void Assembly::stop() {
+/// Senders end before receivers, so that a stream receives everything that it sent to itself.
+void RunningStream::stop() {
   if (std::exchange(stopped_, true)) return;
-  std::vector<Intake*> intakes;
+  std::vector<ReceiveSide*> receive_sides;
   std::vector<std::shared_ptr<Transmitter>> transmitters;
   for (Interface& interface : interfaces_) {
-    if (interface.intake) intakes.push_back(interface.intake.get());
+    if (interface.receive_side) receive_sides.push_back(interface.receive_side.get());
     for (auto& [id, sender] : interface.senders) {
       if (auto transmitter = sender.transmitter.get())
         transmitters.push_back(std::move(transmitter));
     }
   }
-  for (Intake* intake : intakes) intake->stop_waiting();
+  for (ReceiveSide* receive_side : receive_sides) receive_side->stop_waiting();
   for (const auto& transmitter : transmitters) transmitter->close();
   const TimePoint deadline = deadline_after(kFlushTime);
   for (const auto& transmitter : transmitters) transmitter->finish(deadline);
-  for (Intake* intake : intakes) intake->stop();
-  for (Intake* intake : intakes) intake->join();
+  for (ReceiveSide* receive_side : receive_sides) receive_side->stop();
+  for (ReceiveSide* receive_side : receive_sides) receive_side->join();
   for (const Interface& interface : interfaces_) {
-    if (interface.link) interface.link->close(notes_);
+    if (interface.link) interface.link->close(diagnostics_);
   }
 }
 

@@ -10,20 +10,20 @@
 namespace gpuwire::detail {
 
 /// Everything that a plan describes, running.
-class Assembly {
+class RunningStream {
  public:
   /// What runs for one interface. Its engines go before their link.
   struct Interface {
     std::shared_ptr<NetworkLink> link;  ///< Null if it was not started.
-    std::unique_ptr<Intake> intake;
+    std::unique_ptr<ReceiveSide> receive_side;
     std::map<int, Sender> senders;
   };
 
   /// Opens the links.
-  Assembly(const Plan& plan, const StreamOptions& options, Notes& notes);
-  Assembly(const Assembly&) = delete;
-  Assembly& operator=(const Assembly&) = delete;
-  ~Assembly() { stop(); }
+  RunningStream(const Plan& plan, const StreamOptions& options, Diagnostics& diagnostics);
+  RunningStream(const RunningStream&) = delete;
+  RunningStream& operator=(const RunningStream&) = delete;
+  ~RunningStream() { stop(); }
 
   /// Starts and ends queues and flows to match `plan`, and adds to its substitutions.
   void apply(Plan& plan);
@@ -32,9 +32,9 @@ class Assembly {
   Interface& interface(std::size_t number) { return interfaces_[number]; }
 
  private:
-  void apply_senders(Plan& plan, Budget& budget, std::size_t number);
+  void apply_senders(Plan& plan, RegionPlanner& region_planner, std::size_t number);
 
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   std::vector<Interface> interfaces_;
   bool stopped_ = false;
 };

@@ -8,7 +8,7 @@
 #include "base/thread.h"
 #include "engines/common/socket_link.h"
 #include "engines/roce/roce_link.h"
-#include "stream/running_stream.h"
+#include "stream/counter_samples.h"
 
 namespace gpuwire {
 
@@ -41,17 +41,17 @@ void erase_one(std::vector<Item>& items, Member member, const Value& value,
 
 struct Stream::Parts {
   Parts(const Config& config, const StreamOptions& given)
-      : options(given), plan(make_plan(config, options, notes)) {
-    check_core(config.master_core, notes);
+      : options(given), plan(make_plan(config, options, diagnostics)) {
+    check_core(config.master_core, diagnostics);
     set_up([&] {
-      assembly.emplace(plan, options, notes);
-      assembly->apply(plan);
+      running.emplace(plan, options, diagnostics);
+      running->apply(plan);
     });
   }
 
   /// On master_core, so that the application's own thread keeps its affinity.
   void set_up(const std::function<void()>& work) const {
-    Notes outcome;
+    Diagnostics outcome;
     start_thread("gw-setup", plan.config.master_core, [&] { outcome.guard(work); }).join();
     if (const auto error = outcome.error()) throw Error(*error);
   }
@@ -65,15 +65,15 @@ struct Stream::Parts {
   }
 
   /// The interface of this name, if it was started.
-  Assembly::Interface* find(std::string_view name) {
+  RunningStream::Interface* find(std::string_view name) {
     if (find_by(plan.config.interfaces, &InterfaceConfig::name, name) == nullptr) return nullptr;
-    Assembly::Interface& interface = assembly->interface(number_of(name));
+    RunningStream::Interface& interface = running->interface(number_of(name));
     return interface.link ? &interface : nullptr;
   }
 
-  Assembly::Interface& started(std::string_view name) {
+  RunningStream::Interface& started(std::string_view name) {
     number_of(name);
-    if (Assembly::Interface* interface = find(name)) return *interface;
+    if (RunningStream::Interface* interface = find(name)) return *interface;
     throw Error(Layer::config, fmt::format("interface '{}' was not started", name),
                 "Change the direction or the interfaces of StreamOptions.");
   }
@@ -86,7 +86,7 @@ struct Stream::Parts {
 
   void change(const std::function<void(Config&)>& edit) {
     const std::scoped_lock lock(mutex);
-    if (stopped || notes.error() || !options.pcap.empty()) {
+    if (stopped || diagnostics.error() || !options.pcap.empty()) {
       throw Error(Layer::lifecycle,
                   options.pcap.empty() ? "the stream has stopped"
                                        : "a stream that reads a capture cannot change",
@@ -94,8 +94,8 @@ struct Stream::Parts {
     }
     Plan next = plan;
     edit(next.config);
-    refit(next, options, notes);
-    set_up([&] { assembly->apply(next); });
+    refit(next, options, diagnostics);
+    set_up([&] { running->apply(next); });
     plan = std::move(next);
   }
 
@@ -106,10 +106,10 @@ struct Stream::Parts {
     });
   }
 
-  Notes notes;
+  Diagnostics diagnostics;
   StreamOptions options;
   Plan plan;
-  std::optional<Assembly> assembly;
+  std::optional<RunningStream> running;
   /// For changes and look-ups, which no packet waits for.
   std::mutex mutex;
   bool stopped = false;
@@ -128,7 +128,8 @@ Reorder& Stream::reorder(std::string_view name) {
   std::vector<std::string> names;
   for (const InterfaceConfig& interface : config().interfaces) {
     for (const QueueConfig& queue : interface.rx.queues) {
-      for (const auto& stage : parts_->started(interface.name).intake->find(queue.id)->stages()) {
+      for (const auto& stage :
+           parts_->started(interface.name).receive_side->find(queue.id)->stages()) {
         if (stage->name() == name) return *stage;
         names.push_back(stage->name());
       }
@@ -140,15 +141,15 @@ Reorder& Stream::reorder(std::string_view name) {
 
 RxQueue& Stream::rx(std::string_view interface, int queue) {
   const std::scoped_lock lock(parts_->mutex);
-  const Assembly::Interface* found = parts_->find(interface);
-  Receiver* receiver = found != nullptr ? found->intake->find(queue) : nullptr;
+  const RunningStream::Interface* found = parts_->find(interface);
+  Receiver* receiver = found != nullptr ? found->receive_side->find(queue) : nullptr;
   if (receiver == nullptr) refuse_queue(config(), interface, queue, true);
   return receiver->queue();
 }
 
 TxQueue& Stream::tx(std::string_view interface, int queue) {
   const std::scoped_lock lock(parts_->mutex);
-  Assembly::Interface* found = parts_->find(interface);
+  RunningStream::Interface* found = parts_->find(interface);
   if (found == nullptr || !found->senders.contains(queue) ||
       !found->senders[queue].transmitter.get())
     refuse_queue(config(), interface, queue, false);
@@ -157,7 +158,7 @@ TxQueue& Stream::tx(std::string_view interface, int queue) {
 
 RxQueue& Stream::tap(std::string_view interface) {
   const std::scoped_lock lock(parts_->mutex);
-  if (Receiver* tap = parts_->started(interface).intake->tap()) return tap->queue();
+  if (Receiver* tap = parts_->started(interface).receive_side->tap()) return tap->queue();
   throw Error(Layer::config, "this stream has no tap", "Set StreamOptions::tap.");
 }
 
@@ -247,7 +248,7 @@ void Stream::stop() noexcept {
     std::unique_lock lock(parts_->mutex);
     parts_->stopped = true;
     lock.unlock();
-    parts_->assembly->stop();
+    parts_->running->stop();
   });
 }
 
@@ -262,7 +263,12 @@ std::string_view Stream::engine(std::string_view interface) const {
 
 TimeSource Stream::time_source(std::string_view interface) const {
   const std::scoped_lock lock(parts_->mutex);
-  return parts_->started(interface).intake->time_source();
+  return parts_->started(interface).receive_side->time_source();
+}
+
+std::vector<CounterSample> Stream::counters() const {
+  const std::scoped_lock lock(parts_->mutex);
+  return sample_counters(config(), *parts_->running);
 }
 
 const std::vector<std::string>& Stream::substitutions() const noexcept {
@@ -270,11 +276,11 @@ const std::vector<std::string>& Stream::substitutions() const noexcept {
 }
 
 std::vector<std::string> Stream::warnings() const {
-  return parts_->notes.warnings();
+  return parts_->diagnostics.warnings();
 }
 
 std::optional<Error> Stream::error() const {
-  return parts_->notes.error();
+  return parts_->diagnostics.error();
 }
 
 }  // namespace gpuwire

@@ -1,4 +1,5 @@
 gpuwire_add_layer(OBJECT USES memory net SOURCES
+  locality.cpp
   topology.cpp)
 
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2)

@@ -25,7 +25,10 @@ PciDevice describe(hwloc_topology_t topology, hwloc_obj_t object) {
       name != nullptr ? name : fmt::format("{:04x}:{:04x}", pci.vendor_id, pci.device_id),
       {},
       {}};
-  const hwloc_const_nodeset_t nodes = hwloc_get_non_io_ancestor_obj(topology, object)->nodeset;
+  const hwloc_obj* const ancestor = hwloc_get_non_io_ancestor_obj(topology, object);
+  for (int core = -1; (core = hwloc_bitmap_next(ancestor->cpuset, core)) != -1;)
+    device.cores.push_back(core);
+  const hwloc_const_nodeset_t nodes = ancestor->nodeset;
   if (hwloc_bitmap_weight(nodes) == 1) device.numa_node = hwloc_bitmap_first(nodes);
   for (hwloc_obj_t above = object->parent; above->type == HWLOC_OBJ_BRIDGE; above = above->parent)
     device.bridges.insert(device.bridges.begin(), above->gp_index);

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "base/export.h"
+#include "gpuwire/topology.h"
+
 namespace gpuwire::detail {
 
-/// How far apart two PCI devices are, nearest first, with nvidia-smi's names.
-enum class PcieDistance { pix, pxb, phb, node, sys };
-
-std::string name_of(PcieDistance distance);
-std::string meaning_of(PcieDistance distance);
+GPUWIRE_TOOLS_API std::string name_of(PcieDistance distance);
+GPUWIRE_TOOLS_API std::string meaning_of(PcieDistance distance);
 
 struct PciDevice {
   std::string address;
@@ -19,11 +19,12 @@ struct PciDevice {
   std::optional<unsigned> numa_node;
   /// The bridges above it, as hwloc numbers them, from the host bridge down.
   std::vector<std::uint64_t> bridges;
+  std::vector<int> cores{};  ///< Those nearest to it.
 };
 
-PcieDistance distance_between(const PciDevice& a, const PciDevice& b);
+GPUWIRE_TOOLS_API PcieDistance distance_between(const PciDevice& a, const PciDevice& b);
 
-struct Topology {
+struct GPUWIRE_TOOLS_API Topology {
   /// Of this machine, or from a file written by `lstopo --of xml`. Throws Error.
   static Topology load(const std::string& xml_file = {});
 

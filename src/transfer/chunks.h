@@ -8,7 +8,7 @@ namespace gpuwire::detail {
 class Chunks {
  public:
   /// `ways` is the number of channels or workers.
-  Chunks(Work& work, std::size_t max_pieces, unsigned ways, const TransferOptions& options)
+  Chunks(RequestData& work, std::size_t max_pieces, unsigned ways, const TransferOptions& options)
       : work_(work),
         most_(std::min(ways, options.max_chunks)),
         least_bytes_(options.chunk_bytes),
@@ -48,15 +48,15 @@ class Chunks {
   std::span<const Piece> operator[](unsigned index) const { return chunks_[index]; }
 
   /// From any thread. The last call ends the request.
-  void arrive(TransferStatus status) {
+  void complete(TransferStatus status) {
     if (status != TransferStatus::done) status_.store(status, std::memory_order_relaxed);
     // acq_rel carries every chunk's data and status to the thread of the last.
     if (left_.fetch_sub(1, std::memory_order_acq_rel) == 1)
-      work_.arrive(status_.load(std::memory_order_relaxed));
+      work_.complete(status_.load(std::memory_order_relaxed));
   }
 
  private:
-  Work& work_;
+  RequestData& work_;
   const unsigned most_;
   const std::uint64_t least_bytes_;
   std::vector<Piece> pieces_;

@@ -5,11 +5,11 @@
 
 namespace gpuwire::detail {
 
-MailboxPool::Handle MailboxPool::take(int gpu) {
+CompletionFlagPool::Handle CompletionFlagPool::take(int gpu) {
   constexpr std::size_t kPerPage = 512;
   constexpr std::size_t kApart = 64;
   const std::scoped_lock lock(mutex_);
-  std::vector<Mailbox*>& free = free_[gpu];
+  std::vector<CompletionFlag*>& free = free_[gpu];
   if (free.empty()) {
     const GpuScope scope(gpu);
     load_copy_kernels();
@@ -20,20 +20,21 @@ MailboxPool::Handle MailboxPool::take(int gpu) {
     cuda::clear(page.counters.data(), page.counters.size(), stream.get());
     stream.synchronize();
     for (std::size_t at = 0; at < kPerPage * kApart; at += kApart) {
-      page.mailboxes.push_back({reinterpret_cast<std::uint32_t*>(page.flags.data() + at),
-                                reinterpret_cast<std::uint32_t*>(page.counters.data() + at)});
+      page.completion_flags.push_back(
+          {reinterpret_cast<std::uint32_t*>(page.flags.data() + at),
+           reinterpret_cast<std::uint32_t*>(page.counters.data() + at)});
     }
     free.reserve(pages_.size() * kPerPage);
-    for (Mailbox& mailbox : page.mailboxes) free.push_back(&mailbox);
+    for (CompletionFlag& completion : page.completion_flags) free.push_back(&completion);
   }
-  Handle mailbox(free.back(), {this, gpu});
+  Handle completion(free.back(), {this, gpu});
   free.pop_back();
-  return mailbox;
+  return completion;
 }
 
-void MailboxPool::Return::operator()(Mailbox* mailbox) const {
+void CompletionFlagPool::Return::operator()(CompletionFlag* completion) const {
   const std::scoped_lock lock(pool->mutex_);
-  pool->free_[gpu].push_back(mailbox);
+  pool->free_[gpu].push_back(completion);
 }
 
 }  // namespace gpuwire::detail

@@ -14,7 +14,7 @@ namespace gpuwire::detail {
 
 /// A flag in pinned memory that tells the host of a kernel's end, or a kernel of a transfer's,
 /// several microseconds sooner than an event would.
-struct Mailbox {
+struct CompletionFlag {
   /// Never 0, which stands for none.
   std::uint32_t next_turn() { return ++turn != 0 ? turn : ++turn; }
   /// Pairs with the fence before the copy kernel's store.
@@ -26,15 +26,16 @@ struct Mailbox {
   std::uint32_t turn = 0;
 };
 
-/// Mailboxes are made by the page and kept, since freeing GPU memory waits for every kernel.
-class MailboxPool {
+/// Flags are allocated by the page and never freed, since freeing GPU memory waits for every
+/// kernel.
+class CompletionFlagPool {
  public:
   struct Return {
-    MailboxPool* pool;
+    CompletionFlagPool* pool;
     int gpu;
-    void operator()(Mailbox* mailbox) const;
+    void operator()(CompletionFlag* completion) const;
   };
-  using Handle = std::unique_ptr<Mailbox, Return>;
+  using Handle = std::unique_ptr<CompletionFlag, Return>;
 
   Handle take(int gpu);
 
@@ -42,12 +43,12 @@ class MailboxPool {
   struct Page {
     Buffer flags;
     Buffer counters;  // Freed first, which waits for any kernel that still reads a flag.
-    std::vector<Mailbox> mailboxes;
+    std::vector<CompletionFlag> completion_flags;
   };
 
   std::mutex mutex_;
   std::deque<Page> pages_;
-  std::map<int, std::vector<Mailbox*>> free_;
+  std::map<int, std::vector<CompletionFlag*>> free_;
 };
 
 }  // namespace gpuwire::detail

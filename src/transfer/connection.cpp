@@ -10,32 +10,33 @@ Error stale_descriptor() {
           "Get a new descriptor from the peer."};
 }
 
-Connection::Connection(Resources& resources, Greeted greeted, Duration timeout, OnChange on_change)
-    : Link(resources.control, std::move(greeted.socket), {timeout, kLongestControlMessage}),
+Connection::Connection(Resources& resources, PeerSocket peer_socket, Duration timeout,
+                       OnChange on_change)
+    : Link(resources.control, std::move(peer_socket.socket), {timeout, kLongestControlMessage}),
       options_(resources.options),
       address_(peer_address_of(socket())),
-      guest_(greeted.greeting.words[2]),
+      initiator_(peer_socket.handshake.words[2]),
       on_change_(std::move(on_change)) {}
 
 std::shared_ptr<Connection> Connection::open(Resources& resources, const Descriptor& target,
                                              OnChange on_change) {
   const Duration own = resources.options.peer_timeout;
-  Greeted greeted = dial({.to = resolve_peer(std::string(target.host), target.port),
-                          .greeting = {.purpose = Purpose::control,
-                                       .words = {static_cast<std::uint64_t>(own.count())}},
-                          .timeout = own});
-  if (greeted.greeting.words[1] != target.engine) throw stale_descriptor();
-  const Duration timeout = agree(own, greeted.greeting.words[0]);
+  PeerSocket peer_socket = dial({.to = resolve_peer(std::string(target.host), target.port),
+                                 .handshake = {.purpose = Purpose::control,
+                                               .words = {static_cast<std::uint64_t>(own.count())}},
+                                 .timeout = own});
+  if (peer_socket.handshake.words[1] != target.engine) throw stale_descriptor();
+  const Duration timeout = agree(own, peer_socket.handshake.words[0]);
   std::shared_ptr<Connection> connection(
-      new Connection(resources, std::move(greeted), timeout, std::move(on_change)));
+      new Connection(resources, std::move(peer_socket), timeout, std::move(on_change)));
   resources.control.call([&] { resources.control.add(connection, connection->socket()); });
   return connection;
 }
 
-void Connection::fail(TransferStatus verdict, const std::string& why) {
+void Connection::fail(TransferStatus status, const std::string& why) {
   std::unique_lock lock(mutex_);
-  if (verdict_ != TransferStatus::done) return;
-  verdict_ = verdict;
+  if (status_ != TransferStatus::done) return;
+  status_ = status;
   why_ = why;
   changed_.notify_all();
   const auto attachments = std::exchange(attachments_, {});
@@ -46,7 +47,7 @@ void Connection::fail(TransferStatus verdict, const std::string& why) {
 
 void Connection::check() {
   const std::scoped_lock lock(mutex_);
-  if (verdict_ == TransferStatus::done) return;
+  if (status_ == TransferStatus::done) return;
   throw Error(Layer::connection,
               fmt::format("the peer at {} port {} {}", address_.host(), address_.port(), why_),
               "Check the peer and the network, then open the session again.");
@@ -58,7 +59,7 @@ Message Connection::await_answer(const std::function<void()>& question) {
   std::unique_lock lock(mutex_);
   changed_.wait_until(lock,
                       deadline_after(std::max(options_.request_timeout, options_.peer_timeout)),
-                      [this] { return answer_ || refusal_ || verdict_ != TransferStatus::done; });
+                      [this] { return answer_ || refusal_ || status_ != TransferStatus::done; });
   if (refusal_) throw Error(*std::exchange(refusal_, {}));
   if (answer_) return *std::exchange(answer_, {});
   lock.unlock();
@@ -67,7 +68,7 @@ Message Connection::await_answer(const std::function<void()>& question) {
   return {};
 }
 
-Message Connection::hold(std::uint64_t lease, const Identity& region) {
+Message Connection::hold(std::uint64_t lease, const RegionIdentity& region) {
   return await_answer([&] { send(Control::hold, lease, region); });
 }
 
@@ -78,7 +79,7 @@ Message Connection::ask(std::uint64_t lease, const std::string& transport,
 
 FileDescriptor Connection::dial_channel(std::uint64_t lease) {
   return dial({.to = address_,
-               .greeting = {.purpose = Purpose::channel, .words = {guest_, lease}},
+               .handshake = {.purpose = Purpose::channel, .words = {initiator_, lease}},
                .timeout = std::max(options_.request_timeout, options_.peer_timeout),
                .check = [this] { check(); }})
       .socket;
@@ -91,7 +92,7 @@ std::shared_ptr<Connection::Attachment> Connection::attach(
   lock.unlock();
   std::shared_ptr<Attachment> attachment = make();
   lock.lock();
-  if (verdict_ == TransferStatus::done) return attachments_[key] = attachment;
+  if (status_ == TransferStatus::done) return attachments_[key] = attachment;
   lock.unlock();
   attachment->abort();
   return attachment;
@@ -106,18 +107,19 @@ void Connection::release(std::uint64_t lease) {
   loop_.defer([self = shared_from_this(), lease] { self->send(Control::release, lease); });
 }
 
-void Connection::notify(Notice& notice, std::uint64_t lease, std::string_view text) {
-  if (verdict() != TransferStatus::done) return notice.on_heard(verdict());
-  unheard_.push(notice);
+void Connection::notify(PendingNotification& pending, std::uint64_t lease, std::string_view text) {
+  if (status() != TransferStatus::done) return pending.on_acknowledged(status());
+  unacknowledged_.push(pending);
   send(Control::notify, lease, text);
 }
 
 void Connection::on_message(std::uint8_t type, Reader& fields) {
   if (Control{type} == Control::revoke) return on_change_(*this, fields.get<std::uint64_t>());
-  if (Control{type} == Control::heard) {
+  if (Control{type} == Control::acknowledged) {
     const bool queued = fields.get<TransferStatus>() == TransferStatus::done;
-    if (unheard_.empty()) Reader::refuse();
-    return unheard_.pop().on_heard(queued ? TransferStatus::done : TransferStatus::unheard);
+    if (unacknowledged_.empty()) Reader::refuse();
+    return unacknowledged_.pop().on_acknowledged(queued ? TransferStatus::done
+                                                        : TransferStatus::unheard);
   }
   const std::scoped_lock lock(mutex_);
   if (Control{type} == Control::granted) {
@@ -129,9 +131,9 @@ void Connection::on_message(std::uint8_t type, Reader& fields) {
   changed_.notify_all();
 }
 
-void Connection::on_closed(const Parting& parting) {
-  fail(TransferStatus::peer_lost, parting.why);
-  while (!unheard_.empty()) unheard_.pop().on_heard(verdict());
+void Connection::on_closed(const CloseReason& reason) {
+  fail(TransferStatus::peer_lost, reason.why);
+  while (!unacknowledged_.empty()) unacknowledged_.pop().on_acknowledged(status());
   on_change_(*this, std::nullopt);
 }
 

@@ -20,23 +20,23 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   class Attachment {
    public:
     virtual ~Attachment() = default;
-    /// Soon fails whatever is in flight, and lets go of the peer. From any thread.
+    /// Fails whatever is in flight, soon, and closes the sockets. From any thread.
     virtual void abort() = 0;
   };
 
   /// A notification on its way.
-  class Notice : public EventLoop::Job {
+  class PendingNotification : public EventLoop::Job {
    public:
     /// Runs on the control thread once this is posted there, and calls notify().
-    virtual void send_notice() = 0;
-    virtual void on_heard(TransferStatus status) = 0;
-    Notice* behind = nullptr;
+    virtual void send_notification() = 0;
+    virtual void on_acknowledged(TransferStatus status) = 0;
+    PendingNotification* behind = nullptr;
 
    protected:
-    ~Notice() = default;
+    ~PendingNotification() = default;
 
    private:
-    void run() override { send_notice(); }
+    void run() override { send_notification(); }
   };
 
   /// Runs on the control thread: with the id of a revoked region, or with none on failure.
@@ -47,14 +47,14 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
                                           OnChange on_change);
 
   /// Done while it is usable. From any thread.
-  TransferStatus verdict() const { return verdict_.load(); }
+  TransferStatus status() const { return status_.load(); }
   /// Ends it and everything attached, unless it has ended. From any thread.
-  void fail(TransferStatus verdict, const std::string& why = "has gone");
+  void fail(TransferStatus status, const std::string& why = "has gone");
   /// Throws if it has ended.
   void check();
 
   // These wait for the target, and throw Error.
-  Message hold(std::uint64_t lease, const Identity& region);
+  Message hold(std::uint64_t lease, const RegionIdentity& region);
   Message ask(std::uint64_t lease, const std::string& transport,
               std::span<const std::byte> details);
   /// A further socket to the target's Transport::adopt.
@@ -68,20 +68,20 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   void detach(const std::string& key);
   void release(std::uint64_t lease);
   /// From the control thread.
-  void notify(Notice& notice, std::uint64_t lease, std::string_view text);
+  void notify(PendingNotification& pending, std::uint64_t lease, std::string_view text);
 
  private:
-  Connection(Resources& resources, Greeted greeted, Duration timeout, OnChange on_change);
+  Connection(Resources& resources, PeerSocket peer_socket, Duration timeout, OnChange on_change);
   Message await_answer(const std::function<void()>& question);
   void on_message(std::uint8_t type, Reader& fields) override;
-  void on_closed(const Parting& parting) override;
+  void on_closed(const CloseReason& reason) override;
 
   const TransferOptions& options_;
   const SocketAddress address_;
-  const std::uint64_t guest_;
+  const std::uint64_t initiator_;
   const OnChange on_change_;
-  std::atomic<TransferStatus> verdict_{TransferStatus::done};
-  Fifo<Notice> unheard_;
+  std::atomic<TransferStatus> status_{TransferStatus::done};
+  Fifo<PendingNotification> unacknowledged_;
 
   std::mutex asking_;  ///< One question is open at a time.
   std::mutex mutex_;

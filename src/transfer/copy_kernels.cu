@@ -117,7 +117,7 @@ __global__ void hold_kernel(const volatile std::uint32_t* flag, std::uint32_t tu
   while (static_cast<std::int32_t>(*flag - turn) < 0 && now_ns() - start < timeout_ns) {
     __nanosleep(200);
   }
-  // Pairs with Mailbox::raise.
+  // Pairs with CompletionFlag::raise.
   __threadfence_system();
 }
 

@@ -41,9 +41,9 @@ TransferCore::TransferCore(const TransferOptions& options)
       transports(make_transports(resources)),
       server(resources, transports),
       watch(std::make_shared<GpuWatch>(*resources.workers.front())),
-      keeper_(std::make_shared<LeaseKeeper>(resources)) {
+      lease_monitor_(std::make_shared<LeaseMonitor>(resources)) {
   resources.workers.front()->call([this] { resources.workers.front()->add(watch); });
-  resources.control.call([this] { resources.control.add(keeper_); });
+  resources.control.call([this] { resources.control.add(lease_monitor_); });
 }
 
 TransferCore::~TransferCore() {
@@ -77,7 +77,7 @@ std::unique_ptr<RegistrationState> TransferCore::add(Region region) {
 
 bool TransferCore::remove(const Region& region) {
   std::vector<std::shared_ptr<Lease>> leases;
-  resources.control.call([&] { leases = keeper_->take_users_of(region); });
+  resources.control.call([&] { leases = lease_monitor_->take_users_of(region); });
   for (const auto& lease : leases) lease->close();
   for (const auto& lease : leases) lease->end();
   const bool confirmed = server.remove(region);
@@ -88,11 +88,11 @@ bool TransferCore::remove(const Region& region) {
 }
 
 std::shared_ptr<SessionState> TransferCore::find_session(const Region& local,
-                                                         const Identity& remote) {
+                                                         const RegionIdentity& remote) {
   std::shared_ptr<SessionState> session;
   if (const std::scoped_lock lock(mutex_); sessions_.contains({local.id, remote.id}))
     session = sessions_[{local.id, remote.id}].lock();
-  const bool usable = session && session->lease->verdict() == TransferStatus::done &&
+  const bool usable = session && session->lease->status() == TransferStatus::done &&
                       session->lease->remote.matches(remote);
   return usable ? session : nullptr;
 }
@@ -103,7 +103,7 @@ std::shared_ptr<TransferCore::Peer> TransferCore::peer_for(std::uint64_t engine)
   std::erase_if(peers_, [](const auto& entry) {
     if (entry.second.use_count() > 1) return false;
     const auto& connection = entry.second->connection;
-    return !connection || connection->verdict() != TransferStatus::done;
+    return !connection || connection->status() != TransferStatus::done;
   });
   return peers_[engine] = std::make_shared<Peer>();
 }
@@ -131,11 +131,12 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
   const std::shared_ptr<Peer> peer = peer_for(target.engine);
   const std::scoped_lock opening(peer->opening);
   if (auto known = find_session(*local.region, target.region)) return known;
-  const bool is_new = !peer->connection || peer->connection->verdict() != TransferStatus::done;
+  const bool is_new = !peer->connection || peer->connection->status() != TransferStatus::done;
   if (is_new) {
-    auto connection = Connection::open(
-        resources, target,
-        [keeper = keeper_.get()](auto& link, auto revoked) { keeper->on_change(link, revoked); });
+    auto connection = Connection::open(resources, target,
+                                       [keeper = lease_monitor_.get()](auto& link, auto revoked) {
+                                         keeper->on_change(link, revoked);
+                                       });
     const std::scoped_lock listing(mutex_);
     peer->connection = std::move(connection);
   }
@@ -146,7 +147,7 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
   // In use while it opens, so that a revocation waits for the route.
   const auto use = lease.use();
   peer->connection->check();
-  resources.control.call([&] { keeper_->add(session->lease); });
+  resources.control.call([&] { lease_monitor_->add(session->lease); });
   try {
     lease.remote_alignment =
         Reader(peer->connection->hold(lease.id, target.region)).get<std::uint64_t>();
@@ -168,7 +169,7 @@ void TransferCore::choose_route(SessionState& session, std::string_view transpor
     if (!automatic && named.name != transport) continue;
     try {
       lease.adopt(named.transport->open({lease.local, lease.remote, lease.connection, lease.id,
-                                         automatic, lease.asker(named.name)}));
+                                         automatic, lease.bind_ask(named.name)}));
       session.transport = named.name;
       session.reason = lease.route->method + passed_over;
       return;

@@ -37,12 +37,12 @@ class TransferCore : public std::enable_shared_from_this<TransferCore> {
   };
   using SessionKey = std::pair<std::uint64_t, std::uint64_t>;
 
-  std::shared_ptr<SessionState> find_session(const Region& local, const Identity& remote);
+  std::shared_ptr<SessionState> find_session(const Region& local, const RegionIdentity& remote);
   std::shared_ptr<Peer> peer_for(std::uint64_t engine);
   void choose_route(SessionState& session, std::string_view transport);
   void remember(const std::shared_ptr<SessionState>& session);
 
-  const std::shared_ptr<LeaseKeeper> keeper_;
+  const std::shared_ptr<LeaseMonitor> lease_monitor_;
   std::mutex mutex_;
   std::map<std::uint64_t, std::shared_ptr<Peer>> peers_;
   std::map<SessionKey, std::weak_ptr<SessionState>> sessions_;

@@ -8,13 +8,13 @@ namespace gpuwire::detail {
 namespace {
 
 /// A call costs microseconds, so the copy engines win only spans that take longer than that.
-bool suits_copy_engine(FarSide far_side, std::uint64_t bytes) {
+bool suits_copy_engine(OtherMemory far_side, std::uint64_t bytes) {
   switch (far_side) {
-    case FarSide::device:
+    case OtherMemory::device:
       return bytes >= std::uint64_t{32} << 20;
-    case FarSide::pinned:
+    case OtherMemory::pinned:
       return bytes >= std::uint64_t{4} << 20;
-    case FarSide::pageable:
+    case OtherMemory::pageable:
       break;
   }
   return true;  // A kernel cannot reach it.
@@ -22,10 +22,10 @@ bool suits_copy_engine(FarSide far_side, std::uint64_t bytes) {
 
 }  // namespace
 
-GpuCopy::GpuCopy(MailboxPool& pool, int gpu, FarSide far_side, std::size_t max_spans)
-    : mailbox_(pool.take(gpu)), launched_(mailbox_->read()), far_side_(far_side) {
+GpuCopy::GpuCopy(CompletionFlagPool& pool, int gpu, OtherMemory far_side, std::size_t max_spans)
+    : completion_(pool.take(gpu)), launched_(completion_->read()), other_memory_(far_side) {
   spans_.reserve(max_spans);
-  if (max_spans <= kInlineSpans || far_side == FarSide::pageable) return;
+  if (max_spans <= kInlineSpans || far_side == OtherMemory::pageable) return;
   pinned_list_ = Buffer(max_spans * sizeof(CopySpan), {MemoryKind::host_pinned, gpu});
   device_list_ = Buffer(max_spans * sizeof(CopySpan), {MemoryKind::device, gpu});
 }
@@ -34,7 +34,7 @@ void GpuCopy::launch(CudaStream stream, const SignalStore& signal) {
   std::uint32_t count = 0;
   std::uint64_t longest = 0;
   for (const CopySpan span : spans_) {
-    if (suits_copy_engine(far_side_, span.bytes)) {
+    if (suits_copy_engine(other_memory_, span.bytes)) {
       cuda::copy(span.to, span.from, span.bytes, stream);
     } else {
       spans_[count++] = span;
@@ -47,8 +47,9 @@ void GpuCopy::launch(CudaStream stream, const SignalStore& signal) {
     cuda::copy(device_list_.data(), pinned_list_.data(), count * sizeof(CopySpan), stream);
     list = device_list_.as<CopySpan>().data();
   }
-  const std::uint32_t turn = mailbox_->next_turn();
-  launch_copy(list, count, longest, {mailbox_->blocks_done, mailbox_->flag, turn, signal}, stream);
+  const std::uint32_t turn = completion_->next_turn();
+  launch_copy(list, count, longest, {completion_->blocks_done, completion_->flag, turn, signal},
+              stream);
   launched_ = turn;
   discard();
 }

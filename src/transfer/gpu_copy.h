@@ -6,12 +6,12 @@
 namespace gpuwire::detail {
 
 /// What a GPU copies to or from, which decides between the kernel and the copy engines.
-enum class FarSide { device, pinned, pageable };
+enum class OtherMemory { device, pinned, pageable };
 
 /// A list of copies that a GPU does as one job. Reusable once done.
 class GpuCopy {
  public:
-  GpuCopy(MailboxPool& pool, int gpu, FarSide far_side, std::size_t max_spans);
+  GpuCopy(CompletionFlagPool& pool, int gpu, OtherMemory far_side, std::size_t max_spans);
 
   bool full() const { return spans_.size() == spans_.capacity(); }
   void add(const CopySpan& span) { spans_.push_back(span); }
@@ -19,13 +19,13 @@ class GpuCopy {
   void launch(CudaStream stream, const SignalStore& signal = {});
   void discard() { spans_.clear(); }
 
-  bool done() const { return mailbox_->read() == launched_; }
-  const Mailbox& mailbox() const { return *mailbox_; }
+  bool done() const { return completion_->read() == launched_; }
+  const CompletionFlag& completion() const { return *completion_; }
 
  private:
-  MailboxPool::Handle mailbox_;
+  CompletionFlagPool::Handle completion_;
   std::uint32_t launched_;
-  FarSide far_side_;
+  OtherMemory other_memory_;
   std::vector<CopySpan> spans_;
   Buffer pinned_list_;
   Buffer device_list_;

@@ -11,7 +11,7 @@ class GpuWatch : public EventLoop::Source {
   class Item : public EventLoop::Job {
    public:
     /// Returns true once it has moved on.
-    virtual bool look() = 0;
+    virtual bool poll_gpu() = 0;
     Item* behind = nullptr;
 
    protected:
@@ -39,7 +39,7 @@ class GpuWatch : public EventLoop::Source {
   }
 
   TimePoint service() override {
-    items_.sift([](Item& item) { return item.look(); });
+    items_.remove_if([](Item& item) { return item.poll_gpu(); });
     if (items_.empty()) return kNever;
     return Clock::now() < eager_until_ ? kAtOnce : deadline_after(20us);
   }

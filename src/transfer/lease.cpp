@@ -46,19 +46,19 @@ void Lease::end() {
   });
 }
 
-void LeaseKeeper::add(std::shared_ptr<Lease> lease) {
+void LeaseMonitor::add(std::shared_ptr<Lease> lease) {
   Lease& added = *lease;
   by_local_[{added.local->id, added.id}] = std::move(lease);
   by_remote_[{added.remote.id, added.id}] = &added;
   resources_.control.wake(*this);
 }
 
-std::shared_ptr<Lease> LeaseKeeper::take(Leases::iterator entry) {
+std::shared_ptr<Lease> LeaseMonitor::take(Leases::iterator entry) {
   by_remote_.erase({entry->second->remote.id, entry->second->id});
   return std::move(by_local_.extract(entry).mapped());
 }
 
-void LeaseKeeper::on_change(const Connection& connection, std::optional<std::uint64_t> revoked) {
+void LeaseMonitor::on_change(const Connection& connection, std::optional<std::uint64_t> revoked) {
   resources_.control.wake(*this);
   if (!revoked) {
     next_sweep_ = kAtOnce;
@@ -73,7 +73,7 @@ void LeaseKeeper::on_change(const Connection& connection, std::optional<std::uin
   }
 }
 
-std::vector<std::shared_ptr<Lease>> LeaseKeeper::take_users_of(const Region& region) {
+std::vector<std::shared_ptr<Lease>> LeaseMonitor::take_users_of(const Region& region) {
   std::vector<std::shared_ptr<Lease>> users;
   const auto end = by_local_.upper_bound({region.id, UINT64_MAX});
   for (auto entry = by_local_.lower_bound({region.id, 0}); entry != end;)
@@ -81,12 +81,12 @@ std::vector<std::shared_ptr<Lease>> LeaseKeeper::take_users_of(const Region& reg
   return users;
 }
 
-TimePoint LeaseKeeper::service() {
+TimePoint LeaseMonitor::service() {
   const TimePoint now = Clock::now();
   if (now >= next_sweep_) {
     for (const auto& [key, lease] : by_local_) {
       lease->sweep(now);
-      if (lease->verdict() != TransferStatus::done) closing_.insert(key);
+      if (lease->status() != TransferStatus::done) closing_.insert(key);
     }
     next_sweep_ = now + kSweepEvery + kSweepDelayPerLease * std::ssize(by_local_);
   }
@@ -95,7 +95,7 @@ TimePoint LeaseKeeper::service() {
     if (entry == by_local_.end()) return true;
     if (!entry->second->sweep(now)) return false;
     // Moved, so that what it owns is never freed on this thread.
-    resources_.chores.defer([ended = take(entry)] { ended->end(); });
+    resources_.blocking_loop.defer([ended = take(entry)] { ended->end(); });
     return true;
   });
   if (by_local_.empty()) return kNever;

@@ -14,22 +14,22 @@ namespace gpuwire::detail {
 /// closed it admits nothing; once idle as well, its route is destroyed and the target is told.
 class Lease {
  public:
-  Lease(std::shared_ptr<const Region> local_region, const Identity& remote_region,
+  Lease(std::shared_ptr<const Region> local_region, const RegionIdentity& remote_region,
         std::shared_ptr<Connection> peer)
       : local(std::move(local_region)), remote(remote_region), connection(std::move(peer)) {}
 
   /// Done while it is usable.
-  TransferStatus verdict() const {
-    const TransferStatus own = verdict_.load();
-    return own != TransferStatus::done ? own : connection->verdict();
+  TransferStatus status() const {
+    const TransferStatus own = status_.load();
+    return own != TransferStatus::done ? own : connection->status();
   }
   /// If this returns done, the route lives until leave().
   TransferStatus enter() {
-    // Pairs with close() and idle(): either this sees the verdict, or they see the user.
+    // Pairs with close() and idle(): either this sees the status, or they see the user.
     users_.fetch_add(1);
-    const TransferStatus status = verdict();
-    if (status != TransferStatus::done) leave();
-    return status;
+    const TransferStatus now = status();
+    if (now != TransferStatus::done) leave();
+    return now;
   }
   void leave() { users_.fetch_sub(1); }
   /// Enters for a scope. Null if it is closed.
@@ -41,7 +41,7 @@ class Lease {
 
   /// Makes it stale, unless its connection has failed.
   void close() {
-    if (verdict() == TransferStatus::done) verdict_ = TransferStatus::stale;
+    if (status() == TransferStatus::done) status_ = TransferStatus::stale;
   }
   /// Closes it, waits until it is idle, and destroys the route. Not on a worker or control thread.
   void end();
@@ -49,7 +49,7 @@ class Lease {
   bool sweep(TimePoint now);
 
   /// Asks the target's transport of this name.
-  Opening::Ask asker(const std::string& transport) const {
+  SessionSetup::Ask bind_ask(const std::string& transport) const {
     return [this, transport](auto details) { return connection->ask(id, transport, details); };
   }
   void adopt(std::unique_ptr<Route> opened);
@@ -58,7 +58,7 @@ class Lease {
 
   const std::uint64_t id = random_word();
   const std::shared_ptr<const Region> local;
-  const Identity remote;
+  const RegionIdentity remote;
   const std::shared_ptr<Connection> connection;
   // Set while it is being opened.
   std::uint64_t remote_alignment = 0;
@@ -66,7 +66,7 @@ class Lease {
   std::shared_ptr<Route> route;
 
  private:
-  std::atomic<TransferStatus> verdict_{TransferStatus::done};
+  std::atomic<TransferStatus> status_{TransferStatus::done};
   std::atomic<std::uint32_t> users_{0};
   std::mutex mutex_;
   std::unordered_set<Operation*> operations_;
@@ -74,9 +74,9 @@ class Lease {
 };
 
 /// Watches an engine's leases from the control thread, and ends those that have closed.
-class LeaseKeeper : public EventLoop::Source {
+class LeaseMonitor : public EventLoop::Source {
  public:
-  explicit LeaseKeeper(Resources& resources) : resources_(resources) {}
+  explicit LeaseMonitor(Resources& resources) : resources_(resources) {}
 
   // From the control thread.
   void add(std::shared_ptr<Lease> lease);

@@ -12,14 +12,14 @@ Operation::Operation(Resources& resources, GpuWatch& watch, Lease& lease, std::s
                 fmt::format("Ask for 1 to {}.", Session::kMostPieces));
   }
   pieces.reserve(max_pieces);
-  // On a session that has ended it needs no carrier, since every use is refused.
+  // On a session that has ended it needs no TransportRequest, since every use is refused.
   if (const auto use = lease.use()) {
-    carrier_ = lease.route->carrier(*this, max_pieces);
+    transport_request_ = lease.route->make_request(*this, max_pieces);
     follows_streams_ = lease.route->gpu.has_value();
   }
   if (const auto gpu = lease.local->usable_by(); gpu && !follows_streams_) {
     const GpuScope scope(gpu);
-    hold_.emplace(StreamHold{*gpu, {}, resources.mailboxes.take(*gpu)});
+    hold_.emplace(StreamHold{*gpu, {}, resources.completion_flags.take(*gpu)});
   }
   lease.add(*this);
 }
@@ -76,20 +76,20 @@ TransferStatus Operation::submit(bool writes, std::span<const Piece> asked,
   // If this process was frozen, the target may have given up on it and reused the memory.
   if (now >= lease_.connection->alive_until())
     lease_.connection->fail(TransferStatus::peer_lost, "has been silent");
-  TransferStatus verdict = accept(writes, asked, options);
-  if (verdict == TransferStatus::done) verdict = lease_.enter();
-  if (verdict != TransferStatus::done) {
-    status_.store(verdict, std::memory_order_relaxed);
-    return verdict;
+  TransferStatus status = accept(writes, asked, options);
+  if (status == TransferStatus::done) status = lease_.enter();
+  if (status != TransferStatus::done) {
+    status_.store(status, std::memory_order_relaxed);
+    return status;
   }
 
   status_.store(TransferStatus::pending, std::memory_order_relaxed);
   deadline_.store(now + resources_.options.request_timeout, std::memory_order_relaxed);
-  carried_ = false;
+  started_ = false;
   if (stream && hold_) {
     hold_stream();
   } else {
-    carry();
+    start_transport();
   }
   return status_.load(std::memory_order_acquire);
 }
@@ -108,53 +108,53 @@ void Operation::hold_stream() {
   watch_.add(*this);
 }
 
-void Operation::carry() {
-  carried_ = true;
+void Operation::start_transport() {
+  started_ = true;
   try {
-    carrier_->start();
+    transport_request_->start();
   } catch (const std::exception&) {
     finish(TransferStatus::failed);
   }
 }
 
-bool Operation::look() {
-  if (carried_) {
-    const Mailbox& mailbox = *mailbox_.load(std::memory_order_relaxed);
-    const bool arrived = mailbox.read() == mailbox.turn;
+bool Operation::poll_gpu() {
+  if (started_) {
+    const CompletionFlag& completion = *completion_.load(std::memory_order_relaxed);
+    const bool arrived = completion.read() == completion.turn;
     if (!arrived && Clock::now() < deadline_.load(std::memory_order_relaxed)) return false;
-    arrive(arrived ? TransferStatus::done : TransferStatus::timed_out);
+    complete(arrived ? TransferStatus::done : TransferStatus::timed_out);
     return true;
   }
-  TransferStatus verdict = lease_.verdict();
+  TransferStatus status = lease_.status();
   try {
-    if (verdict == TransferStatus::done && !hold_->reached.done()) return false;
+    if (status == TransferStatus::done && !hold_->reached.done()) return false;
   } catch (const Error&) {
-    verdict = TransferStatus::failed;
+    status = TransferStatus::failed;
   }
-  if (verdict == TransferStatus::done) {
-    carry();
+  if (status == TransferStatus::done) {
+    start_transport();
   } else {
-    finish(verdict);
+    finish(status);
   }
   return true;
 }
 
-void Operation::arrive_with(const Mailbox& mailbox) {
-  mailbox_.store(&mailbox, std::memory_order_relaxed);
+void Operation::complete_with(const CompletionFlag& completion) {
+  completion_.store(&completion, std::memory_order_relaxed);
   // A notification must go out even if nobody polls. Otherwise the caller's own poll is quickest.
   if (notification_) return watch_.add(*this);
-  awaited_.store(mailbox.turn, std::memory_order_release);
+  awaited_.store(completion.turn, std::memory_order_release);
 }
 
-void Operation::arrive(TransferStatus status) {
+void Operation::complete(TransferStatus status) {
   // A copy into the mapped memory of a dead peer succeeds, but has delivered nothing.
-  const TransferStatus verdict = lease_.connection->verdict();
-  if (verdict != TransferStatus::done) status = verdict;
+  const TransferStatus of_peer = lease_.connection->status();
+  if (of_peer != TransferStatus::done) status = of_peer;
   if (status != TransferStatus::done || !notification_) return finish(status);
-  resources_.control.post(static_cast<Connection::Notice&>(*this));
+  resources_.control.post(static_cast<Connection::PendingNotification&>(*this));
 }
 
-void Operation::send_notice() {
+void Operation::send_notification() {
   lease_.connection->notify(*this, lease_.id, notification_->text());
 }
 
@@ -162,17 +162,17 @@ void Operation::finish(TransferStatus status) {
   if (hold_ && std::exchange(hold_->holding, false)) hold_->released->raise();
   deadline_.store(kNever, std::memory_order_relaxed);
   lease_.leave();
-  Doorbell& bell = resources_.finished;
+  Notifier& notifier = resources_.finished;
   // Pairs with poll(), and publishes the data. The request may be destroyed from here on.
   status_.store(status, std::memory_order_release);
-  bell.ring();
+  notifier.notify();
 }
 
 TransferStatus Operation::poll() {
   std::uint32_t turn = awaited_.load(std::memory_order_acquire);
-  if (turn != 0 && mailbox_.load(std::memory_order_relaxed)->read() == turn &&
+  if (turn != 0 && completion_.load(std::memory_order_relaxed)->read() == turn &&
       awaited_.compare_exchange_strong(turn, 0)) {
-    arrive(TransferStatus::done);
+    complete(TransferStatus::done);
   }
   return status_.load(std::memory_order_acquire);
 }
@@ -181,7 +181,7 @@ void Operation::supervise(TimePoint now) {
   poll();
   if (now < deadline_.load(std::memory_order_relaxed)) return;
   lease_.connection->fail(TransferStatus::timed_out, "did not finish a request in time");
-  if (awaited_.exchange(0) != 0) arrive(TransferStatus::timed_out);
+  if (awaited_.exchange(0) != 0) complete(TransferStatus::timed_out);
 }
 
 TransferStatus Operation::wait(Duration timeout) {

@@ -8,7 +8,7 @@ namespace gpuwire::detail {
 
 /// The inside of a Request. It is checked, waits for its CUDA stream, is carried, sends its
 /// notification, and ends. One thread at a time moves it on.
-class Operation final : Work, GpuWatch::Item, Connection::Notice {
+class Operation final : RequestData, GpuWatch::Item, Connection::PendingNotification {
  public:
   /// Throws Error.
   Operation(Resources& resources, GpuWatch& watch, Lease& lease, std::size_t max_pieces);
@@ -27,33 +27,33 @@ class Operation final : Work, GpuWatch::Item, Connection::Notice {
   struct StreamHold {
     int gpu;
     GpuEvent reached;
-    MailboxPool::Handle released;
+    CompletionFlagPool::Handle released;
     bool holding = false;
   };
 
   TransferStatus accept(bool writes, std::span<const Piece> asked, const RequestOptions& options);
   void hold_stream();
-  void carry();
+  void start_transport();
   void finish(TransferStatus status);
 
-  void arrive(TransferStatus status) override;
-  void arrive_with(const Mailbox& mailbox) override;
-  bool look() override;
-  void send_notice() override;
-  void on_heard(TransferStatus status) override { finish(status); }
+  void complete(TransferStatus status) override;
+  void complete_with(const CompletionFlag& completion) override;
+  bool poll_gpu() override;
+  void send_notification() override;
+  void on_acknowledged(TransferStatus status) override { finish(status); }
 
   Resources& resources_;
   GpuWatch& watch_;
   Lease& lease_;
   const std::size_t max_pieces_;
-  std::unique_ptr<Carrier> carrier_;
+  std::unique_ptr<TransportRequest> transport_request_;
   bool follows_streams_ = false;
   std::optional<StreamHold> hold_;
   std::optional<Notification> notification_;
-  bool carried_ = false;
+  bool started_ = false;
 
-  std::atomic<const Mailbox*> mailbox_{nullptr};
-  /// The mailbox's turn while any thread may end the request on seeing it, or else 0.
+  std::atomic<const CompletionFlag*> completion_{nullptr};
+  /// The completion flag's turn while any thread may end the request on seeing it, or else 0.
   std::atomic<std::uint32_t> awaited_{0};
   std::atomic<TimePoint> deadline_{kNever};
   std::atomic<TransferStatus> status_{TransferStatus::done};

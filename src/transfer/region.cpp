@@ -18,7 +18,7 @@ constexpr std::uint32_t kDescriptorVersion = 1;
 
 Region named(void* data, std::size_t bytes, MemoryKind kind, int gpu) {
   Region region;
-  static_cast<Identity&>(region) = {
+  static_cast<RegionIdentity&>(region) = {
       random_word(), {random_word(), random_word()}, bytes, kind, gpu};
   region.data = static_cast<std::byte*>(data);
   return region;
@@ -68,7 +68,7 @@ Descriptor Descriptor::parse(std::span<const std::byte> bytes) {
     if (fields.get<std::uint32_t>() == kDescriptorMagic &&
         (version = fields.get<std::uint32_t>()) == kDescriptorVersion) {
       return {fields.get<std::uint64_t>(), fields.text(), fields.get<std::uint16_t>(),
-              fields.get<Identity>()};
+              fields.get<RegionIdentity>()};
     }
   } catch (const Error&) {
     // It ends early.

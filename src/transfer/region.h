@@ -13,7 +13,7 @@
 namespace gpuwire::detail {
 
 /// What a descriptor says of a registration. The target compares all of it with its own.
-struct Identity {
+struct RegionIdentity {
   std::uint64_t id = 0;
   std::array<std::uint64_t, 2> key{};
   std::uint64_t size = 0;
@@ -22,14 +22,14 @@ struct Identity {
 
   bool on_gpu() const { return kind == MemoryKind::device; }
   /// Takes the same time however much of the key is right.
-  bool matches(const Identity& other) const {
+  bool matches(const RegionIdentity& other) const {
     return ((key[0] ^ other.key[0]) | (key[1] ^ other.key[1])) == 0 && id == other.id &&
            size == other.size && kind == other.kind && gpu == other.gpu;
   }
 };
 
 /// Registered memory of this process.
-struct Region : Identity {
+struct Region : RegionIdentity {
   /// Finds out what kind of memory it is. Throws Error unless all of it exists.
   static Region of(void* data, std::size_t bytes);
   static Region allocate(std::size_t bytes, MemoryKind kind, int gpu);
@@ -57,7 +57,7 @@ struct Descriptor {
   std::uint64_t engine = 0;
   std::string_view host;
   std::uint16_t port = 0;
-  Identity region;
+  RegionIdentity region;
 };
 
 }  // namespace gpuwire::detail

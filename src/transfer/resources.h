@@ -18,9 +18,9 @@ struct Resources {
   /// Ends the threads, each before those that it hands work to.
   void stop() {
     control.stop();
-    chores.call([] {});
+    blocking_loop.call([] {});
     for (const auto& worker : workers) worker->stop();
-    chores.stop();
+    blocking_loop.stop();
     control.stop();
   }
 
@@ -29,12 +29,12 @@ struct Resources {
   const TransferOptions options;
   const std::uint64_t id = random_word();
   /// A peer that can see this is on the same host, and may open this process's memory.
-  const SharedMemory beacon{1, std::nullopt};
-  MailboxPool mailboxes;
-  Doorbell finished;  ///< Rung after any request ends.
+  const SharedMemory host_token{1, std::nullopt};
+  CompletionFlagPool completion_flags;
+  Notifier finished;  ///< Notified after any request ends.
   std::atomic<unsigned> turn{0};
   /// For what may block: mapping, unmapping, and CUDA calls that wait for the GPU.
-  EventLoop chores{"gw-chores"};
+  EventLoop blocking_loop{"gw-blocking"};
   std::vector<std::unique_ptr<EventLoop>> workers;
   /// For links and deadlines. Nothing on it blocks, so heartbeats always go out.
   EventLoop control{"gw-control"};

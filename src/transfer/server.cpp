@@ -21,17 +21,19 @@ Error too_many(std::size_t most, const std::string& what) {
 
 struct Server::Entry {
   std::shared_ptr<const Region> region;
-  std::map<Guest*, std::size_t> leases;  ///< How many each holder has. For the control thread.
+  std::map<InitiatorLink*, std::size_t>
+      leases;  ///< How many each holder has. For the control thread.
   std::atomic<std::size_t> holders{0};
   std::atomic<bool> abandoned{false};  ///< By a holder that fell silent.
 };
 
 /// The link from one initiator.
-class Server::Guest final : public Link, public std::enable_shared_from_this<Guest> {
+class Server::InitiatorLink final : public Link,
+                                    public std::enable_shared_from_this<InitiatorLink> {
  public:
   // The initiator stops using its leases after `timeout` of silence. Waiting a quarter longer
   // means that it has, by the time this side gives up.
-  Guest(Server& server, FileDescriptor socket, Duration timeout)
+  InitiatorLink(Server& server, FileDescriptor socket, Duration timeout)
       : Link(server.resources_.control, std::move(socket),
              {timeout + timeout / 4, kLongestControlMessage}),
         server_(server),
@@ -44,10 +46,10 @@ class Server::Guest final : public Link, public std::enable_shared_from_this<Gue
   void adopt(FileDescriptor channel, std::uint64_t lease) {
     const auto found = leases_.find(lease);
     if (found == leases_.end()) return;
-    server_.resources_.chores.defer(
-        [transport = server_.find_transport("tcp"), region = found->second->region, guest = id,
+    server_.resources_.blocking_loop.defer(
+        [transport = server_.find_transport("tcp"), region = found->second->region, initiator = id,
          socket = std::make_shared<FileDescriptor>(std::move(channel))] {
-          transport->adopt(std::move(*socket), *region, guest);
+          transport->adopt(std::move(*socket), *region, initiator);
         });
   }
 
@@ -62,12 +64,13 @@ class Server::Guest final : public Link, public std::enable_shared_from_this<Gue
 
   void on_message(std::uint8_t type, Reader& fields) override {
     const auto lease = fields.get<std::uint64_t>();
-    if (Control{type} == Control::hold) return hold(lease, fields.get<Identity>());
+    if (Control{type} == Control::hold) return hold(lease, fields.get<RegionIdentity>());
     const auto found = leases_.find(lease);
     if (Control{type} == Control::release) {
       if (found == leases_.end()) return;
-      tell_transports([guest = id, lease](Transport& each) { each.release(guest, lease); });
-      let_go(*found->second);
+      for_each_transport(
+          [initiator = id, lease](Transport& each) { each.release(initiator, lease); });
+      release_entry(*found->second);
       leases_.erase(found);
     } else if (found == leases_.end()) {
       Reader::refuse();
@@ -78,11 +81,12 @@ class Server::Guest final : public Link, public std::enable_shared_from_this<Gue
     } else if (Control{type} == Control::notify) {
       Notification note{.registration = found->second->region->id};
       note.size = fields.text().copy(note.letters.data(), note.letters.size());
-      send(Control::heard, server_.deliver(note) ? TransferStatus::done : TransferStatus::unheard);
+      send(Control::acknowledged,
+           server_.deliver(note) ? TransferStatus::done : TransferStatus::unheard);
     }
   }
 
-  void hold(std::uint64_t lease, const Identity& claimed) {
+  void hold(std::uint64_t lease, const RegionIdentity& claimed) {
     const auto found = server_.entries_.find(claimed.id);
     if (found == server_.entries_.end() || !found->second->region->matches(claimed))
       return send(Control::refused, stale_descriptor());
@@ -97,13 +101,15 @@ class Server::Guest final : public Link, public std::enable_shared_from_this<Gue
     send(Control::granted, pack(reinterpret_cast<std::uint64_t>(found->second->region->data) % 8));
   }
 
-  void grant(const Plea& plea, const std::string& name) {
+  void grant(const SetupMessage& setup_message, const std::string& name) {
     Transport* const transport = server_.find_transport(name);
-    server_.resources_.chores.defer([self = shared_from_this(), transport, plea] {
+    server_.resources_.blocking_loop.defer([self = shared_from_this(), transport, setup_message] {
       try {
         if (transport == nullptr) decline("this release does not have it");
-        const Message granted = plea.details.empty() ? transport->grant(plea.region, plea.guest)
-                                                     : transport->serve(plea);
+        const Message granted =
+            setup_message.details.empty()
+                ? transport->grant(setup_message.region, setup_message.initiator)
+                : transport->serve(setup_message);
         self->loop_.defer([self, granted] { self->send(Control::granted, granted); });
       } catch (const std::exception& exception) {
         const Error error = as_error(exception);
@@ -116,30 +122,31 @@ class Server::Guest final : public Link, public std::enable_shared_from_this<Gue
     });
   }
 
-  /// Call it before let_go(), so that it runs before the region is revoked.
-  void tell_transports(std::function<void(Transport&)> tell) {
-    server_.resources_.chores.defer([&transports = server_.transports_, tell = std::move(tell)] {
-      for (const NamedTransport& named : transports) tell(*named.transport);
-    });
+  /// Call it before release_entry(), so that it runs before the region is revoked.
+  void for_each_transport(std::function<void(Transport&)> tell) {
+    server_.resources_.blocking_loop.defer(
+        [&transports = server_.transports_, tell = std::move(tell)] {
+          for (const NamedTransport& named : transports) tell(*named.transport);
+        });
   }
 
-  void let_go(Entry& entry) {
+  void release_entry(Entry& entry) {
     if (--entry.leases[this] != 0) return;
     entry.leases.erase(this);
     --entry.holders;
-    server_.released_.ring();
+    server_.released_.notify();
   }
 
-  void on_closed(const Parting& parting) override {
+  void on_closed(const CloseReason& reason) override {
     if (!is_stranger()) {
       --server_.peers_;
-      tell_transports([guest = id](Transport& each) { each.forget(guest); });
+      for_each_transport([initiator = id](Transport& each) { each.forget(initiator); });
     }
     for (const auto& [lease, entry] : std::exchange(leases_, {})) {
-      if (parting.silent) entry->abandoned = true;
-      let_go(*entry);
+      if (reason.silent) entry->abandoned = true;
+      release_entry(*entry);
     }
-    server_.guests_.erase(id);
+    server_.initiators_.erase(id);
   }
 
   Server& server_;
@@ -160,31 +167,32 @@ Server::Server(Resources& resources, std::vector<NamedTransport>& transports)
                 "Give one of this machine's addresses: " + list_addresses() + ".");
   }
   listener_ = Listener::open(resources.control, address,
-                             [this](Greeted caller) { on_greeted(std::move(caller)); });
+                             [this](PeerSocket caller) { on_handshake(std::move(caller)); });
 }
 
-void Server::on_greeted(Greeted caller) {
-  const Greeting& greeting = caller.greeting;
-  if (greeting.protocol != Greeting::kProtocol) return;
-  if (greeting.purpose == Purpose::channel) {
-    const auto guest = guests_.find(greeting.words[0]);
-    if (guest != guests_.end()) guest->second->adopt(std::move(caller.socket), greeting.words[1]);
+void Server::on_handshake(PeerSocket caller) {
+  const Handshake& handshake = caller.handshake;
+  if (handshake.protocol != Handshake::kProtocol) return;
+  if (handshake.purpose == Purpose::channel) {
+    const auto initiator = initiators_.find(handshake.words[0]);
+    if (initiator != initiators_.end())
+      initiator->second->adopt(std::move(caller.socket), handshake.words[1]);
     return;
   }
-  if (greeting.purpose != Purpose::control) return answer(caller.socket.get(), Purpose::control);
+  if (handshake.purpose != Purpose::control) return answer(caller.socket.get(), Purpose::control);
 
-  if (guests_.size() - peers_ >= kMostStrangers) {
+  if (initiators_.size() - peers_ >= kMostStrangers) {
     const auto due = [](const auto& entry) { return entry.second->prove_by(); };
-    std::ranges::min_element(guests_, {}, due)->second->close({});
+    std::ranges::min_element(initiators_, {}, due)->second->close({});
   }
 
   const Duration own = resources_.options.peer_timeout;
-  const auto guest =
-      std::make_shared<Guest>(*this, std::move(caller.socket), Link::agree(own, greeting.words[0]));
-  answer(guest->socket(), Purpose::control,
-         {static_cast<std::uint64_t>(own.count()), resources_.id, guest->id});
-  resources_.control.add(guest, guest->socket());
-  guests_[guest->id] = guest;
+  const auto initiator = std::make_shared<InitiatorLink>(*this, std::move(caller.socket),
+                                                         Link::agree(own, handshake.words[0]));
+  answer(initiator->socket(), Purpose::control,
+         {static_cast<std::uint64_t>(own.count()), resources_.id, initiator->id});
+  resources_.control.add(initiator, initiator->socket());
+  initiators_[initiator->id] = initiator;
 }
 
 Transport* Server::find_transport(std::string_view name) const {
@@ -203,17 +211,18 @@ void Server::add(const std::shared_ptr<const Region>& region) {
 bool Server::remove(const Region& region) {
   std::shared_ptr<Entry> entry;
   const auto each_holder = [&](const auto& action) {
-    for (const auto& [guest, count] : std::map(entry->leases)) action(*guest);
+    for (const auto& [initiator, count] : std::map(entry->leases)) action(*initiator);
   };
   resources_.control.call([&] {
     entry = entries_.extract(region.id).mapped();
-    each_holder([&](Guest& guest) { guest.send(Control::revoke, region.id); });
+    each_holder([&](InitiatorLink& initiator) { initiator.send(Control::revoke, region.id); });
   });
   const TransferOptions& options = resources_.options;
   released_.wait_until(deadline_after(options.request_timeout + 2 * options.peer_timeout),
                        [&] { return entry->holders == 0; });
-  resources_.control.call([&] { each_holder([](Guest& guest) { guest.close({"", true}); }); });
-  resources_.chores.call([&] {
+  resources_.control.call(
+      [&] { each_holder([](InitiatorLink& initiator) { initiator.close({"", true}); }); });
+  resources_.blocking_loop.call([&] {
     for (const NamedTransport& named : transports_) named.transport->revoke(region);
   });
   return !entry->abandoned;
@@ -238,7 +247,7 @@ std::optional<Notification> Server::next_notification(TimePoint deadline) {
 void Server::close() {
   resources_.control.call([this] {
     listener_->close();
-    for (const auto& [id, guest] : std::map(guests_)) guest->close({});
+    for (const auto& [id, initiator] : std::map(initiators_)) initiator->close({});
   });
 }
 

@@ -26,10 +26,10 @@ class Server {
   void close();
 
  private:
-  class Guest;
+  class InitiatorLink;
   struct Entry;
 
-  void on_greeted(Greeted caller);
+  void on_handshake(PeerSocket caller);
   Transport* find_transport(std::string_view name) const;
   bool deliver(const Notification& notification);
 
@@ -38,11 +38,11 @@ class Server {
   std::vector<Notification> notifications_;
   IndexQueue free_;
   IndexQueue ready_;
-  Doorbell released_;
+  Notifier released_;
   // These belong to the control thread.
   std::map<std::uint64_t, std::shared_ptr<Entry>> entries_;
-  std::map<std::uint64_t, std::shared_ptr<Guest>> guests_;
-  std::size_t peers_ = 0;  ///< The guests that have shown a key.
+  std::map<std::uint64_t, std::shared_ptr<InitiatorLink>> initiators_;
+  std::size_t peers_ = 0;  ///< The initiators that have shown a key.
   std::shared_ptr<Listener> listener_;
 };
 

@@ -14,13 +14,13 @@ namespace gpuwire::detail {
 class Connection;
 
 /// One checked request, as a transport sees it.
-class Work {
+class RequestData {
  public:
   /// The data has arrived, or nothing will touch it any more. From any thread. After this the
-  /// carrier may be reused or destroyed, and its route too.
-  virtual void arrive(TransferStatus status) = 0;
-  /// Instead of arrive(): the data has arrived once the mailbox has its present turn.
-  virtual void arrive_with(const Mailbox& mailbox) = 0;
+  /// TransportRequest may be reused or destroyed, and its route too.
+  virtual void complete(TransferStatus status) = 0;
+  /// Instead of complete(): the data has arrived once the flag has its present turn.
+  virtual void complete_with(const CompletionFlag& completion) = 0;
 
   bool is_write = false;
   std::vector<Piece> pieces;  ///< In range and not empty, with neighbours merged.
@@ -29,7 +29,7 @@ class Work {
   std::optional<CudaStream> stream;
 
  protected:
-  ~Work() = default;
+  ~RequestData() = default;
 };
 
 /// Where a signal goes, in a region that is mapped at `base`.
@@ -45,9 +45,9 @@ inline void store(const SignalStore& signal) {
 }
 
 /// A transport's state for one request. Its destructor must not use its route.
-class Carrier {
+class TransportRequest {
  public:
-  virtual ~Carrier() = default;
+  virtual ~TransportRequest() = default;
   /// Does not allocate. It may throw only if it has handed nothing to another thread.
   virtual void start() = 0;
 };
@@ -56,21 +56,22 @@ class Carrier {
 class Route {
  public:
   virtual ~Route() = default;
-  virtual std::unique_ptr<Carrier> carrier(Work& work, std::size_t max_pieces) = 0;
+  virtual std::unique_ptr<TransportRequest> make_request(RequestData& work,
+                                                         std::size_t max_pieces) = 0;
 
   std::string method;  ///< How it moves data, for people.
-  /// Set if it runs on this GPU's streams, and so follows Work::stream by itself.
+  /// Set if it runs on this GPU's streams, and so follows RequestData::stream by itself.
   std::optional<int> gpu;
   std::byte* mapped = nullptr;  ///< The remote region, if that GPU can store into it.
   bool is_on_own_gpu = false;   ///< Whether that is the GPU's own memory.
 };
 
 /// A session that is being opened.
-struct Opening {
+struct SessionSetup {
   using Ask = std::function<Message(std::span<const std::byte> details)>;
 
   std::shared_ptr<const Region> local;
-  Identity remote;
+  RegionIdentity remote;
   std::shared_ptr<Connection> connection;
   std::uint64_t lease;
   bool automatic;  ///< Whether a transport should decline where it would be a poor choice.
@@ -78,10 +79,11 @@ struct Opening {
   Ask ask;
 };
 
-/// A further request of a guest, for a region that it was granted.
-struct Plea {
+/// A further message from an initiator to a transport, about a region that the initiator was
+/// granted.
+struct SetupMessage {
   std::shared_ptr<const Region> region;
-  std::uint64_t guest;
+  std::uint64_t initiator;
   std::uint64_t lease;
   Message details;
 };
@@ -91,12 +93,12 @@ class Transport {
   virtual ~Transport() = default;
 
   /// Throws Error to decline.
-  virtual std::unique_ptr<Route> open(const Opening& opening) = 0;
+  virtual std::unique_ptr<Route> open(const SessionSetup& opening) = 0;
 
-  // These run on the chores thread. `guest` stands for a peer that has shown the region's key.
-  virtual Message grant(const std::shared_ptr<const Region>& region, std::uint64_t guest) = 0;
-  virtual Message serve(const Plea& /*plea*/) { Reader::refuse(); }
-  /// Takes a further connection of a guest, which has yet to be answered.
+  // These run on the blocking loop. `initiator` identifies a peer that has shown the region's key.
+  virtual Message grant(const std::shared_ptr<const Region>& region, std::uint64_t initiator) = 0;
+  virtual Message serve(const SetupMessage& /*plea*/) { Reader::refuse(); }
+  /// Takes a further connection of an initiator, which has yet to be answered.
   virtual void adopt(FileDescriptor /*socket*/, const Region& /*region*/, std::uint64_t /*guest*/) {
   }
   /// After this returns, the transport does not touch the region.

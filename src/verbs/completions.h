@@ -1,12 +1,13 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/export.h"
 #include "verbs/device.h"
 
 namespace gpuwire::detail {
 
 /// A completion queue that its one thread can poll, or sleep on.
-class CompletionQueue {
+class GPUWIRE_TOOLS_API CompletionQueue {
  public:
   /// With `fields`, IBV_WC_EX_WITH_*, it is polled through extended() instead. Throws Error.
   CompletionQueue(const RdmaDevice& device, std::size_t depth, std::uint64_t fields = 0);

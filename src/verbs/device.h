@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "base/export.h"
 #include "verbs/library.h"
 #include "verbs/ports.h"
 
@@ -12,10 +13,10 @@ inline std::uint64_t address_of(const void* memory) {
 }
 
 /// Those that libibverbs has a provider for. Throws Error.
-std::vector<RdmaPort> usable_rdma_ports();
+GPUWIRE_TOOLS_API std::vector<RdmaPort> usable_rdma_ports();
 
 /// One port of an open device, with a protection domain. It must outlive what is made on it.
-class RdmaDevice {
+class GPUWIRE_TOOLS_API RdmaDevice {
  public:
   // These throw Error.
   explicit RdmaDevice(const RdmaPort& which);
@@ -43,7 +44,7 @@ class RdmaDevice {
 };
 
 /// Memory that a device can reach.
-class MemoryKey {
+class GPUWIRE_TOOLS_API MemoryKey {
  public:
   static constexpr int kEveryAccess =
       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;

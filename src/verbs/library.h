@@ -8,6 +8,7 @@
 #include <memory>
 #include <string_view>
 
+#include "base/export.h"
 #include "base/shared_library.h"
 
 namespace gpuwire::detail {
@@ -40,10 +41,10 @@ struct Verbs {
 };
 
 /// Throws Error.
-const Verbs& verbs();
+GPUWIRE_TOOLS_API const Verbs& verbs();
 
 /// Throws the Error for a call that failed with `code`. `what` follows "cannot".
-[[noreturn]] void refuse_verb(std::string_view what, int code);
+[[noreturn]] GPUWIRE_TOOLS_API void refuse_verb(std::string_view what, int code);
 
 struct VerbsRelease {
   void operator()(ibv_context* context) const { verbs().close_device(context); }

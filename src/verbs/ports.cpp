@@ -20,7 +20,7 @@ bool has_address(const Gid& gid, const std::string& address) {
          std::memcmp(&own, &other, sizeof own) == 0;
 }
 
-int merit_of(const Gid& gid, const std::string& address) {
+int rank_of(const Gid& gid, const std::string& address) {
   return (gid.type == "RoCE v2" ? 4 : 0) + (has_address(gid, address) ? 2 : 0) +
          (gid.value.starts_with("0000:0000:0000:0000:0000:ffff") ? 1 : 0);
 }
@@ -34,7 +34,7 @@ std::string Gid::to_string() const {
 
 const Gid* RdmaPort::best_gid(const std::string& address) const {
   const auto best = std::max_element(gids.begin(), gids.end(), [&](const Gid& a, const Gid& b) {
-    return merit_of(a, address) < merit_of(b, address);
+    return rank_of(a, address) < rank_of(b, address);
   });
   return best == gids.end() ? nullptr : &*best;
 }

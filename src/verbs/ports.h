@@ -2,11 +2,12 @@
 
 // The machine's RDMA ports, as sysfs describes them, and the choice among them.
 
+#include "base/export.h"
 #include "base/files.h"
 
 namespace gpuwire::detail {
 
-struct Gid {
+struct GPUWIRE_TOOLS_API Gid {
   std::uint64_t index;
   std::string value;
   std::string type;       ///< "RoCE v2" or "IB/RoCE v1".
@@ -15,7 +16,7 @@ struct Gid {
   std::string to_string() const;
 };
 
-struct RdmaPort {
+struct GPUWIRE_TOOLS_API RdmaPort {
   Path folder;  ///< The device's.
   std::string device;
   std::string port;
@@ -34,7 +35,7 @@ struct RdmaPort {
 };
 
 std::vector<RdmaPort> read_device_ports(const Path& folder);
-std::vector<RdmaPort> read_rdma_ports(const Path& root = "/");
+GPUWIRE_TOOLS_API std::vector<RdmaPort> read_rdma_ports(const Path& root = "/");
 /// Those of this machine's NICs, as "mlx5_0:1". Software devices are slower than TCP, so they are
 /// left out, and used only when asked for.
 std::vector<std::string> active_rdma_ports();
@@ -46,7 +47,9 @@ struct RdmaChoice {
 
 /// `device` is a name, NAME:PORT or empty. What is left open is chosen, preferring the port that
 /// has the IP address `address`. Throws an Error that lists the choices.
-RdmaChoice choose_rdma_port(const std::vector<RdmaPort>& ports, const std::string& device,
-                            std::optional<std::uint64_t> gid_index, const std::string& address);
+GPUWIRE_TOOLS_API RdmaChoice choose_rdma_port(const std::vector<RdmaPort>& ports,
+                                              const std::string& device,
+                                              std::optional<std::uint64_t> gid_index,
+                                              const std::string& address);
 
 }  // namespace gpuwire::detail

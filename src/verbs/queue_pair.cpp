@@ -10,10 +10,10 @@
 namespace gpuwire::detail {
 namespace {
 
-Error unreachable(const RdmaSite& site, std::string_view why) {
+Error unreachable(const RdmaEndpoint& endpoint, std::string_view why) {
   return {Layer::connection,
-          fmt::format("{} cannot reach the peer from GID {}: {}", site.choice.port.name(),
-                      site.choice.gid.to_string(), why),
+          fmt::format("{} cannot reach the peer from GID {}: {}", endpoint.choice.port.name(),
+                      endpoint.choice.gid.to_string(), why),
           "Choose a device and a GID on each side that are of one type and on one network; "
           "`gpuwire doctor` lists them."};
 }
@@ -36,7 +36,7 @@ int set_state(ibv_qp* pair, ibv_qp_state state) {
   return verbs().modify_qp(pair, &change, IBV_QP_STATE);
 }
 
-RdmaSite::RdmaSite(const RdmaOptions& given, const std::string& address)
+RdmaEndpoint::RdmaEndpoint(const RdmaOptions& given, const std::string& address)
     : options(given),
       choice(choose_rdma_port(usable_rdma_ports(), given.device, given.gid_index, address)),
       device(choice.port) {
@@ -45,7 +45,7 @@ RdmaSite::RdmaSite(const RdmaOptions& given, const std::string& address)
     refuse_verb(device.on("read the GID"), errno);
 }
 
-QpAddress RdmaSite::address_of(const ibv_qp& pair) const {
+QpAddress RdmaEndpoint::address_of(const ibv_qp& pair) const {
   const ibv_port_attr link = device.query_link();
   return {std::bit_cast<std::array<std::uint8_t, 16>>(gid_),
           pair.qp_num,
@@ -56,7 +56,7 @@ QpAddress RdmaSite::address_of(const ibv_qp& pair) const {
           link.link_layer};
 }
 
-void RdmaSite::connect(ibv_qp& pair, const QpAddress& own, const QpAddress& other) const {
+void RdmaEndpoint::connect(ibv_qp& pair, const QpAddress& own, const QpAddress& other) const {
   if (own.link_layer != other.link_layer)
     throw unreachable(*this, "one side is InfiniBand and the other Ethernet");
   ibv_qp_attr state{};
@@ -100,34 +100,35 @@ void RdmaSite::connect(ibv_qp& pair, const QpAddress& own, const QpAddress& othe
                          IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-std::string RdmaSite::describe(const QpAddress& other) const {
+std::string RdmaEndpoint::describe(const QpAddress& other) const {
   return fmt::format("{}, GID {} ({}), MTU {}", choice.port.name(), choice.gid.index,
                      choice.port.link_layer == "Ethernet" ? choice.gid.type : "InfiniBand",
                      128 << std::clamp<int>(other.mtu, IBV_MTU_256, device.link.active_mtu));
 }
 
-ReliablePair::ReliablePair(const RdmaSite& site, const ibv_qp_cap& wanted, std::size_t completions)
-    : queue(site.device, completions) {
+ReliablePair::ReliablePair(const RdmaEndpoint& endpoint, const ibv_qp_cap& wanted,
+                           std::size_t completions)
+    : queue(endpoint.device, completions) {
   ibv_qp_init_attr asked{
       .send_cq = queue.get(), .recv_cq = queue.get(), .cap = wanted, .qp_type = IBV_QPT_RC};
-  pair = make_queue_pair(site.device, asked);
+  pair = make_queue_pair(endpoint.device, asked);
   granted = asked.cap;
-  address = site.address_of(*pair);
+  address = endpoint.address_of(*pair);
 }
 
-void ReliablePair::probe(const RdmaSite& site) {
+void ReliablePair::probe(const RdmaEndpoint& endpoint) {
   ibv_send_wr empty{.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
   ibv_send_wr* refused = nullptr;
   if (const int code = ibv_post_send(pair.get(), &empty, &refused))
-    refuse_verb(site.device.on("post a write"), code);
+    refuse_verb(endpoint.device.on("post a write"), code);
   const TimePoint deadline = deadline_after(10s);  // The device gives up before that.
   ibv_wc answer{};
   while (queue.poll({&answer, 1}).empty()) {
-    if (Clock::now() >= deadline) throw unreachable(site, "no answer");
+    if (Clock::now() >= deadline) throw unreachable(endpoint, "no answer");
     queue.rest(deadline);
   }
   if (answer.status != IBV_WC_SUCCESS)
-    throw unreachable(site, verbs().wc_status_str(answer.status));
+    throw unreachable(endpoint, verbs().wc_status_str(answer.status));
 }
 
 }  // namespace gpuwire::detail

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "base/export.h"
 #include "gpuwire/transfer.h"
 #include "verbs/completions.h"
 
@@ -36,10 +37,10 @@ struct QpAddress {
 };
 
 /// A device, and the GID by which its queue pairs are reached.
-class RdmaSite {
+class GPUWIRE_TOOLS_API RdmaEndpoint {
  public:
   /// `address` is this side's IP address. Throws Error.
-  RdmaSite(const RdmaOptions& given, const std::string& address);
+  RdmaEndpoint(const RdmaOptions& given, const std::string& address);
 
   QpAddress address_of(const ibv_qp& pair) const;
   /// Makes a new RC queue pair ready to send. `own` is what the other side was given. Throws Error.
@@ -56,12 +57,12 @@ class RdmaSite {
 };
 
 /// An RC queue pair with a completion queue of its own.
-struct ReliablePair {
+struct GPUWIRE_TOOLS_API ReliablePair {
   /// Throws Error.
-  ReliablePair(const RdmaSite& site, const ibv_qp_cap& wanted, std::size_t completions);
+  ReliablePair(const RdmaEndpoint& endpoint, const ibv_qp_cap& wanted, std::size_t completions);
 
   /// Sends an empty write and waits for its acknowledgement. Throws Error.
-  void probe(const RdmaSite& site);
+  void probe(const RdmaEndpoint& endpoint);
 
   CompletionQueue queue;
   VerbsPtr<ibv_qp> pair;

@@ -18,7 +18,7 @@ gpuwire_add_test_objects(command
   write_command_test.cpp
   xfer_command_test.cpp)
 gpuwire_add_test_program(command_tests LABELS command
-  LINK gpuwire_test_command gpuwire_test_suites gpuwire_system)
+  LINK gpuwire_test_command gpuwire_test_suites gpuwire_measure)
 add_subdirectory(plugins)
 
 # Shows that a build without CUDA links and runs, without compiling everything twice.

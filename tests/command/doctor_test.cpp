@@ -155,6 +155,20 @@ class Doctor : public testing::Test {
   std::string xml_;
 };
 
+TEST_F(Doctor, AProgramLearnsWhatIsNearAGpu) {
+  setenv("HWLOC_XMLFILE", xml_.c_str(), 1);
+  const GpuLocality locality = locality_of_gpu("03:00.0");
+  const std::string error = error_of([] { locality_of_gpu(kNear); });
+  unsetenv("HWLOC_XMLFILE");
+  EXPECT_EQ(locality.numa_node, 0);
+  EXPECT_THAT(locality.cores, ElementsAre(0));
+  ASSERT_EQ(locality.nics.size(), 5);
+  EXPECT_EQ(locality.nics.front().pci_address, kNear);
+  for (std::size_t i = 0; i < 5; ++i)
+    EXPECT_EQ(static_cast<std::size_t>(locality.nics[i].distance), i);
+  EXPECT_THAT(error, HasSubstr("device: the PCI bus shows no NVIDIA GPU"));
+}
+
 TEST_F(Doctor, RanksEachNicByItsPathToTheGpu) {
   EXPECT_THAT(findings("gpu"), ElementsAre(HasSubstr("NUMA node 0")));
   EXPECT_THAT(findings("path"),

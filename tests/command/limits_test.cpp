@@ -126,13 +126,13 @@ TEST(PeerLimits, ARendezvousHoldsOnlySoMuchThatIsUnread) {
       error_of([&] {
         Rendezvous peer({.port = port});
         const std::vector<std::byte> most(Rendezvous::kLongestMessage);
-        for (int i = 0; i < 17; ++i, peer.barrier(kPatience)) peer.send(most);
+        for (int i = 0; i < 17; ++i, peer.barrier(kMaxWait)) peer.send(most);
       });
     });
   };
   Rendezvous deaf({.listen = true, .port = 0, .on_listening = start});
-  for (int i = 0; i < 15; ++i) deaf.barrier(kPatience);
-  EXPECT_THAT(error_of([&] { deaf.barrier(kPatience); }), HasSubstr("more than 256 MiB"));
+  for (int i = 0; i < 15; ++i) deaf.barrier(kMaxWait);
+  EXPECT_THAT(error_of([&] { deaf.barrier(kMaxWait); }), HasSubstr("more than 256 MiB"));
 }
 
 /// A control link to the engine of `target`, which blocks and needs no heartbeats.
@@ -140,8 +140,8 @@ detail::FileDescriptor call(const Registration& target) {
   const std::uint16_t port = detail::Descriptor::parse(target.descriptor()).port;
   detail::FileDescriptor socket =
       detail::dial({.to = detail::resolve_peer("127.0.0.1", port),
-                    .greeting = {.purpose = detail::Purpose::control, .words = {UINT64_MAX}},
-                    .timeout = kPatience})
+                    .handshake = {.purpose = detail::Purpose::control, .words = {UINT64_MAX}},
+                    .timeout = kMaxWait})
           .socket;
   fcntl(socket.get(), F_SETFL, 0);
   return socket;

@@ -82,14 +82,15 @@ std::vector<Bytes> result_seeds() {
 bool read_capture(const Bytes& input) {
   const detail::FileDescriptor file(memfd_create("capture", MFD_CLOEXEC));
   require(write(file.get(), input.data(), input.size()) == std::ssize(input), "a memfd takes it");
-  detail::Notes notes;
+  detail::Diagnostics diagnostics;
   std::vector<detail::SurveyedFlow> flows;
   try {
-    flows = detail::survey_capture("/proc/self/fd/" + std::to_string(file.get()), notes);
+    flows = detail::survey_capture("/proc/self/fd/" + std::to_string(file.get()), diagnostics);
   } catch (const Error&) {
     return false;
   }
-  if (const auto error = notes.error()) require(error->layer() == Layer::input, error->what());
+  if (const auto error = diagnostics.error())
+    require(error->layer() == Layer::input, error->what());
   if (flows.empty() || !flows[0].key.has_ports) return false;
   // The config that inspect writes must be valid.
   const auto analysis = detail::analyse_flow(detail::heads_of({flows.data()}));

@@ -19,7 +19,7 @@ extern "C" [[gnu::visibility("default")]] int LLVMFuzzerInitialize(int* argc, ch
     if (name != nullptr && std::string(name) == target->name) chosen = target;
   }
   if (chosen == nullptr) std::exit(name == nullptr ? 0 : 2);
-  gpuwire::test::fuzz_patience = std::chrono::milliseconds(10);
+  gpuwire::test::fuzz_timeout = std::chrono::milliseconds(10);
   int number = 0;
   for (const auto& seed : chosen->seeds()) {
     std::ofstream((*argv)[*argc - 1] + ("/seed-" + std::to_string(++number)))

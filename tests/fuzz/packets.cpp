@@ -46,7 +46,7 @@ bool read_packet(const Bytes& input) {
   const auto bytes = std::as_bytes(std::span(input));
   const detail::PacketView view = view_of(bytes);
   touch(view);
-  detail::Census().count(view);
+  detail::TrafficSummary().count(view);
   const detail::PacketView datagram = detail::view_of_datagram(
       bytes.data(), view.packet.size, detail::parse_ethernet(bytes.data(), view.packet.size));
   touch(datagram);

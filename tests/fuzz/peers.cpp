@@ -18,10 +18,10 @@ namespace {
 
 using namespace std::chrono_literals;
 using detail::Control;
-using detail::Greeting;
+using detail::Handshake;
 using detail::Purpose;
 
-constexpr std::uint64_t kPatienceNs = 10'000'000'000;
+constexpr std::uint64_t kMaxWaitNs = 10'000'000'000;
 constexpr std::uint64_t kLease = 1;
 const Bytes kPause{0xfe, 0xfe, 0xfe};  // Divides an input into parts.
 const Bytes kKey{0xee, 0xee, 0xee};    // Stands for the registration's identity.
@@ -50,10 +50,10 @@ class Caller {
  public:
   explicit Caller(int descriptor) : socket_(descriptor) {
     const linger reset{1, 0};
-    const timeval patience{20, 0};
+    const timeval max_wait{20, 0};
     detail::set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
     setsockopt(descriptor, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-    setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    setsockopt(descriptor, SOL_SOCKET, SO_RCVTIMEO, &max_wait, sizeof max_wait);
   }
   static Caller of(std::uint16_t port) {
     Caller caller(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -73,9 +73,9 @@ class Caller {
     return value;
   }
   /// Passes over heartbeats.
-  void hear_message(detail::Duration patience = 20s) const {
+  void hear_message(detail::Duration max_wait = 20s) const {
     for (std::uint32_t length = 1; length == 1;) {
-      if (detail::await(socket_.get(), POLLIN, detail::deadline_after(patience)) == 0) return;
+      if (detail::await(socket_.get(), POLLIN, detail::deadline_after(max_wait)) == 0) return;
       length = hear<std::uint32_t>();
       if (length != 0)
         TEMP_FAILURE_RETRY(recv(socket_.get(), Bytes(length).data(), length, MSG_WAITALL));
@@ -119,7 +119,7 @@ bool meet(const Bytes& input) {
 
 std::vector<Bytes> peer_seeds() {
   const Bytes start =
-      packed(Greeting{.purpose = Purpose::rendezvous, .words = {kPatienceNs}}) +
+      packed(Handshake{.purpose = Purpose::rendezvous, .words = {kMaxWaitNs}}) +
       message(1, detail::pack(std::uint32_t{1}, std::string_view("size"), std::string_view("8")));
   return {start + message(0) + message(1, std::string_view("hello")) + message(2),
           start + message(2) + message(3, Error(Layer::system, "what", "advice"))};
@@ -141,18 +141,18 @@ bool visit(Engine& target, std::vector<Bytes> parts) {
     Bytes filled;
     for (const Bytes& run : split_at(part, kKey))
       filled = filled + run + packed(target.descriptor.region);
-    part.assign(filled.begin(), filled.end() - sizeof(detail::Identity));
+    part.assign(filled.begin(), filled.end() - sizeof(detail::RegionIdentity));
   }
   const Caller control = Caller::of(target.descriptor.port);
-  control.say(packed(Greeting{.purpose = Purpose::control, .words = {kPatienceNs}}) +
+  control.say(packed(Handshake{.purpose = Purpose::control, .words = {kMaxWaitNs}}) +
               message(Control::hold, kLease, target.descriptor.region) +
               message(Control::ask, kLease, std::string_view("tcp")));
-  const std::uint64_t secret = control.hear<Greeting>().words[2];
+  const std::uint64_t secret = control.hear<Handshake>().words[2];
   control.hear_message();
   control.hear_message();
   const Caller channel = Caller::of(target.descriptor.port);
-  channel.say(packed(Greeting{.purpose = Purpose::channel, .words = {secret, kLease}}));
-  channel.hear<Greeting>();
+  channel.say(packed(Handshake{.purpose = Purpose::channel, .words = {secret, kLease}}));
+  channel.hear<Handshake>();
   channel.say(parts[0]);
   const std::size_t answered = channel.hear_out();
   control.say(parts[1]);
@@ -172,23 +172,23 @@ bool host(Engine& initiator, const std::vector<Bytes>& parts) {
   detail::Descriptor descriptor = initiator.descriptor;
   descriptor.engine = detail::random_word();
   descriptor.port = detail::local_address_of(listener.get()).port();
-  const auto greeting = [&](Purpose purpose) {
-    return packed(Greeting{.purpose = purpose,
-                           .role = detail::Role::listener,
-                           .words = {kPatienceNs, descriptor.engine, 1}});
+  const auto handshake = [&](Purpose purpose) {
+    return packed(Handshake{.purpose = purpose,
+                            .role = detail::Role::listener,
+                            .words = {kMaxWaitNs, descriptor.engine, 1}});
   };
   std::optional<Caller> channel;
   std::jthread target([&] {
     const Caller control(accept(listener.get(), nullptr, nullptr));
     const std::jthread data([&] {
       channel.emplace(accept(listener.get(), nullptr, nullptr));
-      channel->say(greeting(Purpose::channel) + parts[0]);
+      channel->say(handshake(Purpose::channel) + parts[0]);
       channel->end();
     });
-    control.hear<Greeting>();
-    control.say(greeting(Purpose::control));
+    control.hear<Handshake>();
+    control.say(handshake(Purpose::control));
     for (const Bytes& part : std::span(parts).subspan(1)) {
-      control.hear_message(fuzz_patience);
+      control.hear_message(fuzz_timeout);
       control.say(part);
     }
     control.end();
@@ -217,7 +217,7 @@ std::vector<Bytes> transfer_seeds() {
   const auto chunk = [](ChunkHeader::Kind kind) {
     return kKey + packed(kind, std::uint32_t{2}, Signal{64, 1}, Piece{0, 0, 8}, Piece{8, 4088, 8});
   };
-  const Bytes hold = little_endian(9 + sizeof(detail::Identity), 4) +
+  const Bytes hold = little_endian(9 + sizeof(detail::RegionIdentity), 4) +
                      packed(Control::hold, std::uint64_t{2}) + kKey;
   return {Bytes{'v'} + chunk(ChunkHeader::read) + chunk(ChunkHeader::write_and_signal) + Bytes(16) +
               kPause + hold + message(Control::ask, kLease, std::string_view("shm")) +
@@ -226,7 +226,8 @@ std::vector<Bytes> transfer_seeds() {
           Bytes{'h'} + packed(TransferStatus::done) + Bytes(8) + kPause +
               message(Control::granted, detail::pack(std::uint64_t{0})) + kPause +
               message(Control::granted, detail::Message{}) + kPause +
-              message(Control::heard, TransferStatus::done) + message(Control::revoke, kLease) +
+              message(Control::acknowledged, TransferStatus::done) +
+              message(Control::revoke, kLease) +
               message(Control::refused, Error(Layer::system, "what", "advice"))};
 }
 

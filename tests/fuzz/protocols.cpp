@@ -165,8 +165,9 @@ bool inspect_packets(const Bytes& input) {
   const detail::FileDescriptor file(memfd_create("capture", MFD_CLOEXEC));
   require(write(file.get(), capture.data(), capture.size()) == std::ssize(capture),
           "a memfd takes it");
-  detail::Notes notes;
-  const auto flows = detail::survey_capture("/proc/self/fd/" + std::to_string(file.get()), notes);
+  detail::Diagnostics diagnostics;
+  const auto flows =
+      detail::survey_capture("/proc/self/fd/" + std::to_string(file.get()), diagnostics);
   if (flows.empty()) return false;
   const auto choice = detail::choose_reading(
       flows[0], detail::analyse_flow(detail::heads_of({flows.data()})), flows, true);

@@ -31,7 +31,7 @@ inline std::vector<const FuzzTarget*> fuzz_targets() {
 
 /// How long a false peer waits for its turn to speak. The fuzzer has no time for more than a
 /// moment.
-inline std::chrono::milliseconds fuzz_patience{20000};
+inline std::chrono::milliseconds fuzz_timeout{20000};
 
 inline void require(bool holds, const std::string& what) {
   if (!holds) throw std::logic_error("it must hold that " + what);

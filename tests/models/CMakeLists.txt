@@ -1,4 +1,4 @@
-gpuwire_add_test_objects(gpu_model gpu/gpu_model.cpp)
+gpuwire_add_test_objects(gpu_model gpu/kernels.cpp gpu/memory.cpp gpu/streams.cpp)
 gpuwire_add_test_objects(model_scenarios gpu/scenarios_model.cpp)
 target_include_directories(gpuwire_test_model_scenarios BEFORE PRIVATE gpu/include)
 target_compile_options(gpuwire_test_model_scenarios PRIVATE -Wno-unknown-pragmas -fno-strict-aliasing)

@@ -58,7 +58,7 @@ TEST(Ibverbs, ABurstRefersToTheNicsBuffersAndTakesOneCompletionToSend) {
   const NicModel model;
   Stream stream(raw_config({"interfaces.rx.queues.timeout_us=0"}));
   send(stream.tx("sender"), std::vector(16, frame(noise(100, 1))));
-  const Burst burst = stream.rx("port").next(kPatience).value();
+  const Burst burst = stream.rx("port").next(kMaxWait).value();
   // Copies would lie close together.
   EXPECT_GE(burst.packets()[1].data - burst.packets()[0].data, nic::kMtu);
   EXPECT_EQ(nic::counts().posts, 1);
@@ -137,7 +137,7 @@ TEST(Ibverbs, FaultsEndInAnErrorOrACountAndNeverHang) {
   EXPECT_EQ(queue.counters().unsent, 1);
 
   nic::stall(true);
-  TxBurst burst = queue.acquire(kPatience).value();
+  TxBurst burst = queue.acquire(kMaxWait).value();
   burst.append(100);
   queue.send(std::move(burst));
   stream.stop();

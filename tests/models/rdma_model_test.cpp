@@ -38,7 +38,7 @@ TEST(RdmaOnModel, ChainsPostsSignalsTheLastAndNeverOverfillsAQueue) {
         {pieces.size() * 1024, pieces.size() * 1024, pieces.size() < 400 ? 100U : 1000U});
   const nic::Counts before = nic::counts();
   request.write(pieces);
-  ASSERT_EQ(request.wait(kPatience), Status::done);
+  ASSERT_EQ(request.wait(kMaxWait), Status::done);
   const nic::Counts after = nic::counts();
   EXPECT_EQ(after.requests - before.requests, 800);
   EXPECT_EQ(after.posts - before.posts, 100);
@@ -54,12 +54,12 @@ TEST(RdmaOnModel, GathersRemoteNeighboursAndCutsWhatIsTooLong) {
   std::vector<Piece> pieces;
   while (pieces.size() < 6) pieces.push_back({pieces.size() * 2000, pieces.size() * 1000, 1000});
   request.write(pieces);
-  ASSERT_EQ(request.wait(kPatience), Status::done);
+  ASSERT_EQ(request.wait(kMaxWait), Status::done);
   EXPECT_EQ(nic::counts().requests - before, 2);
   EXPECT_EQ(ends.there.get(View::kMargin + 5000, 1000), ends.here.get(View::kMargin + 10000, 1000));
 
   request.write({0, 0, 3 << 20});
-  ASSERT_EQ(request.wait(kPatience), Status::done);
+  ASSERT_EQ(request.wait(kMaxWait), Status::done);
   EXPECT_EQ(nic::counts().requests - before, 2 + 3);
   EXPECT_TRUE(ends.there.get(View::kMargin, 3 << 20) == noise(3 << 20, 1));
 }
@@ -72,10 +72,10 @@ TEST(RdmaOnModel, AQueuePairInErrorFailsItsRequestsFreesThePeersAndIsMadeAgain) 
     Request request = ends.session().request();
     const std::uint64_t connected = nic::counts().objects;
     request.write({0, 0, 1000});
-    ASSERT_EQ(request.wait(kPatience), Status::done);
+    ASSERT_EQ(request.wait(kMaxWait), Status::done);
     nic::fail_after(0, fault);
     request.write({0, 0, 1000});
-    EXPECT_EQ(request.wait(kPatience), verdict);
+    EXPECT_EQ(request.wait(kMaxWait), verdict);
     EXPECT_EQ(request.write({0, 0, 1}), verdict);
     // Each queue pair has a queue and a channel, and on this side a key for its signals.
     EXPECT_TRUE(eventually([&] { return nic::counts().objects == connected - 3 * (4 + 3); }));
@@ -111,13 +111,13 @@ TEST_P(RdmaWithGpu, MovesItsMemoryAndSaysHow) {
     while (pieces.size() < 3000)
       pieces.push_back({pieces.size() * 3000, (2999 - pieces.size()) * 3000, 2999});
     request->write(pieces, {.signal = Signal{kBytes - 4 - 16, 0x0807060504030201}});
-    ASSERT_EQ(request->wait(kPatience), Status::done);
+    ASSERT_EQ(request->wait(kMaxWait), Status::done);
     EXPECT_EQ(ends.there.get(View::kMargin + 3000, 2999),
               ends.here.get(View::kMargin + 2998 * 3000, 2999));
     EXPECT_THAT(ends.there.get(View::kMargin + kBytes - 20, 8),
                 ElementsAre(1, 2, 3, 4, 5, 6, 7, 8));
     request->read({0, 0, kBytes});
-    ASSERT_EQ(request->wait(kPatience), Status::done);
+    ASSERT_EQ(request->wait(kMaxWait), Status::done);
     EXPECT_TRUE(ends.here.get(View::kMargin, kBytes) == ends.there.get(View::kMargin, kBytes));
     // A session that has ended leaves nothing more behind than the first did.
     request.reset();

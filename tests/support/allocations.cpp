@@ -39,14 +39,14 @@ void expect_no_allocation(const Config& config, const Bytes& packet, std::size_t
   ASSERT_GT(after_set_up, at_start);
 
   for (unsigned first = 0; first < 256; first += 4) {
-    TxBurst burst = queue.acquire(kPatience).value();
+    TxBurst burst = queue.acquire(kMaxWait).value();
     for (const unsigned slot : {2, 0, 3, 1}) {
       std::byte* buffer = burst.append(packet.size());
       std::copy_n(address_of(packet), packet.size(), buffer);
       buffer[counter_at + 3] = static_cast<std::byte>(first + slot);
     }
     queue.send(std::move(burst));
-    ASSERT_EQ(stage.next(kPatience).value().id(), first / 4);
+    ASSERT_EQ(stage.next(kMaxWait).value().id(), first / 4);
   }
   EXPECT_EQ(allocations, after_set_up);
 }
@@ -73,7 +73,7 @@ void expect_no_allocation_in_xfer(const std::string& backend, MemoryKind kind) {
     const std::uint64_t warm = allocations;
     loop.run(50);
     notifier.write({0, 0, 8}, {.notification = "done"});
-    EXPECT_TRUE(target.next_notification(kPatience));
+    EXPECT_TRUE(target.next_notification(kMaxWait));
     EXPECT_EQ(allocations, warm) << backend;
     EXPECT_EQ(loop.samples_us().size(), 50);
   }

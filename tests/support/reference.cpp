@@ -180,7 +180,7 @@ void ReferenceReorder::receive_outside() {
   ++counters.outside;
 }
 
-std::vector<ReferenceReorder::Sample> ReferenceReorder::witnesses() const {
+std::vector<ReferenceReorder::Sample> ReferenceReorder::early_packets() const {
   std::vector<Sample> all;
   for (const Sample& packet : first_) {
     const auto is_same = [&](const Sample& other) {
@@ -192,7 +192,7 @@ std::vector<ReferenceReorder::Sample> ReferenceReorder::witnesses() const {
 }
 
 std::optional<Wide> ReferenceReorder::confirmed_start() {
-  const std::vector<Sample> all = witnesses();
+  const std::vector<Sample> all = early_packets();
   for (auto first = all.begin(); first != all.end(); ++first) {
     const Wide from = first_index(first->value);
     for (auto next = first + 1; next != all.end(); ++next) {
@@ -211,7 +211,7 @@ void ReferenceReorder::receive(Wide value, const Bytes& samples, std::int64_t ce
   ++counters.received;
   if (highest_) return admit({value, cell, samples});
   first_.push_back({value, cell, samples});
-  const std::vector<Sample> all = witnesses();
+  const std::vector<Sample> all = early_packets();
   const bool size_is_clear =
       config_.packet_size || (all.size() > 1 && all[0].bytes.size() == all[1].bytes.size());
   if (all.size() == 8 || (size_is_clear && confirmed_start())) start();
@@ -224,7 +224,7 @@ void ReferenceReorder::end_push() {
 void ReferenceReorder::start() {
   if (first_.empty()) return;
   std::map<std::size_t, int> sizes;
-  for (const Sample& packet : witnesses()) ++sizes[packet.bytes.size()];
+  for (const Sample& packet : early_packets()) ++sizes[packet.bytes.size()];
   std::size_t size = sizes.rbegin()->first;
   for (const auto& [each, count] : sizes) size = count > 1 ? each : size;
   if (!config_.packet_size) config_.packet_size = size;

@@ -76,7 +76,7 @@ class ReferenceReorder {
   Wide shorter_way(Wide units) const;
   Wide index_near(Wide value, Wide near) const;
   Wide first_index(Wide value);
-  std::vector<Sample> witnesses() const;
+  std::vector<Sample> early_packets() const;
   std::optional<Wide> confirmed_start();
   void start();
   void admit(const Sample& packet);

@@ -17,7 +17,7 @@ GPUWIRE_DEVICE void count(Tally* tally, Result result) {
 template <Scope kScope>
 struct ExchangeScenario : Exchange {
   using Members = device::detail::Group<kScope>;
-  static constexpr std::uint64_t kPatienceNs = 20'000'000'000;
+  static constexpr std::uint64_t kMaxWaitNs = 20'000'000'000;
   /// Signals use all 64 bits.
   static constexpr std::uint64_t kHigh = 0xa5ULL << 56;
 
@@ -58,7 +58,7 @@ struct ExchangeScenario : Exchange {
       device::fill(channel, run, 1, last);
       device::fill(channel, run, 0, {to, source, first});
       device::ring(channel, run);
-      result = device::poll(channel, run, kPatienceNs);
+      result = device::poll(channel, run, kMaxWaitNs);
     } else {
       if (style != Style::one_write) result = device::put<kScope>(channel, to, source, first);
       if (style == Style::fenced) device::fence<kScope>(channel);
@@ -69,13 +69,13 @@ struct ExchangeScenario : Exchange {
       }
     }
     if (result != Result::ok) return result;
-    return device::wait_signal<kScope>(channel, group * kPerGroup, turn, kPatienceNs);
+    return device::wait_signal<kScope>(channel, group * kPerGroup, turn, kMaxWaitNs);
   }
 
   GPUWIRE_DEVICE Result check(unsigned group, std::uint64_t turn) const {
     const device::Channel& channel = sides[1];
     const Result result =
-        device::wait_signal<kScope>(channel, signal(group), kHigh + turn, kPatienceNs);
+        device::wait_signal<kScope>(channel, signal(group), kHigh + turn, kMaxWaitNs);
     if (result != Result::ok) return result;
     // From the end, which a late write would reach last, and up to the untouched bytes around it.
     const std::uint64_t span = signal(group) - group * kPerGroup;

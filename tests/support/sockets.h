@@ -17,8 +17,8 @@ class Stray {
   explicit Stray(std::uint16_t port, const std::string& host = "127.0.0.1")
       : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
     const detail::SocketAddress to = detail::resolve_peer(host, port);
-    const timeval patience{20, 0};
-    setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    const timeval max_wait{20, 0};
+    setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &max_wait, sizeof max_wait);
     connected = connect(socket_.get(), &to.any, to.length()) == 0;
   }
 

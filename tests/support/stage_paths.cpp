@@ -89,7 +89,7 @@ StageResult run_stage(const StagePath& path, ReorderConfig config,
   stage.finish();
   take();
   result.counters = stage.counters();
-  result.warnings = detail::join(stage.notes().warnings(), "\n");
+  result.warnings = detail::join(stage.diagnostics().warnings(), "\n");
   result.claimed_bursts = stage.claimed_bursts();
   return result;
 }

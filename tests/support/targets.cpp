@@ -137,7 +137,7 @@ int serve_as_target(std::uint16_t port) {
       if (ask == Ask::get) {
         link.send(raw(view.get(offset, fields.get<std::size_t>())));
       } else if (ask == Ask::hear) {
-        const Notification heard = engine.next_notification(kPatience).value();
+        const Notification heard = engine.next_notification(kMaxWait).value();
         const Bytes held = view.get(offset, fields.get<std::size_t>());
         const bool is_ours = heard.registration == view.registration->id();
         link.send(pack(is_ours ? heard.text() : "for another registration", raw(held)));

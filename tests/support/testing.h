@@ -45,7 +45,7 @@ using testing::IsEmpty;
 using testing::Not;
 
 /// For what must happen; far longer than it should ever take.
-constexpr auto kPatience = 20s;
+constexpr auto kMaxWait = 20s;
 
 /// "layer: message advice" of the Error that `action` throws.
 template <class Action>
@@ -58,10 +58,10 @@ std::string error_of(const Action& action) {
   return "no error";
 }
 
-/// False if it has not come true after kPatience.
+/// False if it has not come true after kMaxWait.
 template <class Condition>
 bool eventually(const Condition& condition) {
-  const auto end = std::chrono::steady_clock::now() + kPatience;
+  const auto end = std::chrono::steady_clock::now() + kMaxWait;
   for (; !condition(); std::this_thread::sleep_for(1ms)) {
     if (std::chrono::steady_clock::now() > end) return false;
   }

@@ -24,7 +24,7 @@ gpuwire_add_test_objects(unit
   udp_test.cpp
   window_test.cpp)
 target_link_libraries(gpuwire_test_unit PRIVATE rapidcheck hwy::hwy)
-set(parts LABELS unit LINK gpuwire_test_unit gpuwire_test_allocations gpuwire_bench)
+set(parts LABELS unit LINK gpuwire_test_unit gpuwire_test_allocations gpuwire_bench gpuwire_report)
 gpuwire_add_test_program(unit_tests ${parts})
 gpuwire_add_test_program(unit_tests_on_gpu_model ON_GPU_MODEL ${parts})
 

@@ -33,7 +33,7 @@ TEST(IndexQueue, NeverGivesOneIndexToTwoThreads) {
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
       for (int turn = 0; turn < kTurns; ++turn) {
-        const std::uint32_t index = queue.pop(deadline_after(kPatience)).value();
+        const std::uint32_t index = queue.pop(deadline_after(kMaxWait)).value();
         ++uses.at(index);
         queue.push(index);
       }
@@ -69,10 +69,10 @@ TEST(Pacer, HoldsItsRateExactlyAndGivesLittleCreditForIdleTime) {
 
 TEST(Buffer, GivesZeroedHostMemoryWithOrWithoutHugePages) {
   for (const MemoryKind kind : {MemoryKind::host, MemoryKind::huge}) {
-    detail::Notes notes;
-    const detail::Buffer buffer(5000, {kind, 999}, &notes);
+    detail::Diagnostics diagnostics;
+    const detail::Buffer buffer(5000, {kind, 999}, &diagnostics);
     EXPECT_EQ(std::count(buffer.data(), buffer.data() + 5000, std::byte{0}), 5000);
-    EXPECT_THAT(notes.warnings(), Contains(HasSubstr("NUMA node 999")));
+    EXPECT_THAT(diagnostics.warnings(), Contains(HasSubstr("NUMA node 999")));
   }
 }
 

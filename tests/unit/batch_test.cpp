@@ -80,7 +80,7 @@ TEST(BatchView, RefusesPlainHostMemoryToAGpuKernel) {
   SKIP_WITHOUT_GPU();
   Stream stream(loopback_config());
   send(stream.tx("port"), counted_frames(count_up(0, 4)));
-  const Batch batch = stream.reorder("samples").next(kPatience, CudaStream{}).value();
+  const Batch batch = stream.reorder("samples").next(kMaxWait, CudaStream{}).value();
   EXPECT_THAT(error_of([&] { batch.view<std::byte>(); }), HasSubstr("reorder_type"));
 }
 

@@ -81,10 +81,10 @@ TEST(Bursts, AreFilledAndReadInTheOrderOfAGpuStream) {
                     "memory_regions.packets.num_bufs=2", "interfaces.rx.queues.batch_size=1"}));
   for (std::uint32_t i = 0; i < kPackets; ++i) {
     std::copy_n(address_of(frame(counted(i))), kSize, sources.data() + i * kSize);
-    TxBurst out = stream.tx("port").acquire(kPatience).value();
+    TxBurst out = stream.tx("port").acquire(kMaxWait).value();
     copy_late(out.append(kSize), sources.data() + i * kSize, streams[0].get());
     ASSERT_TRUE(stream.tx("port").send(std::move(out), streams[0].get()));
-    const Burst in = stream.rx("port").next(kPatience, streams[1].get()).value();
+    const Burst in = stream.rx("port").next(kMaxWait, streams[1].get()).value();
     for (int repeat = 0; repeat < 4; ++repeat)
       copy_late(copies.data() + i * kSize, in.packets()[0].data, streams[1].get());
   }
@@ -96,7 +96,7 @@ TEST(Bursts, WaitToBeFullWithoutATimeoutAndAreFlushedByStop) {
   Stream stream(burst_config({"interfaces.rx.queues.timeout_us=0"}));
   RxQueue& queue = stream.rx("port");
   send(stream.tx("port"), counted_frames(count_up(0, 20)));
-  const Burst full = queue.next(kPatience).value();
+  const Burst full = queue.next(kMaxWait).value();
   EXPECT_EQ(full.size(), 16);
   EXPECT_EQ(full.bytes(), 16 * 54);
   EXPECT_FALSE(queue.next(30ms));
@@ -104,7 +104,7 @@ TEST(Bursts, WaitToBeFullWithoutATimeoutAndAreFlushedByStop) {
   EXPECT_FALSE(queue.ended());
   EXPECT_EQ(queue.next(0s).value().size(), 4);
   EXPECT_TRUE(queue.ended());
-  EXPECT_FALSE(stream.tx("port").acquire(kPatience));
+  EXPECT_FALSE(stream.tx("port").acquire(kMaxWait));
 }
 
 TEST(Bursts, GoToTheirFlowsQueueOrElseTheFirst) {
@@ -151,8 +151,8 @@ TEST(Bursts, OutliveTheirStreamAndBelongToOneQueue) {
   {
     Stream stream(burst_config());
     send(stream.tx("port"), {frame({7})});
-    kept = stream.rx("port").next(kPatience);
-    TxBurst foreign = stream.tx("port").acquire(kPatience).value();
+    kept = stream.rx("port").next(kMaxWait);
+    TxBurst foreign = stream.tx("port").acquire(kMaxWait).value();
     EXPECT_EQ(foreign.append(2049), nullptr);
     EXPECT_FALSE(other.tx("port").send(std::move(foreign)));
   }

@@ -30,7 +30,7 @@ void expect_split(MemoryKind kind) {
   EXPECT_EQ(payloads_of(heard), payloads);
 
   send(stream.tx("port"), {frames[5]});
-  const Burst burst = stream.rx("port").next(kPatience).value();
+  const Burst burst = stream.rx("port").next(kMaxWait).value();
   ASSERT_EQ(burst.segments(), 2);
   EXPECT_EQ(burst.memory(0), MemoryKind::host);
   EXPECT_EQ(burst.memory(1), kind);

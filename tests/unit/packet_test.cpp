@@ -107,6 +107,18 @@ TEST(Flows, NeedEveryPartToMatch) {
   EXPECT_FALSE(matches("{ipv4_src: 0.0.0.0}", frame({}, {.ipv6 = true})));
 }
 
+TEST(UdpHeader, IsThatOfAWellFormedFrame) {
+  const UdpHeader header(
+      {"02:00:00:00:00:01", "02:00:00:00:00:02", "192.168.0.1", "192.168.0.199", 7, 9});
+  Bytes bytes(42);
+  header.write(reinterpret_cast<std::byte*>(bytes.data()), 87);
+  EXPECT_EQ(bytes, (Bytes{2,    0, 0,   0,    0, 2,   2, 0, 0,    0,    0,    1,    8,   0,
+                          0x45, 0, 0,   0x73, 0, 0,   0, 0, 0x40, 0x11, 0xf8, 0x61, 192, 168,
+                          0,    1, 192, 168,  0, 199, 0, 7, 0,    9,    0,    95,   0,   0}));
+  EXPECT_THAT(error_of([] { UdpHeader({.ipv4_dst = "10.0.0"}); }),
+              HasSubstr("'10.0.0' is no address"));
+}
+
 TEST(Flows, MatchMacAddresses) {
   Bytes packet = frame({1, 2}, {.vlan_tags = 1});
   const Bytes addresses{2, 0, 0, 0, 0, 0xab, 2, 0, 0, 0, 0, 1};

@@ -7,15 +7,15 @@ namespace gpuwire::test {
 namespace {
 
 using detail::Filter;
-using detail::FilterSkills;
+using detail::FilterCapabilities;
 using detail::FlowTable;
 
 FlowTable table_of(const FlowMatch& match, const std::vector<int>& queues = {0}) {
   return {{{.id = 1, .match = match, .actions = {{.ids = queues}}}}, {}};
 }
 
-Filter filter_of(const FlowTable& flows, const FilterSkills& skills = {}) {
-  return make_filter(flows, {.source_of = {{0, 0}, {1, 1}}}, skills);
+Filter filter_of(const FlowTable& flows, const FilterCapabilities& capabilities = {}) {
+  return make_filter(flows, {.source_of = {{0, 0}, {1, 1}}}, capabilities);
 }
 
 TEST(Patterns, CoverEachPortOfARangeOnceAndNoOther) {

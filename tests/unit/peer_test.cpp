@@ -8,7 +8,7 @@
 namespace gpuwire::test {
 namespace {
 
-using detail::Greeting;
+using detail::Handshake;
 using detail::pack;
 
 class Meeting : public testing::Test {
@@ -19,7 +19,7 @@ class Meeting : public testing::Test {
     auto listening = std::make_shared<std::promise<void>>();
     options.on_listening = [listening](std::uint16_t) { listening->set_value(); };
     auto side = std::async(std::launch::async, [options] { return Rendezvous(options); });
-    if (listen) listening->get_future().wait_for(kPatience);
+    if (listen) listening->get_future().wait_for(kMaxWait);
     return side;
   }
 
@@ -33,10 +33,10 @@ TEST_F(Meeting, WorksWhicheverSideIsFirst) {
     Rendezvous a = start(!listener_first).get();
     Rendezvous b = early.get();
     b.send(pack(2));
-    EXPECT_EQ(a.exchange(pack(1), kPatience), pack(2));
-    auto waiting = std::async(std::launch::async, [&] { a.barrier(kPatience); });
+    EXPECT_EQ(a.exchange(pack(1), kMaxWait), pack(2));
+    auto waiting = std::async(std::launch::async, [&] { a.barrier(kMaxWait); });
     EXPECT_EQ(waiting.wait_for(20ms), std::future_status::timeout);
-    b.barrier(kPatience);
+    b.barrier(kMaxWait);
     waiting.get();
     EXPECT_EQ(b.receive(0s), pack(1));
     EXPECT_THAT(error_of([&] { b.receive(10ms); }), HasSubstr("connection: waited 0.01 s"));
@@ -64,8 +64,8 @@ TEST_F(Meeting, NamesEverySettingThatDiffersOnBothSides) {
 TEST_F(Meeting, RefusesAnotherProtocolAndTellsThatPeer) {
   auto listener = start(true);
   const Stray newer(port_);
-  newer.say(pack(Greeting{.protocol = 99}));
-  EXPECT_EQ(detail::Reader(newer.hear(sizeof(Greeting))).get<Greeting>().protocol, 1);
+  newer.say(pack(Handshake{.protocol = 99}));
+  EXPECT_EQ(detail::Reader(newer.hear(sizeof(Handshake))).get<Handshake>().protocol, 1);
   EXPECT_THAT(error_of([&] { listener.get(); }), HasSubstr("version: the peer speaks protocol 99"));
 }
 
@@ -87,9 +87,9 @@ TEST_F(Meeting, TellsABusyPeerFromASilentOne) {
 
   listener = start(true, {.peer_timeout = 200ms});
   const Stray frozen(port_);
-  frozen.say(pack(Greeting{.purpose = detail::Purpose::rendezvous, .words = {UINT64_MAX}},
+  frozen.say(pack(Handshake{.purpose = detail::Purpose::rendezvous, .words = {UINT64_MAX}},
                   pack(std::uint8_t{1}, pack(0))));
-  EXPECT_THAT(error_of([&] { listener.get().barrier(kPatience); }), HasSubstr("silent for 0.2 s"));
+  EXPECT_THAT(error_of([&] { listener.get().barrier(kMaxWait); }), HasSubstr("silent for 0.2 s"));
 }
 
 TEST_F(Meeting, DeliversLastWordsBeforeLeaving) {
@@ -101,8 +101,8 @@ TEST_F(Meeting, DeliversLastWordsBeforeLeaving) {
     leaver.abort(Error(Layer::measurement, "byte 5 is wrong", "Look."));
   }
   Rendezvous stayer = listener.get();
-  EXPECT_TRUE(stayer.receive(kPatience) == longest);
-  EXPECT_EQ(error_of([&] { stayer.barrier(kPatience); }),
+  EXPECT_TRUE(stayer.receive(kMaxWait) == longest);
+  EXPECT_EQ(error_of([&] { stayer.barrier(kMaxWait); }),
             "measurement: on the peer: byte 5 is wrong Look.");
 }
 

@@ -41,7 +41,7 @@ struct ScriptedPort {
 
 class PingPongClient : public testing::Test {
  protected:
-  std::vector<std::uint64_t> play(ScriptedPort port) {
+  std::vector<std::uint64_t> run_turns(ScriptedPort port) {
     std::vector<std::uint64_t> samples(3);
     ping_pong(PingPong{.warmup = 2,
                        .iters = 3,
@@ -58,18 +58,18 @@ class PingPongClient : public testing::Test {
 };
 
 TEST_F(PingPongClient, EverySampleIsAWholeRoundTrip) {
-  EXPECT_THAT(play({}), ElementsAre(110, 110, 110));
+  EXPECT_THAT(run_turns({}), ElementsAre(110, 110, 110));
   EXPECT_EQ(outcome_.elapsed_ns, 330);
 }
 
 TEST_F(PingPongClient, CountsALateAnswerAndKeepsItsTime) {
-  EXPECT_THAT(play({.late_turn = 5, .late_ns = 5000}), ElementsAre(110, 5100, 110));
+  EXPECT_THAT(run_turns({.late_turn = 5, .late_ns = 5000}), ElementsAre(110, 5100, 110));
   EXPECT_EQ(outcome_.timeouts, 1);
   EXPECT_EQ(outcome_.result, Result::ok);
 }
 
 TEST_F(PingPongClient, GivesUpOnAnAnswerThatNeverComes) {
-  EXPECT_THAT(play({.late_turn = 5, .late_ns = 1ULL << 50}), ElementsAre(110));
+  EXPECT_THAT(run_turns({.late_turn = 5, .late_ns = 1ULL << 50}), ElementsAre(110));
   EXPECT_EQ(outcome_.timeouts, 1);
   EXPECT_EQ(outcome_.result, Result::timeout);
 }

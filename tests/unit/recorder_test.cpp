@@ -43,9 +43,9 @@ class Recording : public testing::Test {
     const std::jthread sender([&] { send(stream.tx("port"), frames); });
     std::vector<std::int64_t> stamps;
     while (stamps.size() < frames.size()) {
-      Burst burst = stream.rx("port").next(kPatience).value();
+      Burst burst = stream.rx("port").next(kMaxWait).value();
       for (std::size_t i = 0; i < burst.size(); ++i) stamps.push_back(burst.timestamp(i).ns);
-      recorder.write(std::move(burst), kPatience);
+      recorder.write(std::move(burst), kMaxWait);
     }
     return stamps;
   }
@@ -76,7 +76,7 @@ class Recording : public testing::Test {
     Recorder recorder(path_, {RecordFormat::raw, method});
     send(stream.tx("port"), counted_frames(count_up(0, 40), samples));
     for (int i = 0; i < 10; ++i)
-      EXPECT_TRUE(recorder.write(stream.reorder("samples").next(kPatience).value()));
+      EXPECT_TRUE(recorder.write(stream.reorder("samples").next(kMaxWait).value()));
     recorder.close();
     Bytes expected;
     for (const std::uint32_t i : count_up(0, 40)) expected = expected + noise(samples, i);
@@ -140,7 +140,7 @@ TEST_F(Recording, RefusesABadPathAndABatchInPcap) {
   Stream stream(loopback_config());
   send(stream.tx("port"), counted_frames({0, 1, 2, 3}));
   Recorder recorder(path_);
-  EXPECT_FALSE(recorder.write(stream.reorder("samples").next(kPatience).value()));
+  EXPECT_FALSE(recorder.write(stream.reorder("samples").next(kMaxWait).value()));
   recorder.close();
   EXPECT_EQ(recorder.counters().unwritten, 1);
   EXPECT_THAT(parse(read_bytes(path_)), IsEmpty());
@@ -155,7 +155,7 @@ TEST_F(Recording, ANeglectedTapLosesOnlyCopies) {
   std::uint64_t sent = 0;
   for (; sent < 1000000 && stream.tap("port").counters().dropped["no_buffer"] == 0; ++sent) {
     peer.send(port, counted(1));
-    ASSERT_TRUE(stream.rx("port").next(kPatience));
+    ASSERT_TRUE(stream.rx("port").next(kMaxWait));
   }
   stream.stop();
   EXPECT_LT(stream.tap("port").counters().packets, sent);

@@ -36,11 +36,11 @@ rdma_bench_server: {receive: true}
 TEST(Roce, WhatOnlyItCanDoIsRefusedOnOtherEngines) {
   Stream stream(burst_config());
   EXPECT_THAT(error_of([&] { stream.expose("port", "packets"); }), HasSubstr("is not RoCE"));
-  TxBurst burst = stream.tx("port").acquire(kPatience).value();
+  TxBurst burst = stream.tx("port").acquire(kMaxWait).value();
   burst.append(100);
   burst.write_to({4096, 1});
   stream.tx("port").send(std::move(burst));
-  ASSERT_TRUE(stream.tx("port").flush(kPatience));
+  ASSERT_TRUE(stream.tx("port").flush(kMaxWait));
   EXPECT_EQ(stream.tx("port").counters().unsent, 1);
 }
 

@@ -66,8 +66,8 @@ TEST(Rss, TheKernelChoosesTheSocketThatSoftwareWould) {
     const std::uint16_t port = free_port();
     const InterfaceConfig interface =
         spread_over(queues, as_udp_server("127.0.0.1", port)).interfaces[0];
-    detail::Notes notes;
-    detail::UdpLink link(interface, false, notes);
+    detail::Diagnostics diagnostics;
+    detail::UdpLink link(interface, false, diagnostics);
     std::vector<std::unique_ptr<detail::RxEngine>> sources;
     detail::NetworkLink::Steering steering;
     for (int id = 0; id < queues; ++id) {
@@ -80,7 +80,7 @@ TEST(Rss, TheKernelChoosesTheSocketThatSoftwareWould) {
       peer.send(port, counted(1));
       const std::size_t choice =
           rss_choice(key_of("127.0.0.1", peer.port(), "127.0.0.1", port), queues);
-      ASSERT_EQ(sources[choice]->receive({}, detail::deadline_after(kPatience)).packets.size(), 1);
+      ASSERT_EQ(sources[choice]->receive({}, detail::deadline_after(kMaxWait)).packets.size(), 1);
     }
   }
 }
@@ -211,7 +211,7 @@ TEST(LiveChanges, ABadOneIsRefusedAndChangesNothing) {
 TEST(LiveChanges, ABurstOutlivesItsQueueAndRegion) {
   Stream stream(burst_config());
   send(stream.tx("port"), counted_frames({7}));
-  const Burst burst = stream.rx("port").next(kPatience).value();
+  const Burst burst = stream.rx("port").next(kMaxWait).value();
   stream.remove_rx_flow("port", 1);
   stream.remove_rx_queue("port", 0);
   stream.remove_region("packets");

@@ -91,6 +91,24 @@ TEST_P(StreamReorder, ServesAStageOnASecondQueueBesideBursts) {
   EXPECT_THAT(payloads_of(hear(stream.rx("port", 5))), ElementsAre(Bytes{9}));
 }
 
+TEST(StreamCounters, HaveEveryQueueAndStage) {
+  Stream stream(loopback_config());
+  send(stream.tx("port"), counted_frames({0, 1, 1, 3}));
+  stream.stop();
+  std::map<std::string, std::uint64_t> values;
+  for (const CounterSample& sample : stream.counters()) {
+    EXPECT_EQ(sample.labels.at("interface"), "port");
+    values[sample.name + (sample.labels.contains("stage") ? "/" + sample.labels.at("stage")
+                                                          : "")] += sample.value;
+  }
+  EXPECT_THAT(values, testing::IsSupersetOf(
+                          std::map<std::string, std::uint64_t>{{"tx_packets", 4},
+                                                               {"rx_packets", 4},
+                                                               {"rx_dropped", 0},
+                                                               {"reorder_duplicate/samples", 1},
+                                                               {"reorder_missing/samples", 1}}));
+}
+
 INSTANTIATE_TEST_SUITE_P(Kinds, StreamReorder,
                          testing::Values(Regions{"Cpu", "host", "host", "host"},
                                          Regions{"GpuWithHostRegions", "host", "host", "host"},
@@ -115,7 +133,7 @@ TEST(GpuConsumer, KeepsABufferUntilItsStreamHasPassedTheRelease) {
 
   // The consumer's stream lags far behind the host, which lets go of each batch at once.
   for (std::size_t i = 0; i < kBatches; ++i) {
-    const Batch batch = stream.reorder("samples").next(kPatience, consumer.get()).value();
+    const Batch batch = stream.reorder("samples").next(kMaxWait, consumer.get()).value();
     detail::cuda::copy(ballast.data(), ballast_source.data(), ballast.size(), consumer.get());
     detail::cuda::copy(copies.data() + i * kBatchBytes, batch.data(), kBatchBytes, consumer.get());
   }

@@ -60,7 +60,7 @@ TEST_F(Tcp, KeepsTheMessagesOfSeveralConnectionsApart) {
   EXPECT_EQ(late.connection, 1);
   EXPECT_EQ(early.connection, 2);
 
-  TxBurst reply = stream.tx("port").acquire(kPatience).value();
+  TxBurst reply = stream.tx("port").acquire(kMaxWait).value();
   *reply.append(1) = std::byte{22};
   reply.set_connection(early.connection);
   stream.tx("port").send(std::move(reply));
@@ -86,7 +86,7 @@ TEST_F(Tcp, AClientWaitsForItsServerAndCallsAgain) {
 
 TEST_F(Tcp, AClientThatIsNeverAnsweredSaysSo) {
   Stream caller(client());
-  TxBurst burst = caller.tx("port").acquire(kPatience).value();
+  TxBurst burst = caller.tx("port").acquire(kMaxWait).value();
   burst.append(1);
   caller.tx("port").send(std::move(burst));
   caller.stop();

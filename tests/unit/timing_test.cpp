@@ -15,7 +15,7 @@ namespace {
 using detail::ns_since_1970;
 
 void send_at(TxQueue& queue, const std::vector<std::chrono::system_clock::time_point>& times) {
-  TxBurst burst = queue.acquire(kPatience).value();
+  TxBurst burst = queue.acquire(kMaxWait).value();
   const Bytes packet = frame(counted(0));
   for (const auto time : times) {
     std::copy_n(address_of(packet), packet.size(), burst.append(packet.size()));

@@ -16,7 +16,7 @@ namespace {
 
 using detail::Control;
 using detail::Descriptor;
-using detail::Greeting;
+using detail::Handshake;
 using detail::pack;
 using detail::Purpose;
 using Status = TransferStatus;
@@ -24,7 +24,7 @@ using Status = TransferStatus;
 Status write(const Session& session, const Piece& piece, const RequestOptions& options = {}) {
   Request request = session.request();
   request.write(piece, options);
-  return request.wait(kPatience);
+  return request.wait(kMaxWait);
 }
 
 /// Speaks the protocol by hand, with none of an engine's own checks.
@@ -32,8 +32,8 @@ class Forger {
  public:
   explicit Forger(const Registration& target)
       : descriptor(Descriptor::parse(target.descriptor())), control_(descriptor.port) {
-    control_.say(pack(Greeting{.purpose = Purpose::control, .words = {20'000'000'000}}));
-    guest_ = detail::Reader(control_.hear(sizeof(Greeting))).get<Greeting>().words[2];
+    control_.say(pack(Handshake{.purpose = Purpose::control, .words = {20'000'000'000}}));
+    guest_ = detail::Reader(control_.hear(sizeof(Handshake))).get<Handshake>().words[2];
   }
 
   template <class... Fields>
@@ -48,8 +48,8 @@ class Forger {
   /// Nothing if the target does not take the channel.
   std::optional<Status> send(const detail::ChunkHeader& header, const std::vector<Piece>& pieces) {
     const Stray channel(descriptor.port);
-    channel.say(pack(Greeting{.purpose = Purpose::channel, .words = {guest_, kLease}}));
-    if (channel.hear(sizeof(Greeting)).empty()) return std::nullopt;
+    channel.say(pack(Handshake{.purpose = Purpose::channel, .words = {guest_, kLease}}));
+    if (channel.hear(sizeof(Handshake)).empty()) return std::nullopt;
     detail::Message chunk = pack(header);
     for (const Piece& piece : pieces) detail::append(chunk, piece);
     chunk.resize(chunk.size() + 16, std::byte{0xff});
@@ -158,7 +158,7 @@ TEST_F(Transfer, RefusesADescriptorThatIsCutOrAltered) {
   newer[4] = std::byte{2};
   EXPECT_THAT(open(newer), HasSubstr("version: "));
 
-  for (std::size_t at = whole.size() - sizeof(detail::Identity); at < whole.size(); ++at) {
+  for (std::size_t at = whole.size() - sizeof(detail::RegionIdentity); at < whole.size(); ++at) {
     std::vector altered(whole.begin(), whole.end());
     altered[at] ^= std::byte{1};
     EXPECT_THAT(open(altered), HasSubstr("stale or altered")) << at;
@@ -175,10 +175,10 @@ TEST_F(Transfer, RefusesADescriptorThatIsCutOrAltered) {
 TEST_F(Transfer, TheTargetChecksKeysAndRangesForItself) {
   const Registration neighbour = target_.allocate(4096);
   Forger forger(there_);
-  const detail::Identity real = forger.descriptor.region;
-  detail::Identity wrong_key = real;
+  const detail::RegionIdentity real = forger.descriptor.region;
+  detail::RegionIdentity wrong_key = real;
   wrong_key.key[0] ^= 1;
-  const auto header = [](const detail::Identity& region, std::uint32_t pieces) {
+  const auto header = [](const detail::RegionIdentity& region, std::uint32_t pieces) {
     return detail::ChunkHeader{region, detail::ChunkHeader::write, pieces, {}};
   };
 
@@ -188,7 +188,7 @@ TEST_F(Transfer, TheTargetChecksKeysAndRangesForItself) {
   ASSERT_EQ(forger.ask(Control::ask, Forger::kLease, std::string_view("tcp")), Control::granted);
 
   EXPECT_EQ(forger.send(header(wrong_key, 1), {{0, 0, 8}}), Status::stale);
-  detail::Identity other = real;
+  detail::RegionIdentity other = real;
   other.id = neighbour.id();
   EXPECT_EQ(forger.send(header(other, 1), {{0, 0, 8}}), Status::stale);
   EXPECT_EQ(forger.send(header(real, UINT32_MAX), {}), Status::invalid);
@@ -209,8 +209,8 @@ TEST_F(Transfer, StrayConnectionsNeitherStopNorStallTheListener) {
   for (unsigned i = 0; i < 400; ++i) {
     const Stray& stray = strays.emplace_back(port);
     if (i % 4 == 1) stray.say(noise(1 + i, i));
-    if (i % 4 == 2) stray.say(pack(Greeting::kMagic));
-    if (i % 4 == 3) stray.say(pack(Greeting{.purpose = Purpose::control, .words = {UINT64_MAX}}));
+    if (i % 4 == 2) stray.say(pack(Handshake::kMagic));
+    if (i % 4 == 3) stray.say(pack(Handshake{.purpose = Purpose::control, .words = {UINT64_MAX}}));
     if (i % 8 == 3) stray.say(noise(1000, i));
   }
   EXPECT_THAT(strays[1].hear(1), IsEmpty());
@@ -238,7 +238,7 @@ TEST_F(Transfer, EndsARequestAtItsOwnDeadline) {
   EXPECT_EQ(request.read({0, 0, 16}), Status::pending);
   EXPECT_EQ(request.write({0, 0, 16}), Status::busy);
   EXPECT_EQ(request.wait(0s), Status::pending);
-  EXPECT_EQ(request.wait(kPatience), Status::timed_out);
+  EXPECT_EQ(request.wait(kMaxWait), Status::timed_out);
 }
 
 TEST_F(Transfer, SaysWhenTheTargetsNotificationsAreFull) {
@@ -246,7 +246,7 @@ TEST_F(Transfer, SaysWhenTheTargetsNotificationsAreFull) {
   int sent = 0;
   do {
     request.write(Piece{}, {.notification = std::to_string(sent++)});
-  } while (request.wait(kPatience) == Status::done && sent < 10000);
+  } while (request.wait(kMaxWait) == Status::done && sent < 10000);
   EXPECT_EQ(request.poll(), Status::unheard);
   for (int i = 0; i + 1 < sent; ++i)
     ASSERT_EQ(target_.next_notification(0s).value().text(), std::to_string(i));

@@ -157,7 +157,7 @@ TEST_F(Udp, AServerWithARemoteAddressHearsOnlyThatPeer) {
 
 TEST_F(Udp, CountsAsUnsentWhatAServerWithNoPeerQueued) {
   Stream stream = serve();
-  TxBurst burst = stream.tx("port").acquire(kPatience).value();
+  TxBurst burst = stream.tx("port").acquire(kMaxWait).value();
   burst.append(10);
   stream.tx("port").send(std::move(burst));
   stream.stop();

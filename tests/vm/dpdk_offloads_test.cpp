@@ -79,7 +79,7 @@ TEST_F(DpdkGpu, TheNicStampsAndSchedules) {
   EXPECT_EQ(stream.time_source("port"), TimeSource::nic);
   const Bytes packet = frame(noise(50, 1));
   for (int i = 0; i < 50; ++i) {
-    TxBurst burst = stream.tx("sender").acquire(kPatience).value();
+    TxBurst burst = stream.tx("sender").acquire(kMaxWait).value();
     copy_memory(burst.append(packet.size()), packet.data(), packet.size(), MemoryKind::host);
     const auto due = std::chrono::system_clock::now() + 20ms;
     burst.set_time(0, due);

@@ -21,12 +21,12 @@ Stream only(const char* end, const std::vector<std::string>& overrides = {}) {
 /// Sends packets in one burst, which `shape` may turn into a write or a read.
 void post(TxQueue& queue, const std::vector<Bytes>& packets,
           const std::function<void(TxBurst&)>& shape) {
-  TxBurst burst = queue.acquire(kPatience).value();
+  TxBurst burst = queue.acquire(kMaxWait).value();
   for (const Bytes& packet : packets)
     copy_memory(burst.append(packet.size()), packet.data(), packet.size(), burst.memory());
   shape(burst);
   queue.send(std::move(burst));
-  ASSERT_TRUE(queue.flush(kPatience));
+  ASSERT_TRUE(queue.flush(kMaxWait));
 }
 
 struct Mode {
@@ -84,7 +84,7 @@ TEST_P(RoceModes, WritesLandEndToEndAndOnlyRcReadsThemBack) {
     burst.set_immediate(0xfffffffe);
   });
   for (const std::uint32_t expected : {0xfffffffeU, 0xffffffffU, 0U}) {
-    const Burst burst = stream_->rx("server").next(kPatience).value();
+    const Burst burst = stream_->rx("server").next(kMaxWait).value();
     EXPECT_EQ(burst.immediate(0), expected);
     EXPECT_EQ(burst.bytes(), 0);
   }
@@ -169,12 +169,12 @@ TEST_F(Roce, AClientThatIsKilledWhileTheServerWaitsForItHangsNothing) {
       "--set rdma_bench_client.iterations=0 --set interfaces.client.tx.queues.pacing_mbps=1")));
   hear(server.rx("server"), 1);
   TxQueue& queue = server.tx("server");
-  TxBurst burst = queue.acquire(kPatience).value();
+  TxBurst burst = queue.acquire(kMaxWait).value();
   burst.append(10);
   queue.send(std::move(burst));
   EXPECT_FALSE(queue.flush(200ms));
   client.signal(SIGKILL);
-  EXPECT_TRUE(queue.flush(kPatience));
+  EXPECT_TRUE(queue.flush(kMaxWait));
   EXPECT_EQ(queue.counters().unsent, 1);
 }
 

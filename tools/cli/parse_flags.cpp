@@ -6,7 +6,7 @@ namespace gpuwire::detail {
 namespace {
 
 /// Finds the command and --json by hand, so that a wrong command line still gets its result file.
-void skim(std::span<char*> arguments, Invocation& invocation) {
+void scan_for_result_file(std::span<char*> arguments, Invocation& invocation) {
   for (std::size_t i = 1; i < arguments.size(); ++i) {
     const std::string_view word = arguments[i];
     if (word == "--json" && i + 1 < arguments.size() &&
@@ -86,7 +86,7 @@ std::string advise(const CLI::App& app, std::span<char*> arguments) {
 }  // namespace
 
 void parse_with(CLI::App& app, std::span<char*> arguments, Invocation& invocation) {
-  skim(arguments, invocation);
+  scan_for_result_file(arguments, invocation);
   try {
     app.parse(static_cast<int>(arguments.size()), arguments.data());
   } catch (const CLI::Success& done) {

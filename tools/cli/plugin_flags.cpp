@@ -31,7 +31,7 @@ void add_bench_plugin(CLI::App& bench, std::span<char*> arguments, Invocation& i
   command.add_flag("--portable", options->portable, "Substitute software for absent hardware");
   add_count(command, "--gpu", options->gpu, "The GPU's index", 0, 1023);
   command.add_option("--blocks", options->blocks, "On the CPU, threads [4 a queue; on the CPU, 1]")
-      ->check(between(1, Board::kMostBlocks));
+      ->check(between(1, SharedStatus::kMostBlocks));
   command.add_option("--threads", options->threads, "In a block [256; on the CPU, 1]")
       ->check(between(1, 65536));
   command.add_option("--param", options->params, "For the plug-in")

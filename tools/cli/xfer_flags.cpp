@@ -70,7 +70,7 @@ void add_request_flags(CLI::App& command, XferOptions& options) {
       ->transform(one_of({"polling", "event"}));
 }
 
-/// Returns those that only some transports heed.
+/// Returns those that only some transports use.
 std::vector<CLI::Option*> add_tuning_flags(CLI::App& command, XferOptions& options) {
   std::vector<CLI::Option*> flags{
       add_count(command, "--num-qp-per-transfer,--qp-per-transfer", options.channels,

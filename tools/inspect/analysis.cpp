@@ -152,7 +152,7 @@ std::optional<Selector> select_by_size(const Heads& heads) {
   std::map<std::uint32_t, std::uint64_t> bytes_by_size;
   for (const Head* head : heads) bytes_by_size[head->size] += head->size;
   if (bytes_by_size.size() < 2) return std::nullopt;
-  const std::uint32_t size = heaviest(bytes_by_size);
+  const std::uint32_t size = most_frequent(bytes_by_size);
   const Head& model = **std::find_if(heads.begin(), heads.end(),
                                      [&](const Head* head) { return head->size == size; });
   for (std::uint32_t at = 0; at < std::min(size / 4 * 4, 32U); ++at) {

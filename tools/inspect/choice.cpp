@@ -85,7 +85,7 @@ class Chooser {
   }
 
  private:
-  Choice try_out(const Proposal& proposal) const {
+  Choice run_trial_of(const Proposal& proposal) const {
     Choice choice{group_, proposal, config_for(group_, proposal, all_)};
     choice.trial = try_config(choice.config, proposal.view, packets_);
     return choice;
@@ -99,7 +99,7 @@ class Chooser {
       wider.keys.resize(wider.keys.size() -
                         (wider.keys.back().starts_with("open_batches") ? 1 : 0));
       wider.keys.push_back(fmt::format("open_batches: {}", batches));
-      Choice other = try_out(wider);
+      Choice other = run_trial_of(wider);
       if (other.trial.counters.placed > choice.trial.counters.placed) choice = std::move(other);
     }
     return choice;
@@ -110,7 +110,7 @@ class Chooser {
     std::optional<Choice> best;
     for (const Proposal& proposal : proposals) {
       if (best && faults_of(*best) <= kEqualFaults) break;
-      Choice choice = widen_window(try_out(proposal));
+      Choice choice = widen_window(run_trial_of(proposal));
       if (choice.trial.counters.placed != 0 &&
           (!best || faults_of(choice) + kEqualFaults < faults_of(*best)))
         best = std::move(choice);

@@ -210,8 +210,8 @@ void inspect_command(const InspectOptions& options, Report& report) {
                      {"emit_config", options.config.empty() ? Cell() : Cell(options.config)},
                      {"plot", options.plot.empty() ? Cell() : Cell(options.plot)},
                      {"flow", or_null(std::optional<std::uint64_t>(options.flow))}};
-  Notes notes;
-  const std::vector<SurveyedFlow> flows = survey_capture(options.capture, notes);
+  Diagnostics diagnostics;
+  const std::vector<SurveyedFlow> flows = survey_capture(options.capture, diagnostics);
   if (options.flow > flows.size()) {
     throw Error(Layer::config,
                 fmt::format("there is no flow {}, but {} in all", *options.flow, flows.size()),
@@ -230,7 +230,7 @@ void inspect_command(const InspectOptions& options, Report& report) {
     ++analysed;
     examiner.examine(i, report.results[i - first]);
   }
-  for (const std::string& warning : notes.warnings()) report.warn(warning);
+  for (const std::string& warning : diagnostics.warnings()) report.warn(warning);
   const auto& chosen = examiner.chosen;
   if (!options.config.empty() && chosen)
     emit_config(options, chosen->second, chosen->first + 1, report);
@@ -239,7 +239,7 @@ void inspect_command(const InspectOptions& options, Report& report) {
                                        chosen ? &chosen->second : nullptr));
     report.info("wrote " + options.plot);
   }
-  if (const auto error = notes.error()) throw Error(*error);
+  if (const auto error = diagnostics.error()) throw Error(*error);
   if (options.config.empty() || chosen) return;
   throw Error(
       Layer::input,

@@ -32,7 +32,7 @@ std::vector<RtpPacket> read_rtp(const KeptPackets& packets, std::size_t& senders
     ++by_ssrc[header.ssrc];
   }
   if (!is_nearly_all(valid, packets.size()) || all.empty()) return {};
-  const std::uint64_t ssrc = heaviest(by_ssrc);
+  const std::uint64_t ssrc = most_frequent(by_ssrc);
   senders = regular_keys(by_ssrc).size();
   std::erase_if(all, [&](const RtpPacket& packet) { return packet.header.ssrc != ssrc; });
   std::set<std::uint32_t> numbers;
@@ -160,7 +160,7 @@ Proposal plain_proposal(const std::vector<RtpPacket>& packets) {
     ++types[packet.header.payload_type];
     longest = std::max(longest, packet.header.payload_bytes);
   }
-  const std::uint32_t type = heaviest(types);
+  const std::uint32_t type = most_frequent(types);
   Proposal proposal{.method = "rtp",
                     .keys = {"method: rtp", fmt::format("packet_size: {}", longest)},
                     .facts = {{"Protocol", fmt::format("RTP, with payload type {} and SSRC {:#x}",

@@ -107,7 +107,7 @@ std::vector<Proposal> propose_spead(const KeptPackets& packets) {
     for (const auto& [id, length] : heap.item_bytes) bytes[{id, length}] += length;
   }
   if (!is_nearly_all(survey.fitting, packets.size()) || bytes.empty()) return {};
-  const SpeadData data = heaviest(bytes);
+  const SpeadData data = most_frequent(bytes);
   std::erase_if(survey.heaps,
                 [&](SurveyedHeap& heap) { return heap.item_bytes[data.first] != data.second; });
   survey.heaps.resize(std::min(survey.heaps.size(), kMostHeaps));

@@ -118,7 +118,7 @@ std::vector<Proposal> propose_vita49(const KeptPackets& packets) {
   const std::vector<std::uint64_t> ids = regular_keys(bytes_by_id);
   // A stream's context has the stream's id. Some senders give it one of its own.
   const Vita49Context context =
-      contexts.size() == 1 ? contexts.begin()->second : contexts[heaviest(bytes_by_id)];
+      contexts.size() == 1 ? contexts.begin()->second : contexts[most_frequent(bytes_by_id)];
   std::vector<Proposal> proposals;
   for (const bool with_rate : {true, false}) {
     Proposal& proposal = proposals.emplace_back(

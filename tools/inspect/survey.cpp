@@ -69,7 +69,7 @@ void drop_copies(SurveyedFlow& flow) {
 
 class Survey {
  public:
-  explicit Survey(Notes& notes) : notes_(notes) {}
+  explicit Survey(Diagnostics& diagnostics) : diagnostics_(diagnostics) {}
 
   void count(const PacketView& view) {
     SurveyedFlow* const flow = find(view);
@@ -86,7 +86,8 @@ class Survey {
     flow->last_ns = std::max(flow->last_ns, view.time_ns);
     if ((is_ip(view) && !is_udp) || heads_ == kMostHeads) return;
     if (++heads_ == kMostHeads)
-      notes_.warn(fmt::format("counters and gaps are those of the first {} packets", kMostHeads));
+      diagnostics_.warn(
+          fmt::format("counters and gaps are those of the first {} packets", kMostHeads));
     const std::string_view payload(reinterpret_cast<const char*>(view.packet.data) + start, size);
     Head& head = flow->heads.emplace_back(Head{.size = size,
                                                .time_ns = view.time_ns,
@@ -116,7 +117,7 @@ class Survey {
     if (const auto found = places_.find(identity); found != places_.end())
       return &flows[found->second];
     if (flows.size() == kMostFlows) {
-      notes_.warn(fmt::format("flows after the first {} are left out", kMostFlows));
+      diagnostics_.warn(fmt::format("flows after the first {} are left out", kMostFlows));
       return nullptr;
     }
     places_[identity] = flows.size();
@@ -128,7 +129,7 @@ class Survey {
 
   using Identity = std::tuple<int, int, std::uint32_t, std::uint32_t, int, int, bool, Ipv6Pair>;
 
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   std::map<Identity, std::size_t> places_;
   std::size_t heads_ = 0;
   std::size_t kept_bytes_ = 0;
@@ -136,18 +137,18 @@ class Survey {
 
 }  // namespace
 
-std::vector<SurveyedFlow> survey_capture(const std::string& path, Notes& notes) {
+std::vector<SurveyedFlow> survey_capture(const std::string& path, Diagnostics& diagnostics) {
   const std::unique_ptr<RxEngine> capture = open_capture(path);
   const std::jthread watcher = interrupt_when(*capture, interrupted);
-  Survey survey(notes);
-  notes.guard([&] {
+  Survey survey(diagnostics);
+  diagnostics.guard([&] {
     for (Received got; !got.ended && !interrupted();) {
       got = capture->receive({}, kNever);
       for (const PacketView& view : got.packets) survey.count(view);
     }
   });
-  if (interrupted()) notes.warn("interrupted; the rest of the capture is left out");
-  capture->close(notes);
+  if (interrupted()) diagnostics.warn("interrupted; the rest of the capture is left out");
+  capture->close(diagnostics);
   for (SurveyedFlow& flow : survey.flows) drop_copies(flow);
   std::stable_sort(survey.flows.begin(), survey.flows.end(),
                    [](const SurveyedFlow& a, const SurveyedFlow& b) { return a.bytes > b.bytes; });

@@ -56,7 +56,8 @@ struct SurveyedFlow {
   std::uint64_t copies = 0;
 };
 
-/// The largest first. What stops the reading midway goes to `notes`; anything sooner is thrown.
-std::vector<SurveyedFlow> survey_capture(const std::string& path, Notes& notes);
+/// The largest first. What stops the reading midway goes to `diagnostics`; anything sooner is
+/// thrown.
+std::vector<SurveyedFlow> survey_capture(const std::string& path, Diagnostics& diagnostics);
 
 }  // namespace gpuwire::detail

@@ -63,8 +63,8 @@ class TrialRun {
     take_batches();
     result_.counters = stage_.counters();
     result_.filled = stage_.slot_counters().filled;
-    result_.warnings = stage_.notes().warnings();
-    if (const auto error = stage_.notes().error()) throw Error(*error);
+    result_.warnings = stage_.diagnostics().warnings();
+    if (const auto error = stage_.diagnostics().error()) throw Error(*error);
     return std::move(result_);
   }
 
@@ -145,7 +145,7 @@ Trial try_config(const std::string& config, const SampleView& view, const std::s
   return run_trial(config, view, [&](TrialRun& run) {
     const std::unique_ptr<RxEngine> packets = open_capture(capture);
     // The survey has already reported where a damaged capture ends.
-    Notes ignored;
+    Diagnostics ignored;
     for (Received got; !got.ended && !interrupted() && !ignored.error();) {
       got = {};
       ignored.guard([&] { got = packets->receive({}, kNever); });

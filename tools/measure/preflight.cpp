@@ -5,7 +5,8 @@
 
 namespace gpuwire::detail {
 
-void preflight(Report& report, const Pairing& pairing, const Path& root, const Topology& topology) {
+void preflight(Report& report, const HardwareInUse& pairing, const Path& root,
+               const Topology& topology) {
   const std::string nic = pairing.interface.empty() ? "" : pci_address_of(root, pairing.interface);
   Topology used = topology;
   std::erase_if(used.gpus, [&](auto& gpu) { return gpu.address != pairing.gpu_pci_address; });
@@ -38,7 +39,7 @@ void preflight(Report& report, const Pairing& pairing, const Path& root, const T
 
 void preflight(Report& report, std::optional<int> gpu, const std::string& interface) {
   Topology topology;
-  Notes ignored;  // Without one, the pairing stays unknown.
+  Diagnostics ignored;  // Without one, the pairing stays unknown.
   if (gpu || !interface.empty()) ignored.guard([&] { topology = Topology::load(); });
   preflight(report, {gpu ? cuda::device_info(*gpu).pci_address : "", interface}, "/", topology);
 }

@@ -95,7 +95,7 @@ void Table::add(const Record& row, const Record& details) {
 }
 
 void keeping_rows(Table& table, CsvFile& samples, const std::function<void()>& sweep) {
-  Notes failure;
+  Diagnostics failure;
   failure.guard(sweep);
   // With no row, files of an earlier run are worth more than empty ones.
   if (!failure.error() || table.has_rows()) {

@@ -39,14 +39,15 @@ class PluginBench {
       if (interrupted()) supervisor_.end_run();
       take_readings();
     }
-    const Board& board = supervisor_.board();
+    const SharedStatus& shared_status = supervisor_.shared_status();
     if (!supervisor_.output().empty())
       report_.extras.emplace_back("plugin_output", supervisor_.output());
-    const std::vector<std::string> lines =
-        board.posted_bytes != 0 ? board.collect(report_) : std::vector<std::string>{};
+    const std::vector<std::string> lines = shared_status.posted_bytes != 0
+                                               ? shared_status.collect(report_)
+                                               : std::vector<std::string>{};
     if (supervisor_.fault()) report_.fail(*supervisor_.fault());
     if (interrupted()) report_.warn("interrupted; the run is shorter than asked");
-    if (board.started.load() == kAtOnce) return;
+    if (shared_status.started.load() == kAtOnce) return;
 
     add_total();
     for (const std::string& line : lines) report_.print(line);
@@ -54,14 +55,14 @@ class PluginBench {
   }
 
  private:
-  Reading read() const { return {Clock::now(), supervisor_.board().totals()}; }
+  Reading read() const { return {Clock::now(), supervisor_.shared_status().totals()}; }
 
   void take_readings() {
-    const Board& board = supervisor_.board();
-    if (board.started.load() == kAtOnce || end_) return;
-    if (!first_) due_ = board.started.load() + from_seconds(options_.warmup_seconds);
+    const SharedStatus& shared_status = supervisor_.shared_status();
+    if (shared_status.started.load() == kAtOnce || end_) return;
+    if (!first_) due_ = shared_status.started.load() + from_seconds(options_.warmup_seconds);
     const Reading now = read();
-    if (first_ && (board.time_is_up || board.work_ended.load() != kAtOnce)) {
+    if (first_ && (shared_status.time_is_up || shared_status.work_ended.load() != kAtOnce)) {
       end_ = now;
       due_ = kNever;
     }
@@ -105,10 +106,10 @@ class PluginBench {
 
   /// Its counts are of the whole run, and its rates of the timed part.
   void add_total() {
-    const Board& board = supervisor_.board();
+    const SharedStatus& shared_status = supervisor_.shared_status();
     const Reading final = read();
-    const TimePoint raised = board.stop_raised;
-    const TimePoint ended = board.work_ended;
+    const TimePoint raised = shared_status.stop_raised;
+    const TimePoint ended = shared_status.work_ended;
     std::optional<double> stop_us;
     if (raised != kAtOnce && ended >= raised) stop_us = to_seconds(ended - raised) * 1e6;
     const bool left_early = !is_whole_ && !interrupted() && !report_.error();
@@ -147,7 +148,7 @@ void list_plugins(const PluginOptions& options, Report& report) {
     Report entry;
     entry.silence();
     if (supervisor.fault()) entry.fail(*supervisor.fault());
-    for (const std::string& line : supervisor.board().collect(entry)) report.print(line);
+    for (const std::string& line : supervisor.shared_status().collect(entry)) report.print(line);
     report.results.insert(report.results.end(), entry.results.begin(), entry.results.end());
     if (entry.error() && !options.plugin.empty()) throw Error(*entry.error());
     if (entry.error()) report.warn(entry.error()->what());

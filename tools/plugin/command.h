@@ -23,7 +23,7 @@ struct PluginOptions {
   std::string csv;
 
   std::vector<std::string> arguments;  ///< The whole command line.
-  /// In the child only: the name of the parent's board.
+  /// In the child only: the name of the parent's SharedStatus.
   std::vector<std::uint64_t> supervised;
 };
 

@@ -13,14 +13,15 @@
 namespace gpuwire::detail {
 namespace {
 
-using Step = Board::Step;
+using Step = SharedStatus::Step;
 
 /// One series of a plug-in's calls.
 class Series {
  public:
   Series(const PluginOptions& options, const gpuwire_plugin& table,
-         const gpuwire_workload& workload, std::optional<int> gpu, Board& board, Report& report)
-      : options_(options), table_(table), board_(board), report_(report) {
+         const gpuwire_workload& workload, std::optional<int> gpu, SharedStatus& shared_status,
+         Report& report)
+      : options_(options), table_(table), shared_status_(shared_status), report_(report) {
     for (const std::string& param : options.params) {
       keys_.push_back(param.substr(0, param.find('=')));
       params_.push_back({keys_.back().c_str(), param.c_str() + keys_.back().size() + 1});
@@ -33,30 +34,31 @@ class Series {
                  .threads_per_block = options.threads != 0 ? options.threads
                                       : gpu                ? 256
                                                            : 1,
-                 .stop = &board.stop,
+                 .stop = &shared_status.stop,
                  .longest_ns = static_cast<std::uint64_t>(from_seconds(longest).count()),
-                 .stats = board.stats.data(),
+                 .stats = shared_status.stats.data(),
                  .params = params_.data(),
                  .param_count = static_cast<std::uint32_t>(params_.size()),
                  .message_size = static_cast<std::uint32_t>(message_.size()),
                  .message = message_.data()};
     if (workload.queues != 0)
-      rig_.emplace(options, workload.queues, gpu, report).describe(settings_);
+      harness_.emplace(options, workload.queues, gpu, report).describe(settings_);
     const std::uint32_t queues = std::max(settings_.rx_count + settings_.tx_count, 1U);
-    settings_.blocks =
-        options.blocks != 0 ? options.blocks : std::min(queues * (gpu ? 4 : 1), Board::kMostBlocks);
+    settings_.blocks = options.blocks != 0
+                           ? options.blocks
+                           : std::min(queues * (gpu ? 4 : 1), SharedStatus::kMostBlocks);
 
-    board.blocks = 0;
-    std::fill_n(board.stats.begin(), settings_.blocks, gpuwire_stats{});
-    board.blocks = settings_.blocks;
-    board.stop = 0;
-    board.stop_raised = board.work_ended = kAtOnce;
+    shared_status.blocks = 0;
+    std::fill_n(shared_status.stats.begin(), settings_.blocks, gpuwire_stats{});
+    shared_status.blocks = settings_.blocks;
+    shared_status.stop = 0;
+    shared_status.stop_raised = shared_status.work_ended = kAtOnce;
   }
 
   /// Returns the lines of the stream's accounts.
   std::vector<std::string> run() {
     call(Step::init, [&] { return table_.init(&settings_, &state_); });
-    Notes failure;
+    Diagnostics failure;
     failure.guard([&] {
       query();
       call(Step::start, [&] { return table_.start(state_); });
@@ -64,24 +66,26 @@ class Series {
     });
     raise_stop();
     failure.guard([&] { call(Step::shutdown, [&] { return table_.shutdown(state_); }); });
-    board_.enter(Step::tear_down);
+    shared_status_.enter(Step::tear_down);
     if (failure.error()) report_.fail(*failure.error());
-    if (!rig_ || board_.started.load() == kAtOnce) return {};
-    return rig_->finish(to_seconds(board_.work_ended.load() - board_.started.load()), report_);
+    if (!harness_ || shared_status_.started.load() == kAtOnce) return {};
+    return harness_->finish(
+        to_seconds(shared_status_.work_ended.load() - shared_status_.started.load()), report_);
   }
 
  private:
   void call(Step step, const std::function<int()>& body) {
-    board_.enter(step);
+    shared_status_.enter(step);
     message_.fill('\0');
     const int code = body();
     if (code == 0) return;
     message_.back() = '\0';
-    throw Error(Layer::runtime,
-                fmt::format("{} of {} returned {}{}{}", Board::name_of(step),
-                            board_.in_smoke_test ? "the smoke test, nop," : settings_.workload,
-                            code, message_[0] != '\0' ? ": " : "", message_.data()),
-                "The code is the plug-in's own. --in-process lets a debugger follow it.");
+    throw Error(
+        Layer::runtime,
+        fmt::format("{} of {} returned {}{}{}", SharedStatus::name_of(step),
+                    shared_status_.in_smoke_test ? "the smoke test, nop," : settings_.workload,
+                    code, message_[0] != '\0' ? ": " : "", message_.data()),
+        "The code is the plug-in's own. --in-process lets a debugger follow it.");
   }
 
   void query() {
@@ -96,7 +100,7 @@ class Series {
     };
     require("--blocks", settings_.blocks, info.max_blocks);
     require("--threads", settings_.threads_per_block, info.max_threads_per_block);
-    if (board_.in_smoke_test) return;
+    if (shared_status_.in_smoke_test) return;
     report_.settings.insert(report_.settings.end(),
                             {{"device", device},
                              {"blocks", std::uint64_t{settings_.blocks}},
@@ -105,43 +109,44 @@ class Series {
 
   void raise_stop() {
     TimePoint not_yet = kAtOnce;
-    board_.stop_raised.compare_exchange_strong(not_yet, Clock::now());
-    std::atomic_ref(board_.stop).store(1);
+    shared_status_.stop_raised.compare_exchange_strong(not_yet, Clock::now());
+    std::atomic_ref(shared_status_.stop).store(1);
   }
 
-  /// This thread waits in the plug-in, so that it hears at once of a failure. Another stops it.
+  /// This thread waits inside the plug-in, so that it learns of a failure at once. Another thread
+  /// stops the plug-in.
   void work() {
     std::atomic<bool> ended{false};
-    if (rig_) rig_->start();
-    if (!board_.in_smoke_test) board_.started = Clock::now();
+    if (harness_) harness_->start();
+    if (!shared_status_.in_smoke_test) shared_status_.started = Clock::now();
     const std::jthread stopper = start_thread("gw-stop", {}, [&] {
       const Duration grace = from_seconds(options_.grace);
       const TimePoint smoke_ends = deadline_after(grace);
       const auto goes_on = [&] {
-        return !board_.in_smoke_test ||
-               (board_.totals().jobs_processed == 0 && Clock::now() < smoke_ends);
+        return !shared_status_.in_smoke_test ||
+               (shared_status_.totals().jobs_processed == 0 && Clock::now() < smoke_ends);
       };
-      while (!ended && !board_.time_is_up && goes_on()) std::this_thread::sleep_for(1ms);
+      while (!ended && !shared_status_.time_is_up && goes_on()) std::this_thread::sleep_for(1ms);
       const TimePoint deadline = deadline_after(grace);
-      if (rig_) rig_->drain([&] { return ended || Clock::now() >= deadline; });
+      if (harness_) harness_->drain([&] { return ended || Clock::now() >= deadline; });
       raise_stop();
     });
-    Notes failure;
+    Diagnostics failure;
     failure.guard([&] { call(Step::synchronize, [&] { return table_.synchronize(state_); }); });
-    board_.work_ended = Clock::now();
+    shared_status_.work_ended = Clock::now();
     ended = true;
     if (failure.error()) throw Error(*failure.error());
   }
 
   const PluginOptions& options_;
   const gpuwire_plugin& table_;
-  Board& board_;
+  SharedStatus& shared_status_;
   Report& report_;
   std::deque<std::string> keys_;
   std::vector<gpuwire_param> params_;
   std::array<char, 1024> message_{};
   gpuwire_settings settings_{};
-  std::optional<PacketRig> rig_;
+  std::optional<WorkloadStream> harness_;
   void* state_ = nullptr;
 };
 
@@ -173,7 +178,7 @@ std::vector<std::string> describe(const gpuwire_plugin& table, const std::string
 }
 
 std::vector<std::string> run_workloads(const PluginOptions& options, const gpuwire_plugin& table,
-                                       Board& board, Report& report) {
+                                       SharedStatus& shared_status, Report& report) {
   const gpuwire_workload& workload = find_workload(table, options.workload);
   if (workload.queues == 0 && !(options.config.path.empty() && options.config.overrides.empty()))
     report.warn(fmt::format("{} uses no queue, so the config is not read", workload.name));
@@ -183,43 +188,43 @@ std::vector<std::string> run_workloads(const PluginOptions& options, const gpuwi
     require_gpu(*gpu, fmt::format("the plug-in {}", table.name));
     check_gpu_is_idle(report, *gpu);
     cuda::set_device(*gpu);
-    cuda::pin(&board, offsetof(Board, path));
+    cuda::pin(&shared_status, offsetof(SharedStatus, path));
   }
-  const std::unique_ptr<void, void (*)(void*)> pinned(gpu ? &board : nullptr, cuda::unpin);
+  const std::unique_ptr<void, void (*)(void*)> pinned(gpu ? &shared_status : nullptr, cuda::unpin);
   preflight(report, gpu);
 
-  board.in_smoke_test = true;
-  Series(options, table, find_workload(table, "nop"), gpu, board, report).run();
-  if (report.error() || board.time_is_up) return {};
-  if (board.totals().jobs_processed == 0) {
+  shared_status.in_smoke_test = true;
+  Series(options, table, find_workload(table, "nop"), gpu, shared_status, report).run();
+  if (report.error() || shared_status.time_is_up) return {};
+  if (shared_status.totals().jobs_processed == 0) {
     throw Error(Layer::runtime, "the smoke test, nop, counted no job",
                 "Have it add to jobs_processed until the stop flag is up.");
   }
-  board.in_smoke_test = false;
-  board.enter(Step::set_up);
-  Series series(options, table, workload, gpu, board, report);
-  if (!gpu) check_cores(report, board.blocks + (workload.queues != 0 ? 2 : 0));
+  shared_status.in_smoke_test = false;
+  shared_status.enter(Step::set_up);
+  Series series(options, table, workload, gpu, shared_status, report);
+  if (!gpu) check_cores(report, shared_status.blocks + (workload.queues != 0 ? 2 : 0));
   return series.run();
 }
 
 }  // namespace
 
-void run_plugin(const PluginOptions& options, Board& board) {
+void run_plugin(const PluginOptions& options, SharedStatus& shared_status) {
   Report report;
   report.silence();
   std::vector<std::string> lines;
   try {
-    const std::string path = board.path.data();
-    board.enter(Step::load);
+    const std::string path = shared_status.path.data();
+    shared_status.enter(Step::load);
     const gpuwire_plugin table = load_plugin(path);
-    board.enter(Step::set_up);
-    lines =
-        options.list ? describe(table, path, report) : run_workloads(options, table, board, report);
+    shared_status.enter(Step::set_up);
+    lines = options.list ? describe(table, path, report)
+                         : run_workloads(options, table, shared_status, report);
   } catch (const std::exception& exception) {
     report.fail(as_error(exception));
   }
-  board.enter(Step::tear_down);
-  board.post(report, lines);
+  shared_status.enter(Step::tear_down);
+  shared_status.post(report, lines);
 }
 
 }  // namespace gpuwire::detail

@@ -5,8 +5,8 @@
 
 namespace gpuwire::detail {
 
-/// Loads the plug-in that the board names, and runs its smoke test and its workload; or for --list
-/// only describes it. All that it has to say goes on the board.
-void run_plugin(const PluginOptions& options, Board& board);
+/// Loads the plug-in that the shared status names, and runs its smoke test and its workload; or for
+/// --list only describes it. All its results go into the shared status.
+void run_plugin(const PluginOptions& options, SharedStatus& shared_status);
 
 }  // namespace gpuwire::detail

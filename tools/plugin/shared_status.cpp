@@ -67,13 +67,13 @@ void read_record(Reader& fields, Record& record) {
 
 }  // namespace
 
-std::string Board::name_of(Step step) {
+std::string SharedStatus::name_of(Step step) {
   constexpr std::array kNames{"set-up", "loading",     "init",     "device_query",
                               "start",  "synchronize", "shutdown", "tear-down"};
   return kNames[static_cast<std::size_t>(step) % kNames.size()];
 }
 
-gpuwire_stats Board::totals() const {
+gpuwire_stats SharedStatus::totals() const {
   gpuwire_stats sum{};
   for (const gpuwire_stats& block : std::span(stats).first(std::min(blocks.load(), kMostBlocks))) {
     sum.jobs_processed += __atomic_load_n(&block.jobs_processed, __ATOMIC_RELAXED);
@@ -82,7 +82,7 @@ gpuwire_stats Board::totals() const {
   return sum;
 }
 
-void Board::post(const Report& report, const std::vector<std::string>& lines) {
+void SharedStatus::post(const Report& report, const std::vector<std::string>& lines) {
   Message message;
   append_texts(message, report.substitutions());
   append_texts(message, report.warnings());
@@ -101,7 +101,7 @@ void Board::post(const Report& report, const std::vector<std::string>& lines) {
   posted_bytes = static_cast<std::uint32_t>(message.size());
 }
 
-std::vector<std::string> Board::collect(Report& report) const {
+std::vector<std::string> SharedStatus::collect(Report& report) const {
   std::optional<Error> failure;
   std::vector<std::string> lines;
   try {

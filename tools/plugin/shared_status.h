@@ -11,7 +11,7 @@ namespace gpuwire::detail {
 
 /// All that the runner and its supervisor share. It is in shared memory, so it outlasts a crash,
 /// and watching it costs the plug-in nothing. The supervisor trusts none of it.
-struct Board {
+struct SharedStatus {
   static constexpr std::uint32_t kMostBlocks = 4096;
   /// What the runner is doing: the plug-in's calls, and its own work around them.
   enum class Step : std::uint32_t {

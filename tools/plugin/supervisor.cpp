@@ -13,7 +13,7 @@
 namespace gpuwire::detail {
 namespace {
 
-using Step = Board::Step;
+using Step = SharedStatus::Step;
 
 constexpr std::size_t kKeptOutput = 65536;
 
@@ -22,12 +22,12 @@ constexpr std::size_t kKeptOutput = 65536;
 Supervisor::Supervisor(const PluginOptions& options, const std::string& path)
     : options_(options),
       path_(path),
-      memory_(sizeof(Board), std::nullopt),
-      board_(*new(memory_.data()) Board()) {
-  path.copy(board_.path.data(), board_.path.size() - 1);
-  board_.enter(Step::set_up);
+      memory_(sizeof(SharedStatus), std::nullopt),
+      shared_status_(*new(memory_.data()) SharedStatus()) {
+  path.copy(shared_status_.path.data(), shared_status_.path.size() - 1);
+  shared_status_.enter(Step::set_up);
   if (options.in_process) {
-    thread_ = start_thread("gw-plugin", {}, [this] { run_plugin(options_, board_); });
+    thread_ = start_thread("gw-plugin", {}, [this] { run_plugin(options_, shared_status_); });
     return;
   }
   std::array<int, 2> ends{};
@@ -47,7 +47,7 @@ Supervisor::Supervisor(const PluginOptions& options, const std::string& path)
 }
 
 void Supervisor::end_run() {
-  if (!board_.time_is_up.exchange(true)) ended_run_ = Clock::now();
+  if (!shared_status_.time_is_up.exchange(true)) ended_run_ = Clock::now();
 }
 
 void Supervisor::relay_output() {
@@ -63,31 +63,33 @@ void Supervisor::relay_output() {
 
 bool Supervisor::watch(TimePoint wake) {
   await(pipe_.get(), POLLIN, std::min(wake, deadline_after(5ms)));
-  if (!child_) return board_.posted_bytes == 0;
+  if (!child_) return shared_status_.posted_bytes == 0;
   const std::optional<int> status = child_->poll();
   relay_output();
   if (!status && (fault_ = overdue())) child_.reset();
-  if (status && (*status != 0 || board_.posted_bytes == 0)) fault_ = describe_death(*status);
+  if (status && (*status != 0 || shared_status_.posted_bytes == 0))
+    fault_ = describe_death(*status);
   return !status && !fault_;
 }
 
 std::string Supervisor::whereabouts() const {
-  const Step step = board_.step;
-  const std::string name = Board::name_of(step);
+  const Step step = shared_status_.step;
+  const std::string name = SharedStatus::name_of(step);
   if (step < Step::init || step > Step::shutdown) return "during " + name;
   return fmt::format("in {} of {}", name,
-                     board_.in_smoke_test ? "the smoke test, nop" : options_.workload);
+                     shared_status_.in_smoke_test ? "the smoke test, nop" : options_.workload);
 }
 
 std::optional<Error> Supervisor::overdue() const {
   const auto late = [](TimePoint since, double seconds) {
     return since != kAtOnce && since != kNever && to_seconds(Clock::now() - since) > seconds;
   };
-  const Step step = board_.step;
+  const Step step = shared_status_.step;
   if (step == Step::synchronize) {
     // The second test is for a process that is too stuck even to raise the flag.
-    const TimePoint asked = board_.in_smoke_test ? board_.step_began.load() : ended_run_;
-    if (!late(board_.stop_raised, options_.grace) && !late(asked, 2 * options_.grace + 5))
+    const TimePoint asked =
+        shared_status_.in_smoke_test ? shared_status_.step_began.load() : ended_run_;
+    if (!late(shared_status_.stop_raised, options_.grace) && !late(asked, 2 * options_.grace + 5))
       return std::nullopt;
     return Error(Layer::runtime,
                  fmt::format("{} ignored the stop flag for {:g} s {}, and was killed", path_,
@@ -96,7 +98,7 @@ std::optional<Error> Supervisor::overdue() const {
   }
   // Once the run has been ended, nobody waits out a long set-up.
   const bool is_unwanted = step <= Step::start && late(ended_run_, options_.grace);
-  if (!is_unwanted && !late(board_.step_began, options_.setup_timeout)) return std::nullopt;
+  if (!is_unwanted && !late(shared_status_.step_began, options_.setup_timeout)) return std::nullopt;
   return Error(step == Step::load ? Layer::load : Layer::runtime,
                fmt::format("{} hung {}, and was killed", path_, whereabouts()),
                "If it is only slow, raise --setup-timeout.");
@@ -107,7 +109,7 @@ Error Supervisor::describe_death(int status) const {
       WIFSIGNALED(status)
           ? fmt::format("died of signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)))
           : fmt::format("exited with status {}", WEXITSTATUS(status));
-  return {board_.step == Step::load ? Layer::load : Layer::runtime,
+  return {shared_status_.step == Step::load ? Layer::load : Layer::runtime,
           fmt::format("{} {} {}", path_, how, whereabouts()),
           "Run it under a debugger with --in-process."};
 }
@@ -118,8 +120,8 @@ void serve_supervisor(const PluginOptions& options) {
   const SharedMemory::Name name{static_cast<std::int32_t>(options.supervised.at(0)),
                                 static_cast<std::int32_t>(options.supervised.at(1)),
                                 options.supervised.at(2)};
-  const SharedMemory memory(name, 0, sizeof(Board), std::nullopt);
-  run_plugin(options, *reinterpret_cast<Board*>(memory.data()));
+  const SharedMemory memory(name, 0, sizeof(SharedStatus), std::nullopt);
+  run_plugin(options, *reinterpret_cast<SharedStatus*>(memory.data()));
 }
 
 }  // namespace gpuwire::detail

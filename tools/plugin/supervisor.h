@@ -19,7 +19,7 @@ class Supervisor {
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor() { end_run(); }
 
-  const Board& board() const { return board_; }
+  const SharedStatus& shared_status() const { return shared_status_; }
   void end_run();
   /// Passes on the plug-in's output for a few milliseconds, or until `wake`. False once it has
   /// ended.
@@ -40,7 +40,7 @@ class Supervisor {
   const PluginOptions& options_;
   const std::string path_;
   SharedMemory memory_;
-  Board& board_;
+  SharedStatus& shared_status_;
   FileDescriptor pipe_;
   std::string output_;
   std::optional<Error> fault_;

@@ -70,8 +70,8 @@ Document fit_document(const PluginOptions& options, std::uint64_t queues, std::o
 
 }  // namespace
 
-PacketRig::PacketRig(const PluginOptions& options, std::uint64_t queues, std::optional<int> gpu,
-                     Report& report)
+WorkloadStream::WorkloadStream(const PluginOptions& options, std::uint64_t queues,
+                               std::optional<int> gpu, Report& report)
     : document_(fit_document(options, queues, gpu, report)),
       stream_(document_.config, {.portable = options.portable}) {
   for (const std::string& substitution : stream_.substitutions()) report.substitute(substitution);
@@ -111,18 +111,18 @@ PacketRig::PacketRig(const PluginOptions& options, std::uint64_t queues, std::op
   }
 }
 
-PacketRig::~PacketRig() {
+WorkloadStream::~WorkloadStream() {
   drain([] { return true; });
 }
 
-void PacketRig::describe(gpuwire_settings& settings) const {
+void WorkloadStream::describe(gpuwire_settings& settings) const {
   settings.rx = reinterpret_cast<const gpuwire_queue* const*>(views_.data());
   settings.tx = settings.rx + rx_.size();
   settings.rx_count = static_cast<std::uint32_t>(rx_.size());
   settings.tx_count = static_cast<std::uint32_t>(tx_.size());
 }
 
-void PacketRig::start() {
+void WorkloadStream::start() {
   for (Ring& ring : rx_) ring.start();
   for (RxQueue* queue : discarded_) {
     discarding_.push_back(start_thread("gw-discard", {}, [queue] {
@@ -132,11 +132,11 @@ void PacketRig::start() {
   for (Ring& ring : tx_) ring.start();
   for (Generator& generator : generators_) {
     generating_.push_back(start_thread("gw-generate", generator.traffic().section().cpu_core,
-                                       [&] { notes_.guard([&] { generator.run(); }); }));
+                                       [&] { diagnostics_.guard([&] { generator.run(); }); }));
   }
 }
 
-void PacketRig::drain(const std::function<bool()>& gives_up) {
+void WorkloadStream::drain(const std::function<bool()>& gives_up) {
   const auto await = [&](const std::deque<Ring>& rings) {
     for (const Ring& ring : rings) {
       while (!ring.is_drained() && !gives_up()) std::this_thread::sleep_for(200us);
@@ -155,7 +155,7 @@ void PacketRig::drain(const std::function<bool()>& gives_up) {
   discarding_.clear();
 }
 
-std::vector<std::string> PacketRig::finish(double seconds, Report& report) {
+std::vector<std::string> WorkloadStream::finish(double seconds, Report& report) {
   for (const std::string& warning : stream_.warnings()) report.warn(warning);
   std::uint64_t refused = 0;
   bool drained = true;
@@ -172,7 +172,8 @@ std::vector<std::string> PacketRig::finish(double seconds, Report& report) {
                       fmt::format("{} of the plug-in's packets did not fit their bursts", refused),
                       "Keep `sizes` within max_packet_size, and `filled` within count."));
   }
-  if (const auto error = notes_.error() ? notes_.error() : stream_.error()) report.fail(*error);
+  if (const auto error = diagnostics_.error() ? diagnostics_.error() : stream_.error())
+    report.fail(*error);
   return record_accounts(stream_, seconds, report);
 }
 

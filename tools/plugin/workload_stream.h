@@ -11,13 +11,13 @@
 namespace gpuwire::detail {
 
 /// The stream of a plug-in's workload. The plug-in gets the queues that it needs. The other
-/// direction is played here: by bench_tx's generators, or by threads that discard.
-class PacketRig {
+/// direction is driven from here: by bench_tx's generators, or by threads that discard.
+class WorkloadStream {
  public:
   /// Nothing flows yet. Throws Error.
-  PacketRig(const PluginOptions& options, std::uint64_t queues, std::optional<int> gpu,
-            Report& report);
-  ~PacketRig();
+  WorkloadStream(const PluginOptions& options, std::uint64_t queues, std::optional<int> gpu,
+                 Report& report);
+  ~WorkloadStream();
 
   void describe(gpuwire_settings& settings) const;
   void start();
@@ -30,7 +30,7 @@ class PacketRig {
  private:
   Document document_;
   Stream stream_;
-  Notes notes_;
+  Diagnostics diagnostics_;
   std::deque<Traffic> traffic_;
   std::deque<Generator> generators_;
   std::vector<RxQueue*> discarded_;

@@ -10,9 +10,9 @@ void check_command(const ConfigOptions& options, Report& report) {
   report.settings = {{"config", options.path}, {"set", options.overrides}};
   const Document document = load_document(options.path, options.overrides);
   for (const std::string& warning : document.warnings) report.warn(warning);
-  Notes notes;
-  survey(document.config, notes);
-  for (const std::string& warning : notes.warnings()) report.warn(warning);
+  Diagnostics diagnostics;
+  survey(document.config, diagnostics);
+  for (const std::string& warning : diagnostics.warnings()) report.warn(warning);
   for (const std::string& line : document.defaults) report.print("Filled in " + line);
   report.extras.emplace_back("defaults", document.defaults);
   const std::size_t count = report.warnings().size();

@@ -23,7 +23,7 @@ auto& sender_of(AnyConfig& config) {
   throw no_queue_to_run(config, "send ");
 }
 
-class Replay final : public Errand {
+class Replay final : public StreamTask {
  public:
   Replay(const ReplayOptions& options, Stream& stream, const InterfaceConfig& interface)
       : options_(options),
@@ -35,7 +35,7 @@ class Replay final : public Errand {
 
   void run() override {
     const std::jthread watcher = interrupt_when(*capture_, [this] { return stopping_.load(); });
-    notes_.guard([&] {
+    diagnostics_.guard([&] {
       for (Received got;
            !stopping_ && !(got = capture_->receive({}, kNever)).ended && add(got.packets[0]);) {
       }
@@ -43,7 +43,7 @@ class Replay final : public Errand {
     writer_.send();
     while (!stopping_ && !writer_.queue().flush(10ms)) {
     }
-    capture_->close(notes_);
+    capture_->close(diagnostics_);
   }
 
   void conclude(double /*seconds*/, Report& report) const override {
@@ -52,7 +52,7 @@ class Replay final : public Errand {
     report.extras.insert(report.extras.end(), {{"replay/queued", queued_},
                                                {"replay/too_long", too_long_},
                                                {"replay/unusable", unusable_}});
-    for (const std::string& warning : notes_.warnings()) report.warn(warning);
+    for (const std::string& warning : diagnostics_.warnings()) report.warn(warning);
     if (too_long_ != 0)
       report.warn(
           fmt::format("{} packets were longer than the {} bytes that the send queue takes; raise "
@@ -61,7 +61,7 @@ class Replay final : public Errand {
     if (unusable_ != 0)
       report.warn(
           fmt::format("{} packets were not whole UDP datagrams, and were left out", unusable_));
-    if (const auto error = notes_.error()) report.fail(*error);
+    if (const auto error = diagnostics_.error()) report.fail(*error);
   }
 
  private:
@@ -75,9 +75,9 @@ class Replay final : public Errand {
     const std::span body = as_it_is
                                ? std::span(view.header, view.packet.size)
                                : std::span(view.header + view.payload_offset, view.payload_size);
-    std::array<std::byte, kMostMadeUpHeaderBytes> headers{};
+    std::array<std::byte, kMostSynthesizedHeaderBytes> headers{};
     const std::size_t before =
-        frames_ && !as_it_is ? make_up_headers(view.key, view.ipv6, 0, body, headers.data()) : 0;
+        frames_ && !as_it_is ? synthesize_headers(view.key, view.ipv6, 0, body, headers.data()) : 0;
     if (before + body.size() > longest_) {
       ++too_long_;
       return true;
@@ -123,7 +123,7 @@ class Replay final : public Errand {
   BurstWriter writer_;
   bool frames_;
   std::size_t longest_;
-  Notes notes_;
+  Diagnostics diagnostics_;
   std::int64_t start_ns_ = 0;
   std::int64_t latest_ns_ = 0;
   std::int64_t burst_due_ns_ = 0;
@@ -141,7 +141,7 @@ void prepare_replay(const ReplayOptions& options, Config& config) {
   if (options.mbps) tx.queues[0].pacing_mbps = *options.mbps;
 }
 
-std::unique_ptr<Errand> make_replay(const ReplayOptions& options, Stream& stream) {
+std::unique_ptr<StreamTask> make_replay(const ReplayOptions& options, Stream& stream) {
   return std::make_unique<Replay>(options, stream, sender_of(stream.config()));
 }
 

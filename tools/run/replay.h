@@ -17,6 +17,6 @@ struct ReplayOptions {
 /// Gives the config's first send queue the pacing that a replay needs. Throws Error without one.
 void prepare_replay(const ReplayOptions& options, Config& config);
 /// Sends a capture's packets through that queue. Throws Error.
-std::unique_ptr<Errand> make_replay(const ReplayOptions& options, Stream& stream);
+std::unique_ptr<StreamTask> make_replay(const ReplayOptions& options, Stream& stream);
 
 }  // namespace gpuwire::detail

@@ -24,7 +24,7 @@ namespace {
 constexpr double kDefaultSeconds = 10;
 constexpr Duration kLiveLineInterval = 500ms;
 
-/// Keeps the sections that this run plays, and returns the options for the queues that they need.
+/// Keeps the sections that this run uses, and returns the options for the queues that they need.
 StreamOptions select_work(const RunOptions& options, Document& document) {
   StreamOptions chosen = options.stream;
   Workload& workload = document.workload;
@@ -56,11 +56,11 @@ StreamOptions select_work(const RunOptions& options, Document& document) {
 /// What the stream does not know of: the sections and flags that drive it.
 void check_workload(const RunOptions& options, const Document& document, Report& report) {
   const Workload& workload = document.workload;
-  Notes notes;
-  for (const BenchRx& section : workload.rx) check_core(section.cpu_core, notes);
-  for (const BenchMessages& section : workload.messages) check_core(section.cpu_core, notes);
+  Diagnostics diagnostics;
+  for (const BenchRx& section : workload.rx) check_core(section.cpu_core, diagnostics);
+  for (const BenchMessages& section : workload.messages) check_core(section.cpu_core, diagnostics);
   for (const BenchTx& section : workload.tx) {
-    check_core(section.cpu_core, notes);
+    check_core(section.cpu_core, diagnostics);
     for (const auto& [key, text] : {std::pair("eth_src_addr", section.eth_src_addr),
                                     std::pair("eth_dst_addr", section.eth_dst_addr),
                                     std::pair("ip_src_addr", section.ip_src_addr),
@@ -74,7 +74,7 @@ void check_workload(const RunOptions& options, const Document& document, Report&
           fmt::format("{}: the address inside the placeholder {}, or else zeros", path, text));
     }
   }
-  for (const std::string& warning : notes.warnings()) report.warn(warning);
+  for (const std::string& warning : diagnostics.warnings()) report.warn(warning);
 }
 
 void announce(Stream& stream, double limit, Report& report) {
@@ -103,13 +103,13 @@ void announce(Stream& stream, double limit, Report& report) {
 }
 
 /// Waits for the end of the run, with a live line on a terminal.
-Timeline watch(Stream& stream, Exercise& exercise, TimePoint start, TimePoint end,
+Timeline watch(Stream& stream, StreamDriver& driver, TimePoint start, TimePoint end,
                std::optional<Recording>& recording, const Report& report) {
   Timeline timeline;
   const bool live = isatty(STDERR_FILENO) != 0 && report.logs(LogLevel::info);
   Totals shown;
   TimePoint shown_at = Clock::now();
-  while (!exercise.wait_until(std::min(end, deadline_after(20ms))) && !interrupted()) {
+  while (!driver.wait_until(std::min(end, deadline_after(20ms))) && !interrupted()) {
     const TimePoint now = Clock::now();
     if (now >= end) break;
     if (recording) recording->replace_old_file_if_started();
@@ -126,8 +126,8 @@ Timeline watch(Stream& stream, Exercise& exercise, TimePoint start, TimePoint en
   return timeline;
 }
 
-void report_exercise(const Exercise& exercise, Report& report) {
-  for (const Generator& generator : exercise.generators()) {
+void report_driver(const StreamDriver& driver, Report& report) {
+  for (const Generator& generator : driver.generators()) {
     const BenchTx& section = generator.traffic().section();
     const Schedule& schedule = generator.schedule();
     for (Record& record : report.tx) {
@@ -145,12 +145,12 @@ void report_exercise(const Exercise& exercise, Report& report) {
   }
   for (Record& record : report.reorder) {
     const std::string name = std::get<std::string>(record[0].second);
-    const Verifier* verifier = exercise.verifier(name);
+    const Verifier* verifier = driver.verifier(name);
     record.emplace_back("verified_batches",
                         verifier != nullptr ? Cell(verifier->verified()) : Cell(nullptr));
-    if (verifier != nullptr && verifier->verified() != 0 && !exercise.error()) {
+    if (verifier != nullptr && verifier->verified() != 0 && !driver.error()) {
       report.print(fmt::format("Data verified: name={} batches={}", name, verifier->verified()));
-    } else if (verifier == nullptr && !exercise.generators().empty()) {
+    } else if (verifier == nullptr && !driver.generators().empty()) {
       report.warn(fmt::format(
           "reorder '{}' was not verified: that takes one bench_tx that matches its flow, "
           "with the counter where the stage reads it",
@@ -186,48 +186,48 @@ void run_command(const RunOptions& options, Report& report) {
   StreamOptions chosen = select_work(options, document);
   if (replays) prepare_replay(options.replay, document.config);
   // The plan's errors name the deeper cause, so they come before the workload's.
-  Notes planning;
+  Diagnostics planning;
   const Config running = make_plan(document.config, chosen, planning).config;
   if (std::none_of(running.interfaces.begin(), running.interfaces.end(), has_queues))
     throw no_queue_to_run(running);
   check_workload(options, document, report);
   const bool records = !options.record.empty();
-  const auto recorded = records ? choose_recorded(options, running) : Exercise::Recorded::tap;
-  chosen.tap = records && recorded == Exercise::Recorded::tap;
+  const auto recorded = records ? choose_recorded(options, running) : StreamDriver::Recorded::tap;
+  chosen.tap = records && recorded == StreamDriver::Recorded::tap;
   for (const std::string& warning : document.warnings) report.warn(warning);
 
   if (limit != 0) give_up_stalled_pipes_from(deadline_after(from_seconds(limit)));
   Stream stream(document.config, chosen);
   RunOutputs outputs(options, stream.config(), report);
-  std::vector<std::unique_ptr<Errand>> errands;
-  if (replays) errands.push_back(make_replay(options.replay, stream));
+  std::vector<std::unique_ptr<StreamTask>> tasks;
+  if (replays) tasks.push_back(make_replay(options.replay, stream));
   for (const BenchMessages& section : document.workload.messages)
-    errands.push_back(make_socket_bench(section, stream));
+    tasks.push_back(make_socket_bench(section, stream));
   std::optional<Metrics> metrics;
   if (!options.metrics.empty())
     report.info("metrics are at " + metrics.emplace(options.metrics, stream).url());
   std::optional<Recording> recording;
   if (records) recording.emplace(options);
-  Exercise::Options duties{.outputs = outputs.by_stage(),
-                           .recorder = recording ? &recording->recorder() : nullptr,
-                           .recorded = recorded};
-  for (const auto& errand : errands) duties.errands.push_back(errand.get());
+  StreamDriver::Options duties{.outputs = outputs.by_stage(),
+                               .recorder = recording ? &recording->recorder() : nullptr,
+                               .recorded = recorded};
+  for (const auto& task : tasks) duties.tasks.push_back(task.get());
   for (const std::string& warning : stream.warnings()) report.warn(warning);
   announce(stream, limit, report);
 
   const TimePoint start = Clock::now();
   const TimePoint end = limit == 0 ? kNever : start + from_seconds(limit);
   give_up_stalled_pipes_from(end);
-  Exercise exercise(stream, document.config, document.workload, duties);
-  Timeline timeline = watch(stream, exercise, start, end, recording, report);
-  if (exercise.error()) give_up_stalled_pipes_from(kAtOnce);
-  exercise.finish();
+  StreamDriver driver(stream, document.config, document.workload, duties);
+  Timeline timeline = watch(stream, driver, start, end, recording, report);
+  if (driver.error()) give_up_stalled_pipes_from(kAtOnce);
+  driver.finish();
   const double seconds = to_seconds(Clock::now() - start);
 
   for (const std::string& line : record_accounts(stream, seconds, report)) report.print(line);
-  report_exercise(exercise, report);
-  for (const auto& errand : errands) errand->conclude(seconds, report);
-  if (const auto error = exercise.error()) report.fail(*error);
+  report_driver(driver, report);
+  for (const auto& task : tasks) task->conclude(seconds, report);
+  if (const auto error = driver.error()) report.fail(*error);
   if (recording) recording->conclude(stream, recorded, report);
   const Totals totals = add_up(stream);
   timeline.add(seconds, totals);
@@ -237,7 +237,7 @@ void run_command(const RunOptions& options, Report& report) {
   if (totals.rx_queues != 0 && totals.rx_packets + totals.unmatched + totals.dropped == 0) {
     report.warn("no packets were received");
   }
-  if (totals.tx_queues != 0 && exercise.generators().empty() && errands.empty()) {
+  if (totals.tx_queues != 0 && driver.generators().empty() && tasks.empty()) {
     report.warn("nothing was sent, since there is no bench_tx section");
   }
   outputs.close(report);

@@ -6,7 +6,7 @@
 
 namespace gpuwire::detail {
 
-Exercise::Recorded choose_recorded(const RunOptions& options, const Config& running) {
+StreamDriver::Recorded choose_recorded(const RunOptions& options, const Config& running) {
   std::size_t queues = 0;
   std::size_t stages = 0;
   for (const InterfaceConfig& interface : running.interfaces) {
@@ -17,12 +17,12 @@ Exercise::Recorded choose_recorded(const RunOptions& options, const Config& runn
     throw Error(Layer::config, "--record writes what is received, and no receive queue is running",
                 "Add one, or leave --record out.");
   }
-  if (options.recorder.format == RecordFormat::pcap) return Exercise::Recorded::tap;
+  if (options.recorder.format == RecordFormat::pcap) return StreamDriver::Recorded::tap;
   if (stages > 1) {
     throw Error(Layer::config, "--record-format raw takes one reorder stage, and there are several",
                 "Use --output, which writes a file for each.");
   }
-  return stages == 1 ? Exercise::Recorded::batches : Exercise::Recorded::bursts;
+  return stages == 1 ? StreamDriver::Recorded::batches : StreamDriver::Recorded::bursts;
 }
 
 Recording::Recording(const RunOptions& options) : options_(options) {
@@ -47,7 +47,7 @@ void Recording::replace_old_file_if_started() {
   if (recorder_->counters().records != 0) replace_old_file();
 }
 
-void Recording::conclude(Stream& stream, Exercise::Recorded recorded, Report& report) {
+void Recording::conclude(Stream& stream, StreamDriver::Recorded recorded, Report& report) {
   Recorder& recorder = *recorder_;
   try {
     recorder.close();
@@ -60,11 +60,11 @@ void Recording::conclude(Stream& stream, Exercise::Recorded recorded, Report& re
   const RecordCounters seen = recorder.counters();
   std::uint64_t no_buffer = 0;
   for (const InterfaceConfig& interface : stream.config().interfaces) {
-    if (recorded != Exercise::Recorded::tap || interface.rx.queues.empty()) continue;
+    if (recorded != StreamDriver::Recorded::tap || interface.rx.queues.empty()) continue;
     for (const auto& [reason, count] : stream.tap(interface.name).counters().dropped)
       no_buffer += count;
   }
-  const std::string unit = recorded == Exercise::Recorded::batches ? "batches" : "packets";
+  const std::string unit = recorded == StreamDriver::Recorded::batches ? "batches" : "packets";
   const std::string format = options_.recorder.format == RecordFormat::pcap ? "pcap" : "raw";
   report.print(fmt::format(
       "Record complete: format={} method={} {}={} bytes={} dropped_slow_disk={} "

@@ -6,7 +6,7 @@
 namespace gpuwire::detail {
 
 /// What `run --record` takes from a config as it will run. Throws Error if there is nothing.
-Exercise::Recorded choose_recorded(const RunOptions& options, const Config& running);
+StreamDriver::Recorded choose_recorded(const RunOptions& options, const Config& running);
 
 /// The file of `run --record`. An existing file is replaced only once there is a record to replace
 /// it with, or the run has succeeded.
@@ -19,7 +19,7 @@ class Recording {
   /// Call often while the run goes on.
   void replace_old_file_if_started();
   /// Closes the recording, and reports it with what the taps could not keep.
-  void conclude(Stream& stream, Exercise::Recorded recorded, Report& report);
+  void conclude(Stream& stream, StreamDriver::Recorded recorded, Report& report);
 
  private:
   void replace_old_file();

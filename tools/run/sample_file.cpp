@@ -111,17 +111,17 @@ void SampleFile::commit() {
 }
 
 std::string SampleFile::keep() {
-  Notes().guard([&] { samples_.flush(); });
+  Diagnostics().guard([&] { samples_.flush(); });
   if (samples_.is_broken() && samples_.is_regular() && metadata_.batch_bytes() != 0) {
     // The disk is full. What it took of the last batch makes room for the rest.
     const std::uint64_t header = npy_ ? metadata_.npy_header(0).size() : 0;
     batches_ = (std::max(samples_.size(), header) - header) / metadata_.batch_bytes();
     samples_.cut_back(header + bytes());
   }
-  Notes().guard([&] { describe_samples(); });
+  Diagnostics().guard([&] { describe_samples(); });
   const std::string path = samples_.keep();
   for (std::optional<OutputFile>* file : {&gaps_file_, &metadata_file_, &sigmf_file_}) {
-    if (*file) Notes().guard([&] { (*file)->keep(path == samples_.partial_path()); });
+    if (*file) Diagnostics().guard([&] { (*file)->keep(path == samples_.partial_path()); });
   }
   return path;
 }

@@ -11,7 +11,7 @@
 namespace gpuwire::detail {
 namespace {
 
-class SocketBench final : public Errand {
+class SocketBench final : public StreamTask {
  public:
   SocketBench(const BenchMessages& section, Stream& stream)
       : section_(section),
@@ -84,14 +84,15 @@ class SocketBench final : public Errand {
   BenchMessages section_;
   std::uint64_t wanted_;
   bool tcp_;
-  bool needs_caller_ = false;  ///< It has nobody to send to until it has heard from one.
+  bool needs_caller_ =
+      false;  ///< A server has no address to send to until it has received a packet.
   std::vector<const RxQueue*> queues_;
   std::optional<BurstWriter> writer_;
 };
 
 }  // namespace
 
-std::unique_ptr<Errand> make_socket_bench(const BenchMessages& section, Stream& stream) {
+std::unique_ptr<StreamTask> make_socket_bench(const BenchMessages& section, Stream& stream) {
   return std::make_unique<SocketBench>(section, stream);
 }
 

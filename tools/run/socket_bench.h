@@ -10,6 +10,6 @@ namespace gpuwire::detail {
 
 /// Sends a socket_bench_* section's messages, and waits for those that it expects. Something else
 /// has to take the bursts.
-std::unique_ptr<Errand> make_socket_bench(const BenchMessages& section, Stream& stream);
+std::unique_ptr<StreamTask> make_socket_bench(const BenchMessages& section, Stream& stream);
 
 }  // namespace gpuwire::detail

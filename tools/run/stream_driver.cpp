@@ -10,8 +10,8 @@ constexpr std::uint32_t kLeastVerified = 3;
 
 }  // namespace
 
-Exercise::Exercise(Stream& stream, const Config& config, const Workload& workload,
-                   const Options& options)
+StreamDriver::StreamDriver(Stream& stream, const Config& config, const Workload& workload,
+                           const Options& options)
     : stream_(stream), options_(options) {
   for (const BenchTx& section : workload.tx) {
     const auto& running = stream.config().interfaces;
@@ -22,11 +22,11 @@ Exercise::Exercise(Stream& stream, const Config& config, const Workload& workloa
   plan_verifiers(workload, options.verify_share);
   try {
     start_consumers(workload);
-    for (Errand* errand : options.errands) {
-      generator_threads_.push_back(start_thread("gw-errand", errand->core(), [this, errand] {
-        guard([&] { errand->run(); });
-        ++errands_ended_;
-        changed_.ring();
+    for (StreamTask* task : options.tasks) {
+      generator_threads_.push_back(start_thread("gw-errand", task->core(), [this, task] {
+        guard([&] { task->run(); });
+        ++tasks_ended_;
+        changed_.notify();
       }));
     }
     for (Generator& generator : generators_) {
@@ -40,7 +40,7 @@ Exercise::Exercise(Stream& stream, const Config& config, const Workload& workloa
   }
 }
 
-void Exercise::plan_verifiers(const Workload& workload, double share) {
+void StreamDriver::plan_verifiers(const Workload& workload, double share) {
   std::map<std::string, std::vector<const Traffic*>> sources;
   for (const Traffic& traffic : traffic_) {
     if (traffic.stage()) sources[traffic.stage()->name].push_back(&traffic);
@@ -53,7 +53,7 @@ void Exercise::plan_verifiers(const Workload& workload, double share) {
   }
 }
 
-void Exercise::start_consumers(const Workload& workload) {
+void StreamDriver::start_consumers(const Workload& workload) {
   for (const InterfaceConfig& interface : stream_.config().interfaces) {
     const auto core_for = [&](int queue) -> std::optional<int> {
       for (const BenchRx& section : workload.rx) {
@@ -87,7 +87,7 @@ void Exercise::start_consumers(const Workload& workload) {
   }
 }
 
-void Exercise::consume_bursts(RxQueue& queue, Recorded kind) {
+void StreamDriver::consume_bursts(RxQueue& queue, Recorded kind) {
   while (!queue.ended()) {
     std::optional<Burst> burst = queue.next(1s);
     if (burst && options_.recorder != nullptr && options_.recorded == kind)
@@ -95,7 +95,7 @@ void Exercise::consume_bursts(RxQueue& queue, Recorded kind) {
   }
 }
 
-void Exercise::consume_batches(Reorder& stage, SampleFile* output, Verifier* verifier) {
+void StreamDriver::consume_batches(Reorder& stage, SampleFile* output, Verifier* verifier) {
   while (!stage.ended()) {
     std::optional<Batch> batch = stage.next(100ms);
     if (failed_) {
@@ -112,46 +112,46 @@ void Exercise::consume_batches(Reorder& stage, SampleFile* output, Verifier* ver
   }
 }
 
-void Exercise::start_consumer(std::optional<int> core, std::function<void()> body) {
+void StreamDriver::start_consumer(std::optional<int> core, std::function<void()> body) {
   consumer_threads_.push_back(start_thread("gw-consume", core, [this, body = std::move(body)] {
     body();
     ++consumers_ended_;
-    changed_.ring();
+    changed_.notify();
   }));
 }
 
-void Exercise::guard(const std::function<void()>& body) {
+void StreamDriver::guard(const std::function<void()>& body) {
   try {
     body();
   } catch (const std::exception& exception) {
-    notes_.fail(as_error(exception));
+    diagnostics_.fail(as_error(exception));
     failed_ = true;
-    changed_.ring();
+    changed_.notify();
   }
 }
 
-bool Exercise::wait_until(TimePoint deadline) {
+bool StreamDriver::wait_until(TimePoint deadline) {
   return changed_.wait_until(deadline, [&] {
     return failed_ || stream_.error() ||
            (options_.recorder != nullptr && options_.recorder->error()) ||
-           (!options_.errands.empty() && errands_ended_ == options_.errands.size()) ||
+           (!options_.tasks.empty() && tasks_ended_ == options_.tasks.size()) ||
            (!consumer_threads_.empty() && consumers_ended_ == consumer_threads_.size());
   });
 }
 
-void Exercise::finish() {
+void StreamDriver::finish() {
   for (Generator& generator : generators_) generator.stop();
-  for (Errand* errand : options_.errands) errand->stop();
+  for (StreamTask* task : options_.tasks) task->stop();
   generator_threads_.clear();
   stream_.stop();
   consumer_threads_.clear();
 }
 
-std::optional<Error> Exercise::error() const {
-  return failed_ ? notes_.error() : stream_.error();
+std::optional<Error> StreamDriver::error() const {
+  return failed_ ? diagnostics_.error() : stream_.error();
 }
 
-const Verifier* Exercise::verifier(const std::string& stage) const {
+const Verifier* StreamDriver::verifier(const std::string& stage) const {
   const auto found = verifiers_.find(stage);
   return found == verifiers_.end() ? nullptr : &found->second;
 }

@@ -16,8 +16,8 @@
 
 namespace gpuwire::detail {
 
-/// Plays the application of a stream: a thread for each generator, errand, receive queue and stage.
-class Exercise {
+/// Acts as the application of a stream: a thread for each generator, task, receive queue and stage.
+class StreamDriver {
  public:
   enum class Recorded { tap, bursts, batches };
   struct Options {
@@ -26,18 +26,19 @@ class Exercise {
     /// The part of a consumer's time that may go to checking generated data.
     double verify_share = 0.5;
     /// These must outlive it too.
-    std::vector<Errand*> errands{};
+    std::vector<StreamTask*> tasks{};
     Recorder* recorder = nullptr;
     Recorded recorded = Recorded::tap;
   };
 
   /// Starts at once. `config` is the one that `stream` was made from.
-  Exercise(Stream& stream, const Config& config, const Workload& workload, const Options& options);
-  Exercise(const Exercise&) = delete;
-  Exercise& operator=(const Exercise&) = delete;
-  ~Exercise() { finish(); }
+  StreamDriver(Stream& stream, const Config& config, const Workload& workload,
+               const Options& options);
+  StreamDriver(const StreamDriver&) = delete;
+  StreamDriver& operator=(const StreamDriver&) = delete;
+  ~StreamDriver() { finish(); }
 
-  /// Returns true as soon as something has failed, the input has ended, or the errands are done.
+  /// Returns true as soon as something has failed, the input has ended, or the tasks are done.
   bool wait_until(TimePoint deadline);
   /// Stops the generators, then the stream, and takes all that it still delivers.
   void finish();
@@ -59,14 +60,14 @@ class Exercise {
 
   Stream& stream_;
   Options options_;
-  Notes notes_;
+  Diagnostics diagnostics_;
   std::deque<Traffic> traffic_;
   std::deque<Generator> generators_;
   std::map<std::string, Verifier> verifiers_;
   std::atomic<bool> failed_{false};
   std::atomic<std::size_t> consumers_ended_{0};
-  std::atomic<std::size_t> errands_ended_{0};
-  Doorbell changed_;
+  std::atomic<std::size_t> tasks_ended_{0};
+  Notifier changed_;
   std::vector<std::jthread> generator_threads_;
   std::vector<std::jthread> consumer_threads_;
 };

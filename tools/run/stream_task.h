@@ -8,9 +8,9 @@
 namespace gpuwire::detail {
 
 /// Work on a stream that can come to an end by itself, and with it the run.
-class Errand {
+class StreamTask {
  public:
-  virtual ~Errand() = default;
+  virtual ~StreamTask() = default;
 
   virtual std::optional<int> core() const { return std::nullopt; }
   /// The thread's body. Returns when the work is done, or soon after stop().

@@ -11,8 +11,8 @@
 
 namespace gpuwire::detail {
 
-Child::Child(std::vector<std::string> arguments, Duration patience, int output)
-    : patience_(patience) {
+Child::Child(std::vector<std::string> arguments, Duration max_wait, int output)
+    : max_wait_(max_wait) {
   std::vector<char*> words;
   words.reserve(arguments.size() + 1);
   for (std::string& argument : arguments) words.push_back(argument.data());
@@ -37,7 +37,7 @@ Child::Child(std::vector<std::string> arguments, Duration patience, int output)
 
 Child::~Child() {
   // One that is stuck in a driver cannot be killed, and is left to the kernel.
-  const TimePoint kill_at = deadline_after(patience_);
+  const TimePoint kill_at = deadline_after(max_wait_);
   while (!poll() && Clock::now() < kill_at + 10s) {
     if (Clock::now() >= kill_at) kill();
     std::this_thread::sleep_for(1ms);

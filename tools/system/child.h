@@ -13,9 +13,9 @@ namespace gpuwire::detail {
 /// This program, started again with other arguments. It dies with the thread that made it.
 class Child {
  public:
-  /// `patience` is how long the destructor lets it end by itself. `output`, if given, becomes its
+  /// `max_wait` is how long the destructor lets it end by itself. `output`, if given, becomes its
   /// standard output and error. Throws Error.
-  Child(std::vector<std::string> arguments, Duration patience, int output = -1);
+  Child(std::vector<std::string> arguments, Duration max_wait, int output = -1);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
@@ -27,7 +27,7 @@ class Child {
 
  private:
   pid_t process_;
-  Duration patience_;
+  Duration max_wait_;
   std::optional<int> status_;
 };
 

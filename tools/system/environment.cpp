@@ -45,7 +45,7 @@ Environment read_environment(int gpu) {
   environment.cores = allowed_cores().size();
   environment.vector_instructions = cpu_kernel_target();
   environment.driver = driver_version();
-  Notes ignored;  // A GPU that has failed stays unknown; the result's error says why.
+  Diagnostics ignored;  // A GPU that has failed stays unknown; the result's error says why.
   ignored.guard([&] {
     if (gpu >= gpu_count()) return;
     const cuda::DeviceInfo info = cuda::device_info(gpu);

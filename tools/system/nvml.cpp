@@ -10,7 +10,7 @@ namespace gpuwire::detail {
 // Not every CUDA toolkit has NVML's header. Its calls return 0 on success.
 std::optional<unsigned> gpu_busy_percent(const std::string& pci_address) {
   std::optional<unsigned> percent;
-  Notes ignored;
+  Diagnostics ignored;
   ignored.guard([&] {
     const SharedLibrary nvml("libnvidia-ml.so.1", "the NVIDIA driver");
     const auto find = nvml.find<int(const char*, void**)>("nvmlDeviceGetHandleByPciBusId_v2");

@@ -14,7 +14,7 @@ namespace {
 constexpr Bits kWord{0, 32, false};
 
 std::uint16_t port_for(const PortRange& range, std::uint64_t number) {
-  if (range.first == range.last) return range.first;  // Spares the division.
+  if (range.first == range.last) return range.first;  // Avoids the division.
   return static_cast<std::uint16_t>(range.first + number % (range.last - range.first + 1U));
 }
 
@@ -43,7 +43,7 @@ Traffic::Traffic(const BenchTx& section, const Config& config) : section_(sectio
     // The receiver is elsewhere, but presumably reads the counter as this config would.
     flex_.clear();
     layout_.reset();
-    if (fallback != nullptr) aim_at(config, *fallback);
+    if (fallback != nullptr) match_stage(config, *fallback);
   }
 }
 
@@ -72,7 +72,7 @@ void Traffic::describe_frame(const InterfaceConfig& interface) {
   write_headers(frame_, headers_.data());
 }
 
-void Traffic::aim_at(const Config& config, const ReorderConfig& stage) {
+void Traffic::match_stage(const Config& config, const ReorderConfig& stage) {
   layout_.reset();
   if (kind_of(stage.method) != MethodKind::counter) return;  // It writes no other header.
   const Layout layout = make_layout(stage, find_region(config, stage.memory_region)->num_bufs);
@@ -84,7 +84,7 @@ void Traffic::aim_at(const Config& config, const ReorderConfig& stage) {
 /// Shapes the packets for one of the stage's flows, and returns whether they then match it.
 bool Traffic::reaches(const Config& config, const InterfaceConfig& interface,
                       const ReorderConfig& stage) {
-  aim_at(config, stage);
+  match_stage(config, stage);
   // The sender's flows put on what the receiver's take off.
   std::vector<FlowConfig> flows = interface.rx.flows;
   for (FlowConfig& flow : flows) flow.actions.erase(flow.actions.begin(), flow.actions.end() - 1);

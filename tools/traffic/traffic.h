@@ -37,7 +37,7 @@ class Traffic {
  private:
   void describe_frame(const InterfaceConfig& interface);
   bool reaches(const Config& config, const InterfaceConfig& interface, const ReorderConfig& stage);
-  void aim_at(const Config& config, const ReorderConfig& stage);
+  void match_stage(const Config& config, const ReorderConfig& stage);
   void write_count(std::uint64_t count, std::uint64_t number, std::byte* to,
                    bool counter_only = false) const;
   std::uint64_t raw_of(std::uint64_t count) const;

@@ -73,8 +73,8 @@ template <Scope kScope>
 GPUWIRE_DEVICE Result post(const Channel& channel, const Write& write) {
   using Members = Group<kScope>;
   Members::sync();
-  // A word and its signal that fit one store arrive as one, so there is nothing to order. A lone
-  // thread pays for each branch, hence the single test.
+  // A word and its signal that fit one store arrive together, so they need no fence. Each branch
+  // slows a single thread, so all the conditions are one test.
   const bool is_pair =
       write.bytes == 8 && write.signals && write.signal_offset == write.remote_offset + 8;
   const std::uint64_t astray = (address_of(channel.remote) + write.remote_offset) % 16 |

@@ -70,14 +70,14 @@ Error lacks_net_raw(const std::string& user) {
 }
 
 PacketLink::PacketLink(const InterfaceConfig& interface, const std::string& device, bool stamps,
-                       Notes& notes)
+                       Diagnostics& diagnostics)
     : SocketLink(interface, device, stamps),
-      notes_(notes),
+      diagnostics_(diagnostics),
       device_(device),
       index_(static_cast<int>(if_nametoindex(device.c_str()))),
       mac_(ethernet_address_of(device, name())) {
   if (!is_running())
-    notes.warn(fmt::format("interface '{}': the link of {} is down", name(), device));
+    diagnostics.warn(fmt::format("interface '{}': the link of {} is down", name(), device));
 }
 
 FileDescriptor PacketLink::open_socket() const {
@@ -153,7 +153,7 @@ bool PacketLink::can_steer(const FlowTable& flows) const {
 void PacketLink::steer(const FlowTable& flows, const Steering& steering) {
   if (sources_.size() > 1 &&
       !attach_steering(sources_[0].get(), SocketGroup::frames, flows, steering)) {
-    notes_.warn(steering_refused(name()));
+    diagnostics_.warn(steering_refused(name()));
   }
 }
 

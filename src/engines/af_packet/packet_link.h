@@ -2,6 +2,7 @@
 
 #include <linux/if_packet.h>
 
+#include "base/export.h"
 #include "engines/common/socket_link.h"
 #include "net/net_device.h"
 
@@ -41,7 +42,7 @@ class PacketLink final : public SocketLink {
  public:
   /// Throws Error.
   PacketLink(const InterfaceConfig& interface, const std::string& device, bool stamps,
-             Notes& notes);
+             Diagnostics& diagnostics);
 
   std::unique_ptr<RxEngine> add_source(const Source& source) override;
   std::unique_ptr<TxEngine> add_sink(const Sink& sink) override;
@@ -59,7 +60,7 @@ class PacketLink final : public SocketLink {
   void bind_socket(int socket, std::uint16_t protocol) const;
   bool join_group(int socket);
 
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   std::string device_;
   int index_;
   MacAddress mac_;
@@ -69,9 +70,9 @@ class PacketLink final : public SocketLink {
 };
 
 /// Whether this process has the privilege for packet sockets.
-bool may_use_packet_sockets();
+GPUWIRE_TOOLS_API bool may_use_packet_sockets();
 /// The Error for when it has not.
-Error lacks_net_raw(const std::string& user);
+GPUWIRE_TOOLS_API Error lacks_net_raw(const std::string& user);
 
 std::unique_ptr<RxEngine> make_packet_receiver(PacketLink& link, int socket,
                                                const NetworkLink::Source& source);

@@ -57,7 +57,7 @@ class PacketReceiver final : public RxEngine {
     return {.time_source = std::max(link_.timestamps().source(), TimeSource::kernel)};
   }
 
-  Received receive(const Landing& /*landing*/, TimePoint deadline) override {
+  Received receive(const ReceiveSpace& /*landing*/, TimePoint deadline) override {
     release();
     while ((ring_.status(next_) & TP_STATUS_USER) == 0) {
       if (deadline == kAtOnce || Clock::now() >= deadline) return {.packets = {}, .drained = true};
@@ -82,13 +82,13 @@ class PacketReceiver final : public RxEngine {
     return drops_ += since_last.tp_drops;
   }
 
-  void close(Notes& notes) override {
+  void close(Diagnostics& diagnostics) override {
     clear_error();
     if (went_down_)
-      notes.warn(
+      diagnostics.warn(
           fmt::format("interface '{}': {} was down for a time", link_.name(), link_.device()));
     if (saw_train_) {
-      notes.warn(
+      diagnostics.warn(
           fmt::format("interface '{}' got packets that GSO or GRO had joined, which count as one; "
                       "turn those off, as in: ethtool -K {} gro off",
                       link_.name(), link_.device()));

@@ -12,7 +12,7 @@ constexpr std::size_t kRingBytes = std::size_t{2} << 20;
 constexpr std::size_t kFramesAtOnce = 64;
 constexpr std::size_t kDataAt = TPACKET_ALIGN(sizeof(tpacket2_hdr));
 /// How long a driver with a link may refuse a frame before the frame is taken to be at fault.
-constexpr Duration kPatience = 20ms;
+constexpr Duration kMaxWait = 20ms;
 
 class PacketSender final : public TxEngine {
  public:
@@ -39,7 +39,7 @@ class PacketSender final : public TxEngine {
       const bool busy = code == 0 || code == EAGAIN || code == EINTR;
       if (!busy && code != ENOBUFS && code != ENETDOWN) return refuse(sent, packets[sent], code);
       if (gives_up(dispatch)) break;
-      if (stuck_until == kNever) stuck_until = deadline_after(kPatience);
+      if (stuck_until == kNever) stuck_until = deadline_after(kMaxWait);
       if (busy || Clock::now() < stuck_until) {
         std::this_thread::sleep_for(10us);
       } else if (code == ENOBUFS && link_.is_running()) {
@@ -52,12 +52,12 @@ class PacketSender final : public TxEngine {
     return sent;
   }
 
-  void close(Notes& notes) override {
+  void close(Diagnostics& diagnostics) override {
     if (waited_)
-      notes.warn(fmt::format("interface '{}': sending waited for the link of {}", link_.name(),
-                             link_.device()));
+      diagnostics.warn(fmt::format("interface '{}': sending waited for the link of {}",
+                                   link_.name(), link_.device()));
     if (refusal_ == 0) return;
-    notes.warn(fmt::format(
+    diagnostics.warn(fmt::format(
         "interface '{}' could not send a frame of {} bytes on {}, whose MTU is {}: {}",
         link_.name(), refused_bytes_, link_.device(), link_.mtu(), describe_errno(refusal_)));
   }

@@ -46,7 +46,7 @@ std::uint32_t count_queues(const std::string& device) {
 
 class XdpLink final : public NetworkLink {
  public:
-  XdpLink(const PortSpec& spec, Notes& notes)
+  XdpLink(const PortSpec& spec, Diagnostics& diagnostics)
       : name_(spec.name),
         device_(find_device(spec.address)),
         index_(static_cast<int>(if_nametoindex(device_.c_str()))),
@@ -54,7 +54,7 @@ class XdpLink final : public NetworkLink {
         mtu_(mtu_of(device_)),
         pinned_for_(spec.source.placement.gpu()) {
     const auto warn = [&](const std::string& what) {
-      notes.warn(fmt::format("interface '{}': {}", name_, what));
+      diagnostics.warn(fmt::format("interface '{}': {}", name_, what));
     };
     if (mtu_ + kFrameOverMtu > XdpSocket::kLongestUnchained) {
       chains_ = kernel_chains_frames();
@@ -68,7 +68,7 @@ class XdpLink final : public NetworkLink {
     map_ = require(xdp().map_create(BPF_MAP_TYPE_XSKMAP, "gpuwire", 4, 4, queues, nullptr),
                    "make a map of sockets");
     const bool is_native = attach();
-    open_sockets(spec, queues, is_native, notes);
+    open_sockets(spec, queues, is_native, diagnostics);
     if (!is_native || !sockets_[0]->is_zero_copy())
       warn("the kernel copies each frame, since the driver of " + device_ +
            " has no zero-copy XDP here");
@@ -97,7 +97,7 @@ class XdpLink final : public NetworkLink {
       require(outcome, "replace the XDP program");
   }
 
-  void close(Notes& /*notes*/) override {
+  void close(Diagnostics& /*notes*/) override {
     attachment_ = {};
     promiscuous_ = {};
   }
@@ -137,7 +137,8 @@ class XdpLink final : public NetworkLink {
     return is_native;
   }
 
-  void open_sockets(const PortSpec& spec, std::uint32_t queues, bool is_native, Notes& notes) {
+  void open_sockets(const PortSpec& spec, std::uint32_t queues, bool is_native,
+                    Diagnostics& diagnostics) {
     const auto receiving = static_cast<std::uint32_t>(std::bit_floor(std::clamp(
         spec.source.buffer_bytes / XdpSocket::kFrameBytes / queues, kLeastFrames, kMostFrames)));
     senders_ = std::clamp<std::size_t>(spec.tx_queues, 1, queues);
@@ -145,7 +146,7 @@ class XdpLink final : public NetworkLink {
     if (placement.kind == MemoryKind::device) placement.kind = MemoryKind::host_pinned;
     memory_ = std::make_shared<Buffer>(
         (std::size_t{queues} * receiving + senders_ * kSendingFrames) * XdpSocket::kFrameBytes,
-        placement, &notes);
+        placement, &diagnostics);
     // Left to choose, the kernel copies only if the driver cannot do without.
     const auto flags = static_cast<std::uint16_t>(XDP_USE_NEED_WAKEUP | (is_native ? 0 : XDP_COPY) |
                                                   (chains_ ? XdpSocket::kUseChains : 0));
@@ -190,8 +191,8 @@ void require_af_xdp() {
               "cap_net_raw,cap_net_admin,cap_bpf,cap_perfmon,cap_ipc_lock+ep PATH-OF-THE-PROGRAM");
 }
 
-std::unique_ptr<NetworkLink> make_xdp_link(const PortSpec& spec, Notes& notes) {
-  return std::make_unique<XdpLink>(spec, notes);
+std::unique_ptr<NetworkLink> make_xdp_link(const PortSpec& spec, Diagnostics& diagnostics) {
+  return std::make_unique<XdpLink>(spec, diagnostics);
 }
 
 }  // namespace gpuwire::detail

@@ -7,7 +7,7 @@ void require_af_xdp() {
               "Install libxdp-dev and libbpf-dev, and build again.");
 }
 
-std::unique_ptr<NetworkLink> make_xdp_link(const PortSpec&, Notes&) {
+std::unique_ptr<NetworkLink> make_xdp_link(const PortSpec&, Diagnostics&) {
   require_af_xdp();
   return nullptr;
 }

@@ -25,15 +25,15 @@ class XdpReceiver final : public SlotEngine {
     }
   }
 
-  /// All that it lends may be one socket's.
+  /// All the buffers that it lends may come from one socket.
   Traits traits() const override {
     return {.lending = {memory_, pinned_for_, sockets_[0]->spec.receiving / 2}};
   }
 
-  Received receive(const Landing& landing, TimePoint deadline) override {
+  Received receive(const ReceiveSpace& receive_space, TimePoint deadline) override {
     release();
-    landing_ = landing.space;
-    stride_ = landing.stride;
+    space_ = receive_space.space;
+    stride_ = receive_space.stride;
     spare_ = scratch_.as<std::byte>();
     for (;;) {
       bool drained = true;
@@ -88,17 +88,17 @@ class XdpReceiver final : public SlotEngine {
     return waiting == 0 || (taken == waiting && xsk_cons_nb_avail(&socket.arrived, 1) == 0);
   }
 
-  /// A packet of several frames is joined, in the queue's own memory if that keeps the order that a
-  /// Landing asks for. False if there is no room for it now.
+  /// Joins a packet that spans several frames. It goes into the queue's own memory if that keeps
+  /// the order that ReceiveSpace requires. False if there is no room for it now.
   bool add_view(const XdpSocket& socket, std::uint32_t first, std::uint32_t parts,
                 std::uint32_t size) {
     std::byte* joined = nullptr;
-    if (parts > 1 && size <= stride_ && stride_ <= landing_.size()) {
-      joined = std::exchange(landing_, landing_.subspan(stride_)).data();
+    if (parts > 1 && size <= stride_ && stride_ <= space_.size()) {
+      joined = std::exchange(space_, space_.subspan(stride_)).data();
     } else {
       if (parts > 1 && size > spare_.size()) return false;
       if (parts > 1) joined = std::exchange(spare_, spare_.subspan(size)).data();
-      landing_ = {};
+      space_ = {};
     }
     const std::byte* data = joined;
     std::uint32_t buffer = 0;
@@ -126,7 +126,7 @@ class XdpReceiver final : public SlotEngine {
   std::size_t turn_ = 0;
   Buffer scratch_;
   // What is left of each, in one receive().
-  std::span<std::byte> landing_;
+  std::span<std::byte> space_;
   std::size_t stride_ = 0;
   std::span<std::byte> spare_;
 };

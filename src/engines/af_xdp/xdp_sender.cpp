@@ -41,19 +41,20 @@ class XdpSender final : public TxEngine {
     return sent;
   }
 
-  void close(Notes& notes) override {
+  void close(Diagnostics& diagnostics) override {
     const std::scoped_lock turn(socket_.turn);
     for (const TimePoint end = deadline_after(kTimeToLeave);
          socket_.completed != socket_.submitted && Clock::now() < end; kick())
       std::this_thread::sleep_for(100us);
-    limit_.explain(interface_, notes);
+    limit_.explain(interface_, diagnostics);
     const std::string& device = socket_.spec.device;
     if (waited_)
-      notes.warn(
+      diagnostics.warn(
           fmt::format("interface '{}': sending waited for the link of {}", interface_, device));
     if (dropped_ == 0) return;
-    notes.warn(fmt::format("interface '{}': the driver of {} dropped {} frames that count as sent",
-                           interface_, device, dropped_));
+    diagnostics.warn(
+        fmt::format("interface '{}': the driver of {} dropped {} frames that count as sent",
+                    interface_, device, dropped_));
   }
 
  private:

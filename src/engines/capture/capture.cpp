@@ -59,10 +59,10 @@ class CaptureEngine final : public RxEngine {
     return {.lossless = true, .recorded = true, .time_source = TimeSource::capture};
   }
 
-  Received receive(const Landing& /*landing*/, TimePoint /*deadline*/) override {
+  Received receive(const ReceiveSpace& /*landing*/, TimePoint /*deadline*/) override {
     if (!reader_ && !ended_) begin();
     for (;;) {
-      if (const auto ready = reassembler_.next()) return hand_on(*ready, *parse_record(*ready));
+      if (const auto ready = reassembler_.next()) return deliver(*ready, *parse_record(*ready));
       if (ended_) return conclude();
       const std::optional<CaptureRecord> record = reader_->next();
       ended_ = !record;
@@ -73,8 +73,8 @@ class CaptureEngine final : public RxEngine {
       ++packets_;
       if (const auto layers = parse_record(*record)) {
         if (joins_ && reassembler_.take(*record, *layers)) continue;
-        const Received received = hand_on(*record, *layers);
-        merged_.look_at(view_);  // What went out in fragments was one datagram.
+        const Received received = deliver(*record, *layers);
+        merged_.observe(view_);  // What went out in fragments was one datagram.
         return received;
       } else {
         ++foreign_;
@@ -85,23 +85,23 @@ class CaptureEngine final : public RxEngine {
 
   void interrupt() override { input_.interrupt(); }
 
-  void close(Notes& notes) override {
+  void close(Diagnostics& diagnostics) override {
     const auto warn_of = [&](std::uint64_t count, const std::string& what) {
-      if (count != 0) notes.warn(fmt::format("{} has {} {}", input_.name(), count, what));
+      if (count != 0) diagnostics.warn(fmt::format("{} has {} {}", input_.name(), count, what));
     };
     if (is_truncated_) {
-      notes.warn(
+      diagnostics.warn(
           fmt::format("{} is truncated: it ends in the middle of a packet, after {} whole ones",
                       input_.name(), packets_));
     } else if (packets_ == 0) {
-      notes.warn(input_.name() + " holds no packets");
+      diagnostics.warn(input_.name() + " holds no packets");
     }
     warn_of(cut_short_, "packets that its snapshot length cut short; capture with -s 0");
     warn_of(reassembler_.unjoined(),
             "IP fragments that make no whole datagram; a capture filter on ports keeps only the "
             "first of each, so filter by host");
     for (const auto& [port, bytes] : merged_.find()) {
-      notes.warn(fmt::format(
+      diagnostics.warn(fmt::format(
           "{} has datagrams to port {} that look like several of {} bytes, merged by GSO or GRO. "
           "Capture on the receiver after `ethtool -K INTERFACE gro off`, or on the sender after "
           "`ethtool -K INTERFACE gso off tx-udp-segmentation off`",
@@ -128,7 +128,7 @@ class CaptureEngine final : public RxEngine {
             "Capture as Ethernet, Linux cooked, raw IP or BSD loopback."};
   }
 
-  Received hand_on(const CaptureRecord& record, const Layers& layers) {
+  Received deliver(const CaptureRecord& record, const Layers& layers) {
     view_ = (record.link_type == DLT_EN10MB ? view_of_frame : view_of_datagram)(
         record.bytes.data(), static_cast<std::uint32_t>(record.bytes.size()), layers);
     view_.time_ns = record.time_ns;

@@ -81,7 +81,7 @@ bool Reassembler::Partial::has_room_for(const IpFragment& fragment) const {
 
 bool Reassembler::take(const CaptureRecord& record, const Layers& layers) {
   ++records_;
-  while (!partials_.empty() && records_ - partials_.front().born > kPatienceRecords)
+  while (!partials_.empty() && records_ - partials_.front().born > kMaxRecordsApart)
     give_up(partials_.begin());
   const auto fragment = IpFragment::find(record, layers);
   if (!fragment) return false;

@@ -30,7 +30,7 @@ class Reassembler {
  public:
   static constexpr std::size_t kMostDatagrams = 256;
   /// Well under what it takes a sender to use a 16-bit id again.
-  static constexpr std::uint64_t kPatienceRecords = 8192;
+  static constexpr std::uint64_t kMaxRecordsApart = 8192;
 
   /// Give it every record. If it returns true, it has kept a copy.
   bool take(const CaptureRecord& record, const Layers& layers);

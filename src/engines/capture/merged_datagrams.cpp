@@ -45,7 +45,7 @@ bool has_headers_every(const Payloads& payloads, std::size_t size) {
 
 }  // namespace
 
-void MergedDatagrams::look_at(const PacketView& view) {
+void MergedDatagrams::observe(const PacketView& view) {
   constexpr std::size_t kMostPorts = 4;
   constexpr std::size_t kMostPayloads = 16;
   if (!view.whole || view.payload_size <= kLongestPlainPayload ||

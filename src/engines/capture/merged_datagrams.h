@@ -13,7 +13,7 @@ namespace gpuwire::detail {
 class MergedDatagrams {
  public:
   /// Keeps the first few long datagrams to each of a few ports.
-  void look_at(const PacketView& view);
+  void observe(const PacketView& view);
   /// For each port whose datagrams look merged, the size of the real ones.
   std::map<std::uint16_t, std::size_t> find() const;
 

@@ -26,7 +26,8 @@ class ConnectionList {
       return list_ = source_.list_;
     }
 
-    /// The one to send on. For `id` 0, the one last heard from, or else the newest. May be null.
+    /// The connection to send on. For `id` 0, the one that last received data, or else the newest.
+    /// May be null.
     Connection* choose(std::uint32_t id) {
       const std::uint32_t wanted =
           id != 0 ? id : source_.last_heard.load(std::memory_order_relaxed);

@@ -24,7 +24,7 @@ constexpr std::size_t kJumboBytes = 9216;
 
 /// Free host memory of the queue that most packets go to. Packets received into it are not copied,
 /// provided that they lie in order, and before any that are elsewhere.
-struct Landing {
+struct ReceiveSpace {
   std::span<std::byte> space;
   std::size_t stride = 0;   ///< The room that one packet may take.
   std::size_t longest = 0;  ///< What every queue takes, for an engine that cuts packets itself.
@@ -58,7 +58,7 @@ class RxEngine {
   virtual ~RxEngine() = default;
   virtual Traits traits() const { return {}; }
   /// Returns what has arrived, waiting for something until `deadline`.
-  virtual Received receive(const Landing& landing, TimePoint deadline) = 0;
+  virtual Received receive(const ReceiveSpace& receive_space, TimePoint deadline) = 0;
   /// The packets of the last receive() have been copied or kept.
   virtual void release() {}
   /// Keeps a PacketView::buffer past release(), until give_back() gets what this returns.
@@ -68,8 +68,8 @@ class RxEngine {
   virtual std::uint64_t kernel_drops() { return 0; }
   /// Ends a receive() that could block past its deadline.
   virtual void interrupt() {}
-  /// The last call. Adds what the user should know to `notes`.
-  virtual void close(Notes& /*notes*/) {}
+  /// The last call. Adds what the user should know to `diagnostics`.
+  virtual void close(Diagnostics& /*notes*/) {}
 };
 
 /// What RoCE does with packets.
@@ -94,8 +94,8 @@ class TxEngine {
     std::optional<std::uint32_t> device_header_bytes;
     std::optional<MacAddress> mac;  ///< Set if packets are Ethernet frames.
     bool paces = false;             ///< The NIC keeps to Sink::pacing_mbps.
-    bool schedules = false;         ///< The NIC heeds Dispatch::times_ns.
-    bool is_rdma = false;           ///< It heeds Dispatch::remote.
+    bool schedules = false;         ///< The NIC sends at Dispatch::times_ns.
+    bool is_rdma = false;           ///< It supports Dispatch::remote.
   };
   /// What goes with the packets of one send().
   struct Dispatch {
@@ -116,7 +116,7 @@ class TxEngine {
   virtual std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) = 0;
   /// From now on send() gives up rather than waits.
   void interrupt() { interrupted_ = true; }
-  virtual void close(Notes& /*notes*/) {}
+  virtual void close(Diagnostics& /*notes*/) {}
 
  protected:
   bool gives_up(const Dispatch& dispatch) const {
@@ -162,7 +162,7 @@ class NetworkLink {
   /// to every queue, so which of them gets a packet changes only the speed.
   virtual void steer(const FlowTable& /*flows*/, const Steering& /*steering*/) {}
   /// The last call, after its engines have closed.
-  virtual void close(Notes& /*notes*/) {}
+  virtual void close(Diagnostics& /*notes*/) {}
 };
 
 }  // namespace gpuwire::detail

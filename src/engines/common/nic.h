@@ -53,10 +53,11 @@ class FrameLimit {
     return packets.first(std::min(most, packets.size()));
   }
 
-  void explain(const std::string& interface, Notes& notes) const {
+  void explain(const std::string& interface, Diagnostics& diagnostics) const {
     if (!refused_bytes_) return;
-    notes.warn(fmt::format("interface '{}' could not send a frame of {} bytes, since its MTU is {}",
-                           interface, *refused_bytes_, mtu_));
+    diagnostics.warn(
+        fmt::format("interface '{}' could not send a frame of {} bytes, since its MTU is {}",
+                    interface, *refused_bytes_, mtu_));
   }
 
  private:

@@ -26,11 +26,11 @@ std::vector<Encapsulation>::const_iterator find_tunnel(const FlowTable::Rule& ru
                       [](const Encapsulation& step) { return step.tunnel.has_value(); });
 }
 
-bool sees_match(const FlowTable::Rule& rule, const FilterSkills& skills) {
+bool sees_match(const FlowTable::Rule& rule, const FilterCapabilities& capabilities) {
   const auto tunnel = find_tunnel(rule);
   if (tunnel == rule.unwraps.end()) return true;
   // GRE need not carry an Ethernet header of its own.
-  return skills.tunnels && tunnel + 1 == rule.unwraps.end() &&
+  return capabilities.tunnels && tunnel + 1 == rule.unwraps.end() &&
          !(rule.tests_macs() && tunnel->tunnel == TunnelType::gre);
 }
 
@@ -45,9 +45,10 @@ std::vector<FlowPattern> outer_patterns(const Encapsulation& tunnel) {
   return {outer, over_ipv6};
 }
 
-std::vector<FlowPattern> patterns_of(const FlowTable::Rule& rule, const FilterSkills& skills) {
+std::vector<FlowPattern> patterns_of(const FlowTable::Rule& rule,
+                                     const FilterCapabilities& capabilities) {
   const auto tunnel = find_tunnel(rule);
-  if (!sees_match(rule, skills)) return outer_patterns(*tunnel);
+  if (!sees_match(rule, capabilities)) return outer_patterns(*tunnel);
   FlowPattern base{.ip_src = rule.ip_src,
                    .ip_dst = rule.ip_dst,
                    .eth_src = rule.eth_src,
@@ -58,7 +59,7 @@ std::vector<FlowPattern> patterns_of(const FlowTable::Rule& rule, const FilterSk
     base.tunnel_tag = tunnel->tunnel == TunnelType::gre ? tunnel->gre_protocol : tunnel->tag;
   }
   const FlowTable::FlexTest flex = rule.flex.empty() ? FlowTable::FlexTest{} : rule.flex.front();
-  if (skills.details) {
+  if (capabilities.details) {
     base.details = {!rule.unwraps.empty(), rule.ip_length,
                     rule.flex.empty() ? std::nullopt : std::optional(flex.offset), flex.value,
                     flex.mask};
@@ -74,7 +75,8 @@ std::vector<FlowPattern> patterns_of(const FlowTable::Rule& rule, const FilterSk
   if (sources.size() * destinations.size() > kMostPatterns) sources = {{}};
   for (const std::uint16_t type : {kEtherIpv4, kEtherIpv6}) {
     // A NIC hashes only the fields that a pattern has.
-    const bool wanted = needs_udp || (rule.queues.size() > 1 && skills.rss && type == kEtherIpv4);
+    const bool wanted =
+        needs_udp || (rule.queues.size() > 1 && capabilities.rss && type == kEtherIpv4);
     if (!wanted || (base.ether_type != 0 && base.ether_type != type)) continue;
     for (const FlowPattern::Ports& source : sources) {
       for (const FlowPattern::Ports& destination : destinations) {
@@ -93,15 +95,15 @@ std::vector<FlowPattern> patterns_of(const FlowTable::Rule& rule, const FilterSk
 }  // namespace
 
 Filter make_filter(const FlowTable& flows, const NetworkLink::Steering& steering,
-                   const FilterSkills& skills) {
+                   const FilterCapabilities& capabilities) {
   Filter filter;
   for (const FlowTable::Rule& rule : flows.rules()) {
     std::vector<std::uint32_t> sources;
     sources.reserve(rule.queues.size());
     for (const int queue : rule.queues) sources.push_back(steering.source_of.at(queue));
-    const bool spreads =
-        skills.rss && std::count(sources.begin(), sources.end(), sources[0]) != std::ssize(sources);
-    for (const FlowPattern& pattern : patterns_of(rule, skills)) {
+    const bool spreads = capabilities.rss && std::count(sources.begin(), sources.end(),
+                                                        sources[0]) != std::ssize(sources);
+    for (const FlowPattern& pattern : patterns_of(rule, capabilities)) {
       const bool hashes = pattern.ether_type == kEtherIpv4 && pattern.protocol == kProtocolUdp;
       filter.try_emplace(pattern, spreads && hashes ? sources : std::vector{sources[0]});
     }
@@ -110,11 +112,11 @@ Filter make_filter(const FlowTable& flows, const NetworkLink::Steering& steering
   return filter;
 }
 
-bool is_exact(const FlowTable& flows, const FilterSkills& skills) {
+bool is_exact(const FlowTable& flows, const FilterCapabilities& capabilities) {
   return std::all_of(flows.rules().begin(), flows.rules().end(), [&](const FlowTable::Rule& rule) {
     const bool has_details = rule.ip_length || !rule.flex.empty();
-    return sees_match(rule, skills) && (skills.details || !has_details) && rule.flex.size() <= 1 &&
-           (skills.rss || rule.queues.size() == 1) &&
+    return sees_match(rule, capabilities) && (capabilities.details || !has_details) &&
+           rule.flex.size() <= 1 && (capabilities.rss || rule.queues.size() == 1) &&
            !(rule.ecpri && (rule.ecpri->msg_type || rule.ecpri->pc_id));
   });
 }

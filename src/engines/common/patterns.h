@@ -52,7 +52,7 @@ inline void require_mac(const std::optional<MacAddress>& address, std::uint8_t* 
 }
 
 /// What a filter can do besides testing outer addresses and ports.
-struct FilterSkills {
+struct FilterCapabilities {
   bool details = false;
   bool tunnels = false;
   bool rss = false;
@@ -63,9 +63,9 @@ struct FilterSkills {
 using Filter = std::map<FlowPattern, std::vector<std::uint32_t>>;
 
 Filter make_filter(const FlowTable& flows, const NetworkLink::Steering& steering,
-                   const FilterSkills& skills);
+                   const FilterCapabilities& capabilities);
 /// Whether such a filter tells these flows and their queues apart.
-bool is_exact(const FlowTable& flows, const FilterSkills& skills);
+bool is_exact(const FlowTable& flows, const FilterCapabilities& capabilities);
 
 /// Makes the rules that a NIC has match a filter. New ones come before old ones go, so that no
 /// packet is lost. One whose pattern stays is kept, since a second would double its packets.

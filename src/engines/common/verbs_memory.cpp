@@ -8,7 +8,7 @@ constexpr std::size_t kCacheLine = 64;
 }  // namespace
 
 ReceiveSlots::ReceiveSlots(const RdmaDevice& device, const NetworkLink::Source& source,
-                           std::size_t longest, std::size_t count, Notes& notes)
+                           std::size_t longest, std::size_t count, Diagnostics& diagnostics)
     : count_(count), longest_(longest), gpu_(source.placement.gpu()) {
   Placement host = source.placement;
   if (host.kind == MemoryKind::device) {
@@ -21,7 +21,7 @@ ReceiveSlots::ReceiveSlots(const RdmaDevice& device, const NetworkLink::Source& 
     host.kind = MemoryKind::host_pinned;
   }
   head_stride_ = split_ != 0 ? split_ : round_up(longest, kCacheLine);
-  heads_ = std::make_shared<Buffer>(count * head_stride_, host, &notes);
+  heads_ = std::make_shared<Buffer>(count * head_stride_, host, &diagnostics);
   heads_key_ = MemoryKey(device, heads_->as<std::byte>(), IBV_ACCESS_LOCAL_WRITE);
 }
 

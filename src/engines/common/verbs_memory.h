@@ -17,7 +17,7 @@ class ReceiveSlots {
 
   /// Each takes `longest` bytes. Throws Error.
   ReceiveSlots(const RdmaDevice& device, const NetworkLink::Source& source, std::size_t longest,
-               std::size_t count, Notes& notes);
+               std::size_t count, Diagnostics& diagnostics);
 
   std::size_t count() const { return count_; }
   std::size_t longest() const { return longest_; }

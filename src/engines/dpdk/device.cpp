@@ -62,7 +62,7 @@ std::string driver_of(const Path& folder) {
   return folder.empty() ? "" : std::filesystem::read_symlink(folder / "driver", absent).filename();
 }
 
-std::vector<std::string> eal_arguments(Notes& notes) {
+std::vector<std::string> eal_arguments(Diagnostics& diagnostics) {
   // No device is probed unasked, and nothing is left in /run or on hugetlbfs.
   std::vector<std::string> arguments{"gpuwire", "--allow=0000:00:00.0", "--no-telemetry",
                                      "--log-level=warning",
@@ -74,7 +74,7 @@ std::vector<std::string> eal_arguments(Notes& notes) {
   if (huge_pages != 0) {
     arguments.emplace_back("--in-memory");
   } else {
-    notes.warn("no huge pages are free (vm.nr_hugepages); DPDK uses ordinary pages");
+    diagnostics.warn("no huge pages are free (vm.nr_hugepages); DPDK uses ordinary pages");
     arguments.insert(arguments.end(), {"--no-shconf", "--no-huge", "-m", "1024"});
   }
   const char* const more = std::getenv("GPUWIRE_DPDK_ARGS");
@@ -118,17 +118,17 @@ void require_dpdk(const std::string& address) {
               "Bind the NIC to vfio-pci with dpdk-devbind.py, and give its PCIe address.");
 }
 
-std::unique_ptr<DpdkPort> open_dpdk_port(const PortSpec& spec, Notes& notes) {
+std::unique_ptr<DpdkPort> open_dpdk_port(const PortSpec& spec, Diagnostics& diagnostics) {
   const DpdkModule& loaded = load_module();
   static std::once_flag started;
-  static Notes outcome;
+  static Diagnostics outcome;
   std::call_once(started, [&] {
     // It pins the thread that starts it.
     start_thread("gw-dpdk", {},
                  [&] { outcome.guard([&] { loaded.start(eal_arguments(outcome)); }); });
   });
   if (const auto error = outcome.error()) throw Error(*error);
-  for (const std::string& warning : outcome.warnings()) notes.warn(warning);
+  for (const std::string& warning : outcome.warnings()) diagnostics.warn(warning);
   return loaded.open(devargs_for(spec));
 }
 

@@ -6,6 +6,6 @@
 namespace gpuwire::detail {
 
 /// Loads the module, starts DPDK if need be, and probes the device. Throws Error.
-std::unique_ptr<DpdkPort> open_dpdk_port(const PortSpec& spec, Notes& notes);
+std::unique_ptr<DpdkPort> open_dpdk_port(const PortSpec& spec, Diagnostics& diagnostics);
 
 }  // namespace gpuwire::detail

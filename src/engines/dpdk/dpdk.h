@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/export.h"
 #include "engines/common/nic.h"
 
 namespace gpuwire::detail {
@@ -8,11 +9,11 @@ namespace gpuwire::detail {
 /// bound to vfio-pci or a UIO driver.
 bool is_dpdk_only(const std::string& address);
 /// Throws Error unless the module loads. It does not start DPDK.
-void require_dpdk();
+GPUWIRE_TOOLS_API void require_dpdk();
 /// The same, and that `address` is a device that DPDK can have.
-void require_dpdk(const std::string& address);
+GPUWIRE_TOOLS_API void require_dpdk(const std::string& address);
 
 /// Throws Error.
-std::unique_ptr<NetworkLink> make_dpdk_link(const PortSpec& spec, Notes& notes);
+std::unique_ptr<NetworkLink> make_dpdk_link(const PortSpec& spec, Diagnostics& diagnostics);
 
 }  // namespace gpuwire::detail

@@ -10,7 +10,7 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr FilterSkills kSkills{.tunnels = true, .rss = true};
+constexpr FilterCapabilities kCapabilities{.tunnels = true, .rss = true};
 constexpr std::size_t kLeastBuffers = 4096;
 constexpr std::size_t kMostBuffers = 65536;
 constexpr std::size_t kSendingBuffers = 4096;
@@ -22,9 +22,9 @@ constexpr Duration kTimeToLink = 5s;
 
 }  // namespace
 
-DpdkLink::DpdkLink(const PortSpec& given, Notes& notes)
-    : spec(given), notes_(notes), port_(open_dpdk_port(spec, notes)) {
-  const DpdkPort::Abilities& able = port_->abilities();
+DpdkLink::DpdkLink(const PortSpec& given, Diagnostics& diagnostics)
+    : spec(given), diagnostics_(diagnostics), port_(open_dpdk_port(spec, diagnostics)) {
+  const DpdkPort::Capabilities& able = port_->capabilities();
   // With no queue yet, there is room for those that may come.
   const std::size_t longest = std::max(spec.source.longest, spec.longest_sent);
   setup_ = {.longest = std::min(std::max(longest != 0 ? longest + kWrapHeadroom : kJumboBytes,
@@ -63,13 +63,14 @@ DpdkLink::DpdkLink(const PortSpec& given, Notes& notes)
   const TimePoint deadline = deadline_after(kTimeToLink);
   while (!port_->has_link() && Clock::now() < deadline) std::this_thread::sleep_for(10ms);
   if (!port_->has_link())
-    notes.warn(fmt::format("interface '{}': the link of {} is down", spec.name, spec.address));
+    diagnostics.warn(
+        fmt::format("interface '{}': the link of {} is down", spec.name, spec.address));
 }
 
 const DpdkLink::Split* DpdkLink::try_split(int gpu, std::uint32_t head_bytes, bool maps_heads,
                                            DpdkPort::Queue& queue) {
   head_bytes = round_up(head_bytes, 64U);
-  if (!port_->abilities().splits || head_bytes >= setup_.longest) return nullptr;
+  if (!port_->capabilities().splits || head_bytes >= setup_.longest) return nullptr;
   const auto allocate = [&](MemoryKind kind, std::size_t stride) {
     return Buffer(round_up(queue.buffers * stride, kWholePages), {kind, gpu, "DPDK's buffers"});
   };
@@ -116,13 +117,13 @@ std::unique_ptr<TxEngine> DpdkLink::add_sink(const Sink& sink) {
 }
 
 bool DpdkLink::can_steer(const FlowTable& flows) const {
-  if (flows.rules().empty() || !is_exact(flows, kSkills)) return false;
+  if (flows.rules().empty() || !is_exact(flows, kCapabilities)) return false;
   Steering trial;
   for (const FlowTable::Rule& rule : flows.rules()) {
     for (const int queue : rule.queues)
       trial.source_of.try_emplace(queue, trial.source_of.size() % setup_.rx.size());
   }
-  const Filter filter = make_filter(flows, trial, kSkills);
+  const Filter filter = make_filter(flows, trial, kCapabilities);
   return std::all_of(filter.begin(), filter.end(), [&](const auto& entry) {
     return port_->takes_rule(entry.first, entry.second);
   });
@@ -132,7 +133,7 @@ void DpdkLink::steer(const FlowTable& flows, const Steering& steering) {
   has_started_ = true;
   // Without rules everything comes to the first source, unless the port is isolated.
   if (sources_ == 0 || (sources_ == 1 && !is_isolated_)) return;
-  Filter filter = make_filter(flows, steering, kSkills);
+  Filter filter = make_filter(flows, steering, kCapabilities);
   const auto add = [&](const FlowPattern& pattern, const std::vector<std::uint32_t>& queues) {
     return port_->add_rule(pattern, queues);
   };
@@ -146,13 +147,13 @@ void DpdkLink::steer(const FlowTable& flows, const Steering& steering) {
     throw Error(Layer::device, fmt::format("{} refused the flows' rules", spec.address),
                 "Set flow_isolation to false.");
   }
-  notes_.warn(fmt::format("interface '{}': {} refused a rule, so the first queue's worker gets {}",
-                          spec.name, spec.address,
-                          is_isolated_ ? "all traffic that no other takes" : "those packets"));
+  diagnostics_.warn(fmt::format(
+      "interface '{}': {} refused a rule, so the first queue's worker gets {}", spec.name,
+      spec.address, is_isolated_ ? "all traffic that no other takes" : "those packets"));
 }
 
-std::unique_ptr<NetworkLink> make_dpdk_link(const PortSpec& spec, Notes& notes) {
-  return std::make_unique<DpdkLink>(spec, notes);
+std::unique_ptr<NetworkLink> make_dpdk_link(const PortSpec& spec, Diagnostics& diagnostics) {
+  return std::make_unique<DpdkLink>(spec, diagnostics);
 }
 
 }  // namespace gpuwire::detail

@@ -19,13 +19,13 @@ class DpdkLink final : public NetworkLink {
   };
 
   /// Throws Error.
-  DpdkLink(const PortSpec& given, Notes& notes);
+  DpdkLink(const PortSpec& given, Diagnostics& diagnostics);
 
   std::unique_ptr<RxEngine> add_source(const Source& source) override;
   std::unique_ptr<TxEngine> add_sink(const Sink& sink) override;
   bool can_steer(const FlowTable& flows) const override;
   void steer(const FlowTable& flows, const Steering& steering) override;
-  void close(Notes& /*notes*/) override { rules_.clear(); }
+  void close(Diagnostics& /*notes*/) override { rules_.clear(); }
 
   DpdkPort& port() const { return *port_; }
   const DpdkPort::Setup& setup() const { return setup_; }
@@ -42,7 +42,7 @@ class DpdkLink final : public NetworkLink {
                          DpdkPort::Queue& queue);
   void measure_clock();
 
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   std::vector<std::unique_ptr<Split>> splits_;  ///< Before the port, which must go first.
   std::unique_ptr<DpdkPort> port_;
   DpdkPort::Setup setup_;

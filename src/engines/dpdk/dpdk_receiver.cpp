@@ -31,7 +31,7 @@ class DpdkReceiver final : public RxEngine {
     return traits;
   }
 
-  Received receive(const Landing& /*landing*/, TimePoint deadline) override {
+  Received receive(const ReceiveSpace& /*landing*/, TimePoint deadline) override {
     release();
     for (;;) {
       // A driver may return fewer than it has, so only an empty poll shows that it is drained.

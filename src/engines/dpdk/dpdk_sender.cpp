@@ -20,7 +20,7 @@ class DpdkSender final : public TxEngine {
         port_(link.port()),
         queue_(queue),
         turn_(turn),
-        limit_(std::min(port_.abilities().mtu, link.setup().longest - kFrameOverMtu)) {
+        limit_(std::min(port_.capabilities().mtu, link.setup().longest - kFrameOverMtu)) {
     if (split == nullptr) return;
     gpu_ = split->gpu;
     const GpuScope scope(gpu_);
@@ -29,7 +29,7 @@ class DpdkSender final : public TxEngine {
 
   Traits traits() const override {
     return {.device_header_bytes = gpu_ ? std::optional(kSentFromHost) : std::nullopt,
-            .mac = port_.abilities().mac,
+            .mac = port_.capabilities().mac,
             .schedules = link_.setup().schedules};
   }
 
@@ -45,9 +45,9 @@ class DpdkSender final : public TxEngine {
             .head_size = dispatch.headers != nullptr ? std::min(size, kSentFromHost) : size,
             .size = size};
       }
-      if (!persist(dispatch, [&] { return port_.claim(queue_, frames); })) break;
+      if (!retry_until_sent(dispatch, [&] { return port_.claim(queue_, frames); })) break;
       fill(frames, packets, sent, dispatch);
-      if (persist(dispatch, [&] {
+      if (retry_until_sent(dispatch, [&] {
             const std::size_t taken = port_.send(queue_, frames);
             frames = frames.subspan(taken);
             sent += taken;
@@ -61,15 +61,15 @@ class DpdkSender final : public TxEngine {
   }
 
   /// A receiver in the same stream stops next, and a driver does not say when its ring is empty.
-  void close(Notes& notes) override {
+  void close(Diagnostics& diagnostics) override {
     std::this_thread::sleep_for(kTimeToLeave);
-    limit_.explain(link_.spec.name, notes);
+    limit_.explain(link_.spec.name, diagnostics);
   }
 
  private:
   /// Tries until it succeeds, or the stream gives up.
   template <class Attempt>
-  bool persist(const Dispatch& dispatch, Attempt attempt) const {
+  bool retry_until_sent(const Dispatch& dispatch, Attempt attempt) const {
     for (unsigned tries = 0; !attempt(); ++tries) {
       if (gives_up(dispatch)) return false;
       if (tries > 1000) std::this_thread::sleep_for(10us);

@@ -24,7 +24,7 @@ class DpdkPort {
   static constexpr std::size_t kHeadroom = 128;  ///< What DPDK keeps before a first buffer's data.
   static constexpr std::size_t kMostAtOnce = 256;
 
-  struct Abilities {
+  struct Capabilities {
     MacAddress mac{};
     std::size_t mtu = 0;
     std::size_t rx_queues = 0;
@@ -57,10 +57,10 @@ class DpdkPort {
   };
 
   virtual ~DpdkPort() = default;
-  virtual const Abilities& abilities() const = 0;
+  virtual const Capabilities& capabilities() const = 0;
   /// Lets the NIC reach memory, until the port is destroyed. False if it cannot.
   virtual bool map(std::span<std::byte> memory) = 0;
-  /// Returns whether only the packets of rules arrive. It may change Abilities::mtu.
+  /// Returns whether only the packets of rules arrive. It may change Capabilities::mtu.
   virtual bool start(const Setup& setup) = 0;
   virtual bool has_link() = 0;
   virtual std::optional<std::uint64_t> read_clock() = 0;

@@ -56,7 +56,7 @@ RawPort find_raw_port(const std::string& address) {
                               : "Use one of: " + join(choices) + ".");
 }
 
-RawLink::RawLink(const InterfaceConfig& interface, bool hears_itself, Notes& notes)
+RawLink::RawLink(const InterfaceConfig& interface, bool hears_itself, Diagnostics& diagnostics)
     : name(interface.name),
       where(find_raw_port(interface.address)),
       device(where.port),
@@ -64,11 +64,12 @@ RawLink::RawLink(const InterfaceConfig& interface, bool hears_itself, Notes& not
       mac(parse_mac(first_line(where.interface / "address")).value_or(MacAddress{})),
       hears_itself_(hears_itself),
       stamps_(interface.rx.hardware_timestamps),
-      notes_(notes) {
+      diagnostics_(diagnostics) {
   if (hears_itself) mlx5(device.context(), "loopback: hw");
-  notes.warn("the ibverbs engine is experimental: it has run only against a model of a NIC");
+  diagnostics.warn("the ibverbs engine is experimental: it has run only against a model of a NIC");
   if (!where.port.is_active())
-    notes.warn(fmt::format("interface '{}': the link of {} is down", name, where.port.name()));
+    diagnostics.warn(
+        fmt::format("interface '{}': the link of {} is down", name, where.port.name()));
 }
 
 VerbsPtr<ibv_qp> RawLink::make_pair(ibv_qp_init_attr wanted) const {
@@ -112,7 +113,7 @@ std::uint64_t RawLink::read_drops() const {
 
 std::unique_ptr<RxEngine> RawLink::add_source(const Source& source) {
   std::shared_ptr<ibv_qp> pair;
-  auto engine = make_raw_receiver(*this, source, stamps_, sources_.empty(), notes_, pair);
+  auto engine = make_raw_receiver(*this, source, stamps_, sources_.empty(), diagnostics_, pair);
   sources_.push_back(std::move(pair));
   return engine;
 }

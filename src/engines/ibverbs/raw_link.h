@@ -20,13 +20,13 @@ RawPort find_raw_port(const std::string& address);
 class RawLink final : public NetworkLink {
  public:
   /// With `hears_itself`, what it sends to its own MAC address comes back. Throws Error.
-  RawLink(const InterfaceConfig& interface, bool hears_itself, Notes& notes);
+  RawLink(const InterfaceConfig& interface, bool hears_itself, Diagnostics& diagnostics);
 
   std::unique_ptr<RxEngine> add_source(const Source& source) override;
   std::unique_ptr<TxEngine> add_sink(const Sink& sink) override;
   bool can_steer(const FlowTable& flows) const override { return is_exact(flows, {}); }
   void steer(const FlowTable& flows, const Steering& steering) override;
-  void close(Notes& /*notes*/) override { rules_.clear(); }
+  void close(Diagnostics& /*notes*/) override { rules_.clear(); }
 
   /// Ready to receive, and to send if `wanted` has a send queue. Throws Error.
   VerbsPtr<ibv_qp> make_pair(ibv_qp_init_attr wanted) const;
@@ -44,7 +44,7 @@ class RawLink final : public NetworkLink {
 
   const bool hears_itself_;
   const bool stamps_;
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   /// Shared with their engines, since a queue pair cannot go before its rules.
   std::vector<std::shared_ptr<ibv_qp>> sources_;
   std::map<FlowPattern, VerbsPtr<ibv_flow>> rules_;
@@ -52,7 +52,7 @@ class RawLink final : public NetworkLink {
 
 /// Sets `pair`, which keeps alive all that it uses. Only the first source counts the port's drops.
 std::unique_ptr<RxEngine> make_raw_receiver(const RawLink& link, const NetworkLink::Source& source,
-                                            bool stamps, bool is_first, Notes& notes,
+                                            bool stamps, bool is_first, Diagnostics& diagnostics,
                                             std::shared_ptr<ibv_qp>& pair);
 std::unique_ptr<TxEngine> make_raw_sender(const RawLink& link, const NetworkLink::Sink& sink);
 

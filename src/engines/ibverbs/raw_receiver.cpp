@@ -13,8 +13,8 @@ constexpr std::size_t kChain = 64;
 /// In the order that the NIC needs them made.
 struct RawQueue {
   RawQueue(const RawLink& link, const NetworkLink::Source& source, std::size_t longest,
-           std::size_t count, Notes& notes)
-      : slots(link.device, source, longest, count, notes) {}
+           std::size_t count, Diagnostics& diagnostics)
+      : slots(link.device, source, longest, count, diagnostics) {}
 
   ReceiveSlots slots;
   std::optional<CompletionQueue> completions;
@@ -41,7 +41,7 @@ class RawReceiver final : public SlotEngine {
     return traits;
   }
 
-  Received receive(const Landing& /*landing*/, TimePoint deadline) override {
+  Received receive(const ReceiveSpace& /*landing*/, TimePoint deadline) override {
     release();
     for (poll(); views_.empty() && deadline != kAtOnce && Clock::now() < deadline; poll())
       queue_->completions->rest(deadline);
@@ -118,7 +118,7 @@ class RawReceiver final : public SlotEngine {
 }  // namespace
 
 std::unique_ptr<RxEngine> make_raw_receiver(const RawLink& link, const NetworkLink::Source& source,
-                                            bool stamps, bool is_first, Notes& notes,
+                                            bool stamps, bool is_first, Diagnostics& diagnostics,
                                             std::shared_ptr<ibv_qp>& pair) {
   // A frame that overflows its buffer would stop the queue pair.
   const std::size_t longest = link.mtu + kFrameOverMtu;
@@ -126,7 +126,7 @@ std::unique_ptr<RxEngine> make_raw_receiver(const RawLink& link, const NetworkLi
   const auto count =
       std::min<std::size_t>(std::clamp(source.buffer_bytes / longest, kLeastSlots, kMostSlots),
                             std::min(most.max_qp_wr, most.max_cqe));
-  const auto queue = std::make_shared<RawQueue>(link, source, longest, count, notes);
+  const auto queue = std::make_shared<RawQueue>(link, source, longest, count, diagnostics);
   try {
     if (stamps) {
       queue->completions.emplace(

@@ -58,7 +58,7 @@ class RawSender final : public TxEngine {
     return sent;
   }
 
-  void close(Notes& notes) override { limit_.explain(link_.name, notes); }
+  void close(Diagnostics& diagnostics) override { limit_.explain(link_.name, diagnostics); }
 
  private:
   void open() {

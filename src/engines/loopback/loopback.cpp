@@ -16,7 +16,7 @@ class Wire {
     std::span<const Packet> packets;
     TxEngine::Dispatch dispatch;
     std::atomic<bool> open{false};
-    Doorbell returned;
+    Notifier returned;
     std::atomic<bool> claimed{false};  ///< By a sender, for its life.
     std::vector<std::byte> copy;
     Packet copied;
@@ -134,7 +134,7 @@ class LoopbackReceiver final : public RxEngine {
 
   Traits traits() const override { return {.lends_gpu = wire_->gpu}; }
 
-  Received receive(const Landing& /*landing*/, TimePoint deadline) override {
+  Received receive(const ReceiveSpace& /*landing*/, TimePoint deadline) override {
     if (loan_ == nullptr) {
       if (std::exchange(taken_, 0) != 0)
         wire_->linger(deadline, [&] { return !wire_->offers.empty(); });
@@ -164,12 +164,12 @@ class LoopbackReceiver final : public RxEngine {
   void release() override {
     if (loan_ == nullptr || taken_ != loan_->packets.size()) return;
     loan_->open = false;
-    std::exchange(loan_, nullptr)->returned.ring();
+    std::exchange(loan_, nullptr)->returned.notify();
   }
 
-  void close(Notes& /*notes*/) override {
+  void close(Diagnostics& /*notes*/) override {
     wire_->offers.close();
-    for (Wire::Loan& loan : wire_->loans) loan.returned.ring();
+    for (Wire::Loan& loan : wire_->loans) loan.returned.notify();
   }
 
  private:

@@ -16,24 +16,26 @@ constexpr Duration kTick = 10ms;
 }  // namespace
 
 RoceInbox::RoceInbox(const RdmaDevice& device, const NetworkLink::Source& source,
-                     std::uint32_t wanted_depth, Notes& notes)
+                     std::uint32_t wanted_depth, Diagnostics& diagnostics)
     : depth(wanted_depth),
       slots(device, source, std::min<std::size_t>(source.longest, device.link.max_msg_sz),
-            2 * depth + 4, notes),
+            2 * depth + 4, diagnostics),
       free(slots.count()),
       fetches(slots.count()),
       fetched(slots.count()),
-      bell(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
-  if (!bell) refuse_verb("make an event file", errno);
+      notifier(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
+  if (!notifier) refuse_verb("make an event file", errno);
   for (std::uint32_t slot = 0; slot < slots.count(); ++slot) free.push(slot);
 }
 
-void RoceInbox::ring() const {
-  eventfd_write(bell.get(), 1);
+void RoceInbox::notify() const {
+  eventfd_write(notifier.get(), 1);
 }
 
-RoceLink::RoceLink(const InterfaceConfig& interface, Notes& notes)
-    : name(interface.name), config(interface.roce_config.value_or(RoceConfig{})), notes_(notes) {
+RoceLink::RoceLink(const InterfaceConfig& interface, Diagnostics& diagnostics)
+    : name(interface.name),
+      config(interface.roce_config.value_or(RoceConfig{})),
+      diagnostics_(diagnostics) {
   const SocketConfig& socket = *interface.socket_config;
   if (socket.mode == SocketMode::client)
     remote_ = SocketAddress::resolve(*parse_endpoint(socket.remote_addr), AF_UNSPEC);
@@ -95,7 +97,7 @@ std::unique_ptr<RxEngine> RoceLink::add_source(const Source& source) {
   const std::size_t fitting = std::max<std::size_t>(source.buffer_bytes / source.longest / 2, 2);
   const auto depth =
       config.rx_depth != 0 ? most_expected_ : std::min<std::size_t>(fitting, most_expected_);
-  inbox_ = std::make_unique<RoceInbox>(*device_, source, depth, notes_);
+  inbox_ = std::make_unique<RoceInbox>(*device_, source, depth, diagnostics_);
   published_inbox_ = inbox_.get();
   return make_roce_receiver(*this);
 }
@@ -105,8 +107,9 @@ std::unique_ptr<TxEngine> RoceLink::add_sink(const Sink& sink) {
 }
 
 void RoceLink::steer(const FlowTable&, const Steering&) {
-  if (keeper_.joinable()) return;
-  keeper_ = start_thread("gw-roce", {}, [this](const std::stop_token& stop) { keep(stop); });
+  if (connection_thread_.joinable()) return;
+  connection_thread_ =
+      start_thread("gw-roce", {}, [this](const std::stop_token& stop) { keep(stop); });
 }
 
 ExposedMemory RoceLink::expose(const MemoryRegionConfig& region) {
@@ -122,7 +125,7 @@ ExposedMemory RoceLink::expose(const MemoryRegionConfig& region) {
   }
   if (!exposed_.contains(region.name)) {
     Buffer memory(region.num_bufs * region.buf_size,
-                  {region.kind, region.affinity, "region '" + region.name + "'"}, &notes_);
+                  {region.kind, region.affinity, "region '" + region.name + "'"}, &diagnostics_);
     MemoryKey key =
         region.kind == MemoryKind::device
             ? MemoryKey::of_gpu(*device_, memory.as<std::byte>(), region.affinity, access)
@@ -165,7 +168,7 @@ void RoceLink::keep(const std::stop_token& stop) {
       if (const auto event = next_event(deadline_after(kTick))) on_event(*event);
     } catch (const std::exception& failure) {
       call_failure_ = failure.what();
-      if (!remote_) notes_.warn(fmt::format("interface '{}': {}", name, failure.what()));
+      if (!remote_) diagnostics_.warn(fmt::format("interface '{}': {}", name, failure.what()));
       resolving_.reset();
       next_call_ = deadline_after(kCallEvery);
     }
@@ -190,9 +193,9 @@ void RoceLink::on_event(const rdma_cm_event& event) {
     if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
       on_caller(CmPtr<rdma_cm_id>(event.id), event.param.conn);
     } else if (event.id == anchor_.get() && event.event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-      notes_.fail(Error(Layer::device,
-                        fmt::format("interface '{}': {} has gone", name, device_->name()),
-                        "Start again when it is back."));
+      diagnostics_.fail(Error(Layer::device,
+                              fmt::format("interface '{}': {} has gone", name, device_->name()),
+                              "Start again when it is back."));
     } else if (is_resolving && event.event == RDMA_CM_EVENT_ADDR_RESOLVED) {
       if (cm().resolve_route(event.id, kResolveMs) != 0) refuse_verb("find a route", errno);
     } else if (is_resolving && event.event == RDMA_CM_EVENT_ROUTE_RESOLVED) {
@@ -235,7 +238,7 @@ std::shared_ptr<RoceConnection> RoceLink::make_connection(CmPtr<rdma_cm_id> rout
   }
   ++made_;
   connections_.add(connection);
-  if (inbox() != nullptr) inbox()->ring();
+  if (inbox() != nullptr) inbox()->notify();
   return connection;
 }
 
@@ -250,11 +253,11 @@ void RoceLink::on_caller(CmPtr<rdma_cm_id> route, const rdma_conn_param& caller)
   }
 }
 
-void RoceLink::close(Notes& notes) {
-  keeper_ = {};
+void RoceLink::close(Diagnostics& diagnostics) {
+  connection_thread_ = {};
   for (const auto& connection : connections_.copy()) connection->end();
   const auto warn = [&](const std::string& what) {
-    notes.warn(fmt::format("interface '{}' {}", name, what));
+    diagnostics.warn(fmt::format("interface '{}' {}", name, what));
   };
   if (remote_ && established_ == 0)
     warn(fmt::format("could not connect to {}: {}", remote_->to_string("roce"), call_failure_));

@@ -12,7 +12,7 @@
 namespace gpuwire::detail {
 
 /// The receive slots of all of a link's connections. The receiver posts them. Others take a few:
-/// the keeper for a new connection, and senders for what they read.
+/// the connection thread for a new connection, and senders for what they read.
 struct RoceInbox {
   /// What a sender has read into a slot.
   struct Fetch {
@@ -22,16 +22,16 @@ struct RoceInbox {
 
   /// Throws Error.
   RoceInbox(const RdmaDevice& device, const NetworkLink::Source& source, std::uint32_t wanted_depth,
-            Notes& notes);
+            Diagnostics& diagnostics);
   /// Has the receiver look at `fetched` and at the connections. From any thread.
-  void ring() const;
+  void notify() const;
 
   const std::uint32_t depth;  ///< Posted for a lone connection.
   ReceiveSlots slots;
   IndexQueue free;
   std::vector<Fetch> fetches;  ///< By slot.
   IndexQueue fetched;
-  FileDescriptor bell;
+  FileDescriptor notifier;
 };
 
 /// The connections of a roce:// interface. A thread of its own accepts, calls and closes them.
@@ -40,13 +40,13 @@ class RoceLink final : public NetworkLink {
   static constexpr std::size_t kMostConnections = 16;
 
   /// Throws Error.
-  RoceLink(const InterfaceConfig& interface, Notes& notes);
+  RoceLink(const InterfaceConfig& interface, Diagnostics& diagnostics);
 
   std::unique_ptr<RxEngine> add_source(const Source& source) override;
   std::unique_ptr<TxEngine> add_sink(const Sink& sink) override;
   /// Starts connecting, since only now are there buffers to receive into.
   void steer(const FlowTable& flows, const Steering& steering) override;
-  void close(Notes& notes) override;
+  void close(Diagnostics& diagnostics) override;
   /// The same memory each time. Throws Error.
   ExposedMemory expose(const MemoryRegionConfig& region);
 
@@ -75,7 +75,7 @@ class RoceLink final : public NetworkLink {
   std::shared_ptr<RoceConnection> make_connection(CmPtr<rdma_cm_id> route);
   void start_call();
 
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   std::optional<SocketAddress> local_;
   std::optional<SocketAddress> remote_;  ///< Set for a client.
   CmPtr<rdma_event_channel> events_;
@@ -89,14 +89,14 @@ class RoceLink final : public NetworkLink {
   ConnectionList<RoceConnection> connections_{kMostConnections};
   std::atomic<ibv_wc_status> failure_{IBV_WC_SUCCESS};
 
-  // The keeper's.
+  // For the connection thread.
   CmPtr<rdma_cm_id> resolving_;
   TimePoint next_call_;
   std::uint32_t made_ = 0;
   std::uint64_t established_ = 0;
   std::uint64_t turned_away_ = 0;
   std::string call_failure_ = "no answer";
-  std::jthread keeper_;
+  std::jthread connection_thread_;
 };
 
 std::unique_ptr<RxEngine> make_roce_receiver(RoceLink& link);

@@ -21,7 +21,7 @@ class RoceReceiver final : public SlotEngine {
     return traits;
   }
 
-  Received receive(const Landing& /*landing*/, TimePoint deadline) override {
+  Received receive(const ReceiveSpace& /*landing*/, TimePoint deadline) override {
     for (;;) {
       release();
       replenish();
@@ -71,11 +71,11 @@ class RoceReceiver final : public SlotEngine {
 
   void sleep(TimePoint deadline) {
     std::array<pollfd, 2> watched{
-        {{link_.arrivals().descriptor(), POLLIN, 0}, {inbox_.bell.get(), POLLIN, 0}}};
+        {{link_.arrivals().descriptor(), POLLIN, 0}, {inbox_.notifier.get(), POLLIN, 0}}};
     const timespec left = time_left(deadline);
     ppoll(watched.data(), watched.size(), &left, nullptr);
     if (watched[0].revents != 0) link_.arrivals().take_event();
-    if (eventfd_t rings = 0; watched[1].revents != 0) eventfd_read(inbox_.bell.get(), &rings);
+    if (eventfd_t rings = 0; watched[1].revents != 0) eventfd_read(inbox_.notifier.get(), &rings);
   }
 
   RoceConnection* find(std::uint32_t id) {

@@ -36,9 +36,9 @@ class RoceSender final : public TxEngine {
     return connection->ended ? 0 : carry(*connection, packets, dispatch);
   }
 
-  void close(Notes& notes) override {
+  void close(Diagnostics& diagnostics) override {
     if (refusal_ != nullptr)
-      notes.warn(fmt::format("interface '{}' could not {}", link_.name, refusal_));
+      diagnostics.warn(fmt::format("interface '{}' could not {}", link_.name, refusal_));
   }
 
  private:
@@ -147,7 +147,7 @@ class RoceSender final : public TxEngine {
         (has_arrived ? inbox.fetched : inbox.free).push(slot_of(settled_));
       }
     }
-    if (!found.empty() && remote_.kind == Kind::read) link_.inbox()->ring();
+    if (!found.empty() && remote_.kind == Kind::read) link_.inbox()->notify();
     return !found.empty();
   }
 

@@ -36,7 +36,8 @@ TcpLink::TcpLink(const InterfaceConfig& interface, bool stamps)
   anchor_ = open_socket();
   if (!anchor_ || (!remote_ && listen(anchor_.get(), SOMAXCONN) != 0))
     refuse_bind(local_.to_string("tcp"), errno);
-  keeper_ = start_thread("gw-tcp", {}, [this](const std::stop_token& stop) { keep(stop); });
+  connection_thread_ =
+      start_thread("gw-tcp", {}, [this](const std::stop_token& stop) { keep(stop); });
 }
 
 /// Accepted sockets inherit these options.
@@ -151,23 +152,24 @@ void TcpLink::visit_sockets(const std::function<void(int)>& visit) {
   if (anchor_) visit(anchor_.get());
 }
 
-void TcpLink::close(Notes& notes) {
-  keeper_ = {};
+void TcpLink::close(Diagnostics& diagnostics) {
+  connection_thread_ = {};
   const std::scoped_lock lock(mutex_);
   for (const auto& connection : connections_.copy()) hang_up(connection->socket.get());
   connections_.remove_if([](const TcpConnection&) { return true; });
   anchor_ = {};
   if (remote_ && made_ == 0) {
-    notes.warn(fmt::format("interface '{}' never reached {}: {}", name(), remote_->to_string("tcp"),
-                           describe_errno(call_failure_)));
+    diagnostics.warn(fmt::format("interface '{}' never reached {}: {}", name(),
+                                 remote_->to_string("tcp"), describe_errno(call_failure_)));
   } else if (remote_ && made_ > 1) {
-    notes.warn(fmt::format(
+    diagnostics.warn(fmt::format(
         "interface '{}' connected {} times; what was on its way at each break may be lost", name(),
         made_));
   }
   if (turned_away_ != 0) {
-    notes.warn(fmt::format("interface '{}' turned {} callers away, since it had {} connections",
-                           name(), turned_away_, kMostConnections));
+    diagnostics.warn(
+        fmt::format("interface '{}' turned {} callers away, since it had {} connections", name(),
+                    turned_away_, kMostConnections));
   }
 }
 

@@ -34,7 +34,7 @@ class TcpLink final : public SocketLink {
 
   std::unique_ptr<RxEngine> add_source(const Source& source) override;
   std::unique_ptr<TxEngine> add_sink(const Sink& sink) override;
-  void close(Notes& notes) override;
+  void close(Diagnostics& diagnostics) override;
 
   std::optional<std::uint32_t> message_size() const { return message_size_; }
   /// The listening socket, or -1.
@@ -64,7 +64,7 @@ class TcpLink final : public SocketLink {
   std::mutex mutex_;  ///< For adding to that.
   std::uint32_t made_ = 0;
   std::uint64_t turned_away_ = 0;
-  std::jthread keeper_;
+  std::jthread connection_thread_;
 };
 
 std::unique_ptr<RxEngine> make_tcp_receiver(TcpLink& link);

@@ -30,10 +30,10 @@ class TcpReceiver final : public RxEngine {
     return {.lossless = true, .time_source = link_.timestamps().source()};
   }
 
-  Received receive(const Landing& landing, TimePoint deadline) override {
+  Received receive(const ReceiveSpace& receive_space, TimePoint deadline) override {
     views_.clear();
     // Without a queue, the bytes are better left with the kernel.
-    if (landing.longest == 0) {
+    if (receive_space.longest == 0) {
       await(-1, 0, deadline);
       return {.packets = {}, .drained = true};
     }
@@ -42,7 +42,7 @@ class TcpReceiver final : public RxEngine {
       const auto& list = connections_.get();
       while (next_ < list.size()) {
         TcpConnection& connection = *list[next_++];
-        if (connection.readable && !connection.read_ended) read(connection, landing);
+        if (connection.readable && !connection.read_ended) read(connection, receive_space);
         if (!views_.empty()) return {views_};
       }
       next_ = 0;
@@ -50,11 +50,12 @@ class TcpReceiver final : public RxEngine {
     return {.packets = {}, .drained = true};
   }
 
-  void close(Notes& notes) override {
+  void close(Diagnostics& diagnostics) override {
     for (const auto& connection : connections_.get()) {
       if (connection->partial.empty()) continue;
-      notes.warn(fmt::format("interface '{}' stopped {} bytes into a message, which is not counted",
-                             link_.name(), connection->partial.size()));
+      diagnostics.warn(
+          fmt::format("interface '{}' stopped {} bytes into a message, which is not counted",
+                      link_.name(), connection->partial.size()));
     }
   }
 
@@ -74,11 +75,11 @@ class TcpReceiver final : public RxEngine {
     return true;
   }
 
-  void read(TcpConnection& connection, const Landing& landing) {
-    const std::size_t size = link_.message_size().value_or(landing.longest);
+  void read(TcpConnection& connection, const ReceiveSpace& receive_space) {
+    const std::size_t size = link_.message_size().value_or(receive_space.longest);
     const bool fixed = link_.message_size().has_value();
     std::span<std::byte> space =
-        landing.space.size() >= size ? landing.space : scratch_.as<std::byte>();
+        receive_space.space.size() >= size ? receive_space.space : scratch_.as<std::byte>();
     if (space.size() >= size)
       space = space.first(std::min(space.size() / size, kMostPackets) * size);
 

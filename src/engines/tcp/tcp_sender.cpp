@@ -47,7 +47,7 @@ class TcpSender final : public TxEngine {
   }
 
   /// A receiver in the same stream stops next, and should have had everything by then.
-  void close(Notes& /*notes*/) override {
+  void close(Diagnostics& /*notes*/) override {
     const Dispatch leaving{.deadline = deadline_after(kTimeToLeave)};
     for (const auto& connection : connections_.get()) {
       int waiting = 0;

@@ -16,9 +16,9 @@ constexpr int kSendBufferBytes = 8 << 20;
 
 }  // namespace
 
-UdpLink::UdpLink(const InterfaceConfig& interface, bool stamps, Notes& notes)
+UdpLink::UdpLink(const InterfaceConfig& interface, bool stamps, Diagnostics& diagnostics)
     : SocketLink(interface, device_of_socket(interface), stamps),
-      notes_(notes),
+      diagnostics_(diagnostics),
       gro_(interface.socket_config->gro) {
   const SocketConfig& config = *interface.socket_config;
   const auto local = parse_endpoint(config.local_addr);
@@ -92,7 +92,7 @@ std::unique_ptr<RxEngine> UdpLink::add_source(const Source& source) {
   const int socket = sockets_[sources_].get();
   const std::size_t granted = set_receive_buffer(socket, source.buffer_bytes);
   if (granted < source.buffer_bytes) {
-    notes_.warn(fmt::format(
+    diagnostics_.warn(fmt::format(
         "interface '{}' got a socket buffer of {} bytes, so bursts may be lost; for the {} it asks "
         "for, run: sysctl -w net.core.rmem_max={}",
         name(), granted, source.buffer_bytes, source.buffer_bytes));
@@ -113,7 +113,7 @@ bool UdpLink::can_steer(const FlowTable& flows) const {
 
 void UdpLink::steer(const FlowTable& flows, const Steering& steering) {
   if (sources_ > 1 && !attach_steering(sockets_[0].get(), SocketGroup::udp, flows, steering)) {
-    notes_.warn(steering_refused(name()));
+    diagnostics_.warn(steering_refused(name()));
   }
 }
 

@@ -9,7 +9,7 @@ namespace gpuwire::detail {
 class UdpLink final : public SocketLink {
  public:
   /// Throws Error.
-  UdpLink(const InterfaceConfig& interface, bool stamps, Notes& notes);
+  UdpLink(const InterfaceConfig& interface, bool stamps, Diagnostics& diagnostics);
 
   std::unique_ptr<RxEngine> add_source(const Source& source) override;
   std::unique_ptr<TxEngine> add_sink(const Sink& sink) override;
@@ -17,10 +17,10 @@ class UdpLink final : public SocketLink {
   void steer(const FlowTable& flows, const Steering& steering) override;
 
   const SocketAddress& local() const { return local_; }
-  /// Where to send: remote_addr, or for a server whoever it last heard from.
+  /// Where to send: remote_addr, or for a server the sender of the latest datagram.
   SharedAddress& peer() { return peer_; }
   bool follows_peer() const { return follows_peer_; }
-  /// Whether a datagram from there is wanted: a server with a remote_addr hears only that.
+  /// Whether a datagram from there is wanted: a server with a remote_addr accepts no other.
   bool hears(const SocketAddress& from) const { return !only_peer_ || is_only_peer(from); }
   std::string only_peer() const;
   bool gso() const { return gso_; }
@@ -32,7 +32,7 @@ class UdpLink final : public SocketLink {
   void set_up_multicast(const InterfaceConfig& interface,
                         const std::optional<SocketAddress>& remote);
 
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   SocketAddress local_{};
   SharedAddress peer_;
   std::optional<SocketAddress> only_peer_;  ///< A port of 0 and a wildcard host stand for any.

@@ -38,10 +38,11 @@ class UdpReceiver final : public RxEngine {
 
   Traits traits() const override { return {.time_source = link_->timestamps().source()}; }
 
-  Received receive(const Landing& landing, TimePoint deadline) override {
+  Received receive(const ReceiveSpace& receive_space, TimePoint deadline) override {
     views_.clear();
     for (;;) {
-      const bool drained = expect_trains_ > 0 ? take_trains(landing.space) : take_singles(landing);
+      const bool drained =
+          expect_trains_ > 0 ? take_trains(receive_space.space) : take_singles(receive_space);
       if (!views_.empty()) return {views_, drained};
       if (deadline == kAtOnce || Clock::now() >= deadline) return {.packets = {}, .drained = true};
       await(socket_, POLLIN, deadline);
@@ -57,18 +58,18 @@ class UdpReceiver final : public RxEngine {
     return drops_;
   }
 
-  void close(Notes& notes) override {
+  void close(Diagnostics& diagnostics) override {
     if (other_peer_) {
-      notes.warn(fmt::format(
-          "interface '{}' hears only its remote_addr, {}, so datagrams from others, such as {}, "
+      diagnostics.warn(fmt::format(
+          "interface '{}' accepts only its remote_addr, {}, so datagrams from others, such as {}, "
           "were dropped as unmatched",
           link_->name(), link_->only_peer(), other_peer_->to_string()));
     }
     if (!drops_known_) {
-      notes.warn(
+      diagnostics.warn(
           fmt::format("interface '{}': this kernel does not report its drops", link_->name()));
     } else if (drops_ != 0 && saw_trains_) {
-      notes.warn(fmt::format(
+      diagnostics.warn(fmt::format(
           "interface '{}': the kernel counts a dropped GRO train as one drop, so more packets were "
           "lost than it says; socket_config.gro: false gives exact counts",
           link_->name()));
@@ -118,15 +119,16 @@ class UdpReceiver final : public RxEngine {
   }
 
   /// These two return whether the socket ran dry.
-  bool take_singles(const Landing& landing) {
-    std::span<std::byte> space = landing.space;
-    const std::size_t room = space.empty() ? 0 : space.size() / landing.stride;
+  bool take_singles(const ReceiveSpace& receive_space) {
+    std::span<std::byte> space = receive_space.space;
+    const std::size_t room = space.empty() ? 0 : space.size() / receive_space.stride;
     // Taking just what fits saves copies, unless that makes for many more calls.
     std::size_t count = room >= 8 ? std::min(room, kMessages) : kMessages;
     // The first after a silence is not kept waiting while the kernel looks for a second.
     if (idle_) count = 1;
     for (std::size_t i = 0; i < count; ++i) {
-      prepare(i, i < room ? space.subspan(i * landing.stride, landing.stride) : space.first(0));
+      prepare(i, i < room ? space.subspan(i * receive_space.stride, receive_space.stride)
+                          : space.first(0));
     }
     const std::size_t got = fetch(0, count);
     idle_ = got == 0;
@@ -223,7 +225,7 @@ class UdpReceiver final : public RxEngine {
   bool saw_trains_ = false;
   std::uint64_t drops_ = 0;
   bool drops_known_ = true;
-  std::optional<SocketAddress> other_peer_;  ///< The first that was turned away.
+  std::optional<SocketAddress> other_peer_;  ///< The first sender that was rejected.
 };
 
 }  // namespace

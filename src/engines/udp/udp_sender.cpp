@@ -43,10 +43,10 @@ class UdpSender final : public TxEngine {
     return sent;
   }
 
-  void close(Notes& notes) override {
+  void close(Diagnostics& diagnostics) override {
     if (refusal_ == 0) return;
-    notes.warn(fmt::format("interface '{}' could not send some packets to {}: {}", link_->name(),
-                           peer_.to_string(), describe_errno(refusal_)));
+    diagnostics.warn(fmt::format("interface '{}' could not send some packets to {}: {}",
+                                 link_->name(), peer_.to_string(), describe_errno(refusal_)));
   }
 
  private:

@@ -15,7 +15,7 @@
 namespace gpuwire::detail {
 namespace {
 
-/// Whether a stage's counter goes round so soon that a pause of the receiver could look like a
+/// Whether a stage's counter wraps so quickly that a pause of the receiver could look like a
 /// silence of the sender, unless the kernel stamps the packets.
 bool has_short_counter(const InterfaceConfig& interface) {
   const std::vector<ReorderConfig>& stages = interface.rx.reorder_configs;
@@ -24,8 +24,8 @@ bool has_short_counter(const InterfaceConfig& interface) {
   });
 }
 
-/// The loopback interface that hears `sender`. One that only sends is wired to the first that
-/// receives, or failing that to the first that has no queue yet.
+/// The loopback interface that receives what `sender` sends. An interface that only sends is
+/// connected to the first one that receives, or else to the first one that has no queue yet.
 std::size_t listener_of(const Plan& plan, std::size_t sender) {
   const std::vector<InterfaceConfig>& interfaces = plan.config.interfaces;
   if (!interfaces[sender].rx.queues.empty() || interfaces[sender].tx.queues.empty()) return sender;
@@ -46,9 +46,9 @@ std::size_t listener_of(const Plan& plan, std::size_t sender) {
 }
 
 /// An interface's way to send through the port that another has.
-class GuestLink final : public NetworkLink {
+class SharedPortLink final : public NetworkLink {
  public:
-  GuestLink(std::shared_ptr<NetworkLink> host, std::string host_name, std::string name)
+  SharedPortLink(std::shared_ptr<NetworkLink> host, std::string host_name, std::string name)
       : host_(std::move(host)), host_name_(std::move(host_name)), name_(std::move(name)) {}
 
   std::unique_ptr<RxEngine> add_source(const Source&) override {
@@ -105,7 +105,7 @@ PortSpec spec_for(const Config& config, const std::vector<std::size_t>& sharers)
 }  // namespace
 
 std::vector<std::shared_ptr<NetworkLink>> open_links(const Plan& plan, const StreamOptions& options,
-                                                     Notes& notes) {
+                                                     Diagnostics& diagnostics) {
   const std::vector<InterfaceConfig>& interfaces = plan.config.interfaces;
   std::vector<std::shared_ptr<NetworkLink>> links(interfaces.size());
   std::vector<std::shared_ptr<Wire>> wires(interfaces.size());
@@ -116,9 +116,10 @@ std::vector<std::shared_ptr<NetworkLink>> open_links(const Plan& plan, const Str
   const auto open_shared = [&](std::size_t i, auto make) {
     const std::vector<std::size_t> sharers = sharers_of(plan, i);
     const PortSpec spec = spec_for(plan.config, sharers);
-    const std::shared_ptr<NetworkLink> port = links[sharers[0]] = make(spec, notes);
-    for (const std::size_t guest : std::span(sharers).subspan(1))
-      links[guest] = std::make_shared<GuestLink>(port, spec.name, interfaces[guest].name);
+    const std::shared_ptr<NetworkLink> port = links[sharers[0]] = make(spec, diagnostics);
+    for (const std::size_t is_secondary : std::span(sharers).subspan(1))
+      links[is_secondary] =
+          std::make_shared<SharedPortLink>(port, spec.name, interfaces[is_secondary].name);
   };
   for (std::size_t i = 0; i < interfaces.size(); ++i) {
     const InterfaceConfig& config = interfaces[i];
@@ -131,23 +132,24 @@ std::vector<std::shared_ptr<NetworkLink>> open_links(const Plan& plan, const Str
                                   {2, 0, 0, 0, 0, static_cast<std::uint8_t>(i + 1)});
         break;
       case EngineKind::udp:
-        link = std::make_shared<UdpLink>(config, options.tap || has_short_counter(config), notes);
+        link = std::make_shared<UdpLink>(config, options.tap || has_short_counter(config),
+                                         diagnostics);
         break;
       case EngineKind::tcp:
         link = std::make_shared<TcpLink>(config, options.tap);
         break;
       case EngineKind::af_packet:
-        link =
-            std::make_shared<PacketLink>(config, find_device(config.address), options.tap, notes);
+        link = std::make_shared<PacketLink>(config, find_device(config.address), options.tap,
+                                            diagnostics);
         break;
       case EngineKind::capture:
         link = open_capture_link(options.pcap);
         break;
       case EngineKind::roce:
-        link = std::make_shared<RoceLink>(config, notes);
+        link = std::make_shared<RoceLink>(config, diagnostics);
         break;
       case EngineKind::ibverbs:
-        link = std::make_shared<RawLink>(config, plan.config.loopback == Loopback::hw, notes);
+        link = std::make_shared<RawLink>(config, plan.config.loopback == Loopback::hw, diagnostics);
         break;
       case EngineKind::af_xdp:
         open_shared(i, make_xdp_link);

@@ -22,15 +22,15 @@ namespace {
 
 class Planner {
  public:
-  Planner(Plan& plan, const StreamOptions& options, bool surveying, Notes& notes)
+  Planner(Plan& plan, const StreamOptions& options, bool surveying, Diagnostics& diagnostics)
       : plan_(plan),
         config_(plan.config),
         options_(options),
         surveying_(surveying),
-        notes_(notes) {}
+        diagnostics_(diagnostics) {}
 
   void make() {
-    select_queues(plan_, options_, notes_);
+    select_queues(plan_, options_, diagnostics_);
     require_queue_to_run();
     // What --portable cannot cure comes first, so that its mention is never a false lead.
     for_each_interface([&](auto& interface, auto& path, auto&) { require_rdma(interface, path); });
@@ -54,8 +54,8 @@ class Planner {
     fit_regions();
     for_each_interface([&](InterfaceConfig& interface, const std::string&, EngineKind) {
       for (ReorderConfig& stage : interface.rx.reorder_configs) fit_backend(interface.rx, stage);
-      for (const QueueConfig& queue : interface.rx.queues) check_core(queue.cpu_core, notes_);
-      for (const QueueConfig& queue : interface.tx.queues) check_core(queue.cpu_core, notes_);
+      for (const QueueConfig& queue : interface.rx.queues) check_core(queue.cpu_core, diagnostics_);
+      for (const QueueConfig& queue : interface.tx.queues) check_core(queue.cpu_core, diagnostics_);
     });
   }
 
@@ -74,7 +74,7 @@ class Planner {
 
   void refuse(const Error& error) {
     if (!surveying_) throw error;
-    notes_.warn(error.what());
+    diagnostics_.warn(error.what());
   }
 
   /// Fails with `error`, unless the run is portable.
@@ -160,7 +160,7 @@ class Planner {
     }
   }
 
-  /// Placeholders for which nothing can stand in.
+  /// Placeholders that --portable cannot replace.
   void require_values() {
     const auto require = [&](const std::string& path, const std::string& text) {
       if (surveying_) return;
@@ -291,7 +291,7 @@ class Planner {
   Config& config_;
   StreamOptions options_;
   bool surveying_;
-  Notes& notes_;
+  Diagnostics& diagnostics_;
 };
 
 }  // namespace
@@ -318,32 +318,32 @@ Error no_queue_to_run(const Config& config, std::string_view kind) {
           "Add one under rx.queues or tx.queues, or change --mode."};
 }
 
-Plan make_plan(const Config& config, const StreamOptions& options, Notes& notes) {
-  for (const std::string& warning : validate(config)) notes.warn(warning);
+Plan make_plan(const Config& config, const StreamOptions& options, Diagnostics& diagnostics) {
+  for (const std::string& warning : validate(config)) diagnostics.warn(warning);
   Plan plan{config, {}, {}};
   fill_defaults(plan.config);
-  Planner(plan, options, false, notes).make();
+  Planner(plan, options, false, diagnostics).make();
   return plan;
 }
 
-void refit(Plan& plan, const StreamOptions& options, Notes& notes) {
+void refit(Plan& plan, const StreamOptions& options, Diagnostics& diagnostics) {
   plan.config.origin.reset();  // The file's lines no longer match.
   // Nothing is filled in here, so that removing a stage's only flow or queue is refused.
   Problems problems(plan.config.origin);
   check_config(plan.config, problems);
   problems.throw_if_any();
-  Planner(plan, options, false, notes).fit_queues();
+  Planner(plan, options, false, diagnostics).fit_queues();
 }
 
-void survey(const Config& config, Notes& notes) {
+void survey(const Config& config, Diagnostics& diagnostics) {
   Plan plan{config, {}, {}};
-  Planner(plan, {}, true, notes).make();
-  check_core(config.master_core, notes);
+  Planner(plan, {}, true, diagnostics).make();
+  check_core(config.master_core, diagnostics);
 }
 
-void check_core(std::optional<int> core, Notes& notes) {
+void check_core(std::optional<int> core, Diagnostics& diagnostics) {
   if (core && !core_is_allowed(*core)) {
-    notes.warn(fmt::format("CPU core {} is not available; its thread is not pinned", *core));
+    diagnostics.warn(fmt::format("CPU core {} is not available; its thread is not pinned", *core));
   }
 }
 

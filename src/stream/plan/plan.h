@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/diagnostics.h"
+#include "base/export.h"
 #include "gpuwire/stream.h"
 
 namespace gpuwire::detail {
@@ -29,23 +30,24 @@ struct Plan {
 };
 
 /// Throws Error for a config that cannot run here.
-Plan make_plan(const Config& config, const StreamOptions& options, Notes& notes);
+GPUWIRE_TOOLS_API Plan make_plan(const Config& config, const StreamOptions& options,
+                                 Diagnostics& diagnostics);
 
 /// The same after a change to a running plan's regions, queues or flows.
-void refit(Plan& plan, const StreamOptions& options, Notes& notes);
+void refit(Plan& plan, const StreamOptions& options, Diagnostics& diagnostics);
 
 /// Adds a warning for everything that would keep a valid config from running here as it is.
-void survey(const Config& config, Notes& notes);
+GPUWIRE_TOOLS_API void survey(const Config& config, Diagnostics& diagnostics);
 
-bool has_queues(const InterfaceConfig& interface);
+GPUWIRE_TOOLS_API bool has_queues(const InterfaceConfig& interface);
 /// The refusal of a config that leaves nothing to do. `kind` is "send ", "receive " or nothing.
-Error no_queue_to_run(const Config& config, std::string_view kind = {});
+GPUWIRE_TOOLS_API Error no_queue_to_run(const Config& config, std::string_view kind = {});
 
 /// Warns if this process may not run on `core`.
-void check_core(std::optional<int> core, Notes& notes);
+GPUWIRE_TOOLS_API void check_core(std::optional<int> core, Diagnostics& diagnostics);
 
 /// The refusal of a placeholder that is still in the config.
-Error unfilled(const Config& config, std::string_view path, std::string_view text,
-               const std::string& advice);
+GPUWIRE_TOOLS_API Error unfilled(const Config& config, std::string_view path, std::string_view text,
+                                 const std::string& advice);
 
 }  // namespace gpuwire::detail

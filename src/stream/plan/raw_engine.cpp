@@ -30,7 +30,7 @@ RawEngine choose_raw_engine(const Config& config, const std::string& address,
                             const std::string& path) {
   const EngineKind wanted = wanted_for(config, address);
   const bool has_interface = !find_device(address).empty();
-  Notes trial;
+  Diagnostics trial;
   trial.guard([&] {
     if (wanted == EngineKind::ibverbs) find_raw_port(address);
     if (wanted == EngineKind::dpdk) require_dpdk(address);

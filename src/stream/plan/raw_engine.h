@@ -7,7 +7,7 @@ namespace gpuwire::detail {
 /// The engine for an interface of Ethernet frames.
 struct RawEngine {
   EngineKind kind;
-  /// Set if `kind` only stands in for what the config asks for. It mentions --portable.
+  /// Set if `kind` is a substitute for what the config asks for. The text mentions --portable.
   std::optional<Error> obstacle{};
   std::string substitution{};
 };

@@ -53,7 +53,8 @@ NetworkLink::Source source_for(const Config& config, const InterfaceConfig& inte
   return source;
 }
 
-Budget::Budget(Plan& plan, Notes& notes) : plan_(plan), notes_(notes) {
+RegionPlanner::RegionPlanner(Plan& plan, Diagnostics& diagnostics)
+    : plan_(plan), diagnostics_(diagnostics) {
   const auto declare = [&](const QueueConfig& queue) {
     for (const std::string& name : queue.memory_regions) ++users_[name];
   };
@@ -69,27 +70,29 @@ Budget::Budget(Plan& plan, Notes& notes) : plan_(plan), notes_(notes) {
   }
 }
 
-Placement Budget::placement_of(const InterfaceConfig& interface, const std::string& name) const {
+Placement RegionPlanner::placement_of(const InterfaceConfig& interface,
+                                      const std::string& name) const {
   return {region(name).kind, region(name).affinity, "region '" + name + "'", std::nullopt,
           plan_.engine_of(interface) != EngineKind::capture};
 }
 
 /// How many units of `unit` buffers one user gets. Below `least`, the user could stall for good, so
 /// it gets `comfortable` with a warning.
-std::size_t Budget::share(const std::string& name, std::size_t unit, std::size_t least,
-                          std::size_t comfortable) const {
+std::size_t RegionPlanner::share(const std::string& name, std::size_t unit, std::size_t least,
+                                 std::size_t comfortable) const {
   const std::size_t users = users_.at(name);
   const std::size_t units = region(name).num_bufs / users / unit;
   if (units >= least) return units;
-  notes_.warn(fmt::format("region '{}' is too small to keep moving; enlarged from {} to {} buffers",
-                          name, region(name).num_bufs, comfortable * unit * users));
+  diagnostics_.warn(
+      fmt::format("region '{}' is too small to keep moving; enlarged from {} to {} buffers", name,
+                  region(name).num_bufs, comfortable * unit * users));
   return comfortable;
 }
 
 /// The last of `regions` takes whatever of a packet the others do not.
-ChunkPool::Spec Budget::chunks_of(const InterfaceConfig& interface, const QueueConfig& queue,
-                                  std::span<const std::string> regions, std::uint32_t capacity,
-                                  std::size_t most_chunks) const {
+ChunkPool::Spec RegionPlanner::chunks_of(const InterfaceConfig& interface, const QueueConfig& queue,
+                                         std::span<const std::string> regions,
+                                         std::uint32_t capacity, std::size_t most_chunks) const {
   std::size_t rest = longest_packet(plan_.config, interface, queue);
   if (interface.socket_config && plan_.engine_of(interface) == EngineKind::capture)
     rest += kCaptureHeadroom;
@@ -104,7 +107,8 @@ ChunkPool::Spec Budget::chunks_of(const InterfaceConfig& interface, const QueueC
   return spec;
 }
 
-ChunkPool::Spec Budget::for_bursts(const InterfaceConfig& interface, const QueueConfig& queue) {
+ChunkPool::Spec RegionPlanner::for_bursts(const InterfaceConfig& interface,
+                                          const QueueConfig& queue) {
   std::size_t capacity = batch_size_of(queue);
   if (queue.poll_mode == PollMode::direct) {
     // A poll's packets are a burst, however few, so a small region is cut into more of them.
@@ -118,7 +122,8 @@ ChunkPool::Spec Budget::for_bursts(const InterfaceConfig& interface, const Queue
   return spec;
 }
 
-ChunkPool::Spec Budget::for_sending(const InterfaceConfig& interface, const QueueConfig& queue) {
+ChunkPool::Spec RegionPlanner::for_sending(const InterfaceConfig& interface,
+                                           const QueueConfig& queue) {
   const std::uint32_t capacity = queue.poll_mode == PollMode::direct ? 1 : batch_size_of(queue);
   ChunkPool::Spec spec =
       chunks_of(interface, queue, queue.memory_regions, capacity, plan_.config.tx_meta_buffers);
@@ -126,7 +131,7 @@ ChunkPool::Spec Budget::for_sending(const InterfaceConfig& interface, const Queu
   return spec;
 }
 
-ChunkPool::Spec Budget::for_tap(const InterfaceConfig& interface) const {
+ChunkPool::Spec RegionPlanner::for_tap(const InterfaceConfig& interface) const {
   std::size_t longest = interface.rx.queues.empty() ? kMaxPacketSize : 0;
   for (const QueueConfig& queue : interface.rx.queues)
     longest = std::max(longest, longest_packet(plan_.config, interface, queue));
@@ -140,8 +145,9 @@ ChunkPool::Spec Budget::for_tap(const InterfaceConfig& interface) const {
           .has_origins = true};
 }
 
-std::pair<StageSpec, ChunkPool::Spec> Budget::for_stage(const InterfaceConfig& interface,
-                                                        const ReorderConfig& stage, bool prompt) {
+std::pair<StageSpec, ChunkPool::Spec> RegionPlanner::for_stage(const InterfaceConfig& interface,
+                                                               const ReorderConfig& stage,
+                                                               bool prompt) {
   // Only the stage sees these packets, and it needs their headers too, so they are not split.
   const QueueConfig& queue = *queue_of(interface.rx, stage);
   ChunkPool::Spec chunks =
@@ -167,7 +173,7 @@ std::pair<StageSpec, ChunkPool::Spec> Budget::for_stage(const InterfaceConfig& i
   return {spec, chunks};
 }
 
-void Budget::note_staging(const InterfaceConfig& interface, const QueueConfig& queue) {
+void RegionPlanner::note_staging(const InterfaceConfig& interface, const QueueConfig& queue) {
   for (const std::string& name : queue.memory_regions) {
     if (region(name).kind != MemoryKind::device) continue;
     plan_.substitute(fmt::format("region '{}': staged through pinned memory by the {} engine", name,

@@ -18,10 +18,10 @@ NetworkLink::Source source_for(const Config& config, const InterfaceConfig& inte
 
 /// Divides each region's buffers among the queues and stages that use it, and says what memory
 /// each should get.
-class Budget {
+class RegionPlanner {
  public:
   /// Adds to the plan's substitutions.
-  Budget(Plan& plan, Notes& notes);
+  RegionPlanner(Plan& plan, Diagnostics& diagnostics);
 
   ChunkPool::Spec for_bursts(const InterfaceConfig& interface, const QueueConfig& queue);
   ChunkPool::Spec for_sending(const InterfaceConfig& interface, const QueueConfig& queue);
@@ -44,7 +44,7 @@ class Budget {
                             std::size_t most_chunks) const;
 
   Plan& plan_;
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   std::map<std::string, std::size_t> users_;
 };
 

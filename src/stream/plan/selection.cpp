@@ -31,7 +31,7 @@ void select_interfaces(Plan& plan, const StreamOptions& options) {
 
 }  // namespace
 
-void select_queues(Plan& plan, const StreamOptions& options, Notes& notes) {
+void select_queues(Plan& plan, const StreamOptions& options, Diagnostics& diagnostics) {
   select_interfaces(plan, options);
   const bool from_capture = !options.pcap.empty();
   const InterfaceConfig* fed = nullptr;
@@ -42,8 +42,8 @@ void select_queues(Plan& plan, const StreamOptions& options, Notes& notes) {
   }
   for (InterfaceConfig& interface : plan.config.interfaces) {
     if (from_capture && &interface != fed && !interface.rx.queues.empty()) {
-      notes.warn(fmt::format("the capture feeds interface '{}'; '{}' receives nothing", fed->name,
-                             interface.name));
+      diagnostics.warn(fmt::format("the capture feeds interface '{}'; '{}' receives nothing",
+                                   fed->name, interface.name));
       interface.rx = {};
     }
     // Sending flows may match on the flex items.

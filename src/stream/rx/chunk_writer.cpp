@@ -6,18 +6,19 @@
 
 namespace gpuwire::detail {
 
-Lane::Lane(const Spec& spec)
+ChunkWriter::ChunkWriter(const Spec& spec)
     : spec_(spec), pool_(*spec.pool), borrows_(spec.loans != nullptr && spec.loans->admit(pool_)) {
   for (const ChunkPool::Segment& segment : pool_.segments()) {
-    fillers_.emplace_back(segment, pool_.spec().capacity, spec.source_gpu, !spec.guest);
+    segment_writers_.emplace_back(segment, pool_.spec().capacity, spec.source_gpu,
+                                  !spec.is_secondary);
   }
 }
 
-Lane::~Lane() {
+ChunkWriter::~ChunkWriter() {
   if (index_) pool_.release(*index_);
 }
 
-bool Lane::open_chunk(TimePoint deadline) {
+bool ChunkWriter::open_chunk(TimePoint deadline) {
   if (!index_) index_ = pool_.free().pop(deadline);
   // Pairs with the store in finish_copies(), after the lender's last read.
   if (index_ && !lends_ && pool_.lent.load(std::memory_order_acquire) == &pool_[*index_]) {
@@ -27,19 +28,20 @@ bool Lane::open_chunk(TimePoint deadline) {
   const GpuEvent* hold = pool_.hold_of(*index_);
   if (hold != nullptr && !hold->wait_until(deadline)) return false;
   chunk_ = &pool_[*index_];
-  for (std::size_t i = 0; i < fillers_.size(); ++i) fillers_[i].start(chunk_->data[i]);
+  for (std::size_t i = 0; i < segment_writers_.size(); ++i)
+    segment_writers_[i].start(chunk_->data[i]);
   return true;
 }
 
-Landing Lane::landing() {
-  if (fillers_.size() != 1) return {};
+ReceiveSpace ChunkWriter::receive_space() {
+  if (segment_writers_.size() != 1) return {};
   pool_.lent.store(chunk_, std::memory_order_release);
   lends_ = true;
-  return fillers_[0].landing(chunk_->count);
+  return segment_writers_[0].receive_space(chunk_->count);
 }
 
-void Lane::append(std::span<const PacketView> views, const FlowTable::Rule* rule, TimePoint now,
-                  std::int64_t arrival_ns) {
+void ChunkWriter::append(std::span<const PacketView> views, const FlowTable::Rule* rule,
+                         TimePoint now, std::int64_t arrival_ns) {
   const std::uint32_t first = chunk_->count;
   if (first == 0 && spec_.linger) deadline_ = now + *spec_.linger;
   // Each field is stored where it belongs. A struct that is built first and then copied is read
@@ -70,8 +72,8 @@ void Lane::append(std::span<const PacketView> views, const FlowTable::Rule* rule
     origin.immediate = view.has_immediate ? std::optional(view.immediate) : std::nullopt;
     if (view.ipv6 != nullptr) std::memcpy(origin.ipv6.data(), view.ipv6, origin.ipv6.size());
   }
-  for (std::size_t segment = 0, skipped = 0; segment < fillers_.size(); ++segment) {
-    lay(views, segment, skipped);
+  for (std::size_t segment = 0, skipped = 0; segment < segment_writers_.size(); ++segment) {
+    store_segment(views, segment, skipped);
     skipped += pool_.segments()[segment].bytes;
   }
   chunk_->count += views.size();
@@ -79,8 +81,9 @@ void Lane::append(std::span<const PacketView> views, const FlowTable::Rule* rule
 }
 
 /// Puts one segment's part of each packet, which follows the bytes `skipped`, into the chunk.
-void Lane::lay(std::span<const PacketView> views, std::size_t segment, std::size_t skipped) {
-  Filler& filler = fillers_[segment];
+void ChunkWriter::store_segment(std::span<const PacketView> views, std::size_t segment,
+                                std::size_t skipped) {
+  SegmentWriter& segment_writer = segment_writers_[segment];
   Packet* const parts = chunk_->packets[segment];
   const std::size_t longest = pool_.segments()[segment].bytes;
   std::size_t total = 0;
@@ -93,11 +96,11 @@ void Lane::lay(std::span<const PacketView> views, std::size_t segment, std::size
     part.framing = view.packet.framing;
     if (view.on_device()) {
       const std::size_t in_head = std::min<std::size_t>(start, view.split);
-      part.data = filler.fetch(bytes, {view.header + in_head, view.split - in_head}, index);
+      part.data = segment_writer.fetch(bytes, {view.header + in_head, view.split - in_head}, index);
     } else if (borrows_ && spec_.loans->borrow(view.buffer, borrowed_)) {
       part.data = bytes.data();
     } else {
-      part.data = filler.store(bytes, index);
+      part.data = segment_writer.store(bytes, index);
     }
     total += bytes.size();
     ++index;
@@ -105,16 +108,16 @@ void Lane::lay(std::span<const PacketView> views, std::size_t segment, std::size
   chunk_->bytes += total;
 }
 
-void Lane::finish_copies() {
-  for (Filler& filler : fillers_) filler.finish_copies();
+void ChunkWriter::finish_copies() {
+  for (SegmentWriter& segment_writer : segment_writers_) segment_writer.finish_copies();
   if (std::exchange(lends_, false)) pool_.lent.store(nullptr, std::memory_order_release);
 }
 
-void Lane::flush() {
+void ChunkWriter::flush() {
   if (chunk_ == nullptr || chunk_->count == 0) return;
   GpuStream* last = nullptr;
-  for (Filler& filler : fillers_) {
-    GpuStream* copying = filler.finish();
+  for (SegmentWriter& segment_writer : segment_writers_) {
+    GpuStream* copying = segment_writer.finish();
     if (copying == nullptr) continue;
     if (last != nullptr) last->synchronize();  // A chunk has one event.
     last = copying;
@@ -125,7 +128,7 @@ void Lane::flush() {
   spec_.accounts->bytes.add(chunk_->bytes);
   spec_.accounts->bursts.add();
   pool_.filled().push(*index_);
-  if (spec_.consumer != nullptr) spec_.consumer->ring();
+  if (spec_.consumer != nullptr) spec_.consumer->notify();
   index_.reset();
   chunk_ = nullptr;
   deadline_ = kNever;

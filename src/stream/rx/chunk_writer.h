@@ -9,7 +9,8 @@
 
 namespace gpuwire::detail {
 
-/// What one receive queue has taken in and turned away. Its interface's ports write them.
+/// The packets that one receive queue has accepted and dropped. Its interface's pollers update
+/// these.
 struct QueueAccounts {
   SharedCounter packets;
   SharedCounter bytes;
@@ -20,32 +21,33 @@ struct QueueAccounts {
   SharedCounter no_buffer;
 };
 
-/// One port's way to one consumer: the application's bursts, a reorder stage, or the tap. It fills
-/// chunks of the consumer's pool, as the lanes of other ports may too.
-class Lane {
+/// Writes one poller's packets into the chunks of one consumer: the application's bursts, a reorder
+/// stage, or the tap. The writers of other pollers may fill chunks of the same pool.
+class ChunkWriter {
  public:
   struct Spec {
     std::shared_ptr<ChunkPool> pool;
     QueueAccounts* accounts = nullptr;
     std::optional<Duration> linger;  ///< How long a partial chunk waits for more packets.
     bool feeds_stage = false;
-    bool guest = false;            ///< The queue's packets are meant to arrive at another port.
-    Doorbell* consumer = nullptr;  ///< Rung for each chunk, if not null.
+    bool is_secondary = false;     ///< The queue's packets are meant to arrive at another poller.
+    Notifier* consumer = nullptr;  ///< Notified of each chunk, if not null.
     std::optional<int> source_gpu;
-    Loans* loans = nullptr;  ///< Null to copy every packet.
+    LoanedBuffers* loans = nullptr;  ///< Null to copy every packet.
   };
 
-  explicit Lane(const Spec& spec);
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
-  ~Lane();
+  explicit ChunkWriter(const Spec& spec);
+  ChunkWriter(const ChunkWriter&) = delete;
+  ChunkWriter& operator=(const ChunkWriter&) = delete;
+  ~ChunkWriter();
 
   const Spec& spec() const { return spec_; }
 
   /// Makes sure that there is room for a packet. False if no chunk is free by the deadline.
   bool open(TimePoint deadline) { return chunk_ != nullptr || open_chunk(deadline); }
-  /// Where an engine may put the next packets, until finish_copies(). Needs open(), and no guest.
-  Landing landing();
+  /// Where an engine may put the next packets, until finish_copies(). Needs open(). Not for a
+  /// secondary writer.
+  ReceiveSpace receive_space();
   /// How many more packets the chunk takes. Needs open().
   std::size_t room() const { return pool_.spec().capacity - chunk_->count; }
   /// Needs room(), and packets that fit the pool's buffers. One with no timestamp gets
@@ -67,13 +69,13 @@ class Lane {
 
  private:
   bool open_chunk(TimePoint deadline);
-  void lay(std::span<const PacketView> views, std::size_t segment, std::size_t skipped);
+  void store_segment(std::span<const PacketView> views, std::size_t segment, std::size_t skipped);
 
   Spec spec_;
   ChunkPool& pool_;
-  std::vector<Filler> fillers_;  ///< For each segment.
+  std::vector<SegmentWriter> segment_writers_;  ///< For each segment.
   const bool borrows_;
-  Loans::List borrowed_;  ///< By the open chunk.
+  LoanedBuffers::List borrowed_;  ///< By the open chunk.
   std::optional<std::uint32_t> index_;
   ChunkPool::Chunk* chunk_ = nullptr;  ///< Null while index_ is empty or still in a GPU's use.
   TimePoint deadline_ = kNever;

@@ -6,9 +6,9 @@
 namespace gpuwire::detail {
 
 /// The buffers of one engine that chunks refer to instead of holding a copy. Once the engine can
-/// spare no more, packets are copied, so a slow consumer never starves the NIC. For the port's
+/// spare no more, packets are copied, so a slow consumer never starves the NIC. For the poller's
 /// thread.
-class Loans {
+class LoanedBuffers {
  public:
   struct Loan {
     std::uintptr_t token = 0;
@@ -16,7 +16,7 @@ class Loans {
   };
   using List = Fifo<Loan>;
 
-  Loans(RxEngine& engine, const Lending& lending);
+  LoanedBuffers(RxEngine& engine, const Lending& lending);
 
   /// Whether its chunks can refer to the engine's buffers. If so, it keeps their memory alive.
   bool admit(ChunkPool& pool) const;
@@ -34,21 +34,21 @@ class Loans {
   void reclaim();
 
  private:
-  struct Debt {
+  struct ChunkLoans {
     std::shared_ptr<ChunkPool> pool;
     std::uint32_t chunk = 0;
     std::uint32_t turn = 0;
     List loans;
-    Debt* behind = nullptr;
+    ChunkLoans* behind = nullptr;
   };
 
   RxEngine& engine_;
   const Lending lending_;
   std::vector<Loan> loans_;
-  std::vector<Debt> debts_;
+  std::vector<ChunkLoans> chunk_loans_;
   List unused_;
-  Fifo<Debt> settled_;
-  Fifo<Debt> open_;
+  Fifo<ChunkLoans> unused_chunk_loans_;
+  Fifo<ChunkLoans> open_;
 };
 
 }  // namespace gpuwire::detail

@@ -10,16 +10,16 @@
 
 namespace gpuwire::detail {
 
-/// The receiving side of one interface: its queues, its ports, and the lanes between them.
-class Intake {
+/// The receiving side of one interface: its queues, its pollers, and the writers between them.
+class ReceiveSide {
  public:
-  Intake(std::size_t number, NetworkLink& link, bool taps, Notes& notes);
-  Intake(const Intake&) = delete;
-  Intake& operator=(const Intake&) = delete;
+  ReceiveSide(std::size_t number, NetworkLink& link, bool taps, Diagnostics& diagnostics);
+  ReceiveSide(const ReceiveSide&) = delete;
+  ReceiveSide& operator=(const ReceiveSide&) = delete;
 
   /// Makes what runs match the interface's part of `plan`, at the start and after each change.
   /// If it throws, the queues and flows are as they were.
-  void apply(Plan& plan, Budget& budget);
+  void apply(Plan& plan, RegionPlanner& region_planner);
 
   /// The steps of stopping, in order.
   void stop_waiting();
@@ -35,36 +35,36 @@ class Intake {
   struct Queue {
     Receiver* receiver = nullptr;
     std::shared_ptr<ChunkPool> bursts;
-    std::optional<std::size_t> source;  ///< Its own port, if it has one.
+    std::optional<std::size_t> source;  ///< Its own poller, if it has one.
     std::vector<std::string> regions;
   };
   using Queues = std::map<int, Queue>;
-  using Lanes = std::map<const ChunkPool*, std::shared_ptr<Lane>>;
+  using Writers = std::map<const ChunkPool*, std::shared_ptr<ChunkWriter>>;
 
   struct Source {
-    std::unique_ptr<Port> port;
-    Lanes lanes;
+    std::unique_ptr<RxPoller> poller;
+    Writers writers;
   };
 
   /// What one apply() works with.
   struct Change {
     Plan& plan;
-    Budget& budget;
+    RegionPlanner& region_planner;
     const InterfaceConfig& interface;
     std::shared_ptr<const FlowTable> table;
     Queues queues;
 
     /// The queue that a source belongs to, or null.
-    const QueueConfig* home_of(std::size_t source) const;
+    const QueueConfig* queue_of_source(std::size_t source) const;
   };
 
   Receiver& receiver_for(int queue);
   std::optional<std::size_t> find_source(const Change& change, const QueueConfig& queue);
   void add_stages(Change& change, const QueueConfig& config, const Queue& queue);
   Duration timeout_of(const QueueConfig& queue) const;
-  Lane::Spec lane_spec(std::size_t source, const QueueConfig& config, const Queue& queue,
-                       const StageFeeder* stage) const;
-  Port::Routing route(const Change& change, std::size_t source, Lanes& lanes);
+  ChunkWriter::Spec writer_spec(std::size_t source, const QueueConfig& config, const Queue& queue,
+                                const StageFeeder* stage) const;
+  RxPoller::Routing route(const Change& change, std::size_t source, Writers& writers);
   bool is_polled(const Change& change, std::size_t source) const;
   void start_workers(Change& change);
   void forget_removed(const Config& config);
@@ -72,15 +72,15 @@ class Intake {
   const std::size_t number_;
   NetworkLink& link_;
   const bool taps_;
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   std::map<int, std::unique_ptr<Receiver>> receivers_;
   Receiver tap_;
   std::shared_ptr<ChunkPool> tap_chunks_;
   Queues queues_;
   std::map<int, std::vector<std::string>> removed_;  ///< The regions of queues with bursts left.
-  PortGroup group_;
+  PollerGroup group_;
   std::vector<Source> sources_;
-  std::map<int, std::jthread> stage_threads_;  ///< For queues with no port of their own.
+  std::map<int, std::jthread> stage_threads_;  ///< For queues with no poller of their own.
 };
 
 }  // namespace gpuwire::detail

@@ -7,11 +7,11 @@
 namespace gpuwire {
 namespace detail {
 
-void Receiver::start(std::shared_ptr<ChunkPool> bursts, Port* polled) {
+void Receiver::start(std::shared_ptr<ChunkPool> bursts, RxPoller* polled) {
   if (bursts_.get() != bursts) bursts_.set(std::move(bursts));
   polled_ = polled;
   input_ended_ = false;
-  changed_.ring();
+  changed_.notify();
 }
 
 TimePoint Receiver::service(TimePoint caught_up) {
@@ -20,37 +20,37 @@ TimePoint Receiver::service(TimePoint caught_up) {
   return next;
 }
 
-void Receiver::run(Notes& notes, const std::atomic<TimePoint>& heard_until) {
+void Receiver::run(Diagnostics& diagnostics, const std::atomic<TimePoint>& read_until) {
   if (stages_.empty()) return;
   const auto has_work = [&] {
     return input_ended_ || std::any_of(stages_.begin(), stages_.end(),
                                        [](auto& stage) { return stage->has_chunk(); });
   };
-  notes.guard([&] {
+  diagnostics.guard([&] {
     while (!input_ended_) {
-      const TimePoint heard = heard_until.load(std::memory_order_acquire);
-      const TimePoint next = service(heard);
-      // A timeout that is due by the clock waits for the port to catch up.
-      doorbell_.wait_until(next > Clock::now() ? next : deadline_after(1ms), has_work);
+      const TimePoint read = read_until.load(std::memory_order_acquire);
+      const TimePoint next = service(read);
+      // A timeout that is due by the clock waits for the poller to catch up.
+      notifier_.wait_until(next > Clock::now() ? next : deadline_after(1ms), has_work);
     }
   });
-  for (const auto& stage : stages_) stage->finish(notes);
+  for (const auto& stage : stages_) stage->finish(diagnostics);
 }
 
 void Receiver::end_input() {
   polled_ = nullptr;
   if (const auto bursts = bursts_.get()) bursts->filled().close();
   input_ended_ = true;
-  doorbell_.ring();
-  changed_.ring();
+  notifier_.notify();
+  changed_.notify();
 }
 
 std::optional<std::uint32_t> Receiver::await_chunk(ChunkPool& bursts, TimePoint deadline) {
   std::optional<std::uint32_t> chunk = bursts.filled().try_pop();
   while (!chunk) {
-    Port* const polled = polled_;
+    RxPoller* const polled = polled_;
     if (polled != nullptr) polled->poll();
-    // A live change may turn the port over to this thread, so it does not sleep for long.
+    // A live change may turn the poller over to this thread, so it does not sleep for long.
     chunk = polled != nullptr ? bursts.filled().try_pop()
                               : bursts.filled().pop(std::min(deadline, deadline_after(100ms)));
     if (chunk || bursts.filled().ended() || Clock::now() >= deadline) break;
@@ -70,7 +70,7 @@ std::optional<Burst> Receiver::next(Duration timeout, std::optional<CudaStream> 
     // At most one short copy is outstanding, so waiting for it keeps the API simple at little cost.
     if (const GpuEvent* copy = pool.hold_of(*chunk)) copy->wait();
   } catch (const Error&) {
-    return std::nullopt;  // The GPU has failed. The port meets the same failure, and reports it.
+    return std::nullopt;  // The GPU has failed. The poller meets the same failure, and reports it.
   }
   return burst;
 }

@@ -11,7 +11,7 @@
 
 namespace gpuwire::detail {
 
-class Port;
+class RxPoller;
 
 /// The consuming end of one receive queue: its bursts, its reorder stages and its accounts. It
 /// outlasts the queue's removal, since the application may still refer to it.
@@ -21,14 +21,14 @@ class Receiver {
 
   // Set-up and changes.
   void add_stage(std::unique_ptr<StageFeeder> stage) { stages_.push_back(std::move(stage)); }
-  /// `bursts` is null if no packet can reach a burst. `polled` is the port that next() drives.
-  void start(std::shared_ptr<ChunkPool> bursts, Port* polled);
-  /// Lets go of the memory of a queue that has ended.
+  /// `bursts` is null if no packet can reach a burst. `polled` is the poller that next() drives.
+  void start(std::shared_ptr<ChunkPool> bursts, RxPoller* polled);
+  /// Frees the memory of a queue that has ended.
   void forget_bursts() { bursts_.set(nullptr); }
 
   RxQueue& queue() { return queue_; }
   QueueAccounts& accounts() { return accounts_; }
-  Doorbell& doorbell() { return doorbell_; }
+  Notifier& notifier() { return notifier_; }
   const std::vector<std::unique_ptr<StageFeeder>>& stages() const { return stages_; }
 
   // The queue's worker.
@@ -36,9 +36,9 @@ class Receiver {
   /// As StageFeeder::service, for every stage.
   TimePoint service(TimePoint caught_up);
   /// Serves the stages until the input has ended, and finishes them. Timeouts are judged as of
-  /// `heard_until`.
-  void run(Notes& notes, const std::atomic<TimePoint>& heard_until);
-  /// Every lane to this queue has been flushed for the last time.
+  /// `read_until`.
+  void run(Diagnostics& diagnostics, const std::atomic<TimePoint>& read_until);
+  /// Every writer to this queue has been flushed for the last time.
   void end_input();
 
   // The application.
@@ -51,11 +51,11 @@ class Receiver {
   RxQueue queue_;
   QueueAccounts accounts_;
   Published<ChunkPool> bursts_;
-  std::atomic<Port*> polled_{nullptr};
+  std::atomic<RxPoller*> polled_{nullptr};
   std::vector<std::unique_ptr<StageFeeder>> stages_;
-  Doorbell doorbell_;
+  Notifier notifier_;
   std::atomic<bool> input_ended_{false};
-  Doorbell changed_;
+  Notifier changed_;
 };
 
 }  // namespace gpuwire::detail

@@ -10,7 +10,7 @@ namespace {
 
 /// The longest sleep, and so the longest that a request to stop or change goes unseen.
 constexpr Duration kTick = 10ms;
-/// Polling for this long after a packet spares the sender of the next a wake-up.
+/// A poller keeps polling for this long after a packet, so that the next sender need not wake it.
 constexpr Duration kSpin = 100us;
 /// After stop(), a sender that keeps going is listened to for this long.
 constexpr Duration kDrainTime = 300ms;
@@ -31,118 +31,120 @@ std::size_t count_alike(std::span<const PacketView> views, std::size_t longest) 
 
 }  // namespace
 
-void PortGroup::add_port() {
+void PollerGroup::add_poller() {
   const std::scoped_lock lock(mutex_);
   ++running_;
 }
 
-void PortGroup::add_receiver(Receiver& receiver) {
+void PollerGroup::add_receiver(Receiver& receiver) {
   const std::scoped_lock lock(mutex_);
   receivers_.push_back(&receiver);
 }
 
-void PortGroup::end_port() {
+void PollerGroup::end_poller() {
   const std::scoped_lock lock(mutex_);
-  impatient = stopping = true;
+  stops_waiting = stopping = true;
   if (--running_ != 0) return;
   for (Receiver* receiver : receivers_) receiver->end_input();
 }
 
-Port::Port(std::string interface, std::unique_ptr<RxEngine> engine, PortGroup& group, Notes& notes)
+RxPoller::RxPoller(std::string interface, std::unique_ptr<RxEngine> engine, PollerGroup& group,
+                   Diagnostics& diagnostics)
     : interface_(std::move(interface)),
       engine_(std::move(engine)),
       traits_(engine_->traits()),
       loans_(*engine_, traits_.lending),
       group_(group),
-      notes_(notes),
+      diagnostics_(diagnostics),
       grace_(kStopGrace),
       scratch_(2 * kScratchBytes) {
   const GpuScope scope(traits_.lends_gpu);
   if (traits_.lends_gpu) fetching_.emplace();
 }
 
-void Port::reroute(Routing routing) {
-  wanted_ = true;
-  const std::scoped_lock turn(turn_);
-  wanted_ = false;
+void RxPoller::reroute(Routing routing) {
+  change_waiting_ = true;
+  const std::scoped_lock turn(step_mutex_);
+  change_waiting_ = false;
   if (is_routed()) {
     count_lost();
   } else {
-    group_.add_port();
+    group_.add_poller();
   }
   if (pending_.packets.empty()) retired_.clear();
-  for (const auto& lane : routing_.lanes) {
-    if (std::count(routing.lanes.begin(), routing.lanes.end(), lane) != 0) continue;
-    notes_.guard([&] { lane->flush(); });
-    if (!pending_.packets.empty()) retired_.push_back(lane);
+  for (const auto& writer : routing_.writers) {
+    if (std::count(routing.writers.begin(), routing.writers.end(), writer) != 0) continue;
+    diagnostics_.guard([&] { writer->flush(); });
+    if (!pending_.packets.empty()) retired_.push_back(writer);
   }
-  // With no queue left, the last that there was goes on keeping the accounts.
-  if (routing.turned_away == nullptr) routing.turned_away = routing_.turned_away;
+  // If no queue is left, drops are still counted on the last queue that existed.
+  if (routing.unmatched_accounts == nullptr)
+    routing.unmatched_accounts = routing_.unmatched_accounts;
   if (routing.lost == nullptr)
-    routing.lost = routing_.lost != nullptr ? routing_.lost : routing.turned_away;
+    routing.lost = routing_.lost != nullptr ? routing_.lost : routing.unmatched_accounts;
   std::swap(routing_, routing);
 }
 
-void Port::set_worker(const std::optional<Worker>& worker) {
+void RxPoller::set_worker(const std::optional<Worker>& worker) {
   if (worker == worker_) return;
   thread_ = {};
   worker_.reset();
   if (!worker) return;
-  // Spinning pays only on a core that nothing else needs.
+  // Spinning helps only on a core that nothing else needs.
   const bool spins = core_is_allowed(worker->core.value_or(-1)) && has_cores_to_spare();
   thread_ = start_thread(worker->name, worker->core,
                          [this, spins](const std::stop_token& stop) { run(stop, spins); });
   worker_ = worker;
 }
 
-void Port::end_unattended() {
+void RxPoller::end_unattended() {
   if (has_worker() || !is_routed()) return;
-  const std::scoped_lock turn(turn_);
+  const std::scoped_lock turn(step_mutex_);
   if (std::exchange(ended_, true)) return;
-  conclude();
-  group_.end_port();
+  finish();
+  group_.end_poller();
 }
 
-void Port::join() {
+void RxPoller::join() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Port::run(const std::stop_token& stop, bool spins) {
-  std::unique_lock turn(turn_);
+void RxPoller::run(const std::stop_token& stop, bool spins) {
+  std::unique_lock turn(step_mutex_);
   if (ended_) return;
   while (!stop.stop_requested()) {
-    if (wanted_) {
+    if (change_waiting_) {
       turn.unlock();
-      while (wanted_) std::this_thread::yield();
+      while (change_waiting_) std::this_thread::yield();
       turn.lock();
     }
-    if (!take_step(turn, spins && now_ < last_heard_ + kSpin ? kAtOnce : wake_, false)) return;
+    if (!take_step(turn, spins && now_ < last_packet_ + kSpin ? kAtOnce : wake_, false)) return;
   }
 }
 
-void Port::poll() noexcept {
-  if (wanted_) return;
-  std::unique_lock turn(turn_, std::try_to_lock);
+void RxPoller::poll() noexcept {
+  if (change_waiting_) return;
+  std::unique_lock turn(step_mutex_, std::try_to_lock);
   if (turn && !ended_) take_step(turn, kAtOnce, true);
 }
 
-bool Port::take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline, bool polled) {
+bool RxPoller::take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline, bool polled) {
   try {
     step(deadline, polled);
   } catch (const std::exception& exception) {
-    notes_.fail(as_error(exception));
+    diagnostics_.fail(as_error(exception));
     ended_ = true;
   }
   if (!ended_) return true;
-  conclude();
-  Receiver* const home = routing_.home;
+  finish();
+  Receiver* const own_queue = routing_.own_queue;
   turn.unlock();
-  group_.end_port();
-  if (home != nullptr) home->run(notes_, group_.heard_until);
+  group_.end_poller();
+  if (own_queue != nullptr) own_queue->run(diagnostics_, group_.read_until);
   return false;
 }
 
-void Port::step(TimePoint deadline, bool polled) {
+void RxPoller::step(TimePoint deadline, bool polled) {
   const bool stopping = group_.stopping;
   const TimePoint step_start = now_;
   const bool receives = pending_.packets.empty();
@@ -156,12 +158,12 @@ void Port::step(TimePoint deadline, bool polled) {
     receive(stopping ? kAtOnce : deadline);
   }
   now_ = Clock::now();
-  if (!pending_.packets.empty()) last_heard_ = now_;
+  if (!pending_.packets.empty()) last_packet_ = now_;
   std::span<const PacketView>& packets = pending_.packets;
   for (std::size_t taken = 1; taken != 0 && !packets.empty(); packets = packets.subspan(taken))
     taken = steer(packets);
   if (packets.empty()) {
-    for (const auto& lane : routing_.lanes) lane->finish_copies();
+    for (const auto& writer : routing_.writers) writer->finish_copies();
     engine_->release();
     retired_.clear();
   }
@@ -171,57 +173,58 @@ void Port::step(TimePoint deadline, bool polled) {
 
   note_progress(step_start, caught_up && receives);
   wake_ = now_ + kTick;
-  for (const auto& lane : routing_.lanes) {
-    if (now_ >= lane->deadline() || (polled && lane.get() != routing_.tap)) lane->flush();
-    wake_ = std::min(wake_, lane->deadline());
+  for (const auto& writer : routing_.writers) {
+    if (now_ >= writer->deadline() || (polled && writer.get() != routing_.tap)) writer->flush();
+    wake_ = std::min(wake_, writer->deadline());
   }
   note_flushes();
   if (now_ >= next_drop_check_) count_lost();
-  if (routing_.home != nullptr) wake_ = std::min(wake_, routing_.home->service(flushed_until_));
+  if (routing_.own_queue != nullptr)
+    wake_ = std::min(wake_, routing_.own_queue->service(flushed_until_));
   if (stalled_ != nullptr) wait_for_room(polled ? kAtOnce : wake_);
 }
 
 /// Timeouts are judged as of a time before which everything has been read. The clock alone will not
 /// do, since this thread may have been paused while packets went on arriving.
-void Port::note_progress(TimePoint step_start, bool caught_up) {
+void RxPoller::note_progress(TimePoint step_start, bool caught_up) {
   if (time_behind_ == 0ns) behind_since_ = step_start;
   time_behind_ += std::min<Duration>(now_ - step_start, kTick);
   if (!caught_up && (stalled_ != nullptr || time_behind_ < kBacklogTime)) return;
-  heard_until_ = caught_up ? step_start : behind_since_;
+  read_until_ = caught_up ? step_start : behind_since_;
   time_behind_ = 0ns;
 }
 
-void Port::note_flushes() {
+void RxPoller::note_flushes() {
   TimePoint oldest = kNever;
-  for (const auto& lane : routing_.lanes) {
-    if (lane->spec().feeds_stage) oldest = std::min(oldest, lane->filling_since());
+  for (const auto& writer : routing_.writers) {
+    if (writer->spec().feeds_stage) oldest = std::min(oldest, writer->filling_since());
   }
   if (oldest <= flushing_.second) return;
-  flushed_until_ = oldest == kNever ? heard_until_ : flushing_.first;
-  flushing_ = {heard_until_, now_};
+  flushed_until_ = oldest == kNever ? read_until_ : flushing_.first;
+  flushing_ = {read_until_, now_};
   // Pairs with the load in Receiver::run(), and follows the chunks that were pushed.
-  if (routing_.is_first) group_.heard_until.store(flushed_until_, std::memory_order_release);
+  if (routing_.is_first) group_.read_until.store(flushed_until_, std::memory_order_release);
 }
 
-void Port::receive(TimePoint deadline) {
+void RxPoller::receive(TimePoint deadline) {
   pending_ = {};
-  Landing landing;
-  if (Lane* lane = routing_.landing) {
-    // With a single lane, packets that it has no room for are better left with the kernel.
-    if (routing_.sole && must_wait(*lane)) return;
-    if (lane->open(kAtOnce)) landing = lane->landing();
+  ReceiveSpace receive_space;
+  if (ChunkWriter* writer = routing_.receive_space) {
+    // With a single writer, packets that it has no room for are better left with the kernel.
+    if (routing_.has_one_writer && must_wait(*writer)) return;
+    if (writer->open(kAtOnce)) receive_space = writer->receive_space();
   }
-  landing.longest = routing_.longest;
-  pending_ = engine_->receive(landing, deadline);
+  receive_space.longest = routing_.longest;
+  pending_ = engine_->receive(receive_space, deadline);
   if (!pending_.packets.empty()) arrival_ns_ = ns_since_1970();
 }
 
 /// Takes the first packet, and with it those behind it that plainly go the same way. Returns how
 /// many, which is 0 if the first has to wait.
-std::size_t Port::steer(std::span<const PacketView> views) {
+std::size_t RxPoller::steer(std::span<const PacketView> views) {
   const PacketView& view = views.front();
   if (view.key.is_from_other_peer) [[unlikely]] {
-    routing_.turned_away->unmatched.add();
+    routing_.unmatched_accounts->unmatched.add();
     return 1;
   }
   const std::size_t index = routing_.table->match(view);
@@ -229,35 +232,36 @@ std::size_t Port::steer(std::span<const PacketView> views) {
       index < routing_.routes.size() ? &routing_.table->rules()[index] : nullptr;
   const bool unwraps =
       rule != nullptr && !rule->unwraps.empty() && view.packet.size <= kScratchBytes;
-  const PacketView& packet = unwraps ? inner_ = open_up(view, *rule) : view;
-  Lane* lane = rule != nullptr ? routing_.routes[index][rss_choice(packet.key, rule->queues.size())]
-                               : routing_.unmatched;
+  const PacketView& packet = unwraps ? inner_ = decapsulate(view, *rule) : view;
+  ChunkWriter* writer = rule != nullptr
+                            ? routing_.routes[index][rss_choice(packet.key, rule->queues.size())]
+                            : routing_.unmatched;
 
   const std::uint32_t size = packet.packet.size + view.missing;
   const bool fits =
-      lane != nullptr && view.missing == 0 && size <= lane->spec().pool->max_packet_size();
-  if (fits && (must_wait(*lane) ||
+      writer != nullptr && view.missing == 0 && size <= writer->spec().pool->max_packet_size();
+  if (fits && (must_wait(*writer) ||
                (routing_.tap != nullptr && traits_.lossless && must_wait(*routing_.tap))))
     return 0;
 
-  if (!matched_ && (rule != nullptr || (lane != nullptr && routing_.routes.empty())))
+  if (!matched_ && (rule != nullptr || (writer != nullptr && routing_.routes.empty())))
     group_.any_matched = matched_ = true;
-  if (!matched_) census_.count(view);
-  if (lane == nullptr) {
-    routing_.turned_away->unmatched.add();
+  if (!matched_) traffic_summary_.count(view);
+  if (writer == nullptr) {
+    routing_.unmatched_accounts->unmatched.add();
   } else if (!fits) {
-    lane->spec().accounts->oversize.add();
+    writer->spec().accounts->oversize.add();
     oversize_bytes_ = std::max(oversize_bytes_, size);
-  } else if (!lane->open(kAtOnce)) {
-    lane->spec().accounts->no_buffer.add();
+  } else if (!writer->open(kAtOnce)) {
+    writer->spec().accounts->no_buffer.add();
   } else if (matched_ && routing_.tap == nullptr && routing_.table->goes_by_key()) {
-    const std::size_t count = count_alike(views.first(std::min(views.size(), lane->room())),
-                                          lane->spec().pool->max_packet_size());
-    lane->append(views.first(count), rule, now_, arrival_ns_);
+    const std::size_t count = count_alike(views.first(std::min(views.size(), writer->room())),
+                                          writer->spec().pool->max_packet_size());
+    writer->append(views.first(count), rule, now_, arrival_ns_);
     return count;
   } else {
-    // The tap goes first, since the lane may move a packet that lies in its own memory.
-    if (Lane* tap = routing_.tap) {
+    // The tap goes first, since the writer may move a packet that lies in its own memory.
+    if (ChunkWriter* tap = routing_.tap) {
       if (view.packet.size > tap->spec().pool->max_packet_size()) {
         tap->spec().accounts->oversize.add();
       } else if (tap->open(kAtOnce)) {
@@ -266,12 +270,12 @@ std::size_t Port::steer(std::span<const PacketView> views) {
         tap->spec().accounts->no_buffer.add();
       }
     }
-    lane->append({&packet, 1}, rule, now_, arrival_ns_);
+    writer->append({&packet, 1}, rule, now_, arrival_ns_);
   }
   return 1;
 }
 
-PacketView Port::open_up(const PacketView& view, const FlowTable::Rule& rule) {
+PacketView RxPoller::decapsulate(const PacketView& view, const FlowTable::Rule& rule) {
   const InnerFrame inner = find_inner(view, rule.unwraps).value();
   if (!view.on_device() || inner.is_contiguous()) return unwrap(view, inner, scratch_.data());
   const GpuScope scope(traits_.lends_gpu);
@@ -285,23 +289,23 @@ PacketView Port::open_up(const PacketView& view, const FlowTable::Rule& rule) {
   return unwrap(fetched, inner, scratch_.data());
 }
 
-bool Port::must_wait(Lane& lane) {
-  if (lane.open(kAtOnce) || grace_ <= 0ns || lane.abandoned()) return false;
+bool RxPoller::must_wait(ChunkWriter& writer) {
+  if (writer.open(kAtOnce) || grace_ <= 0ns || writer.abandoned()) return false;
   // An application that neglects one queue's bursts must not hold up others, unless it has to.
-  const bool waits =
-      lane.spec().feeds_stage || traits_.lossless || (routing_.sole && &lane == routing_.landing);
-  if (waits) stalled_ = &lane;
+  const bool waits = writer.spec().feeds_stage || traits_.lossless ||
+                     (routing_.has_one_writer && &writer == routing_.receive_space);
+  if (waits) stalled_ = &writer;
   return waits;
 }
 
-void Port::wait_for_room(TimePoint deadline) {
+void RxPoller::wait_for_room(TimePoint deadline) {
   const TimePoint start = Clock::now();
   stalled_->open(deadline);
-  if (group_.impatient) grace_ -= Clock::now() - start;
+  if (group_.stops_waiting) grace_ -= Clock::now() - start;
 }
 
 /// What a receiver that is too slow has not taken in by the end would otherwise be in no account.
-void Port::drop_backlog() {
+void RxPoller::drop_backlog() {
   if (traits_.lossless) return;
   const TimePoint end = deadline_after(kBacklogTime);
   for (Received rest; !rest.drained && !rest.ended && Clock::now() < end; engine_->release()) {
@@ -310,35 +314,35 @@ void Port::drop_backlog() {
   }
 }
 
-void Port::count_lost() {
+void RxPoller::count_lost() {
   const std::uint64_t lost = engine_->kernel_drops();
   routing_.lost->kernel.add(lost - std::exchange(lost_, lost));
   next_drop_check_ = now_ + kTick;
 }
 
-void Port::conclude() {
-  for (const auto& lane : routing_.lanes) notes_.guard([&] { lane->flush(); });
+void RxPoller::finish() {
+  for (const auto& writer : routing_.writers) diagnostics_.guard([&] { writer->flush(); });
   count_lost();
-  engine_->close(notes_);
-  explain();
+  engine_->close(diagnostics_);
+  report_drops();
 }
 
-void Port::explain() {
+void RxPoller::report_drops() {
   if (oversize_bytes_ != 0) {
-    notes_.warn(
+    diagnostics_.warn(
         fmt::format("interface '{}' dropped packets of up to {} bytes as oversize; raise the "
                     "region's buf_size, or max_payload_size",
                     interface_, oversize_bytes_));
   }
-  const std::string traffic = census_.describe();
+  const std::string traffic = traffic_summary_.describe();
   if (group_.any_matched || traffic.empty()) return;
   const std::string message = fmt::format(
       "no packet matched a flow of interface '{}'. The traffic was:{}", interface_, traffic);
-  // A capture whose every packet was turned away has produced nothing at all.
+  // A capture whose every packet was rejected has produced nothing at all.
   if (traits_.recorded && !group_.stopping && routing_.unmatched == nullptr) {
-    notes_.fail(Error(Layer::input, message, "Change rx.flows to match one of these."));
+    diagnostics_.fail(Error(Layer::input, message, "Change rx.flows to match one of these."));
   } else {
-    notes_.warn(message);
+    diagnostics_.warn(message);
   }
 }
 

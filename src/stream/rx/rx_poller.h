@@ -14,20 +14,21 @@
 
 namespace gpuwire::detail {
 
-/// What the ports of one interface share. They end together, and the last ends the queues.
-class PortGroup {
+/// What the pollers of one interface share. They end together, and the last ends the queues.
+class PollerGroup {
  public:
-  void add_port();
+  void add_poller();
   void add_receiver(Receiver& receiver);
-  void end_port();
+  void end_poller();
 
   /// From now on, packets that find no buffer soon are dropped.
-  std::atomic<bool> impatient{false};
-  /// Makes the ports take in what has arrived, and end.
+  std::atomic<bool> stops_waiting{false};
+  /// Makes the pollers take in what has arrived, and end.
   std::atomic<bool> stopping{false};
   std::atomic<bool> any_matched{false};
-  /// For stages on threads of their own: the first port has handed on all that came before this.
-  std::atomic<TimePoint> heard_until{kAtOnce};
+  /// For stages on threads of their own: the first poller has passed on every packet that arrived
+  /// before this time.
+  std::atomic<TimePoint> read_until{kAtOnce};
 
  private:
   std::mutex mutex_;
@@ -35,23 +36,24 @@ class PortGroup {
   std::size_t running_ = 0;
 };
 
-/// Receives from one engine, matches flows, and fills the lanes that they lead to. A thread of its
-/// own drives it, or the application does through a direct queue.
-class Port {
+/// Receives from one engine, matches flows, and fills the writers that they lead to. A thread of
+/// its own drives it, or the application does through a direct queue.
+class RxPoller {
  public:
   /// All that a live change replaces.
   struct Routing {
     std::shared_ptr<const FlowTable> table;
-    std::vector<std::shared_ptr<Lane>> lanes;
-    std::vector<std::vector<Lane*>> routes;  ///< For each flow, the lane of each of its queues.
-    Lane* unmatched = nullptr;               ///< Null to turn those packets away.
-    Lane* landing = nullptr;                 ///< The engine receives straight into it.
-    bool is_first = false;                   ///< It gets the packets of queues with no port.
-    bool sole = false;                       ///< No other lane expects packets here.
-    Lane* tap = nullptr;
+    std::vector<std::shared_ptr<ChunkWriter>> writers;
+    std::vector<std::vector<ChunkWriter*>>
+        routes;                            ///< For each flow, the writer of each of its queues.
+    ChunkWriter* unmatched = nullptr;      ///< Null to turn those packets away.
+    ChunkWriter* receive_space = nullptr;  ///< The engine receives straight into it.
+    bool is_first = false;                 ///< It gets the packets of queues with no poller.
+    bool has_one_writer = false;           ///< No other writer expects packets here.
+    ChunkWriter* tap = nullptr;
     std::size_t longest = 0;
-    Receiver* home = nullptr;  ///< The queue whose worker this is, if any.
-    QueueAccounts* turned_away = nullptr;
+    Receiver* own_queue = nullptr;  ///< The queue whose worker this is, if any.
+    QueueAccounts* unmatched_accounts = nullptr;
     QueueAccounts* lost = nullptr;  ///< Where the kernel's drops are counted.
   };
 
@@ -61,15 +63,16 @@ class Port {
     bool operator==(const Worker&) const = default;
   };
 
-  Port(std::string interface, std::unique_ptr<RxEngine> engine, PortGroup& group, Notes& notes);
+  RxPoller(std::string interface, std::unique_ptr<RxEngine> engine, PollerGroup& group,
+           Diagnostics& diagnostics);
 
   const RxEngine::Traits& traits() const { return traits_; }
 
-  Loans& loans() { return loans_; }
+  LoanedBuffers& loans() { return loans_; }
 
   // For the thread that changes or stops the stream.
 
-  /// Takes effect between two packets. Lanes that are left out are flushed.
+  /// Takes effect between two packets. Writers that are left out are flushed.
   void reroute(Routing routing);
   /// Starts, replaces or with nothing ends its thread.
   void set_worker(const std::optional<Worker>& worker);
@@ -85,42 +88,42 @@ class Port {
 
  private:
   void run(const std::stop_token& stop, bool spins);
-  /// Needs turn_, which it gives up if the port ends. Returns whether it goes on.
+  /// Needs step_mutex_, which it gives up if the poller ends. Returns whether it goes on.
   bool take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline, bool polled);
   void step(TimePoint deadline, bool polled);
   void note_progress(TimePoint step_start, bool caught_up);
   void note_flushes();
   void receive(TimePoint deadline);
   std::size_t steer(std::span<const PacketView> views);
-  PacketView open_up(const PacketView& view, const FlowTable::Rule& rule);
-  bool must_wait(Lane& lane);
+  PacketView decapsulate(const PacketView& view, const FlowTable::Rule& rule);
+  bool must_wait(ChunkWriter& writer);
   void wait_for_room(TimePoint deadline);
   void drop_backlog();
   void count_lost();
-  void conclude();
-  void explain();
+  void finish();
+  void report_drops();
 
   const std::string interface_;
   const std::unique_ptr<RxEngine> engine_;
   const RxEngine::Traits traits_;
-  Loans loans_;
-  PortGroup& group_;
-  Notes& notes_;
+  LoanedBuffers loans_;
+  PollerGroup& group_;
+  Diagnostics& diagnostics_;
 
-  /// Its thread keeps this from step to step, and lets go only when wanted_ says so.
-  std::mutex turn_;
-  std::atomic<bool> wanted_{false};
+  /// The poller's thread holds this between steps, and unlocks it only when change_waiting_ is set.
+  std::mutex step_mutex_;
+  std::atomic<bool> change_waiting_{false};
   Routing routing_;
-  std::vector<std::shared_ptr<Lane>> retired_;  ///< Pending packets may lie in their memory.
+  std::vector<std::shared_ptr<ChunkWriter>> retired_;  ///< Pending packets may lie in their memory.
 
   Received pending_;
-  Lane* stalled_ = nullptr;  ///< The lane that the next packet waits for.
+  ChunkWriter* stalled_ = nullptr;  ///< The writer that the next packet waits for.
   TimePoint now_;
   std::int64_t arrival_ns_ = 0;
-  TimePoint last_heard_;
-  TimePoint heard_until_;    ///< Every packet that arrived before this has been read.
-  TimePoint flushed_until_;  ///< Likewise, and has left the lanes of the stages.
-  /// A value of heard_until_, and when it was taken. It waits for the chunks that were open then.
+  TimePoint last_packet_;
+  TimePoint read_until_;     ///< Every packet that arrived before this has been read.
+  TimePoint flushed_until_;  ///< Likewise, and has left the writers of the stages.
+  /// A value of read_until_, and when it was taken. It waits for the chunks that were open then.
   std::pair<TimePoint, TimePoint> flushing_;
   TimePoint behind_since_;
   Duration time_behind_{};  ///< Spent reading since then, without catching up.
@@ -134,7 +137,7 @@ class Port {
   PacketView inner_;  ///< Of the packet in hand, if its flow takes headers off.
   std::vector<std::byte> scratch_;
   std::optional<GpuStream> fetching_;
-  Census census_;
+  TrafficSummary traffic_summary_;
   bool matched_ = false;
   std::uint32_t oversize_bytes_ = 0;
 

@@ -17,8 +17,8 @@ constexpr std::size_t kAlignment = 16;
 
 }  // namespace
 
-Filler::Filler(const ChunkPool::Segment& segment, std::size_t capacity,
-               std::optional<int> source_gpu, bool busy)
+SegmentWriter::SegmentWriter(const ChunkPool::Segment& segment, std::size_t capacity,
+                             std::optional<int> source_gpu, bool busy)
     : stride_(segment.stride()),
       capacity_(capacity),
       staged_(segment.on_device()),
@@ -30,34 +30,34 @@ Filler::Filler(const ChunkPool::Segment& segment, std::size_t capacity,
   transfer_ = std::make_unique<GpuTransfer>(*gpu_, staged_ ? piece : 0);
 }
 
-void Filler::start(std::byte* chunk) {
+void SegmentWriter::start(std::byte* chunk) {
   chunk_ = chunk;
   cursor_ = window_start_ = 0;
 }
 
 /// The host memory that packets are written to.
-std::span<std::byte> Filler::window() const {
+std::span<std::byte> SegmentWriter::window() const {
   return staged_ ? transfer_->piece() : std::span(chunk_, capacity_ * stride_);
 }
 
-void Filler::ship() {
+void SegmentWriter::upload() {
   if (!staged_) return;
   const GpuScope scope(gpu_);
-  transfer_->ship(chunk_ + window_start_, cursor_ - window_start_);
+  transfer_->upload(chunk_ + window_start_, cursor_ - window_start_);
   cursor_ = window_start_ = round_up(cursor_, kAlignment);
 }
 
-void Filler::make_room() {
-  if (round_up(cursor_, kAlignment) + stride_ > window_start_ + window().size()) ship();
+void SegmentWriter::make_room() {
+  if (round_up(cursor_, kAlignment) + stride_ > window_start_ + window().size()) upload();
 }
 
-Landing Filler::landing(std::size_t index) {
+ReceiveSpace SegmentWriter::receive_space(std::size_t index) {
   make_room();
   const std::span<std::byte> rest = window().subspan(round_up(cursor_, kAlignment) - window_start_);
   return {rest.first(std::min(rest.size(), (capacity_ - index) * stride_)), stride_};
 }
 
-std::byte* Filler::store(std::span<const std::byte> packet, std::size_t index) {
+std::byte* SegmentWriter::store(std::span<const std::byte> packet, std::size_t index) {
   if (staged_) make_room();
   const std::span<std::byte> memory = window();
   const auto claim = [&](std::size_t offset) {
@@ -79,11 +79,11 @@ std::byte* Filler::store(std::span<const std::byte> packet, std::size_t index) {
   return claim(offset);
 }
 
-std::byte* Filler::fetch(std::span<const std::byte> packet, std::span<const std::byte> head,
-                         std::size_t index) {
+std::byte* SegmentWriter::fetch(std::span<const std::byte> packet, std::span<const std::byte> head,
+                                std::size_t index) {
   if (!staged_ && packet.size() <= head.size()) return store(head.first(packet.size()), index);
   const std::size_t offset = index * stride_;
-  if (cursor_ != window_start_) ship();
+  if (cursor_ != window_start_) upload();
   transfer_->fetch_head(chunk_ + offset, head.first(std::min(head.size(), stride_)), stride_);
   if (packet.size() > head.size())
     transfer_->fetch(chunk_ + offset + head.size(), packet.subspan(head.size()), stride_);
@@ -92,13 +92,13 @@ std::byte* Filler::fetch(std::span<const std::byte> packet, std::span<const std:
   return chunk_ + offset;
 }
 
-void Filler::finish_copies() {
+void SegmentWriter::finish_copies() {
   if (transfer_) transfer_->finish_fetching();
 }
 
-GpuStream* Filler::finish() {
+GpuStream* SegmentWriter::finish() {
   finish_copies();
-  ship();
+  upload();
   return staged_ ? &transfer_->stream() : nullptr;
 }
 

@@ -10,15 +10,15 @@
 namespace gpuwire::detail {
 
 /// Lays packets into one segment of a chunk, whichever memory they and it are in.
-class Filler {
+class SegmentWriter {
  public:
   /// `source_gpu` is set if packets may be in device memory. A `busy` one stages in larger pieces.
-  Filler(const ChunkPool::Segment& segment, std::size_t capacity, std::optional<int> source_gpu,
-         bool busy);
+  SegmentWriter(const ChunkPool::Segment& segment, std::size_t capacity,
+                std::optional<int> source_gpu, bool busy);
 
   void start(std::byte* chunk);
   /// Where an engine may put the packets from `index` on.
-  Landing landing(std::size_t index);
+  ReceiveSpace receive_space(std::size_t index);
   // These return where the packet is, or will be after finish().
   std::byte* store(std::span<const std::byte> packet, std::size_t index);
   /// From device memory, but for its first bytes if `head` has those. That may be the longer.
@@ -32,7 +32,7 @@ class Filler {
  private:
   std::span<std::byte> window() const;
   void make_room();
-  void ship();
+  void upload();
 
   std::size_t stride_;
   std::size_t capacity_;

@@ -7,14 +7,15 @@ constexpr Duration kGpuPollInterval = 25us;
 
 }  // namespace
 
-StageFeeder::StageFeeder(const StageSpec& spec, std::shared_ptr<ChunkPool> chunks, Notes& notes)
-    : Reorder(std::make_unique<Stage>(spec, &notes)),
+StageFeeder::StageFeeder(const StageSpec& spec, std::shared_ptr<ChunkPool> chunks,
+                         Diagnostics& diagnostics)
+    : Reorder(std::make_unique<Stage>(spec, &diagnostics)),
       chunks_(std::move(chunks)),
       in_use_(chunks_->spec().chunks) {}
 
 StageFeeder::~StageFeeder() {
   // The chunks go before the stage does, so no kernel may still be reading them.
-  Notes ignored;
+  Diagnostics ignored;
   ignored.guard([&] { stage().drain(); });
 }
 
@@ -36,15 +37,15 @@ TimePoint StageFeeder::service(TimePoint caught_up) {
   return arriving_ || freed_ < pushed_ ? deadline_after(kGpuPollInterval) : stage().next_timeout();
 }
 
-void StageFeeder::finish(Notes& notes) {
-  notes.guard([&] {
+void StageFeeder::finish(Diagnostics& diagnostics) {
+  diagnostics.guard([&] {
     while (arriving_ || !chunks_->filled().empty()) {
       if (const GpuEvent* copy = arriving_ ? chunks_->hold_of(*arriving_) : nullptr) copy->wait();
       service(TimePoint{});
     }
     stage().finish();
   });
-  chunks_->free().close();  // After a failure, the port must not wait for this stage.
+  chunks_->free().close();  // After a failure, the poller must not wait for this stage.
   stage().pool().close();
 }
 

@@ -5,7 +5,7 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr Duration kDirectPatience = 100ms;
+constexpr Duration kDirectTimeout = 100ms;
 /// A sleep may overshoot by this much, so the last of the wait for a packet's time is a spin.
 constexpr Duration kSpinBeforeTime = 200us;
 /// A NIC that schedules gets packets this long before their time.
@@ -14,13 +14,14 @@ constexpr Duration kLead = 1ms;
 }  // namespace
 
 Transmitter::Transmitter(const QueueConfig& config, std::shared_ptr<ChunkPool> chunks,
-                         std::unique_ptr<TxEngine> engine, TxAccounts& accounts, Notes& notes)
+                         std::unique_ptr<TxEngine> engine, TxAccounts& accounts,
+                         Diagnostics& diagnostics)
     : direct_(config.poll_mode == PollMode::direct),
       core_(config.cpu_core),
       chunks_(std::move(chunks)),
       engine_(std::move(engine)),
       accounts_(accounts),
-      notes_(notes),
+      diagnostics_(diagnostics),
       traits_(engine_->traits()),
       composer_(config, *chunks_, traits_),
       pacer_(traits_.paces ? 0 : config.pacing_mbps),
@@ -51,7 +52,7 @@ bool Transmitter::process(std::uint32_t index) {
   try {
     if (!abandoned_) send_chunk(index);
   } catch (const std::exception& exception) {
-    notes_.fail(as_error(exception));
+    diagnostics_.fail(as_error(exception));
     close();
     abandon();
   }
@@ -61,7 +62,7 @@ bool Transmitter::process(std::uint32_t index) {
   accounts_.bursts.add(sent != 0 ? 1 : 0);
   chunks_->release(index);
   ++processed_;
-  progress_.ring();
+  progress_.notify();
   return unsent == 0;
 }
 
@@ -104,7 +105,7 @@ bool Transmitter::send_ready(const ChunkPool::Chunk& chunk, std::size_t first,
         alarm_.wait_until(pacer_.admit(bytes, Clock::now()), [&] { return abandoned_.load(); }))
       return false;
 
-    if (direct_) dispatch.deadline = deadline_after(kDirectPatience);
+    if (direct_) dispatch.deadline = deadline_after(kDirectTimeout);
     while (next < end) {
       if (dispatch.headers != nullptr)
         dispatch.headers = ready.dispatch.headers + next * dispatch.header_stride;
@@ -139,7 +140,7 @@ void Transmitter::close() {
 void Transmitter::abandon() {
   abandoned_ = true;
   engine_->interrupt();
-  alarm_.ring();
+  alarm_.notify();
 }
 
 void Transmitter::finish(TimePoint deadline) {
@@ -151,7 +152,7 @@ void Transmitter::finish(TimePoint deadline) {
   // A burst that was submitted just as the queue closed has missed the thread.
   while (const auto index = chunks_->filled().try_pop()) process(*index);
 
-  engine_->close(notes_);
+  engine_->close(diagnostics_);
 }
 
 std::optional<TxBurst> Transmitter::acquire(Duration timeout) noexcept {

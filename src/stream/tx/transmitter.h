@@ -25,7 +25,7 @@ struct TxAccounts {
 class Transmitter {
  public:
   Transmitter(const QueueConfig& config, std::shared_ptr<ChunkPool> chunks,
-              std::unique_ptr<TxEngine> engine, TxAccounts& accounts, Notes& notes);
+              std::unique_ptr<TxEngine> engine, TxAccounts& accounts, Diagnostics& diagnostics);
 
   const Composer& composer() const { return composer_; }
   /// Applies from the next burst on.
@@ -54,7 +54,7 @@ class Transmitter {
   std::shared_ptr<ChunkPool> chunks_;
   std::unique_ptr<TxEngine> engine_;
   TxAccounts& accounts_;
-  Notes& notes_;
+  Diagnostics& diagnostics_;
   const TxEngine::Traits traits_;
   Composer composer_;
   Published<const FlowTable> flows_;
@@ -68,8 +68,8 @@ class Transmitter {
   std::atomic<std::uint64_t> submitted_{0};
   std::atomic<std::uint64_t> processed_{0};
   std::atomic<bool> abandoned_{false};
-  Doorbell progress_;
-  Doorbell alarm_;
+  Notifier progress_;
+  Notifier alarm_;
   std::jthread thread_;
 };
 

@@ -87,7 +87,7 @@ TEST_P(GpuWrites, LearnsOfADeregistrationWhichWaitsForADirectChannel) {
   auto confirmed = std::async(std::launch::async, [&] { return memories_[1]->deregister(); });
   eventually([&] { return channel->status() != TransferStatus::done; });
   EXPECT_EQ(channel->status(), TransferStatus::stale);
-  EXPECT_EQ(confirmed.wait_for(is_direct() ? 100ms : kPatience),
+  EXPECT_EQ(confirmed.wait_for(is_direct() ? 100ms : kMaxWait),
             is_direct() ? std::future_status::timeout : std::future_status::ready);
   channel.reset();
   EXPECT_TRUE(confirmed.get());

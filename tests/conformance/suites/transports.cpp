@@ -109,14 +109,14 @@ TEST_P(Transport, NotifiesAndSignalsAfterTheData) {
     const auto [heard, held] = target_->hear(kMargin, bytes);
     EXPECT_EQ(heard, text);
     EXPECT_TRUE(held == data);
-    ASSERT_EQ(request.wait(kPatience), Status::done);
+    ASSERT_EQ(request.wait(kMaxWait), Status::done);
 
     const std::size_t shifted = turn % 2 * (bytes - 1);
     request.write({1, 0, shifted}, {.signal = Signal{word, turn}});
     const Bytes raised{turn, 0, 0, 0, 0, 0, 0, 0};
     while (target_->get(kMargin + word, 8) != raised) ASSERT_LE(request.poll(), Status::pending);
     EXPECT_TRUE(target_->get(kMargin, shifted) == view_->get(kMargin + 1, shifted));
-    ASSERT_EQ(request.wait(kPatience), Status::done);
+    ASSERT_EQ(request.wait(kMaxWait), Status::done);
   }
 }
 
@@ -134,7 +134,7 @@ TEST_P(Transport, KeepsManyRequestsOfManyThreadsApart) {
       for (int round = 0; round < 20; ++round) {
         for (std::size_t i = 0; i < kEach; ++i)
           i % 2 == 0 ? requests[i].write(piece(first + i)) : requests[i].read(piece(first + i));
-        for (Request& request : requests) EXPECT_EQ(request.wait(kPatience), Status::done);
+        for (Request& request : requests) EXPECT_EQ(request.wait(kMaxWait), Status::done);
       }
     });
   }
@@ -168,7 +168,7 @@ TEST_P(Transport, FollowsTheOrderOfAStream) {
     detail::cuda::copy(out.data(), memory + half, half, stream.get());
     stream.synchronize();
     EXPECT_EQ(std::memcmp(out.data(), data.data(), half), 0);
-    for (Request& request : requests) ASSERT_EQ(request.wait(kPatience), Status::done);
+    for (Request& request : requests) ASSERT_EQ(request.wait(kMaxWait), Status::done);
   }
 }
 
@@ -197,7 +197,7 @@ TEST_P(Transport, FinishesRequestsBeforeTheirOwnMemoryIsDeregistered) {
   view_.reset();
   engine_.reset();
   session_.reset();
-  EXPECT_EQ(request.wait(kPatience), Status::done);
+  EXPECT_EQ(request.wait(kMaxWait), Status::done);
   EXPECT_EQ(request.read({0, 0, 1}), Status::stale);
 }
 

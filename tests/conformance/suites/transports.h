@@ -85,7 +85,7 @@ class Transport : public testing::TestWithParam<TransportPath> {
   void move_and_check(bool is_write, const std::vector<Piece>& pieces) {
     Request request = session_->request(std::max<std::size_t>(pieces.size(), 1));
     is_write ? request.write(pieces) : request.read(pieces);
-    ASSERT_EQ(request.wait(kPatience), Status::done);
+    ASSERT_EQ(request.wait(kMaxWait), Status::done);
     expect(is_write, pieces);
     check_both_sides();
   }
@@ -94,16 +94,16 @@ class Transport : public testing::TestWithParam<TransportPath> {
   std::vector<Status> write_until_failure(const std::function<void()>& once_running) {
     std::vector<Request> requests;
     while (requests.size() < 4) requests.push_back(session_->request());
-    const auto give_up = std::chrono::steady_clock::now() + kPatience;
+    const auto give_up = std::chrono::steady_clock::now() + kMaxWait;
     for (std::size_t turn = 0; std::chrono::steady_clock::now() < give_up; ++turn) {
       Request& request = requests[turn % requests.size()];
-      if (request.wait(kPatience) != Status::done) break;
+      if (request.wait(kMaxWait) != Status::done) break;
       request.write({0, 0, size_});
       if (turn == 2 * requests.size()) once_running();
     }
     std::vector<Status> endings;
     endings.reserve(requests.size());
-    for (Request& request : requests) endings.push_back(request.wait(kPatience));
+    for (Request& request : requests) endings.push_back(request.wait(kMaxWait));
     return endings;
   }
 
@@ -118,7 +118,7 @@ class Transport : public testing::TestWithParam<TransportPath> {
     EXPECT_THAT(endings, testing::Each(testing::AnyOf(Status::peer_lost, Status::done)));
     EXPECT_EQ(session_->request().write({0, 0, 1}), Status::peer_lost);
     to_other.write({0, 0, 100});
-    ASSERT_EQ(to_other.wait(kPatience), Status::done);
+    ASSERT_EQ(to_other.wait(kMaxWait), Status::done);
     EXPECT_EQ(other.get(kMargin, 100), view_->get(kMargin, 100));
 
     if (signal == SIGSTOP) {

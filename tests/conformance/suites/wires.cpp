@@ -108,7 +108,7 @@ TEST_P(Wired, ABurstStaysAsItIsWhileTheRingsGoRoundAndAfterTheStream) {
   RxQueue& queue = stream_->rx("port");
   const std::vector<Bytes> first = counted_frames(0, 1);
   send(tx(), first);
-  const Burst held = queue.next(kPatience).value();
+  const Burst held = queue.next(kMaxWait).value();
   for (std::uint32_t turn = 1; turn < 100; ++turn) {
     const std::vector<Bytes> frames = counted_frames(turn * 48, 48);
     send(tx(), frames);

@@ -70,16 +70,16 @@ void bench_batches(const BatchesBenchOptions& options, Report& report) {
   const std::uint64_t batch_bytes = std::uint64_t{traffic.layout().slots} * options.size;
   Stream stream(source.config);
   Generator generator(traffic, stream);
-  Notes notes;
+  Diagnostics diagnostics;
   Rates rates;
   std::jthread sender =
-      start_thread("gw-generate", {}, [&] { notes.guard([&] { generator.run(); }); });
-  notes.guard(
+      start_thread("gw-generate", {}, [&] { diagnostics.guard([&] { generator.run(); }); });
+  diagnostics.guard(
       [&] { rates = take_turns(options, library, stream, static_cast<double>(batch_bytes)); });
   generator.stop();
   stream.stop();
   sender.join();
-  if (const auto error = stream.error() ? stream.error() : notes.error()) throw Error(*error);
+  if (const auto error = stream.error() ? stream.error() : diagnostics.error()) throw Error(*error);
   if (interrupted()) return report.warn("interrupted; the table is incomplete");
 
   keeping_rows(table, samples, [&] {

@@ -29,11 +29,12 @@ std::vector<FileDescriptor> connect_plainly(Pair& pair, bool calls, unsigned cou
     return sockets;
   }
   EventLoop loop("gw-baseline");
-  const auto listener = Listener::open(loop, resolve_peer(pair.address(), 0), [&](Greeted caller) {
-    if (caller.greeting.purpose != Purpose::baseline || sockets.size() == count) return;
-    answer(caller.socket.get(), Purpose::baseline);
-    sockets.push_back(std::move(caller.socket));
-  });
+  const auto listener =
+      Listener::open(loop, resolve_peer(pair.address(), 0), [&](PeerSocket caller) {
+        if (caller.handshake.purpose != Purpose::baseline || sockets.size() == count) return;
+        answer(caller.socket.get(), Purpose::baseline);
+        sockets.push_back(std::move(caller.socket));
+      });
   pair.exchange(pack(listener->address().port()));
   pair.barrier();
   loop.stop();
@@ -94,13 +95,13 @@ double verbs_rate(Pair& pair, const RdmaOptions& options, bool initiates, bool s
                   unsigned queue_pairs) {
   constexpr std::uint32_t kBytes = 1 << 20;
   constexpr std::uint32_t kDepth = 2;
-  const RdmaSite site(options, pair.address());
+  const RdmaEndpoint endpoint(options, pair.address());
   const Buffer memory(kBytes, {.name = "the baseline"});
-  const MemoryKey key(site.device, memory.as<std::byte>(), MemoryKey::kEveryAccess);
+  const MemoryKey key(endpoint.device, memory.as<std::byte>(), MemoryKey::kEveryAccess);
   std::deque<ReliablePair> all;
   Message own = pack(address_of(memory.data()), key.rkey());
   while (all.size() < queue_pairs)
-    append(own, all.emplace_back(site, ibv_qp_cap{kDepth, 1, 1, 1, 0}, kDepth).address);
+    append(own, all.emplace_back(endpoint, ibv_qp_cap{kDepth, 1, 1, 1, 0}, kDepth).address);
   const Message theirs = pair.exchange(own);
   Reader fields(theirs);
   ibv_sge part{address_of(memory.data()), kBytes, key.lkey()};
@@ -109,7 +110,8 @@ double verbs_rate(Pair& pair, const RdmaOptions& options, bool initiates, bool s
                       .opcode = sends ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
                       .send_flags = IBV_SEND_SIGNALED};
   request.wr.rdma = {fields.get<std::uint64_t>(), fields.get<std::uint32_t>()};
-  for (ReliablePair& each : all) site.connect(*each.pair, each.address, fields.get<QpAddress>());
+  for (ReliablePair& each : all)
+    endpoint.connect(*each.pair, each.address, fields.get<QpAddress>());
   pair.barrier();
 
   const TimePoint start = Clock::now();

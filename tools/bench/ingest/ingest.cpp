@@ -91,10 +91,10 @@ class IngestBench {
 
   Attempt attempt(const IngestTrial& trial, const std::string& path, Record sample) {
     if (interrupted()) return {0, true};
-    Notes notes;
-    last_ =
-        path == "plain" ? ingest_plainly(trial) : ingest_into_batches(trial, path == "gso", notes);
-    for (const std::string& warning : notes.warnings()) report_.warn(warning);
+    Diagnostics diagnostics;
+    last_ = path == "plain" ? ingest_plainly(trial)
+                            : ingest_into_batches(trial, path == "gso", diagnostics);
+    for (const std::string& warning : diagnostics.warnings()) report_.warn(warning);
     const double rate = static_cast<double>(last_.sent) * trial.size * 8e-9 / last_.seconds;
     const std::uint64_t lost = last_.sent - std::min(last_.sent, last_.arrived);
     report_.info(fmt::format("  {}, {} B, {}: {:.2f} Gb/s for {:.1f} s lost {} of {}", path,

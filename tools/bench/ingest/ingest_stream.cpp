@@ -28,9 +28,9 @@ std::optional<int> core_at(std::uint32_t index, std::uint32_t wanted) {
 }
 
 /// The config and generators of a trial.
-class Rig {
+class TrialSetup {
  public:
-  Rig(const IngestTrial& trial, bool offloads)
+  TrialSetup(const IngestTrial& trial, bool offloads)
       : trial_(trial), offloads_(offloads), shares_port_(trial.flows() == trial.tx_queues) {
     std::set<std::uint16_t> ports;
     while (ports.size() < trial.queues + trial.tx_queues) ports.insert(free_udp_port());
@@ -130,16 +130,17 @@ double IngestTrial::pacing_mbps() const {
   return gbit_per_s * 1000 / tx_queues * (size + kPlainHeaderBytes) / size;
 }
 
-IngestOutcome ingest_into_batches(const IngestTrial& trial, bool offloads, Notes& notes) {
-  const Rig rig(trial, offloads);
-  Stream stream(rig.config);
-  for (const std::string& warning : stream.warnings()) notes.warn(warning);
+IngestOutcome ingest_into_batches(const IngestTrial& trial, bool offloads,
+                                  Diagnostics& diagnostics) {
+  const TrialSetup setup(trial, offloads);
+  Stream stream(setup.config);
+  for (const std::string& warning : stream.warnings()) diagnostics.warn(warning);
   const TimePoint start = Clock::now();
-  Exercise exercise(stream, rig.config, rig.workload, {.outputs = {}, .verify_share = 0.02});
+  StreamDriver driver(stream, setup.config, setup.workload, {.outputs = {}, .verify_share = 0.02});
   sleep_until_interrupted(start + from_seconds(trial.seconds));
-  exercise.finish();
+  driver.finish();
   const double seconds = to_seconds(Clock::now() - start);
-  if (const auto error = exercise.error()) throw Error(*error);
+  if (const auto error = driver.error()) throw Error(*error);
   const Totals totals = add_up(stream);
   return {totals.tx_packets, totals.placed, seconds};
 }

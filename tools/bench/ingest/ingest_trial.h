@@ -35,7 +35,8 @@ struct IngestOutcome {
 };
 
 /// Through a stream, into batches whose data is checked.
-IngestOutcome ingest_into_batches(const IngestTrial& trial, bool offloads, Notes& notes);
+IngestOutcome ingest_into_batches(const IngestTrial& trial, bool offloads,
+                                  Diagnostics& diagnostics);
 /// With sendmmsg and recvmmsg alone, into memory that nothing reads.
 IngestOutcome ingest_plainly(const IngestTrial& trial);
 

@@ -73,10 +73,10 @@ Intervals time_packets(const Traffic& traffic, const PacketPath& path,
   arrived.payload.reserve(kMaxPacketSize);
   std::atomic<bool> full{false};  // Says whose turn it is with `arrived`.
   const std::vector<int> cores = allowed_cores();
-  Notes notes;
+  Diagnostics diagnostics;
   const std::jthread receiver =
       start_thread("gw-lat-rx", cores[cores.size() / 2], [&](const std::stop_token& stop) {
-        notes.guard([&] {
+        diagnostics.guard([&] {
           while (!stop.stop_requested()) {
             if (full) std::this_thread::yield();
             if (!full && path.poll(arrived)) full = true;
@@ -84,9 +84,9 @@ Intervals time_packets(const Traffic& traffic, const PacketPath& path,
         });
       });
   start_thread("gw-lat-tx", cores[0], [&] {
-    notes.guard([&] { send_all(traffic, path, options, arrived, full, times); });
+    diagnostics.guard([&] { send_all(traffic, path, options, arrived, full, times); });
   }).join();
-  if (const auto error = notes.error()) throw Error(*error);
+  if (const auto error = diagnostics.error()) throw Error(*error);
   return times;
 }
 

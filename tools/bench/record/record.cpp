@@ -61,17 +61,18 @@ double record(const RecordBenchOptions& options, bool raw, bool on_gpu, std::str
   Recorder recorder(file.path, {raw ? RecordFormat::raw : RecordFormat::pcap, options.method});
 
   const TimePoint start = Clock::now();
-  Exercise exercise(stream, document.config, document.workload,
-                    {.outputs = {},
-                     .verify_share = 0,
-                     .recorder = &recorder,
-                     .recorded = raw ? Exercise::Recorded::batches : Exercise::Recorded::bursts});
+  StreamDriver driver(
+      stream, document.config, document.workload,
+      {.outputs = {},
+       .verify_share = 0,
+       .recorder = &recorder,
+       .recorded = raw ? StreamDriver::Recorded::batches : StreamDriver::Recorded::bursts});
   while (recorder.counters().bytes < options.total_bytes && !interrupted() &&
-         !exercise.wait_until(deadline_after(1ms))) {
+         !driver.wait_until(deadline_after(1ms))) {
   }
-  exercise.finish();
+  driver.finish();
   recorder.close();
-  if (const auto error = exercise.error()) throw Error(*error);
+  if (const auto error = driver.error()) throw Error(*error);
   method = recorder.method();
   return gb_per_s(recorder.counters().bytes, start);
 }

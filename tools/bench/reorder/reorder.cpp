@@ -160,7 +160,7 @@ class ReorderBench {
     if (gpu_) check_gpu_is_idle(report_, options_.gpu);
     const GpuScope scope(output_.gpu());
     PacketSet trial(spec_for(options_.sizes.front(), options_.offsets.front(), 1 << 20));
-    ReorderRig(trial, conversions.front().types, output_).run_checked();
+    ReorderHarness(trial, conversions.front().types, output_).run_checked();
 
     for (const PacketSet::Spec& spec : specs) {
       if (interrupted()) break;
@@ -245,7 +245,7 @@ class ReorderBench {
 
   template <class Subject>
   double time_us(Subject& subject) const {
-    if constexpr (std::is_same_v<Subject, ReorderRig>) subject.prepare(bursts_per_sample_);
+    if constexpr (std::is_same_v<Subject, ReorderHarness>) subject.prepare(bursts_per_sample_);
     const TimePoint start = Clock::now();
     subject.run(bursts_per_sample_);
     return to_seconds(Clock::now() - start) * 1e6 / bursts_per_sample_;
@@ -254,12 +254,12 @@ class ReorderBench {
   void measure(PacketSet& packets, std::optional<PacketSet>& plain, PlainCopy& copy,
                const NamedConversion& conversion) {
     const PacketSet::Spec& spec = packets.spec();
-    ReorderRig rig(packets, conversion.types, output_);
-    std::optional<ReorderRig> counter;
+    ReorderHarness harness(packets, conversion.types, output_);
+    std::optional<ReorderHarness> counter;
     if (plain) counter.emplace(*plain, conversion.types, output_);
     const std::uint32_t warm_up = std::max(2U, bursts_per_sample_);
-    rig.prepare(warm_up);
-    rig.run(warm_up);
+    harness.prepare(warm_up);
+    harness.run(warm_up);
     if (counter) counter->run(warm_up);
     copy.run(bursts_per_sample_);
     std::vector<double> stage_us(options_.iters);
@@ -267,10 +267,10 @@ class ReorderBench {
     std::vector<double> counter_us(options_.iters);
     for (std::uint32_t i = 0; i < options_.iters; ++i) {
       copy_us[i] = time_us(copy);
-      stage_us[i] = time_us(rig);
+      stage_us[i] = time_us(harness);
       if (counter) counter_us[i] = time_us(*counter);
     }
-    rig.run_checked();
+    harness.run_checked();
     if (counter) counter->run_checked();
 
     Record point{{"sample_bytes", std::uint64_t{spec.sample_bytes}},

@@ -27,8 +27,8 @@ ReorderConfig stage_for(const PacketSet& packets, const std::optional<DataTypes>
 
 }  // namespace
 
-ReorderRig::ReorderRig(PacketSet& packets, const std::optional<DataTypes>& types,
-                       const Placement& output)
+ReorderHarness::ReorderHarness(PacketSet& packets, const std::optional<DataTypes>& types,
+                               const Placement& output)
     : packets_(packets),
       types_(types),
       stage_(stage_for(packets, types),
@@ -41,11 +41,11 @@ ReorderRig::ReorderRig(PacketSet& packets, const std::optional<DataTypes>& types
   if (output.gpu()) consumer_.emplace();
 }
 
-void ReorderRig::prepare(std::uint32_t bursts) {
+void ReorderHarness::prepare(std::uint32_t bursts) {
   for (std::uint32_t i = 0; i < bursts; ++i) packets_.prepare(pushed_ + i);
 }
 
-void ReorderRig::run(std::uint32_t bursts) {
+void ReorderHarness::run(std::uint32_t bursts) {
   for (std::uint32_t i = 0; i < bursts; ++i) {
     stage_.push(packets_.burst(pushed_++));
     discard_batches();
@@ -54,12 +54,12 @@ void ReorderRig::run(std::uint32_t bursts) {
   discard_batches();
 }
 
-void ReorderRig::discard_batches() {
+void ReorderHarness::discard_batches() {
   while (consumer_ ? stage_.next(0s, consumer_->get()) : stage_.next(0s)) {
   }
 }
 
-void ReorderRig::run_checked() {
+void ReorderHarness::run_checked() {
   std::size_t checked = 0;
   for (std::uint32_t i = 0; i < PacketSet::kBursts && checked == 0; ++i) {
     prepare(1);
@@ -71,7 +71,7 @@ void ReorderRig::run_checked() {
   if (checked == 0 || seen.overrun + seen.malformed + seen.resyncs != 0) reject("lost packets");
 }
 
-void ReorderRig::check(const Batch& batch) const {
+void ReorderHarness::check(const Batch& batch) const {
   const Conversion conversion = make_conversion(types_);
   std::vector<std::uint8_t> present(batch.slots());
   const std::uint32_t per_slot = packets_.packets_per_slot();

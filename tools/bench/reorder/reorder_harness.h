@@ -9,9 +9,10 @@
 namespace gpuwire::detail {
 
 /// One stage, fed from a packet set, with a consumer that returns each batch at once.
-class ReorderRig {
+class ReorderHarness {
  public:
-  ReorderRig(PacketSet& packets, const std::optional<DataTypes>& types, const Placement& output);
+  ReorderHarness(PacketSet& packets, const std::optional<DataTypes>& types,
+                 const Placement& output);
 
   /// Call before run(), with at most PacketSet::kBursts unless the method is the counter.
   void prepare(std::uint32_t bursts);

@@ -92,31 +92,30 @@ struct PingPong {
 /// post(turn), wait(turn, timeout_ns), flush() and status(), which return a Result; sync();
 /// prepare(turn), whenever the data changes; add_wrong(count); and announce(phase).
 template <class Port>
-GPUWIRE_HD void ping_pong(const PingPong& game, Port& port) {
+GPUWIRE_HD void ping_pong(const PingPong& plan, Port& port) {
   using device::Result;
-  constexpr std::uint64_t kLeastPatienceNs = 2'000'000'000;
+  constexpr std::uint64_t kLeastWaitNs = 2'000'000'000;
   // Waits look at the status only when they are long. This is rare enough not to show in a p99.9.
   constexpr std::uint64_t kTurnsPerStatus = 16384;
-  const std::uint64_t patience_ns =
-      game.timeout_ns < kLeastPatienceNs ? kLeastPatienceNs : game.timeout_ns;
-  const std::uint64_t first_timed = game.turns() - game.iters;
-  const auto is_timed = [&](std::uint64_t turn) { return turn - first_timed < game.iters; };
+  const std::uint64_t max_wait_ns = plan.timeout_ns < kLeastWaitNs ? kLeastWaitNs : plan.timeout_ns;
+  const std::uint64_t first_timed = plan.turns() - plan.iters;
+  const auto is_timed = [&](std::uint64_t turn) { return turn - first_timed < plan.iters; };
   std::uint64_t timeouts = 0;
   std::uint64_t iterations = 0;
 
   // A late answer is counted, and still awaited so that its true time is among the samples.
   const auto await = [&](std::uint64_t turn) {
-    const bool is_judged = game.is_client && is_timed(turn);
-    const Result result = port.wait(turn, is_judged   ? game.timeout_ns
+    const bool is_judged = plan.is_client && is_timed(turn);
+    const Result result = port.wait(turn, is_judged   ? plan.timeout_ns
                                           : turn == 1 ? PingPong::kStartNs
-                                                      : game.timeout_ns + patience_ns);
+                                                      : plan.timeout_ns + max_wait_ns);
     if (result != Result::timeout) return result;
     ++timeouts;
-    return is_judged ? port.wait(turn, patience_ns) : result;
+    return is_judged ? port.wait(turn, max_wait_ns) : result;
   };
   const auto check_and_refill = [&](std::uint64_t heard, std::uint64_t next) {
-    port.add_wrong(game.count_wrong(game.memory, heard, port.rank(), port.size()));
-    game.fill(game.memory + game.outbox(), next, port.rank(), port.size());
+    port.add_wrong(plan.count_wrong(plan.memory, heard, port.rank(), port.size()));
+    plan.fill(plan.memory + plan.outbox(), next, port.rank(), port.size());
     port.prepare(next);
     port.sync();
   };
@@ -126,41 +125,41 @@ GPUWIRE_HD void ping_pong(const PingPong& game, Port& port) {
   std::uint64_t elapsed_ns = 0;
   const auto take_sample = [&](std::uint64_t turn) {
     const std::uint64_t now = port.now();
-    if (is_timed(turn) && port.rank() == 0) game.samples_ns[iterations++] = now - last;
+    if (is_timed(turn) && port.rank() == 0) plan.samples_ns[iterations++] = now - last;
     last = now;
   };
 
   // Both sides answer first and keep their books afterwards, while the write is on its way.
   port.prepare(1);
-  Result result = game.is_client ? port.post(1) : Result::ok;
-  const std::uint64_t lead = game.is_client ? 1 : 0;
-  const bool is_timed_here = game.is_client && !game.check_each;
-  for (std::uint64_t turn = 1; turn <= game.turns() && result == Result::ok; ++turn) {
+  Result result = plan.is_client ? port.post(1) : Result::ok;
+  const std::uint64_t lead = plan.is_client ? 1 : 0;
+  const bool is_timed_here = plan.is_client && !plan.check_each;
+  for (std::uint64_t turn = 1; turn <= plan.turns() && result == Result::ok; ++turn) {
     if ((result = await(turn)) != Result::ok) break;
-    if (game.check_each) {
-      if (game.is_client) take_sample(turn);
+    if (plan.check_each) {
+      if (plan.is_client) take_sample(turn);
       check_and_refill(turn, turn + lead);
       last = port.now();
     }
-    if (turn + lead <= game.turns()) result = port.post(turn + lead);
+    if (turn + lead <= plan.turns()) result = port.post(turn + lead);
     if (is_timed_here) take_sample(turn);
     if (turn + 1 == first_timed) {
       port.announce(PingPongOutcome::timing);
       start = last;
     }
-    if (turn + 1 == game.turns()) {
+    if (turn + 1 == plan.turns()) {
       port.announce(PingPongOutcome::timed);
       elapsed_ns = last - start;
     }
     if (turn % kTurnsPerStatus == 0 && result == Result::ok) result = port.status();
   }
   // The client has had every answer, so only the server can have a write in flight.
-  if (result == Result::ok && !game.is_client) result = port.flush();
+  if (result == Result::ok && !plan.is_client) result = port.flush();
   if (port.rank() == 0) {
-    game.outcome->result = result;
-    game.outcome->iterations = iterations;
-    game.outcome->timeouts = timeouts;
-    game.outcome->elapsed_ns = elapsed_ns;
+    plan.outcome->result = result;
+    plan.outcome->iterations = iterations;
+    plan.outcome->timeouts = timeouts;
+    plan.outcome->elapsed_ns = elapsed_ns;
   }
   port.announce(PingPongOutcome::ended);
 }

@@ -21,7 +21,7 @@ std::atomic_ref<std::uint64_t> word_at(std::byte* address) {
 }
 
 bool should_stop(Pair& pair) {
-  Notes failure;
+  Diagnostics failure;
   failure.guard([&] { pair.link().check(); });
   return interrupted() || failure.error().has_value();
 }
@@ -29,11 +29,11 @@ bool should_stop(Pair& pair) {
 class HostPort {
  public:
   /// With a `bare_flag` it only stores there.
-  HostPort(const PingPong& game, Pair& pair, std::span<Request> requests, std::byte* bare_flag,
+  HostPort(const PingPong& plan, Pair& pair, std::span<Request> requests, std::byte* bare_flag,
            PingPongResult& result)
-      : game_(game), pair_(pair), requests_(requests), bare_flag_(bare_flag), result_(result) {
-    for (std::uint64_t at = 0; at < game.writes * game.stride(); at += game.stride())
-      pieces_.push_back({game.outbox() + at, at, game.bytes});
+      : plan_(plan), pair_(pair), requests_(requests), bare_flag_(bare_flag), result_(result) {
+    for (std::uint64_t at = 0; at < plan.writes * plan.stride(); at += plan.stride())
+      pieces_.push_back({plan.outbox() + at, at, plan.bytes});
   }
 
   static unsigned rank() { return 0; }
@@ -41,7 +41,7 @@ class HostPort {
   static void sync() {}
   static void prepare(std::uint64_t) {}
   static std::uint64_t now() { return Clock::now().time_since_epoch().count(); }
-  void add_wrong(std::uint64_t count) const { *game_.wrong_words += count; }
+  void add_wrong(std::uint64_t count) const { *plan_.wrong_words += count; }
   Result status() const { return should_stop(pair_) ? Result::cancelled : Result::ok; }
 
   Result post(std::uint64_t turn) {
@@ -49,10 +49,11 @@ class HostPort {
       word_at(bare_flag_).store(turn, std::memory_order_release);
       return Result::ok;
     }
-    // In turn, since the answer can come before the last request has heard that it is done.
+    // Two requests take turns, since the answer can arrive before the last request is known to be
+    // done.
     Request& request = requests_[turn % 2];
     if (judge(request.wait()) != Result::ok) return Result::failed;
-    return judge(request.write(pieces_, {.signal = Signal{game_.signal(), turn}}));
+    return judge(request.write(pieces_, {.signal = Signal{plan_.signal(), turn}}));
   }
 
   Result flush() {
@@ -63,7 +64,7 @@ class HostPort {
     constexpr unsigned kPolls = 1024;
     constexpr std::uint64_t kYieldAfterNs = 5'000;
     constexpr std::uint64_t kStatusAfterNs = 200'000;
-    const auto signal = word_at(game_.memory + game_.signal());
+    const auto signal = word_at(plan_.memory + plan_.signal());
     for (std::uint64_t start = 0;;) {
       for (unsigned i = 0; i < kPolls; ++i) {
         // Pairs with the release of whoever stores the signal.
@@ -89,7 +90,7 @@ class HostPort {
     return Result::failed;
   }
 
-  const PingPong& game_;
+  const PingPong& plan_;
   Pair& pair_;
   std::span<Request> requests_;
   std::byte* bare_flag_;
@@ -119,7 +120,7 @@ class Relay {
 
 }  // namespace
 
-PingPongPlayer::PingPongPlayer(const Side& side, Writer& writer)
+PingPongRunner::PingPongRunner(const Side& side, Writer& writer)
     : side_(side),
       writer_(writer),
       scope_(writer.channel ? std::optional(side.gpu) : std::nullopt) {
@@ -140,7 +141,7 @@ PingPongPlayer::PingPongPlayer(const Side& side, Writer& writer)
     requests_.push_back(writer.session->request(*std::max_element(lists.begin(), lists.end())));
 }
 
-void PingPongPlayer::copy(void* to, const void* from, std::size_t bytes) {
+void PingPongRunner::copy(void* to, const void* from, std::size_t bytes) {
   if (!stream_) {
     std::memcpy(to, from, bytes);
     return;
@@ -149,32 +150,32 @@ void PingPongPlayer::copy(void* to, const void* from, std::size_t bytes) {
   stream_->synchronize();
 }
 
-PingPongResult PingPongPlayer::play(PingPong game, bool bare) {
-  game.memory = writer_.memory.data();
-  game.wrong_words = numbers_.as<std::uint64_t>().data();
-  game.samples_ns = game.wrong_words + 1;
-  game.outcome = shared_.as<PingPongOutcome>().data();
-  std::vector<std::byte> image(game.extent());
-  game.fill(&image[game.outbox()], 1, 0, 1);
-  copy(game.memory, image.data(), image.size());
-  copy(game.wrong_words, image.data(), sizeof(std::uint64_t));
+PingPongResult PingPongRunner::run_turns(PingPong plan, bool bare) {
+  plan.memory = writer_.memory.data();
+  plan.wrong_words = numbers_.as<std::uint64_t>().data();
+  plan.samples_ns = plan.wrong_words + 1;
+  plan.outcome = shared_.as<PingPongOutcome>().data();
+  std::vector<std::byte> image(plan.extent());
+  plan.fill(&image[plan.outbox()], 1, 0, 1);
+  copy(plan.memory, image.data(), image.size());
+  copy(plan.wrong_words, image.data(), sizeof(std::uint64_t));
   std::fill_n(shared_.data(), shared_.size(), std::byte{0});
 
   PingPongResult result;
   side_.pair.barrier();
-  stream_ ? play_in_kernel(game, bare, result) : play_on_host(game, bare, result);
-  result.outcome = *game.outcome;
+  stream_ ? run_in_kernel(plan, bare, result) : run_on_host(plan, bare, result);
+  result.outcome = *plan.outcome;
   if (result.outcome.result == Result::ok) side_.pair.barrier();
   result.samples_ns.resize(result.outcome.iterations);
   if (result.outcome.iterations != 0)
-    copy(result.samples_ns.data(), game.samples_ns,
+    copy(result.samples_ns.data(), plan.samples_ns,
          result.outcome.iterations * sizeof(std::uint64_t));
   if (result.outcome.result != Result::ok || bare) return result;
 
   std::uint64_t wrong = 0;
-  copy(&wrong, game.wrong_words, sizeof wrong);
-  copy(image.data(), game.memory, game.outbox());
-  wrong += game.count_wrong(image.data(), game.turns(), 0, 1);
+  copy(&wrong, plan.wrong_words, sizeof wrong);
+  copy(image.data(), plan.memory, plan.outbox());
+  wrong += plan.count_wrong(image.data(), plan.turns(), 0, 1);
   if (wrong != 0) {
     throw Error(
         Layer::measurement,
@@ -186,36 +187,36 @@ PingPongResult PingPongPlayer::play(PingPong game, bool bare) {
   return result;
 }
 
-void PingPongPlayer::play_on_host(const PingPong& game, bool bare, PingPongResult& result) {
-  HostPort port(game, side_.pair, requests_, bare ? writer_.peer_memory + game.signal() : nullptr,
+void PingPongRunner::run_on_host(const PingPong& plan, bool bare, PingPongResult& result) {
+  HostPort port(plan, side_.pair, requests_, bare ? writer_.peer_memory + plan.signal() : nullptr,
                 result);
-  ping_pong(game, port);
+  ping_pong(plan, port);
 }
 
-void PingPongPlayer::play_in_kernel(const PingPong& game, bool bare, PingPongResult& result) {
+void PingPongRunner::run_in_kernel(const PingPong& plan, bool bare, PingPongResult& result) {
   DeviceChannel& channel = *writer_.channel;
   std::optional<Relay> relay;
   if (bare) {
-    std::byte* flag = writer_.peer_memory + game.signal();
+    std::byte* flag = writer_.peer_memory + plan.signal();
     if (writer_.path == "proxy") {
       relay.emplace(shared_.data() + kRelayFlag, flag);
       flag = shared_.data() + kRelayFlag;
     }
-    launch_bare_ping_pong(game, reinterpret_cast<std::uint64_t*>(flag), channel.handle(),
+    launch_bare_ping_pong(plan, reinterpret_cast<std::uint64_t*>(flag), channel.handle(),
                           stream_->get());
   } else {
-    launch_ping_pong(game, channel.handle(), writer_.surface == "gpu-queue", stream_->get());
+    launch_ping_pong(plan, channel.handle(), writer_.surface == "gpu-queue", stream_->get());
   }
   GpuEvent finished;
   finished.record(stream_->get());
 
   const auto reach = [&](PingPongOutcome::Phase phase) {
-    TimePoint look_at = deadline_after(5ms);
+    TimePoint observe = deadline_after(5ms);
     // Pairs with the fence in the kernel's announce().
-    while (std::atomic_ref(game.outcome->phase).load(std::memory_order_acquire) < phase) {
+    while (std::atomic_ref(plan.outcome->phase).load(std::memory_order_acquire) < phase) {
       if (!side_.is_client) std::this_thread::sleep_for(200us);
-      if (Clock::now() < look_at) continue;
-      look_at = deadline_after(5ms);
+      if (Clock::now() < observe) continue;
+      observe = deadline_after(5ms);
       if (should_stop(side_.pair)) channel.cancel();
       finished.done();  // Throws if the kernel has faulted.
     }

@@ -14,19 +14,19 @@ struct PingPongResult {
   std::vector<std::uint64_t> samples_ns;
 };
 
-/// Plays one side of a ping-pong, in a kernel or on this thread.
-class PingPongPlayer {
+/// Runs one side of a ping-pong, in a kernel or on this thread.
+class PingPongRunner {
  public:
   /// All GPU memory is taken here, since taking or freeing it can wait for the other side's kernel.
-  PingPongPlayer(const Side& side, Writer& writer);
+  PingPongRunner(const Side& side, Writer& writer);
 
   /// Both sides call this. `bare` exchanges only a flag, with nothing of gpuwire in the way.
   /// Throws if the data is wrong; other failures are in the result.
-  PingPongResult play(PingPong game, bool bare);
+  PingPongResult run_turns(PingPong plan, bool bare);
 
  private:
-  void play_on_host(const PingPong& game, bool bare, PingPongResult& result);
-  void play_in_kernel(const PingPong& game, bool bare, PingPongResult& result);
+  void run_on_host(const PingPong& plan, bool bare, PingPongResult& result);
+  void run_in_kernel(const PingPong& plan, bool bare, PingPongResult& result);
   void copy(void* to, const void* from, std::size_t bytes);
 
   const Side& side_;

@@ -17,10 +17,10 @@
 namespace gpuwire::detail {
 namespace {
 
-/// Sends floods, from a kernel or from this thread.
-class Flooder {
+/// Sends series of writes, from a kernel or from this thread.
+class SeriesWriter {
  public:
-  Flooder(const Side& side, Writer& writer) : writer_(writer) {
+  SeriesWriter(const Side& side, Writer& writer) : writer_(writer) {
     if (writer.channel) {
       scope_.emplace(side.gpu);
       result_ = Buffer(sizeof(std::uint64_t), {MemoryKind::host_pinned, side.gpu});
@@ -34,51 +34,51 @@ class Flooder {
   }
 
   /// Returns the microseconds until the last write was in the peer's memory.
-  double time(const Flood& flood) {
+  double time(const WriteSeries& series) {
     const TimePoint start = Clock::now();
-    stream_ ? send_by_kernel(flood) : send_by_host(flood);
+    stream_ ? send_by_kernel(series) : send_by_host(series);
     const double elapsed_us = to_seconds(Clock::now() - start) * 1e6;
     stop_if_interrupted();
     return elapsed_us;
   }
 
-  /// The best rate of a tenth of the last flood, in writes a second. 0 if a kernel sent it.
+  /// The best rate of a tenth of the last series, in writes a second. 0 if a kernel sent it.
   double peak_rate() const { return peak_rate_; }
 
  private:
-  void send_by_kernel(Flood flood) {
+  void send_by_kernel(WriteSeries series) {
     DeviceChannel& channel = *writer_.channel;
-    flood.result = result_.as<std::uint64_t>().data();
-    launch_flood(flood, channel.handle(), writer_.surface == "gpu-queue", stream_->get());
+    series.result = result_.as<std::uint64_t>().data();
+    launch_series(series, channel.handle(), writer_.surface == "gpu-queue", stream_->get());
     finished_->record(stream_->get());
     // Each wait in the kernel has a deadline.
     while (!finished_->wait_until(deadline_after(1ms))) {
       if (interrupted()) channel.cancel();
     }
-    if (*flood.result != 0)
-      fail_with(static_cast<device::Result>(*flood.result), channel.status(), 1);
+    if (*series.result != 0)
+      fail_with(static_cast<device::Result>(*series.result), channel.status(), 1);
   }
 
-  void send_by_host(const Flood& flood) {
+  void send_by_host(const WriteSeries& series) {
     const auto finish = [](Request& request) {
       if (request.wait() != TransferStatus::done)
         fail_with(device::Result::failed, request.poll(), 0);
     };
     // A tenth lasts from its first post until its last completion is seen.
-    const std::uint64_t tenth = std::max<std::uint64_t>(flood.writes / flood.per_ring / 10, 1);
+    const std::uint64_t tenth = std::max<std::uint64_t>(series.writes / series.per_ring / 10, 1);
     std::array<TimePoint, 20> starts{};
     peak_rate_ = 0;
-    for (std::uint64_t sent = 0, turn = 0; sent < flood.writes && !interrupted(); ++turn) {
-      for (pieces_.clear(); pieces_.size() < flood.per_ring; ++sent) {
-        const std::uint64_t at = sent % flood.slots * flood.stride;
-        pieces_.push_back({at, at, flood.bytes});
+    for (std::uint64_t sent = 0, turn = 0; sent < series.writes && !interrupted(); ++turn) {
+      for (pieces_.clear(); pieces_.size() < series.per_ring; ++sent) {
+        const std::uint64_t at = sent % series.slots * series.stride;
+        pieces_.push_back({at, at, series.bytes});
       }
       Request& request = requests_[turn % requests_.size()];
       finish(request);
       if (turn % tenth == 0) starts[turn / tenth] = Clock::now();
       if (turn >= requests_.size() && (turn - requests_.size() + 1) % tenth == 0) {
         const double seconds = to_seconds(Clock::now() - starts[(turn - requests_.size()) / tenth]);
-        peak_rate_ = std::max(peak_rate_, static_cast<double>(tenth * flood.per_ring) / seconds);
+        peak_rate_ = std::max(peak_rate_, static_cast<double>(tenth * series.per_ring) / seconds);
       }
       request.write(pieces_);
     }
@@ -120,7 +120,7 @@ class BandwidthBench {
   }
 
  private:
-  Flood flood_of(std::uint64_t bytes, std::uint64_t per_ring, std::uint64_t iters) const {
+  WriteSeries series_of(std::uint64_t bytes, std::uint64_t per_ring, std::uint64_t iters) const {
     // More than any cache holds, and with gaps so that no transport can merge two writes.
     constexpr std::uint64_t kWindow = std::uint64_t{512} << 20;
     const std::uint64_t stride = round_up<std::uint64_t>(bytes + 1, bytes < 4096 ? 16 : 256);
@@ -133,8 +133,8 @@ class BandwidthBench {
     std::uint64_t extent = 0;
     for (const std::uint64_t bytes : side_.sizes) {
       for (const std::uint64_t per_ring : options_.post_list) {
-        const Flood flood = flood_of(bytes, per_ring, 1);
-        extent = std::max(extent, flood.slots * flood.stride);
+        const WriteSeries series = series_of(bytes, per_ring, 1);
+        extent = std::max(extent, series.slots * series.stride);
       }
     }
     const std::string own = side_.is_client ? surface : side_.answering(surface);
@@ -155,47 +155,48 @@ class BandwidthBench {
   }
 
   void sweep(Writer& writer, const PathLimit& limit) {
-    Flooder flooder(side_, writer);
+    SeriesWriter series_writer(side_, writer);
     if (side_.is_client) check_cores(side_.report, writer.path == "proxy" ? 2 : 1);
 
-    Flood trial = flood_of(side_.sizes.front(), 1, 1);
+    WriteSeries trial = series_of(side_.sizes.front(), 1, 1);
     trial.slots = 1;
-    send_checked(writer, trial, [&] { flooder.time(trial); });
+    send_checked(writer, trial, [&] { series_writer.time(trial); });
     for (const std::uint64_t bytes : side_.sizes) {
       for (const std::uint64_t per_ring : options_.post_list) {
-        const Flood flood = flood_of(bytes, per_ring, options_.iters);
+        const WriteSeries series = series_of(bytes, per_ring, options_.iters);
         std::vector<double> times_us(options_.repeats);
         std::optional<double> best;
-        send_checked(writer, flood, [&] {
-          const std::uint64_t window = flood.slots * bytes;
+        send_checked(writer, series, [&] {
+          const std::uint64_t window = series.slots * bytes;
           best = limit.rate({window, window, 1}, 20);
-          flooder.time(flood_of(bytes, per_ring, options_.warmup_iters));
-          for (double& time_us : times_us) time_us = flooder.time(flood);
+          series_writer.time(series_of(bytes, per_ring, options_.warmup_iters));
+          for (double& time_us : times_us) time_us = series_writer.time(series);
         });
-        if (side_.is_client) add_row(writer, flood, times_us, flooder.peak_rate(), best);
+        if (side_.is_client) add_row(writer, series, times_us, series_writer.peak_rate(), best);
       }
     }
     side_.pair.barrier();
   }
 
-  void send_checked(const Writer& writer, const Flood& flood, const std::function<void()>& send) {
-    const std::uint64_t key = 2 * ++floods_;
-    fill_pattern(writer.memory, side_.gpu, flood.slots * flood.stride,
+  void send_checked(const Writer& writer, const WriteSeries& series,
+                    const std::function<void()>& send) {
+    const std::uint64_t key = 2 * ++all_series_;
+    fill_pattern(writer.memory, side_.gpu, series.slots * series.stride,
                  key + (side_.is_client ? 1 : 0));
     side_.pair.barrier();
     if (side_.is_client) send();
     side_.pair.barrier();
     if (!side_.is_client)
-      check_pattern(writer.memory, side_.gpu, {flood.bytes, flood.stride, flood.slots}, key + 1,
+      check_pattern(writer.memory, side_.gpu, {series.bytes, series.stride, series.slots}, key + 1,
                     key);
     side_.pair.barrier();
   }
 
-  void add_row(const Writer& writer, const Flood& flood, const std::vector<double>& times_us,
+  void add_row(const Writer& writer, const WriteSeries& series, const std::vector<double>& times_us,
                double peak_rate, std::optional<double> limit) {
-    const double writes_per_us = static_cast<double>(flood.writes) / median(times_us);
-    const double rate = writes_per_us * static_cast<double>(flood.bytes) / 1e3;
-    const Record name = writer.name(flood.bytes, flood.per_ring);
+    const double writes_per_us = static_cast<double>(series.writes) / median(times_us);
+    const double rate = writes_per_us * static_cast<double>(series.bytes) / 1e3;
+    const Record name = writer.name(series.bytes, series.per_ring);
     Record row = name;
     row.insert(row.end(), {{"iterations", std::uint64_t{options_.iters}},
                            {"total_us", median(times_us)},
@@ -204,12 +205,12 @@ class BandwidthBench {
                            {"limit_gb_per_s", or_null(limit)},
                            {"ratio", limit ? Cell(rate / *limit) : Cell()},
                            {"validated", true}});
-    const double peak = std::max(rate, peak_rate * static_cast<double>(flood.bytes) / 1e9);
+    const double peak = std::max(rate, peak_rate * static_cast<double>(series.bytes) / 1e9);
     table_.add(row, {describe_rate(rate, times_us),
                      {"peak_gb_per_s", writer.channel ? Cell() : Cell(peak)}});
     samples_.add_series(name, "total_us", std::span(times_us));
     check_samples(side_.report,
-                  fmt::format("{}, {} B × {}", writer.surface, flood.bytes, flood.per_ring),
+                  fmt::format("{}, {} B × {}", writer.surface, series.bytes, series.per_ring),
                   times_us);
   }
 
@@ -217,7 +218,7 @@ class BandwidthBench {
   const WriteOptions& options_;
   Table table_;
   CsvFile samples_;
-  std::uint64_t floods_ = 0;
+  std::uint64_t all_series_ = 0;
 };
 
 }  // namespace

@@ -12,14 +12,14 @@ namespace gpuwire::detail {
 void load_write_kernels();
 
 /// `by_queue` fills and rings the queue, instead of calling put().
-void launch_ping_pong(const PingPong& game, const device::Channel& channel, bool by_queue,
+void launch_ping_pong(const PingPong& plan, const device::Channel& channel, bool by_queue,
                       CudaStream stream);
 /// Only stores each turn's number at `flag`, and polls its own signal.
-void launch_bare_ping_pong(const PingPong& game, std::uint64_t* flag,
+void launch_bare_ping_pong(const PingPong& plan, std::uint64_t* flag,
                            const device::Channel& channel, CudaStream stream);
 
 /// `writes` writes of `bytes`, which go round `slots` slots. `per_ring` divides both counts.
-struct Flood {
+struct WriteSeries {
   std::uint64_t bytes;
   std::uint64_t stride;
   std::uint64_t slots;
@@ -28,7 +28,7 @@ struct Flood {
   std::uint64_t* result;  ///< A Result, in pinned memory, stored only on failure.
 };
 
-void launch_flood(const Flood& flood, const device::Channel& channel, bool by_queue,
-                  CudaStream stream);
+void launch_series(const WriteSeries& series, const device::Channel& channel, bool by_queue,
+                   CudaStream stream);
 
 }  // namespace gpuwire::detail

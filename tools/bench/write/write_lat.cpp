@@ -58,13 +58,13 @@ class LatencyBench {
     return all;
   }
 
-  PingPong game_of(std::uint64_t bytes, std::uint64_t writes) {
+  PingPong plan_of(std::uint64_t bytes, std::uint64_t writes) {
     return {.bytes = bytes,
             .writes = static_cast<std::uint32_t>(writes),
             .warmup = options_.warmup_iters,
             .iters = options_.iters,
             .timeout_ns = static_cast<std::uint64_t>(options_.timeout_us * 1e3),
-            .key = ++games_ << 40,
+            .key = ++plans_ << 40,
             .is_client = side_.is_client,
             .check_each = options_.check_each};
   }
@@ -95,39 +95,39 @@ class LatencyBench {
       return *std::max_element(values.begin(), values.end());
     };
     Writer writer(side_, own, true, memory_for(own, other),
-                  game_of(most(side_.sizes), most(options_.post_list)).extent());
-    PingPongPlayer player(side_, writer);
-    side_.pair.explain([&] { sweep(writer, player, answering); });
+                  plan_of(most(side_.sizes), most(options_.post_list)).extent());
+    PingPongRunner runner(side_, writer);
+    side_.pair.explain([&] { sweep(writer, runner, answering); });
   }
 
-  void sweep(Writer& writer, PingPongPlayer& player, const std::string& answering) {
+  void sweep(Writer& writer, PingPongRunner& runner, const std::string& answering) {
     const unsigned helpers =
         (writer.path == "proxy" ? 1 : 0) + (is_local_copy(writer.transport) ? 0 : 1);
     if (side_.is_client)
       check_cores(side_.report, (side_.pair.is_one_host() ? 2 : 1) * (1 + helpers));
 
-    PingPong trial = game_of(side_.sizes.front(), 1);
+    PingPong trial = plan_of(side_.sizes.front(), 1);
     trial.warmup = 0;
     trial.iters = 1;
     trial.check_each = true;
-    require_success(player.play(trial, false));
+    require_success(runner.run_turns(trial, false));
 
     const bool can_be_bare = options_.local && is_local_copy(writer.transport) &&
                              (writer.path == "direct" || writer.peer_kind != MemoryKind::device);
     std::optional<double> bare_us;
     if (!side_.pair.exchange(Message(can_be_bare ? 1 : 0)).empty() && can_be_bare) {
-      PingPong game = game_of(1, 1);
-      game.check_each = false;
+      PingPong plan = plan_of(1, 1);
+      plan.check_each = false;
       // Short, since nothing in it looks for an interrupt.
-      game.iters = std::min<std::uint64_t>(game.iters, 100000);
-      game.warmup = std::min<std::uint64_t>(game.warmup, 10000);
-      const PingPongResult bare = player.play(game, true);
+      plan.iters = std::min<std::uint64_t>(plan.iters, 100000);
+      plan.warmup = std::min<std::uint64_t>(plan.warmup, 10000);
+      const PingPongResult bare = runner.run_turns(plan, true);
       require_success(bare);
       bare_us = percentile(in_us(bare.samples_ns), 50);
     }
     for (const std::uint64_t bytes : side_.sizes) {
       for (const std::uint64_t writes : options_.post_list) {
-        const PingPongResult result = player.play(game_of(bytes, writes), false);
+        const PingPongResult result = runner.run_turns(plan_of(bytes, writes), false);
         if (side_.is_client) add_row(writer, answering, bytes, writes, result, bare_us);
         require_success(result);
       }
@@ -199,7 +199,7 @@ class LatencyBench {
   const WriteOptions& options_;
   Table table_;
   CsvFile samples_;
-  std::uint64_t games_ = 0;
+  std::uint64_t plans_ = 0;
 };
 
 }  // namespace

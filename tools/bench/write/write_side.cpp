@@ -104,9 +104,9 @@ void run_sides(const WriteOptions& options, Report& report,
   PairOptions serving = meeting;
   serving.port = 0;
   serving.on_listening = [&](std::uint16_t chosen) { port.set_value(chosen); };
-  // Until the two have met, neither can hear of the other's failure.
+  // Until the two sides are connected, neither can learn of the other's failure.
   std::atomic<bool> client_failed{false};
-  Notes before_meeting;
+  Diagnostics before_meeting;
   serving.is_peer_gone = [&] { return client_failed.load(); };
   meeting.is_peer_gone = [&] {
     if (const auto error = before_meeting.error()) throw Error(*error);
@@ -124,7 +124,7 @@ void run_sides(const WriteOptions& options, Report& report,
       });
     } catch (const std::exception& exception) {
       if (!has_met) before_meeting.fail(as_error(exception));
-      Notes().guard([&, failure = std::current_exception()] { port.set_exception(failure); });
+      Diagnostics().guard([&, failure = std::current_exception()] { port.set_exception(failure); });
     }
   });
   meeting.rank = 1;

@@ -33,7 +33,7 @@ void run_sides(const WriteOptions& options, Report& report, const std::function<
 /// A side's memory and its way to the peer's, for one surface. Both sides make one, together.
 class Writer {
  public:
-  /// Unless it `writes`, it only lends its memory.
+  /// Unless it `writes`, it only provides the memory that the peer writes to.
   Writer(const Side& side, const std::string& own_surface, bool writes, MemoryKind kind,
          std::size_t bytes);
   Writer(const Writer&) = delete;

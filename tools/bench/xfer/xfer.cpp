@@ -22,7 +22,7 @@ namespace gpuwire::detail {
 namespace {
 
 /// This rank's half of a pair of devices.
-struct Lane {
+struct WorkerLoop {
   XferEnds ends() { return {engine, memory, descriptor}; }
 
   int gpu;
@@ -122,11 +122,13 @@ class XferBench {
       TransferEngine engine(engine_options(options_, pair_.address()));
       Registration memory = engine.allocate(largest.extent(), kind, gpu);
       Message descriptor = pair_.exchange(memory.descriptor());
-      Lane& lane = lanes_.emplace_back(
-          Lane{gpu, std::move(engine), std::move(memory), std::move(descriptor), {}});
-      if (leads_) lane.session = lane.engine.session(lane.memory, lane.descriptor);
+      WorkerLoop& worker_loop = worker_loops_.emplace_back(
+          WorkerLoop{gpu, std::move(engine), std::move(memory), std::move(descriptor), {}});
+      if (leads_)
+        worker_loop.session =
+            worker_loop.engine.session(worker_loop.memory, worker_loop.descriptor);
     }
-    const Session* const session = leads_ ? &*lanes_.front().session : nullptr;
+    const Session* const session = leads_ ? &*worker_loops_.front().session : nullptr;
     const Message chosen =
         pair_.exchange(leads_ ? pack(session->transport(), session->reason()) : Message{});
     Reader fields(chosen);
@@ -135,9 +137,9 @@ class XferBench {
     describe();
     const auto peer_gpu =
         peer_on_gpu_ ? std::optional(options_.dst_gpu.value_or(options_.gpu)) : std::nullopt;
-    limit_.emplace(
-        pair_, PathLimit::Spec{transport_, leads_, is_source_, &lanes_.front().memory, report_.gpu,
-                               peer_gpu, options_.channels, options_.workers, options_.rdma});
+    limit_.emplace(pair_, PathLimit::Spec{transport_, leads_, is_source_,
+                                          &worker_loops_.front().memory, report_.gpu, peer_gpu,
+                                          options_.channels, options_.workers, options_.rdma});
   }
 
   void describe() {
@@ -163,7 +165,7 @@ class XferBench {
                              : transport_ == "shm" && options_.workers > 1 ? options_.workers
                                                                            : 0;
     const bool both = pair_.is_one_host() && !is_local_copy(transport_) && transport_ != "rdma";
-    if (leads_) check_cores(report_, lanes_.size() * (1 + (both ? 2 : 1) * workers));
+    if (leads_) check_cores(report_, worker_loops_.size() * (1 + (both ? 2 : 1) * workers));
   }
 
   Limits measure_limits(const XferPoint& point) const {
@@ -173,22 +175,22 @@ class XferBench {
     return limits;
   }
 
-  /// Returns each lane's timing, then that of all together; on the target, nothing.
-  std::vector<Timing> time_lanes(const XferPoint& point, std::uint32_t warmup,
-                                 std::uint32_t iters) {
+  /// Returns each worker loop's timing, then that of all together; on the target, nothing.
+  std::vector<Timing> time_worker_loops(const XferPoint& point, std::uint32_t warmup,
+                                        std::uint32_t iters) {
     std::vector<std::unique_ptr<TimedLoop>> loops;
-    loops.reserve(lanes_.size());
-    for (Lane& lane : lanes_) {
+    loops.reserve(worker_loops_.size());
+    for (WorkerLoop& worker_loop : worker_loops_) {
       loops.push_back(options_.make_loop
-                          ? options_.make_loop(options_, point, lane.ends())
-                          : std::make_unique<XferLoop>(options_, point, lane.ends()));
+                          ? options_.make_loop(options_, point, worker_loop.ends())
+                          : std::make_unique<XferLoop>(options_, point, worker_loop.ends()));
     }
     std::latch warm(static_cast<std::ptrdiff_t>(loops.size()));
-    Notes notes;
+    Diagnostics diagnostics;
     const auto drive = [&](TimedLoop& loop) {
-      notes.guard([&] { loop.run(warmup); });
+      diagnostics.guard([&] { loop.run(warmup); });
       warm.arrive_and_wait();
-      if (loop.status() == TransferStatus::done) notes.guard([&] { loop.run(iters); });
+      if (loop.status() == TransferStatus::done) diagnostics.guard([&] { loop.run(iters); });
     };
     std::vector<std::jthread> threads;
     for (const auto& loop : std::span(loops).subspan(1))
@@ -196,7 +198,7 @@ class XferBench {
     drive(*loops.front());
     threads.clear();
     stop_if_interrupted();
-    if (notes.error()) throw Error(*notes.error());
+    if (diagnostics.error()) throw Error(*diagnostics.error());
 
     std::vector<Timing> timings;
     Timing all;
@@ -231,20 +233,21 @@ class XferBench {
   std::vector<Timing> transfer(const XferPoint& point, std::uint32_t warmup, std::uint32_t iters,
                                bool validate) {
     ++turn_;
-    const auto key = [this](int rank, const Lane& lane) {
-      return turn_ << 16 | (&lane - lanes_.data()) << 1 | rank;
+    const auto key = [this](int rank, const WorkerLoop& worker_loop) {
+      return turn_ << 16 | (&worker_loop - worker_loops_.data()) << 1 | rank;
     };
-    for (const Lane& lane : lanes_)
-      fill_pattern(lane.memory, lane.gpu, point.extent(), key(pair_.rank(), lane));
+    for (const WorkerLoop& worker_loop : worker_loops_)
+      fill_pattern(worker_loop.memory, worker_loop.gpu, point.extent(),
+                   key(pair_.rank(), worker_loop));
     pair_.barrier();
     std::vector<Timing> timings;
-    if (leads_) timings = time_lanes(point, warmup, iters);
+    if (leads_) timings = time_worker_loops(point, warmup, iters);
     if (failure_) return timings;
     pair_.barrier();
-    for (const Lane& lane : lanes_) {
+    for (const WorkerLoop& worker_loop : worker_loops_) {
       if (is_source_ || !validate) break;
-      check_pattern(lane.memory, lane.gpu, {point.bytes, point.stride, point.batch},
-                    key(1 - pair_.rank(), lane), key(pair_.rank(), lane));
+      check_pattern(worker_loop.memory, worker_loop.gpu, {point.bytes, point.stride, point.batch},
+                    key(1 - pair_.rank(), worker_loop), key(pair_.rank(), worker_loop));
     }
     pair_.barrier();
     return timings;
@@ -265,18 +268,18 @@ class XferBench {
                             options_.validate);
     // After the check of the data, which the C++ loop must have no part in passing.
     if (options_.beside_cpp && leads_ && !failure_)
-      timings.front().beside_cpp = compare_with_cpp(options_, point, lanes_.front().ends());
+      timings.front().beside_cpp = compare_with_cpp(options_, point, worker_loops_.front().ends());
     if (!failure_) pair_.barrier();
     for (std::size_t i = 0; i < timings.size(); ++i) {
-      const bool is_sum = i == lanes_.size();
+      const bool is_sum = i == worker_loops_.size();
       add_row(point, is_sum ? "all" : std::to_string(i), timings[i], is_sum ? Limits{} : limits);
     }
     require_no_failure();
   }
 
-  void add_row(const XferPoint& point, const std::string& lane, const Timing& timing,
+  void add_row(const XferPoint& point, const std::string& worker_loop, const Timing& timing,
                const Limits& limits) {
-    const Record name{{"msg_bytes", point.bytes}, {"batch", point.batch}, {"pair", lane}};
+    const Record name{{"msg_bytes", point.bytes}, {"batch", point.batch}, {"pair", worker_loop}};
     const auto transfers = static_cast<double>(timing.iters * point.batch);
     std::optional<double> latency;
     std::optional<double> rate;
@@ -308,7 +311,7 @@ class XferBench {
     details.emplace_back("min_us", or_null(percentile(timing.samples_us, 0)));
     describe_phases(timing.phases, details);
     table_.add(row, details);
-    if (lane == "all") return;
+    if (worker_loop == "all") return;
     check_samples(report_, fmt::format("{} B × {}", point.bytes, point.batch), timing.samples_us);
     samples_.add_series(name, "request_us", std::span(timing.samples_us));
   }
@@ -322,7 +325,7 @@ class XferBench {
   bool peer_on_gpu_ = false;
   Table table_;
   CsvFile samples_;
-  std::vector<Lane> lanes_;
+  std::vector<WorkerLoop> worker_loops_;
   std::string transport_;
   std::string reason_;
   std::optional<PathLimit> limit_;

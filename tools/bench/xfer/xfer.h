@@ -19,7 +19,7 @@ struct XferOptions {
   bool local = false;
   bool is_local_peer = false;          ///< Started by --local, so it says and writes nothing.
   std::vector<std::string> arguments;  ///< The whole command line.
-  std::vector<std::string> tuning;     ///< The flags given that only some transports heed.
+  std::vector<std::string> tuning;     ///< The flags given that only some transports use.
   std::string csv;
   std::string samples;
   std::string log_level = "info";

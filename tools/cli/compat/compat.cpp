@@ -98,7 +98,7 @@ void CompatTool::run(std::function<void(Report&)> benchmark, bool prints) {
       if (report.results.size() == 1) print_lines(report, tool.heading);
       if (tool.format_row) print_lines(report, tool.format_row(row));
     };
-    Notes failure;
+    Diagnostics failure;
     failure.guard([&] { benchmark(report); });
     report.print_row = nullptr;
     if (tool.format_end && !report.results.empty())

@@ -29,16 +29,17 @@ class Ethdev final : public DpdkPort {
     rte_ether_addr mac{};
     rte_eth_macaddr_get(port_, &mac);
     const std::uint64_t split = RTE_ETH_RX_OFFLOAD_BUFFER_SPLIT | RTE_ETH_RX_OFFLOAD_SCATTER;
-    abilities_ = {.mac = std::bit_cast<MacAddress>(mac),
-                  .mtu = read_mtu(),
-                  .rx_queues = std::max<std::size_t>(info_.max_rx_queues, 1),
-                  .tx_queues = std::max<std::size_t>(info_.max_tx_queues, 1),
-                  .pairs_queues = std::string_view(info_.driver_name) == "net_tap",
-                  .splits = (info_.rx_offload_capa & split) == split &&
-                            info_.rx_seg_capa.max_nseg >= 2 && info_.rx_seg_capa.multi_pools != 0 &&
-                            (info_.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0,
-                  .stamps = (info_.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TIMESTAMP) != 0,
-                  .schedules = (info_.tx_offload_capa & RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP) != 0};
+    capabilities_ = {
+        .mac = std::bit_cast<MacAddress>(mac),
+        .mtu = read_mtu(),
+        .rx_queues = std::max<std::size_t>(info_.max_rx_queues, 1),
+        .tx_queues = std::max<std::size_t>(info_.max_tx_queues, 1),
+        .pairs_queues = std::string_view(info_.driver_name) == "net_tap",
+        .splits = (info_.rx_offload_capa & split) == split && info_.rx_seg_capa.max_nseg >= 2 &&
+                  info_.rx_seg_capa.multi_pools != 0 &&
+                  (info_.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0,
+        .stamps = (info_.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TIMESTAMP) != 0,
+        .schedules = (info_.tx_offload_capa & RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP) != 0};
   }
   Ethdev(const Ethdev&) = delete;
   Ethdev& operator=(const Ethdev&) = delete;
@@ -57,7 +58,7 @@ class Ethdev final : public DpdkPort {
       rte_extmem_unregister(memory.data(), memory.size());
   }
 
-  const Abilities& abilities() const override { return abilities_; }
+  const Capabilities& capabilities() const override { return capabilities_; }
 
   bool map(std::span<std::byte> memory) override {
     if (rte_extmem_register(memory.data(), memory.size(), nullptr, 0, sysconf(_SC_PAGESIZE)) != 0)
@@ -86,7 +87,7 @@ class Ethdev final : public DpdkPort {
     is_started_ = true;
     // Flows choose frames whatever their destination.
     if (!is_isolated) rte_eth_promiscuous_enable(port_);
-    abilities_.mtu = read_mtu();
+    capabilities_.mtu = read_mtu();
     earlier_drops_ = read_drops();
     return is_isolated;
   }
@@ -245,11 +246,11 @@ class Ethdev final : public DpdkPort {
                                      ? info_.max_rx_pktlen - info_.max_mtu
                                      : RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN;
     wanted.rxmode.mtu =
-        std::min<std::size_t>({std::max(abilities_.mtu, setup.longest - kWrapHeadroom),
+        std::min<std::size_t>({std::max(capabilities_.mtu, setup.longest - kWrapHeadroom),
                                info_.max_mtu, info_.max_rx_pktlen - overhead});
     check_dpdk(rte_eth_dev_configure(port_, setup.rx.size(), setup.tx.size(), &wanted),
                "configure the port");
-    if (wanted.rxmode.mtu > abilities_.mtu) rte_eth_dev_set_mtu(port_, wanted.rxmode.mtu);
+    if (wanted.rxmode.mtu > capabilities_.mtu) rte_eth_dev_set_mtu(port_, wanted.rxmode.mtu);
   }
 
   Pool make_pool(const Queue& queue, const Slots& slots, std::size_t longest) const {
@@ -303,7 +304,7 @@ class Ethdev final : public DpdkPort {
   const std::uint16_t port_;
   const int node_;
   rte_eth_dev_info info_{};
-  Abilities abilities_;
+  Capabilities capabilities_;
   std::vector<std::span<std::byte>> mapped_;
   std::vector<QueuePools> rx_;
   std::vector<QueuePools> tx_;

@@ -9,10 +9,10 @@ namespace {
 
 class IpcRoute : public Route {
  public:
-  IpcRoute(Resources& resources, const Opening& opening, Reader grant)
-      : mailboxes_(resources.mailboxes), local_(opening.local->data) {
+  IpcRoute(Resources& resources, const SessionSetup& opening, Reader grant)
+      : completion_flags_(resources.completion_flags), local_(opening.local->data) {
     const Region& local = *opening.local;
-    const Whereabouts where = Whereabouts::read(grant);
+    const MemoryLocation where = MemoryLocation::read(grant);
     remote_ = where.pointer();
     gpu = local.gpu;
     std::optional<int> remote_gpu;
@@ -37,10 +37,10 @@ class IpcRoute : public Route {
       decline("the peer's host memory is not from allocate(), so no GPU here can map it");
     }
 
-    far_side_ = local.kind == MemoryKind::host              ? FarSide::pageable
-                : local.on_gpu() && opening.remote.on_gpu() ? FarSide::device
-                                                            : FarSide::pinned;
-    method = far_side_ == FarSide::pageable
+    other_memory_ = local.kind == MemoryKind::host              ? OtherMemory::pageable
+                    : local.on_gpu() && opening.remote.on_gpu() ? OtherMemory::device
+                                                                : OtherMemory::pinned;
+    method = other_memory_ == OtherMemory::pageable
                  ? "one cudaMemcpyAsync for each piece, since the local memory is not pinned"
                  : "one kernel for a request's pieces, and the copy engines for long ones";
     mapped = remote_;
@@ -48,17 +48,18 @@ class IpcRoute : public Route {
     stream_.emplace();
   }
 
-  std::unique_ptr<Carrier> carrier(Work& work, std::size_t max_pieces) override {
-    return std::make_unique<IpcCarrier>(*this, work, max_pieces);
+  std::unique_ptr<TransportRequest> make_request(RequestData& work,
+                                                 std::size_t max_pieces) override {
+    return std::make_unique<IpcRequest>(*this, work, max_pieces);
   }
 
  private:
-  class IpcCarrier : public Carrier {
+  class IpcRequest : public TransportRequest {
    public:
-    IpcCarrier(IpcRoute& route, Work& work, std::size_t max_pieces)
+    IpcRequest(IpcRoute& route, RequestData& work, std::size_t max_pieces)
         : route_(route),
           work_(work),
-          copy_(route.mailboxes_, *route.gpu, route.far_side_, max_pieces) {}
+          copy_(route.completion_flags_, *route.gpu, route.other_memory_, max_pieces) {}
 
     void start() override {
       copy_.discard();
@@ -70,19 +71,19 @@ class IpcRoute : public Route {
       const GpuScope scope(route_.gpu);
       copy_.launch(work_.stream.value_or(route_.stream_->get()),
                    signal_in(route_.remote_, work_.signal));
-      work_.arrive_with(copy_.mailbox());
+      work_.complete_with(copy_.completion());
     }
 
    private:
     IpcRoute& route_;
-    Work& work_;
+    RequestData& work_;
     GpuCopy copy_;
   };
 
-  MailboxPool& mailboxes_;
+  CompletionFlagPool& completion_flags_;
   std::byte* local_;
   std::byte* remote_;
-  FarSide far_side_;
+  OtherMemory other_memory_;
   std::unique_ptr<void, void (*)(void*)> allocation_{nullptr, cuda::close_ipc};
   std::optional<SharedMemory> mapping_;
   std::optional<GpuStream> stream_;
@@ -92,14 +93,14 @@ class CudaIpc : public Transport {
  public:
   explicit CudaIpc(Resources& resources) : resources_(resources) {}
 
-  std::unique_ptr<Route> open(const Opening& opening) override {
+  std::unique_ptr<Route> open(const SessionSetup& opening) override {
     if (!opening.local->on_gpu() && !opening.remote.on_gpu()) decline("neither side is GPU memory");
     const Message grant = opening.ask({});
     return std::make_unique<IpcRoute>(resources_, opening, Reader(grant));
   }
 
   Message grant(const std::shared_ptr<const Region>& region, std::uint64_t) override {
-    const Whereabouts where = Whereabouts::of(*region, resources_);
+    const MemoryLocation where = MemoryLocation::of(*region, resources_);
     if (!region->on_gpu()) return pack(where);
     cuda::set_device(region->gpu);
     const std::string bus = cuda::device_info(region->gpu).pci_address;

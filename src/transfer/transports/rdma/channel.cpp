@@ -4,34 +4,34 @@
 
 namespace gpuwire::detail {
 
-RdmaEnd::RdmaEnd(Resources& resources, std::shared_ptr<const RdmaSite> site)
+QueuePairPoller::QueuePairPoller(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint)
     : worker(*resources.workers[resources.next_worker()]),
       resources_(resources),
-      site_(std::move(site)),
-      queue_(std::in_place, *site_) {}
+      endpoint_(std::move(endpoint)),
+      queue_(std::in_place, *endpoint_) {}
 
-void RdmaEnd::start(const std::shared_ptr<RdmaEnd>& end) {
+void QueuePairPoller::start(const std::shared_ptr<QueuePairPoller>& end) {
   end->worker.call(
       [&] { end->worker.add(end, end->pair().queue.descriptor(), EventLoop::Trigger::readable); });
 }
 
-void RdmaEnd::stop() {
+void QueuePairPoller::stop() {
   worker.call([this] { close(TransferStatus::stale, nullptr); });
 }
 
-void RdmaEnd::close(TransferStatus verdict, const char* why) {
+void QueuePairPoller::close(TransferStatus status, const char* why) {
   if (!queue_) return;
   worker.remove(*this);
   queue_.reset();
-  on_closed(verdict, why);
+  on_closed(status, why);
 }
 
-void RdmaEnd::wake() {
+void QueuePairPoller::wake() {
   poll_until_ = deadline_after(resources_.options.spin);
   worker.wake(*this);
 }
 
-TimePoint RdmaEnd::service() {
+TimePoint QueuePairPoller::service() {
   try {
     CompletionQueue& completions = pair().queue;
     completions.take_event();
@@ -62,41 +62,41 @@ TimePoint RdmaEnd::service() {
   }
 }
 
-void RdmaParcel::run() {
+void RdmaChunk::run() {
   channel->enqueue(*this);
 }
 
 void RdmaChannel::connect(const RemotePair& other) {
-  site_->connect(*pair().pair, pair().address, other.address);
-  pair().probe(*site_);
+  endpoint_->connect(*pair().pair, pair().address, other.address);
+  pair().probe(*endpoint_);
 }
 
-void RdmaChannel::enqueue(RdmaParcel& parcel) {
-  if (!queue_) return parcel.chunks->arrive(TransferStatus::peer_lost);
-  waiting_.push(parcel);
+void RdmaChannel::enqueue(RdmaChunk& chunk_job) {
+  if (!queue_) return chunk_job.chunks->complete(TransferStatus::peer_lost);
+  waiting_.push(chunk_job);
   wake();
 }
 
-RdmaEnd::Awaits RdmaChannel::advance() {
+QueuePairPoller::Awaits RdmaChannel::advance() {
   while (!waiting_.empty()) {
-    RdmaParcel& parcel = waiting_.front();
-    queue_->post(parcel.load);
-    if (!parcel.load.empty()) break;
-    parcel.end = queue_->posted();
+    RdmaChunk& chunk_job = waiting_.front();
+    queue_->post(chunk_job.load);
+    if (!chunk_job.load.empty()) break;
+    chunk_job.end = queue_->posted();
     posted_.push(waiting_.pop());
   }
   while (!posted_.empty() && posted_.front().end <= queue_->completed())
-    posted_.pop().chunks->arrive(TransferStatus::done);
+    posted_.pop().chunks->complete(TransferStatus::done);
   return queue_->completed() == queue_->posted() ? Awaits::nothing : Awaits::nic;
 }
 
-void RdmaChannel::on_closed(TransferStatus verdict, const char* why) {
+void RdmaChannel::on_closed(TransferStatus status, const char* why) {
   // That closes the control link, by which the peer learns of it. It comes first, so that whoever
   // sees a request fail also finds that it has to reconnect.
   if (const auto connection = connection_.lock(); connection && why != nullptr)
-    connection->fail(verdict, std::string("was lost to RDMA: ") + why);
-  for (Fifo<RdmaParcel>* parcels : {&posted_, &waiting_}) {
-    while (!parcels->empty()) parcels->pop().chunks->arrive(verdict);
+    connection->fail(status, std::string("was lost to RDMA: ") + why);
+  for (Fifo<RdmaChunk>* chunk_jobs : {&posted_, &waiting_}) {
+    while (!chunk_jobs->empty()) chunk_jobs->pop().chunks->complete(status);
   }
 }
 

@@ -8,18 +8,18 @@ namespace gpuwire::detail {
 
 /// A queue pair on a worker. While the NIC has work, it polls for `spin` after the last completion,
 /// and then sleeps until the next.
-class RdmaEnd : public EventLoop::Source {
+class QueuePairPoller : public EventLoop::Source {
  public:
-  RdmaEnd(Resources& resources, std::shared_ptr<const RdmaSite> site);
+  QueuePairPoller(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint);
 
   /// Until start(), for the thread that connects it.
   ReliablePair& pair() { return queue_->pair(); }
   // From any thread but its worker.
-  static void start(const std::shared_ptr<RdmaEnd>& end);
+  static void start(const std::shared_ptr<QueuePairPoller>& end);
   /// Returns once neither the NIC nor a GPU does anything more for it.
   void stop();
   /// The same, from its worker.
-  void close(TransferStatus verdict, const char* why);
+  void close(TransferStatus status, const char* why);
 
   EventLoop& worker;
 
@@ -30,12 +30,12 @@ class RdmaEnd : public EventLoop::Source {
   virtual Awaits advance() = 0;
   virtual void on_message(const ibv_wc& /*message*/) {}
   /// The queue pair has been destroyed.
-  virtual void on_closed(TransferStatus verdict, const char* why) = 0;
+  virtual void on_closed(TransferStatus status, const char* why) = 0;
   /// Has advance() called soon.
   void wake();
 
   Resources& resources_;
-  const std::shared_ptr<const RdmaSite> site_;
+  const std::shared_ptr<const RdmaEndpoint> endpoint_;
   std::optional<SendQueue> queue_;  ///< Empty once closed.
 
  private:
@@ -47,35 +47,36 @@ class RdmaEnd : public EventLoop::Source {
 class RdmaChannel;
 
 /// A chunk on its way.
-struct RdmaParcel final : EventLoop::Job {
+struct RdmaChunk final : EventLoop::Job {
   void run() override;
 
   RdmaChannel* channel = nullptr;
   Chunks* chunks = nullptr;
-  RdmaLoad load;
+  UnpostedPieces load;
   std::uint64_t end = 0;  ///< The count of work requests after its last.
-  RdmaParcel* behind = nullptr;
+  RdmaChunk* behind = nullptr;
 };
 
 /// An initiator's queue pair, between memories that the NICs reach by themselves.
-class RdmaChannel : public RdmaEnd {
+class RdmaChannel : public QueuePairPoller {
  public:
-  RdmaChannel(Resources& resources, std::shared_ptr<const RdmaSite> site, const Opening& opening)
-      : RdmaEnd(resources, std::move(site)), connection_(opening.connection) {}
+  RdmaChannel(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint,
+              const SessionSetup& opening)
+      : QueuePairPoller(resources, std::move(endpoint)), connection_(opening.connection) {}
 
   /// Before start(). Throws Error.
   virtual void connect(const RemotePair& other);
-  void enqueue(RdmaParcel& parcel);
+  void enqueue(RdmaChunk& chunk_job);
 
  protected:
   Awaits advance() override;
-  void on_closed(TransferStatus verdict, const char* why) override;
+  void on_closed(TransferStatus status, const char* why) override;
 
-  Fifo<RdmaParcel> waiting_;
+  Fifo<RdmaChunk> waiting_;
 
  private:
   std::weak_ptr<Connection> connection_;
-  Fifo<RdmaParcel> posted_;
+  Fifo<RdmaChunk> posted_;
 };
 
 }  // namespace gpuwire::detail

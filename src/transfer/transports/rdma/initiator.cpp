@@ -9,15 +9,16 @@ namespace gpuwire::detail {
 namespace {
 
 struct Channels final : Connection::Attachment {
-  Channels(const TransferOptions& options, const RdmaSite& site, const Opening& opening,
-           PairUse use, const std::function<std::shared_ptr<RdmaChannel>()>& make) {
+  Channels(const TransferOptions& options, const RdmaEndpoint& endpoint,
+           const SessionSetup& opening, PairUse use,
+           const std::function<std::shared_ptr<RdmaChannel>()>& make) {
     std::vector<QpAddress> addresses;
     while (all.size() < options.channels)
       addresses.push_back(all.emplace_back(make())->pair().address);
     const std::vector<RemotePair> others = ask_for_pairs(opening.ask, use, addresses);
     for (std::size_t i = 0; i < all.size(); ++i) all[i]->connect(others[i]);
-    for (const auto& channel : all) RdmaEnd::start(channel);
-    path = site.describe(others.front().address);
+    for (const auto& channel : all) QueuePairPoller::start(channel);
+    path = endpoint.describe(others.front().address);
   }
 
   void abort() override {
@@ -30,41 +31,41 @@ struct Channels final : Connection::Attachment {
   std::string path;
 };
 
-class RdmaCarrier final : public Carrier {
+class RdmaRequest final : public TransportRequest {
  public:
-  RdmaCarrier(const TransferOptions& options, Channels& channels, const RdmaSides& sides,
-              Work& work, std::size_t max_pieces)
+  RdmaRequest(const TransferOptions& options, Channels& channels, const RdmaAddresses& sides,
+              RequestData& work, std::size_t max_pieces)
       : channels_(channels),
         sides_(sides),
         work_(work),
         chunks_(work, max_pieces, options.channels, options),
-        parcels_(chunks_.most()) {}
+        chunk_jobs_(chunks_.most()) {}
 
   void start() override {
     const unsigned count = chunks_.cut();
     const unsigned first = channels_.turn.fetch_add(count, std::memory_order_relaxed);
     for (unsigned i = 0; i < count; ++i) {
-      RdmaParcel& parcel = parcels_[i];
-      parcel.channel = channels_.all[(first + i) % channels_.all.size()].get();
-      parcel.chunks = &chunks_;
-      parcel.load = {sides_, work_.is_write, chunks_[i], work_.signal};
-      parcel.channel->worker.post(parcel);
+      RdmaChunk& chunk_job = chunk_jobs_[i];
+      chunk_job.channel = channels_.all[(first + i) % channels_.all.size()].get();
+      chunk_job.chunks = &chunks_;
+      chunk_job.load = {sides_, work_.is_write, chunks_[i], work_.signal};
+      chunk_job.channel->worker.post(chunk_job);
     }
   }
 
  private:
   Channels& channels_;
-  const RdmaSides sides_;
-  Work& work_;
+  const RdmaAddresses sides_;
+  RequestData& work_;
   Chunks chunks_;
-  std::vector<RdmaParcel> parcels_;
+  std::vector<RdmaChunk> chunk_jobs_;
 };
 
 class RdmaRoute final : public Route {
  public:
   /// Channels that are attached under `own_key` end with it.
-  RdmaRoute(const TransferOptions& options, const Opening& opening,
-            std::shared_ptr<Channels> channels, const RdmaSides& sides, std::string own_key)
+  RdmaRoute(const TransferOptions& options, const SessionSetup& opening,
+            std::shared_ptr<Channels> channels, const RdmaAddresses& sides, std::string own_key)
       : options_(options),
         connection_(opening.connection),
         channels_(std::move(channels)),
@@ -76,15 +77,16 @@ class RdmaRoute final : public Route {
     connection_->detach(own_key_);
   }
 
-  std::unique_ptr<Carrier> carrier(Work& work, std::size_t max_pieces) override {
-    return std::make_unique<RdmaCarrier>(options_, *channels_, sides_, work, max_pieces);
+  std::unique_ptr<TransportRequest> make_request(RequestData& work,
+                                                 std::size_t max_pieces) override {
+    return std::make_unique<RdmaRequest>(options_, *channels_, sides_, work, max_pieces);
   }
 
  private:
   const TransferOptions& options_;
   std::shared_ptr<Connection> connection_;
   std::shared_ptr<Channels> channels_;
-  RdmaSides sides_;
+  RdmaAddresses sides_;
   std::string own_key_;
 };
 
@@ -105,9 +107,9 @@ RemoteKey::Reach reach_of(const Region& region, const MemoryKey& key) {
 }
 
 std::unique_ptr<Route> open_rdma_route(Resources& resources,
-                                       const std::shared_ptr<const RdmaSite>& site,
+                                       const std::shared_ptr<const RdmaEndpoint>& endpoint,
                                        const MemoryKey& key, const RemoteKey& remote,
-                                       const Opening& opening) {
+                                       const SessionSetup& opening) {
   const TransferOptions& options = resources.options;
   const Region& local = *opening.local;
   const bool stages_remote = remote.reach == RemoteKey::staged;
@@ -118,13 +120,13 @@ std::unique_ptr<Route> open_rdma_route(Resources& resources,
   const std::string own_key = stages ? fmt::format("rdma {}", opening.lease) : "";
   const auto channels =
       std::static_pointer_cast<Channels>(opening.connection->attach(stages ? own_key : "rdma", [&] {
-        return std::make_shared<Channels>(options, *site, opening, use, [&] {
-          return stages ? make_staged_channel(resources, site, opening, !key, stages_remote)
-                        : std::make_shared<RdmaChannel>(resources, site, opening);
+        return std::make_shared<Channels>(options, *endpoint, opening, use, [&] {
+          return stages ? make_staged_channel(resources, endpoint, opening, !key, stages_remote)
+                        : std::make_shared<RdmaChannel>(resources, endpoint, opening);
         });
       }));
-  const RdmaSides sides{address_of(local.data), key ? key.lkey() : 0, !local.on_gpu(),
-                        remote.address, remote.key};
+  const RdmaAddresses sides{address_of(local.data), key ? key.lkey() : 0, !local.on_gpu(),
+                            remote.address, remote.key};
   auto route = std::make_unique<RdmaRoute>(options, opening, channels, sides, own_key);
   route->method = fmt::format(
       "{} queue pair{} on {}{}{}", options.channels, options.channels == 1 ? "" : "s",

@@ -9,8 +9,8 @@ RemoteKey::Reach reach_of(const Region& region, const MemoryKey& key);
 
 /// `key` is the local region's, and outlasts the route.
 std::unique_ptr<Route> open_rdma_route(Resources& resources,
-                                       const std::shared_ptr<const RdmaSite>& site,
+                                       const std::shared_ptr<const RdmaEndpoint>& endpoint,
                                        const MemoryKey& key, const RemoteKey& remote,
-                                       const Opening& opening);
+                                       const SessionSetup& opening);
 
 }  // namespace gpuwire::detail

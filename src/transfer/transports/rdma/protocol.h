@@ -16,14 +16,14 @@ struct RemoteKey {
   Reach reach;
 };
 
-/// What the queue pairs of a plea are for, and so how long the target keeps its own.
+/// What the queue pairs of a setup message are for, and so how long the target keeps its own.
 enum class PairUse : std::uint32_t {
-  connection,  ///< They replace the guest's earlier ones.
+  connection,  ///< They replace the initiator's earlier ones.
   lease,
   relay,  ///< For the lease too. Each gets a slot, through which GPU memory is staged.
 };
 
-/// The answer to a plea has one for each of its queue pairs.
+/// The answer to a setup message has one for each of its queue pairs.
 struct RemotePair {
   QpAddress address;
   std::uint64_t slot;
@@ -31,11 +31,11 @@ struct RemotePair {
 };
 
 /// Has the target connect a queue pair to each of these. Throws Error.
-inline std::vector<RemotePair> ask_for_pairs(const Opening::Ask& ask, PairUse use,
+inline std::vector<RemotePair> ask_for_pairs(const SessionSetup::Ask& ask, PairUse use,
                                              std::span<const QpAddress> own) {
-  Message plea = pack(use);
-  for (const QpAddress& address : own) append(plea, address);
-  const Message answer = ask(plea);
+  Message setup_message = pack(use);
+  for (const QpAddress& address : own) append(setup_message, address);
+  const Message answer = ask(setup_message);
   std::vector<RemotePair> pairs;
   for (Reader fields(answer); pairs.size() < own.size();) pairs.push_back(fields.get<RemotePair>());
   return pairs;
@@ -43,7 +43,7 @@ inline std::vector<RemotePair> ask_for_pairs(const Opening::Ask& ask, PairUse us
 
 /// Sent to a relay: copy these pieces between the region and the slot, where they lie end to end.
 /// The relay answers with an empty message whose immediate data is a TransferStatus.
-struct RelayOrder {
+struct RelayCommand {
   static constexpr std::size_t kSlotBytes = std::size_t{1} << 20;
   static constexpr std::size_t kMostPieces = 1024;
 

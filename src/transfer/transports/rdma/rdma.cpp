@@ -17,9 +17,9 @@ class Rdma final : public Transport {
  public:
   explicit Rdma(Resources& resources) : resources_(resources) {}
 
-  std::unique_ptr<Route> open(const Opening& opening) override {
+  std::unique_ptr<Route> open(const SessionSetup& opening) override {
     if (opening.automatic && active_rdma_ports().empty()) decline("there is no RDMA NIC");
-    const auto own = site();
+    const auto own = endpoint();
     // Before registering, which pins memory, since the peer may have no RDMA.
     const auto remote = Reader(opening.ask({})).get<RemoteKey>();
     return open_rdma_route(resources_, own, key_of(*opening.local), remote, opening);
@@ -30,14 +30,16 @@ class Rdma final : public Transport {
     return pack(RemoteKey{address_of(region->data), key ? key.rkey() : 0, reach_of(*region, key)});
   }
 
-  Message serve(const Plea& plea) override {
-    Reader fields(plea.details);
+  Message serve(const SetupMessage& setup_message) override {
+    Reader fields(setup_message.details);
     const auto use = fields.get<PairUse>();
-    if (use > PairUse::relay || (use == PairUse::relay && !plea.region->on_gpu())) Reader::refuse();
-    const Holder holder{plea.guest,
-                        use == PairUse::connection ? std::nullopt : std::optional(plea.lease)};
+    if (use > PairUse::relay || (use == PairUse::relay && !setup_message.region->on_gpu()))
+      Reader::refuse();
+    const Holder holder{setup_message.initiator, use == PairUse::connection
+                                                     ? std::nullopt
+                                                     : std::optional(setup_message.lease)};
     if (use == PairUse::connection) served_.erase(holder);
-    Served& served = served_[holder];
+    PeerState& served = served_[holder];
     Message answer;
     while (!fields.ended()) {
       const auto other = fields.get<QpAddress>();
@@ -45,11 +47,12 @@ class Rdma final : public Transport {
         decline("the session has too many queue pairs");
       RemotePair told{};
       if (use == PairUse::relay) {
-        served.relays.push_back(make_relay(resources_, site(), plea.region, other, told));
+        served.relays.push_back(
+            make_relay(resources_, endpoint(), setup_message.region, other, told));
       } else {
         // The NIC serves it alone.
-        ReliablePair& pair = served.pairs.emplace_back(*site(), ibv_qp_cap{1, 1, 1, 1, 0}, 2);
-        site()->connect(*pair.pair, pair.address, other);
+        ReliablePair& pair = served.pairs.emplace_back(*endpoint(), ibv_qp_cap{1, 1, 1, 1, 0}, 2);
+        endpoint()->connect(*pair.pair, pair.address, other);
         told.address = pair.address;
       }
       append(answer, told);
@@ -57,11 +60,13 @@ class Rdma final : public Transport {
     return answer;
   }
 
-  void release(std::uint64_t guest, std::uint64_t lease) override {
-    end_between({guest, lease}, {guest, lease});
+  void release(std::uint64_t initiator, std::uint64_t lease) override {
+    end_between({initiator, lease}, {initiator, lease});
   }
 
-  void forget(std::uint64_t guest) override { end_between({guest, {}}, {guest, UINT64_MAX}); }
+  void forget(std::uint64_t initiator) override {
+    end_between({initiator, {}}, {initiator, UINT64_MAX});
+  }
 
   void revoke(const Region& region) override {
     const std::scoped_lock lock(mutex_);
@@ -69,11 +74,11 @@ class Rdma final : public Transport {
   }
 
  private:
-  /// A guest, and one of its leases or none.
+  /// An initiator, and one of its leases or none.
   using Holder = std::pair<std::uint64_t, std::optional<std::uint64_t>>;
-  struct Served {
+  struct PeerState {
     std::deque<ReliablePair> pairs;
-    std::vector<std::shared_ptr<RdmaEnd>> relays;
+    std::vector<std::shared_ptr<QueuePairPoller>> relays;
   };
 
   void end_between(const Holder& first, const Holder& last) {
@@ -83,17 +88,18 @@ class Rdma final : public Transport {
     }
   }
 
-  std::shared_ptr<const RdmaSite> site() {
+  std::shared_ptr<const RdmaEndpoint> endpoint() {
     const std::scoped_lock lock(mutex_);
     const TransferOptions& options = resources_.options;
-    if (!site_)
-      site_ = std::make_shared<RdmaSite>(options.rdma, resolve_peer(options.address, 0).host());
-    return site_;
+    if (!endpoint_)
+      endpoint_ =
+          std::make_shared<RdmaEndpoint>(options.rdma, resolve_peer(options.address, 0).host());
+    return endpoint_;
   }
 
   /// Registers it the first time.
   const MemoryKey& key_of(const Region& region) {
-    const RdmaDevice& device = site()->device;
+    const RdmaDevice& device = endpoint()->device;
     const std::scoped_lock lock(mutex_);
     if (const auto found = keys_.find(region.id); found != keys_.end()) return found->second;
     const std::span memory(region.data, region.size);
@@ -108,9 +114,9 @@ class Rdma final : public Transport {
 
   Resources& resources_;
   std::mutex mutex_;
-  std::shared_ptr<const RdmaSite> site_;
+  std::shared_ptr<const RdmaEndpoint> endpoint_;
   std::map<std::uint64_t, MemoryKey> keys_;
-  std::map<Holder, Served> served_;  ///< Only the chores thread touches it.
+  std::map<Holder, PeerState> served_;  ///< Only the blocking loop touches it.
 };
 
 }  // namespace

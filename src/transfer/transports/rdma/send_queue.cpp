@@ -9,18 +9,20 @@ namespace {
 constexpr std::uint32_t kInlineBytes = 220;
 
 /// `asked`, or for 0 as much of `usual` as the device has.
-std::uint32_t within(const RdmaSite& site, const char* name, unsigned asked, int usual, int most) {
+std::uint32_t within(const RdmaEndpoint& endpoint, const char* name, unsigned asked, int usual,
+                     int most) {
   if (asked <= static_cast<unsigned>(most)) return asked != 0 ? asked : std::min(usual, most);
   throw Error(Layer::config,
-              fmt::format("{} is {}, and {} takes {}", name, asked, site.device.name(), most),
+              fmt::format("{} is {}, and {} takes {}", name, asked, endpoint.device.name(), most),
               "Lower it, or leave it to be chosen.");
 }
 
-ibv_qp_cap capacity_for(const RdmaSite& site) {
-  const ibv_device_attr& most = site.device.limits.orig_attr;
-  return {.max_send_wr = within(site, "send_depth", site.options.send_depth, 512, most.max_qp_wr),
+ibv_qp_cap capacity_for(const RdmaEndpoint& endpoint) {
+  const ibv_device_attr& most = endpoint.device.limits.orig_attr;
+  return {.max_send_wr =
+              within(endpoint, "send_depth", endpoint.options.send_depth, 512, most.max_qp_wr),
           .max_recv_wr = 1,
-          .max_send_sge = within(site, "max_sge", site.options.max_sge, 4,
+          .max_send_sge = within(endpoint, "max_sge", endpoint.options.max_sge, 4,
                                  std::min(most.max_sge, std::max(most.max_sge_rd, 1))),
           .max_recv_sge = 1,
           .max_inline_data = kInlineBytes};
@@ -28,22 +30,22 @@ ibv_qp_cap capacity_for(const RdmaSite& site) {
 
 }  // namespace
 
-SendQueue::SendQueue(const RdmaSite& site)
-    : most_chains_(within(site, "completion_depth", site.options.completion_depth, 512,
-                          site.device.limits.orig_attr.max_cqe - 1)),
-      pair_(site, capacity_for(site), most_chains_ + 1),
-      most_bytes_(std::min<std::uint64_t>(site.device.link.max_msg_sz, 1 << 30)),
-      chain_(std::min(site.options.post_batch != 0 ? site.options.post_batch : 32,
+SendQueue::SendQueue(const RdmaEndpoint& endpoint)
+    : most_chains_(within(endpoint, "completion_depth", endpoint.options.completion_depth, 512,
+                          endpoint.device.limits.orig_attr.max_cqe - 1)),
+      pair_(endpoint, capacity_for(endpoint), most_chains_ + 1),
+      most_bytes_(std::min<std::uint64_t>(endpoint.device.link.max_msg_sz, 1 << 30)),
+      chain_(std::min(endpoint.options.post_batch != 0 ? endpoint.options.post_batch : 32,
                       pair_.granted.max_send_wr)),
       parts_(chain_.size() * pair_.granted.max_send_sge),
       signals_(pair_.granted.max_send_wr),
-      signals_key_(site.device, std::as_writable_bytes(std::span(signals_)), 0) {}
+      signals_key_(endpoint.device, std::as_writable_bytes(std::span(signals_)), 0) {}
 
 std::size_t SendQueue::room() const {
   return chains_ == most_chains_ ? 0 : pair_.granted.max_send_wr - (posted_ - completed_);
 }
 
-void SendQueue::post(RdmaLoad& load) {
+void SendQueue::post(UnpostedPieces& load) {
   while (!load.empty() && room() != 0) {
     const std::size_t most = std::min(room(), chain_.size());
     std::size_t count = 0;
@@ -63,7 +65,7 @@ void SendQueue::post(RdmaLoad& load) {
 }
 
 /// Pieces that follow one another in the remote memory share a request.
-void SendQueue::describe_data(RdmaLoad& load, ibv_send_wr& request) {
+void SendQueue::describe_data(UnpostedPieces& load, ibv_send_wr& request) {
   const std::uint64_t start = load.pieces.front().remote_offset + load.taken;
   std::uint64_t bytes = 0;
   do {
@@ -79,7 +81,7 @@ void SendQueue::describe_data(RdmaLoad& load, ibv_send_wr& request) {
 }
 
 /// A queue pair's writes land in order, since no memory is registered with relaxed ordering.
-void SendQueue::describe_signal(RdmaLoad& load, ibv_send_wr& request, std::uint64_t number) {
+void SendQueue::describe_signal(UnpostedPieces& load, ibv_send_wr& request, std::uint64_t number) {
   const Signal signal = *std::exchange(load.signal, std::nullopt);
   const std::uint64_t& source = signals_[number % signals_.size()] = signal.value;
   request.sg_list[request.num_sge++] = {address_of(&source), sizeof source, signals_key_.lkey()};

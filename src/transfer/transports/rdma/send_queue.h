@@ -5,7 +5,7 @@
 namespace gpuwire::detail {
 
 /// Two stretches of memory, as a NIC names them.
-struct RdmaSides {
+struct RdmaAddresses {
   std::uint64_t local = 0;
   std::uint32_t lkey = 0;
   bool is_local_on_host = false;  ///< Only then can the CPU put it inline.
@@ -14,7 +14,7 @@ struct RdmaSides {
 };
 
 /// What is still to be posted of a list of pieces.
-struct RdmaLoad {
+struct UnpostedPieces {
   bool empty() const { return pieces.empty() && !signal; }
   /// Up to `most` bytes of the next piece.
   Piece take(std::uint64_t most) {
@@ -26,7 +26,7 @@ struct RdmaLoad {
     return part;
   }
 
-  RdmaSides sides;
+  RdmaAddresses sides;
   bool is_write = false;
   std::span<const Piece> pieces;
   std::optional<Signal> signal;
@@ -40,11 +40,11 @@ class SendQueue {
   static constexpr std::uint64_t kReceiveId = 0;
 
   /// Throws Error.
-  explicit SendQueue(const RdmaSite& site);
+  explicit SendQueue(const RdmaEndpoint& endpoint);
 
   ReliablePair& pair() { return pair_; }
   /// Posts what there is room for. Throws Error.
-  void post(RdmaLoad& load);
+  void post(UnpostedPieces& load);
   /// Posts a message unless there is no room. Throws Error.
   bool send(std::span<const std::byte> message, std::uint32_t lkey, std::uint32_t immediate);
   /// Posts a buffer for one message. Throws Error.
@@ -61,8 +61,8 @@ class SendQueue {
 
  private:
   std::size_t room() const;
-  void describe_data(RdmaLoad& load, ibv_send_wr& request);
-  void describe_signal(RdmaLoad& load, ibv_send_wr& request, std::uint64_t number);
+  void describe_data(UnpostedPieces& load, ibv_send_wr& request);
+  void describe_signal(UnpostedPieces& load, ibv_send_wr& request, std::uint64_t number);
   void post_chain(std::size_t count);
 
   const std::size_t most_chains_;

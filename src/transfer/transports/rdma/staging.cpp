@@ -6,18 +6,18 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::size_t kOrderHeadBytes = offsetof(RelayOrder, pieces);
+constexpr std::size_t kOrderHeadBytes = offsetof(RelayCommand, pieces);
 
 /// Pinned memory between a region on a GPU and the NIC. Make it with that GPU current.
 class Slot {
  public:
-  Slot(Resources& resources, std::shared_ptr<const RdmaSite> site, const Region& region)
-      : site_(std::move(site)),
+  Slot(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint, const Region& region)
+      : endpoint_(std::move(endpoint)),
         base_(region.data),
         gpu_(region.gpu),
-        memory_(RelayOrder::kSlotBytes, {MemoryKind::host_pinned, gpu_, "staging"}),
-        key_(site_->device, memory_.as<std::byte>(), MemoryKey::kEveryAccess),
-        copy_(resources.mailboxes, gpu_, FarSide::pinned, RelayOrder::kMostPieces) {}
+        memory_(RelayCommand::kSlotBytes, {MemoryKind::host_pinned, gpu_, "staging"}),
+        key_(endpoint_->device, memory_.as<std::byte>(), MemoryKey::kEveryAccess),
+        copy_(resources.completion_flags, gpu_, OtherMemory::pinned, RelayCommand::kMostPieces) {}
 
   std::uint64_t address() const { return address_of(memory_.data()); }
   const MemoryKey& key() const { return key_; }
@@ -35,14 +35,15 @@ class Slot {
     copy_.launch(stream_.get(), signal_in(base_, signal));
   }
 
-  /// Returns once it touches the region no more. Freeing may wait for the GPU, so chores do that.
+  /// Returns once it no longer touches the region. Freeing may wait for the GPU, so the blocking
+  /// loop does that.
   static void retire(std::shared_ptr<Slot> slot, Resources& resources) {
-    if (slot) Notes().guard([&] { slot->stream_.synchronize(); });
-    resources.chores.defer([retired = std::move(slot)] {});
+    if (slot) Diagnostics().guard([&] { slot->stream_.synchronize(); });
+    resources.blocking_loop.defer([retired = std::move(slot)] {});
   }
 
  private:
-  std::shared_ptr<const RdmaSite> site_;
+  std::shared_ptr<const RdmaEndpoint> endpoint_;
   std::byte* base_;
   int gpu_;
   Buffer memory_;
@@ -51,25 +52,26 @@ class Slot {
   GpuStream stream_;
 };
 
-std::shared_ptr<Slot> make_slot(Resources& resources, const std::shared_ptr<const RdmaSite>& site,
+std::shared_ptr<Slot> make_slot(Resources& resources,
+                                const std::shared_ptr<const RdmaEndpoint>& endpoint,
                                 const Region& region) {
   const GpuScope scope(region.gpu);
-  return std::make_shared<Slot>(resources, site, region);
+  return std::make_shared<Slot>(resources, endpoint, region);
 }
 
-std::span<std::byte> bytes_of(RelayOrder& order) {
+std::span<std::byte> bytes_of(RelayCommand& order) {
   return std::as_writable_bytes(std::span(&order, 1));
 }
 
 class StagedChannel final : public RdmaChannel {
  public:
-  StagedChannel(Resources& resources, std::shared_ptr<const RdmaSite> site, const Opening& opening,
-                bool stages_local, bool stages_remote)
-      : RdmaChannel(resources, std::move(site), opening),
-        slot_(stages_local ? make_slot(resources, site_, *opening.local) : nullptr),
+  StagedChannel(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint,
+                const SessionSetup& opening, bool stages_local, bool stages_remote)
+      : RdmaChannel(resources, std::move(endpoint), opening),
+        slot_(stages_local ? make_slot(resources, endpoint_, *opening.local) : nullptr),
         stages_remote_(stages_remote),
-        order_key_(site_->device, bytes_of(order_), 0) {
-    wire_.reserve(RelayOrder::kMostPieces);
+        order_key_(endpoint_->device, bytes_of(order_), 0) {
+    wire_.reserve(RelayCommand::kMostPieces);
   }
 
   void connect(const RemotePair& other) override {
@@ -83,7 +85,7 @@ class StagedChannel final : public RdmaChannel {
   /// A round goes through every step, and each acts only where the source or destination is staged.
   Awaits advance() override {
     while (!waiting_.empty()) {
-      RdmaLoad& load = waiting_.front().load;
+      UnpostedPieces& load = waiting_.front().load;
       if (slot_ && !slot_->done()) return Awaits::gpu;
       if (awaits_relay_) return Awaits::nic;
       switch (step_) {
@@ -108,7 +110,7 @@ class StagedChannel final : public RdmaChannel {
           if (slot_ && !load.is_write) slot_->launch(round(), &Piece::local_offset, false);
           break;
         case Step::empty:
-          if (load.empty()) waiting_.pop().chunks->arrive(TransferStatus::done);
+          if (load.empty()) waiting_.pop().chunks->complete(TransferStatus::done);
           step_ = Step::plan;
           continue;
       }
@@ -119,12 +121,12 @@ class StagedChannel final : public RdmaChannel {
 
   std::span<const Piece> round() const { return std::span(order_.pieces).first(count_); }
 
-  void plan(RdmaLoad& load) {
+  void plan(UnpostedPieces& load) {
     wire_.clear();
     count_ = 0;
-    for (std::uint64_t at = 0;
-         !load.pieces.empty() && at < RelayOrder::kSlotBytes && count_ < RelayOrder::kMostPieces;) {
-      const Piece& part = order_.pieces[count_++] = load.take(RelayOrder::kSlotBytes - at);
+    for (std::uint64_t at = 0; !load.pieces.empty() && at < RelayCommand::kSlotBytes &&
+                               count_ < RelayCommand::kMostPieces;) {
+      const Piece& part = order_.pieces[count_++] = load.take(RelayCommand::kSlotBytes - at);
       if (slot_ && stages_remote_ && !wire_.empty()) {
         wire_.back().bytes += part.bytes;
       } else {
@@ -139,7 +141,7 @@ class StagedChannel final : public RdmaChannel {
     order_.signal = signal.value_or(Signal{});
 
     crossing_ = {load.sides, load.is_write, wire_, stages_remote_ ? std::nullopt : signal};
-    RdmaSides& sides = crossing_.sides;
+    RdmaAddresses& sides = crossing_.sides;
     if (slot_) sides = {slot_->address(), slot_->key().lkey(), true, sides.remote, sides.rkey};
     if (stages_remote_) {
       sides.remote = relay_.slot;
@@ -160,34 +162,34 @@ class StagedChannel final : public RdmaChannel {
     throw Error(Layer::system, "the peer could not stage its GPU's memory", "");
   }
 
-  void on_closed(TransferStatus verdict, const char* why) override {
+  void on_closed(TransferStatus status, const char* why) override {
     Slot::retire(std::move(slot_), resources_);
-    RdmaChannel::on_closed(verdict, why);
+    RdmaChannel::on_closed(status, why);
   }
 
   std::shared_ptr<Slot> slot_;  ///< Null unless this side is staged.
   const bool stages_remote_;
   RemotePair relay_{};
-  RelayOrder order_{};
+  RelayCommand order_{};
   MemoryKey order_key_;
   std::size_t count_ = 0;
   std::vector<Piece> wire_;
-  RdmaLoad crossing_;
+  UnpostedPieces crossing_;
   Step step_ = Step::plan;
   bool expects_ = false;
   bool awaits_relay_ = false;
 };
 
 /// It trusts nothing in an order.
-class Relay final : public RdmaEnd {
+class Relay final : public QueuePairPoller {
  public:
-  Relay(Resources& resources, std::shared_ptr<const RdmaSite> site,
+  Relay(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint,
         std::shared_ptr<const Region> region, const QpAddress& other)
-      : RdmaEnd(resources, std::move(site)),
+      : QueuePairPoller(resources, std::move(endpoint)),
         region_(std::move(region)),
-        slot_(make_slot(resources, site_, *region_)),
-        order_key_(site_->device, bytes_of(order_), IBV_ACCESS_LOCAL_WRITE) {
-    site_->connect(*pair().pair, pair().address, other);
+        slot_(make_slot(resources, endpoint_, *region_)),
+        order_key_(endpoint_->device, bytes_of(order_), IBV_ACCESS_LOCAL_WRITE) {
+    endpoint_->connect(*pair().pair, pair().address, other);
     queue_->expect(bytes_of(order_), order_key_.lkey());
   }
 
@@ -214,7 +216,7 @@ class Relay final : public RdmaEnd {
     std::uint64_t at = 0;
     for (const Piece& piece : pieces) {
       if (!fits(piece.remote_offset, piece.bytes, region_->size) ||
-          !fits(at, piece.bytes, RelayOrder::kSlotBytes))
+          !fits(at, piece.bytes, RelayCommand::kSlotBytes))
         return false;
       at += piece.bytes;
     }
@@ -233,12 +235,12 @@ class Relay final : public RdmaEnd {
 
   void on_closed(TransferStatus, const char*) override {
     Slot::retire(std::move(slot_), resources_);
-    resources_.chores.defer([region = std::move(region_)] {});
+    resources_.blocking_loop.defer([region = std::move(region_)] {});
   }
 
   std::shared_ptr<const Region> region_;
   std::shared_ptr<Slot> slot_;
-  RelayOrder order_{};
+  RelayCommand order_{};
   MemoryKey order_key_;
   std::optional<TransferStatus> answer_;
 };
@@ -246,19 +248,20 @@ class Relay final : public RdmaEnd {
 }  // namespace
 
 std::shared_ptr<RdmaChannel> make_staged_channel(Resources& resources,
-                                                 std::shared_ptr<const RdmaSite> site,
-                                                 const Opening& opening, bool stages_local,
+                                                 std::shared_ptr<const RdmaEndpoint> endpoint,
+                                                 const SessionSetup& opening, bool stages_local,
                                                  bool stages_remote) {
-  return std::make_shared<StagedChannel>(resources, std::move(site), opening, stages_local,
+  return std::make_shared<StagedChannel>(resources, std::move(endpoint), opening, stages_local,
                                          stages_remote);
 }
 
-std::shared_ptr<RdmaEnd> make_relay(Resources& resources, std::shared_ptr<const RdmaSite> site,
-                                    std::shared_ptr<const Region> region, const QpAddress& other,
-                                    RemotePair& told) {
-  auto relay = std::make_shared<Relay>(resources, std::move(site), std::move(region), other);
+std::shared_ptr<QueuePairPoller> make_relay(Resources& resources,
+                                            std::shared_ptr<const RdmaEndpoint> endpoint,
+                                            std::shared_ptr<const Region> region,
+                                            const QpAddress& other, RemotePair& told) {
+  auto relay = std::make_shared<Relay>(resources, std::move(endpoint), std::move(region), other);
   told = relay->describe();
-  RdmaEnd::start(relay);
+  QueuePairPoller::start(relay);
   return relay;
 }
 

@@ -9,13 +9,14 @@ namespace gpuwire::detail {
 
 /// For one session, of which either side or both may be staged.
 std::shared_ptr<RdmaChannel> make_staged_channel(Resources& resources,
-                                                 std::shared_ptr<const RdmaSite> site,
-                                                 const Opening& opening, bool stages_local,
+                                                 std::shared_ptr<const RdmaEndpoint> endpoint,
+                                                 const SessionSetup& opening, bool stages_local,
                                                  bool stages_remote);
 
 /// The target's end of such a channel, if its side is staged. It fills in the slot of `told`.
-std::shared_ptr<RdmaEnd> make_relay(Resources& resources, std::shared_ptr<const RdmaSite> site,
-                                    std::shared_ptr<const Region> region, const QpAddress& other,
-                                    RemotePair& told);
+std::shared_ptr<QueuePairPoller> make_relay(Resources& resources,
+                                            std::shared_ptr<const RdmaEndpoint> endpoint,
+                                            std::shared_ptr<const Region> region,
+                                            const QpAddress& other, RemotePair& told);
 
 }  // namespace gpuwire::detail

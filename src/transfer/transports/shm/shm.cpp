@@ -11,7 +11,7 @@ namespace {
 
 class ShmRoute : public Route {
  public:
-  ShmRoute(Resources& engine, const Opening& opening, const Whereabouts& where)
+  ShmRoute(Resources& engine, const SessionSetup& opening, const MemoryLocation& where)
       : resources(engine),
         connection_(*opening.connection),
         local_(opening.local->data),
@@ -23,7 +23,7 @@ class ShmRoute : public Route {
           mapping_.emplace(where.file, where.offset, opening.remote.size, std::nullopt).data();
       method = "memcpy to and from the peer's memory, which is mapped here";
     } else {
-      process_ = where.beacon.process;
+      process_ = where.host_token.process;
       std::byte probe{};
       if (!call(false, iovec{&probe, 1}, iovec{remote_, 1})) {
         decline("the peer's memory is not from allocate(), and process_vm_readv says: " +
@@ -33,9 +33,10 @@ class ShmRoute : public Route {
     }
   }
 
-  std::unique_ptr<Carrier> carrier(Work& work, std::size_t max_pieces) override;
+  std::unique_ptr<TransportRequest> make_request(RequestData& work,
+                                                 std::size_t max_pieces) override;
 
-  TransferStatus copy(const Work& work, std::span<const Piece> pieces) const {
+  TransferStatus copy(const RequestData& work, std::span<const Piece> pieces) const {
     if (process_ != 0) return copy_by_kernel(work, pieces);
     for (const Piece& piece : pieces) {
       std::byte* const local = local_ + piece.local_offset;
@@ -58,7 +59,7 @@ class ShmRoute : public Route {
     return moved == static_cast<ssize_t>(bytes);
   }
 
-  TransferStatus copy_by_kernel(const Work& work, std::span<const Piece> pieces) const {
+  TransferStatus copy_by_kernel(const RequestData& work, std::span<const Piece> pieces) const {
     // Well under the 2 GiB that one call takes. The peer is checked between calls, since its
     // process id means nothing once it has gone.
     constexpr std::uint64_t kMostBytes = std::uint64_t{64} << 20;
@@ -76,7 +77,7 @@ class ShmRoute : public Route {
         if (offset == 0) pieces = pieces.subspan(1);
       }
       errno = ESRCH;
-      if (connection_.verdict() != TransferStatus::done ||
+      if (connection_.status() != TransferStatus::done ||
           Clock::now() >= connection_.alive_until() ||
           !call(work.is_write, local[0], remote[0], count)) {
         return failure();
@@ -103,9 +104,9 @@ class ShmRoute : public Route {
   pid_t process_ = 0;  ///< Set if `remote_` is an address in that process.
 };
 
-class ShmCarrier : public Carrier {
+class ShmRequest : public TransportRequest {
  public:
-  ShmCarrier(const ShmRoute& route, Work& work, std::size_t max_pieces)
+  ShmRequest(const ShmRoute& route, RequestData& work, std::size_t max_pieces)
       : route_(route),
         work_(work),
         chunks_(work, max_pieces, route.resources.options.workers, route.resources.options) {
@@ -122,39 +123,41 @@ class ShmCarrier : public Carrier {
   }
 
  private:
-  struct Share final : EventLoop::Job {
-    Share(ShmCarrier& owner, unsigned chunk) : carrier(owner), index(chunk) {}
+  struct ShmChunk final : EventLoop::Job {
+    ShmChunk(ShmRequest& owner, unsigned chunk) : make_request(owner), index(chunk) {}
     void run() override {
-      carrier.chunks_.arrive(carrier.route_.copy(carrier.work_, carrier.chunks_[index]));
+      make_request.chunks_.complete(
+          make_request.route_.copy(make_request.work_, make_request.chunks_[index]));
     }
 
-    ShmCarrier& carrier;
+    ShmRequest& make_request;
     unsigned index;
   };
 
   const ShmRoute& route_;
-  Work& work_;
+  RequestData& work_;
   Chunks chunks_;
-  std::vector<Share> shares_;
+  std::vector<ShmChunk> shares_;
 };
 
-std::unique_ptr<Carrier> ShmRoute::carrier(Work& work, std::size_t max_pieces) {
-  return std::make_unique<ShmCarrier>(*this, work, max_pieces);
+std::unique_ptr<TransportRequest> ShmRoute::make_request(RequestData& work,
+                                                         std::size_t max_pieces) {
+  return std::make_unique<ShmRequest>(*this, work, max_pieces);
 }
 
 class Shm : public Transport {
  public:
   explicit Shm(Resources& resources) : resources_(resources) {}
 
-  std::unique_ptr<Route> open(const Opening& opening) override {
+  std::unique_ptr<Route> open(const SessionSetup& opening) override {
     if (opening.local->on_gpu() || opening.remote.on_gpu()) decline("it cannot reach GPU memory");
     const Message grant = opening.ask({});
     Reader fields(grant);
-    return std::make_unique<ShmRoute>(resources_, opening, Whereabouts::read(fields));
+    return std::make_unique<ShmRoute>(resources_, opening, MemoryLocation::read(fields));
   }
 
   Message grant(const std::shared_ptr<const Region>& region, std::uint64_t) override {
-    return pack(Whereabouts::of(*region, resources_));
+    return pack(MemoryLocation::of(*region, resources_));
   }
 
  private:

@@ -12,7 +12,7 @@ namespace {
 class Channel;
 
 /// A chunk on its way.
-struct Parcel final : EventLoop::Job {
+struct TcpChunk final : EventLoop::Job {
   void run() override;
 
   Channel* channel = nullptr;
@@ -20,15 +20,15 @@ struct Parcel final : EventLoop::Job {
   std::byte* memory = nullptr;
   std::span<const Piece> pieces;
   ChunkHeader header{};
-  Parcel* behind = nullptr;
+  TcpChunk* behind = nullptr;
 };
 
 /// One socket. It sends chunks while it takes the answers to earlier ones.
 class Channel : public EventLoop::Source {
  public:
-  Channel(Resources& resources, const Opening& opening)
+  Channel(Resources& resources, const SessionSetup& opening)
       : worker(*resources.workers[resources.next_worker()]),
-        chores_(resources.chores),
+        blocking_loop_(resources.blocking_loop),
         connection_(opening.connection),
         outgoing_(Payload::make(resources, *opening.local)),
         incoming_(Payload::make(resources, *opening.local)),
@@ -38,23 +38,23 @@ class Channel : public EventLoop::Source {
 
   int socket() const { return socket_.get(); }
 
-  void enqueue(Parcel& parcel) {
-    if (!socket_) return parcel.chunks->arrive(TransferStatus::peer_lost);
-    unsent_.push(parcel);
+  void enqueue(TcpChunk& chunk_job) {
+    if (!socket_) return chunk_job.chunks->complete(TransferStatus::peer_lost);
+    unsent_.push(chunk_job);
     worker.wake(*this);
   }
 
-  void close(TransferStatus verdict) {
+  void close(TransferStatus status) {
     if (!socket_) return;
     worker.remove(*this);
     socket_ = {};
     // First, so that whoever sees a request fail also finds that it has to reconnect.
-    if (const auto connection = connection_.lock()) connection->fail(verdict);
+    if (const auto connection = connection_.lock()) connection->fail(status);
     outgoing_->abandon();
     incoming_->abandon();
-    chores_.defer([out = std::move(outgoing_), in = std::move(incoming_)] {});
-    for (Fifo<Parcel>* queue : {&unanswered_, &unsent_}) {
-      while (!queue->empty()) queue->pop().chunks->arrive(verdict);
+    blocking_loop_.defer([out = std::move(outgoing_), in = std::move(incoming_)] {});
+    for (Fifo<TcpChunk>* queue : {&unanswered_, &unsent_}) {
+      while (!queue->empty()) queue->pop().chunks->complete(status);
     }
   }
 
@@ -63,10 +63,11 @@ class Channel : public EventLoop::Source {
  private:
   TimePoint service() override {
     try {
-      const Pump::State sending = send();
-      const Pump::State receiving = receive();
-      if (sending != Pump::State::broken && receiving != Pump::State::broken)
-        return sending == Pump::State::busy || receiving == Pump::State::busy ? kAtOnce : kNever;
+      const SocketIo::State sending = send();
+      const SocketIo::State receiving = receive();
+      if (sending != SocketIo::State::broken && receiving != SocketIo::State::broken)
+        return sending == SocketIo::State::busy || receiving == SocketIo::State::busy ? kAtOnce
+                                                                                      : kNever;
       close(TransferStatus::peer_lost);
     } catch (const Error&) {
       close(TransferStatus::failed);
@@ -74,67 +75,69 @@ class Channel : public EventLoop::Source {
     return kNever;
   }
 
-  Pump::State send() {
+  SocketIo::State send() {
     while (!unsent_.empty()) {
-      Parcel& parcel = unsent_.front();
+      TcpChunk& chunk_job = unsent_.front();
       if (!std::exchange(sending_, true)) {
-        const bool has_data = parcel.header.kind != ChunkHeader::read;
-        if (has_data) outgoing_->begin(Way::out, cursor_of(parcel), {});
-        out_.begin(Way::out, {&parcel.header, sizeof parcel.header},
-                   {const_cast<Piece*>(parcel.pieces.data()), parcel.pieces.size_bytes()},
+        const bool has_data = chunk_job.header.kind != ChunkHeader::read;
+        if (has_data) outgoing_->begin(Direction::out, cursor_of(chunk_job), {});
+        out_.begin(Direction::out, {&chunk_job.header, sizeof chunk_job.header},
+                   {const_cast<Piece*>(chunk_job.pieces.data()), chunk_job.pieces.size_bytes()},
                    has_data ? outgoing_.get() : nullptr);
       }
-      if (const Pump::State state = out_.run(socket()); state != Pump::State::done) return state;
+      if (const SocketIo::State state = out_.run(socket()); state != SocketIo::State::done)
+        return state;
       sending_ = false;
       unanswered_.push(unsent_.pop());
     }
-    return Pump::State::done;
+    return SocketIo::State::done;
   }
 
-  Pump::State receive() {
+  SocketIo::State receive() {
     for (;;) {
-      if (const Pump::State state = in_.run(socket()); state != Pump::State::done) return state;
-      if (answer_ != TransferStatus::done || unanswered_.empty()) return Pump::State::broken;
-      const Parcel& parcel = unanswered_.front();
-      if (parcel.header.kind == ChunkHeader::read && !std::exchange(reading_, true)) {
-        incoming_->begin(Way::in, cursor_of(parcel), {});
-        in_.begin(Way::in, {}, {}, incoming_.get());
+      if (const SocketIo::State state = in_.run(socket()); state != SocketIo::State::done)
+        return state;
+      if (answer_ != TransferStatus::done || unanswered_.empty()) return SocketIo::State::broken;
+      const TcpChunk& chunk_job = unanswered_.front();
+      if (chunk_job.header.kind == ChunkHeader::read && !std::exchange(reading_, true)) {
+        incoming_->begin(Direction::in, cursor_of(chunk_job), {});
+        in_.begin(Direction::in, {}, {}, incoming_.get());
         continue;
       }
       await_answer();
-      unanswered_.pop().chunks->arrive(TransferStatus::done);
+      unanswered_.pop().chunks->complete(TransferStatus::done);
     }
   }
 
   void await_answer() {
     reading_ = false;
-    in_.begin(Way::in, {&answer_, sizeof answer_});
+    in_.begin(Direction::in, {&answer_, sizeof answer_});
   }
 
-  static Cursor cursor_of(const Parcel& parcel) {
-    return {parcel.memory, parcel.pieces, &Piece::local_offset};
+  static Cursor cursor_of(const TcpChunk& chunk_job) {
+    return {chunk_job.memory, chunk_job.pieces, &Piece::local_offset};
   }
 
-  EventLoop& chores_;
+  EventLoop& blocking_loop_;
   std::weak_ptr<Connection> connection_;
   std::shared_ptr<Payload> outgoing_;
   std::shared_ptr<Payload> incoming_;
   FileDescriptor socket_;
-  Fifo<Parcel> unsent_;
-  Fifo<Parcel> unanswered_;
-  Pump out_;
-  Pump in_;
+  Fifo<TcpChunk> unsent_;
+  Fifo<TcpChunk> unanswered_;
+  SocketIo out_;
+  SocketIo in_;
   TransferStatus answer_{};
   bool sending_ = false;
   bool reading_ = false;
 };
 
-void Parcel::run() {
+void TcpChunk::run() {
   channel->enqueue(*this);
 }
 
 struct Channels : Connection::Attachment {
-  Channels(Resources& resources, const Opening& opening) {
+  Channels(Resources& resources, const SessionSetup& opening) {
     for (unsigned i = 0; i < resources.options.channels; ++i)
       all.push_back(std::make_shared<Channel>(resources, opening));
     for (const auto& channel : all)
@@ -152,7 +155,7 @@ struct Channels : Connection::Attachment {
 
 class TcpRoute : public Route {
  public:
-  TcpRoute(const TransferOptions& options, const Opening& opening,
+  TcpRoute(const TransferOptions& options, const SessionSetup& opening,
            std::shared_ptr<Channels> channels)
       : options_(options),
         memory_(opening.local->data),
@@ -163,18 +166,19 @@ class TcpRoute : public Route {
                          staged ? ", with GPU memory staged through pinned memory" : "");
   }
 
-  std::unique_ptr<Carrier> carrier(Work& work, std::size_t max_pieces) override {
-    return std::make_unique<TcpCarrier>(*this, work, max_pieces);
+  std::unique_ptr<TransportRequest> make_request(RequestData& work,
+                                                 std::size_t max_pieces) override {
+    return std::make_unique<TcpRequest>(*this, work, max_pieces);
   }
 
  private:
-  class TcpCarrier : public Carrier {
+  class TcpRequest : public TransportRequest {
    public:
-    TcpCarrier(TcpRoute& route, Work& work, std::size_t max_pieces)
+    TcpRequest(TcpRoute& route, RequestData& work, std::size_t max_pieces)
         : route_(route),
           work_(work),
           chunks_(work, max_pieces, route.options_.channels, route.options_),
-          parcels_(chunks_.most()) {}
+          chunk_jobs_(chunks_.most()) {}
 
     void start() override {
       Channels& channels = *route_.channels_;
@@ -184,36 +188,37 @@ class TcpRoute : public Route {
                         : work_.is_write ? ChunkHeader::write
                                          : ChunkHeader::read;
       for (unsigned i = 0; i < count; ++i) {
-        Parcel& parcel = parcels_[i];
-        parcel.channel = channels.all[(first + i) % channels.all.size()].get();
-        parcel.chunks = &chunks_;
-        parcel.memory = route_.memory_;
-        parcel.pieces = chunks_[i];
-        parcel.header = {route_.remote_, kind, static_cast<std::uint32_t>(parcel.pieces.size()),
-                         work_.signal.value_or(Signal{})};
-        parcel.channel->worker.post(parcel);
+        TcpChunk& chunk_job = chunk_jobs_[i];
+        chunk_job.channel = channels.all[(first + i) % channels.all.size()].get();
+        chunk_job.chunks = &chunks_;
+        chunk_job.memory = route_.memory_;
+        chunk_job.pieces = chunks_[i];
+        chunk_job.header = {route_.remote_, kind,
+                            static_cast<std::uint32_t>(chunk_job.pieces.size()),
+                            work_.signal.value_or(Signal{})};
+        chunk_job.channel->worker.post(chunk_job);
       }
     }
 
    private:
     TcpRoute& route_;
-    Work& work_;
+    RequestData& work_;
     Chunks chunks_;
-    std::vector<Parcel> parcels_;
+    std::vector<TcpChunk> chunk_jobs_;
   };
 
   const TransferOptions& options_;
   std::byte* memory_;
-  Identity remote_;
+  RegionIdentity remote_;
   std::shared_ptr<Channels> channels_;
 };
 
 }  // namespace
 
-std::unique_ptr<Route> open_tcp_route(Resources& resources, const Opening& opening) {
+std::unique_ptr<Route> open_tcp_route(Resources& resources, const SessionSetup& opening) {
   opening.ask({});
   // Each end of a channel stages for one GPU, or for none.
-  const auto side = [](const Identity& region) { return region.on_gpu() ? region.gpu : -1; };
+  const auto side = [](const RegionIdentity& region) { return region.on_gpu() ? region.gpu : -1; };
   const auto channels = opening.connection->attach(
       fmt::format("tcp {} {}", side(*opening.local), side(opening.remote)),
       [&] { return std::make_shared<Channels>(resources, opening); });

@@ -5,6 +5,6 @@
 namespace gpuwire::detail {
 
 /// Connects the channels that the session needs, unless its connection has them.
-std::unique_ptr<Route> open_tcp_route(Resources& resources, const Opening& opening);
+std::unique_ptr<Route> open_tcp_route(Resources& resources, const SessionSetup& opening);
 
 }  // namespace gpuwire::detail

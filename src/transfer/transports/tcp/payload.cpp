@@ -13,7 +13,7 @@ constexpr std::size_t kTurnBytes = std::size_t{1} << 20;
 
 class HostPayload : public Payload {
  public:
-  void begin(Way, const Cursor& cursor, const SignalStore& signal) override {
+  void begin(Direction, const Cursor& cursor, const SignalStore& signal) override {
     cursor_ = cursor;
     signal_ = signal;
   }
@@ -47,16 +47,16 @@ class HostPayload : public Payload {
 /// A ring of pinned slots: the GPU fills or empties some while the socket has another.
 class StagedPayload : public Payload {
  public:
-  StagedPayload(MailboxPool& mailboxes, int gpu)
+  StagedPayload(CompletionFlagPool& completion_flags, int gpu)
       : gpu_(gpu), memory_(kSlots * kSlotBytes, {MemoryKind::host_pinned, gpu, "staging"}) {
     for (std::size_t i = 0; i < kSlots; ++i) {
       slots_.push_back({memory_.data() + i * kSlotBytes,
-                        GpuCopy(mailboxes, gpu, FarSide::pinned, kSpansPerSlot)});
+                        GpuCopy(completion_flags, gpu, OtherMemory::pinned, kSpansPerSlot)});
     }
   }
 
-  void begin(Way way, const Cursor& cursor, const SignalStore& signal) override {
-    way_ = way;
+  void begin(Direction direction, const Cursor& cursor, const SignalStore& signal) override {
+    direction_ = direction;
     cursor_ = cursor;
     signal_ = signal;
     planned_ = flowed_ = 0;
@@ -76,7 +76,7 @@ class StagedPayload : public Payload {
     Slot& next = slot(flowed_);
     if (bytes == 0 || (next.moved += bytes) < next.bytes) return;
     ++flowed_;
-    if (way_ == Way::in) launch(next, all_flowed() ? signal_ : SignalStore{});
+    if (direction_ == Direction::in) launch(next, all_flowed() ? signal_ : SignalStore{});
   }
 
   bool done() override {
@@ -85,7 +85,7 @@ class StagedPayload : public Payload {
   }
 
   void abandon() noexcept override {
-    Notes ignored;  // A GPU that has failed touches nothing.
+    Diagnostics ignored;  // A GPU that has failed touches nothing.
     ignored.guard([this] { stream_.synchronize(); });
   }
 
@@ -109,11 +109,11 @@ class StagedPayload : public Payload {
     while (!cursor_.empty() && next.bytes < kSlotBytes && !next.copy.full()) {
       const auto run = cursor_.take(kSlotBytes - next.bytes);
       std::byte* const staged = next.data + next.bytes;
-      next.copy.add(way_ == Way::out ? CopySpan{staged, run.data(), run.size()}
-                                     : CopySpan{run.data(), staged, run.size()});
+      next.copy.add(direction_ == Direction::out ? CopySpan{staged, run.data(), run.size()}
+                                                 : CopySpan{run.data(), staged, run.size()});
       next.bytes += run.size();
     }
-    if (way_ == Way::out) launch(next, {});
+    if (direction_ == Direction::out) launch(next, {});
   }
 
   void launch(Slot& next, const SignalStore& signal) {
@@ -125,7 +125,7 @@ class StagedPayload : public Payload {
   Buffer memory_;
   std::vector<Slot> slots_;
   GpuStream stream_;
-  Way way_ = Way::out;
+  Direction direction_ = Direction::out;
   Cursor cursor_;
   SignalStore signal_;
   std::size_t planned_ = 0;
@@ -137,10 +137,10 @@ class StagedPayload : public Payload {
 std::unique_ptr<Payload> Payload::make(Resources& resources, const Region& region) {
   if (!region.on_gpu()) return std::make_unique<HostPayload>();
   const GpuScope scope(region.gpu);
-  return std::make_unique<StagedPayload>(resources.mailboxes, region.gpu);
+  return std::make_unique<StagedPayload>(resources.completion_flags, region.gpu);
 }
 
-Pump::State Pump::run(int socket) {
+SocketIo::State SocketIo::run(int socket) {
   for (std::size_t total = 0;;) {
     std::array<iovec, 512> entries;
     std::size_t count = 0;
@@ -152,8 +152,8 @@ Pump::State Pump::run(int socket) {
     if (count == 0 || total >= kTurnBytes) return State::busy;
 
     msghdr message{.msg_iov = entries.data(), .msg_iovlen = count};
-    const ssize_t moved =
-        way_ == Way::out ? sendmsg(socket, &message, MSG_NOSIGNAL) : recvmsg(socket, &message, 0);
+    const ssize_t moved = direction_ == Direction::out ? sendmsg(socket, &message, MSG_NOSIGNAL)
+                                                       : recvmsg(socket, &message, 0);
     if (moved <= 0) return moved < 0 && errno == EAGAIN ? State::blocked : State::broken;
     total += moved;
     auto left = static_cast<std::size_t>(moved);

@@ -30,7 +30,7 @@ class Cursor {
   std::uint64_t offset_ = 0;
 };
 
-enum class Way { out, in };
+enum class Direction { out, in };
 
 /// Memory on its way to or from a socket. Calls may throw Error if a GPU fails.
 class Payload {
@@ -40,7 +40,7 @@ class Payload {
   virtual ~Payload() = default;
 
   /// `signal` is stored after the last incoming byte.
-  virtual void begin(Way way, const Cursor& cursor, const SignalStore& signal) = 0;
+  virtual void begin(Direction direction, const Cursor& cursor, const SignalStore& signal) = 0;
   /// Fills in where the next bytes are, and returns how many entries it used. 0 is not yet.
   virtual std::size_t offer(std::span<iovec> entries) = 0;
   virtual void advance(std::size_t bytes) = 0;
@@ -50,7 +50,7 @@ class Payload {
 };
 
 /// Moves a header, a list and a payload through a non-blocking socket.
-class Pump {
+class SocketIo {
  public:
   enum class State {
     done,
@@ -59,15 +59,15 @@ class Pump {
     broken,
   };
 
-  void begin(Way way, iovec header, iovec list = {}, Payload* payload = nullptr) {
-    way_ = way;
+  void begin(Direction direction, iovec header, iovec list = {}, Payload* payload = nullptr) {
+    direction_ = direction;
     heads_ = {header, list};
     payload_ = payload;
   }
   State run(int socket);
 
  private:
-  Way way_ = Way::out;
+  Direction direction_ = Direction::out;
   std::array<iovec, 2> heads_{};
   Payload* payload_ = nullptr;
 };
@@ -77,7 +77,7 @@ class Pump {
 struct ChunkHeader {
   enum Kind : std::uint32_t { read, write, write_and_signal };
 
-  Identity region;
+  RegionIdentity region;
   Kind kind;
   std::uint32_t pieces;
   Signal signal;

@@ -16,9 +16,9 @@ namespace {
 class Responder;
 
 /// What one worker serves. Only that worker touches it, so the data path takes no lock.
-struct Desk {
+struct WorkerState {
   EventLoop& worker;
-  EventLoop& chores;
+  EventLoop& blocking_loop;
   std::unordered_map<std::uint64_t, std::shared_ptr<const Region>> regions;
   std::vector<Responder*> responders;
 };
@@ -26,10 +26,10 @@ struct Desk {
 /// One socket. It serves one chunk at a time.
 class Responder : public EventLoop::Source {
  public:
-  Responder(Resources& resources, Desk& desk, FileDescriptor socket, const Region& like,
+  Responder(Resources& resources, WorkerState& state, FileDescriptor socket, const Region& like,
             std::uint64_t owner)
-      : guest(owner),
-        desk_(desk),
+      : initiator(owner),
+        state_(state),
         socket_(std::move(socket)),
         gpu_(gpu_of(like)),
         payload_(Payload::make(resources, like)),
@@ -41,14 +41,14 @@ class Responder : public EventLoop::Source {
   bool is_using(const Region& region) const { return region_ == &region; }
 
   void close() {
-    desk_.worker.remove(*this);
-    std::erase(desk_.responders, this);
+    state_.worker.remove(*this);
+    std::erase(state_.responders, this);
     socket_ = {};
     payload_->abandon();
-    desk_.chores.defer([payload = std::move(payload_)] {});
+    state_.blocking_loop.defer([payload = std::move(payload_)] {});
   }
 
-  const std::uint64_t guest;
+  const std::uint64_t initiator;
 
  private:
   enum class Step { header, list, data, answer, refusal };
@@ -60,10 +60,10 @@ class Responder : public EventLoop::Source {
     try {
       // A bounded number of steps, so that one busy peer cannot starve the others.
       for (int steps = 0; steps < 64; ++steps) {
-        const Pump::State state = pump_.run(socket());
-        if (state == Pump::State::blocked) return kNever;
-        if (state == Pump::State::busy) return kAtOnce;
-        if (state == Pump::State::broken || step_ == Step::refusal) {
+        const SocketIo::State state = io_.run(socket());
+        if (state == SocketIo::State::blocked) return kNever;
+        if (state == SocketIo::State::busy) return kAtOnce;
+        if (state == SocketIo::State::broken || step_ == Step::refusal) {
           close();
           return kNever;
         }
@@ -91,12 +91,12 @@ class Responder : public EventLoop::Source {
   void await_header() {
     region_ = nullptr;
     step_ = Step::header;
-    pump_.begin(Way::in, {&header_, sizeof header_});
+    io_.begin(Direction::in, {&header_, sizeof header_});
   }
 
   void on_header() {
-    const auto found = desk_.regions.find(header_.region.id);
-    if (found == desk_.regions.end() || !found->second->matches(header_.region))
+    const auto found = state_.regions.find(header_.region.id);
+    if (found == state_.regions.end() || !found->second->matches(header_.region))
       return answer_with(TransferStatus::stale, nullptr);
     if (header_.kind > ChunkHeader::write_and_signal || header_.pieces > kMostPieces ||
         gpu_of(*found->second) != gpu_) {
@@ -104,7 +104,7 @@ class Responder : public EventLoop::Source {
     }
     region_ = found->second.get();
     step_ = Step::list;
-    pump_.begin(Way::in, {list_.data(), header_.pieces * sizeof(Piece)});
+    io_.begin(Direction::in, {list_.data(), header_.pieces * sizeof(Piece)});
   }
 
   void on_list() {
@@ -119,29 +119,29 @@ class Responder : public EventLoop::Source {
 
     const Cursor cursor(region_->data, pieces, &Piece::remote_offset);
     if (header_.kind == ChunkHeader::read) {
-      payload_->begin(Way::out, cursor, {});
+      payload_->begin(Direction::out, cursor, {});
       return answer_with(TransferStatus::done, payload_.get());
     }
     payload_->begin(
-        Way::in, cursor,
+        Direction::in, cursor,
         signal_in(region_->data, signals ? std::optional(header_.signal) : std::nullopt));
     step_ = Step::data;
-    pump_.begin(Way::in, {}, {}, payload_.get());
+    io_.begin(Direction::in, {}, {}, payload_.get());
   }
 
   void answer_with(TransferStatus status, Payload* data) {
     answer_ = status;
     step_ = status == TransferStatus::done ? Step::answer : Step::refusal;
-    pump_.begin(Way::out, {&answer_, sizeof answer_}, {}, data);
+    io_.begin(Direction::out, {&answer_, sizeof answer_}, {}, data);
   }
 
-  Desk& desk_;
+  WorkerState& state_;
   FileDescriptor socket_;
   const int gpu_;
   std::shared_ptr<Payload> payload_;
   Buffer list_;  ///< Only the pages in use take memory.
   Step step_ = Step::header;
-  Pump pump_;
+  SocketIo io_;
   ChunkHeader header_{};
   const Region* region_ = nullptr;
   TransferStatus answer_{};
@@ -151,26 +151,27 @@ class Tcp : public Transport {
  public:
   explicit Tcp(Resources& resources) : resources_(resources) {
     for (const auto& worker : resources.workers)
-      desks_.push_back({*worker, resources.chores, {}, {}});
+      worker_states_.push_back({*worker, resources.blocking_loop, {}, {}});
   }
 
-  std::unique_ptr<Route> open(const Opening& opening) override {
+  std::unique_ptr<Route> open(const SessionSetup& opening) override {
     return open_tcp_route(resources_, opening);
   }
 
   Message grant(const std::shared_ptr<const Region>& region, std::uint64_t) override {
-    for (Desk& desk : desks_) desk.worker.call([&] { desk.regions[region->id] = region; });
+    for (WorkerState& state : worker_states_)
+      state.worker.call([&] { state.regions[region->id] = region; });
     return {};
   }
 
-  void adopt(FileDescriptor socket, const Region& region, std::uint64_t guest) override {
+  void adopt(FileDescriptor socket, const Region& region, std::uint64_t initiator) override {
     if (region.on_gpu()) cuda::set_device(region.gpu);
-    Desk& desk = desks_[resources_.next_worker()];
+    WorkerState& state = worker_states_[resources_.next_worker()];
     const auto responder =
-        std::make_shared<Responder>(resources_, desk, std::move(socket), region, guest);
-    desk.worker.call([&] {
-      desk.worker.add(responder, responder->socket());
-      desk.responders.push_back(responder.get());
+        std::make_shared<Responder>(resources_, state, std::move(socket), region, initiator);
+    state.worker.call([&] {
+      state.worker.add(responder, responder->socket());
+      state.responders.push_back(responder.get());
       answer(responder->socket(), Purpose::channel);
     });
   }
@@ -179,25 +180,25 @@ class Tcp : public Transport {
     close_where([&](const Responder& responder) { return responder.is_using(region); }, region.id);
   }
 
-  void forget(std::uint64_t guest) override {
-    close_where([&](const Responder& responder) { return responder.guest == guest; }, {});
+  void forget(std::uint64_t initiator) override {
+    close_where([&](const Responder& responder) { return responder.initiator == initiator; }, {});
   }
 
  private:
   void close_where(const std::function<bool(const Responder&)>& closes,
                    std::optional<std::uint64_t> revoked) {
-    for (Desk& desk : desks_) {
-      desk.worker.call([&] {
-        for (Responder* responder : std::vector(desk.responders)) {
+    for (WorkerState& state : worker_states_) {
+      state.worker.call([&] {
+        for (Responder* responder : std::vector(state.responders)) {
           if (closes(*responder)) responder->close();
         }
-        if (revoked) desk.regions.erase(*revoked);
+        if (revoked) state.regions.erase(*revoked);
       });
     }
   }
 
   Resources& resources_;
-  std::vector<Desk> desks_;
+  std::vector<WorkerState> worker_states_;
 };
 
 }  // namespace

@@ -50,10 +50,10 @@ UcxContext::UcxContext(const std::string& address) {
 ucp_mem_h UcxContext::map(const Region& region) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = mapped_.find(region.id); found != mapped_.end()) return found->second;
-  ucp_context_attr_t abilities{};
-  abilities.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
-  ucp.check(ucp.context_query(handle, &abilities), "describe itself");
-  if (region.on_gpu() && (abilities.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) == 0) {
+  ucp_context_attr_t capabilities{};
+  capabilities.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
+  ucp.check(ucp.context_query(handle, &capabilities), "describe itself");
+  if (region.on_gpu() && (capabilities.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) == 0) {
     throw Error(Layer::build,
                 fmt::format("UCX {} has no CUDA support here", ucp.get_version_string()),
                 "Install a UCX that was built with CUDA, or use tcp for GPU memory.");

@@ -19,18 +19,18 @@ struct Sides {
   ucp_rkey_h key;
 };
 
-class UcxCarrier final : public Carrier, EventLoop::Job {
+class UcxRequest final : public TransportRequest, EventLoop::Job {
  public:
-  UcxCarrier(UcxPeer& endpoint, const Sides& sides, Work& work)
+  UcxRequest(UcxPeer& endpoint, const Sides& sides, RequestData& work)
       : endpoint_(endpoint), sides_(sides), work_(work) {}
 
   void start() override;
   /// Posts what it can, and returns whether all is done.
   bool advance(const Ucp& ucp, ucp_ep_h endpoint);
   bool has_failed() const { return failed_; }
-  void arrive(TransferStatus status) { work_.arrive(status); }
+  void complete(TransferStatus status) { work_.complete(status); }
 
-  UcxCarrier* behind = nullptr;
+  UcxRequest* behind = nullptr;
 
  private:
   enum class Step { data, signal, end };
@@ -44,7 +44,7 @@ class UcxCarrier final : public Carrier, EventLoop::Job {
 
   UcxPeer& endpoint_;
   const Sides sides_;
-  Work& work_;
+  RequestData& work_;
   const Ucp* ucp_ = nullptr;
   Step step_ = Step::data;
   std::size_t next_ = 0;
@@ -58,7 +58,7 @@ class UcxPeer final : public UcxWorker,
                       public Connection::Attachment,
                       public std::enable_shared_from_this<UcxPeer> {
  public:
-  UcxPeer(Resources& resources, std::shared_ptr<UcxContext> context, const Opening& opening)
+  UcxPeer(Resources& resources, std::shared_ptr<UcxContext> context, const SessionSetup& opening)
       : UcxWorker(resources, std::move(context)), connection_(opening.connection) {}
 
   void connect(std::span<const std::byte> address) {
@@ -110,9 +110,9 @@ class UcxPeer final : public UcxWorker,
     if (keys_.erase(key) != 0) ucp_.rkey_destroy(key);
   }
 
-  void admit(UcxCarrier& carrier) {
-    if (worker_ == nullptr) return carrier.arrive(TransferStatus::peer_lost);
-    carriers_.push(carrier);
+  void admit(UcxRequest& make_request) {
+    if (worker_ == nullptr) return make_request.complete(TransferStatus::peer_lost);
+    requests_.push(make_request);
     loop.wake(*this);
   }
 
@@ -131,15 +131,15 @@ class UcxPeer final : public UcxWorker,
     if (connecting_ != nullptr && ucp_.request_check_status(connecting_) != UCS_INPROGRESS)
       ucp_.request_free(std::exchange(connecting_, nullptr));
     // Not every transport of UCX wakes a sleeper when a send has gone.
-    return carriers_.empty() && connecting_ == nullptr ? next : kAtOnce;
+    return requests_.empty() && connecting_ == nullptr ? next : kAtOnce;
   }
 
   void advance() {
-    carriers_.sift([this](UcxCarrier& carrier) {
-      const bool done = !broken_ && carrier.advance(ucp_, endpoint_);
-      broken_ |= carrier.has_failed();
+    requests_.remove_if([this](UcxRequest& make_request) {
+      const bool done = !broken_ && make_request.advance(ucp_, endpoint_);
+      broken_ |= make_request.has_failed();
       if (!done || broken_) return false;
-      carrier.arrive(TransferStatus::done);
+      make_request.complete(TransferStatus::done);
       return true;
     });
   }
@@ -161,7 +161,7 @@ class UcxPeer final : public UcxWorker,
     // ended those operations, so the first rule wins.
     while (!keys_.empty()) drop(*keys_.begin());
     close();
-    while (!carriers_.empty()) carriers_.pop().arrive(TransferStatus::peer_lost);
+    while (!requests_.empty()) requests_.pop().complete(TransferStatus::peer_lost);
   }
 
   std::weak_ptr<Connection> connection_;
@@ -169,28 +169,28 @@ class UcxPeer final : public UcxWorker,
   void* connecting_ = nullptr;
   std::byte probed_{};
   std::set<ucp_rkey_h> keys_;
-  Fifo<UcxCarrier> carriers_;
+  Fifo<UcxRequest> requests_;
   bool broken_ = false;
 };
 
-void UcxCarrier::start() {
+void UcxRequest::start() {
   step_ = Step::data;
   next_ = offset_ = outstanding_ = 0;
   endpoint_.loop.post(*this);
 }
 
-void UcxCarrier::run() {
+void UcxRequest::run() {
   endpoint_.admit(*this);
 }
 
-ucp_request_param_t UcxCarrier::parameters(bool of_memory) {
+ucp_request_param_t UcxRequest::parameters(bool of_memory) {
   ucp_request_param_t params{};
   params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
                         (of_memory ? UCP_OP_ATTR_FIELD_MEMH : 0);
   params.memh = sides_.memory;
   params.user_data = this;
   params.cb.send = [](void* request, ucs_status_t status, void* user) {
-    auto& self = *static_cast<UcxCarrier*>(user);
+    auto& self = *static_cast<UcxRequest*>(user);
     --self.outstanding_;
     self.failed_ |= status != UCS_OK;
     self.ucp_->request_free(request);
@@ -198,7 +198,7 @@ ucp_request_param_t UcxCarrier::parameters(bool of_memory) {
   return params;
 }
 
-bool UcxCarrier::advance(const Ucp& ucp, ucp_ep_h endpoint) {
+bool UcxRequest::advance(const Ucp& ucp, ucp_ep_h endpoint) {
   // UCX keeps a request for each post, and some of its transports take at most 2 GiB in one.
   constexpr std::size_t kMostOutstanding = 256;
   constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 30;
@@ -237,8 +237,8 @@ class UcxRoute : public Route {
     endpoint_->loop.defer([endpoint = endpoint_, key = sides_.key] { endpoint->drop(key); });
   }
 
-  std::unique_ptr<Carrier> carrier(Work& work, std::size_t) override {
-    return std::make_unique<UcxCarrier>(*endpoint_, sides_, work);
+  std::unique_ptr<TransportRequest> make_request(RequestData& work, std::size_t) override {
+    return std::make_unique<UcxRequest>(*endpoint_, sides_, work);
   }
 
  private:
@@ -249,7 +249,7 @@ class UcxRoute : public Route {
 }  // namespace
 
 std::unique_ptr<Route> open_ucx_route(Resources& resources, const std::shared_ptr<UcxContext>& ucx,
-                                      const Opening& opening) {
+                                      const SessionSetup& opening) {
   Sides sides{opening.local->data, ucx->map(*opening.local), 0, nullptr};
   const Message grant = opening.ask({});
   Reader fields(grant);

@@ -12,19 +12,19 @@ class Ucx : public Transport {
  public:
   explicit Ucx(Resources& resources) : resources_(resources) {}
 
-  std::unique_ptr<Route> open(const Opening& opening) override {
+  std::unique_ptr<Route> open(const SessionSetup& opening) override {
     if (opening.automatic && active_rdma_ports().empty()) decline("there is no RDMA NIC");
     return open_ucx_route(resources_, context(), opening);
   }
 
-  Message grant(const std::shared_ptr<const Region>& region, std::uint64_t guest) override {
+  Message grant(const std::shared_ptr<const Region>& region, std::uint64_t initiator) override {
     const std::shared_ptr<UcxContext> ucx = context();
     enter_gpu_of(*region);
     void* key = nullptr;
     std::size_t length = 0;
     ucx->ucp.check(ucx->ucp.rkey_pack(ucx->handle, ucx->map(*region), &key, &length), "make a key");
     const std::unique_ptr<void, void (*)(void*)> owner(key, ucx->ucp.rkey_buffer_release);
-    Served& served = guests_[guest];
+    PeerState& served = initiators_[initiator];
     if (!served.worker) served.worker = std::make_shared<UcxWorker>(resources_, ucx);
     served.worker->loop.call([&] {
       enter_gpu_of(*region);
@@ -40,15 +40,15 @@ class Ucx : public Transport {
     if (context_) context_->unmap(region);
   }
 
-  void forget(std::uint64_t guest) override {
-    const auto node = guests_.extract(guest);
+  void forget(std::uint64_t initiator) override {
+    const auto node = initiators_.extract(initiator);
     if (!node || !node.mapped().worker) return;
     UcxWorker& worker = *node.mapped().worker;
     worker.loop.call([&] { worker.close(); });
   }
 
  private:
-  struct Served {
+  struct PeerState {
     std::shared_ptr<UcxWorker> worker;
     Message address;
   };
@@ -62,7 +62,7 @@ class Ucx : public Transport {
   Resources& resources_;
   std::mutex mutex_;
   std::shared_ptr<UcxContext> context_;
-  std::map<std::uint64_t, Served> guests_;
+  std::map<std::uint64_t, PeerState> initiators_;
 };
 
 }  // namespace

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpuwire/export.h"
+
+namespace gpuwire {
+
+/// How far apart two PCI devices are, nearest first, as `nvidia-smi topo` names it.
+enum class PcieDistance { pix, pxb, phb, node, sys };
+
+struct NearbyNic {
+  std::string pci_address;
+  std::string interface;    ///< Such as "enp23s0f0"; empty if the kernel has none for it.
+  std::string rdma_device;  ///< Such as "mlx5_0"; empty if it is no RDMA device.
+  PcieDistance distance = PcieDistance::sys;
+};
+
+struct GpuLocality {
+  std::optional<unsigned> numa_node;
+  std::vector<int> cores;       ///< Those nearest the GPU, as `cpu_core` numbers them.
+  std::vector<NearbyNic> nics;  ///< All of the machine's, nearest first.
+};
+
+/// What is near a GPU, given by its CUDA index or its PCI address. Throws Error if it is absent.
+GPUWIRE_API GpuLocality locality_of_gpu(int index);
+GPUWIRE_API GpuLocality locality_of_gpu(const std::string& pci_address);
+
+}  // namespace gpuwire

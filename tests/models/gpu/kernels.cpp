@@ -1,0 +1,163 @@
+// The model's kernels, as plain code. They say nothing about the real ones.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <span>
+
+#include "memory/cuda.h"
+#include "models/gpu/streams.h"
+#include "reorder/gpu_kernels.h"
+#include "transfer/copy_kernels.h"
+
+namespace gpuwire::detail {
+namespace {
+
+void convert(const Conversion& conversion, const std::byte* from, std::uint32_t bytes,
+             std::byte* to) {
+  for (std::uint32_t i = 0; i < conversion.samples_in(bytes); ++i)
+    store_sample(to, i, conversion.encode(conversion.load(from, i)), conversion.output_bytes);
+}
+
+void fill_cell(const GpuOutput& output, const Conversion& conversion, const Move& move,
+               std::uint32_t owner) {
+  std::byte* to = output.at(move.cell / output.slots, move.cell % output.slots);
+  std::memset(to, 0, output.slot_bytes);
+  convert(conversion, move.samples, move.bytes, to);
+  output.owners[move.cell] = owner;
+}
+
+}  // namespace
+
+void load_copy_kernels() {}
+
+void launch_copy(const CopySpan* spans, std::uint32_t count, std::uint64_t, const CopyEnd& end,
+                 CudaStream stream) {
+  // A short list is passed by value, and a longer one is read when the kernel runs.
+  std::array<CopySpan, kInlineSpans> passed;
+  if (count <= passed.size()) std::copy_n(spans, count, passed.begin());
+  const auto copy = [=] {
+    for (const CopySpan& span : std::span(count <= passed.size() ? passed.data() : spans, count)) {
+      // A kernel would fault.
+      if (!cuda::find_allocation(span.to) || !cuda::find_allocation(span.from)) std::abort();
+      std::memcpy(span.to, span.from, span.bytes);
+    }
+    if (end.signal.word != nullptr) std::atomic_ref(*end.signal.word) = end.signal.value;
+    std::atomic_ref(*end.flag) = end.turn;
+  };
+  model::defer(stream, copy, true);
+}
+
+void launch_hold(const std::uint32_t* flag, std::uint32_t turn, std::uint64_t timeout_ns,
+                 CudaStream stream) {
+  auto* const hold = new model::Operation;
+  hold->flag = flag;
+  hold->flag_value = turn;
+  hold->flag_deadline = deadline_after(Duration(timeout_ns));
+  model::enqueue(stream, hold);
+}
+
+void load_kernels(const Conversion&) {}
+
+void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
+                  std::uint32_t count, std::uint32_t longest_piece, CudaStream stream) {
+  model::defer(stream, [=] {
+    for (const Move& move : std::span(moves, count)) {
+      if (longest_piece == 0) {
+        fill_cell(output, conversion, move, kPlacedByWindow);
+      } else {
+        if (move.piece_bytes() > longest_piece) std::abort();  // The kernel would cut it short.
+        convert(conversion, move.samples, move.piece_bytes(), output.data + move.piece_offset());
+      }
+    }
+  });
+}
+
+void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::uint32_t count,
+                      std::uint32_t* conflict, CudaStream stream) {
+  model::defer(stream, [=] {
+    for (std::uint32_t index = count; index-- > 0;) {
+      if (!jobs[index].run(conversion, 0, 1)) *conflict = 1;
+    }
+  });
+}
+
+void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
+                  std::uint32_t count, CudaStream stream) {
+  model::defer(stream, [=] {
+    // Backwards, since a kernel's packets run in no order.
+    for (std::uint32_t index = count; index-- > 0;) {
+      const Located arrival = claim.layout.locate(claim.packets[index]);
+      if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
+        ++claim.tallies->malformed;
+        claim.tallies->too_long = std::max(claim.tallies->too_long, arrival.bytes);
+        continue;
+      }
+      const std::uint64_t offset = claim.layout.ahead(claim.first_raw, arrival.raw);
+      const std::uint64_t batch = offset / output.slots;
+      const auto slot = static_cast<std::uint32_t>(offset % output.slots);
+      if (batch >= claim.span || output.owners[claim.buffers[batch] * output.slots + slot] != 0) {
+        claim.tallies->irregular = 1;
+        continue;
+      }
+      fill_cell(output, conversion,
+                {arrival.samples, arrival.bytes, claim.buffers[batch] * output.slots + slot},
+                claim.tag);
+      claim.tallies->padded += arrival.bytes < claim.packet_size ? 1 : 0;
+      RunTally& run = claim.tallies->runs[batch];
+      run = {std::max(run.first_packet_inverted, ~index), std::max(run.last_packet, index),
+             std::max(run.lowest_slot_inverted, ~slot), std::max(run.highest_slot, slot),
+             run.count + 1};
+    }
+  });
+}
+
+void launch_tally(ClaimTally* stripes, std::uint32_t, ClaimTally* total, CudaStream stream) {
+  model::defer(stream, [=] {
+    *total = *stripes;
+    *stripes = {};
+  });
+}
+
+void launch_finalize(const GpuOutput& output, const Finalization& finalize, CudaStream stream) {
+  model::defer(stream, [=] {
+    for (const std::uint32_t buffer : std::span(finalize.buffers, finalize.count)) {
+      for (std::uint32_t slot = 0; slot < output.slots; ++slot) {
+        std::uint32_t& owner = output.owners[buffer * output.slots + slot];
+        const std::size_t in_masks = buffer * output.mask_stride + slot;
+        const bool present = finalize.host_masks != nullptr ? finalize.host_masks[in_masks] != 0
+                                                            : finalize.unverified.is_present(owner);
+        output.masks[in_masks] = present ? 1 : 0;
+        if (!present || finalize.mode == FinalizeMode::deliver) owner = 0;
+        const auto [first, bytes] = finalize.extents.of(slot);
+        if (!present && finalize.mode == FinalizeMode::deliver)
+          std::memset(output.at(buffer, 0) + first, 0, bytes);
+      }
+    }
+  });
+}
+
+void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,
+                   Located* located, CudaStream stream) {
+  model::defer(stream, [=] {
+    for (std::uint32_t i = 0; i < count; ++i) located[i] = layout.locate(packets[i]);
+  });
+}
+
+void launch_gather(bool from_udp_payload, const Packet* packets, std::uint32_t count,
+                   Datagram* datagrams, std::byte* headers, std::uint32_t stride,
+                   CudaStream stream) {
+  model::defer(stream, [=] {
+    for (std::uint32_t i = 0; i < count; ++i) {
+      std::byte* const header = headers + std::size_t{i} * stride;
+      Datagram& datagram = datagrams[i] = find_datagram(packets[i], from_udp_payload);
+      std::memset(header, 0xcd, stride);
+      std::copy_n(datagram.data, std::min(stride, datagram.size), header);
+      datagram.header = header;
+      if (datagram.size != 0) datagram.copied_last_byte = load8(datagram.data + datagram.size - 1);
+    }
+  });
+}
+
+}  // namespace gpuwire::detail
