@@ -254,17 +254,29 @@ Config detail::read_config(const Value& cfg) {
   return config;
 }
 
+namespace {
+
 template <class Part>
-void detail::read_part(const Node& node, Part& part) {
-  const auto origin = std::make_shared<ConfigOrigin>();
-  Problems problems(origin);
-  ReadContext context{*origin, problems};
-  read(Value(node, "", context), part);
+void read_alone(const detail::Node& node, Part& part) {
+  const auto origin = std::make_shared<detail::ConfigOrigin>();
+  detail::Problems problems(origin);
+  detail::ReadContext context{*origin, problems};
+  read(detail::Value(node, "", context), part);
   problems.throw_if_any();
 }
 
-template void detail::read_part(const Node&, MemoryRegionConfig&);
-template void detail::read_part(const Node&, QueueConfig&);
-template void detail::read_part(const Node&, FlowConfig&);
+}  // namespace
+
+void detail::read_part(const Node& node, MemoryRegionConfig& part) {
+  read_alone(node, part);
+}
+
+void detail::read_part(const Node& node, QueueConfig& part) {
+  read_alone(node, part);
+}
+
+void detail::read_part(const Node& node, FlowConfig& part) {
+  read_alone(node, part);
+}
 
 }  // namespace gpuwire

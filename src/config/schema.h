@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/export.h"
 #include "config/fields.h"
 #include "gpuwire/config.h"
 
@@ -15,7 +16,8 @@ namespace gpuwire::detail {
 Config read_config(const Value& cfg);
 
 /// Reads a MemoryRegionConfig, QueueConfig or FlowConfig that stands alone. Throws Error.
-template <class Part>
-void read_part(const Node& node, Part& part);
+GPUWIRE_TOOLS_API void read_part(const Node& node, MemoryRegionConfig& part);
+GPUWIRE_TOOLS_API void read_part(const Node& node, QueueConfig& part);
+GPUWIRE_TOOLS_API void read_part(const Node& node, FlowConfig& part);
 
 }  // namespace gpuwire::detail
