@@ -321,7 +321,7 @@ class Request:
 
         True means that it is done already, and needs no `wait`.
         It starts after the earlier work of `stream`, whose later work waits for it. After the
-        data, the target hears `notification`, and `signal` (offset, value) sets a 64-bit word.
+        data, the target gets `notification`, and `signal` (offset, value) sets a 64-bit word.
         """
 
     def read(self, local_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], remote_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], nbytes: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], *, stream: object | None = None, notification: bytes | str | None = None) -> bool:
