@@ -12,6 +12,7 @@
 #include "gpuwire/config.h"
 #include "gpuwire/error.h"
 #include "gpuwire/export.h"
+#include "gpuwire/packet_source.h"
 #include "gpuwire/reorder.h"
 
 namespace gpuwire {
@@ -30,6 +31,9 @@ struct StreamOptions {
   std::vector<std::string> interfaces{};
   /// Copies what the queues receive to Stream::tap(), for recording.
   bool tap = false;
+  /// By an interface's name, sources that take the place of its engine: one for each of its receive
+  /// queues, in their order.
+  std::map<std::string, std::vector<std::shared_ptr<PacketSource>>> sources{};
 };
 
 /// Memory that RoCE peers use without this side's help.

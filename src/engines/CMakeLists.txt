@@ -30,7 +30,8 @@ gpuwire_add_layer(OBJECT USES packet verbs SOURCES
   tcp/tcp_sender.cpp
   udp/udp_link.cpp
   udp/udp_receiver.cpp
-  udp/udp_sender.cpp)
+  udp/udp_sender.cpp
+  user/user_link.cpp)
 
 pkg_check_modules(pcap REQUIRED IMPORTED_TARGET GLOBAL libpcap)
 target_link_libraries(gpuwire_engines PRIVATE PkgConfig::pcap ZLIB::ZLIB)

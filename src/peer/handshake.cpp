@@ -6,12 +6,13 @@
 
 #include <thread>
 
-#include "base/limits.h"
-
 #include "net/net_device.h"
 
 namespace gpuwire::detail {
 namespace {
+
+/// The limit on open files is the whole process's, and so is this.
+std::atomic<TimePoint> last_lacked_file{kAtOnce};
 
 constexpr Duration kStep = 10ms;
 
@@ -79,7 +80,12 @@ void answer(int socket, Purpose purpose, const std::array<std::uint64_t, 6>& wor
   send(socket, &handshake, sizeof handshake, MSG_NOSIGNAL);
 }
 
+void note_lack_of_files() {
+  last_lacked_file = Clock::now();
+}
+
 PeerSocket dial(const Call& call) {
+  const TimePoint start = Clock::now();
   const TimePoint deadline = deadline_after(call.timeout);
   for (;;) {
     PeerSocket peer_socket{open_socket(call), {}};
@@ -91,11 +97,12 @@ PeerSocket dial(const Call& call) {
                   "Check the address, or choose another port.");
     }
     if (!call.retry || Clock::now() + 2 * kStep >= deadline) {
-      // A peer in this same process cannot accept the connection without a file of its own.
+      // The peer may be in this same process, and have had no file to accept the connection with.
+      const bool lacked_file = last_lacked_file.load() >= start;
       throw Error(Layer::connection,
-                  fmt::format("cannot reach the peer at {}: {}", where, describe_errno(failure)),
-                  advice_on_exhausted_limit(1, 0).value_or(
-                      "Check that it is running, its address, and any firewall between you."));
+                  fmt::format("cannot reach the peer at {}: {}", where,
+                              describe_errno(lacked_file ? EMFILE : failure)),
+                  "Check that it is running, its address, and any firewall between you.");
     }
     if (call.check) call.check();
     std::this_thread::sleep_for(kStep);

@@ -53,6 +53,9 @@ struct PeerSocket {
   Handshake handshake;    ///< The other side's.
 };
 
+/// A listener could not accept a connection, which explains why a dial() in this process fails.
+void note_lack_of_files();
+
 /// Connects, sends the handshake and waits for the answer. Throws Error.
 GPUWIRE_TOOLS_API PeerSocket dial(const Call& call);
 

@@ -95,6 +95,7 @@ TimePoint Listener::service() {
     // accept4 reports EMFILE even if no connection is waiting.
     const bool lacks_file =
         !socket && errno == EMFILE && await(socket_.get(), POLLIN, kAtOnce) != 0;
+    if (lacks_file) note_lack_of_files();
     is_out_of_files_ = lacks_file && callers_.empty();
     if (!callers_.empty() && (socket ? callers_.size() == kMostCallers : lacks_file))
       callers_.front()->leave();

@@ -2,6 +2,7 @@ gpuwire_add_layer(STATIC USES run SOURCES
   batches/batches.cpp
   common/baselines.cpp
   common/checked_memory.cpp
+  common/conversions.cpp
   common/loopback_source.cpp
   common/options.cpp
   common/pair.cpp
@@ -9,6 +10,9 @@ gpuwire_add_layer(STATIC USES run SOURCES
   ingest/ingest.cpp
   ingest/ingest_plain.cpp
   ingest/ingest_stream.cpp
+  pipeline/matmul_load.cpp
+  pipeline/pipeline.cpp
+  pipeline/receive_ring.cpp
   raw_lat/packet_timing.cpp
   raw_lat/raw_lat.cpp
   record/record.cpp

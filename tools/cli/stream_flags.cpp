@@ -1,6 +1,7 @@
 // The flags of the benchmarks of the packet path.
 
 #include "bench/ingest/ingest.h"
+#include "bench/pipeline/pipeline.h"
 #include "bench/raw_lat/raw_lat.h"
 #include "bench/record/record.h"
 #include "bench/reorder/reorder.h"
@@ -9,18 +10,43 @@
 namespace gpuwire::detail {
 namespace {
 
-void add_bench_reorder(CLI::App& bench, Invocation& invocation) {
-  CLI::App& command =
-      add_command(bench, "reorder", "Time reorder on packets in memory", invocation);
-  ReorderBenchOptions& options = add_bench_flags(command, bench_reorder, invocation);
+template <class Options>
+void add_packet_flags(CLI::App& command, Options& options) {
   command.add_option("--source", options.source, "Where the packets are [the device's own memory]")
       ->transform(one_of({"device", "pinned", "host"}));
   add_list(command, "--size", options.sizes, "Sample bytes in a packet")
       ->transform(size_suffixes());
-  add_list(command, "--offset", options.offsets, "Where they start in the frame")
-      ->transform(size_suffixes());
   add_list(command, "--convert", options.conversions,
            "copy, INPUT:OUTPUT[:complex|:swap_iq] or all");
+  command.add_option("--loss", options.loss, "The share of packets left out [0]")
+      ->check(between(0, 0.5));
+  command.add_option("--duplicate", options.duplicate, "The share sent twice [0]")
+      ->check(between(0, 0.5));
+}
+
+void add_bench_pipeline(CLI::App& bench, Invocation& invocation) {
+  CLI::App& command =
+      add_command(bench, "pipeline", "Time one live stream, from polling to batches", invocation);
+  PipelineBenchOptions& options = add_bench_flags(command, bench_pipeline, invocation);
+  add_packet_flags(command, options);
+  add_list(command, "--queues", options.queues, "Receiving queues, all into one stage")
+      ->transform(size_suffixes());
+  add_count(command, "--batch", options.batch_bytes, "Sample bytes in a batch", 8, 0x1p32);
+  add_count(command, "--ring", options.ring_bytes, "Sample bytes in the source's ring", 1, 0x1p40);
+  command.add_option("--rate", options.rate_gbit_per_s, "Gb/s of samples [unpaced]")
+      ->check(between(0.001, 1e5));
+  command.add_option("--seconds", options.seconds, "For each row [1]")->check(between(0.01, 3600));
+  command.add_flag("--beside-matmul", options.beside_matmul,
+                   "Keep the GPU busy with bf16 matrix products");
+}
+
+void add_bench_reorder(CLI::App& bench, Invocation& invocation) {
+  CLI::App& command =
+      add_command(bench, "reorder", "Time reorder on packets in memory", invocation);
+  ReorderBenchOptions& options = add_bench_flags(command, bench_reorder, invocation);
+  add_packet_flags(command, options);
+  add_list(command, "--offset", options.offsets, "Where they start in the frame")
+      ->transform(size_suffixes());
   add_list(command, "--method", options.methods, "How packets are placed")
       ->transform(
           one_of({"counter", "axes", "vita49", "vdif", "spead", "rtp", "rfc4175", "gvsp", "all"}));
@@ -30,10 +56,6 @@ void add_bench_reorder(CLI::App& bench, Invocation& invocation) {
       .add_option("--batch", options.batch_bytes,
                   "Sample bytes in a batch [as --total; 8M with --method]")
       ->transform(size_suffixes());
-  command.add_option("--loss", options.loss, "The share of packets left out [0]")
-      ->check(between(0, 0.5));
-  command.add_option("--duplicate", options.duplicate, "The share sent twice [0]")
-      ->check(between(0, 0.5));
   command.add_option("--iters", options.iters, "Samples for each row [9]")->check(between(1, 1e6));
 }
 
@@ -97,6 +119,7 @@ void add_bench_raw_lat(CLI::App& bench, Invocation& invocation) {
 
 void add_stream_benches(CLI::App& bench, Invocation& invocation) {
   add_bench_reorder(bench, invocation);
+  add_bench_pipeline(bench, invocation);
   add_bench_ingest(bench, invocation);
   add_bench_raw_lat(bench, invocation);
   add_bench_record(bench, invocation);

@@ -9,6 +9,7 @@
 #include "engines/roce/roce_link.h"
 #include "engines/tcp/tcp_link.h"
 #include "engines/udp/udp_link.h"
+#include "engines/user/user_link.h"
 #include "net/net_device.h"
 #include "stream/plan/region_planner.h"
 
@@ -117,9 +118,8 @@ std::vector<std::shared_ptr<NetworkLink>> open_links(const Plan& plan, const Str
     const std::vector<std::size_t> sharers = sharers_of(plan, i);
     const PortSpec spec = spec_for(plan.config, sharers);
     const std::shared_ptr<NetworkLink> port = links[sharers[0]] = make(spec, diagnostics);
-    for (const std::size_t is_secondary : std::span(sharers).subspan(1))
-      links[is_secondary] =
-          std::make_shared<SharedPortLink>(port, spec.name, interfaces[is_secondary].name);
+    for (const std::size_t other : std::span(sharers).subspan(1))
+      links[other] = std::make_shared<SharedPortLink>(port, spec.name, interfaces[other].name);
   };
   for (std::size_t i = 0; i < interfaces.size(); ++i) {
     const InterfaceConfig& config = interfaces[i];
@@ -144,6 +144,9 @@ std::vector<std::shared_ptr<NetworkLink>> open_links(const Plan& plan, const Str
         break;
       case EngineKind::capture:
         link = open_capture_link(options.pcap);
+        break;
+      case EngineKind::user:
+        link = make_user_link(config, options.sources.at(config.name));
         break;
       case EngineKind::roce:
         link = std::make_shared<RoceLink>(config, diagnostics);

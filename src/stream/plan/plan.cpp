@@ -190,6 +190,7 @@ class Planner {
 
   EngineKind choose_engine(InterfaceConfig& interface, const std::string& path) {
     if (!options_.pcap.empty()) return EngineKind::capture;
+    if (options_.sources.contains(interface.name)) return EngineKind::user;
     if (interface.socket_config) {
       fit_socket(interface, path);
       const std::string scheme = scheme_of(interface);
@@ -297,8 +298,8 @@ class Planner {
 }  // namespace
 
 std::string_view name_of(EngineKind kind) {
-  return std::array{"none",    "loopback", "udp",  "tcp",    "af_packet",
-                    "capture", "roce",     "dpdk", "af_xdp", "ibverbs"}
+  return std::array{"none", "loopback", "udp",    "tcp",     "af_packet", "capture",
+                    "roce", "dpdk",     "af_xdp", "ibverbs", "user"}
       .at(static_cast<std::size_t>(kind));
 }
 

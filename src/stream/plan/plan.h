@@ -10,7 +10,19 @@
 
 namespace gpuwire::detail {
 
-enum class EngineKind { none, loopback, udp, tcp, af_packet, capture, roce, dpdk, af_xdp, ibverbs };
+enum class EngineKind {
+  none,
+  loopback,
+  udp,
+  tcp,
+  af_packet,
+  capture,
+  roce,
+  dpdk,
+  af_xdp,
+  ibverbs,
+  user
+};
 
 std::string_view name_of(EngineKind kind);
 

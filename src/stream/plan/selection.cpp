@@ -12,7 +12,9 @@ void select_interfaces(Plan& plan, const StreamOptions& options) {
   names.reserve(plan.config.interfaces.size());
   for (const InterfaceConfig& interface : plan.config.interfaces) names.push_back(interface.name);
   const std::vector<std::string>& wanted = options.interfaces;
-  for (const std::string& name : wanted) {
+  std::vector<std::string> named = wanted;
+  for (const auto& [name, sources] : options.sources) named.push_back(name);
+  for (const std::string& name : named) {
     if (std::count(names.begin(), names.end(), name) != 0) continue;
     throw Error(Layer::config, fmt::format("there is no interface named '{}'", name),
                 suggest(name, names));

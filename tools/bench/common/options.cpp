@@ -22,4 +22,22 @@ bool uses_gpu(const BenchOptions& options, Report& report) {
   return gpu;
 }
 
+PacketPathChoice choose_packet_path(BenchOptions options, const std::string& source,
+                                    Report& report) {
+  if (options.device.empty() && !source.empty()) options.device = source == "host" ? "cpu" : "gpu";
+  const bool gpu = uses_gpu(options, report);
+  const std::string name = source.empty() ? (gpu ? "device" : "host") : source;
+  if (name == (gpu ? "host" : "device")) {
+    throw Error(Layer::config,
+                fmt::format("--device {} cannot read --source {}", options.device, name),
+                "The GPU reads device or pinned memory; the CPU reads host or pinned memory.");
+  }
+  const MemoryKind kind = name == "device"   ? MemoryKind::device
+                          : name == "pinned" ? MemoryKind::host_pinned
+                                             : MemoryKind::host;
+  return {name,
+          {kind, name == "host" ? 0 : options.gpu, "the packets"},
+          {gpu ? MemoryKind::device : MemoryKind::host, gpu ? options.gpu : 0, "the copy"}};
+}
+
 }  // namespace gpuwire::detail

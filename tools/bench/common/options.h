@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "measure/report.h"
+#include "memory/buffer.h"
 
 namespace gpuwire::detail {
 
@@ -22,5 +23,15 @@ void require_range(std::string_view flag, std::uint64_t value, std::uint64_t lea
 
 /// Whether a benchmark runs on the GPU. Throws Error if it must and there is none.
 bool uses_gpu(const BenchOptions& options, Report& report);
+
+struct PacketPathChoice {
+  std::string source_name;
+  Placement source;
+  Placement output;
+};
+
+/// Where packets and batches are, by --device and --source. Throws Error.
+PacketPathChoice choose_packet_path(BenchOptions options, const std::string& source,
+                                    Report& report);
 
 }  // namespace gpuwire::detail

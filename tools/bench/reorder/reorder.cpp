@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "bench/common/conversions.h"
 #include "bench/reorder/reorder.h"
 #include "bench/reorder/reorder_harness.h"
 #include "config/derived.h"
@@ -17,46 +18,6 @@
 
 namespace gpuwire::detail {
 namespace {
-
-struct NamedConversion {
-  std::string name;
-  std::optional<DataTypes> types;
-};
-
-std::vector<NamedConversion> parse_conversions(const std::vector<std::string>& names) {
-  std::vector<NamedConversion> conversions;
-  const auto add = [&](SampleType from, SampleType to) {
-    conversions.push_back({fmt::format("{}:{}", name_of(from), name_of(to)), DataTypes{from, to}});
-  };
-  for (const std::string& name : names) {
-    const auto parts = split(name, ':');
-    const auto from = parse_name<SampleType>(parts.front());
-    const auto to = parse_name<SampleType>(parts[parts.size() > 1 ? 1 : 0]);
-    if (name == "copy" || name == "all") conversions.push_back({"copy", std::nullopt});
-    if (name == "all") {
-      for (int i = 0; i <= static_cast<int>(SampleType::int32); ++i) {
-        for (int o = static_cast<int>(SampleType::int32); o <= static_cast<int>(SampleType::fp64);
-             ++o) {
-          add(static_cast<SampleType>(i), static_cast<SampleType>(o));
-        }
-      }
-    } else if (from && to && is_input_type(*from) && is_output_type(*to) &&
-               (parts.size() == 2 ||
-                (parts.size() == 3 && (parts[2] == "complex" || parts[2] == "swap_iq")))) {
-      add(*from, *to);
-      if (parts.size() == 2) continue;
-      conversions.back().name += ":" + std::string(parts[2]);
-      conversions.back().types->complex = true;
-      conversions.back().types->swap_iq = parts[2] == "swap_iq";
-    } else if (name != "copy") {
-      throw Error(
-          Layer::config, "--convert: '" + name + "' is not a conversion",
-          "Give copy, all, or INPUT:OUTPUT with the types of data_types, such as int8:fp32 or "
-          "uint2:fp16:complex.");
-    }
-  }
-  return conversions;
-}
 
 std::vector<MethodKind> parse_methods(const std::vector<std::string>& names) {
   using enum MethodKind;
@@ -124,21 +85,11 @@ class ReorderBench {
                       std::ssize(methods_)),
         table_(report, columns_for(with_methods_), options.csv),
         samples_(options.samples) {
-    BenchOptions choice = options;
-    if (choice.device.empty() && !options.source.empty())
-      choice.device = options.source == "host" ? "cpu" : "gpu";
-    gpu_ = uses_gpu(choice, report);
-    source_name_ = options.source.empty() ? (gpu_ ? "device" : "host") : options.source;
-    if (source_name_ == (gpu_ ? "host" : "device")) {
-      throw Error(Layer::config,
-                  fmt::format("--device {} cannot read --source {}", choice.device, source_name_),
-                  "The GPU reads device or pinned memory; the CPU reads host or pinned memory.");
-    }
-    source_ = {source_name_ == "device"   ? MemoryKind::device
-               : source_name_ == "pinned" ? MemoryKind::host_pinned
-                                          : MemoryKind::host,
-               source_name_ == "host" ? 0 : options.gpu, "the packets"};
-    output_ = {gpu_ ? MemoryKind::device : MemoryKind::host, gpu_ ? options.gpu : 0, "the copy"};
+    const PacketPathChoice path = choose_packet_path(options, options.source, report);
+    gpu_ = path.output.gpu().has_value();
+    source_name_ = path.source_name;
+    source_ = path.source;
+    output_ = path.output;
     bursts_per_sample_ = source_.kind == MemoryKind::device ? 32 : 1;
     if (gpu_ && (source_.kind == MemoryKind::host_pinned || with_methods_))
       bursts_per_sample_ = PacketSet::kBursts;

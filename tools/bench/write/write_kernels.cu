@@ -8,6 +8,8 @@
 namespace gpuwire::detail {
 namespace {
 
+__global__ void empty_kernel() {}
+
 /// The library has a CUDA runtime of its own, which does not see this one's errors.
 void check_launch() {
   const cudaError_t status = cudaGetLastError();
@@ -297,6 +299,13 @@ void launch_series(const WriteSeries& series, const Channel& channel, bool by_qu
                                                : series_kernel<Scope::block>;
     kernel<<<kBlocks, kBlock, 0, native>>>(series, channel, kPart);
   }
+  check_launch();
+}
+
+void run_empty_kernel(CudaStream stream) {
+  cudaLaunchKernel(reinterpret_cast<const void*>(empty_kernel), dim3(1), dim3(1), nullptr, 0,
+                   static_cast<cudaStream_t>(stream));
+  cudaStreamSynchronize(static_cast<cudaStream_t>(stream));
   check_launch();
 }
 

@@ -31,4 +31,7 @@ struct WriteSeries {
 void launch_series(const WriteSeries& series, const device::Channel& channel, bool by_queue,
                    CudaStream stream);
 
+/// Launches a kernel that does nothing, and waits for it.
+void run_empty_kernel(CudaStream stream);
+
 }  // namespace gpuwire::detail

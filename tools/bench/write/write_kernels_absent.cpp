@@ -21,4 +21,8 @@ void launch_series(const WriteSeries&, const device::Channel&, bool, CudaStream)
   require_gpu(0, "a kernel");
 }
 
+void run_empty_kernel(CudaStream) {
+  require_gpu(0, "a kernel");
+}
+
 }  // namespace gpuwire::detail

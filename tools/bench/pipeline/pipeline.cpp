@@ -1,0 +1,291 @@
+// `bench pipeline`: one live stream, from polling to the batches that a consumer takes.
+
+#include "bench/pipeline/pipeline.h"
+
+#include <fmt/core.h>
+
+#include "base/thread.h"
+#include "bench/common/conversions.h"
+#include "bench/pipeline/matmul_load.h"
+#include "bench/pipeline/receive_ring.h"
+#include "bench/write/write_kernels.h"
+#include "config/derived.h"
+#include "gpuwire/stream.h"
+#include "gpuwire/udp_header.h"
+#include "measure/interrupt.h"
+#include "measure/preflight.h"
+#include "measure/samples.h"
+#include "measure/soundness.h"
+#include "measure/spread.h"
+#include "measure/table.h"
+#include "traffic/verifier.h"
+
+namespace gpuwire::detail {
+namespace {
+
+constexpr std::size_t kBatchBuffers = 16;
+constexpr int kBatchesChecked = 3;
+constexpr int kIntervals = 10;
+/// Paced packets start to arrive this long after the stream is asked to start.
+constexpr Duration kStartDelay = 500ms;
+constexpr Duration kStallTime = 20s;
+
+[[noreturn]] void fail_check(const std::string& fault) {
+  throw Error(Layer::measurement, "the data check failed: the stream " + fault,
+              "Report this as a bug, with the result file.");
+}
+
+Config make_config(const ReceiveRing::Spec& ring, std::uint32_t slots,
+                   const std::optional<DataTypes>& types, const Placement& output) {
+  RxConfig rx{.flow_isolation = true, .flows = {{.id = 1, .actions = {{}}}}};
+  rx.flows[0].match.udp_dst = PortRange{4096};
+  // Every other core, which on many machines keeps the workers off each other's hyperthreads.
+  const std::vector<int> cores = allowed_cores();
+  for (int id = 0; id < static_cast<int>(ring.queues); ++id) {
+    rx.queues.push_back({.id = id, .memory_regions = {"packets"}, .batch_size = 1024});
+    if (cores.size() >= 2 * ring.queues + 6) rx.queues.back().cpu_core = cores[2 + 2 * id];
+    rx.flows[0].actions[0].ids.push_back(id);
+  }
+  rx.reorder_configs = {
+      {.name = "samples",
+       .flow_ids = {1},
+       .reorder_type = output.gpu() ? ReorderType::gpu : ReorderType::cpu,
+       .memory_region = "batches",
+       .payload_byte_offset = ReceiveRing::kHeaderBytes,
+       .method = {{8 * UdpHeader::kBytes, 32, ByteOrder::big, ring.packets}, slots},
+       .data_types = types}};
+  return {.memory_regions = {{"packets", ring.placement.kind, ring.placement.affinity,
+                              std::size_t{16384} * ring.queues,
+                              ReceiveRing::kHeaderBytes + ring.sample_bytes},
+                             {"batches", output.kind, output.affinity, kBatchBuffers,
+                              output_bytes(types, ring.sample_bytes) * slots}},
+          .interfaces = {{.name = "ring", .address = "loopback", .rx = rx}}};
+}
+
+/// Every slot's mask, and the samples of a spread of the slots.
+void check_batch(const Batch& batch, const ReceiveRing& ring,
+                 const std::optional<DataTypes>& types) {
+  std::vector<std::uint8_t> present(batch.slots());
+  batch.copy_present(present);
+  std::vector<std::byte> sent(ring.spec().sample_bytes);
+  std::vector<std::byte> expected(batch.slot_bytes());
+  std::vector<std::byte> actual(batch.slot_bytes());
+  for (std::size_t slot = 0; slot < present.size(); ++slot) {
+    const auto counter = static_cast<std::uint32_t>((batch.index() + slot) % ring.spec().packets);
+    if ((present[slot] == 0) != ring.is_lost(counter))
+      fail_check(fmt::format("marked packet {} wrongly", counter));
+    if (slot % (present.size() / 256 | 1) != 0) continue;
+    ReceiveRing::write_samples(counter, sent);
+    convert_plainly(make_conversion(types), std::span(sent).first(present[slot] * sent.size()),
+                    expected);
+    batch.copy_data(actual, slot * actual.size());
+    if (actual != expected) fail_check(fmt::format("wrote wrong samples for packet {}", counter));
+  }
+}
+
+class PipelineBench {
+ public:
+  PipelineBench(const PipelineBenchOptions& options, Report& report)
+      : options_(options),
+        report_(report),
+        path_(choose_packet_path(options, options.source, report)),
+        table_(report, columns(), options.csv),
+        samples_(options.samples) {}
+
+  void run() {
+    const std::vector<NamedConversion> conversions = parse_conversions(options_.conversions);
+    if (options_.beside_matmul) require_gpu(options_.gpu, "--beside-matmul");
+    std::vector<ReceiveRing::Spec> specs;
+    for (const std::uint64_t size : options_.sizes) {
+      for (const std::uint64_t queues : options_.queues) specs.push_back(spec_for(size, queues));
+    }
+    report_.settings.insert(report_.settings.end(), {{"source", path_.source_name},
+                                                     {"batch_bytes", options_.batch_bytes},
+                                                     {"ring_bytes", options_.ring_bytes},
+                                                     {"loss", options_.loss},
+                                                     {"duplicate", options_.duplicate},
+                                                     {"rate_gbit_per_s", options_.rate_gbit_per_s},
+                                                     {"beside_matmul", options_.beside_matmul}});
+    preflight(report_, path_.output.gpu());
+    check_cores(report_, *std::max_element(options_.queues.begin(), options_.queues.end()) + 2);
+    if (path_.output.gpu()) check_gpu_is_idle(report_, options_.gpu);
+    const GpuScope scope(path_.output.gpu());
+    keeping_rows(table_, samples_, [&] {
+      for (const ReceiveRing::Spec& spec : specs) {
+        if (interrupted()) break;
+        const ReceiveRing ring(spec);
+        for (const NamedConversion& conversion : conversions) measure(ring, conversion);
+      }
+    });
+    if (interrupted()) report_.warn("interrupted; the table is incomplete");
+  }
+
+ private:
+  struct Timing {
+    std::vector<double> us_per_packet;  ///< For each interval.
+    std::vector<double> latency_us;
+  };
+
+  std::vector<Table::Column> columns() const {
+    std::vector<Table::Column> all{{"sample_bytes", "Samples(B)"},
+                                   {"queues", "Queues"},
+                                   {"convert", "Convert", 0, 11},
+                                   {"rate_gbit_per_s", "Rate(Gb/s)", 1},
+                                   {"mpackets_per_s", "Mpps", 1, 7},
+                                   {"limit_gb_per_s", "Limit(GB/s)", 1},
+                                   {"ratio", "Ratio", 3},
+                                   {"p50_us", "P50(us)", 1, 9},
+                                   {"p99_us", "P99(us)", 1, 9},
+                                   {"launch_us", "Launch(us)", 1}};
+    if (options_.beside_matmul) all.push_back({"matmul_ratio", "Matmul", 3});
+    return all;
+  }
+
+  ReceiveRing::Spec spec_for(std::uint64_t size, std::uint64_t queues) const {
+    require_range("--size", size, 4, kMaxPacketSize - ReceiveRing::kHeaderBytes);
+    require_range("--queues", queues, 1, 16);
+    require_range("--batch", options_.batch_bytes, 2 * size, size << 20);
+    const std::uint64_t slots = options_.batch_bytes / size;
+    require_range("--ring", options_.ring_bytes, std::max(16 * slots, 1024 * queues) * size,
+                  size << 30);
+    return {path_.source,
+            static_cast<std::uint32_t>(size),
+            static_cast<std::uint32_t>(options_.ring_bytes / size / slots * slots),
+            static_cast<std::uint32_t>(queues),
+            options_.loss,
+            options_.duplicate};
+  }
+
+  /// In GB/s: a host-to-device copy, which is what a NIC on the same PCIe could deliver, or memcpy.
+  double measure_limit() const {
+    const std::size_t bytes = std::min<std::size_t>(options_.ring_bytes, std::size_t{256} << 20);
+    const Buffer from(bytes, {.pin_for = path_.output.gpu()});
+    const Buffer to(bytes, path_.output);
+    std::vector<double> rates(9);
+    for (double& rate : rates) {
+      const TimePoint start = Clock::now();
+      copy_now(to.data(), from.data(), bytes, path_.output.gpu());
+      rate = static_cast<double>(bytes) / to_seconds(Clock::now() - start) / 1e9;
+    }
+    return median(rates);
+  }
+
+  Cell measure_launch_us() const {
+    if (!path_.output.gpu()) return {};
+    const GpuStream stream;
+    std::vector<double> times(201);
+    for (double& time : times) {
+      const TimePoint start = Clock::now();
+      run_empty_kernel(stream.get());
+      time = to_seconds(Clock::now() - start) * 1e6;
+    }
+    return median(times);
+  }
+
+  static Batch take_batch(Stream& stream, Reorder& stage) {
+    // A consumer that sleeps would add the time that it takes to wake.
+    const Duration wait = has_cores_to_spare() ? 0ns : 10ms;
+    for (const TimePoint end = deadline_after(kStallTime); Clock::now() < end && !stage.ended();) {
+      if (std::optional<Batch> batch = stage.next(wait)) return std::move(*batch);
+    }
+    if (const auto error = stream.error()) throw Error(*error);
+    fail_check("delivered no batch");
+  }
+
+  Timing consume(Stream& stream, const ReceiveRing::Pace& pace, double seconds) const {
+    Reorder& stage = stream.reorder("samples");
+    Timing timing;
+    timing.latency_us.reserve(1 << 20);
+    take_batch(stream, stage);
+    TimePoint start = Clock::now();
+    for (int interval = 0; interval < kIntervals && !interrupted(); ++interval) {
+      std::uint64_t packets = 0;
+      TimePoint now = start;
+      while (to_seconds(now - start) < seconds / kIntervals) {
+        const Batch batch = take_batch(stream, stage);
+        now = Clock::now();
+        packets += batch.present_count();
+        if (pace.packets_per_ns == 0) continue;
+        const TimePoint last_packet = pace.time_of(batch.index() + batch.slots() - 1);
+        timing.latency_us.push_back(to_seconds(now - last_packet) * 1e6);
+      }
+      timing.us_per_packet.push_back(to_seconds(now - std::exchange(start, now)) * 1e6 /
+                                     static_cast<double>(packets));
+    }
+    return timing;
+  }
+
+  /// The products a second while `work` runs.
+  static double rate_during(const MatmulLoad& load, const std::function<void()>& work) {
+    const TimePoint start = Clock::now();
+    const std::uint64_t before = load.products();
+    work();
+    return static_cast<double>(load.products() - before) / to_seconds(Clock::now() - start);
+  }
+
+  void measure(const ReceiveRing& ring, const NamedConversion& conversion) {
+    const ReceiveRing::Spec& spec = ring.spec();
+    const double limit = measure_limit();
+    const Cell launch_us = measure_launch_us();
+    std::optional<MatmulLoad> load;
+    double products_alone = 0;
+    if (options_.beside_matmul) {
+      load.emplace(options_.gpu);
+      std::this_thread::sleep_for(1s);  // Until the GPU's clock has settled.
+      products_alone =
+          rate_during(*load, [&] { std::this_thread::sleep_for(from_seconds(options_.seconds)); });
+    }
+    const ReceiveRing::Pace pace{deadline_after(kStartDelay),
+                                 options_.rate_gbit_per_s / 8 / spec.sample_bytes};
+    const auto slots = static_cast<std::uint32_t>(options_.batch_bytes / spec.sample_bytes);
+    Stream stream(make_config(spec, slots, conversion.types, path_.output),
+                  {.sources = {{"ring", ring.make_sources(pace)}}});
+    consume(stream, pace, options_.seconds / 4);
+    Timing timing;
+    const auto time = [&] { timing = consume(stream, pace, options_.seconds); };
+    const Cell matmul_ratio = load ? Cell(rate_during(*load, time) / products_alone) : Cell();
+    if (!load) time();
+    if (interrupted()) return;
+    Reorder& stage = stream.reorder("samples");
+    const ReorderCounters seen = stage.counters();
+    // A duplicate is late if its batch has gone.
+    if (seen.overrun + seen.malformed + seen.resyncs != 0 ||
+        (seen.late != 0 && spec.duplicate == 0))
+      fail_check("lost packets");
+    for (int i = 0; i < kBatchesChecked; ++i)
+      check_batch(take_batch(stream, stage), ring, conversion.types);
+
+    Record row{{"sample_bytes", std::uint64_t{spec.sample_bytes}},
+               {"queues", std::uint64_t{spec.queues}},
+               {"convert", conversion.name}};
+    samples_.add_series(row, "latency_us", std::span<const double>(timing.latency_us));
+    const double mpps = 1 / median(timing.us_per_packet);
+    const double rate = mpps * spec.sample_bytes / 1e3;
+    check_samples(report_, fmt::format("{} B, {}", spec.sample_bytes, conversion.name),
+                  timing.us_per_packet);
+    row.insert(row.end(), {{"rate_gbit_per_s", 8 * rate},
+                           {"mpackets_per_s", mpps},
+                           {"limit_gb_per_s", limit},
+                           {"ratio", rate / limit},
+                           {"p50_us", or_null(percentile(timing.latency_us, 50))},
+                           {"p99_us", or_null(percentile(timing.latency_us, 99))},
+                           {"launch_us", launch_us},
+                           {"matmul_ratio", matmul_ratio},
+                           {"validated", true}});
+    table_.add(row);
+  }
+
+  const PipelineBenchOptions& options_;
+  Report& report_;
+  const PacketPathChoice path_;
+  Table table_;
+  CsvFile samples_;
+};
+
+}  // namespace
+
+void bench_pipeline(const PipelineBenchOptions& options, Report& report) {
+  PipelineBench(options, report).run();
+}
+
+}  // namespace gpuwire::detail
