@@ -122,18 +122,24 @@ inline std::vector<int> queues_of(const FlowConfig& flow) {
   return flow.actions.back().id ? std::vector{*flow.actions.back().id} : flow.actions.back().ids;
 }
 
-/// The queue that a flow ends in, unless it has none or several.
-inline std::optional<int> queue_of(const FlowConfig& flow) {
-  if (flow.actions.empty()) return std::nullopt;
-  const FlowAction& last = flow.actions.back();
-  return last.ids.size() == 1 ? last.ids.front() : last.id;
+/// The queues that feed a stage, each once. Those that an invalid config lacks are left out.
+inline std::vector<const QueueConfig*> queues_of(const RxConfig& rx, const ReorderConfig& stage) {
+  std::vector<const QueueConfig*> queues;
+  for (const std::uint32_t flow_id : stage.flow_ids) {
+    const FlowConfig* flow = find_by(rx.flows, &FlowConfig::id, flow_id);
+    for (const int id : flow != nullptr ? queues_of(*flow) : std::vector<int>()) {
+      const QueueConfig* queue = find_by(rx.queues, &QueueConfig::id, id);
+      if (queue != nullptr && std::count(queues.begin(), queues.end(), queue) == 0)
+        queues.push_back(queue);
+    }
+  }
+  return queues;
 }
 
-/// The queue that feeds a stage, or null in an invalid config.
+/// The first of those, whose timeout and memory the stage goes by. Null in an invalid config.
 inline const QueueConfig* queue_of(const RxConfig& rx, const ReorderConfig& stage) {
-  if (stage.flow_ids.empty()) return nullptr;
-  const FlowConfig* flow = find_by(rx.flows, &FlowConfig::id, stage.flow_ids.front());
-  return flow != nullptr ? find_by(rx.queues, &QueueConfig::id, queue_of(*flow)) : nullptr;
+  const std::vector<const QueueConfig*> queues = queues_of(rx, stage);
+  return queues.empty() ? nullptr : queues.front();
 }
 
 /// The stage that takes a flow, or null.

@@ -137,7 +137,11 @@ void check_stage(const ReorderConfig& stage, const MemoryRegionConfig* output,
 void check_inputs(const RxConfig& rx, const ReorderConfig& stage, const std::string& path,
                   Problems& problems) {
   if (stage.flow_ids.empty()) problems.error(path + ".flow_ids", "is empty", "List a flow's id.");
-  const QueueConfig* queue = queue_of(rx, stage);
+  for (const QueueConfig* queue : queues_of(rx, stage)) {
+    if (queue->poll_mode != PollMode::direct) continue;
+    problems.error(path + ".flow_ids", "a queue with poll_mode: direct cannot reorder",
+                   "Use indirect.");
+  }
   for (std::size_t i = 0; i < stage.flow_ids.size(); ++i) {
     const std::uint32_t id = stage.flow_ids[i];
     const std::string at = item_path(path, "flow_ids", i);
@@ -148,14 +152,6 @@ void check_inputs(const RxConfig& rx, const ReorderConfig& stage, const std::str
     } else if (stage_of(rx, id) != &stage) {
       problems.error(at, fmt::format("flow {} already feeds '{}'", id, stage_of(rx, id)->name),
                      "A flow feeds one stage.");
-    } else if (!flow->actions.empty() && flow->actions.back().ids.size() > 1) {
-      problems.error(at, fmt::format("flow {} is spread over several queues", id),
-                     "Send it to one queue.");
-    } else if (queue != nullptr && queue_of(*flow).value_or(queue->id) != queue->id) {
-      problems.error(at, fmt::format("flow {} goes to another queue than the first", id),
-                     "Send all of a stage's flows to one queue.");
-    } else if (queue != nullptr && queue->poll_mode == PollMode::direct) {
-      problems.error(at, "a queue with poll_mode: direct cannot reorder", "Use indirect.");
     }
   }
 }
@@ -178,6 +174,20 @@ void check_stages(const Config& config, const InterfaceConfig& interface, const 
                       path + ".memory_region", problems);
     check_stage(stage, output, packets != nullptr ? &packets->kind : nullptr, path, problems);
     if (packets == nullptr || output == nullptr) continue;
+    for (const QueueConfig* other : queues_of(rx, stage)) {
+      const MemoryRegionConfig* region = other->memory_regions.empty()
+                                             ? nullptr
+                                             : find_region(config, other->memory_regions.back());
+      if (region == nullptr ||
+          (region->kind == packets->kind &&
+           (!needs_gpu(region->kind) || region->affinity == packets->affinity)))
+        continue;
+      problems.error(
+          path + ".flow_ids",
+          fmt::format("queues {} and {} keep their packets in different kinds of memory", queue->id,
+                      other->id),
+          "Give all of a stage's queues regions of one kind, and for a GPU one affinity.");
+    }
     if (packets->kind == MemoryKind::device && needs_gpu(output->kind) &&
         packets->affinity != output->affinity) {
       problems.error(path + ".memory_region", "is on another GPU than the queue's packets",

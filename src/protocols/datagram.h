@@ -16,8 +16,11 @@ struct Datagram {
   const std::byte* header = nullptr;
   std::uint32_t size = 0;
   /// The offset of data[0]: 42 where offsets count from a frame that the packet does not have.
-  std::uint16_t first_offset = 0;
-  std::uint16_t copied_last_byte = 0;  ///< If `header` is a copy.
+  std::uint8_t first_offset = 0;
+  std::uint8_t copied_last_byte = 0;  ///< If `header` is a copy.
+  /// So many first bytes are only at `header`, and must be copied to `data` before samples are
+  /// read.
+  std::uint16_t bytes_in_head = 0;
   std::int64_t arrival_ns = 0;
   const std::byte* kept_header = nullptr;  ///< For keep_header_bytes.
 
@@ -30,7 +33,7 @@ struct Datagram {
 GPUWIRE_HD inline Datagram find_datagram(const Packet& packet, bool from_udp_payload) {
   std::uint32_t start = 0;
   std::uint32_t end = packet.size;
-  std::uint16_t first_offset = 0;
+  std::uint8_t first_offset = 0;
   if (packet.framing == Framing::ethernet) {
     const Layers layers = parse_ethernet(packet.data, packet.size);
     if (layers.is_ip() || from_udp_payload || layers.ether_type == 0) {

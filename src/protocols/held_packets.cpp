@@ -13,7 +13,7 @@ HeldPackets::HeldPackets(std::span<std::byte> hold_area, std::uint32_t kept_head
   entries_.reserve(most);
   headers_.reserve(most * kept_header_bytes);
   blocks_.reserve(most);
-  for (auto* list : {&free_entries_, &retired_, &unshelved_, &read_blocks_}) list->reserve(most);
+  for (auto* list : {&free_entries_, &retired_, &uncopied_, &read_blocks_}) list->reserve(most);
   free_blocks_.fill(kNone);
 }
 
@@ -30,7 +30,7 @@ bool HeldPackets::add(List& list, const Arrival& arrival) {
   free_entries_.pop_back();
 
   Entry& entry = entries_[at];
-  if (!entry.is_listed) unshelved_.push_back(at);
+  if (!entry.is_listed) uncopied_.push_back(at);
   entry = {.arrival = arrival, .block = block, .is_listed = true};
   if (arrival.kept_header != nullptr) {
     std::byte* const header = &headers_[std::size_t{at} * kept_header_bytes_];

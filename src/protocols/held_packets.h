@@ -48,6 +48,21 @@ class HeldPackets {
     }
   }
 
+  /// The same for those that `predicate` picks. Neither function may change the list.
+  template <class Predicate, class Visit>
+  void release_if(List& list, Predicate predicate, Visit visit) {
+    for (std::uint32_t at = std::exchange(list, List{}).head; at != kNone;) {
+      const std::uint32_t next = std::exchange(entries_[at].next, kNone);
+      if (predicate(entries_[at].arrival)) {
+        visit(retire(at));
+      } else {
+        (list.empty() ? list.head : entries_[list.tail].next) = at;
+        list.tail = at;
+      }
+      at = next;
+    }
+  }
+
   /// Call when no released arrival is still on its way to the mover.
   void end_packets() {
     if (!retired_.empty()) free_retired();
@@ -58,7 +73,7 @@ class HeldPackets {
   template <class Copy>
   void end_push(Copy copy) {
     end_packets();
-    for (const std::uint32_t at : unshelved_) {
+    for (const std::uint32_t at : uncopied_) {
       Entry& entry = entries_[at];
       entry.is_listed = false;
       if (entry.block == kNone) continue;
@@ -66,7 +81,7 @@ class HeldPackets {
       if (entry.arrival.bytes != 0) copy(to, entry.arrival.samples, entry.arrival.bytes);
       entry.arrival.samples = to;
     }
-    unshelved_.clear();
+    uncopied_.clear();
     for (const std::uint32_t block : read_blocks_) free_block(block);
     read_blocks_.clear();
   }
@@ -79,7 +94,7 @@ class HeldPackets {
     Arrival arrival;
     std::uint32_t next = kNone;
     std::uint32_t block = kNone;  ///< Its first unit of the hold area.
-    bool is_listed = false;       ///< In unshelved_.
+    bool is_listed = false;       ///< In uncopied_.
   };
   struct Block {
     std::uint32_t units = 0;
@@ -97,7 +112,7 @@ class HeldPackets {
   std::vector<std::byte> headers_;
   std::vector<std::uint32_t> free_entries_;
   std::vector<std::uint32_t> retired_;
-  std::vector<std::uint32_t> unshelved_;
+  std::vector<std::uint32_t> uncopied_;
 
   std::vector<Block> blocks_;                              ///< By first unit.
   std::array<std::uint32_t, kMostUnits + 1> free_blocks_;  ///< By size.

@@ -8,6 +8,7 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   arrival_filter.cpp
   gpu_mover.cpp
   header_gather.cpp
+  input_merger.cpp
   mover.cpp
   packet_reader.cpp
   piece_coverage.cpp

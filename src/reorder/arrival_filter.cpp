@@ -23,12 +23,14 @@ constexpr RejectReason kNotPlacedByKernel{
 }  // namespace
 
 ArrivalFilter::ArrivalFilter(StreamFormat& format, std::size_t buffer_bytes, HeldPackets& held,
-                             Rejections& rejections, Window& window, std::function<void()> on_open)
+                             Rejections& rejections, Window& window, InputMerger& merger,
+                             std::function<void()> on_open)
     : format_(format),
       buffer_bytes_(buffer_bytes),
       held_(held),
       rejections_(rejections),
       window_(window),
+      merger_(merger),
       on_open_(std::move(on_open)) {}
 
 void ArrivalFilter::admit(std::span<const Arrival> arrivals) {
@@ -38,6 +40,7 @@ void ArrivalFilter::admit(std::span<const Arrival> arrivals) {
 
 void ArrivalFilter::restart() {
   open_now();
+  merger_.flush();
   window_.restart();
 }
 
@@ -47,7 +50,7 @@ void ArrivalFilter::pass(std::span<const Arrival> arrivals) {
   for (const Arrival& arrival : arrivals) any_too_long |= arrival.bytes > longest;
   if (arrivals.empty() ||
       (!any_too_long && silence_.observe_run(arrivals.size(), arrivals.back().arrival_ns)))
-    return window_.admit(arrivals);
+    return merger_.admit(arrivals);
 
   SilenceMonitor silence = silence_;  // A copy can stay in registers.
   std::size_t first = 0;
@@ -55,13 +58,13 @@ void ArrivalFilter::pass(std::span<const Arrival> arrivals) {
     const Arrival& arrival = arrivals[i];
     const double half_cycles = silence.observe(arrival.arrival_ns);
     if (arrival.bytes <= longest && (half_cycles == 0 || arrival.is_unwrapped)) continue;
-    window_.admit(arrivals.subspan(first, i - first));
+    merger_.admit(arrivals.subspan(first, i - first));
     if (half_cycles != 0 && !arrival.is_unwrapped) window_.note_silence(half_cycles);
     if (arrival.bytes > longest) rejections_.add(kLongerThanSlot, arrival.bytes, longest);
     first = arrival.bytes > longest ? i + 1 : i;
   }
   silence_ = silence;
-  window_.admit(arrivals.subspan(first));
+  merger_.admit(arrivals.subspan(first));
 }
 
 bool ArrivalFilter::can_be_slot(std::uint32_t bytes) {

@@ -5,8 +5,8 @@
 
 #include "base/export.h"
 #include "protocols/protocol.h"
+#include "reorder/input_merger.h"
 #include "reorder/silence_monitor.h"
-#include "reorder/window.h"
 
 namespace gpuwire::detail {
 
@@ -17,7 +17,8 @@ class GPUWIRE_TOOLS_API ArrivalFilter final : public ArrivalSink {
  public:
   /// on_open() is called once, when `format` is complete.
   ArrivalFilter(StreamFormat& format, std::size_t buffer_bytes, HeldPackets& held,
-                Rejections& rejections, Window& window, std::function<void()> on_open);
+                Rejections& rejections, Window& window, InputMerger& merger,
+                std::function<void()> on_open);
 
   void admit(std::span<const Arrival> arrivals) override;
   void restart() override;
@@ -55,6 +56,7 @@ class GPUWIRE_TOOLS_API ArrivalFilter final : public ArrivalSink {
   HeldPackets& held_;
   Rejections& rejections_;
   Window& window_;
+  InputMerger& merger_;
   std::function<void()> on_open_;
 
   bool is_open_ = false;

@@ -23,6 +23,7 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
     std::size_t buffers = 0;
     std::size_t buffer_bytes = 0;
     TimeSource time_source = TimeSource::worker;
+    std::size_t merge_bytes = 0;  ///< What the mover adds to its hold area, for an InputMerger.
   };
 
   BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnostics);

@@ -13,8 +13,9 @@ GpuMover::GpuMover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy)
   lists_ = Buffer(kLists * kListLength * sizeof(Move), pinned);
   host_mask_ = Buffer(pool->slots(), pinned);
   if (moves_pieces()) piece_masks_ = Buffer(spec.buffers * pool->mask_stride(), pinned);
-  job_ring_ = Buffer(4 * kMostJobs * sizeof(SideJob), pinned);
+  job_ring_ = Buffer(16 * kMostJobs * sizeof(SideJob), pinned);
   conflict_ = Buffer(sizeof(std::uint32_t), pinned);
+  joins_.reserve(kMostJobs);
   jobs_before_.reserve(kMostJobs);
   jobs_after_.reserve(kMostJobs);
   deliveries_.reserve(kMaxSpan);
@@ -99,7 +100,9 @@ void GpuMover::move_pieces(std::span<const Piece> pieces) {
 }
 
 void GpuMover::add_job(const SideJob& job) {
-  std::vector<SideJob>& jobs = job.kind == SideJob::Kind::compare ? jobs_after_ : jobs_before_;
+  std::vector<SideJob>& jobs = job.kind == SideJob::Kind::compare ? jobs_after_
+                               : job.kind == SideJob::Kind::join  ? joins_
+                                                                  : jobs_before_;
   jobs.push_back(job);
   if (jobs.size() == kMostJobs) commit();
 }
@@ -132,6 +135,7 @@ void GpuMover::finalize(const Delivery& delivery, const SlotSet& present) {
 }
 
 void GpuMover::commit() {
+  launch_jobs(joins_);
   launch_jobs(jobs_before_);
   if (listed_ > launched_) {
     launch_moves(output(), conversion(), list() + launched_, listed_ - launched_,
@@ -185,7 +189,7 @@ void GpuMover::drain() {
 const GpuEvent& GpuMover::launch(Claim& claim, std::uint32_t count) {
   if (std::exchange(moved_since_claim_, false)) {
     moved_.record(stream_.get());
-    order_after(moved_);
+    for (const ClaimStream& claims : claim_streams_) moved_.block(claims.stream.get());
   }
   claim.tag = kTagBit | (unverified_.first + unverified_.count++);
   // If two claims meet in a slot, the later falls whichever was first there, so they need no order.

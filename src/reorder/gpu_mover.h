@@ -19,6 +19,7 @@ class GpuMover final : public Mover {
   void add_job(const SideJob& job) override;
   bool saw_conflict() const override { return conflict_.as<std::uint32_t>()[0] != 0; }
 
+  bool holds_delivery() const override { return !deliveries_.empty(); }
   void commit() override;
   void mark() override;
   std::uint64_t passed() override;
@@ -44,8 +45,8 @@ class GpuMover final : public Mover {
     GpuEvent idle;
     GpuStream stream{cuda::Priority::high};
   };
-  static constexpr std::size_t kListLength = 8192;
-  static constexpr std::size_t kLists = 16;
+  static constexpr std::size_t kListLength = 32768;
+  static constexpr std::size_t kLists = 8;
   static constexpr std::size_t kMarks = 64;
   static constexpr std::size_t kMostJobs = 4096;  ///< In one launch.
 
@@ -72,6 +73,7 @@ class GpuMover final : public Mover {
   std::vector<Delivery> deliveries_;
   Buffer piece_masks_;  ///< Where slots are filled in pieces, only the host knows which are whole.
 
+  std::vector<SideJob> joins_;
   std::vector<SideJob> jobs_before_;
   std::vector<SideJob> jobs_after_;
   Buffer job_ring_;

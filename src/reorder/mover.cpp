@@ -25,7 +25,7 @@ bool may_have_split_groups(const StreamFormat& format) {
 Mover::Mover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy, const Placement& working)
     : pool_(std::move(pool)),
       conversion_(make_conversion(pool_->format().types)),
-      hold_bytes_(hold_bytes_for(pool_->format())),
+      hold_bytes_(hold_bytes_for(pool_->format()) + pool_->spec().merge_bytes),
       working_(hold_bytes_ + (may_have_split_groups(pool_->format())
                                   ? SplitGroups::kCells * SplitGroups::kCellBytes
                                   : 0),

@@ -40,6 +40,8 @@ class Mover : public WindowSink {
   /// Whether a duplicate has had other samples than the packet before it. Call after drain().
   virtual bool saw_conflict() const = 0;
 
+  /// Whether a finished batch waits for commit().
+  virtual bool holds_delivery() const { return false; }
   /// Starts the work that has been held back for batching.
   virtual void commit() = 0;
   /// Commits, and marks the end of a push.

@@ -32,10 +32,10 @@ void find_datagrams(std::span<const Packet> packets, std::size_t ahead, std::uin
 }  // namespace
 
 PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffers, BatchPool& pool,
-                           HeldPackets& held, Window& window, Mover& mover)
+                           HeldPackets& held, Window& window, InputMerger& merger, Mover& mover)
     : held_(held),
       mover_(mover),
-      arrival_filter_(pool.format(), pool.spec().buffer_bytes, held, rejections_, window,
+      arrival_filter_(pool.format(), pool.spec().buffer_bytes, held, rejections_, window, merger,
                       [&pool, &mover] {
                         pool.fix_format();
                         mover.start();
@@ -79,7 +79,7 @@ void PacketReader::read(std::span<Datagram> datagrams) {
 }
 
 void PacketReader::read(std::span<const Located> packets, const ArrivalTimes& times) {
-  std::array<Arrival, 2 * kAtATime> arrivals;
+  std::array<Arrival, 2 * kAtATime>& arrivals = counted_;
   for (std::size_t i = 0; i < packets.size(); held_.end_packets()) {
     std::size_t count = 0;
     for (; count < arrivals.size() && i < packets.size(); ++i) {

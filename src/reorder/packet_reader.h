@@ -14,7 +14,7 @@ class PacketReader {
  public:
   /// `cycle_buffers` is the output region's num_bufs as configured, for cyclic_sequence.
   PacketReader(const ReorderConfig& config, std::size_t cycle_buffers, BatchPool& pool,
-               HeldPackets& held, Window& window, Mover& mover);
+               HeldPackets& held, Window& window, InputMerger& merger, Mover& mover);
 
   bool from_udp_payload() const { return from_udp_payload_; }
   /// How much of each datagram the host must be able to read.
@@ -24,7 +24,7 @@ class PacketReader {
   void read(std::span<const Packet> packets, const ArrivalTimes& times);
   /// For packets anywhere, with their headers where the host can read them.
   void read(std::span<Datagram> datagrams);
-  /// For counted packets that a kernel has read.
+  /// For counted packets that a kernel or a poller has read.
   void read(std::span<const Located> packets, const ArrivalTimes& times);
   /// Call before the memory of the packets read is reused.
   void end_push();
@@ -54,6 +54,7 @@ class PacketReader {
   std::uint32_t kept_bytes_;
   std::vector<std::byte> kept_headers_;
   std::uint32_t last_fetched_byte_;
+  std::array<Arrival, 2 * kAtATime> counted_{};  ///< Only what a counter gives is ever written.
 };
 
 }  // namespace gpuwire::detail

@@ -12,6 +12,7 @@ struct SideJob {
 
   enum class Kind : std::uint32_t {
     copy,     ///< Copies bytes as they are.
+    join,     ///< The same, but before every other job.
     zero,     ///< Writes `bytes` of zeros.
     compare,  ///< Tests whether `to` holds what `from` would be converted to.
   };
@@ -25,7 +26,7 @@ struct SideJob {
   GPUWIRE_HD bool run(const Conversion& conversion, std::uint32_t lane, std::uint32_t lanes) const {
     if (kind != Kind::compare) {
       for (std::uint32_t i = lane; i < bytes; i += lanes)
-        to[i] = kind == Kind::copy ? from[i] : std::byte{0};
+        to[i] = kind == Kind::zero ? std::byte{0} : from[i];
       return true;
     }
     // The samples compared are spread over the packet, in case it starts with something constant.

@@ -10,9 +10,16 @@
 namespace gpuwire::detail {
 namespace {
 
+/// For a queue that has no timeout.
+constexpr Duration kDefaultMergeTimeout = 10ms;
+
 std::shared_ptr<BatchPool> make_pool(const StageSpec& spec, Diagnostics* diagnostics) {
+  // Each input may have two turns' packets held. Longer packets than jumbo frames get less room.
+  const std::size_t merge_bytes =
+      (spec.inputs > 1 ? spec.inputs : 0) * 2 * InputMerger::kPacketsPerTurn *
+      round_up<std::size_t>(std::min<std::size_t>(spec.longest_packet, 16384), 512);
   return std::make_shared<BatchPool>(
-      BatchPool::Spec{spec.output, spec.buffers, spec.buffer_bytes, spec.time_source},
+      BatchPool::Spec{spec.output, spec.buffers, spec.buffer_bytes, spec.time_source, merge_bytes},
       make_format(spec.config), diagnostics);
 }
 
@@ -38,13 +45,23 @@ Stage::Stage(const StageSpec& spec, Diagnostics* diagnostics)
       mover_(make_mover(spec, gpu_, pool_)),
       held_(mover_->hold_area(), spec.config.keep_header_bytes),
       window_(spec.config, pool_->format(), held_, *mover_),
-      reader_(spec_.config, spec.cycle_buffers, *pool_, held_, window_, *mover_) {
-  if (!spec.packets_on_device) return;
+      merger_(spec.inputs, spec.timeout != 0ns ? spec.timeout : kDefaultMergeTimeout, held_,
+              window_),
+      reader_(spec_.config, spec.cycle_buffers, *pool_, held_, window_, merger_, *mover_) {
+  if (spec.packets_on_device) expect_packets_on_device();
+}
+
+std::optional<Layout> Stage::counter_layout() const {
+  if (pool_->format().method != MethodKind::counter || spec_.config.keep_header_bytes != 0)
+    return std::nullopt;
+  return make_layout(spec_.config, spec_.cycle_buffers);
+}
+
+void Stage::expect_packets_on_device() {
   const GpuScope scope(gpu_);
-  if (pool_->format().method == MethodKind::counter && spec.config.keep_header_bytes == 0) {
-    device_reader_ =
-        std::make_unique<DeviceReader>(make_layout(spec.config, spec.cycle_buffers), *gpu_, reader_,
-                                       window_, dynamic_cast<GpuMover&>(*mover_));
+  if (const std::optional<Layout> layout = counter_layout()) {
+    device_reader_ = std::make_unique<DeviceReader>(*layout, *gpu_, reader_, window_,
+                                                    dynamic_cast<GpuMover&>(*mover_));
   } else {
     gather_ = std::make_unique<HeaderGather>(*gpu_, reader_);
   }
@@ -56,20 +73,38 @@ std::uint64_t Stage::push(std::span<const Packet> packets, TimePoint now,
     throw Error(Layer::lifecycle, "packets were pushed after finish()", "Make a new stage.");
   }
   const GpuScope scope(gpu_);
-  if (device_reader_) {
-    device_reader_->push(packets, now, times);
-  } else {
-    window_.set_time(now);
-    if (gather_) {
-      gather_->read(packets, times);
-    } else {
-      reader_.read(packets, times);
-    }
+  set_time(now);
+  read(packets, times);
+  return end_push();
+}
+
+void Stage::set_time(TimePoint now) {
+  now_ = now;
+  if (!device_reader_) window_.set_time(now);
+}
+
+void Stage::read(std::span<const Packet> packets, const ArrivalTimes& times) {
+  if (device_reader_) return device_reader_->push(packets, now_, times);
+  if (gather_) return gather_->read(packets, times);
+  reader_.read(packets, times);
+}
+
+void Stage::read(std::span<Datagram> datagrams) {
+  for (const Datagram& each : datagrams) {
+    if (each.bytes_in_head == 0 || each.data == nullptr) continue;
+    mover_->add_job(
+        {each.header, const_cast<std::byte*>(each.data), each.bytes_in_head, SideJob::Kind::join});
+  }
+  reader_.read(datagrams);
+}
+
+std::uint64_t Stage::end_push() {
+  if (!device_reader_) {
     reader_.end_push();
     mover_->mark();
   }
   starting_since_ =
-      reader_.is_starting() ? starting_since_.value_or(now) : std::optional<TimePoint>();
+      reader_.is_starting() ? starting_since_.value_or(now_) : std::optional<TimePoint>();
   publish_counters();
   return ++pushes_;
 }
@@ -117,6 +152,7 @@ void Stage::finish() {
   if (device_reader_) device_reader_->settle();
   starting_since_.reset();
   reader_.finish();
+  merger_.flush();
   window_.finish();
   mover_->drain();
   publish_counters();

@@ -21,6 +21,8 @@ struct StageSpec {
   WaitPolicy wait_policy = WaitPolicy::none;
   Duration timeout{};  ///< 0 for none.
   TimeSource time_source = TimeSource::worker;
+  std::size_t inputs = 1;          ///< How many threads' packets it has to keep in step.
+  std::size_t longest_packet = 0;  ///< Of those, if there are several.
 };
 
 /// Decides `auto`: the GPU if packets or batches are in its memory, or if batches are pinned.
@@ -32,10 +34,24 @@ class GPUWIRE_TOOLS_API Stage {
   /// Warnings and failures go to `diagnostics`, or if that is null to notes of its own.
   Stage(const StageSpec& spec, Diagnostics* diagnostics);
 
+  /// As StageSpec::packets_on_device. Call before the first packet.
+  void expect_packets_on_device();
+
   /// Returns the number of pushes so far. The packets and their times are in use until completed()
   /// reaches it. Timeouts count from `now`.
   std::uint64_t push(std::span<const Packet> packets, TimePoint now,
                      const ArrivalTimes& times = {});
+  // The same in parts, with the stage's GPU current: set_time(), any reads, and end_push().
+  void set_time(TimePoint now);
+  void read(std::span<const Packet> packets, const ArrivalTimes& times);
+  void read(std::span<Datagram> datagrams);
+  void read(std::span<const Located> packets, const ArrivalTimes& times) {
+    reader_.read(packets, times);
+  }
+  std::uint64_t end_push();
+  /// Whether reading more before end_push() would only delay a batch, or is not allowed.
+  bool needs_push() const { return !gpu_ || device_reader_ || mover_->holds_delivery(); }
+
   std::uint64_t completed();
   void drain();
   /// When expire() will next have something to deliver.
@@ -46,11 +62,19 @@ class GPUWIRE_TOOLS_API Stage {
   // For the feeding thread.
   const Window& window() const { return window_; }
   const PacketReader& reader() const { return reader_; }
+  InputMerger& merger() { return merger_; }
+  /// About how many bytes of samples a packet has.
+  std::size_t packet_bytes() const {
+    return std::min<std::size_t>(pool_->format().slot_bytes, kUsualMostBytes);
+  }
   bool saw_conflict() const { return mover_->saw_conflict(); }
 
   // For any thread.
   BatchPool& pool() const { return *pool_; }
   const StageSpec& spec() const { return spec_; }
+  std::optional<int> gpu() const { return gpu_; }
+  /// Set if a packet's place follows from its counter alone, so that any thread can work it out.
+  std::optional<Layout> counter_layout() const;
   ReorderCounters counters() const;
   SlotCounters slot_counters() const;
   Diagnostics& diagnostics() const { return diagnostics_; }
@@ -61,6 +85,8 @@ class GPUWIRE_TOOLS_API Stage {
   }
 
  private:
+  static constexpr std::size_t kUsualMostBytes = 9000;
+
   struct Snapshot {
     ReorderCounters packets;
     SlotCounters slots;
@@ -78,11 +104,13 @@ class GPUWIRE_TOOLS_API Stage {
   std::unique_ptr<Mover> mover_;
   HeldPackets held_;
   Window window_;
+  InputMerger merger_;
   PacketReader reader_;
   // For packets in device memory, one of these two.
   std::unique_ptr<DeviceReader> device_reader_;
   std::unique_ptr<HeaderGather> gather_;
   std::optional<TimePoint> starting_since_;  ///< While the first packets are held.
+  TimePoint now_;
   std::uint64_t pushes_ = 0;
   bool finished_ = false;
   std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Words>> published_{};

@@ -80,22 +80,52 @@ std::uint32_t Window::buffer_of(std::int64_t batch) const {
 
 void Window::admit(std::span<const Arrival> arrivals) {
   while (!arrivals.empty()) {
-    const std::size_t taken =
-        has_pieces_ ? fill_newest<true>(arrivals) : fill_newest<false>(arrivals);
+    const std::size_t taken = fill_open(arrivals);
     if (taken == 0) admit(arrivals.front());
     arrivals = arrivals.subspan(std::max<std::size_t>(taken, 1));
   }
 }
 
+std::size_t Window::admit_inside(std::span<const Arrival> arrivals) {
+  std::size_t done = 0;
+  while (done < arrivals.size()) {
+    const std::size_t taken = fill_open(arrivals.subspan(done));
+    if (taken == 0 && side_of(arrivals[done]) != Side::inside) break;
+    if (taken == 0) admit(arrivals[done]);
+    done += std::max<std::size_t>(taken, 1);
+  }
+  return done;
+}
+
+Window::Side Window::side_of(const Arrival& arrival) {
+  if (must_restart_) return Side::inside;
+  const std::int64_t position = position_of(arrival);
+  const std::int64_t number = batch_of(position);
+  if (number >= base_ + width_) return position - highest_ > reach_ ? Side::far_ahead : Side::ahead;
+  // Until the first delivery, the window can still move back.
+  return number >= base_ || (!delivered_ && batch_of(highest_) - number < width_) ? Side::inside
+                                                                                  : Side::behind;
+}
+
+void Window::count_late(const Arrival& arrival) {
+  count(arrival, counters_.late);
+}
+
 /// The usual case, with one update of the accounts: admits packets for as long as they take empty
-/// places in the batch that has the highest position. Returns how many.
+/// places in one batch that already has some. Returns how many.
+std::size_t Window::fill_open(std::span<const Arrival> arrivals) {
+  if (!is_steady() || must_restart_ || after_silence_ || reach_ahead_ < rows_) return 0;
+  const std::int64_t newest = batch_of(highest_);
+  std::int64_t number = newest;
+  if (newest != base_ && width_ * rows_ <= axis_.unambiguous())
+    number = std::min(newest, batch_of(position_of(arrivals.front())));
+  if (buffer_of(number) == kNoBuffer) return 0;
+  return has_pieces_ ? fill<true>(number, arrivals) : fill<false>(number, arrivals);
+}
+
 template <bool kPieces>
-std::size_t Window::fill_newest(std::span<const Arrival> arrivals) {
-  const std::int64_t number = batch_of(highest_);
+std::size_t Window::fill(std::int64_t number, std::span<const Arrival> arrivals) {
   const std::uint32_t buffer = buffer_of(number);
-  if (buffer == kNoBuffer || !is_steady() || must_restart_ || after_silence_ ||
-      reach_ahead_ < rows_)
-    return 0;
   OpenBatch& batch = open(number);
   const std::int64_t start = number * rows_;
   // Copies can stay in registers.
@@ -110,14 +140,16 @@ std::size_t Window::fill_newest(std::span<const Arrival> arrivals) {
   std::array<std::uint32_t, WindowSink::kMostAtOnce> slots;
   std::uint32_t* next_slot = slots.data();
   std::uint32_t low = UINT32_MAX;
-  std::uint32_t high = static_cast<std::uint32_t>(highest_ - start) * grid.cells;
+  std::uint32_t high =
+      highest_ - start < rows_ ? static_cast<std::uint32_t>(highest_ - start) * grid.cells : 0;
   std::uint32_t filled = 0;
   std::uint32_t uncounted = 0;
   for (const Arrival& arrival : arrivals.first(std::min(arrivals.size(), slots.size()))) {
     std::int64_t row = 0;
     if (!near.find(arrival.time(), row) || static_cast<std::uint64_t>(row) >= grid.rows)
         [[unlikely]] {
-      row = axis_.position_of(arrival.time(), start + high / grid.cells) - start;
+      row =
+          axis_.position_of(arrival.time(), std::max(highest_, start + high / grid.cells)) - start;
       if (static_cast<std::uint64_t>(row) >= grid.rows) break;
     }
     const std::uint32_t counted = static_cast<std::uint32_t>(row) * grid.cells + arrival.cell;
@@ -144,7 +176,7 @@ std::size_t Window::fill_newest(std::span<const Arrival> arrivals) {
   const auto taken = static_cast<std::uint32_t>(next_slot - slots.data());
   if (taken == 0) return 0;
   if constexpr (!kPieces) filled = taken;
-  highest_ = start + high / grid.cells;
+  highest_ = std::max(highest_, start + high / grid.cells);
   batch.count += filled;
   filled_ += filled;
   counters_.placed += taken - uncounted;
@@ -199,7 +231,7 @@ void Window::suspect(const Arrival& arrival) {
   const bool is_held = held_.add(suspects_, arrival);
   if (!is_held) count(arrival, counters_.late);
   if (suspects_.empty()) return;
-  early_packets_ += confirms ? 1 : 0;
+  confirmations_ += confirms ? 1 : 0;
 
   const Int128 first = held_.front(suspects_).time();
   const std::int64_t jump = axis_.position_of(first, highest_) - highest_;
@@ -208,9 +240,9 @@ void Window::suspect(const Arrival& arrival) {
   // With one packet placed so far, that one is more likely the stray.
   const bool is_gap = jump > 0 && jump <= longest_gap_ && !to_zero && packets_since_resync_ != 1;
   // Slots too large to hold eight of are believed when there is no more room.
-  if (is_held && early_packets_ < (is_gap ? kPacketsToConfirmGap : kPacketsToConfirmRestart))
+  if (is_held && confirmations_ < (is_gap ? kPacketsToConfirmGap : kPacketsToConfirmRestart))
     return;
-  early_packets_ = 0;
+  confirmations_ = 0;
   if (!is_gap) resync(first);
   std::int64_t near = is_gap ? highest_ + jump : highest_;
   held_.release(suspects_, [&](const Arrival& each) {
@@ -224,7 +256,7 @@ void Window::suspect(const Arrival& arrival) {
 
 void Window::dismiss_suspects() {
   held_.release(suspects_, [&](const Arrival& each) { count(each, counters_.late); });
-  early_packets_ = 0;
+  confirmations_ = 0;
 }
 
 void Window::place(const Arrival& arrival, std::int64_t position) {

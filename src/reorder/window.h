@@ -87,6 +87,15 @@ class Window {
   /// Whether a stream started at `first` would go on to place a packet at `next`.
   bool would_accept(Int128 first, Int128 next) const;
   void admit(std::span<const Arrival> arrivals);
+  /// Admits the packets up to the first that is not inside the window, and returns how many.
+  std::size_t admit_inside(std::span<const Arrival> arrivals);
+  enum class Side { behind, inside, ahead, far_ahead };
+  Side side_of(const Arrival& arrival);
+  std::int64_t position_of(const Arrival& arrival) {
+    return axis_.position_of(arrival.time(), highest_);
+  }
+  /// Counts a packet without looking at where it belongs.
+  void count_late(const Arrival& arrival);
   /// The next packet begins a new stream.
   void restart() { must_restart_ = started_; }
   /// The next packet comes after a pause of that many half cycles, were each packet one step.
@@ -145,8 +154,9 @@ class Window {
   std::uint64_t missing_since_resync() const;
 
   void admit(const Arrival& arrival);
+  std::size_t fill_open(std::span<const Arrival> arrivals);
   template <bool kPieces>
-  std::size_t fill_newest(std::span<const Arrival> arrivals);
+  std::size_t fill(std::int64_t number, std::span<const Arrival> arrivals);
   void resync(Int128 value);
   void suspect(const Arrival& arrival);
   void dismiss_suspects();
@@ -206,7 +216,7 @@ class Window {
   bool resynced_ = false;  ///< The application has not yet had a batch since the last resync.
 
   HeldPackets::List suspects_;
-  std::uint32_t early_packets_ = 0;  ///< The suspects that are independent of each other.
+  std::uint32_t confirmations_ = 0;  ///< The suspects that are independent of each other.
   /// One packet, or the pieces of one slot, beyond the window. It waits for the window to come.
   HeldPackets::List early_;
   std::int64_t early_position_ = 0;

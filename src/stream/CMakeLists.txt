@@ -13,6 +13,7 @@ gpuwire_add_layer(OBJECT USES engines reorder SOURCES
   rx/receive_side.cpp
   rx/chunk_writer.cpp
   rx/loaned_buffers.cpp
+  rx/ring_input.cpp
   rx/rx_poller.cpp
   rx/receiver.cpp
   rx/stage_feeder.cpp

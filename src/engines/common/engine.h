@@ -41,7 +41,12 @@ struct Received {
 struct Lending {
   std::shared_ptr<const void> memory;  ///< Bursts hold this, since they may outlive the engine.
   std::optional<int> pinned_for;
-  std::uint32_t most = 0;  ///< The buffers that it can spare at once.
+  std::uint32_t most = 0;             ///< The buffers that it can spare at once.
+  bool is_for_every_packet = false;   ///< No PacketView::buffer is 0, so a stage need never copy.
+  bool is_in_order = false;           ///< A buffer that is kept also holds up all later ones.
+  bool has_frames = true;             ///< Its packets are Ethernet frames.
+  std::uint32_t split = 0;            ///< That of every PacketView.
+  bool has_room_before_body = false;  ///< For `split` bytes, which a stage may write.
 };
 
 /// One thread at a time calls it, but for interrupt(). Failures throw Error and end the input.

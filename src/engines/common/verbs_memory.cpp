@@ -13,7 +13,7 @@ ReceiveSlots::ReceiveSlots(const RdmaDevice& device, const NetworkLink::Source& 
   Placement host = source.placement;
   if (host.kind == MemoryKind::device) {
     const std::uint32_t split = round_up<std::uint32_t>(source.header_bytes, kCacheLine);
-    body_stride_ = round_up(longest - std::min<std::size_t>(longest - 1, split), kCacheLine);
+    body_stride_ = round_up(std::max<std::size_t>(longest, split + 1), kCacheLine);
     bodies_ = Buffer(count * body_stride_, source.placement);
     bodies_key_ = MemoryKey::of_gpu(device, bodies_.as<std::byte>(), *gpu_, IBV_ACCESS_LOCAL_WRITE);
     split_ = bodies_key_ ? split : 0;
@@ -26,8 +26,13 @@ ReceiveSlots::ReceiveSlots(const RdmaDevice& device, const NetworkLink::Source& 
 }
 
 RxEngine::Traits ReceiveSlots::traits(std::size_t most) const {
-  if (split_ != 0) return {.lends_gpu = gpu_};
-  return {.lending = {heads_, gpu_, static_cast<std::uint32_t>(most)}};
+  return {.lends_gpu = split_ != 0 ? gpu_ : std::nullopt,
+          .lending = {.memory = heads_,
+                      .pinned_for = gpu_,
+                      .most = static_cast<std::uint32_t>(most),
+                      .is_for_every_packet = true,
+                      .split = split_,
+                      .has_room_before_body = true}};
 }
 
 int ReceiveSlots::describe(std::uint32_t slot, std::size_t bytes, Parts& parts) const {

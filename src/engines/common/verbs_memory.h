@@ -29,7 +29,10 @@ class ReceiveSlots {
   const std::byte* head(std::uint32_t slot) const { return heads_->data() + slot * head_stride_; }
   /// 0 unless packets are split.
   std::uint32_t split() const { return split_; }
-  const std::byte* body(std::uint32_t slot) const { return bodies_.data() + slot * body_stride_; }
+  /// There is room for the head before it.
+  const std::byte* body(std::uint32_t slot) const {
+    return bodies_.data() + slot * body_stride_ + split_;
+  }
 
  private:
   std::size_t count_;

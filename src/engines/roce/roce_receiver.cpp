@@ -18,6 +18,7 @@ class RoceReceiver final : public SlotEngine {
   Traits traits() const override {
     Traits traits = inbox_.slots.traits(inbox_.depth / 2);
     traits.lossless = link_.config.transport_mode == RoceTransport::rc;
+    traits.lending.has_frames = false;
     return traits;
   }
 

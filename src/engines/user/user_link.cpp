@@ -35,7 +35,13 @@ class UserReceiver final : public RxEngine {
     const auto gpu = needs_gpu(traits_.memory) ? std::optional(traits_.gpu) : std::nullopt;
     return {.lossless = traits_.lossless,
             .lends_gpu = split_ != 0 ? gpu : std::nullopt,
-            .lending = {source_, gpu, static_cast<std::uint32_t>(users_.size() - kPacketsPerPoll)}};
+            .lending = {.memory = source_,
+                        .pinned_for = gpu,
+                        .most = static_cast<std::uint32_t>(users_.size() - kPacketsPerPoll),
+                        .is_for_every_packet = true,
+                        .is_in_order = true,
+                        .has_frames = traits_.framing == Framing::ethernet,
+                        .split = split_}};
   }
 
   Received receive(const ReceiveSpace& /*space*/, TimePoint deadline) override {

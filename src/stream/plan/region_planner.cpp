@@ -45,7 +45,9 @@ NetworkLink::Source source_for(const Config& config, const InterfaceConfig& inte
   source.placement.kind = region_of(queues[0]).kind;
   source.placement.affinity = region_of(queues[0]).affinity;
   for (const ReorderConfig& stage : interface.rx.reorder_configs) {
-    if (queue_of(interface.rx, stage) != queues.data() || stage.reorder_type != ReorderType::gpu)
+    const std::vector<const QueueConfig*> fed_by = queues_of(interface.rx, stage);
+    if (std::count(fed_by.begin(), fed_by.end(), queues.data()) == 0 ||
+        stage.reorder_type != ReorderType::gpu)
       continue;
     const MemoryRegionConfig& output = *find_region(config, stage.memory_region);
     source.placement.pin_for = needs_gpu(output.kind) ? output.affinity : 0;
@@ -63,7 +65,8 @@ RegionPlanner::RegionPlanner(Plan& plan, Diagnostics& diagnostics)
       if (has_bursts(interface.rx, queue)) declare(queue);
     }
     for (const ReorderConfig& stage : interface.rx.reorder_configs) {
-      ++users_[queue_of(interface.rx, stage)->memory_regions.back()];
+      for (const QueueConfig* queue : queues_of(interface.rx, stage))
+        ++users_[queue->memory_regions.back()];
       ++users_[stage.memory_region];
     }
     for (const QueueConfig& queue : interface.tx.queues) declare(queue);
@@ -145,32 +148,54 @@ ChunkPool::Spec RegionPlanner::for_tap(const InterfaceConfig& interface) const {
           .has_origins = true};
 }
 
-std::pair<StageSpec, ChunkPool::Spec> RegionPlanner::for_stage(const InterfaceConfig& interface,
-                                                               const ReorderConfig& stage,
-                                                               bool prompt) {
-  // Only the stage sees these packets, and it needs their headers too, so they are not split.
-  const QueueConfig& queue = *queue_of(interface.rx, stage);
-  ChunkPool::Spec chunks =
-      chunks_of(interface, queue, std::span(queue.memory_regions).last(1), batch_size_of(queue),
-                prompt ? 2 : plan_.config.rx_meta_buffers);
-  chunks.has_labels = false;
-  chunks.has_times = true;
-  Placement& packets = chunks.segments[0].placement;
+void RegionPlanner::pin_for_stage(Placement& placement, int gpu) {
+  if (placement.gpu()) return;
+  placement.pin_for = gpu;
+  plan_.substitute(fmt::format("{}: pinned, so that GPU {} can use it", placement.name, gpu));
+}
+
+StageSpec RegionPlanner::for_stage(const InterfaceConfig& interface, const ReorderConfig& stage) {
   StageSpec spec{
       .config = stage,
       .output = placement_of(interface, stage.memory_region),
       .buffers = share(stage.memory_region, 1, stage.open_batches + 1, stage.open_batches + 2),
       .buffer_bytes = region(stage.memory_region).buf_size,
-      .cycle_buffers = region(stage.memory_region).num_bufs,
-      .packets_on_device = packets.kind == MemoryKind::device};
-  if (stage.reorder_type != ReorderType::gpu) return {spec, chunks};
-  const int gpu = spec.output.gpu().value_or(packets.gpu().value_or(0));
-  for (Placement* placement : {&packets, &spec.output}) {
-    if (placement->gpu()) continue;
-    placement->pin_for = gpu;
-    plan_.substitute(fmt::format("{}: pinned, so that GPU {} can use it", placement->name, gpu));
+      .cycle_buffers = region(stage.memory_region).num_bufs};
+  for (const QueueConfig* queue : queues_of(interface.rx, stage))
+    spec.longest_packet =
+        std::max(spec.longest_packet, longest_packet(plan_.config, interface, *queue));
+  const Placement packets =
+      placement_of(interface, queue_of(interface.rx, stage)->memory_regions.back());
+  if (stage.reorder_type == ReorderType::gpu) pin_for_stage(spec.output, packets.gpu().value_or(0));
+  return spec;
+}
+
+ChunkPool::Spec RegionPlanner::for_stage_input(const InterfaceConfig& interface,
+                                               const QueueConfig& queue, const StageSpec& stage,
+                                               bool is_inline) {
+  // Only the stage sees these packets, and it needs their headers too, so they are not split.
+  ChunkPool::Spec chunks =
+      chunks_of(interface, queue, std::span(queue.memory_regions).last(1), batch_size_of(queue),
+                is_inline ? 2 : plan_.config.rx_meta_buffers);
+  chunks.has_labels = false;
+  chunks.has_times = true;
+  Placement& packets = chunks.segments[0].placement;
+  if (packets.kind == MemoryKind::device && stage.inputs > 1) {
+    packets.kind = MemoryKind::host_pinned;
+    plan_.substitute(packets.name + ": pinned memory, since the host keeps several queues in step");
   }
-  return {spec, chunks};
+  if (stage.config.reorder_type == ReorderType::gpu) pin_for_stage(packets, *stage.output.gpu());
+  return chunks;
+}
+
+ChunkPool::Spec RegionPlanner::for_strays(const StageSpec& stage) {
+  const bool on_gpu = stage.config.reorder_type == ReorderType::gpu;
+  return {.segments = {{{.pin_for = on_gpu ? stage.output.gpu() : std::nullopt, .prefault = false},
+                        std::min<std::size_t>(stage.longest_packet, kMaxPacketSize)}},
+          .chunks = 8,
+          .capacity = 16,
+          .has_labels = false,
+          .has_times = true};
 }
 
 void RegionPlanner::note_staging(const InterfaceConfig& interface, const QueueConfig& queue) {

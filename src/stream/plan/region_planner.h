@@ -26,9 +26,12 @@ class RegionPlanner {
   ChunkPool::Spec for_bursts(const InterfaceConfig& interface, const QueueConfig& queue);
   ChunkPool::Spec for_sending(const InterfaceConfig& interface, const QueueConfig& queue);
   ChunkPool::Spec for_tap(const InterfaceConfig& interface) const;
-  /// A `prompt` stage frees each chunk at once, and so needs few.
-  std::pair<StageSpec, ChunkPool::Spec> for_stage(const InterfaceConfig& interface,
-                                                  const ReorderConfig& stage, bool prompt);
+  StageSpec for_stage(const InterfaceConfig& interface, const ReorderConfig& stage);
+  /// A stage that `is_inline` frees each chunk at once, and so needs few.
+  ChunkPool::Spec for_stage_input(const InterfaceConfig& interface, const QueueConfig& queue,
+                                  const StageSpec& stage, bool is_inline);
+  /// For the few packets that reach a stage through another poller than expected.
+  static ChunkPool::Spec for_strays(const StageSpec& stage);
   /// Says that the engine cannot reach these device regions itself.
   void note_staging(const InterfaceConfig& interface, const QueueConfig& queue);
 
@@ -37,6 +40,7 @@ class RegionPlanner {
     return *find_region(plan_.config, name);
   }
   Placement placement_of(const InterfaceConfig& interface, const std::string& name) const;
+  void pin_for_stage(Placement& placement, int gpu);
   std::size_t share(const std::string& name, std::size_t unit, std::size_t least,
                     std::size_t comfortable) const;
   ChunkPool::Spec chunks_of(const InterfaceConfig& interface, const QueueConfig& queue,

@@ -7,7 +7,11 @@
 namespace gpuwire::detail {
 
 ChunkWriter::ChunkWriter(const Spec& spec)
-    : spec_(spec), pool_(*spec.pool), borrows_(spec.loans != nullptr && spec.loans->admit(pool_)) {
+    : PacketWriter(
+          {spec.accounts, spec.pool->max_packet_size(), spec.feeds_stage, spec.is_secondary}),
+      spec_(spec),
+      pool_(*spec.pool),
+      borrows_(spec.loans != nullptr && spec.loans->admit(pool_)) {
   for (const ChunkPool::Segment& segment : pool_.segments()) {
     segment_writers_.emplace_back(segment, pool_.spec().capacity, spec.source_gpu,
                                   !spec.is_secondary);
@@ -20,7 +24,7 @@ ChunkWriter::~ChunkWriter() {
 
 bool ChunkWriter::open_chunk(TimePoint deadline) {
   if (!index_) index_ = pool_.free().pop(deadline);
-  // Pairs with the store in finish_copies(), after the lender's last read.
+  // Pairs with the store in end_poll(), after the lender's last read.
   if (index_ && !lends_ && pool_.lent.load(std::memory_order_acquire) == &pool_[*index_]) {
     pool_.free().push(*std::exchange(index_, pool_.free().try_pop()));
   }
@@ -108,7 +112,7 @@ void ChunkWriter::store_segment(std::span<const PacketView> views, std::size_t s
   chunk_->bytes += total;
 }
 
-void ChunkWriter::finish_copies() {
+void ChunkWriter::end_poll() {
   for (SegmentWriter& segment_writer : segment_writers_) segment_writer.finish_copies();
   if (std::exchange(lends_, false)) pool_.lent.store(nullptr, std::memory_order_release);
 }

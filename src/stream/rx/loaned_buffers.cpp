@@ -3,13 +3,17 @@
 namespace gpuwire::detail {
 
 LoanedBuffers::LoanedBuffers(RxEngine& engine, const Lending& lending)
-    : engine_(engine), lending_(lending), loans_(lending.most), chunk_loans_(lending.most) {
+    : engine_(engine),
+      lending_(lending),
+      loans_(lending.is_in_order ? 0 : lending.most),
+      chunk_loans_(loans_.size()) {
   for (Loan& loan : loans_) unused_.push(loan);
   for (ChunkLoans& loaned : chunk_loans_) unused_chunk_loans_.push(loaned);
 }
 
 bool LoanedBuffers::admit(ChunkPool& pool) const {
-  if (lending_.most == 0 || pool.segments().size() != 1 || pool.segments()[0].on_device() ||
+  if (lending_.most == 0 || lending_.is_in_order || lending_.split != 0 ||
+      pool.segments().size() != 1 || pool.segments()[0].on_device() ||
       (pool.gpu() && pool.gpu() != lending_.pinned_for))
     return false;
   pool.refer_to(lending_.memory);

@@ -47,10 +47,12 @@ void ReceiveSide::apply(Plan& plan, RegionPlanner& region_planner) {
   for (const QueueConfig& config : rx.queues) {
     Queue& queue = change.queues.at(config.id);
     if (!sources_[0].poller->traits().lends_gpu) region_planner.note_staging(interface, config);
-    if (!queues_.contains(config.id)) add_stages(change, config, queue);
     if (!queue.bursts && has_bursts(rx, config))
       queue.bursts =
           std::make_shared<ChunkPool>(region_planner.for_bursts(interface, config), diagnostics_);
+  }
+  for (const ReorderConfig& stage : rx.reorder_configs) {
+    if (!stages_.contains(stage.name)) add_stage(change, stage);
   }
   std::vector<Writers> writers(sources_.size());
   std::vector<RxPoller::Routing> routings;
@@ -110,79 +112,143 @@ Duration ReceiveSide::timeout_of(const QueueConfig& queue) const {
   return std::chrono::microseconds(sources_[0].poller->traits().recorded ? 0 : queue.timeout_us);
 }
 
-void ReceiveSide::add_stages(Change& change, const QueueConfig& config, const Queue& queue) {
+void ReceiveSide::add_stage(Change& change, const ReorderConfig& config) {
   const RxConfig& rx = change.interface.rx;
-  for (const ReorderConfig& stage : rx.reorder_configs) {
-    if (queue_of(rx, stage) != &config) continue;
-    // A CPU stage on the poller's own thread frees each chunk at once; few stay in the cache.
-    auto [spec, chunks] = change.region_planner.for_stage(
-        change.interface, stage, queue.source && stage.reorder_type == ReorderType::cpu);
-    spec.wait_policy = sources_[0].poller->traits().lossless ? WaitPolicy::full : WaitPolicy::brief;
-    spec.timeout = timeout_of(config);
-    spec.time_source = time_source();
-    queue.receiver->add_stage(std::make_unique<StageFeeder>(
-        spec, std::make_shared<ChunkPool>(chunks, diagnostics_), diagnostics_));
+  std::map<std::size_t, const QueueConfig*> queue_of_source;
+  for (const QueueConfig* queue : queues_of(rx, config))
+    queue_of_source.try_emplace(change.queues.at(queue->id).source.value_or(0), queue);
+  const QueueConfig& first = *queue_of(rx, config);
+  const Queue& owner = change.queues.at(first.id);
+
+  StageSpec spec = change.region_planner.for_stage(change.interface, config);
+  spec.wait_policy = sources_[0].poller->traits().lossless ? WaitPolicy::full : WaitPolicy::brief;
+  spec.timeout = timeout_of(first);
+  spec.time_source = time_source();
+  spec.inputs = queue_of_source.size();
+  auto feeder = std::make_unique<StageFeeder>(spec, diagnostics_);
+  Stage& stage = feeder->stage();
+  RunningStage running{feeder.get(), {}, {}};
+
+  // A tunnel's inner packet may not lie in the engine's buffer in one piece.
+  const bool unwraps = std::any_of(config.flow_ids.begin(), config.flow_ids.end(), [&](auto id) {
+    return find_by(rx.flows, &FlowConfig::id, id)->actions.size() > 1;
+  });
+  // A CPU stage on its poller's own thread finds the packets in the cache, and frees them at once.
+  bool is_inline = !stage.gpu() && spec.inputs == 1 && owner.source;
+  const auto add_chunks = [&](const ChunkPool::Spec& chunks, const RxPoller& poller) {
+    return &feeder->add_input(std::make_unique<ChunkInput>(
+        std::make_shared<ChunkPool>(chunks, diagnostics_), poller.flushed_until()));
+  };
+  for (const auto& [source, queue] : queue_of_source) {
+    const RxPoller& poller = *sources_[source].poller;
+    StagePath& path = running.by_source[source] = {.queue = queue->id};
+    if (!unwraps && RingInput::suits(stage, poller.traits())) {
+      path.ring = &feeder->add_input(
+          std::make_unique<RingInput>(stage, poller.traits(), poller.flushed_until()));
+      is_inline = false;
+      continue;
+    }
+    const ChunkPool::Spec chunks =
+        change.region_planner.for_stage_input(change.interface, *queue, spec, is_inline);
+    if (chunks.segments[0].on_device()) stage.expect_packets_on_device();
+    path.chunks = add_chunks(chunks, poller);
+    running.from_others = path;
   }
+  if (running.from_others.chunks == nullptr) {
+    running.from_others = {.chunks = add_chunks(RegionPlanner::for_strays(spec),
+                                                *sources_[owner.source.value_or(0)].poller),
+                           .queue = first.id};
+  }
+  if (!is_inline)
+    feeder->start_thread(fmt::format("gw-stage{}.{}", number_, first.id),
+                         owner.source ? std::nullopt : first.cpu_core);
+  owner.receiver->add_stage(std::move(feeder));
+  stages_[config.name] = std::move(running);
 }
 
-/// For the queue's bursts if `stage` is null.
-ChunkWriter::Spec ReceiveSide::writer_spec(std::size_t source, const QueueConfig& config,
-                                           const Queue& queue, const StageFeeder* stage) const {
-  const RxEngine::Traits& traits = sources_[source].poller->traits();
-  const Duration timeout = timeout_of(config);
-  ChunkWriter::Spec spec{.pool = stage != nullptr ? stage->chunks() : queue.bursts,
+ChunkWriter::Spec ReceiveSide::burst_writer_spec(std::size_t source, const QueueConfig& config,
+                                                 const Queue& queue) const {
+  RxPoller& poller = *sources_[source].poller;
+  ChunkWriter::Spec spec{.pool = queue.bursts,
                          .accounts = &queue.receiver->accounts(),
-                         .feeds_stage = stage != nullptr,
                          .is_secondary = queue.source.value_or(0) != source,
-                         .consumer = stage != nullptr && queue.source != source
-                                         ? &queue.receiver->notifier()
-                                         : nullptr,
-                         .source_gpu = traits.lends_gpu,
-                         .loans = &sources_[source].poller->loans()};
-  if (traits.recorded) return spec;
-  if (stage != nullptr) {
-    spec.linger = timeout == 0ns ? kStageLinger : std::min(kStageLinger, timeout / 4);
-  } else if (timeout != 0ns || config.poll_mode == PollMode::direct) {
-    spec.linger = timeout;
-  }
+                         .source_gpu = poller.traits().lends_gpu,
+                         .loans = &poller.loans()};
+  if (poller.traits().recorded) return spec;
+  if (timeout_of(config) != 0ns || config.poll_mode == PollMode::direct)
+    spec.linger = timeout_of(config);
   if (spec.is_secondary)
     spec.linger = std::min(spec.linger.value_or(kSecondaryLinger), kSecondaryLinger);
   return spec;
 }
 
+std::shared_ptr<PacketWriter> ReceiveSide::make_stage_writer(const Change& change,
+                                                             std::size_t source,
+                                                             const RunningStage& stage) const {
+  RxPoller& poller = *sources_[source].poller;
+  const bool is_expected = stage.by_source.contains(source);
+  const StagePath& path = is_expected ? stage.by_source.at(source) : stage.from_others;
+  QueueAccounts& accounts = change.queues.at(path.queue).receiver->accounts();
+  if (path.ring != nullptr) {
+    const QueueConfig& queue = *find_by(change.interface.rx.queues, &QueueConfig::id, path.queue);
+    return path.ring->make_writer(
+        {&accounts, longest_packet(change.plan.config, change.interface, queue), true},
+        poller.engine(), stage.feeder->notifier());
+  }
+  const Duration timeout = stage.feeder->stage().spec().timeout;
+  const Duration linger = timeout == 0ns ? kStageLinger : std::min(kStageLinger, timeout / 4);
+  return std::make_shared<ChunkWriter>(ChunkWriter::Spec{
+      .pool = path.chunks->chunks(),
+      .accounts = &accounts,
+      .linger = poller.traits().recorded ? std::nullopt : std::optional(linger),
+      .feeds_stage = true,
+      .is_secondary = !is_expected,
+      .consumer = stage.feeder->has_thread() || !is_expected ? &stage.feeder->notifier() : nullptr,
+      .source_gpu = poller.traits().lends_gpu,
+      .loans = &poller.loans()});
+}
+
 RxPoller::Routing ReceiveSide::route(const Change& change, std::size_t source, Writers& writers) {
   const RxConfig& rx = change.interface.rx;
-  RxPoller::Routing routing{.table = change.table, .is_first = source == 0};
-  const auto store_segment = [&](const ChunkWriter::Spec& spec) {
-    const auto old = sources_[source].writers.find(spec.pool.get());
-    auto& writer = writers[spec.pool.get()] =
-        old != sources_[source].writers.end() ? old->second : std::make_shared<ChunkWriter>(spec);
-    return routing.writers.emplace_back(writer).get();
+  RxPoller::Routing routing{.table = change.table};
+  const auto keep_or_make = [&](const void* target, const auto& make) {
+    const auto old = sources_[source].writers.find(target);
+    writers[target] = old != sources_[source].writers.end() ? old->second : make();
+    return routing.writers.emplace_back(writers[target]).get();
+  };
+  const auto chunk_writer = [&](const ChunkWriter::Spec& spec) {
+    return keep_or_make(spec.pool.get(), [&] { return std::make_shared<ChunkWriter>(spec); });
   };
 
-  std::map<std::pair<int, std::string>, ChunkWriter*> writer_of;  // By queue, and stage or "".
+  std::map<std::string, PacketWriter*> writer_of_stage;
+  std::map<int, PacketWriter*> writer_of_queue;
   std::size_t expected = 0;
   for (const QueueConfig& config : rx.queues) {
     const Queue& queue = change.queues.at(config.id);
-    for (const auto& stage : queue.receiver->stages())
-      writer_of[{config.id, stage->name()}] =
-          store_segment(writer_spec(source, config, queue, stage.get()));
+    for (const auto& feeder : queue.receiver->stages()) {
+      writer_of_stage[feeder->name()] = keep_or_make(feeder.get(), [&] {
+        return make_stage_writer(change, source, stages_.at(feeder->name()));
+      });
+    }
     if (queue.bursts)
-      writer_of[{config.id, ""}] = store_segment(writer_spec(source, config, queue, nullptr));
+      writer_of_queue[config.id] = chunk_writer(burst_writer_spec(source, config, queue));
     if (queue.source == source) routing.own_queue = queue.receiver;
   }
   for (const auto& writer : routing.writers) {
-    const std::size_t longest = writer->spec().pool->max_packet_size();
+    const std::size_t longest = writer->role().longest;
     routing.longest = routing.longest == 0 ? longest : std::min(routing.longest, longest);
-    if (!writer->spec().is_secondary && expected++ == 0) routing.receive_space = writer.get();
+    if (!writer->role().is_secondary && expected++ == 0) routing.receive_space = writer.get();
   }
   routing.has_one_writer = expected == 1;
 
   for (const FlowTable::Rule& rule : change.table->rules()) {
     const ReorderConfig* stage = stage_of(rx, rule.id);
-    std::vector<ChunkWriter*>& route = routing.routes.emplace_back();
-    for (const int queue : rule.queues)
-      route.push_back(writer_of.at({queue, stage != nullptr ? stage->name : ""}));
+    std::vector<PacketWriter*>& route = routing.routes.emplace_back();
+    if (stage != nullptr) {
+      route = {writer_of_stage.at(stage->name)};
+    } else {
+      for (const int queue : rule.queues) route.push_back(writer_of_queue.at(queue));
+    }
   }
   // Any receiver will do for the accounts of a poller whose first queue could not be added.
   if (!sources_[source].poller->is_routed() && rx.queues.empty())
@@ -190,14 +256,14 @@ RxPoller::Routing ReceiveSide::route(const Change& change, std::size_t source, W
   if (!rx.queues.empty())
     routing.unmatched_accounts = &change.queues.at(rx.queues[0].id).receiver->accounts();
   if (!rx.queues.empty() && !rx.flow_isolation)
-    routing.unmatched = writer_of.at({rx.queues[0].id, ""});
+    routing.unmatched = writer_of_queue.at(rx.queues[0].id);
   if (routing.own_queue != nullptr) routing.lost = &routing.own_queue->accounts();
   if (tap_chunks_) {
     const RxEngine::Traits& traits = sources_[source].poller->traits();
-    routing.tap = store_segment({.pool = tap_chunks_,
-                                 .accounts = &tap_.accounts(),
-                                 .linger = kTapLinger,
-                                 .source_gpu = traits.lends_gpu});
+    routing.tap = chunk_writer({.pool = tap_chunks_,
+                                .accounts = &tap_.accounts(),
+                                .linger = kTapLinger,
+                                .source_gpu = traits.lends_gpu});
   }
   return routing;
 }
@@ -231,11 +297,6 @@ void ReceiveSide::start_workers(Change& change) {
           "cannot leave that to the caller here",
           change.interface.name, config.id, name_of(change.plan.engine_of(change.interface))));
     }
-    if (queue.source || queue.receiver->stages().empty() || stage_threads_.contains(config.id))
-      continue;
-    stage_threads_[config.id] = start_thread(
-        worker_of(&config).name, config.cpu_core,
-        [this, &receiver = *queue.receiver] { receiver.run(diagnostics_, group_.read_until); });
   }
   for (std::size_t i = 0; i < sources_.size(); ++i) {
     sources_[i].poller->set_worker(
@@ -280,7 +341,10 @@ void ReceiveSide::join() {
   // Those with no thread go first, since the others wait for all to end.
   for (const Source& source : sources_) source.poller->end_unattended();
   for (const Source& source : sources_) source.poller->join();
-  stage_threads_.clear();
+  for (const auto& [name, stage] : stages_) {
+    stage.feeder->end_input();  // In case no poller was ever started.
+    stage.feeder->join();
+  }
   tap_.end_input();
 }
 

@@ -2,10 +2,12 @@
 
 #include <map>
 #include <memory>
-#include <thread>
 #include <vector>
 
 #include "stream/plan/region_planner.h"
+#include "stream/rx/chunk_input.h"
+#include "stream/rx/chunk_writer.h"
+#include "stream/rx/ring_input.h"
 #include "stream/rx/rx_poller.h"
 
 namespace gpuwire::detail {
@@ -39,7 +41,19 @@ class ReceiveSide {
     std::vector<std::string> regions;
   };
   using Queues = std::map<int, Queue>;
-  using Writers = std::map<const ChunkPool*, std::shared_ptr<ChunkWriter>>;
+  using Writers = std::map<const void*, std::shared_ptr<PacketWriter>>;  ///< By what they write to.
+
+  /// How one source's packets reach a stage: one of the two inputs.
+  struct StagePath {
+    RingInput* ring = nullptr;
+    ChunkInput* chunks = nullptr;
+    int queue = 0;  ///< Where they are counted.
+  };
+  struct RunningStage {
+    StageFeeder* feeder = nullptr;
+    std::map<std::size_t, StagePath> by_source;
+    StagePath from_others;
+  };
 
   struct Source {
     std::unique_ptr<RxPoller> poller;
@@ -60,10 +74,12 @@ class ReceiveSide {
 
   Receiver& receiver_for(int queue);
   std::optional<std::size_t> find_source(const Change& change, const QueueConfig& queue);
-  void add_stages(Change& change, const QueueConfig& config, const Queue& queue);
+  void add_stage(Change& change, const ReorderConfig& config);
   Duration timeout_of(const QueueConfig& queue) const;
-  ChunkWriter::Spec writer_spec(std::size_t source, const QueueConfig& config, const Queue& queue,
-                                const StageFeeder* stage) const;
+  ChunkWriter::Spec burst_writer_spec(std::size_t source, const QueueConfig& config,
+                                      const Queue& queue) const;
+  std::shared_ptr<PacketWriter> make_stage_writer(const Change& change, std::size_t source,
+                                                  const RunningStage& stage) const;
   RxPoller::Routing route(const Change& change, std::size_t source, Writers& writers);
   bool is_polled(const Change& change, std::size_t source) const;
   void start_workers(Change& change);
@@ -80,7 +96,7 @@ class ReceiveSide {
   std::map<int, std::vector<std::string>> removed_;  ///< The regions of queues with bursts left.
   PollerGroup group_;
   std::vector<Source> sources_;
-  std::map<int, std::jthread> stage_threads_;  ///< For queues with no poller of their own.
+  std::map<std::string, RunningStage> stages_;
 };
 
 }  // namespace gpuwire::detail

@@ -14,34 +14,25 @@ void Receiver::start(std::shared_ptr<ChunkPool> bursts, RxPoller* polled) {
   changed_.notify();
 }
 
-TimePoint Receiver::service(TimePoint caught_up) {
+TimePoint Receiver::service() {
   TimePoint next = kNever;
-  for (const auto& stage : stages_) next = std::min(next, stage->service(caught_up));
+  for (const auto& stage : stages_) {
+    if (!stage->has_thread()) next = std::min(next, stage->service());
+  }
   return next;
 }
 
-void Receiver::run(Diagnostics& diagnostics, const std::atomic<TimePoint>& read_until) {
-  if (stages_.empty()) return;
-  const auto has_work = [&] {
-    return input_ended_ || std::any_of(stages_.begin(), stages_.end(),
-                                       [](auto& stage) { return stage->has_chunk(); });
-  };
-  diagnostics.guard([&] {
-    while (!input_ended_) {
-      const TimePoint read = read_until.load(std::memory_order_acquire);
-      const TimePoint next = service(read);
-      // A timeout that is due by the clock waits for the poller to catch up.
-      notifier_.wait_until(next > Clock::now() ? next : deadline_after(1ms), has_work);
-    }
-  });
-  for (const auto& stage : stages_) stage->finish(diagnostics);
+void Receiver::finish_stages() {
+  for (const auto& stage : stages_) {
+    if (!stage->has_thread()) stage->run();
+  }
 }
 
 void Receiver::end_input() {
   polled_ = nullptr;
   if (const auto bursts = bursts_.get()) bursts->filled().close();
   input_ended_ = true;
-  notifier_.notify();
+  for (const auto& stage : stages_) stage->end_input();
   changed_.notify();
 }
 

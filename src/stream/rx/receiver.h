@@ -6,7 +6,8 @@
 
 #include "base/published.h"
 #include "gpuwire/burst.h"
-#include "stream/rx/chunk_writer.h"
+#include "stream/chunk_pool.h"
+#include "stream/rx/packet_writer.h"
 #include "stream/rx/stage_feeder.h"
 
 namespace gpuwire::detail {
@@ -28,16 +29,13 @@ class Receiver {
 
   RxQueue& queue() { return queue_; }
   QueueAccounts& accounts() { return accounts_; }
-  Notifier& notifier() { return notifier_; }
   const std::vector<std::unique_ptr<StageFeeder>>& stages() const { return stages_; }
 
   // The queue's worker.
 
-  /// As StageFeeder::service, for every stage.
-  TimePoint service(TimePoint caught_up);
-  /// Serves the stages until the input has ended, and finishes them. Timeouts are judged as of
-  /// `read_until`.
-  void run(Diagnostics& diagnostics, const std::atomic<TimePoint>& read_until);
+  /// As StageFeeder::service and StageFeeder::run, for the stages with no thread of their own.
+  TimePoint service();
+  void finish_stages();
   /// Every writer to this queue has been flushed for the last time.
   void end_input();
 
@@ -53,7 +51,6 @@ class Receiver {
   Published<ChunkPool> bursts_;
   std::atomic<RxPoller*> polled_{nullptr};
   std::vector<std::unique_ptr<StageFeeder>> stages_;
-  Notifier notifier_;
   std::atomic<bool> input_ended_{false};
   Notifier changed_;
 };

@@ -41,10 +41,10 @@ void PollerGroup::add_receiver(Receiver& receiver) {
   receivers_.push_back(&receiver);
 }
 
-void PollerGroup::end_poller() {
+void PollerGroup::end_poller(bool stops_others) {
   const std::scoped_lock lock(mutex_);
-  stops_waiting = stopping = true;
-  if (--running_ != 0) return;
+  if (--running_ == 0 || stops_others) stops_waiting = stopping = true;
+  if (running_ != 0) return;
   for (Receiver* receiver : receivers_) receiver->end_input();
 }
 
@@ -134,13 +134,15 @@ bool RxPoller::take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline,
   } catch (const std::exception& exception) {
     diagnostics_.fail(as_error(exception));
     ended_ = true;
+    pending_.ended = false;
   }
   if (!ended_) return true;
   finish();
   Receiver* const own_queue = routing_.own_queue;
+  const bool has_run_out = pending_.ended;
   turn.unlock();
-  group_.end_poller();
-  if (own_queue != nullptr) own_queue->run(diagnostics_, group_.read_until);
+  group_.end_poller(!has_run_out);
+  if (own_queue != nullptr) own_queue->finish_stages();
   return false;
 }
 
@@ -163,7 +165,7 @@ void RxPoller::step(TimePoint deadline, bool polled) {
   for (std::size_t taken = 1; taken != 0 && !packets.empty(); packets = packets.subspan(taken))
     taken = steer(packets);
   if (packets.empty()) {
-    for (const auto& writer : routing_.writers) writer->finish_copies();
+    for (const auto& writer : routing_.writers) writer->end_poll();
     engine_->release();
     retired_.clear();
   }
@@ -179,8 +181,7 @@ void RxPoller::step(TimePoint deadline, bool polled) {
   }
   note_flushes();
   if (now_ >= next_drop_check_) count_lost();
-  if (routing_.own_queue != nullptr)
-    wake_ = std::min(wake_, routing_.own_queue->service(flushed_until_));
+  if (routing_.own_queue != nullptr) wake_ = std::min(wake_, routing_.own_queue->service());
   if (stalled_ != nullptr) wait_for_room(polled ? kAtOnce : wake_);
 }
 
@@ -197,19 +198,18 @@ void RxPoller::note_progress(TimePoint step_start, bool caught_up) {
 void RxPoller::note_flushes() {
   TimePoint oldest = kNever;
   for (const auto& writer : routing_.writers) {
-    if (writer->spec().feeds_stage) oldest = std::min(oldest, writer->filling_since());
+    if (writer->role().feeds_stage) oldest = std::min(oldest, writer->filling_since());
   }
   if (oldest <= flushing_.second) return;
-  flushed_until_ = oldest == kNever ? read_until_ : flushing_.first;
+  // Pairs with StageInput::read_until(), and follows the packets that were passed on.
+  flushed_until_.store(oldest == kNever ? read_until_ : flushing_.first, std::memory_order_release);
   flushing_ = {read_until_, now_};
-  // Pairs with the load in Receiver::run(), and follows the chunks that were pushed.
-  if (routing_.is_first) group_.read_until.store(flushed_until_, std::memory_order_release);
 }
 
 void RxPoller::receive(TimePoint deadline) {
   pending_ = {};
   ReceiveSpace receive_space;
-  if (ChunkWriter* writer = routing_.receive_space) {
+  if (PacketWriter* writer = routing_.receive_space) {
     // With a single writer, packets that it has no room for are better left with the kernel.
     if (routing_.has_one_writer && must_wait(*writer)) return;
     if (writer->open(kAtOnce)) receive_space = writer->receive_space();
@@ -233,13 +233,13 @@ std::size_t RxPoller::steer(std::span<const PacketView> views) {
   const bool unwraps =
       rule != nullptr && !rule->unwraps.empty() && view.packet.size <= kScratchBytes;
   const PacketView& packet = unwraps ? inner_ = decapsulate(view, *rule) : view;
-  ChunkWriter* writer = rule != nullptr
-                            ? routing_.routes[index][rss_choice(packet.key, rule->queues.size())]
-                            : routing_.unmatched;
+  PacketWriter* writer =
+      rule != nullptr
+          ? routing_.routes[index][rss_choice(packet.key, routing_.routes[index].size())]
+          : routing_.unmatched;
 
   const std::uint32_t size = packet.packet.size + view.missing;
-  const bool fits =
-      writer != nullptr && view.missing == 0 && size <= writer->spec().pool->max_packet_size();
+  const bool fits = writer != nullptr && view.missing == 0 && size <= writer->role().longest;
   if (fits && (must_wait(*writer) ||
                (routing_.tap != nullptr && traits_.lossless && must_wait(*routing_.tap))))
     return 0;
@@ -250,24 +250,24 @@ std::size_t RxPoller::steer(std::span<const PacketView> views) {
   if (writer == nullptr) {
     routing_.unmatched_accounts->unmatched.add();
   } else if (!fits) {
-    writer->spec().accounts->oversize.add();
+    writer->role().accounts->oversize.add();
     oversize_bytes_ = std::max(oversize_bytes_, size);
   } else if (!writer->open(kAtOnce)) {
-    writer->spec().accounts->no_buffer.add();
+    writer->role().accounts->no_buffer.add();
   } else if (matched_ && routing_.tap == nullptr && routing_.table->goes_by_key()) {
-    const std::size_t count = count_alike(views.first(std::min(views.size(), writer->room())),
-                                          writer->spec().pool->max_packet_size());
+    const std::size_t count =
+        count_alike(views.first(std::min(views.size(), writer->room())), writer->role().longest);
     writer->append(views.first(count), rule, now_, arrival_ns_);
     return count;
   } else {
     // The tap goes first, since the writer may move a packet that lies in its own memory.
-    if (ChunkWriter* tap = routing_.tap) {
-      if (view.packet.size > tap->spec().pool->max_packet_size()) {
-        tap->spec().accounts->oversize.add();
+    if (PacketWriter* tap = routing_.tap) {
+      if (view.packet.size > tap->role().longest) {
+        tap->role().accounts->oversize.add();
       } else if (tap->open(kAtOnce)) {
         tap->append({&view, 1}, rule, now_, arrival_ns_);
       } else {
-        tap->spec().accounts->no_buffer.add();
+        tap->role().accounts->no_buffer.add();
       }
     }
     writer->append({&packet, 1}, rule, now_, arrival_ns_);
@@ -289,10 +289,10 @@ PacketView RxPoller::decapsulate(const PacketView& view, const FlowTable::Rule& 
   return unwrap(fetched, inner, scratch_.data());
 }
 
-bool RxPoller::must_wait(ChunkWriter& writer) {
+bool RxPoller::must_wait(PacketWriter& writer) {
   if (writer.open(kAtOnce) || grace_ <= 0ns || writer.abandoned()) return false;
   // An application that neglects one queue's bursts must not hold up others, unless it has to.
-  const bool waits = writer.spec().feeds_stage || traits_.lossless ||
+  const bool waits = writer.role().feeds_stage || traits_.lossless ||
                      (routing_.has_one_writer && &writer == routing_.receive_space);
   if (waits) stalled_ = &writer;
   return waits;
@@ -322,6 +322,7 @@ void RxPoller::count_lost() {
 
 void RxPoller::finish() {
   for (const auto& writer : routing_.writers) diagnostics_.guard([&] { writer->flush(); });
+  flushed_until_.store(kNever, std::memory_order_release);
   count_lost();
   engine_->close(diagnostics_);
   report_drops();

@@ -9,7 +9,7 @@
 
 #include "engines/common/engine.h"
 #include "packet/traffic_summary.h"
-#include "stream/rx/chunk_writer.h"
+#include "stream/rx/loaned_buffers.h"
 #include "stream/rx/receiver.h"
 
 namespace gpuwire::detail {
@@ -19,16 +19,14 @@ class PollerGroup {
  public:
   void add_poller();
   void add_receiver(Receiver& receiver);
-  void end_poller();
+  /// The others go on only if this one's source has simply run out.
+  void end_poller(bool stops_others = true);
 
   /// From now on, packets that find no buffer soon are dropped.
   std::atomic<bool> stops_waiting{false};
   /// Makes the pollers take in what has arrived, and end.
   std::atomic<bool> stopping{false};
   std::atomic<bool> any_matched{false};
-  /// For stages on threads of their own: the first poller has passed on every packet that arrived
-  /// before this time.
-  std::atomic<TimePoint> read_until{kAtOnce};
 
  private:
   std::mutex mutex_;
@@ -43,14 +41,13 @@ class RxPoller {
   /// All that a live change replaces.
   struct Routing {
     std::shared_ptr<const FlowTable> table;
-    std::vector<std::shared_ptr<ChunkWriter>> writers;
-    std::vector<std::vector<ChunkWriter*>>
-        routes;                            ///< For each flow, the writer of each of its queues.
-    ChunkWriter* unmatched = nullptr;      ///< Null to turn those packets away.
-    ChunkWriter* receive_space = nullptr;  ///< The engine receives straight into it.
-    bool is_first = false;                 ///< It gets the packets of queues with no poller.
-    bool has_one_writer = false;           ///< No other writer expects packets here.
-    ChunkWriter* tap = nullptr;
+    std::vector<std::shared_ptr<PacketWriter>> writers;
+    std::vector<std::vector<PacketWriter*>>
+        routes;                             ///< For each flow, the writer of each of its queues.
+    PacketWriter* unmatched = nullptr;      ///< Null to turn those packets away.
+    PacketWriter* receive_space = nullptr;  ///< The engine receives straight into it.
+    bool has_one_writer = false;            ///< No other writer expects packets here.
+    PacketWriter* tap = nullptr;
     std::size_t longest = 0;
     Receiver* own_queue = nullptr;  ///< The queue whose worker this is, if any.
     QueueAccounts* unmatched_accounts = nullptr;
@@ -69,6 +66,9 @@ class RxPoller {
   const RxEngine::Traits& traits() const { return traits_; }
 
   LoanedBuffers& loans() { return loans_; }
+  RxEngine& engine() { return *engine_; }
+  /// Every packet that arrived before this has been passed on to its stage.
+  const std::atomic<TimePoint>& flushed_until() const { return flushed_until_; }
 
   // For the thread that changes or stops the stream.
 
@@ -96,7 +96,7 @@ class RxPoller {
   void receive(TimePoint deadline);
   std::size_t steer(std::span<const PacketView> views);
   PacketView decapsulate(const PacketView& view, const FlowTable::Rule& rule);
-  bool must_wait(ChunkWriter& writer);
+  bool must_wait(PacketWriter& writer);
   void wait_for_room(TimePoint deadline);
   void drop_backlog();
   void count_lost();
@@ -114,15 +114,16 @@ class RxPoller {
   std::mutex step_mutex_;
   std::atomic<bool> change_waiting_{false};
   Routing routing_;
-  std::vector<std::shared_ptr<ChunkWriter>> retired_;  ///< Pending packets may lie in their memory.
+  std::vector<std::shared_ptr<PacketWriter>>
+      retired_;  ///< Pending packets may lie in their memory.
 
   Received pending_;
-  ChunkWriter* stalled_ = nullptr;  ///< The writer that the next packet waits for.
+  PacketWriter* stalled_ = nullptr;  ///< The writer that the next packet waits for.
   TimePoint now_;
   std::int64_t arrival_ns_ = 0;
   TimePoint last_packet_;
-  TimePoint read_until_;     ///< Every packet that arrived before this has been read.
-  TimePoint flushed_until_;  ///< Likewise, and has left the writers of the stages.
+  TimePoint read_until_;  ///< Every packet that arrived before this has been read.
+  std::atomic<TimePoint> flushed_until_{kAtOnce};
   /// A value of read_until_, and when it was taken. It waits for the chunks that were open then.
   std::pair<TimePoint, TimePoint> flushing_;
   TimePoint behind_since_;

@@ -1,51 +1,161 @@
 #include "stream/rx/stage_feeder.h"
 
+#include <algorithm>
+
+#include "base/thread.h"
+
 namespace gpuwire::detail {
 namespace {
 
-constexpr Duration kGpuPollInterval = 25us;
+// A kernel launch takes as long as a thousand packets, so packets are pushed many at a time. But
+// what has not been pushed when a batch's last packet arrives adds to the batch's latency.
+constexpr std::size_t kBytesForIdleGpu = std::size_t{512} << 10;
+constexpr std::size_t kMostUnpushedBytes = std::size_t{8} << 20;
+constexpr Duration kLongestUnpushed = 200us;
+
+constexpr Duration kGpuPollInterval = 10us;
+constexpr Duration kGpuSleepInterval = 25us;
+constexpr Duration kMergePollInterval = 1ms;
+/// The thread keeps polling for this long after a packet, so that the next need not wake it.
+constexpr Duration kSpinTime = 200us;
+/// So that a poller that runs the stage gets back to its engine.
+constexpr int kMostRounds = 256;
 
 }  // namespace
 
-StageFeeder::StageFeeder(const StageSpec& spec, std::shared_ptr<ChunkPool> chunks,
-                         Diagnostics& diagnostics)
-    : Reorder(std::make_unique<Stage>(spec, &diagnostics)),
-      chunks_(std::move(chunks)),
-      in_use_(chunks_->spec().chunks) {}
+StageFeeder::StageFeeder(const StageSpec& spec, Diagnostics& diagnostics)
+    : Reorder(std::make_unique<Stage>(spec, &diagnostics)), diagnostics_(diagnostics) {}
 
 StageFeeder::~StageFeeder() {
-  // The chunks go before the stage does, so no kernel may still be reading them.
+  end_input();
+  join();
+  // The inputs go before the stage does, so no kernel may still be reading them.
   Diagnostics ignored;
   ignored.guard([&] { stage().drain(); });
 }
 
-TimePoint StageFeeder::service(TimePoint caught_up) {
-  ChunkPool& chunks = *chunks_;
-  for (std::size_t turn = 0; turn < in_use_.size(); ++turn) {
-    if (!arriving_) arriving_ = chunks.filled().try_pop();
-    if (!arriving_ || chunks.hold_of(*arriving_) != nullptr) break;
-    in_use_[pushed_ % in_use_.size()] = *arriving_;
-    pushed_ = stage().push(chunks[*arriving_].used(), Clock::now(), {chunks[*arriving_].times_ns});
-    arriving_.reset();
-  }
-  if (freed_ < pushed_) {
-    for (const std::uint64_t done = stage().completed(); freed_ < done; ++freed_) {
-      chunks.release(in_use_[freed_ % in_use_.size()]);
-    }
-  }
-  if (!arriving_ && chunks.filled().empty()) stage().expire(caught_up);
-  return arriving_ || freed_ < pushed_ ? deadline_after(kGpuPollInterval) : stage().next_timeout();
+void StageFeeder::start_thread(std::string name, std::optional<int> core) {
+  thread_ = detail::start_thread(std::move(name), core, [this] { run(); });
+  has_thread_ = true;
 }
 
-void StageFeeder::finish(Diagnostics& diagnostics) {
-  diagnostics.guard([&] {
-    while (arriving_ || !chunks_->filled().empty()) {
-      if (const GpuEvent* copy = arriving_ ? chunks_->hold_of(*arriving_) : nullptr) copy->wait();
-      service(TimePoint{});
+void StageFeeder::join() {
+  if (thread_.joinable()) thread_.join();
+}
+
+void StageFeeder::end_input() {
+  input_ended_ = true;
+  notifier_.notify();
+}
+
+bool StageFeeder::has_packets() const {
+  return std::any_of(inputs_.begin(), inputs_.end(),
+                     [](auto& each) { return each->has_packets(); });
+}
+
+bool StageFeeder::has_readable_packets() {
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    if (!stage().merger().is_blocked(i) && inputs_[i]->has_packets()) return true;
+  }
+  return false;
+}
+
+/// Gives each input one turn. Returns whether any packet has gone on.
+bool StageFeeder::read_inputs(TimePoint now) {
+  InputMerger& merger = stage().merger();
+  const auto most =
+      merger.is_merging() ? std::optional(InputMerger::kPacketsPerTurn) : std::nullopt;
+  stage().set_time(now);
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    if (merger.is_blocked(i)) continue;
+    StageInput& input = *inputs_[i];
+    merger.select(i, now);
+    const std::size_t fed = input.feed(stage(), most);
+    count += fed;
+    if (fed != 0 || !merger.is_waiting()) continue;
+    const TimePoint read_until = input_ended_ ? kNever : input.read_until();
+    if (!input.has_packets()) merger.note_empty(i, read_until, now);
+  }
+  const bool has_released = merger.release(now);
+  if (count == 0 && !has_released) return false;
+  if (push_deadline_ == kNever) push_deadline_ = now + kLongestUnpushed;
+  unpushed_ += count;
+  last_packet_ = now;
+  return true;
+}
+
+bool StageFeeder::is_push_due(TimePoint now, bool is_idle) {
+  if (push_deadline_ == kNever) return false;
+  if (stage().needs_push() || now >= push_deadline_) return true;
+  const std::size_t bytes = unpushed_ * stage().packet_bytes();
+  return bytes >= kMostUnpushedBytes ||
+         (is_idle && bytes >= kBytesForIdleGpu && released_ == pushed_) ||
+         std::any_of(inputs_.begin(), inputs_.end(), [](auto& each) { return each->needs_push(); });
+}
+
+void StageFeeder::push() {
+  pushed_ = stage().end_push();
+  for (const auto& input : inputs_) input->note_push(pushed_);
+  unpushed_ = 0;
+  push_deadline_ = kNever;
+}
+
+void StageFeeder::release_finished(TimePoint now) {
+  if (released_ == pushed_) return;
+  if (stage().gpu() && now < next_gpu_poll_ && pushed_ - released_ < StageInput::kMostPushes / 2)
+    return;
+  next_gpu_poll_ = now + kGpuPollInterval;
+  const std::uint64_t completed = stage().completed();
+  if (completed == released_) return;
+  released_ = completed;
+  for (const auto& input : inputs_) input->release_push(completed);
+}
+
+TimePoint StageFeeder::service() {
+  const GpuScope scope(stage().gpu());
+  TimePoint now;
+  bool is_idle = false;
+  for (int round = 0; round < kMostRounds && !is_idle; ++round) {
+    now = Clock::now();
+    is_idle = !read_inputs(now);
+    if (is_push_due(now, is_idle)) push();
+    release_finished(now);
+  }
+  if (!is_idle) return now;
+
+  // Timeouts are judged as of a time before which every packet has been read.
+  TimePoint next = stage().next_timeout();
+  if (next <= now) {
+    TimePoint read_until = now;
+    for (const auto& input : inputs_) read_until = std::min(read_until, input->read_until());
+    if (next <= read_until && !has_readable_packets()) {
+      if (push_deadline_ != kNever) push();
+      stage().expire(read_until);
     }
+    next = std::max(stage().next_timeout(), now + kMergePollInterval);
+  }
+  if (stage().merger().is_waiting()) next = std::min(next, now + kMergePollInterval);
+  if (released_ != pushed_ || has_readable_packets())
+    next = std::min(next, now + kGpuSleepInterval);
+  return std::min(next, push_deadline_);
+}
+
+void StageFeeder::wait(TimePoint deadline, bool spins) {
+  if (spins && Clock::now() < last_packet_ + kSpinTime) return;
+  notifier_.wait_until(deadline, [&] { return input_ended_ || has_readable_packets(); });
+}
+
+void StageFeeder::run() {
+  const bool spins = has_cores_to_spare();
+  diagnostics_.guard([&] {
+    const GpuScope scope(stage().gpu());
+    while (!input_ended_) wait(service(), spins);
+    while (has_packets()) service();
+    if (push_deadline_ != kNever) push();
     stage().finish();
   });
-  chunks_->free().close();  // After a failure, the poller must not wait for this stage.
+  for (const auto& input : inputs_) input->close();
   stage().pool().close();
 }
 

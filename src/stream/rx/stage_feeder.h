@@ -1,39 +1,69 @@
 #pragma once
 
 #include <memory>
+#include <thread>
 #include <vector>
 
+#include "base/notifier.h"
 #include "gpuwire/reorder.h"
-#include "reorder/stage.h"
-#include "stream/chunk_pool.h"
+#include "stream/rx/stage_input.h"
 
 namespace gpuwire::detail {
 
-/// A stream's reorder stage: pushes a writer's chunks into it, and frees them once it has read
-/// them.
+/// A stream's reorder stage: reads its inputs in turn, decides when the GPU is given the packets
+/// read so far, and releases them once it has finished. A thread of its own runs it, or its only
+/// poller does.
 class StageFeeder final : public Reorder {
  public:
-  StageFeeder(const StageSpec& spec, std::shared_ptr<ChunkPool> chunks, Diagnostics& diagnostics);
+  StageFeeder(const StageSpec& spec, Diagnostics& diagnostics);
   StageFeeder(const StageFeeder&) = delete;
   StageFeeder& operator=(const StageFeeder&) = delete;
   ~StageFeeder();
 
-  /// Does what can be done now, and returns when to call again at the latest. Timeouts are judged
-  /// as of `caught_up`, before which all packets have reached the writer.
-  TimePoint service(TimePoint caught_up);
-  bool has_chunk() const { return !chunks_->filled().empty(); }
-  /// After the last chunk has come: takes the rest, and ends the batches whatever happens.
-  void finish(Diagnostics& diagnostics);
+  // Set-up.
+
+  /// The first StageSpec::inputs are kept in step. Any further one seldom has packets.
+  template <class Input>
+  Input& add_input(std::unique_ptr<Input> input) {
+    return static_cast<Input&>(*inputs_.emplace_back(std::move(input)));
+  }
+  /// The thread runs the stage until end_input(), and finishes it.
+  void start_thread(std::string name, std::optional<int> core);
+  bool has_thread() const { return has_thread_; }
+  /// For the writers of its inputs.
+  Notifier& notifier() { return notifier_; }
+
+  /// Does what can be done now, and returns when to call again at the latest.
+  TimePoint service();
+  /// Runs the stage until end_input(), takes the rest, and ends the batches whatever happens.
+  void run();
+  /// Every writer has been flushed for the last time.
+  void end_input();
+  void join();
 
   using Reorder::stage;
-  const std::shared_ptr<ChunkPool>& chunks() const { return chunks_; }
 
  private:
-  std::shared_ptr<ChunkPool> chunks_;
-  std::optional<std::uint32_t> arriving_;  ///< Still on its way to the GPU.
-  std::vector<std::uint32_t> in_use_;      ///< By push number, in a ring.
+  bool has_packets() const;
+  bool has_readable_packets();
+  bool read_inputs(TimePoint now);
+  bool is_push_due(TimePoint now, bool is_idle);
+  void push();
+  void release_finished(TimePoint now);
+  void wait(TimePoint deadline, bool spins);
+
+  Diagnostics& diagnostics_;
+  std::vector<std::unique_ptr<StageInput>> inputs_;
+  std::size_t unpushed_ = 0;  ///< Packets read since the last push.
+  TimePoint push_deadline_ = kNever;
   std::uint64_t pushed_ = 0;
-  std::uint64_t freed_ = 0;
+  std::uint64_t released_ = 0;
+  TimePoint next_gpu_poll_;
+  TimePoint last_packet_;
+  bool has_thread_ = false;
+  alignas(64) Notifier notifier_;
+  alignas(64) std::atomic<bool> input_ended_{false};
+  std::jthread thread_;
 };
 
 }  // namespace gpuwire::detail

@@ -42,7 +42,7 @@ Config make_config(const ReceiveRing::Spec& ring, std::uint32_t slots,
   // Every other core, which on many machines keeps the workers off each other's hyperthreads.
   const std::vector<int> cores = allowed_cores();
   for (int id = 0; id < static_cast<int>(ring.queues); ++id) {
-    rx.queues.push_back({.id = id, .memory_regions = {"packets"}, .batch_size = 1024});
+    rx.queues.push_back({.id = id, .memory_regions = {"packets"}, .batch_size = 64});
     if (cores.size() >= 2 * ring.queues + 6) rx.queues.back().cpu_core = cores[2 + 2 * id];
     rx.flows[0].actions[0].ids.push_back(id);
   }
@@ -261,8 +261,10 @@ class PipelineBench {
     samples_.add_series(row, "latency_us", std::span<const double>(timing.latency_us));
     const double mpps = 1 / median(timing.us_per_packet);
     const double rate = mpps * spec.sample_bytes / 1e3;
+    std::vector<double> us_per_million = timing.us_per_packet;
+    for (double& each : us_per_million) each *= 1e6;
     check_samples(report_, fmt::format("{} B, {}", spec.sample_bytes, conversion.name),
-                  timing.us_per_packet);
+                  us_per_million);
     row.insert(row.end(), {{"rate_gbit_per_s", 8 * rate},
                            {"mpackets_per_s", mpps},
                            {"limit_gb_per_s", limit},

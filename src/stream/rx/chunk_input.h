@@ -1,0 +1,50 @@
+#pragma once
+
+#include "stream/chunk_pool.h"
+#include "stream/rx/stage_input.h"
+
+namespace gpuwire::detail {
+
+/// A stage's packets in chunks, for an engine that receives into the stream's memory or that needs
+/// its own back at once. Several writers may fill them.
+class ChunkInput final : public StageInput {
+ public:
+  ChunkInput(std::shared_ptr<ChunkPool> chunks, const std::atomic<TimePoint>& read_until)
+      : StageInput(read_until), chunks_(std::move(chunks)), in_use_(chunks_->spec().chunks) {}
+
+  const std::shared_ptr<ChunkPool>& chunks() const { return chunks_; }
+
+  bool has_packets() const override { return current_ || !chunks_->filled().empty(); }
+
+  std::size_t feed(Stage& stage, std::optional<std::size_t> most) override {
+    if (!current_) current_ = chunks_->filled().try_pop();
+    // A chunk in device memory may still be on its way there.
+    if (!current_ || chunks_->hold_of(*current_) != nullptr) return 0;
+    const ChunkPool::Chunk& chunk = (*chunks_)[*current_];
+    const std::size_t count = std::min(most.value_or(SIZE_MAX), chunk.count - next_);
+    stage.read(chunk.used().subspan(next_, count), {chunk.times_ns + next_});
+    if ((next_ += count) == chunk.count) {
+      in_use_[fed_++ % in_use_.size()] = *std::exchange(current_, std::nullopt);
+      next_ = 0;
+    }
+    return count;
+  }
+
+  void close() override { chunks_->free().close(); }
+
+ private:
+  std::uint64_t fed() const override { return fed_; }
+  std::size_t capacity() const override { return in_use_.size(); }
+  void release(std::uint64_t until) override {
+    for (; released_ < until; ++released_) chunks_->release(in_use_[released_ % in_use_.size()]);
+  }
+
+  const std::shared_ptr<ChunkPool> chunks_;
+  std::optional<std::uint32_t> current_;
+  std::size_t next_ = 0;               ///< Its first packet that has not been read.
+  std::vector<std::uint32_t> in_use_;  ///< The chunks that have been read, in a ring.
+  std::uint64_t fed_ = 0;
+  std::uint64_t released_ = 0;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "base/notifier.h"
+#include "stream/rx/packet_writer.h"
+#include "stream/rx/stage_input.h"
+
+namespace gpuwire::detail {
+
+/// A stage's packets where the engine has received them. The poller reads each header once, and
+/// passes a descriptor through a ring. It gives the buffers back to the engine, in order, once the
+/// stage and the GPU have finished with them.
+class RingInput final : public StageInput {
+ public:
+  /// Whether the stage can read the packets of an engine with these traits in place.
+  static bool suits(const Stage& stage, const RxEngine::Traits& engine);
+
+  RingInput(const Stage& stage, const RxEngine::Traits& engine,
+            const std::atomic<TimePoint>& read_until);
+
+  /// For one poller. `consumer` is notified of new packets.
+  std::shared_ptr<PacketWriter> make_writer(const PacketWriter::Role& role, RxEngine& engine,
+                                            Notifier& consumer);
+
+  bool has_packets() const override { return fed_ != written_.load(std::memory_order_acquire); }
+  std::size_t feed(Stage& stage, std::optional<std::size_t> most) override;
+  void close() override { closed_ = true; }
+
+ private:
+  class Writer;
+
+  std::uint64_t fed() const override { return fed_; }
+  std::size_t capacity() const override { return mask_ + 1; }
+  void release(std::uint64_t until) override { released_.store(until, std::memory_order_release); }
+
+  const Lending lending_;
+  const std::size_t mask_;
+  /// Samples may begin before the split, so each packet's head is copied to the front of its body.
+  const bool joins_heads_;
+  const bool from_udp_payload_;
+  const std::uint32_t header_bytes_;
+  /// If set, the poller also reads the counter, and the ring holds `located_` and `times_ns_`.
+  const std::optional<Layout> layout_;
+  std::vector<Located> located_;
+  std::vector<std::int64_t> times_ns_;
+  std::vector<Datagram> datagrams_;
+  std::atomic<bool> closed_{false};
+
+  alignas(64) std::atomic<std::uint64_t> written_{0};  ///< Publishes the descriptors.
+  alignas(64) std::atomic<std::uint64_t> released_{0};
+  alignas(64) std::uint64_t fed_ = 0;
+  std::uint64_t seen_written_ = 0;
+};
+
+}  // namespace gpuwire::detail
