@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <atomic>
 #include <bit>
 #include <memory>
 
@@ -138,7 +139,10 @@ void* map_registers(void* registers, std::size_t bytes) {
 
 std::optional<Allocation> find_allocation(const void* memory) {
   // The runtime cannot tell an allocation's extent, and would start CUDA.
-  const auto query = find_in_driver<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
+  static std::atomic<decltype(cuPointerGetAttributes)*> found_query{nullptr};
+  if (found_query == nullptr)
+    found_query = find_in_driver<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
+  const auto query = found_query.load();
   unsigned type = 0;
   unsigned managed = 0;
   Allocation found{};

@@ -1,6 +1,7 @@
 gpuwire_add_layer(OBJECT USES config SOURCES
   traffic_summary.cpp
   checksum.cpp
+  flow_index.cpp
   flow_table.cpp
   frame_builder.cpp
   rss.cpp

@@ -4,10 +4,13 @@
 
 #include "config/derived.h"
 #include "net/address.h"
+#include "packet/flow_index.h"
 
 namespace gpuwire::detail {
 
 namespace {
+
+constexpr std::size_t kMostFlowsTriedInTurn = 4;
 
 bool is_ecpri(const PacketView& view, const EcpriMatch& wanted) {
   constexpr std::uint32_t kCommonHeaderBytes = 4;
@@ -21,7 +24,17 @@ bool is_ecpri(const PacketView& view, const EcpriMatch& wanted) {
 
 }  // namespace
 
-FlowTable::FlowTable(const RxConfig& rx) : FlowTable(rx.flows, rx.flex_items) {}
+FlowTable::FlowTable(const RxConfig& rx) : FlowTable(rx.flows, rx.flex_items) {
+  for (Rule& rule : rules_) {
+    const ReorderConfig* stage = stage_of(rx, rule.id);
+    if (stage == nullptr || kind_of(stage->method) != MethodKind::counter) continue;
+    const BitField& field = stage->method.sequence_number;
+    const std::uint32_t skipped = counts_from_udp_payload(*stage) ? 0 : 8 * kPlainHeaderBytes;
+    if (field.bit_offset >= skipped)
+      rule.counter =
+          Bits{field.bit_offset - skipped, field.bit_width, field.byte_order == ByteOrder::little};
+  }
+}
 
 FlowTable::FlowTable(const std::vector<FlowConfig>& flows,
                      const std::vector<FlexItemConfig>& flex_items) {
@@ -50,6 +63,7 @@ FlowTable::FlowTable(const std::vector<FlowConfig>& flows,
     if (!rule.flex.empty() || rule.ecpri || rule.tests_macs() || !rule.unwraps.empty())
       goes_by_key_ = false;
   }
+  if (rules_.size() > kMostFlowsTriedInTurn) index_ = std::make_shared<FlowIndex>(rules_);
 }
 
 bool FlowTable::Rule::matches(const PacketView& view, const std::byte* macs) const {
@@ -79,18 +93,20 @@ bool FlowTable::FlexTest::holds(const PacketView& view) const {
          (load_be32(view.header + view.payload_offset + offset) & mask) == value;
 }
 
-std::size_t FlowTable::match(const PacketView& view) const {
-  const bool has_macs =
-      view.packet.framing == Framing::ethernet && view.packet.size >= kEthernetBytes;
-  std::size_t index = 0;
-  for (const Rule& rule : rules_) {
-    if (rule.unwraps.empty()) {
-      if (rule.matches(view, has_macs ? view.header : nullptr)) break;
-    } else if (const auto inner = find_inner(view, rule.unwraps)) {
-      if (rule.matches(peek_inside(view, *inner), view.header + inner->macs_at)) break;
-    }
-    ++index;
+bool FlowTable::Rule::takes(const PacketView& view) const {
+  if (unwraps.empty()) {
+    const bool has_macs =
+        view.packet.framing == Framing::ethernet && view.packet.size >= kEthernetBytes;
+    return matches(view, has_macs ? view.header : nullptr);
   }
+  const auto inner = find_inner(view, unwraps);
+  return inner && matches(peek_inside(view, *inner), view.header + inner->macs_at);
+}
+
+std::size_t FlowTable::match(const PacketView& view) const {
+  if (index_) return index_->match(rules_, view);
+  std::size_t index = 0;
+  while (index < rules_.size() && !rules_[index].takes(view)) ++index;
   return index;
 }
 

@@ -1,13 +1,17 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/export.h"
 #include "gpuwire/config.h"
+#include "packet/bit_field.h"
 #include "packet/tunnel.h"
 
 namespace gpuwire::detail {
+
+class FlowIndex;
 
 /// The flows of one direction of an interface. The first that matches wins.
 class GPUWIRE_TOOLS_API FlowTable {
@@ -36,9 +40,14 @@ class GPUWIRE_TOOLS_API FlowTable {
     std::vector<Encapsulation> unwraps;  ///< The match is on what these leave.
     std::vector<Encapsulation> wraps;
     std::vector<int> queues;
+    /// The counter of the stage that it feeds, by offsets in the UDP payload. A kernel can spread
+    /// one sender's packets over the queues by this, where a hash of the addresses would pick one.
+    std::optional<Bits> counter;
 
     /// `macs` are the destination's and the source's, or null if the packet has none.
     bool matches(const PacketView& view, const std::byte* macs) const;
+    /// The same for a packet as it arrived, with any tags and tunnels still on.
+    bool takes(const PacketView& view) const;
     bool tests_macs() const { return eth_src || eth_dst; }
   };
 
@@ -55,6 +64,8 @@ class GPUWIRE_TOOLS_API FlowTable {
  private:
   std::vector<Rule> rules_;
   bool goes_by_key_ = true;
+  std::shared_ptr<const FlowIndex>
+      index_;  ///< Null if there are so few flows that trying each is faster.
 };
 
 /// How many of a packet's first bytes any flow of `rx`, present or added later, may read.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #include "gpuwire/packet.h"
 #include "packet/frame.h"
@@ -21,8 +23,12 @@ struct FlowKey {
   bool is_from_other_peer =
       false;  ///< The socket accepts one sender, and this packet is from another.
 
-  bool operator==(const FlowKey&) const = default;
+  bool operator==(const FlowKey& other) const {
+    return std::memcmp(this, &other, sizeof other) == 0;
+  }
 };
+
+static_assert(std::has_unique_object_representations_v<FlowKey>);
 
 constexpr std::size_t kIpv6AddressesBytes = 32;
 
@@ -45,7 +51,7 @@ struct PacketView {
   std::uint32_t buffer = 0;  ///< If not 0, what its engine's keep() takes.
   std::uint32_t immediate = 0;
   bool has_immediate = false;
-  TimeSource time_source = TimeSource::worker;  ///< With that, the port fills in time_ns.
+  TimeSource time_source = TimeSource::worker;  ///< With that, the poller fills in time_ns.
   bool whole = false;                           ///< A complete UDP datagram.
 
   bool on_device() const { return header != packet.data; }
@@ -79,6 +85,37 @@ inline PacketView view_of_frame(const std::byte* data, std::uint32_t size, const
     view.payload_size = (view.whole ? layers.payload_end : size) - layers.payload;
   }
   return view;
+}
+
+/// The same, in place, for a frame that has not been parsed. Compilers clear a whole view with a
+/// string instruction, which takes longer than all the rest, so the usual frame sets each member.
+inline void describe_frame(PacketView& view, const std::byte* data, std::uint32_t size) {
+  const std::uint32_t end = end_of_plain_udp(data, size);
+  if (end == 0) [[unlikely]] {
+    view = view_of_frame(data, size, parse_ethernet(data, size));
+    return;
+  }
+  const std::byte* const ip = data + kEthernetBytes;
+  view.packet = {data, size, Framing::ethernet};
+  view.header = data;
+  view.ipv6 = nullptr;
+  view.time_ns = 0;
+  view.key.ip_src = load_be32(ip + 12);
+  view.key.ip_dst = load_be32(ip + 16);
+  view.key.ip_length = static_cast<std::uint16_t>(load_be16(ip + 2));
+  view.key.ether_type = kEtherIpv4;
+  view.key.src_port = static_cast<std::uint16_t>(load_be16(ip + kIpv4Bytes));
+  view.key.dst_port = static_cast<std::uint16_t>(load_be16(ip + kIpv4Bytes + 2));
+  view.key.protocol = kProtocolUdp;
+  view.key.has_ipv4 = view.key.has_ports = true;
+  view.key.is_from_other_peer = false;
+  view.network_offset = kEthernetBytes;
+  view.payload_offset = kPlainHeaderBytes;
+  view.payload_size = end - kPlainHeaderBytes;
+  view.missing = view.connection = view.split = view.buffer = view.immediate = 0;
+  view.has_immediate = false;
+  view.time_source = TimeSource::worker;
+  view.whole = true;
 }
 
 /// The same for a source with no Ethernet header: the packet is the UDP payload.

@@ -11,6 +11,7 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   input_merger.cpp
   mover.cpp
   packet_reader.cpp
+  packet_uploader.cpp
   piece_coverage.cpp
   reorder.cpp
   split_groups.cpp

@@ -25,6 +25,16 @@ GpuMover::GpuMover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy)
   stream_.synchronize();
 }
 
+void GpuMover::expect_pinned_packets() {
+  constexpr std::size_t kMiB = std::size_t{1} << 20;
+  // A stream with little room for batches is not fast enough to need it.
+  const std::size_t output_bytes = pool().stride() * pool().spec().buffers;
+  const std::size_t room = 56 * kMiB - std::min(hold_area().size(), 40 * kMiB);
+  if (output_bytes >= 8 * kMiB && !uploader_)
+    uploader_.emplace(*pool().spec().placement.gpu(), std::min(output_bytes, room) / kMiB * kMiB,
+                      kListLength);
+}
+
 void GpuMover::start() {
   Mover::start();
   load_kernels(conversion());  // The packets may have named another input type.
@@ -137,12 +147,16 @@ void GpuMover::finalize(const Delivery& delivery, const SlotSet& present) {
 void GpuMover::commit() {
   launch_jobs(joins_);
   launch_jobs(jobs_before_);
-  if (listed_ > launched_) {
-    launch_moves(output(), conversion(), list() + launched_, listed_ - launched_,
-                 std::exchange(longest_piece_, 0), stream_.get());
-    launched_ = listed_;
+  while (listed_ > launched_) {
+    const std::span<Move> rest(list() + launched_, listed_ - launched_);
+    const auto count = static_cast<std::uint32_t>(uploader_ ? uploader_->upload(rest, stream_.get())
+                                                            : rest.size());
+    launch_moves(output(), conversion(), rest.data(), count, longest_piece_, stream_.get());
+    if (uploader_) uploader_->end_use(stream_.get());
+    launched_ += count;
     moved_since_claim_ = true;
   }
+  longest_piece_ = 0;
   launch_jobs(jobs_after_);
   if (deliveries_.empty()) return;
   Finalization due{.mode = FinalizeMode::deliver, .unverified = unverified_};

@@ -5,6 +5,7 @@
 
 #include "reorder/gpu_kernels.h"
 #include "reorder/mover.h"
+#include "reorder/packet_uploader.h"
 
 namespace gpuwire::detail {
 
@@ -13,6 +14,9 @@ namespace gpuwire::detail {
 class GpuMover final : public Mover {
  public:
   GpuMover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy);
+
+  /// Call before the first packet.
+  void expect_pinned_packets();
 
   void start() override;
   std::uint32_t acquire(std::int64_t batch) override;
@@ -45,8 +49,8 @@ class GpuMover final : public Mover {
     GpuEvent idle;
     GpuStream stream{cuda::Priority::high};
   };
-  static constexpr std::size_t kListLength = 32768;
-  static constexpr std::size_t kLists = 8;
+  static constexpr std::size_t kListLength = 16384;
+  static constexpr std::size_t kLists = 16;
   static constexpr std::size_t kMarks = 64;
   static constexpr std::size_t kMostJobs = 4096;  ///< In one launch.
 
@@ -90,6 +94,7 @@ class GpuMover final : public Mover {
   Buffer host_mask_;
   bool moved_since_claim_ = false;
   GpuEvent moved_;
+  std::optional<PacketUploader> uploader_;
   GpuStream stream_;
   /// Claims take turns on these, so that one starts while the last blocks of another finish. They
   /// rank below stream_, whose short finalizations would otherwise wait for a whole claim.

@@ -159,6 +159,7 @@ void InputMerger::release_earliest() {
     });
   }
   if (!std::exchange(started_, true)) window_.start(earliest->time());
+  owner->last_inside = now_;
   release_if(
       *owner, [&](const Arrival& each) { return &each == earliest; },
       [&](const Arrival& each) { window_.admit({&each, 1}); });

@@ -29,7 +29,9 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
     }
     spec.output.pin_for = 0;
   }
-  return std::make_unique<detail::Stage>(spec, nullptr);
+  auto stage = std::make_unique<detail::Stage>(spec, nullptr);
+  if (!spec.packets_on_device) stage->expect_packets_on_host();
+  return stage;
 }
 
 }  // namespace

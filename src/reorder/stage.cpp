@@ -57,6 +57,11 @@ std::optional<Layout> Stage::counter_layout() const {
   return make_layout(spec_.config, spec_.cycle_buffers);
 }
 
+void Stage::expect_packets_on_host() {
+  const GpuScope scope(gpu_);
+  if (gpu_) dynamic_cast<GpuMover&>(*mover_).expect_pinned_packets();
+}
+
 void Stage::expect_packets_on_device() {
   const GpuScope scope(gpu_);
   if (const std::optional<Layout> layout = counter_layout()) {

@@ -34,8 +34,9 @@ class GPUWIRE_TOOLS_API Stage {
   /// Warnings and failures go to `diagnostics`, or if that is null to notes of its own.
   Stage(const StageSpec& spec, Diagnostics* diagnostics);
 
-  /// As StageSpec::packets_on_device. Call before the first packet.
+  /// Call these before the first packet. StageSpec::packets_on_device calls the first.
   void expect_packets_on_device();
+  void expect_packets_on_host();
 
   /// Returns the number of pushes so far. The packets and their times are in use until completed()
   /// reaches it. Timeouts count from `now`.

@@ -8,6 +8,8 @@ gpuwire_add_test_objects(unit
   config_test.cpp
   conversion_test.cpp
   framing_test.cpp
+  gpu_order_test.cpp
+  packet_source_test.cpp
   packet_test.cpp
   patterns_test.cpp
   peer_test.cpp
@@ -30,7 +32,8 @@ gpuwire_add_test_program(unit_tests_on_gpu_model ON_GPU_MODEL ${parts})
 
 # What TSan runs: the library's threads, without the time that it takes to build the tools.
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
-  gpuwire_add_test_objects(threads base_test.cpp burst_test.cpp capture_test.cpp peer_test.cpp
+  gpuwire_add_test_objects(threads base_test.cpp burst_test.cpp capture_test.cpp
+    packet_source_test.cpp peer_test.cpp
     recorder_test.cpp steering_test.cpp stream_reorder_test.cpp tcp_test.cpp timing_test.cpp
     transfer_test.cpp udp_test.cpp ../conformance/suites/transports.cpp
     ../conformance/local_transports_test.cpp)

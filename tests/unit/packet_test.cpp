@@ -1,5 +1,8 @@
 #include <random>
 
+#include <random>
+#include <set>
+
 #include "packet/bit_field.h"
 #include "packet/flow_table.h"
 #include "packet/frame_builder.h"
@@ -117,6 +120,35 @@ TEST(UdpHeader, IsThatOfAWellFormedFrame) {
                           0,    1, 192, 168,  0, 199, 0, 7, 0,    9,    0,    95,   0,   0}));
   EXPECT_THAT(error_of([] { UdpHeader({.ipv4_dst = "10.0.0"}); }),
               HasSubstr("'10.0.0' is no address"));
+}
+
+TEST(Flows, TheFirstOfManyThatMatchesWins) {
+  std::mt19937 random(1);
+  const auto pick = [&] { return static_cast<std::uint8_t>(random() % 6); };
+  RxConfig rx{.flex_items = {{.id = 0}, {.id = 1, .offset = 4}}};
+  for (std::uint32_t id = 0; id < 200; ++id) {
+    FlowMatch& match = rx.flows.emplace_back(FlowConfig{.id = id}).match;
+    if (const std::uint16_t port = pick(); pick() != 0)
+      match.udp_dst = {port, static_cast<std::uint16_t>(port + pick() / 5)};
+    if (pick() != 0) match.udp_src = PortRange{pick()};
+    if (pick() != 0) match.ipv4_src = "0.0.0." + std::to_string(pick());
+    if (pick() != 0) match.flex_items = {{pick() % 2, pick(), pick() == 0 ? 3U : 0xffU}};
+  }
+  const detail::FlowTable table(rx);
+  std::set<std::size_t> winners;
+  for (int i = 0; i < 3000; ++i) {
+    Bytes payload{0, 0, 0, pick(), 0, 0, 0, pick()};
+    payload.resize(pick() == 0 ? 6 : 8);
+    const Bytes bytes = frame(payload, {.src_port = pick(), .dst_port = pick(), .src_ip = pick()});
+    const detail::PacketView view = view_of(bytes);
+    const auto& rules = table.rules();
+    const std::size_t first =
+        std::find_if(rules.begin(), rules.end(), [&](auto& rule) { return rule.takes(view); }) -
+        rules.begin();
+    ASSERT_EQ(table.match(view), first);
+    winners.insert(first);
+  }
+  EXPECT_GT(winners.size(), 50);
 }
 
 TEST(Flows, MatchMacAddresses) {

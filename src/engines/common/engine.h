@@ -66,9 +66,10 @@ class RxEngine {
   virtual Received receive(const ReceiveSpace& receive_space, TimePoint deadline) = 0;
   /// The packets of the last receive() have been copied or kept.
   virtual void release() {}
-  /// Keeps a PacketView::buffer past release(), until give_back() gets what this returns.
-  virtual std::uintptr_t keep(std::uint32_t /*buffer*/) { return 0; }
-  virtual void give_back(std::uintptr_t /*loan*/) {}
+  /// Keeps each PacketView::buffer past release(), until give_back() gets what this has put in
+  /// `loans`.
+  virtual void keep(std::span<const PacketView> /*views*/, std::uintptr_t* /*loans*/) {}
+  virtual void give_back(std::span<const std::uintptr_t> /*loans*/) {}
   /// Packets that were lost before receive() could see them, so far.
   virtual std::uint64_t kernel_drops() { return 0; }
   /// Ends a receive() that could block past its deadline.

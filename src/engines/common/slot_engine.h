@@ -10,19 +10,18 @@ namespace gpuwire::detail {
 class SlotEngine : public RxEngine {
  public:
   void release() final {
-    for (const std::uint32_t slot : in_hand_) give_back(slot);
+    for (const std::uint32_t slot : in_hand_) drop_hold(slot);
     in_hand_.clear();
     views_.clear();
     if (free_.empty()) return;
     recycle(free_);
     free_.clear();
   }
-  std::uintptr_t keep(std::uint32_t buffer) final {
-    ++holds_[buffer - 1];
-    return buffer - 1;
+  void keep(std::span<const PacketView> views, std::uintptr_t* loans) final {
+    for (const PacketView& view : views) ++holds_[*loans++ = view.buffer - 1];
   }
-  void give_back(std::uintptr_t slot) final {
-    if (--holds_[slot] == 0) free_.push_back(static_cast<std::uint32_t>(slot));
+  void give_back(std::span<const std::uintptr_t> loans) final {
+    for (const std::uintptr_t slot : loans) drop_hold(static_cast<std::uint32_t>(slot));
   }
 
  protected:
@@ -46,6 +45,10 @@ class SlotEngine : public RxEngine {
   std::vector<PacketView> views_;
 
  private:
+  void drop_hold(std::uint32_t slot) {
+    if (--holds_[slot] == 0) free_.push_back(slot);
+  }
+
   std::vector<std::uint8_t> holds_;
   std::vector<std::uint32_t> in_hand_;
   std::vector<std::uint32_t> free_;

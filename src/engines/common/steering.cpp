@@ -16,7 +16,7 @@ constexpr auto kMetadata = static_cast<std::uint32_t>(SKF_AD_OFF);
 /// A rule's tests have to jump over its action, and a jump is at most 255 long.
 constexpr std::size_t kMostRssQueues = 100;
 /// The program's scratch words. The first three are the input of RSS.
-enum Word : std::uint32_t { kSource, kDestination, kPorts, kHash };
+enum Word : std::uint32_t { kSource, kDestination, kPorts, kHash, kCounter };
 
 bool needs_only_headers(const FlowTable::Rule& rule) {
   // The kernel steers a GSO or GRO train as one, and its datagrams may differ in length and
@@ -34,7 +34,7 @@ class Program {
     load_key();
     std::uint32_t hash_bits = 0;
     for (const FlowTable::Rule& rule : flows.rules()) {
-      const std::size_t count = rule.queues.size();
+      const std::size_t count = rule.counter ? 1 : rule.queues.size();
       hash_bits = std::max<std::uint32_t>(
           hash_bits, std::countr_zero(std::has_single_bit(count) ? count : kRssTableSize));
     }
@@ -126,13 +126,38 @@ class Program {
     require_ports(rule.udp_dst, false);
   }
 
-  void choose(std::span<const int> queues) {
+  /// Loads some bits of the counter that change every 64 packets. A GSO or GRO train is steered as
+  /// one, and has up to that many.
+  void load_counter_block(const Bits& counter) {
+    const std::uint32_t lowest = std::min(6U, counter.width - std::min(counter.width, 4U));
+    const std::uint32_t bit =
+        counter.little ? counter.offset + lowest : counter.offset + counter.width - 1 - lowest;
+    const std::uint32_t shift = counter.little ? bit % 8 : 7 - bit % 8;
+    const std::uint32_t width = std::min(counter.width - lowest, 16 - shift);
+    const std::uint32_t byte = kIpHeader + kUdpBytes + bit / 8;
+    const auto load = [&](std::uint32_t at) {
+      emit(BPF_LDX | BPF_B | BPF_MSH, kIpHeader);
+      emit(BPF_LD | BPF_B | BPF_IND, at);
+    };
+    emit(BPF_LD | BPF_IMM, 0);
+    if (shift + width > 8) load(counter.little ? byte + 1 : byte - 1);
+    emit(BPF_ALU | BPF_LSH, 8);
+    emit(BPF_ST, kCounter);
+    load(byte);
+    emit(BPF_LDX | BPF_MEM, kCounter);
+    emit(BPF_ALU | BPF_OR | BPF_X);
+    emit(BPF_ALU | BPF_RSH, shift);
+    emit(BPF_ALU | BPF_AND, (1U << width) - 1);
+  }
+
+  void choose(const FlowTable::Rule& rule) {
+    const std::span<const int> queues = rule.queues;
     const auto source_of = [&](int queue) {
       const auto found = steering_.source_of.find(queue);
       return found == steering_.source_of.end() ? 0 : found->second;
     };
     if (queues.size() > 1) {
-      emit(BPF_LD | BPF_MEM, kHash);
+      rule.counter ? load_counter_block(*rule.counter) : emit(BPF_LD | BPF_MEM, kHash);
       emit(BPF_ALU | BPF_MOD, queues.size());
     }
     for (std::uint32_t i = 0; i < queues.size(); ++i) {
@@ -152,7 +177,7 @@ class Program {
       return;  // It is not UDP.
     }
     if (needs_only_headers(rule)) {
-      choose(rule.queues);
+      choose(rule);
     } else {
       emit(BPF_RET, 0);
     }

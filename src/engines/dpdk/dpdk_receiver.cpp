@@ -58,10 +58,14 @@ class DpdkReceiver final : public RxEngine {
     }
   }
 
-  std::uintptr_t keep(std::uint32_t buffer) override {
-    return reinterpret_cast<std::uintptr_t>(std::exchange(frames_[buffer - 1].buffer, nullptr));
+  void keep(std::span<const PacketView> views, std::uintptr_t* loans) override {
+    for (const PacketView& view : views)
+      *loans++ =
+          reinterpret_cast<std::uintptr_t>(std::exchange(frames_[view.buffer - 1].buffer, nullptr));
   }
-  void give_back(std::uintptr_t loan) override { returned_.push_back(std::bit_cast<void*>(loan)); }
+  void give_back(std::span<const std::uintptr_t> loans) override {
+    for (const std::uintptr_t loan : loans) returned_.push_back(std::bit_cast<void*>(loan));
+  }
 
   std::uint64_t kernel_drops() override {
     return queue_ == 0 ? drops_.get([&] { return port_.read_drops(); }) : 0;

@@ -152,10 +152,8 @@ class LoopbackReceiver final : public RxEngine {
       const Packet packet = rest[i];
       const std::byte* const header =
           headers != nullptr ? headers + (taken_ + i) * loan_->dispatch.header_stride : packet.data;
-      // Built in its place: a copy would read it back in other widths, and so wait for each store.
-      auto* view = new (&views_[i])
-          PacketView(view_of_frame(header, packet.size, parse_ethernet(header, packet.size)));
-      view->packet.data = packet.data;
+      describe_frame(views_[i], header, packet.size);
+      views_[i].packet.data = packet.data;
     }
     taken_ += count;
     return {std::span(views_).first(count)};

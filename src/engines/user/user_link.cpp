@@ -52,8 +52,10 @@ class UserReceiver final : public RxEngine {
     if (count == 0) return find_nothing(room != 0, deadline);
     was_busy_ = true;
     for (std::size_t i = 0; i < count; ++i) __builtin_prefetch(packets_[i].data, 0, 3);
+    const std::uint64_t first = std::exchange(polled_, polled_ + count);
+    const std::size_t mask = users_.size() - 1;
     for (std::size_t i = 0; i < count; ++i) {
-      const auto buffer = static_cast<std::uint32_t>(polled_++ & (users_.size() - 1));
+      const auto buffer = static_cast<std::uint32_t>((first + i) & mask);
       users_[buffer] = 1;
       describe(packets_[i], views_[i]);
       views_[i].buffer = buffer + 1;
@@ -63,16 +65,17 @@ class UserReceiver final : public RxEngine {
 
   void release() override {
     const std::size_t mask = users_.size() - 1;
-    for (; examined_ < polled_; ++examined_) --users_[examined_ & mask];
+    for (std::uint64_t i = std::exchange(examined_, polled_); i < polled_; ++i) --users_[i & mask];
     std::uint64_t unused = released_;
     while (unused < polled_ && users_[unused & mask] == 0) ++unused;
     if (unused != released_) source_->release(unused - std::exchange(released_, unused));
   }
-  std::uintptr_t keep(std::uint32_t buffer) override {
-    ++users_[buffer - 1];
-    return buffer - 1;
+  void keep(std::span<const PacketView> views, std::uintptr_t* loans) override {
+    for (const PacketView& view : views) ++users_[*loans++ = view.buffer - 1];
   }
-  void give_back(std::uintptr_t buffer) override { --users_[buffer]; }
+  void give_back(std::span<const std::uintptr_t> loans) override {
+    for (const std::uintptr_t buffer : loans) --users_[buffer];
+  }
 
  private:
   /// Returns before the deadline, since the source may be waiting for buffers that the caller has.
@@ -92,9 +95,10 @@ class UserReceiver final : public RxEngine {
               .key = {.has_ports = true},
               .payload_size = packet.size,
               .whole = traits_.framing == Framing::udp_payload};
+    } else if (split_ == 0 || end_of_plain_udp(packet.data, packet.size) != 0) [[likely]] {
+      describe_frame(view, packet.data, packet.size);
     } else {
-      // Built in its place: a copy would read it back in other widths, and so wait for each store.
-      new (&view) PacketView(view_of_frame(packet.data, packet.size, parse(packet)));
+      view = view_of_frame(packet.data, packet.size, parse_head(packet));
     }
     if (split_ == 0) return;
     view.packet.data = packet.body - split_;
@@ -102,9 +106,7 @@ class UserReceiver final : public RxEngine {
   }
 
   /// A frame whose headers go on past the split is taken for one that is not IP.
-  Layers parse(const SourcePacket& packet) const {
-    if (split_ == 0 || end_of_plain_udp(packet.data, packet.size) != 0)
-      return parse_ethernet(packet.data, packet.size);
+  [[gnu::noinline]] Layers parse_head(const SourcePacket& packet) const {
     std::array<std::byte, kMaxHeaderBytes> padded{};
     std::memcpy(padded.data(), packet.data, std::min({split_, packet.size, kMaxHeaderBytes}));
     const Layers layers = parse_ethernet(padded.data(), packet.size);
@@ -115,7 +117,7 @@ class UserReceiver final : public RxEngine {
   const SourceTraits traits_;
   const std::uint32_t split_;
   const std::uint32_t flex_bytes_;
-  std::vector<std::uint8_t> users_;  ///< For each packet that has not been released, in a ring.
+  std::vector<std::uint16_t> users_;  ///< For each packet that has not been released, in a ring.
   std::uint64_t polled_ = 0;
   std::uint64_t examined_ = 0;
   std::uint64_t released_ = 0;

@@ -207,6 +207,7 @@ class Planner {
       return EngineKind::loopback;
     }
     const RawEngine raw = choose_raw_engine(config_, interface.address, at);
+    if (!raw.warning.empty()) diagnostics_.warn(raw.warning);
     if (raw.obstacle) substitute(*raw.obstacle, raw.substitution);
     if (raw.kind == EngineKind::af_packet && !may_use_packet_sockets())
       refuse(lacks_net_raw(where(at) + ": " + interface.address));

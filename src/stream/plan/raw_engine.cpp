@@ -24,6 +24,18 @@ EngineKind wanted_for(const Config& config, const std::string& address) {
   return is_dpdk ? EngineKind::dpdk : EngineKind::af_packet;
 }
 
+/// DAQIRI's default is DPDK, so its configs for a ConnectX name no engine.
+std::string advise_on_bypass(const std::string& device) {
+  std::error_code absent;
+  const Path driver =
+      std::filesystem::read_symlink(Path("/sys/class/net") / device / "device/driver", absent);
+  if (driver.filename() != "mlx5_core") return {};
+  return device +
+         " is a ConnectX, and the config names no engine, so its packets go through the kernel "
+         "(af_packet). "
+         "For line rate set engine: dpdk; engine: af_packet silences this";
+}
+
 }  // namespace
 
 RawEngine choose_raw_engine(const Config& config, const std::string& address,
@@ -38,7 +50,11 @@ RawEngine choose_raw_engine(const Config& config, const std::string& address,
   });
   const std::optional<Error> failure = trial.error();
   const bool needs_interface = wanted == EngineKind::af_packet || wanted == EngineKind::af_xdp;
-  if (!failure && (has_interface || !needs_interface)) return {wanted};
+  if (!failure && (has_interface || !needs_interface)) {
+    const bool is_by_default =
+        wanted == EngineKind::af_packet && config.engine == Engine::automatic;
+    return {.kind = wanted, .warning = is_by_default ? advise_on_bypass(find_device(address)) : ""};
+  }
 
   const bool uses_packets = has_interface && config.loopback != Loopback::hw;
   const auto stand_in = [&](const Error& cause, const std::string& absent) -> RawEngine {

@@ -10,6 +10,7 @@ struct RawEngine {
   /// Set if `kind` is a substitute for what the config asks for. The text mentions --portable.
   std::optional<Error> obstacle{};
   std::string substitution{};
+  std::string warning{};
 };
 
 /// `path` is that of the address. It opens no device.

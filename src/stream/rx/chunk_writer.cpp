@@ -101,7 +101,7 @@ void ChunkWriter::store_segment(std::span<const PacketView> views, std::size_t s
     if (view.on_device()) {
       const std::size_t in_head = std::min<std::size_t>(start, view.split);
       part.data = segment_writer.fetch(bytes, {view.header + in_head, view.split - in_head}, index);
-    } else if (borrows_ && spec_.loans->borrow(view.buffer, borrowed_)) {
+    } else if (borrows_ && spec_.loans->borrow(view, borrowed_)) {
       part.data = bytes.data();
     } else {
       part.data = segment_writer.store(bytes, index);

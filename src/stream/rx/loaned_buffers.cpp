@@ -33,7 +33,7 @@ void LoanedBuffers::reclaim() {
     if (!loaned.pool->is_past(loaned.chunk, loaned.turn)) return open_.push(loaned);
     while (!loaned.loans.empty()) {
       Loan& loan = loaned.loans.pop();
-      engine_.give_back(loan.token);
+      engine_.give_back({&loan.token, 1});
       unused_.push(loan);
     }
     loaned.pool.reset();

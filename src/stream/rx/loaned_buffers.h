@@ -21,10 +21,10 @@ class LoanedBuffers {
   /// Whether its chunks can refer to the engine's buffers. If so, it keeps their memory alive.
   bool admit(ChunkPool& pool) const;
   /// Adds a PacketView::buffer to the list, unless there is none to spare.
-  bool borrow(std::uint32_t buffer, List& list) {
-    if (buffer == 0 || unused_.empty()) return false;
+  bool borrow(const PacketView& view, List& list) {
+    if (view.buffer == 0 || unused_.empty()) return false;
     Loan& loan = unused_.pop();
-    loan.token = engine_.keep(buffer);
+    engine_.keep({&view, 1}, &loan.token);
     list.push(loan);
     return true;
   }

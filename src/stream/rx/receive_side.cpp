@@ -145,12 +145,14 @@ void ReceiveSide::add_stage(Change& change, const ReorderConfig& config) {
     if (!unwraps && RingInput::suits(stage, poller.traits())) {
       path.ring = &feeder->add_input(
           std::make_unique<RingInput>(stage, poller.traits(), poller.flushed_until()));
+      if (poller.traits().lending.split == 0) stage.expect_packets_on_host();
       is_inline = false;
       continue;
     }
     const ChunkPool::Spec chunks =
         change.region_planner.for_stage_input(change.interface, *queue, spec, is_inline);
-    if (chunks.segments[0].on_device()) stage.expect_packets_on_device();
+    chunks.segments[0].on_device() ? stage.expect_packets_on_device()
+                                   : stage.expect_packets_on_host();
     path.chunks = add_chunks(chunks, poller);
     running.from_others = path;
   }

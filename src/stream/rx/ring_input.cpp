@@ -67,50 +67,51 @@ class RingInput::Writer final : public PacketWriter {
     return true;
   }
 
-  std::size_t room() const override { return ring_.mask_ + 1 - (written_ - reclaimed_); }
+  std::size_t room() const override {
+    return ring_.mask_ + 1 - std::max(written_ - reclaimed_, written_ & ring_.mask_);
+  }
 
   void append(std::span<const PacketView> views, const FlowTable::Rule* /*rule*/, TimePoint /*now*/,
               std::int64_t arrival_ns) override {
-    // Copies can stay in registers.
-    const std::optional<Layout> layout = ring_.layout_;
-    const bool from_udp_payload = ring_.from_udp_payload_;
-    const std::uint32_t header_bytes = ring_.header_bytes_;
-    const std::size_t mask = ring_.mask_;
-    std::uint64_t next = written_;
-    std::size_t bytes = 0;
-    for (const PacketView& view : views) {
-      const std::size_t at = next++ & mask;
-      Datagram datagram = datagram_of(view, from_udp_payload);
-      // Tags or options may have pushed the stage's header past the split.
-      if (view.split != 0 && datagram.data != nullptr && view.packet.size > view.split &&
-          datagram.header + header_bytes > view.header + view.split + datagram.first_offset)
-        datagram.data = nullptr;
-      datagram.arrival_ns = view.time_source == TimeSource::worker ? arrival_ns : view.time_ns;
-      if (layout) {
-        prefetch_beyond(&ring_.located_[at]);
-        prefetch_beyond(&ring_.times_ns_[at]);
-        ring_.located_[at] = layout->locate(datagram);
-        ring_.times_ns_[at] = datagram.arrival_ns;
-      } else {
-        prefetch_beyond(&ring_.datagrams_[at]);
-        if (ring_.joins_heads_) {
-          datagram.bytes_in_head = static_cast<std::uint16_t>(
-              std::min<std::size_t>(view.header + view.split - datagram.header, datagram.size));
-        }
-        ring_.datagrams_[at] = datagram;
-      }
-      loans_[at] = engine_.keep(view.buffer);
-      bytes += view.packet.size;
+    const std::size_t first = written_ & ring_.mask_;
+    engine_.keep(views, &loans_[first]);
+    written_ += views.size();
+    if (ring_.layout_) {
+      // Copies can stay in registers.
+      const Layout layout = *ring_.layout_;
+      Located* located = &ring_.located_[first];
+      std::int64_t* time_ns = &ring_.times_ns_[first];
+      for_each_datagram(views, arrival_ns,
+                        [&](const PacketView& /*view*/, const Datagram& datagram) {
+                          prefetch_beyond(located);
+                          prefetch_beyond(time_ns);
+                          *located++ = layout.locate(datagram);
+                          *time_ns++ = datagram.arrival_ns;
+                        });
+      return;
     }
-    written_ = next;
-    bytes_ += bytes;
+    Datagram* next = &ring_.datagrams_[first];
+    for_each_datagram(views, arrival_ns, [&](const PacketView& view, Datagram datagram) {
+      prefetch_beyond(next);
+      if (ring_.joins_heads_) {
+        datagram.bytes_in_head = static_cast<std::uint16_t>(
+            std::min<std::size_t>(view.header + view.split - datagram.header, datagram.size));
+      }
+      *next++ = datagram;
+    });
   }
 
   void end_poll() override {
     flush();
     // Pairs with release(), after the last read of those packets.
     const std::uint64_t released = ring_.released_.load(std::memory_order_acquire);
-    for (; reclaimed_ < released; ++reclaimed_) engine_.give_back(loans_[reclaimed_ & ring_.mask_]);
+    while (reclaimed_ < released) {
+      const std::span<const std::uintptr_t> rest =
+          std::span(loans_).subspan(reclaimed_ & ring_.mask_);
+      const std::size_t count = std::min<std::size_t>(rest.size(), released - reclaimed_);
+      engine_.give_back(rest.first(count));
+      reclaimed_ += count;
+    }
   }
 
   void flush() override {
@@ -125,6 +126,26 @@ class RingInput::Writer final : public PacketWriter {
   bool abandoned() const override { return ring_.closed_; }
 
  private:
+  template <class Visit>
+  [[gnu::flatten]] void for_each_datagram(std::span<const PacketView> views,
+                                          std::int64_t arrival_ns, Visit visit) {
+    const bool from_udp_payload = ring_.from_udp_payload_;
+    const std::uint32_t header_bytes = ring_.header_bytes_;
+    std::size_t bytes = 0;
+    for (const PacketView& view : views) {
+      Datagram datagram = datagram_of(view, from_udp_payload);
+      // Tags or options may have pushed the stage's header past the split.
+      if (view.split != 0 && datagram.data != nullptr && view.packet.size > view.split &&
+          datagram.header + header_bytes > view.header + view.split + datagram.first_offset)
+          [[unlikely]]
+        datagram.data = nullptr;
+      datagram.arrival_ns = view.time_source == TimeSource::worker ? arrival_ns : view.time_ns;
+      visit(view, datagram);
+      bytes += view.packet.size;
+    }
+    bytes_ += bytes;
+  }
+
   RingInput& ring_;
   RxEngine& engine_;
   Notifier& consumer_;

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include <cstring>
+
 #include "base/thread.h"
 #include "bench/common/conversions.h"
 #include "bench/pipeline/matmul_load.h"
@@ -161,10 +163,17 @@ class PipelineBench {
     const std::size_t bytes = std::min<std::size_t>(options_.ring_bytes, std::size_t{256} << 20);
     const Buffer from(bytes, {.pin_for = path_.output.gpu()});
     const Buffer to(bytes, path_.output);
+    std::optional<GpuStream> stream;
+    if (path_.output.gpu()) stream.emplace();
     std::vector<double> rates(9);
     for (double& rate : rates) {
       const TimePoint start = Clock::now();
-      copy_now(to.data(), from.data(), bytes, path_.output.gpu());
+      if (stream) {
+        cuda::copy(to.data(), from.data(), bytes, stream->get());
+        stream->synchronize();
+      } else {
+        std::memcpy(to.data(), from.data(), bytes);
+      }
       rate = static_cast<double>(bytes) / to_seconds(Clock::now() - start) / 1e9;
     }
     return median(rates);

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "memory/buffer.h"
+#include "memory/gpu.h"
+#include "reorder/gpu_kernels.h"
+
+namespace gpuwire::detail {
+
+/// Brings packets that lie end to end in pinned memory to the GPU with a copy engine, so that the
+/// kernel reads them from there. A kernel that reads over PCIe itself is slower, and takes
+/// multiprocessors from the application for as long as the transfer lasts.
+class PacketUploader {
+ public:
+  /// That GPU must be current for every call. `most_moves` is the longest list.
+  PacketUploader(int gpu, std::size_t bytes, std::size_t most_moves);
+
+  /// Takes some moves from the front of the list, and returns how many. Those that are worth it are
+  /// pointed at copies of their samples, which `stream` waits for. Launch them, and then call
+  /// end_use().
+  std::size_t upload(std::span<Move> moves, CudaStream stream);
+  void end_use(CudaStream stream);
+
+ private:
+  static constexpr std::size_t kMostRuns = 32;
+  static constexpr std::size_t kMostUploads = 64;
+
+  /// Packets in order of address, with little between them.
+  struct PacketRun {
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    std::size_t sample_bytes = 0;
+    std::uintptr_t shift = 0;  ///< From a packet to its copy; 0 if it has none.
+  };
+  /// Moves that follow each other in the list, and are in one run.
+  struct Stretch {
+    std::uint32_t moves = 0;
+    std::uint32_t run = 0;
+  };
+  struct Upload {
+    std::uint64_t start = 0;  ///< In bytes that have gone through the ring.
+    GpuEvent read;
+  };
+
+  std::size_t find_runs(std::span<const Move> moves);
+  bool copy_run(PacketRun& run);
+
+  Buffer ring_;
+  std::uint64_t cursor_ = 0;
+  std::array<PacketRun, kMostRuns + 1> runs_;  ///< The last is for moves that are in none.
+  std::size_t run_count_ = 0;
+  std::vector<Stretch> stretches_;
+  std::array<Upload, kMostUploads> uploads_;
+  std::uint64_t started_ = 0;
+  std::uint64_t awaited_ =
+      0;  ///< The copies that follow wait until so many uploads have been read.
+  bool is_in_use_ = false;
+  GpuEvent copied_;
+  GpuStream stream_;
+};
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,67 @@
+// The waits between a stage's CUDA streams and its consumer's. The model of a GPU shows each one
+// that is missing.
+
+#include <cstring>
+
+#include "memory/buffer.h"
+#include "memory/gpu.h"
+#include "support/frames.h"
+#include "support/testing.h"
+
+namespace gpuwire::test {
+namespace {
+
+/// Pushes a batch at a time, into few buffers. The consumer only queues a copy of each batch.
+void expect_each_batch_intact(MemoryKind source, std::uint32_t slots, std::uint32_t sample_bytes,
+                              std::uint32_t batches) {
+  const std::size_t stride = sample_bytes + 4;
+  const std::size_t count = std::size_t{slots} * batches;
+  const Bytes samples = noise(count * sample_bytes, 1);
+  Bytes payloads(count * stride);
+  const detail::Buffer memory(payloads.size() + 16, {source});
+  const detail::Buffer list(count * sizeof(Packet), {MemoryKind::host_pinned});
+  for (std::size_t i = 0; i < count; ++i) {
+    std::memcpy(&payloads[i * stride], big_endian(i, 4).data(), 4);
+    std::memcpy(&payloads[i * stride + 4], &samples[i * sample_bytes], sample_bytes);
+    list.as<Packet>()[i] = {memory.data() + i * stride, static_cast<std::uint32_t>(stride),
+                            Framing::udp_payload};
+  }
+  detail::copy_now(memory.data(), payloads.data(), payloads.size(), 0);
+
+  const detail::Buffer taken(samples.size(), {MemoryKind::host_pinned});
+  detail::GpuStream consumer;
+  ManualReorder stage(
+      {.payload_byte_offset = 4,
+       .method = {{0, 32}, slots},
+       .offset_base = OffsetBase::udp_payload},
+      {.kind = MemoryKind::device, .num_bufs = 8, .buf_size = std::size_t{slots} * sample_bytes},
+      source);
+  const auto take_batches = [&] {
+    while (const auto batch = stage.next(0s, consumer.get()))
+      detail::cuda::copy(taken.data() + batch->id() * batch->size_bytes(), batch->data(),
+                         batch->size_bytes(), consumer.get());
+  };
+  for (std::size_t first = 0; first < count; first += slots) {
+    stage.push(list.as<Packet>().subspan(first, slots));
+    take_batches();
+  }
+  stage.finish();
+  take_batches();
+  consumer.synchronize();
+  EXPECT_EQ(stage.counters().placed, count);
+  EXPECT_EQ(std::memcmp(taken.data(), samples.data(), samples.size()), 0);
+}
+
+TEST(GpuOrder, AConsumersStreamReadsABatchAfterItIsMadeAndBeforeItsBufferIsReused) {
+  SKIP_WITHOUT_GPU();
+  for (const MemoryKind source : {MemoryKind::host_pinned, MemoryKind::device})
+    expect_each_batch_intact(source, 8, 16, 3000);
+}
+
+TEST(GpuOrder, PacketsThatACopyEngineUploadsAreReadBeforeTheirRoomIsReused) {
+  SKIP_WITHOUT_GPU();
+  expect_each_batch_intact(MemoryKind::host_pinned, 500, 4100, 40);
+}
+
+}  // namespace
+}  // namespace gpuwire::test
