@@ -261,6 +261,7 @@ struct ReorderConfig {
   std::uint32_t trailer_bytes = 0;
   std::vector<std::string> order{};
   std::uint32_t keep_header_bytes = 0;
+  std::optional<int> cpu_core{};
 };
 
 struct RxConfig {

@@ -201,6 +201,7 @@ void read_fields(Fields& fields, ReorderConfig& stage) {
   fields.optional("trailer_bytes", stage.trailer_bytes);
   if (const auto types = fields.take("data_types"))
     read_types(*types, detail::kind_of(stage.method), stage.data_types.emplace());
+  fields.optional("cpu_core", stage.cpu_core);
   fields.optional("order", stage.order);
   fields.optional("keep_header_bytes", stage.keep_header_bytes);
   fields.optional("missing_action", stage.missing_action);

@@ -28,7 +28,7 @@ class UserReceiver final : public RxEngine {
   UserReceiver(const UserReceiver&) = delete;
   UserReceiver& operator=(const UserReceiver&) = delete;
   ~UserReceiver() override {
-    if (polled_ != released_) source_->release(polled_ - released_);
+    if (const std::size_t held = described_ + next_count_ - released_) source_->release(held);
   }
 
   Traits traits() const override {
@@ -46,18 +46,21 @@ class UserReceiver final : public RxEngine {
 
   Received receive(const ReceiveSpace& /*space*/, TimePoint deadline) override {
     release();
-    const std::size_t room = std::min(kPacketsPerPoll, users_.size() - (polled_ - released_));
-    const std::size_t count =
-        room == 0 ? 0 : std::min(room, source_->poll(std::span(packets_).first(room)));
-    if (count == 0) return find_nothing(room != 0, deadline);
+    const bool had_room = next_count_ != 0 || poll_next();
+    if (next_count_ == 0) return find_nothing(had_room, deadline);
     was_busy_ = true;
-    for (std::size_t i = 0; i < count; ++i) __builtin_prefetch(packets_[i].data, 0, 3);
-    const std::uint64_t first = std::exchange(polled_, polled_ + count);
+    const std::size_t count = std::exchange(next_count_, 0);
+    const SourcePacket* const packets =
+        std::exchange(next_, next_ == polls_[0].data() ? polls_[1].data() : polls_[0].data());
+    const std::uint64_t first = std::exchange(described_, described_ + count);
+    // The headers of the next poll are fetched from memory while these are parsed.
+    poll_next();
     const std::size_t mask = users_.size() - 1;
     for (std::size_t i = 0; i < count; ++i) {
+      __builtin_prefetch(next_[i].data, 0, 2);
       const auto buffer = static_cast<std::uint32_t>((first + i) & mask);
       users_[buffer] = 1;
-      describe(packets_[i], views_[i]);
+      describe(packets[i], views_[i]);
       views_[i].buffer = buffer + 1;
     }
     return {std::span(views_).first(count)};
@@ -65,9 +68,10 @@ class UserReceiver final : public RxEngine {
 
   void release() override {
     const std::size_t mask = users_.size() - 1;
-    for (std::uint64_t i = std::exchange(examined_, polled_); i < polled_; ++i) --users_[i & mask];
+    for (std::uint64_t i = std::exchange(examined_, described_); i < described_; ++i)
+      --users_[i & mask];
     std::uint64_t unused = released_;
-    while (unused < polled_ && users_[unused & mask] == 0) ++unused;
+    while (unused < described_ && users_[unused & mask] == 0) ++unused;
     if (unused != released_) source_->release(unused - std::exchange(released_, unused));
   }
   void keep(std::span<const PacketView> views, std::uintptr_t* loans) override {
@@ -78,6 +82,13 @@ class UserReceiver final : public RxEngine {
   }
 
  private:
+  /// False if the stream holds all the packets that it may.
+  bool poll_next() {
+    const std::size_t room = std::min(kPacketsPerPoll, users_.size() - (described_ - released_));
+    if (room != 0) next_count_ = std::min(room, source_->poll({next_, room}));
+    return room != 0;
+  }
+
   /// Returns before the deadline, since the source may be waiting for buffers that the caller has.
   Received find_nothing(bool has_polled, TimePoint deadline) {
     const TimePoint now = Clock::now();
@@ -118,10 +129,12 @@ class UserReceiver final : public RxEngine {
   const std::uint32_t split_;
   const std::uint32_t flex_bytes_;
   std::vector<std::uint16_t> users_;  ///< For each packet that has not been released, in a ring.
-  std::uint64_t polled_ = 0;
+  std::uint64_t described_ = 0;
   std::uint64_t examined_ = 0;
   std::uint64_t released_ = 0;
-  std::array<SourcePacket, kPacketsPerPoll> packets_;
+  std::array<std::array<SourcePacket, kPacketsPerPoll>, 2> polls_;
+  SourcePacket* next_ = polls_[0].data();  ///< Polled, and not yet described.
+  std::size_t next_count_ = 0;
   std::array<PacketView, kPacketsPerPoll> views_;
   bool was_busy_ = false;
   TimePoint busy_until_;

@@ -53,7 +53,10 @@ class Planner {
     for_each_interface([&](auto& interface, auto& path, auto&) { fit_flows(interface, path); });
     fit_regions();
     for_each_interface([&](InterfaceConfig& interface, const std::string&, EngineKind) {
-      for (ReorderConfig& stage : interface.rx.reorder_configs) fit_backend(interface.rx, stage);
+      for (ReorderConfig& stage : interface.rx.reorder_configs) {
+        fit_backend(interface.rx, stage);
+        check_core(stage.cpu_core, diagnostics_);
+      }
       for (const QueueConfig& queue : interface.rx.queues) check_core(queue.cpu_core, diagnostics_);
       for (const QueueConfig& queue : interface.tx.queues) check_core(queue.cpu_core, diagnostics_);
     });

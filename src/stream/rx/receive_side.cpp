@@ -134,7 +134,7 @@ void ReceiveSide::add_stage(Change& change, const ReorderConfig& config) {
     return find_by(rx.flows, &FlowConfig::id, id)->actions.size() > 1;
   });
   // A CPU stage on its poller's own thread finds the packets in the cache, and frees them at once.
-  bool is_inline = !stage.gpu() && spec.inputs == 1 && owner.source;
+  bool is_inline = !stage.gpu() && spec.inputs == 1 && owner.source && !config.cpu_core;
   const auto add_chunks = [&](const ChunkPool::Spec& chunks, const RxPoller& poller) {
     return &feeder->add_input(std::make_unique<ChunkInput>(
         std::make_shared<ChunkPool>(chunks, diagnostics_), poller.flushed_until()));
@@ -163,7 +163,7 @@ void ReceiveSide::add_stage(Change& change, const ReorderConfig& config) {
   }
   if (!is_inline)
     feeder->start_thread(fmt::format("gw-stage{}.{}", number_, first.id),
-                         owner.source ? std::nullopt : first.cpu_core);
+                         config.cpu_core || owner.source ? config.cpu_core : first.cpu_core);
   owner.receiver->add_stage(std::move(feeder));
   stages_[config.name] = std::move(running);
 }

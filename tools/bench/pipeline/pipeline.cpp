@@ -37,15 +37,20 @@ constexpr Duration kStallTime = 20s;
               "Report this as a bug, with the result file.");
 }
 
+/// Thread 0 is the consumer, 1 the stage, and the rest are the queues'. They get every other core,
+/// which on many machines keeps them off each other's hyperthreads.
+std::optional<int> core_for(std::size_t thread, std::size_t queues) {
+  const std::vector<int> cores = allowed_cores();
+  return cores.size() >= 2 * (queues + 3) ? std::optional(cores[2 + 2 * thread]) : std::nullopt;
+}
+
 Config make_config(const ReceiveRing::Spec& ring, std::uint32_t slots,
                    const std::optional<DataTypes>& types, const Placement& output) {
   RxConfig rx{.flow_isolation = true, .flows = {{.id = 1, .actions = {{}}}}};
   rx.flows[0].match.udp_dst = PortRange{4096};
-  // Every other core, which on many machines keeps the workers off each other's hyperthreads.
-  const std::vector<int> cores = allowed_cores();
   for (int id = 0; id < static_cast<int>(ring.queues); ++id) {
     rx.queues.push_back({.id = id, .memory_regions = {"packets"}, .batch_size = 64});
-    if (cores.size() >= 2 * ring.queues + 6) rx.queues.back().cpu_core = cores[2 + 2 * id];
+    rx.queues.back().cpu_core = core_for(2 + id, ring.queues);
     rx.flows[0].actions[0].ids.push_back(id);
   }
   rx.reorder_configs = {
@@ -55,7 +60,8 @@ Config make_config(const ReceiveRing::Spec& ring, std::uint32_t slots,
        .memory_region = "batches",
        .payload_byte_offset = ReceiveRing::kHeaderBytes,
        .method = {{8 * UdpHeader::kBytes, 32, ByteOrder::big, ring.packets}, slots},
-       .data_types = types}};
+       .data_types = types,
+       .cpu_core = core_for(1, ring.queues)}};
   return {.memory_regions = {{"packets", ring.placement.kind, ring.placement.affinity,
                               std::size_t{16384} * ring.queues,
                               ReceiveRing::kHeaderBytes + ring.sample_bytes},
@@ -249,6 +255,7 @@ class PipelineBench {
     const auto slots = static_cast<std::uint32_t>(options_.batch_bytes / spec.sample_bytes);
     Stream stream(make_config(spec, slots, conversion.types, path_.output),
                   {.sources = {{"ring", ring.make_sources(pace)}}});
+    pin_to_core(core_for(0, spec.queues));
     consume(stream, pace, options_.seconds / 4);
     Timing timing;
     const auto time = [&] { timing = consume(stream, pace, options_.seconds); };
