@@ -132,12 +132,18 @@ bool InputMerger::release_inside() {
   for (bool again = true; again; again = window_.base() != examined_base_) {
     examined_base_ = window_.base();
     for (Input& input : inputs_) {
+      std::size_t count = 0;
+      const auto admit_released = [&] {
+        window_.admit(std::span(released_).first(std::exchange(count, 0)));
+      };
       any |= release_if(
           input, [&](const Arrival& each) { return window_.side_of(each) <= Window::Side::inside; },
           [&](const Arrival& each) {
             input.last_inside = now_;
-            window_.admit({&each, 1});
+            released_[count++] = each;
+            if (count == released_.size()) admit_released();
           });
+      admit_released();
     }
   }
   if (any && is_waiting()) waiting_since_ = now_;

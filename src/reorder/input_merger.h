@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "reorder/window.h"
@@ -66,6 +67,7 @@ class InputMerger {
   HeldPackets& held_;
   Window& window_;
   std::vector<Input> inputs_;
+  std::array<Arrival, kPacketsPerTurn> released_;
   Input* current_ = nullptr;
   TimePoint now_;
   bool started_ = false;  ///< The inputs' first packets have been compared.

@@ -7,9 +7,10 @@ import subprocess
 from pathlib import Path
 from socket import SOCK_STREAM
 
-import gpuwire
 import pytest
 from running import PROGRAMS, free_port, needs_program
+
+import gpuwire
 
 HAS_GPU = gpuwire.gpu_count() > 0
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="this machine has no usable GPU")

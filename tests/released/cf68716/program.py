@@ -1,7 +1,8 @@
 from pathlib import Path
 
-import gpuwire
 import numpy as np
+
+import gpuwire
 
 FILES = Path(__file__).parent / "files"
 
