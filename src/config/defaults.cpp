@@ -124,6 +124,7 @@ class DefaultsFiller {
     if (stage.flow_ids.empty() && rx.reorder_configs.size() == 1 &&
         !is_written(path + ".flow_ids")) {
       std::vector<std::string> ids;
+      ids.reserve(rx.flows.size());
       for (const FlowConfig& flow : rx.flows)
         ids.push_back(std::to_string(stage.flow_ids.emplace_back(flow.id)));
       note(path + ".flow_ids", "[" + join(ids) + "]");

@@ -22,7 +22,7 @@ void read_parsed(Fields& fields, std::string_view key, Parse parse, const char* 
   const std::optional<std::string> text = value ? value->filled_text() : std::nullopt;
   if (!text) return;
   if (const auto parsed = parse(*text)) {
-    target = *parsed;
+    target = *parsed;  // NOLINT(bugprone-optional-value-conversion): not every target is optional.
   } else {
     value->error(fmt::format("'{}' is not {}", *text, what), advice);
   }

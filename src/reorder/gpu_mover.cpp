@@ -4,7 +4,7 @@
 
 namespace gpuwire::detail {
 
-GpuMover::GpuMover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy)
+GpuMover::GpuMover(const std::shared_ptr<BatchPool>& pool, WaitPolicy wait_policy)
     : Mover(pool, wait_policy, {MemoryKind::device, *pool->spec().placement.gpu()}) {
   const BatchPool::Spec& spec = pool->spec();
   const Placement device{MemoryKind::device, *spec.placement.gpu()};

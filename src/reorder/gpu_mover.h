@@ -13,7 +13,7 @@ namespace gpuwire::detail {
 /// Its GPU must be current for every call.
 class GpuMover final : public Mover {
  public:
-  GpuMover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy);
+  GpuMover(const std::shared_ptr<BatchPool>& pool, WaitPolicy wait_policy);
 
   /// Call before the first packet.
   void expect_pinned_packets();

@@ -30,7 +30,9 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
     spec.output.pin_for = 0;
   }
   auto stage = std::make_unique<detail::Stage>(spec, nullptr);
-  if (!spec.packets_on_device) stage->expect_packets_on_host();
+  // A kernel that only copies reads a large push over PCIe as fast as a copy engine does, and takes
+  // less of the caller's time.
+  if (!spec.packets_on_device && spec.config.data_types) stage->expect_packets_on_host();
   return stage;
 }
 

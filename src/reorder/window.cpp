@@ -391,8 +391,8 @@ void Window::count_placed(OpenBatch& batch, std::uint32_t packets, const SlotRan
 
 void Window::note_silence(double half_cycles) {
   if (packets_since_resync_ == 0) return;
-  const auto rows = static_cast<double>((placed_range_.high - placed_range_.low) / grid_.cells + 1);
-  if (half_cycles < static_cast<double>(packets_since_resync_) / rows) return;
+  const auto rows = (placed_range_.high - placed_range_.low) / grid_.cells + 1;
+  if (half_cycles < static_cast<double>(packets_since_resync_) / static_cast<double>(rows)) return;
   after_silence_ = true;
   ++silences_;
 }

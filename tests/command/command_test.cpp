@@ -96,6 +96,27 @@ TEST(BenchReorder, GivesCheckedRowsOnAGpu) {
   expect_reorder_rows({"bench", "reorder", "--source", "device", "--duplicate", "0.1"});
 }
 
+void expect_pipeline_rows(const std::string& flags) {
+  const Outcome outcome = run_gpuwire(
+      words("bench pipeline --size 1024 --queues 1,2 --convert int8:fp32 --ring 4M --batch 128K "
+            "--seconds 0.2 --loss 0.01 --duplicate 0.01 " +
+            flags));
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.json["/results/1/queues"], "2");
+  for (const std::string row : {"/results/0/", "/results/1/"})
+    EXPECT_EQ(outcome.json[row + "validated"], "true");
+}
+
+TEST(BenchPipeline, GivesCheckedRowsOnTheCpu) {
+  expect_pipeline_rows("--device cpu");
+}
+
+TEST(BenchPipeline, GivesCheckedRowsOnAGpu) {
+  SKIP_WITHOUT_GPU();
+  expect_pipeline_rows("--source pinned");
+  expect_pipeline_rows("--source device");
+}
+
 TEST(BenchIngest, GivesARowForEachPathBesideThePlainLoop) {
   const Outcome outcome =
       run_gpuwire({"bench", "ingest", "--size", "8000", "--queues", "2", "--seconds", "0.1",

@@ -288,8 +288,8 @@ TEST_F(Inspect, TakesNoLongDatagramOfSilenceARampOrNoiseForMerged) {
     std::vector<Bytes> payloads;
     for (const std::uint64_t i : count_up(0, 20)) {
       Bytes samples = kind == 2 ? random_bytes(4096, i) : Bytes(kind == 0 ? 4096 : 0);
-      while (samples.size() < 4096)
-        samples = std::move(samples) + big_endian(i * 1024 + samples.size() / 4, 4);
+      for (std::size_t word = samples.size() / 4; word < 1024; ++word)
+        samples = std::move(samples) + big_endian(i * 1024 + word, 4);
       payloads.push_back(big_endian(i, 4) + samples);
     }
     EXPECT_THAT(inspect_payloads(payloads).err, Not(HasSubstr("GSO"))) << kind;

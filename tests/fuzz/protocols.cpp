@@ -79,6 +79,7 @@ bool feed_stage(const ReorderMethod& method, const Bytes& input) {
 
 std::vector<Bytes> axes_packets() {
   std::vector<Bytes> packets;
+  packets.reserve(24);
   for (std::uint64_t i = 0; i < 24; ++i)
     packets.push_back(big_endian(7 + i / 12, 4) + big_endian(i / 2 % 6 * 1000 / 6, 4) +
                       big_endian(i % 2, 4) + noise(12, i));
@@ -97,6 +98,7 @@ std::vector<Bytes> vita49_packets() {
 
 std::vector<Bytes> vdif_packets() {
   std::vector<Bytes> packets;
+  packets.reserve(20);
   for (std::uint64_t i = 0; i < 20; ++i)
     packets.push_back(vdif_frame({i / 8, i / 2 % 4, i % 2}, noise(24, i)));
   return packets;
@@ -116,6 +118,7 @@ std::vector<Bytes> spead_heaps() {
 
 std::vector<Bytes> rtp_packets() {
   std::vector<Bytes> packets;
+  packets.reserve(90);
   for (std::uint64_t i = 0; i < 90; ++i) {
     packets.push_back(rtp_packet({.sequence = i,
                                   .timestamp = i * 48,

@@ -33,6 +33,8 @@ void expect_each_batch_intact(MemoryKind source, std::uint32_t slots, std::uint3
   ManualReorder stage(
       {.payload_byte_offset = 4,
        .method = {{0, 32}, slots},
+       // A conversion that changes no byte, since a ManualReorder that only copies uploads nothing.
+       .data_types = DataTypes{SampleType::uint8, SampleType::uint8},
        .offset_base = OffsetBase::udp_payload},
       {.kind = MemoryKind::device, .num_bufs = 8, .buf_size = std::size_t{slots} * sample_bytes},
       source);

@@ -74,6 +74,7 @@ class SourceSearch {
 
   std::size_t count_slots(const SourceFit* more) const {
     std::vector<std::pair<std::int64_t, std::uint64_t>> slots;
+    slots.reserve(rows_.size());
     for (const std::size_t row : rows_)
       slots.emplace_back(found_.time.indices[row], cell_of(row, more));
     return sorted_once_each(std::move(slots)).size();

@@ -76,7 +76,8 @@ class Chooser {
   double faults_of(const Choice& choice) const {
     const Trial& trial = choice.trial;
     const ReorderCounters& seen = trial.counters;
-    const auto lesser = static_cast<double>(trial.gap_count + seen.padded / 4 + 4 * seen.resyncs);
+    const std::uint64_t lesser_faults = trial.gap_count + seen.padded / 4 + 4 * seen.resyncs;
+    const auto lesser = static_cast<double>(lesser_faults);
     const double unmatched = 1 - static_cast<double>(trial.matched_bytes) /
                                      static_cast<double>(std::max<std::uint64_t>(bytes_, 1));
     return (2 * unexplained(choice) + lesser) /

@@ -81,9 +81,8 @@ Html draw_spectrum(const Trial& trial, const SampleView& view) {
   const std::vector<std::complex<double>> samples = chosen_samples(trial, view);
   const int length = static_cast<int>(std::min<std::size_t>(samples.size(), 512)) / 2 * 2;
   if (length < 16) return {};
-  std::vector<std::complex<double>> turns;
-  for (int i = 0; i < length; ++i)
-    turns.push_back(std::polar(1.0, -2 * std::numbers::pi * i / length));
+  std::vector<std::complex<double>> turns(length);
+  for (int i = 0; i < length; ++i) turns[i] = std::polar(1.0, -2 * std::numbers::pi * i / length);
   const std::size_t segments = std::min<std::size_t>(samples.size() / length, 128);
   const double unit = view.sample_rate >= 2e6 ? 1e6 : 1e3;
   Points points;
@@ -139,12 +138,13 @@ Html draw_picture(const Trial& trial, const SampleView& view) {
     shapes += Html::of(R"svg(<path stroke="hsl(0 0% {:.1f}%)" d="{}"/>)svg",
                        100.0 * static_cast<double>(shade) / (kShades - 1), paths[shade]);
   }
+  const auto rows_shown = view.rows / down;
   return Html::of(
       R"(<figure><figcaption>{0}</figcaption><svg viewBox="0 -0.5 {1} {2}" role="img" )"
       R"(aria-label="{0}" shape-rendering="crispEdges" preserveAspectRatio="none" )"
       R"(style="aspect-ratio:{3:.3f}">{4}</svg></figure>)",
       view.of_one_slot ? "First heap" : "First frame", static_cast<double>(columns),
-      static_cast<double>(view.rows / down),
+      static_cast<double>(rows_shown),
       std::clamp(static_cast<double>(width) / static_cast<double>(view.rows), 0.75, 4.0), shapes);
 }
 

@@ -94,7 +94,7 @@ Proposal proposal_for(const Heads& heads, const std::vector<BitField>& fields,
 }  // namespace
 
 std::vector<Proposal> propose_axes(const Heads& all) {
-  constexpr std::size_t kFewestPackets = 8;
+  constexpr std::size_t kFewestRows = 8;
   constexpr std::size_t kFewestTimes = 3;
   const std::optional<Selector> selector = select_by_size(all);
   Heads heads;
@@ -102,7 +102,7 @@ std::vector<Proposal> propose_axes(const Heads& all) {
     if (heads.size() < kRowsSearched && (!selector || selector->selects(*head)))
       heads.push_back(head);
   }
-  if (heads.size() < kFewestPackets) return {};
+  if (heads.size() < kFewestRows) return {};
   const HeaderNumbers numbers = read_numbers(heads);
   std::vector<Proposal> proposals;
   for (const FoundAxes& axes : find_axes(numbers.columns, kFewestTimes))

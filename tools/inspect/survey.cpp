@@ -93,7 +93,7 @@ class Survey {
                                                .time_ns = view.time_ns,
                                                .number = heads_,
                                                .hash = std::hash<std::string_view>()(payload)});
-    std::copy_n(payload.data(), std::min(payload.size(), Head::kBytes), head.bytes.data());
+    std::copy_n(payload.begin(), std::min(payload.size(), Head::kBytes), head.bytes.data());
     if (is_udp && kept_bytes_ < kMostKeptBytes) keep(view, *flow);
   }
 

@@ -16,8 +16,8 @@ constexpr std::size_t kMostPictureBytes = std::size_t{128} << 20;
 template <class T>
 void append_values(const Batch& batch, std::size_t first_byte, std::size_t bytes,
                    std::vector<float>& to) {
-  const auto* const first = reinterpret_cast<const T*>(batch.data() + first_byte);
-  to.insert(to.end(), first, first + bytes / sizeof(T));
+  const std::span values(reinterpret_cast<const T*>(batch.data() + first_byte), bytes / sizeof(T));
+  to.insert(to.end(), values.begin(), values.end());
 }
 
 void append_samples(const Batch& batch, std::size_t first_byte, std::size_t bytes,

@@ -28,6 +28,7 @@ std::vector<std::byte> pass_through_a_rendezvous(std::span<const std::byte> desc
   peer.check();
   CHECK(peer.exchange(received, 20s).empty());
   peer.barrier(20s);
+  listener.get();
   return received;
 }
 
