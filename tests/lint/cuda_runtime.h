@@ -82,6 +82,7 @@ __device__ float __int_as_float(int);
 __device__ long long __double_as_longlong(double);
 __device__ unsigned atomicAdd(unsigned*, unsigned);
 __device__ double atomicAdd(double*, double);
+__device__ float atomicAdd(float*, float);
 __device__ unsigned atomicCAS(unsigned*, unsigned, unsigned);
 __device__ unsigned atomicMax(unsigned*, unsigned);
 __device__ void* memcpy(void*, const void*, std::size_t);
