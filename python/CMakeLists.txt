@@ -21,6 +21,9 @@ gpuwire_unite(gpuwire_python)
 # PyTorch and CuPy bring CUDA runtimes of their own.
 target_link_options(gpuwire_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-gc-sections
                                            LINKER:--as-needed)
+# A RUNPATH would hide the interpreter's own RPATH. Under conda the system's older libstdc++ would
+# then be loaded, and PyTorch could not be imported after gpuwire.
+target_link_options(gpuwire_python PRIVATE LINKER:--disable-new-dtags)
 target_compile_options(nanobind-static PRIVATE -w)
 
 set(gpuwire_python_dir ${PROJECT_BINARY_DIR}/python/gpuwire)

@@ -18,7 +18,7 @@ TEST(Command, ReportsAWrongFlagInTheUsualFormAndInTheResultFile) {
       {{"bench", "raw-lat", "--config", "examples/rss.yaml"}, "poll_mode: direct"},
       {{"run"}, "CONFIG is required"},
       {{"chek", "x"}, "Did you mean 'check'?"},
-      {{"bench", "everything"}, "Use one of: reorder, ingest"},
+      {{"bench", "everything"}, "Use one of: reorder, pipeline"},
       {{"bench", "reorder", "--size", "1X"}, "not a size"},
       {{"bench", "reorder", "--offset", "41"}, "not a UDP frame"},
       {{"bench", "reorder", "--convert", "fp64:int8"}, "not a conversion"},
