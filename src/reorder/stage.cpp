@@ -57,6 +57,8 @@ std::optional<Layout> Stage::counter_layout() const {
   return make_layout(spec_.config, spec_.cycle_buffers);
 }
 
+Stage::~Stage() = default;
+
 void Stage::expect_packets_on_host() {
   const GpuScope scope(gpu_);
   if (gpu_) dynamic_cast<GpuMover&>(*mover_).expect_pinned_packets();
@@ -149,6 +151,8 @@ void Stage::expire(TimePoint now) {
   mover_->commit();
   publish_counters();
 }
+
+bool Stage::saw_conflict() const { return mover_->saw_conflict(); }
 
 void Stage::finish() {
   if (finished_) return;

@@ -33,6 +33,7 @@ class GPUWIRE_TOOLS_API Stage {
  public:
   /// Warnings and failures go to `diagnostics`, or if that is null to notes of its own.
   Stage(const StageSpec& spec, Diagnostics* diagnostics);
+  ~Stage();
 
   /// Call these before the first packet. StageSpec::packets_on_device calls the first.
   void expect_packets_on_device();
@@ -68,7 +69,7 @@ class GPUWIRE_TOOLS_API Stage {
   std::size_t packet_bytes() const {
     return std::min<std::size_t>(pool_->format().slot_bytes, kUsualMostBytes);
   }
-  bool saw_conflict() const { return mover_->saw_conflict(); }
+  bool saw_conflict() const;
 
   // For any thread.
   BatchPool& pool() const { return *pool_; }
