@@ -1,5 +1,6 @@
 #include "protocols/vita49_count.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace gpuwire::detail {
