@@ -262,6 +262,8 @@ struct ReorderConfig {
   std::vector<std::string> order{};
   std::uint32_t keep_header_bytes = 0;
   std::optional<int> cpu_core{};
+  /// Interfaces besides the stage's own, whose flows with the ids in `flow_ids` feed it too.
+  std::vector<std::string> other_interfaces{};
 };
 
 struct RxConfig {

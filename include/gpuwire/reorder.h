@@ -46,6 +46,8 @@ struct SlotCounters {
   std::uint64_t filled = 0;
   /// The part of `missing` that no packet can fill any more. Unlike `missing`, it never falls.
   std::uint64_t lost = 0;
+  /// Filled without a copy, by `reorder_engine: hw`.
+  std::uint64_t direct = 0;
 };
 
 class Reorder;

@@ -19,6 +19,14 @@ namespace gpuwire {
 
 enum class Direction { both, rx, tx };
 
+/// Memory of the caller's, such as a tensor, that a region uses instead of allocating.
+struct RegionMemory {
+  std::span<std::byte> bytes;
+  /// Kept until the stream and its last burst and batch have gone. Without one, the caller must
+  /// keep the memory for that long.
+  std::shared_ptr<const void> owner{};
+};
+
 struct StreamOptions {
   /// Substitutes host memory, CPU reorder and software loopback for hardware that is absent.
   bool portable = false;
@@ -34,6 +42,8 @@ struct StreamOptions {
   /// By an interface's name, sources that take the place of its engine: one for each of its receive
   /// queues, in their order.
   std::map<std::string, std::vector<std::shared_ptr<PacketSource>>> sources{};
+  /// By a region's name. docs/library.md says how large it must be.
+  std::map<std::string, RegionMemory> memory{};
 };
 
 /// Memory that RoCE peers use without this side's help.

@@ -245,7 +245,7 @@ class Stream:
     The queues, workers and reorder stages of one config. It runs until `stop` or `close`.
     """
 
-    def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any], *, pcap: str | os.PathLike[str] | None = None, portable: bool = False, overrides: Sequence[str] = (), direction: str = 'both', interfaces: Sequence[str] = ()) -> None:
+    def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any], *, pcap: str | os.PathLike[str] | None = None, portable: bool = False, overrides: Sequence[str] = (), direction: str = 'both', interfaces: Sequence[str] = (), memory: dict[str, Any] | None = None) -> None:
         """
         `config` is a YAML file's path, or the same as a dict. The rest are as the flags of
         `gpuwire run`; each of `overrides` is a KEY.PATH=VALUE.

@@ -34,6 +34,15 @@ std::vector<std::string> stage_names(const Stream& stream) {
   return names;
 }
 
+RegionMemory to_region_memory(nb::handle array) {
+  const std::shared_ptr<const ForeignMemory> memory(new ForeignMemory(array, true),
+                                                    [](const ForeignMemory* last) {
+                                                      const nb::gil_scoped_acquire locked;
+                                                      delete last;
+                                                    });
+  return {memory->bytes(), memory};
+}
+
 class PyStream {
  public:
   PyStream(const Config& config, const StreamOptions& options) {
@@ -197,21 +206,26 @@ void bind_stream(nb::module_& module) {
           [](PyStream* self, Typed<ConfigTag> config,
              const std::optional<std::filesystem::path>& pcap, bool portable,
              const std::vector<std::string>& overrides, const std::string& direction,
-             const std::vector<std::string>& interfaces) {
-            PyStream made(to_config(config.object, overrides),
-                          {portable, pcap.value_or(""), to_direction(direction), interfaces});
+             const std::vector<std::string>& interfaces, const std::optional<nb::dict>& memory) {
+            StreamOptions options{portable, pcap.value_or(""), to_direction(direction), interfaces};
+            for (const auto [region, array] : memory.value_or(nb::dict()))
+              options.memory[nb::cast<std::string>(region)] = to_region_memory(array);
+            PyStream made(to_config(config.object, overrides), options);
             made.shared->issue_warnings();
             new (self) PyStream(std::move(made));
           },
           "config"_a, nb::kw_only(), "pcap"_a = nb::none(), "portable"_a = false,
           "overrides"_a = nb::tuple(), "direction"_a = "both", "interfaces"_a = nb::tuple(),
+          "memory"_a = nb::none(),
           nb::sig(
               "def __init__(self, config: str | os.PathLike[str] | collections.abc.Mapping[str, "
               "typing.Any], *, pcap: str | os.PathLike[str] | None = None, portable: bool = False, "
               "overrides: collections.abc.Sequence[str] = (), direction: str = 'both', "
-              "interfaces: collections.abc.Sequence[str] = ()) -> None"),
+              "interfaces: collections.abc.Sequence[str] = (), memory: dict[str, typing.Any] | "
+              "None = None) -> None"),
           "`config` is a YAML file's path, or the same as a dict. The rest are as the flags of\n"
-          "`gpuwire run`; each of `overrides` is a KEY.PATH=VALUE.")
+          "`gpuwire run`; each of `overrides` is a KEY.PATH=VALUE. `memory` gives, by a\n"
+          "region's name, an array or tensor for the region to use instead of allocating.")
       .def("reorder", &PyStream::reorder, "name"_a = nb::none(),
            "A reorder stage. The only one needs no name.")
       .def("rx", &PyStream::rx, "interface"_a = nb::none(), "queue"_a = 0,

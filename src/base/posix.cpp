@@ -1,7 +1,9 @@
 #include "base/posix.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <array>
 
 #include <system_error>
@@ -9,6 +11,13 @@
 #include "gpuwire/error.h"
 
 namespace gpuwire::detail {
+
+bool has_capability(int capability) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets.at(CAP_TO_INDEX(capability)).effective & CAP_TO_MASK(capability)) != 0;
+}
 
 int await(int fd, short event, TimePoint deadline) {
   pollfd ready{fd, event, 0};

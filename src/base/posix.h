@@ -17,6 +17,8 @@ namespace gpuwire::detail {
 std::string describe_errno(int code = errno);
 /// From the kernel's generator, and so fit for a key.
 std::uint64_t random_word();
+/// Whether the process has one of the CAP_* privileges.
+bool has_capability(int capability);
 /// Waits until `fd` is ready for `event` or has an error, or a signal comes. Returns what poll()
 /// saw.
 int await(int fd, short event, TimePoint deadline);

@@ -48,6 +48,34 @@ class DefaultsFiller {
       fill_stage(rx, stage, item_path(path, "rx.reorder_configs", i++));
   }
 
+  /// An interface that feeds another's stage, and has no queue, gets that interface's queues and
+  /// flows.
+  void fill_other_interfaces(const InterfaceConfig& owner, const ReorderConfig& stage) {
+    for (std::size_t i = 0; InterfaceConfig & other : config_.interfaces) {
+      const std::string path = item_path("", "interfaces", i++) + ".rx";
+      if (&other == &owner || !is_copy_in(other, stage) || !other.rx.queues.empty()) continue;
+      other.rx.queues = owner.rx.queues;
+      if (!is_written(path + ".flow_isolation")) other.rx.flow_isolation = true;
+      for (QueueConfig& queue : other.rx.queues) {
+        queue.cpu_core.reset();
+        for (std::string& name : queue.memory_regions) {
+          const MemoryRegionConfig* const region = find_region(config_, name);
+          if (region != nullptr) name = add_region(*region);
+        }
+      }
+      note(path + ".queues", fmt::format("as those of '{}'", owner.name));
+      if (other.rx.flows.empty()) {
+        other.rx.flows = owner.rx.flows;
+        other.rx.flex_items = owner.rx.flex_items;
+        std::erase_if(other.rx.flows, [&](const FlowConfig& flow) {
+          return stage_of(owner.rx, flow.id) != &stage;
+        });
+        note(path + ".flows", fmt::format("as those of '{}'", stage.name));
+      }
+      fill_routing(other.rx, path);
+    }
+  }
+
   std::vector<std::string> lines;
 
  private:
@@ -178,7 +206,7 @@ void fill_stage_defaults(ReorderConfig& stage, std::optional<std::size_t> num_bu
   if (stage.open_batches != 0) return;
   const MethodKind kind = kind_of(stage.method);
   const bool is_video = kind == MethodKind::rfc4175 || kind == MethodKind::gvsp;
-  const bool has_skew = is_video ? stage.flow_ids.size() > 1
+  const bool has_skew = is_video ? stage.flow_ids.size() > 1 || !stage.other_interfaces.empty()
                                  : kind == MethodKind::rtp || axes_of(stage.method).size() > 1;
   // Two buffers are left for the application.
   const std::size_t most = std::max<std::size_t>(num_bufs.value_or(SIZE_MAX), 4) - 2;
@@ -198,6 +226,10 @@ std::vector<std::string> fill_defaults(Config& config) {
   }
   for (std::size_t i = 0; InterfaceConfig & interface : config.interfaces)
     filler.fill(interface, item_path("", "interfaces", i++));
+  for (const InterfaceConfig& interface : config.interfaces) {
+    for (const ReorderConfig& stage : interface.rx.reorder_configs)
+      filler.fill_other_interfaces(interface, stage);
+  }
   return filler.lines;
 }
 

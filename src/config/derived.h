@@ -142,6 +142,28 @@ inline const QueueConfig* queue_of(const RxConfig& rx, const ReorderConfig& stag
   return queues.empty() ? nullptr : queues.front();
 }
 
+/// Whether this is share_stages()'s copy of another interface's stage.
+inline bool is_copy_in(const InterfaceConfig& interface, const ReorderConfig& stage) {
+  const std::vector<std::string>& others = stage.other_interfaces;
+  return std::count(others.begin(), others.end(), interface.name) != 0;
+}
+
+/// Gives each interface a copy of the other interfaces' stages that it feeds, so that what holds
+/// for an interface and its own stages holds for those too. An interface that does not run gets
+/// none.
+inline Config share_stages(const Config& config) {
+  Config shared = config;
+  for (const InterfaceConfig& owner : config.interfaces) {
+    for (const ReorderConfig& stage : owner.rx.reorder_configs) {
+      for (InterfaceConfig& other : shared.interfaces) {
+        if (is_copy_in(other, stage) && other.name != owner.name && !other.rx.queues.empty())
+          other.rx.reorder_configs.push_back(stage);
+      }
+    }
+  }
+  return shared;
+}
+
 /// The stage that takes a flow, or null.
 inline const ReorderConfig* stage_of(const RxConfig& rx, std::uint32_t flow_id) {
   for (const ReorderConfig& stage : rx.reorder_configs) {

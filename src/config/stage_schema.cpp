@@ -186,6 +186,7 @@ void read_method(const Value& written, ReorderMethod& method) {
 void read_fields(Fields& fields, ReorderConfig& stage) {
   fields.optional("name", stage.name);
   fields.optional("flow_ids", stage.flow_ids);
+  fields.optional("other_interfaces", stage.other_interfaces);
   fields.optional("reorder_type", stage.reorder_type);
   fields.optional("memory_region", stage.memory_region);
   const std::optional<Value> method = fields.take("method");

@@ -134,6 +134,18 @@ void check_stage(const ReorderConfig& stage, const MemoryRegionConfig* output,
   }
 }
 
+constexpr const char* kOneKindAdvice =
+    "Give all of a stage's queues regions of one kind, and for a GPU one affinity.";
+
+/// True too if the queue's region is not defined, which is reported elsewhere.
+bool is_same_memory(const Config& config, const QueueConfig& queue,
+                    const MemoryRegionConfig& packets) {
+  const MemoryRegionConfig* region =
+      queue.memory_regions.empty() ? nullptr : find_region(config, queue.memory_regions.back());
+  return region == nullptr || (region->kind == packets.kind &&
+                               (!needs_gpu(region->kind) || region->affinity == packets.affinity));
+}
+
 void check_inputs(const RxConfig& rx, const ReorderConfig& stage, const std::string& path,
                   Problems& problems) {
   if (stage.flow_ids.empty()) problems.error(path + ".flow_ids", "is empty", "List a flow's id.");
@@ -156,6 +168,47 @@ void check_inputs(const RxConfig& rx, const ReorderConfig& stage, const std::str
   }
 }
 
+/// `packets` is the region of the stage's own queue.
+void check_other_interfaces(const Config& config, const InterfaceConfig& owner,
+                            const ReorderConfig& stage, const MemoryRegionConfig* packets,
+                            const std::string& parent, Problems& problems) {
+  const std::vector<std::string>& names = stage.other_interfaces;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const std::string path = item_path(parent, "other_interfaces", i);
+    const InterfaceConfig* other =
+        require_named(config.interfaces, names[i], "interface", path, problems);
+    if (other == nullptr) continue;
+    if (other == &owner || std::count(names.begin(), names.end(), names[i]) > 1) {
+      problems.error(path, "is the stage's own interface, or is listed twice", "Remove it.");
+      continue;
+    }
+    if (scheme_of(*other) != scheme_of(owner))
+      problems.error(path, "has another kind of socket than the stage's own", "Use one kind.");
+    for (const std::uint32_t id : stage.flow_ids) {
+      if (find_by(other->rx.flows, &FlowConfig::id, id) == nullptr) {
+        problems.error(path, fmt::format("interface '{}' has no flow {}", names[i], id),
+                       "Give each interface a flow for each of flow_ids.");
+      }
+      for (const InterfaceConfig& interface : config.interfaces) {
+        const ReorderConfig* rival = stage_of(interface.rx, id);
+        if (rival == nullptr || rival == &stage ||
+            (&interface != other && !is_copy_in(*other, *rival)))
+          continue;
+        problems.error(path, fmt::format("its flow {} already feeds '{}'", id, rival->name),
+                       "A flow feeds one stage.");
+      }
+    }
+    for (const QueueConfig* queue : queues_of(other->rx, stage)) {
+      if (queue->poll_mode == PollMode::direct)
+        problems.error(path, "a queue with poll_mode: direct cannot reorder", "Use indirect.");
+      if (packets != nullptr && !is_same_memory(config, *queue, *packets)) {
+        problems.error(path, "keeps its packets in another kind of memory than the stage's own",
+                       kOneKindAdvice);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void check_stages(const Config& config, const InterfaceConfig& interface, const std::string& parent,
@@ -173,20 +226,14 @@ void check_stages(const Config& config, const InterfaceConfig& interface, const 
         require_named(config.memory_regions, stage.memory_region, "memory region",
                       path + ".memory_region", problems);
     check_stage(stage, output, packets != nullptr ? &packets->kind : nullptr, path, problems);
+    check_other_interfaces(config, interface, stage, packets, path, problems);
     if (packets == nullptr || output == nullptr) continue;
     for (const QueueConfig* other : queues_of(rx, stage)) {
-      const MemoryRegionConfig* region = other->memory_regions.empty()
-                                             ? nullptr
-                                             : find_region(config, other->memory_regions.back());
-      if (region == nullptr ||
-          (region->kind == packets->kind &&
-           (!needs_gpu(region->kind) || region->affinity == packets->affinity)))
-        continue;
-      problems.error(
-          path + ".flow_ids",
-          fmt::format("queues {} and {} keep their packets in different kinds of memory", queue->id,
-                      other->id),
-          "Give all of a stage's queues regions of one kind, and for a GPU one affinity.");
+      if (is_same_memory(config, *other, *packets)) continue;
+      problems.error(path + ".flow_ids",
+                     fmt::format("queues {} and {} keep their packets in different kinds of memory",
+                                 queue->id, other->id),
+                     kOneKindAdvice);
     }
     if (packets->kind == MemoryKind::device && needs_gpu(output->kind) &&
         packets->affinity != output->affinity) {

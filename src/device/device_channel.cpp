@@ -35,6 +35,17 @@ void check(const Region& local, const DeviceChannelOptions& options) {
   }
 }
 
+void require_signal_order(Lease& lease) {
+  const auto use = lease.use();
+  if (!use) throw stale_descriptor();
+  if (lease.route->kernels_see_order) return;
+  throw Error(Layer::device,
+              "the peer's GPU does not keep a NIC's writes in order for a running kernel, so a "
+              "signal could arrive before its data",
+              "Have the peer register pinned memory, or set its rdma.stage_gpu_memory and use the "
+              "proxy path.");
+}
+
 }  // namespace
 
 class DeviceChannel::State {
@@ -110,6 +121,7 @@ class DeviceChannel::State {
                   const DeviceChannelOptions& options) {
     TransferCore& core = *local.core;
     session_ = core.session(local, descriptor);
+    require_signal_order(*session_->lease);
     scratch_ =
         core.add(Region::allocate(Proxy::kFlights * options.queue_size * device::kInlineBytes,
                                   MemoryKind::host_pinned, options.gpu));
@@ -132,6 +144,7 @@ class DeviceChannel::State {
     TransferCore& core = *local.core;
     nic_.emplace(core.resources.options, *local_, options.gpu, options.queue_size);
     session_ = core.session(local, descriptor, "rdma");
+    require_signal_order(*session_->lease);
     const auto use = session_->lease->use();
     if (!use) throw stale_descriptor();
     reason = "experimental: the kernel drives the send queue of " +

@@ -1,5 +1,7 @@
 #include "device/mlx5_queue.h"
 
+#include <fmt/core.h>
+
 #include <bit>
 
 #include "transfer/transports/rdma/protocol.h"
@@ -45,9 +47,16 @@ Mlx5Queue::Mlx5Queue(const TransferOptions& options, const Region& local, int gp
   const RdmaDevice& device = endpoint_.device;
   const Mlx5& direct = mlx5(device.context(), kUser);
   const std::span memory(local.data, local.size);
-  key_ = local.on_gpu() ? MemoryKey::of_gpu(device, memory, gpu, 0) : MemoryKey(device, memory, 0);
+  key_ = local.on_gpu() ? MemoryKey::of_gpu(device, memory, gpu, MemoryKey::kRelaxed)
+                        : MemoryKey(device, memory, MemoryKey::kRelaxed);
   if (!key_) throw no_gpudirect(device, gpu);
   const std::size_t window = 2 * size;  // An entry is its data and its signal.
+  if (window > most_mlx5_requests(device)) {
+    throw Error(Layer::config,
+                fmt::format("queue_size is {}, and the mlx5 path on {} takes {}", size,
+                            device.name(), most_mlx5_requests(device) / 2),
+                "Lower it, or use the proxy path.");
+  }
   make_queues(window);
 
   mlx5dv_qp pair{};

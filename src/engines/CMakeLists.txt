@@ -9,6 +9,7 @@ gpuwire_add_layer(OBJECT USES packet verbs SOURCES
   capture/pcap.cpp
   capture/pcapng.cpp
   common/patterns.cpp
+  common/receive_buffers.cpp
   common/socket_link.cpp
   common/steering.cpp
   common/timestamps.cpp
@@ -57,7 +58,8 @@ set_source_files_properties(dpdk/device.cpp PROPERTIES
   COMPILE_DEFINITIONS GPUWIRE_MODULES_FROM_BIN="${gpuwire_modules_from_bin}")
 pkg_check_modules(dpdk IMPORTED_TARGET GLOBAL libdpdk>=22.11)
 if(dpdk_FOUND)
-  add_library(gpuwire_dpdk MODULE dpdk/module/eal.cpp dpdk/module/ethdev.cpp dpdk/module/rule.cpp)
+  add_library(gpuwire_dpdk MODULE
+    dpdk/module/eal.cpp dpdk/module/ethdev.cpp dpdk/module/pools.cpp dpdk/module/rule.cpp)
   target_include_directories(gpuwire_dpdk PRIVATE
     $<TARGET_PROPERTY:gpuwire_engines,INTERFACE_INCLUDE_DIRECTORIES>)
   target_compile_definitions(gpuwire_dpdk PRIVATE

@@ -3,5 +3,6 @@ gpuwire_add_layer(OBJECT USES base SOURCES
   buffer.cpp
   gpu.cpp
   gpu_transfer.cpp
-  shared_memory.cpp)
+  shared_memory.cpp
+  supplied_memory.cpp)
 gpuwire_add_cuda(cuda_runtime.cpp cuda_absent.cpp)

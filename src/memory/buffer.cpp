@@ -11,6 +11,7 @@
 #include "base/posix.h"
 #include "memory/available.h"
 #include "memory/gpu.h"
+#include "memory/supplied_memory.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -58,6 +59,10 @@ Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagn
   if (gpu) require_gpu(*gpu, placement.name);
   const GpuScope scope(gpu);
 
+  if (placement.supplied) {
+    memory_ = {placement.supplied->take(bytes, placement), Release{0, false, placement.supplied}};
+    return;
+  }
   // Kernels read whole aligned vectors, so the allocation never ends inside one.
   bytes = round_up(std::max<std::size_t>(bytes, 1), kPage);
   if (placement.kind == MemoryKind::device) {
@@ -91,6 +96,7 @@ Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagn
 }
 
 void Buffer::Release::operator()(std::byte* memory) const noexcept {
+  if (supplied) return supplied->give_back(memory);
   if (mapped_bytes == 0) {
     cuda::free(memory);
     return;

@@ -19,6 +19,8 @@ constexpr bool needs_gpu(MemoryKind kind) {
   return kind == MemoryKind::device || kind == MemoryKind::host_pinned;
 }
 
+class SuppliedMemory;
+
 /// Where to allocate.
 struct Placement {
   MemoryKind kind = MemoryKind::host;
@@ -28,6 +30,7 @@ struct Placement {
   bool prefault = true;          ///< Takes the page faults now rather than on the data path.
 
   const char* advice = "Lower the region's num_bufs or buf_size.";  ///< If there is too little.
+  std::shared_ptr<SuppliedMemory> supplied{};  ///< If set, buffers are cut from it.
 
   /// The GPU that can use this memory, if any.
   std::optional<int> gpu() const { return needs_gpu(kind) ? affinity : pin_for; }
@@ -37,7 +40,8 @@ struct Placement {
 /// Error instead.
 void require_available(std::size_t bytes, const Placement& placement);
 
-/// One allocation of any kind, aligned to 256 bytes or more. Host memory starts as zeros.
+/// One allocation of any kind, aligned to 256 bytes or more. Host memory starts as zeros. Neither
+/// holds for supplied memory.
 class GPUWIRE_TOOLS_API Buffer {
  public:
   Buffer() = default;
@@ -56,6 +60,7 @@ class GPUWIRE_TOOLS_API Buffer {
   struct Release {
     std::size_t mapped_bytes;  ///< 0 for device memory.
     bool pinned;
+    std::shared_ptr<SuppliedMemory> supplied{};
     void operator()(std::byte* memory) const noexcept;
   };
 

@@ -41,9 +41,17 @@ GPUWIRE_TOOLS_API std::string absence_reason();
 GPUWIRE_TOOLS_API DeviceInfo device_info(int device);
 int current_device();
 GPUWIRE_TOOLS_API void set_device(int device);
+/// The calling thread's context, which is null until it uses a GPU. Call current_device() first.
+void* current_context();
+void restore_context(void* context) noexcept;
+/// Whether a running kernel sees a NIC's writes to that GPU's memory in the order they were made.
+bool orders_nic_writes(int device);
 std::optional<int> find_device(const std::string& pci_address);
 /// Lets the current GPU reach the memory of another.
 void enable_peer_access(int device);
+/// Whether the current GPU may read and write there. Peer access does not cover the memory of
+/// cudaMallocAsync or cuMemCreate.
+bool can_access(const void* memory);
 
 /// Returns null when the device is out of memory.
 void* allocate(std::size_t bytes);

@@ -21,7 +21,11 @@ DeviceInfo device_info(int) { refuse(); }
 int current_device() { refuse(); }
 void set_device(int) { refuse(); }
 std::optional<int> find_device(const std::string&) { return std::nullopt; }
+void* current_context() { refuse(); }
+void restore_context(void*) noexcept {}
+bool orders_nic_writes(int) { refuse(); }
 void enable_peer_access(int) { refuse(); }
+bool can_access(const void*) { refuse(); }
 std::optional<Allocation> find_allocation(const void*) { return std::nullopt; }
 void ready_for_nic(void*) { refuse(); }
 int export_dmabuf(void*, std::size_t) { refuse(); }

@@ -83,6 +83,25 @@ void set_device(int device) {
   check(cudaSetDevice(device), "select the GPU");
 }
 
+void* current_context() {
+  static const auto get = find_in_driver<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  CUcontext context = nullptr;
+  if (get != nullptr) get(&context);
+  return context;
+}
+
+void restore_context(void* context) noexcept {
+  static const auto set = find_in_driver<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  if (set != nullptr) set(static_cast<CUcontext>(context));
+}
+
+bool orders_nic_writes(int device) {
+  int ordering = 0;
+  check(cudaDeviceGetAttribute(&ordering, cudaDevAttrGPUDirectRDMAWritesOrdering, device),
+        "describe the GPU");
+  return ordering >= cudaGPUDirectRDMAWritesOrderingOwner;
+}
+
 std::optional<int> find_device(const std::string& pci_address) {
   int device = 0;
   if (cudaDeviceGetByPCIBusId(&device, pci_address.c_str()) == cudaSuccess) return device;
@@ -94,6 +113,15 @@ void enable_peer_access(int device) {
   const cudaError_t status = cudaDeviceEnablePeerAccess(device, 0);
   if (status != cudaErrorPeerAccessAlreadyEnabled) check(status, "reach the other GPU");
   cudaGetLastError();
+}
+
+bool can_access(const void* memory) {
+  const auto get = find_in_driver<decltype(cuPointerGetAttribute)>("cuPointerGetAttribute");
+  std::uint64_t flags = 0;
+  return get != nullptr &&
+         get(&flags, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, reinterpret_cast<CUdeviceptr>(memory)) ==
+             CUDA_SUCCESS &&
+         flags == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
 }
 
 void* allocate(std::size_t bytes) {
@@ -162,14 +190,12 @@ std::optional<Allocation> find_allocation(const void* memory) {
 }
 
 void ready_for_nic(void* memory) {
-  set_device(current_device());
   const unsigned on = 1;
   if (const auto set = find_in_driver<decltype(cuPointerSetAttribute)>("cuPointerSetAttribute"))
     set(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, reinterpret_cast<CUdeviceptr>(memory));
 }
 
 int export_dmabuf(void* memory, std::size_t bytes) {
-  set_device(current_device());  // The driver's call needs a context, which this makes current.
   const auto get =
       find_in_driver<decltype(cuMemGetHandleForAddressRange)>("cuMemGetHandleForAddressRange");
   int file = -1;

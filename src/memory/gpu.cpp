@@ -30,18 +30,15 @@ void require_gpu(int device, std::string_view user) {
 
 GpuScope::GpuScope(std::optional<int> device) {
   if (!device) return;
-  const int current = cuda::current_device();
-  if (current == *device) return;
+  const bool is_selected = cuda::current_device() == *device;
+  void* const context = cuda::current_context();
+  if (is_selected && context != nullptr) return;
   cuda::set_device(*device);
-  previous_ = current;
+  previous_ = context;
 }
 
 GpuScope::~GpuScope() {
-  try {
-    if (previous_) cuda::set_device(*previous_);
-  } catch (const Error&) {
-    // The GPU has failed, and its next use reports that.
-  }
+  if (previous_) cuda::restore_context(*previous_);
 }
 
 void copy_now(void* to, const void* from, std::size_t bytes, std::optional<int> gpu) {

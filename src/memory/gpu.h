@@ -15,7 +15,8 @@ namespace gpuwire::detail {
 /// Throws unless GPU `device` exists. `user` names what needs it.
 GPUWIRE_TOOLS_API void require_gpu(int device, std::string_view user);
 
-/// Makes a GPU current for a scope. Does nothing without one.
+/// Makes a GPU's context current for a scope, and then restores the thread's own, or its lack of
+/// one. Does nothing without a GPU.
 class GPUWIRE_TOOLS_API GpuScope {
  public:
   explicit GpuScope(std::optional<int> device);
@@ -24,7 +25,7 @@ class GPUWIRE_TOOLS_API GpuScope {
   ~GpuScope();
 
  private:
-  std::optional<int> previous_;
+  std::optional<void*> previous_;
 };
 
 /// For set-up and checks: returns when the bytes are there. With no `gpu` the CPU copies.

@@ -10,8 +10,6 @@ namespace gpuwire::detail {
 
 namespace {
 
-constexpr std::size_t kMostFlowsTriedInTurn = 4;
-
 bool is_ecpri(const PacketView& view, const EcpriMatch& wanted) {
   constexpr std::uint32_t kCommonHeaderBytes = 4;
   if (view.key.ether_type != kEtherEcpri || view.packet.framing != Framing::ethernet) return false;
@@ -63,7 +61,7 @@ FlowTable::FlowTable(const std::vector<FlowConfig>& flows,
     if (!rule.flex.empty() || rule.ecpri || rule.tests_macs() || !rule.unwraps.empty())
       goes_by_key_ = false;
   }
-  if (rules_.size() > kMostFlowsTriedInTurn) index_ = std::make_shared<FlowIndex>(rules_);
+  if (rules_.size() > kMostTriedInTurn) index_ = std::make_shared<FlowIndex>(rules_);
 }
 
 bool FlowTable::Rule::matches(const PacketView& view, const std::byte* macs) const {

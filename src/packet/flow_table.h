@@ -16,6 +16,8 @@ class FlowIndex;
 /// The flows of one direction of an interface. The first that matches wins.
 class GPUWIRE_TOOLS_API FlowTable {
  public:
+  static constexpr std::size_t kMostTriedInTurn = 4;
+
   struct FlexTest {
     std::optional<std::uint16_t> port;
     std::uint16_t offset = 0;

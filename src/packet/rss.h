@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "packet/view.h"
 
@@ -17,6 +18,14 @@ constexpr std::array<std::uint32_t, 4> kRssKey{0x6d5a56da, 0x255b0ec2, 0x4167253
 
 /// What input bit `bit`, counted from the first byte's highest, adds to the hash.
 std::uint32_t rss_key_window(std::uint32_t bit);
+/// The key as a NIC takes it, with zeros up to `size`.
+inline std::vector<std::uint8_t> rss_key_bytes(std::size_t size) {
+  std::vector<std::uint8_t> key(std::max(size, sizeof kRssKey));
+  for (std::size_t i = 0; i < sizeof kRssKey; ++i)
+    key[i] = static_cast<std::uint8_t>(kRssKey[i / 4] >> (24 - i % 4 * 8));
+  return key;
+}
+
 std::uint32_t rss_hash(const FlowKey& key);
 
 /// Which of a flow's queues gets the packet.

@@ -49,8 +49,11 @@ struct PacketView {
   /// For a packet on a GPU: its bytes before this offset are only in `header`, which has that many.
   std::uint32_t split = 0;
   std::uint32_t buffer = 0;  ///< If not 0, what its engine's keep() takes.
-  std::uint32_t immediate = 0;
+  /// With `has_immediate`, RoCE's immediate data. Otherwise the mark of the NIC's rule, or 0.
+  std::uint32_t nic_tag = 0;
   bool has_immediate = false;
+  /// Its bytes from `split` on lie apart, where SlotTargets wanted them. See RxEngine::gather().
+  bool is_scattered = false;
   TimeSource time_source = TimeSource::worker;  ///< With that, the poller fills in time_ns.
   bool whole = false;                           ///< A complete UDP datagram.
 
@@ -112,8 +115,8 @@ inline void describe_frame(PacketView& view, const std::byte* data, std::uint32_
   view.network_offset = kEthernetBytes;
   view.payload_offset = kPlainHeaderBytes;
   view.payload_size = end - kPlainHeaderBytes;
-  view.missing = view.connection = view.split = view.buffer = view.immediate = 0;
-  view.has_immediate = false;
+  view.missing = view.connection = view.split = view.buffer = view.nic_tag = 0;
+  view.has_immediate = view.is_scattered = false;
   view.time_source = TimeSource::worker;
   view.whole = true;
 }

@@ -5,6 +5,7 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   cpu_kernels.cpp
   cpu_mover.cpp
   device_reader.cpp
+  direct_slots.cpp
   arrival_filter.cpp
   gpu_mover.cpp
   header_gather.cpp
@@ -18,6 +19,7 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   stage.cpp
   stage_warnings.cpp
   time_axis.cpp
+  window_claims.cpp
   window.cpp)
 gpuwire_add_cuda(gpu_kernels.cu gpu_kernels_absent.cpp)
 target_link_libraries(gpuwire_reorder PRIVATE hwy::hwy)

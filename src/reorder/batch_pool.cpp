@@ -17,6 +17,7 @@ BatchPool::BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnos
       ready_(spec.buffers) {
   Placement for_masks = spec.placement;
   if (for_masks.kind == MemoryKind::huge) for_masks.kind = MemoryKind::host;
+  for_masks.supplied = nullptr;
   masks_ = Buffer(mask_stride_ * spec.buffers, for_masks);
   if (format_.kept_header_bytes != 0) {
     headers_ = Buffer(mask_stride_ * spec.buffers * format_.kept_header_bytes,

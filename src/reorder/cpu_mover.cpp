@@ -38,8 +38,10 @@ void CpuMover::fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffe
                           const std::uint32_t* slots) {
   std::byte* const batch = pool().data(buffer);
   const std::size_t slot_bytes = pool().slot_bytes();
-  for (const Arrival& arrival : arrivals)
-    defer(arrival.samples, batch + *slots++ * slot_bytes, arrival.bytes);
+  for (const Arrival& arrival : arrivals) {
+    std::byte* const slot = batch + *slots++ * slot_bytes;
+    if (arrival.samples != slot) defer(arrival.samples, slot, arrival.bytes);
+  }
 }
 
 void CpuMover::move_pieces(std::span<const Piece> pieces) {

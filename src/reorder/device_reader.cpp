@@ -6,6 +6,7 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::uint32_t kMaxBackoff = 64;
+constexpr std::uint32_t kListings = 1024;
 
 }  // namespace
 
@@ -18,6 +19,10 @@ DeviceReader::DeviceReader(const Layout& layout, int gpu, PacketReader& reader, 
       device_tallies_(kMostPendingClaims * kTallyStripes * sizeof(ClaimTally),
                       {MemoryKind::device, gpu}),
       host_tallies_(kMostPendingClaims * sizeof(ClaimTally), {MemoryKind::host_pinned, gpu}),
+      winners_(mover.cells() * sizeof(std::uint32_t), {MemoryKind::device, gpu}),
+      device_unplaced_(kMostPendingClaims * kMostUnplaced * sizeof(Unplaced),
+                       {MemoryKind::device, gpu}),
+      host_unplaced_(device_unplaced_.size(), {MemoryKind::host_pinned, gpu}),
       found_(2 * kPiece * sizeof(Located), {MemoryKind::host_pinned, gpu}) {
   cuda::clear(device_tallies_.data(), device_tallies_.size(), side_stream_.get());
   side_stream_.synchronize();
@@ -72,6 +77,11 @@ bool DeviceReader::try_claim(const Push& push) {
               .packet_size = reader_.arrival_filter().slot_bytes(),
               .first_raw = window_.base_raw(),
               .tallies = &device_tallies_.as<ClaimTally>()[index * kTallyStripes]};
+  if (listings_left_ != 0) {
+    claim.unplaced = &device_unplaced_.as<Unplaced>()[index * kMostUnplaced];
+    claim.winners = winners_.as<std::uint32_t>().data();
+    claim.width = static_cast<std::uint32_t>(window_.width());
+  }
   for (; claim.span < wanted; ++claim.span) {
     const std::int64_t batch = window_.base() + claim.span;
     std::uint32_t buffer = window_.buffer_of(batch);
@@ -86,6 +96,7 @@ bool DeviceReader::try_claim(const Push& push) {
   next.first_batch = window_.base();
   next.span = claim.span;
   mover_.launch(claim, static_cast<std::uint32_t>(packets.size())).block(side_stream_.get());
+  if (claim.unplaced != nullptr) mover_.examine(claim, host_list(index).data(), side_stream_.get());
   launch_tally(claim.tallies, claim.span, &host_tallies_.as<ClaimTally>()[index],
                side_stream_.get());
   next.tallied.record(side_stream_.get());
@@ -104,12 +115,20 @@ void DeviceReader::settle_oldest() {
   });
 
   const Push& push = oldest.push;
-  if (tally.irregular == 0 && window_.accepts(oldest.first_batch, runs) &&
+  std::optional<Window::Discards> discards;
+  if (tally.irregular == 0 && tally.listed <= kMostUnplaced) {
+    discards = window_.judge({oldest.first_batch, runs, host_list(settled_).first(tally.listed),
+                              push.packets.size(), tally.padded != 0});
+  }
+  listings_left_ = !discards || tally.listed > tally.malformed
+                       ? kListings
+                       : listings_left_ - std::min(listings_left_, 1U);
+  if (discards &&
       reader_.arrival_filter().observe_without_silence(push.arrivals, push.packets.size())) {
     mover_.accept_claim();
     window_.set_time(push.time);
     reader_.arrival_filter().count_malformed(tally.malformed, tally.too_long);
-    window_.admit(oldest.first_batch, runs, push.arrivals, tally.padded);
+    window_.admit(oldest.first_batch, runs, push.arrivals, tally.padded, *discards);
     mover_.mark();
     ++settled_;
     ++claimed_bursts_;

@@ -13,7 +13,8 @@ namespace gpuwire::detail {
 /// A burst goes one of two ways. A claim kernel places it at once and the window checks a tally of
 /// it afterwards, at a cost to the host for each batch rather than each packet. If that check
 /// fails, the claim is undone and the burst replayed: a kernel extracts the counters and the window
-/// takes them one by one. Both ways give the same bytes and accounts.
+/// takes them one by one. Both ways give the same bytes and accounts. After a failed check, claims
+/// list their duplicates, late packets and strays for a while, and the window counts just those.
 class DeviceReader {
  public:
   DeviceReader(const Layout& layout, int gpu, PacketReader& reader, Window& window,
@@ -49,6 +50,10 @@ class DeviceReader {
   }
   bool try_claim(const Push& push);
   void settle_oldest();
+  std::span<Unplaced> host_list(std::uint64_t number) const {
+    return host_unplaced_.as<Unplaced>().subspan(number % kMostPendingClaims * kMostUnplaced,
+                                                 kMostUnplaced);
+  }
   void replay(const Push& push);
 
   Layout layout_;
@@ -58,12 +63,16 @@ class DeviceReader {
 
   Buffer device_tallies_;
   Buffer host_tallies_;
+  Buffer winners_;
+  Buffer device_unplaced_;
+  Buffer host_unplaced_;
   std::array<PendingClaim, kMostPendingClaims> pending_claims_;
   std::uint64_t launched_ = 0;
   std::uint64_t settled_ = 0;
   bool needs_roll_back_ = false;  ///< Buffers are reserved, or the window's masks are out of date.
   std::uint32_t backoff_ = 0;     ///< Bursts to replay after the next failed claim.
   std::uint32_t replays_left_ = 0;
+  std::uint32_t listings_left_ = 0;  ///< Clean claims until they stop listing.
   std::uint64_t claimed_bursts_ = 0;
 
   Buffer found_;

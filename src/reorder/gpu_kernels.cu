@@ -96,20 +96,29 @@ __device__ __attribute__((noinline)) void claim_slot(const MoveArguments& argume
 
     const Located arrival = claim.layout.locate(packet);
     const std::uint64_t offset = claim.layout.ahead(claim.first_raw, arrival.raw);
+    Unplaced::Reason reason = Unplaced::Reason::outside;
     if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
+      reason = Unplaced::Reason::malformed;
       atomicAdd(&tally.malformed, 1);
       atomicMax(&tally.too_long, arrival.bytes);
-    } else {
-      if (offset < std::uint64_t{claim.span} * output.slots) {
-        batch = static_cast<std::uint32_t>(offset) / output.slots;
-        slot = static_cast<std::uint32_t>(offset) - batch * output.slots;
-        const std::uint32_t buffer = claim.buffers[batch];
-        placed = atomicCAS(&output.owners[buffer * output.slots + slot], 0, claim.tag) == 0;
-        job = {arrival.samples, placed ? output.at(buffer, slot) : nullptr};
-        bytes = arrival.bytes;
-        if (bytes < claim.packet_size) atomicAdd(&tally.padded, 1);
-      }
-      if (!placed) tally.irregular = 1;
+    } else if (offset < std::uint64_t{claim.span} * output.slots) {
+      batch = static_cast<std::uint32_t>(offset) / output.slots;
+      slot = static_cast<std::uint32_t>(offset) - batch * output.slots;
+      const std::uint32_t buffer = claim.buffers[batch];
+      const std::uint32_t cell = buffer * output.slots + slot;
+      const bool is_overtaken = claim.unplaced != nullptr && claim.is_overtaken(index, batch);
+      reason = is_overtaken ? Unplaced::Reason::overtaken : Unplaced::Reason::taken;
+      placed = !is_overtaken && atomicCAS(&output.owners[cell], 0, claim.tag) == 0;
+      job = {arrival.samples, placed ? output.at(buffer, slot) : nullptr};
+      bytes = arrival.bytes;
+      if (placed && bytes < claim.packet_size) atomicAdd(&tally.padded, 1);
+      if (placed && claim.unplaced != nullptr) claim.winners[cell] = index;
+    }
+    if (!placed && claim.unplaced != nullptr) {
+      const std::uint32_t place = atomicAdd(&claim.tallies->listed, 1);
+      if (place < kMostUnplaced) claim.unplaced[place] = {offset, index, reason};
+    } else if (!placed && reason != Unplaced::Reason::malformed) {
+      tally.irregular = 1;
     }
   }
   tally_runs(tally, placed, batch, slot, index);
@@ -206,7 +215,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
         output.owners[move.cell] = kPlacedByWindow;
         to = output.at(move.cell / output.slots, move.cell % output.slots);
       }
-      jobs[threadIdx.x] = {move.samples, to};
+      jobs[threadIdx.x] = {move.samples, move.samples != to ? to : nullptr};
       bytes = move.piece_bytes();
     }
     bytes = Codec::samples_in(bytes, conversion);
@@ -310,6 +319,24 @@ __global__ void side_kernel(const __grid_constant__ Conversion conversion, const
   if (!job.run(conversion, threadIdx.x, kThreads)) *conflict = 1;
 }
 
+/// A block takes one unplaced packet at a time.
+__global__ void examine_kernel(const __grid_constant__ MoveArguments arguments, Unplaced* list) {
+  const Claim& claim = arguments.claim;
+  const std::uint32_t count = min(claim.tallies->listed, kMostUnplaced);
+  for (std::uint32_t i = blockIdx.x; i < count; i += gridDim.x) {
+    Unplaced packet = claim.unplaced[i];
+    if (packet.reason == Unplaced::Reason::taken) {
+      const std::byte* const slot = claim.find_rival(arguments.output, packet);
+      const Located copy = claim.layout.locate(claim.packets[packet.packet]);
+      packet.differs =
+          __syncthreads_or(copy.bytes != claim.packet_size ||
+                           !holds_samples(slot, copy.samples, copy.bytes, arguments.conversion,
+                                          threadIdx.x, blockDim.x));
+    }
+    if (threadIdx.x == 0) list[i] = packet;
+  }
+}
+
 /// One warp for each run, and one lane for each stripe.
 __global__ void tally_kernel(ClaimTally* stripes, std::uint32_t span, ClaimTally* total) {
   static_assert(kTallyStripes == kWarp);
@@ -328,8 +355,10 @@ __global__ void tally_kernel(ClaimTally* stripes, std::uint32_t span, ClaimTally
   const std::uint32_t irregular = warp_max(stripe.irregular);
   const std::uint32_t padded = warp_sum(stripe.padded);
   const std::uint32_t too_long = warp_max(stripe.too_long);
-  stripe.malformed = stripe.padded = stripe.too_long = stripe.irregular = 0;
+  const std::uint32_t listed = warp_sum(stripe.listed);
+  stripe.malformed = stripe.padded = stripe.too_long = stripe.irregular = stripe.listed = 0;
   if (writes) {
+    total->listed = listed;
     total->malformed = malformed;
     total->padded = padded;
     total->too_long = too_long;
@@ -453,7 +482,8 @@ void load_kernels(const Conversion& conversion) {
        {reinterpret_cast<const void*>(kernel_for(conversion)),
         reinterpret_cast<const void*>(tally_kernel), reinterpret_cast<const void*>(finalize_kernel),
         reinterpret_cast<const void*>(locate_kernel), reinterpret_cast<const void*>(gather_kernel),
-        reinterpret_cast<const void*>(side_kernel)}) {
+        reinterpret_cast<const void*>(side_kernel),
+        reinterpret_cast<const void*>(examine_kernel)}) {
     cudaFuncAttributes attributes{};
     cudaFuncGetAttributes(&attributes, kernel);
     cuda::check_launch();
@@ -479,6 +509,13 @@ void launch_claim(const GpuOutput& output, const Conversion& conversion, const C
                   std::uint32_t count, CudaStream stream) {
   MoveArguments arguments{output, conversion, count, 0, 0, 0, nullptr, false, claim};
   launch_move_kernel(arguments, output.slot_bytes, stream);
+}
+
+void launch_examine(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
+                    Unplaced* list, CudaStream stream) {
+  constexpr std::uint32_t kBlocks = 512;
+  launch(examine_kernel, kBlocks, stream,
+         MoveArguments{output, conversion, 0, 0, 0, 0, nullptr, false, claim}, list);
 }
 
 void launch_tally(ClaimTally* stripes, std::uint32_t span, ClaimTally* total, CudaStream stream) {

@@ -8,6 +8,7 @@
 #include "protocols/layout.h"
 #include "reorder/side_job.h"
 #include "reorder/slot_extents.h"
+#include "reorder/unplaced.h"
 
 namespace gpuwire::detail {
 
@@ -40,7 +41,8 @@ struct Unverified {
 };
 
 /// A placement that the window decided. It either fills a slot, with zeros after a short packet,
-/// or is a piece: exactly its own samples, written anywhere in the pool.
+/// or is a piece: exactly its own samples, written anywhere in the pool. Samples that are in their
+/// slot already are only marked as present.
 struct alignas(16) Move {
   const std::byte* samples;
   std::uint32_t bytes;  ///< A piece keeps the high bits of its offset in the upper half.
@@ -69,13 +71,17 @@ struct alignas(32) RunTally {
 struct alignas(128) ClaimTally {
   std::uint32_t malformed;
   std::uint32_t padded;
-  std::uint32_t too_long;   ///< The most sample bytes of a packet that had too many.
-  std::uint32_t irregular;  ///< Not 0 if a packet was outside the span, or its slot was taken.
+  std::uint32_t too_long;  ///< The most sample bytes of a packet that had too many.
+  std::uint32_t
+      irregular;         ///< Not 0 if a packet that is not malformed was left out, and not listed.
+  std::uint32_t listed;  ///< Counted in the first stripe alone. It may exceed kMostUnplaced.
   RunTally runs[kMaxSpan];
 };
 
 /// Atomics on one cache line take turns, so a claim spreads its tally over this many copies.
 constexpr std::uint32_t kTallyStripes = 32;
+
+constexpr std::uint32_t kMostUnplaced = 16384;
 
 /// Places packets without asking the window: each takes its slot if that is empty.
 struct Claim {
@@ -86,7 +92,43 @@ struct Claim {
   std::uint64_t first_raw = 0;  ///< The raw position of the first slot of buffers[0].
   std::uint32_t span = 0;
   ClaimTally* tallies = nullptr;  ///< kTallyStripes of them.
+  // If `unplaced` is set, the claim lists the packets that it leaves out, so that the window can
+  // account for them without a replay.
+  Unplaced* unplaced = nullptr;
+  std::uint32_t* winners = nullptr;  ///< For each cell, the index of the packet that took it.
+  std::uint32_t width = 0;           ///< Of the window.
   std::uint32_t buffers[kMaxSpan] = {};
+
+  /// Malformed packets and those outside the span give its end.
+  GPUWIRE_HD std::uint64_t offset_in_span(std::uint32_t index) const {
+    const Located packet = layout.locate(packets[index]);
+    const std::uint64_t end = std::uint64_t{span} * layout.slots;
+    const std::uint64_t offset = layout.ahead(first_raw, packet.raw);
+    return packet.samples == nullptr || packet.bytes > packet_size || offset > end ? end : offset;
+  }
+
+  GPUWIRE_HD bool is_overtaken(std::uint32_t index, std::uint32_t batch) const {
+    if (index < 2 || batch + width >= span) return false;
+    const std::uint64_t beyond = std::uint64_t{batch + width} * layout.slots;
+    const std::uint64_t end = std::uint64_t{span} * layout.slots;
+    const std::uint64_t last = offset_in_span(index - 1);
+    if (last < beyond || last == end) return false;
+    const std::uint64_t before = offset_in_span(index - 2);
+    return before >= beyond && before != end && before != last;
+  }
+
+  /// Fills in who has the slot of a packet that found it taken, and returns the slot.
+  GPUWIRE_HD const std::byte* find_rival(const GpuOutput& output, Unplaced& packet) const {
+    const std::uint32_t buffer = buffers[packet.offset / output.slots];
+    const auto slot = static_cast<std::uint32_t>(packet.offset % output.slots);
+    const std::uint32_t cell = buffer * output.slots + slot;
+    const std::uint32_t owner = output.owners[cell];
+    if (owner == tag) packet.rival = winners[cell];
+    // Tags count up, and few claims are in flight.
+    if ((owner & kTagBit) != 0 && ((owner - tag - 1) & ~kTagBit) < kMaxSpan)
+      packet.reason = Unplaced::Reason::contested;
+    return output.at(buffer, slot);
+  }
 };
 
 enum class FinalizeMode {
@@ -113,6 +155,10 @@ void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::ui
                       std::uint32_t* conflict, CudaStream stream);
 void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
                   std::uint32_t count, CudaStream stream);
+/// After a claim and before its tally: completes its list of unplaced packets, and copies it to
+/// `list`.
+void launch_examine(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
+                    Unplaced* list, CudaStream stream);
 /// Merges the first `span` runs of a claim's stripes into `total`, and clears the stripes.
 void launch_tally(ClaimTally* stripes, std::uint32_t span, ClaimTally* total, CudaStream stream);
 void launch_finalize(const GpuOutput& output, const Finalization& finalize, CudaStream stream);

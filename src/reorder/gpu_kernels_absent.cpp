@@ -23,6 +23,10 @@ void launch_claim(const GpuOutput&, const Conversion&, const Claim&, std::uint32
   cuda::check_launch();
 }
 
+void launch_examine(const GpuOutput&, const Conversion&, const Claim&, Unplaced*, CudaStream) {
+  cuda::check_launch();
+}
+
 void launch_tally(ClaimTally*, std::uint32_t, ClaimTally*, CudaStream) {
   cuda::check_launch();
 }

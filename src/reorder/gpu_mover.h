@@ -35,6 +35,10 @@ class GpuMover final : public Mover {
   std::uint32_t reserve(std::int64_t batch);
   /// Tags and launches a claim. The event marks its end, until the next launch.
   const GpuEvent& launch(Claim& claim, std::uint32_t count);
+  std::size_t cells() const { return owners_.as<std::uint32_t>().size(); }
+  void examine(const Claim& claim, Unplaced* list, CudaStream stream) const {
+    launch_examine(output(), conversion(), claim, list, stream);
+  }
   /// The oldest unverified claim stands.
   void accept_claim();
   /// Undoes the unverified claims, drops the reservations, and updates the window's masks.

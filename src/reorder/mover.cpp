@@ -45,6 +45,10 @@ void Mover::place(std::span<const Arrival> arrivals, std::uint32_t buffer,
                   const std::uint32_t* slots) {
   for (std::size_t i = 0; i < arrivals.size() && arrivals[i].kept_header != nullptr; ++i)
     keep_header(arrivals[i], buffer, slots[i]);
+  for (std::size_t i = 0; reserved_ && i < arrivals.size(); ++i) {
+    const std::byte* const slot = pool_->data(buffer) + std::size_t{slots[i]} * pool_->slot_bytes();
+    placed_directly_ += arrivals[i].samples == slot ? 1 : 0;
+  }
   if (!moves_pieces()) return fill_slots(arrivals, buffer, slots);
   place_pieces(arrivals, buffer, slots);
 }
@@ -194,8 +198,21 @@ std::uint32_t Mover::take(TimePoint deadline) {
   return *std::exchange(candidate_, std::nullopt);
 }
 
-std::uint32_t Mover::acquire(std::int64_t /*batch*/) {
-  std::uint32_t buffer = take(TimePoint{});
+std::uint32_t Mover::take_idle() {
+  if (!candidate_) candidate_ = pool_->take_free(TimePoint{});
+  const GpuScope scope(candidate_ ? pool_->spec().placement.gpu() : std::nullopt);
+  if (!candidate_ || pool_->pending_use(*candidate_) != nullptr) return kNoBuffer;
+  return *std::exchange(candidate_, std::nullopt);
+}
+
+void Mover::discard(std::uint32_t buffer) {
+  finalize({.buffer = buffer, .withheld = true}, SlotSet());
+  commit();
+}
+
+std::uint32_t Mover::acquire(std::int64_t batch) {
+  std::uint32_t buffer = reserved_ ? reserved_(batch) : kNoBuffer;
+  if (buffer == kNoBuffer) buffer = take(TimePoint{});
   if (buffer != kNoBuffer) return buffer;
   commit();  // The application cannot return batches that it has not been given.
   if (wait_policy_ == WaitPolicy::none) return take(TimePoint{});

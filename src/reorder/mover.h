@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 
 #include "reorder/batch_pool.h"
@@ -32,6 +33,18 @@ class Mover : public WindowSink {
              const std::uint32_t* slots) final;
   void compare(const Arrival& duplicate, std::uint32_t buffer, std::uint32_t slot) final;
   void deliver(const Delivery& delivery, const SlotSet& present) final;
+
+  // For direct placement.
+  /// `reserved` gives the buffer that is set aside for a batch, or kNoBuffer.
+  void set_reservations(std::function<std::uint32_t(std::int64_t)> reserved) {
+    reserved_ = std::move(reserved);
+  }
+  /// A free buffer that no GPU is using, or kNoBuffer.
+  std::uint32_t take_idle();
+  /// Frees a buffer that the window does not have, after the moves so far.
+  void discard(std::uint32_t buffer);
+  /// The packets that were in their slots already.
+  std::uint64_t placed_directly() const { return placed_directly_; }
 
   /// For HeldPackets.
   std::span<std::byte> hold_area() const { return working_.as<std::byte>().first(hold_bytes_); }
@@ -97,6 +110,8 @@ class Mover : public WindowSink {
   std::optional<SplitGroups> split_groups_;
   WaitPolicy wait_policy_;
   std::optional<std::uint32_t> candidate_;  ///< Free, but still in use on the GPU.
+  std::function<std::uint32_t(std::int64_t)> reserved_;
+  std::uint64_t placed_directly_ = 0;
   Duration wait_budget_;
   TimePoint wait_budget_time_;
   std::atomic<bool> giving_up_{false};

@@ -13,7 +13,8 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
   detail::fill_stage_defaults(config, output.num_bufs);
   detail::validate_manual_stage(config, output, source);
   if (config.reorder_engine == ReorderEngine::hw) {
-    throw Error(Layer::build, "reorder_engine: hw is not supported", "Use sw.");
+    throw Error(Layer::build, "reorder_engine: hw is not supported without a stream's engine",
+                "Use sw.");
   }
   detail::StageSpec spec{.config = config,
                          .output = {output.kind, output.affinity, "the output region"},

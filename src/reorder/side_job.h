@@ -6,6 +6,24 @@
 
 namespace gpuwire::detail {
 
+/// Whether `output` holds what samples `first`, `first + step` and so on would be converted to.
+GPUWIRE_HD inline bool holds_samples(const std::byte* output, const std::byte* samples,
+                                     std::uint32_t bytes, const Conversion& conversion,
+                                     std::uint32_t first, std::uint32_t step) {
+  // With no early exit, a GPU has many loads in flight.
+  std::uint32_t difference = 0;
+  const std::uint32_t count = conversion.samples_in(bytes);
+  for (std::uint32_t i = first; i < count && !conversion.converts; i += step)
+    difference |= static_cast<std::uint32_t>(output[i] != samples[i]);
+  for (std::uint32_t i = first; i < count && conversion.converts; i += step) {
+    const std::uint64_t bits = conversion.encode(conversion.load(samples, i));
+    for (std::uint32_t byte = 0; byte < conversion.output_bytes; ++byte)
+      difference |= static_cast<std::uint32_t>(output[i * conversion.output_bytes + byte] !=
+                                               static_cast<std::byte>(bits >> 8 * byte));
+  }
+  return difference == 0;
+}
+
 struct SideJob {
   /// Enough to tell two senders' samples apart.
   static constexpr std::uint32_t kComparedSamples = 64;
@@ -30,16 +48,8 @@ struct SideJob {
       return true;
     }
     // The samples compared are spread over the packet, in case it starts with something constant.
-    const std::uint32_t count = conversion.samples_in(bytes);
-    const std::uint32_t step = count / kComparedSamples + 1;
-    for (std::uint32_t i = lane * step; i < count; i += lanes * step) {
-      const std::uint64_t bits = conversion.encode(conversion.load(from, i));
-      for (std::uint32_t byte = 0; byte < conversion.output_bytes; ++byte) {
-        if (to[i * conversion.output_bytes + byte] != static_cast<std::byte>(bits >> 8 * byte))
-          return false;
-      }
-    }
-    return true;
+    const std::uint32_t step = conversion.samples_in(bytes) / kComparedSamples + 1;
+    return holds_samples(to, from, bytes, conversion, lane * step, lanes * step);
   }
 };
 

@@ -64,6 +64,12 @@ void Stage::expect_packets_on_host() {
   if (gpu_) dynamic_cast<GpuMover&>(*mover_).expect_pinned_packets();
 }
 
+DirectSlots& Stage::place_directly(const DirectSlots::Spec& spec) {
+  direct_ = std::make_unique<DirectSlots>(spec, counter_layout().value(), *pool_, window_, reader_,
+                                          *mover_);
+  return *direct_;
+}
+
 void Stage::expect_packets_on_device() {
   const GpuScope scope(gpu_);
   if (const std::optional<Layout> layout = counter_layout()) {
@@ -91,6 +97,7 @@ void Stage::set_time(TimePoint now) {
 }
 
 void Stage::read(std::span<const Packet> packets, const ArrivalTimes& times) {
+  if (direct_) direct_->stop_aiming();  // These have come by another poller.
   if (device_reader_) return device_reader_->push(packets, now_, times);
   if (gather_) return gather_->read(packets, times);
   reader_.read(packets, times);
@@ -142,6 +149,7 @@ void Stage::expire(TimePoint now) {
   if (now < next_timeout()) return;
   const GpuScope scope(gpu_);
   if (device_reader_) device_reader_->settle();
+  if (direct_) direct_->stop_aiming();
   if (starting_since_) {
     window_.set_time(*std::exchange(starting_since_, std::nullopt));
     reader_.start_now();
@@ -152,13 +160,16 @@ void Stage::expire(TimePoint now) {
   publish_counters();
 }
 
-bool Stage::saw_conflict() const { return mover_->saw_conflict(); }
+bool Stage::saw_conflict() const {
+  return mover_->saw_conflict();
+}
 
 void Stage::finish() {
   if (finished_) return;
   finished_ = true;
   const GpuScope scope(gpu_);
   if (device_reader_) device_reader_->settle();
+  if (direct_) direct_->stop_aiming();
   starting_since_.reset();
   reader_.finish();
   merger_.flush();
@@ -170,6 +181,7 @@ void Stage::finish() {
 
 void Stage::publish_counters() {
   Snapshot now{window_.counters(), window_.slot_counters()};
+  now.slots.direct = mover_->placed_directly();
   for (const CounterName& counter : kReorderCounters)
     now.packets.*counter.member += reader_.rejections().counters().*counter.member;
   // The first packets are nearly always placed in the end.

@@ -7,6 +7,7 @@
 
 #include "base/export.h"
 #include "reorder/device_reader.h"
+#include "reorder/direct_slots.h"
 #include "reorder/header_gather.h"
 
 namespace gpuwire::detail {
@@ -38,6 +39,8 @@ class GPUWIRE_TOOLS_API Stage {
   /// Call these before the first packet. StageSpec::packets_on_device calls the first.
   void expect_packets_on_device();
   void expect_packets_on_host();
+  /// Needs counter_layout(), no conversion, and one input, whose poller runs the stage.
+  DirectSlots& place_directly(const DirectSlots::Spec& spec);
 
   /// Returns the number of pushes so far. The packets and their times are in use until completed()
   /// reaches it. Timeouts count from `now`.
@@ -111,6 +114,7 @@ class GPUWIRE_TOOLS_API Stage {
   // For packets in device memory, one of these two.
   std::unique_ptr<DeviceReader> device_reader_;
   std::unique_ptr<HeaderGather> gather_;
+  std::unique_ptr<DirectSlots> direct_;
   std::optional<TimePoint> starting_since_;  ///< While the first packets are held.
   TimePoint now_;
   std::uint64_t pushes_ = 0;

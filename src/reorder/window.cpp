@@ -68,8 +68,18 @@ std::int64_t Window::batch_of(std::int64_t position) const {
   return base_ + (offset >= 0 ? offset : offset - rows_ + 1) / rows_;
 }
 
-std::uint64_t Window::base_raw() const {
-  const Int128 index = axis_.index_of(base_ * rows_);
+std::optional<Window::InOrder> Window::next_in_order() const {
+  const std::int64_t position = highest_ + 1;
+  if (!is_steady() || must_restart_ || packets_since_resync_ < 2 || position < base_ * rows_)
+    return std::nullopt;
+  // A batch with a gap holds the window back, until packets beyond the window push it out.
+  const bool has_no_gap =
+      batch_of(position) == base_ && open(base_).count == position - base_ * rows_;
+  return InOrder{position, raw_at(position), has_no_gap ? INT64_MAX : (base_ + width_) * rows_};
+}
+
+std::uint64_t Window::raw_at(std::int64_t position) const {
+  const Int128 index = axis_.index_of(position);
   const Int128 modulus = format_.time.modulus;
   return static_cast<std::uint64_t>(index - floor_div(index, modulus) * modulus);
 }
@@ -493,59 +503,6 @@ SlotCounters Window::slot_counters() const {
   if (end > placed_range_.low)
     slots.lost += static_cast<std::uint64_t>(end - placed_range_.low) - filled_before;
   return slots;
-}
-
-bool Window::accepts(std::int64_t first, std::span<const Run> runs) const {
-  const auto count_of = [&](std::int64_t number) {
-    const std::uint32_t brought = number >= first ? runs[number - first].count : 0;
-    return brought + (buffer_of(number) != kNoBuffer ? open(number).count : 0);
-  };
-  std::int64_t reached = batch_of(highest_);
-  std::int64_t low = highest_;
-  std::int64_t high = highest_;
-  std::int64_t last_pushed_out = -1;  // The last packet of the batches that `number` pushes out.
-  for (std::int64_t i = 0; i < std::ssize(runs); ++i) {
-    if (i >= width_ && runs[i - width_].count != 0) {
-      last_pushed_out = std::max<std::int64_t>(last_pushed_out, runs[i - width_].last_packet);
-    }
-    const Run& run = runs[i];
-    if (run.count == 0) continue;
-    const std::int64_t number = first + i;
-    // No packet is late, and with no batch skipped none is suspect.
-    if (number < base_ || run.first_packet < last_pushed_out || number > reached + 1) return false;
-    // Nor is one left waiting beyond the window.
-    if (run.count == 1 && number >= base_ + width_ && count_of(number - width_) != slots_)
-      return false;
-    reached = std::max(reached, number);
-    low = std::min(low, number * rows_ + run.lowest_slot);
-    high = std::max(high, number * rows_ + run.highest_slot);
-  }
-  // Each packet was nearer than this to the highest before it, so it unwraps as the kernel took it.
-  const std::int64_t furthest = std::min(high - low, (width_ + 1) * rows_);
-  return !after_silence_ && furthest <= (format_.time.modulus - 1) / 2;
-}
-
-void Window::admit(std::int64_t first, std::span<const Run> runs, const ArrivalTimes& times,
-                   std::uint64_t padded) {
-  counters_.padded += padded;
-  for (std::int64_t number = first; const Run& run : runs) {
-    if (run.count != 0) {
-      const std::int64_t start = number * rows_;
-      highest_ = std::max(highest_, start + run.highest_slot);
-      if (number >= base_ + width_) {
-        advance_to(number - width_ + 1);
-        deliver_full();
-      }
-      OpenBatch& batch = open(number);
-      if (batch.buffer == kNoBuffer) batch.buffer = sink_.acquire(number);
-      batch.count += run.count;
-      filled_ += run.count;
-      counters_.placed += run.count;
-      count_placed(batch, run.count, {start + run.lowest_slot, start + run.highest_slot},
-                   times[run.first_packet]);
-    }
-    ++number;
-  }
 }
 
 }  // namespace gpuwire::detail

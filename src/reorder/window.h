@@ -11,6 +11,7 @@
 #include "reorder/piece_coverage.h"
 #include "reorder/slot_set.h"
 #include "reorder/time_axis.h"
+#include "reorder/unplaced.h"
 
 namespace gpuwire::detail {
 
@@ -112,19 +113,41 @@ class Window {
   SlotCounters slot_counters() const;
   std::uint64_t silences() const { return silences_; }
 
-  // For bursts that a kernel has already placed, with no two packets in one slot. runs[i] is for
-  // batch first + i. If accepts() holds, admit() has the effect of admitting each packet in turn,
-  // except that it calls no place() and leaves present() out of date.
+  // For bursts that a kernel has already placed. window_claims.cpp has these.
+  struct ClaimedBurst {
+    std::int64_t first = 0;  ///< runs[i] is for batch first + i.
+    std::span<Run> runs;
+    std::span<Unplaced> unplaced;
+    std::size_t packets = 0;
+    bool has_short = false;
+  };
+  struct Discards {
+    std::uint64_t duplicate = 0;
+    std::uint64_t late = 0;
+  };
   bool is_steady() const { return started_ && suspects_.empty() && early_.empty(); }
-  bool accepts(std::int64_t first, std::span<const Run> runs) const;
+  /// Empty unless it is sure that admit() has the effect of admitting each packet in turn, except
+  /// that it calls no place() and leaves present() out of date. It corrects the runs.
+  std::optional<Discards> judge(const ClaimedBurst& burst) const;
   void admit(std::int64_t first, std::span<const Run> runs, const ArrivalTimes& times,
-             std::uint64_t padded);
+             std::uint64_t padded, const Discards& discards);
+
+  // For direct placement, with a counter.
+  /// The packet that comes next if the stream goes on in order.
+  struct InOrder {
+    std::int64_t position = 0;
+    std::uint64_t raw = 0;
+    std::int64_t limit = 0;  ///< Packets in order before this position are placed as they come.
+  };
+  /// Empty if the window would not simply place it.
+  std::optional<InOrder> next_in_order() const;
+  void replace_buffer(std::int64_t batch, std::uint32_t buffer) { open(batch).buffer = buffer; }
 
   std::int64_t base() const { return base_; }
   std::int64_t width() const { return width_; }
   std::int64_t highest() const { return highest_; }
   /// The counter's value at the first slot of base().
-  std::uint64_t base_raw() const;
+  std::uint64_t base_raw() const { return raw_at(base_ * rows_); }
   /// kNoBuffer unless `batch` is open and has a packet.
   std::uint32_t buffer_of(std::int64_t batch) const;
   SlotSet& present(std::int64_t batch) { return open(batch).present; }
@@ -151,6 +174,9 @@ class Window {
   OpenBatch& open(std::int64_t batch) { return open_[index_of(batch)]; }
   const OpenBatch& open(std::int64_t batch) const { return open_[index_of(batch)]; }
   std::int64_t batch_of(std::int64_t position) const;
+  class Judge;
+  bool accepts(std::int64_t first, std::span<const Run> runs) const;
+  std::uint64_t raw_at(std::int64_t position) const;
   std::uint64_t missing_since_resync() const;
 
   void admit(const Arrival& arrival);

@@ -8,15 +8,19 @@ gpuwire_add_layer(OBJECT USES engines reorder SOURCES
   plan/links.cpp
   plan/plan.cpp
   plan/raw_engine.cpp
+  plan/scatter.cpp
   plan/selection.cpp
   rx/segment_writer.cpp
   rx/receive_side.cpp
   rx/chunk_writer.cpp
+  rx/direct_placement.cpp
   rx/loaned_buffers.cpp
   rx/ring_input.cpp
   rx/rx_poller.cpp
   rx/receiver.cpp
   rx/stage_feeder.cpp
+  rx/stage_wiring.cpp
+  tx/bursts_in_flight.cpp
   tx/composer.cpp
   tx/sender.cpp
   tx/transmitter.cpp)

@@ -18,20 +18,15 @@ ChunkPool::ChunkPool(const Spec& spec, Diagnostics& diagnostics)
   for (std::size_t i = 0; const Segment& segment : spec.segments) {
     max_packet_size_ += segment.bytes;
     if (segment.placement.gpu()) gpu_ = segment.placement.gpu();
-    std::byte* data =
-        buffers_.emplace_back(packets * segment.stride(), segment.placement, &diagnostics).data();
-    Packet* list =
-        buffers_
-            .emplace_back(packets * sizeof(Packet), Placement{.pin_for = segment.placement.gpu()})
-            .as<Packet>()
-            .data();
-    for (std::size_t first = 0; Entry & entry : entries_) {
-      entry.chunk.data[i] = data + first * segment.stride();
-      entry.chunk.packets[i] = list + first;
-      first += spec.capacity;
-    }
+    const Buffer& list = lists_.emplace_back(packets * sizeof(Packet),
+                                             Placement{.pin_for = segment.placement.gpu()});
+    for (std::size_t chunk = 0; chunk < spec.chunks; ++chunk)
+      entries_[chunk].chunk.packets[i] = &list.as<Packet>()[chunk * spec.capacity];
     ++i;
   }
+  if (!spec.is_in_place) allocate_memory(diagnostics);
+  if (spec.is_in_place && spec.segments.back().on_device())
+    joins_ = Buffer(packets * sizeof(SideJob), {.pin_for = gpu_});
   if (spec.has_labels) labels_.resize(packets);
   if (spec.has_origins) origins_.resize(packets);
   if (spec.has_times) times_ns_.resize(packets);
@@ -44,6 +39,20 @@ ChunkPool::ChunkPool(const Spec& spec, Diagnostics& diagnostics)
     if (gpu_) entry.event.emplace();
     free_.push(index++);
   }
+}
+
+void ChunkPool::allocate_memory(Diagnostics& diagnostics) {
+  std::vector<Buffer> buffers;
+  for (const Segment& segment : spec_.segments) {
+    const std::size_t chunk_bytes = spec_.capacity * segment.stride();
+    Placement placement = segment.placement;
+    if (spec_.is_in_place) placement.supplied = nullptr;  // The engine has that.
+    const Buffer& buffer =
+        buffers.emplace_back(spec_.chunks * chunk_bytes, placement, &diagnostics);
+    for (std::size_t chunk = 0; chunk < spec_.chunks; ++chunk)
+      entries_[chunk].chunk.data[buffers.size() - 1] = buffer.data() + chunk * chunk_bytes;
+  }
+  buffers_ = std::move(buffers);
 }
 
 ChunkPool::~ChunkPool() {

@@ -10,6 +10,7 @@
 #include "engines/common/engine.h"
 #include "memory/gpu.h"
 #include "packet/view.h"
+#include "reorder/side_job.h"
 
 namespace gpuwire::detail {
 
@@ -35,6 +36,9 @@ class ChunkPool {
     bool has_labels = true;
     bool has_origins = false;
     bool has_times = false;  ///< Of arrival, for a stage, which needs no more of a label.
+    /// Its packets stay in the engines' buffers, so it has no memory until allocate_memory().
+    bool is_in_place = false;
+    std::size_t spare_chunks = 0;  ///< Of `chunks`, those that are there for a driver to hold.
   };
 
   /// What a burst tells of a packet besides its bytes.
@@ -89,6 +93,13 @@ class ChunkPool {
 
   /// All chunks' packets in the first segment.
   std::span<std::byte> memory() const { return buffers_.front().as<std::byte>(); }
+  bool has_memory() const { return !buffers_.empty(); }
+  /// For set-up and changes. Writers that were made before go on without it.
+  void allocate_memory(Diagnostics& diagnostics);
+  /// For a chunk whose packets are in place on a GPU: room to list the copy of each one's head.
+  std::span<SideJob> joins_of(std::uint32_t chunk) const {
+    return joins_.as<SideJob>().subspan(std::size_t{chunk} * spec_.capacity, spec_.capacity);
+  }
   /// Holds on to an engine's memory, in which some packets will lie. For set-up.
   void refer_to(const std::shared_ptr<const void>& memory);
 
@@ -124,6 +135,8 @@ class ChunkPool {
   std::size_t max_packet_size_ = 0;
   std::optional<int> gpu_;
   std::vector<Buffer> buffers_;
+  std::vector<Buffer> lists_;
+  Buffer joins_;
   std::vector<std::shared_ptr<const void>> referred_;
   std::vector<Label> labels_;
   std::vector<Origin> origins_;

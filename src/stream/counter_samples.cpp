@@ -27,6 +27,8 @@ void add_receiver(Receiver& receiver, const Labels& labels, std::vector<CounterS
   samples.push_back(
       {"rx_packets", "Packets handed to bursts or reorder stages.", labels, seen.packets});
   samples.push_back({"rx_bytes", "The bytes of the packets received.", labels, seen.bytes});
+  samples.push_back({"rx_copied", "Packets that were copied out of the memory they arrived in.",
+                     labels, receiver.accounts().copied.get()});
   for (const auto& [reason, count] : seen.dropped)
     samples.push_back(
         {"rx_dropped", "Packets dropped, by reason.", with_label(labels, "reason", reason), count});

@@ -10,12 +10,18 @@ namespace {
 /// How long a queue that is ending lets its bursts leave.
 constexpr Duration kFlushTime = 1s;
 
+Plan with_shared_stages(Plan plan) {
+  plan.config = share_stages(plan.config);
+  return plan;
+}
+
 }  // namespace
 
-RunningStream::RunningStream(const Plan& plan, const StreamOptions& options,
-                             Diagnostics& diagnostics)
+RunningStream::RunningStream(Plan& plan, const StreamOptions& options, Diagnostics& diagnostics)
     : diagnostics_(diagnostics), interfaces_(plan.engines.size()) {
-  const auto links = open_links(plan, options, diagnostics);
+  Plan shared = with_shared_stages(plan);
+  const auto links = open_links(shared, options, diagnostics);
+  plan.engines = shared.engines;
   for (std::size_t i = 0; i < links.size(); ++i) {
     interfaces_[i].link = links[i];
     if (links[i])
@@ -24,14 +30,20 @@ RunningStream::RunningStream(const Plan& plan, const StreamOptions& options,
   }
 }
 
-void RunningStream::apply(Plan& plan) {
+void RunningStream::apply(Plan& given) {
+  Plan plan = with_shared_stages(given);
   RegionPlanner region_planner(plan, diagnostics_);
   // Senders start first, so that a loopback receiver knows whether its packets will be in device
   // memory.
   for (std::size_t i = 0; i < interfaces_.size(); ++i) apply_senders(plan, region_planner, i);
+  std::vector<ReceiveSide*> sides;
   for (const Interface& interface : interfaces_) {
-    if (interface.receive_side) interface.receive_side->apply(plan, region_planner);
+    if (interface.receive_side) sides.push_back(interface.receive_side.get());
   }
+  for (ReceiveSide* side : sides) side->open_queues(plan, region_planner);
+  for (ReceiveSide* side : sides) side->add_stages(sides);
+  for (ReceiveSide* side : sides) side->start();
+  given.substitutions = plan.substitutions;
 }
 
 void RunningStream::apply_senders(Plan& plan, RegionPlanner& region_planner, std::size_t number) {
@@ -58,8 +70,8 @@ void RunningStream::apply_senders(Plan& plan, RegionPlanner& region_planner, std
       auto engine = interface.link->add_sink(
           {longest_packet(plan.config, config, queue), lends ? first.placement.gpu() : std::nullopt,
            queue.poll_mode == PollMode::direct,
-           chunks.segments.size() == 1 ? pool->memory() : std::span<std::byte>(),
-           queue.pacing_mbps});
+           chunks.segments.size() == 1 ? pool->memory() : std::span<std::byte>(), queue.pacing_mbps,
+           pool});
       transmitter = std::make_shared<Transmitter>(queue, pool, std::move(engine), sender.accounts,
                                                   diagnostics_);
     }
@@ -89,7 +101,8 @@ void RunningStream::stop() {
   const TimePoint deadline = deadline_after(kFlushTime);
   for (const auto& transmitter : transmitters) transmitter->finish(deadline);
   for (ReceiveSide* receive_side : receive_sides) receive_side->stop();
-  for (ReceiveSide* receive_side : receive_sides) receive_side->join();
+  for (ReceiveSide* receive_side : receive_sides) receive_side->join_pollers();
+  for (ReceiveSide* receive_side : receive_sides) receive_side->join_stages();
   for (const Interface& interface : interfaces_) {
     if (interface.link) interface.link->close(diagnostics_);
   }

@@ -20,13 +20,13 @@ class RunningStream {
   };
 
   /// Opens the links.
-  RunningStream(const Plan& plan, const StreamOptions& options, Diagnostics& diagnostics);
+  RunningStream(Plan& plan, const StreamOptions& options, Diagnostics& diagnostics);
   RunningStream(const RunningStream&) = delete;
   RunningStream& operator=(const RunningStream&) = delete;
   ~RunningStream() { stop(); }
 
-  /// Starts and ends queues and flows to match `plan`, and adds to its substitutions.
-  void apply(Plan& plan);
+  /// Starts and ends queues and flows to match a plan, and adds to its substitutions.
+  void apply(Plan& given);
   void stop();
 
   Interface& interface(std::size_t number) { return interfaces_[number]; }

@@ -62,8 +62,9 @@ class Route {
   std::string method;  ///< How it moves data, for people.
   /// Set if it runs on this GPU's streams, and so follows RequestData::stream by itself.
   std::optional<int> gpu;
-  std::byte* mapped = nullptr;  ///< The remote region, if that GPU can store into it.
-  bool is_on_own_gpu = false;   ///< Whether that is the GPU's own memory.
+  std::byte* mapped = nullptr;    ///< The remote region, if that GPU can store into it.
+  bool is_on_own_gpu = false;     ///< Whether that is the GPU's own memory.
+  bool kernels_see_order = true;  ///< A kernel on the target sees data before its signal.
 };
 
 /// A session that is being opened.

@@ -28,6 +28,12 @@ VerbsPtr<ibv_context> open_device(const std::string& name) {
   refuse_verb("open " + name, ENODEV);
 }
 
+/// The plain ibv_reg_mr drops optional flags, such as relaxed ordering.
+ibv_mr* register_memory(const RdmaDevice& device, std::span<std::byte> memory, int access) {
+  return verbs().reg_mr_iova2(device.domain(), memory.data(), memory.size(),
+                              address_of(memory.data()), access);
+}
+
 }  // namespace
 
 std::vector<RdmaPort> usable_rdma_ports() {
@@ -84,7 +90,7 @@ Error no_gpudirect(const RdmaDevice& device, int gpu) {
 MemoryKey::MemoryKey(const RdmaDevice& device, std::span<std::byte> memory, int access)
     : memory_(memory) {
   const std::string what = device.on(fmt::format("register {} bytes", memory.size()));
-  region_ = own(verbs().reg_mr(device.domain(), memory.data(), memory.size(), access), what);
+  region_ = own(register_memory(device, memory, access), what);
 }
 
 MemoryKey MemoryKey::of_gpu(const RdmaDevice& device, std::span<std::byte> memory, int gpu,
@@ -104,7 +110,7 @@ MemoryKey MemoryKey::of_gpu(const RdmaDevice& device, std::span<std::byte> memor
   }
   // Without that module the kernel finds no pages at a GPU's address, and refuses.
   if (!key) {
-    key.region_.reset(verbs().reg_mr(device.domain(), memory.data(), memory.size(), access));
+    key.region_.reset(register_memory(device, memory, access));
     key.method_ = "nvidia_peermem";
   }
   return key ? std::move(key) : MemoryKey();

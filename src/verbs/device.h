@@ -49,6 +49,10 @@ class GPUWIRE_TOOLS_API MemoryKey {
   static constexpr int kEveryAccess =
       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
 
+  /// Lets PCIe reorder the NIC's accesses, which many hosts need for full bandwidth. A completion,
+  /// or a write by a key without this flag, still lands after them all.
+  static constexpr int kRelaxed = IBV_ACCESS_RELAXED_ORDERING;
+
   /// Of nothing.
   MemoryKey() = default;
   /// Of host memory. Throws Error.

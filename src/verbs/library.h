@@ -36,7 +36,7 @@ struct Verbs {
   GPUWIRE_IMPORT(ibv_, query_gid);
   GPUWIRE_IMPORT(ibv_, query_port);
   GPUWIRE_IMPORT(ibv_, reg_dmabuf_mr);
-  GPUWIRE_IMPORT(ibv_, reg_mr);
+  GPUWIRE_IMPORT(ibv_, reg_mr_iova2);
   GPUWIRE_IMPORT(ibv_, wc_status_str);
 };
 
@@ -54,6 +54,8 @@ struct VerbsRelease {
   void operator()(ibv_comp_channel* channel) const { verbs().destroy_comp_channel(channel); }
   void operator()(ibv_cq* queue) const { verbs().destroy_cq(queue); }
   void operator()(ibv_qp* pair) const { verbs().destroy_qp(pair); }
+  void operator()(ibv_wq* queue) const { ibv_destroy_wq(queue); }
+  void operator()(ibv_rwq_ind_table* table) const { ibv_destroy_rwq_ind_table(table); }
   void operator()(ibv_flow* rule) const { ibv_destroy_flow(rule); }
 };
 

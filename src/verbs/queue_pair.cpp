@@ -27,6 +27,12 @@ VerbsPtr<ibv_qp> make_queue_pair(const RdmaDevice& device, ibv_qp_init_attr& wan
     ibv_qp_init_attr tried = wanted;
     ibv_qp* const made = verbs().create_qp(device.domain(), &tried);
     if (made == nullptr && errno == EINVAL && wanted.cap.max_inline_data != 0) continue;
+    if (made == nullptr && errno == EINVAL && wanted.cap.max_send_wr > most_mlx5_requests(device)) {
+      throw Error(Layer::config,
+                  fmt::format("send_depth is {}, and a send queue of {} takes {}",
+                              wanted.cap.max_send_wr, device.name(), most_mlx5_requests(device)),
+                  "Lower it, or leave it to be chosen.");
+    }
     return own(made, what);
   }
 }

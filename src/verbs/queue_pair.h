@@ -13,6 +13,12 @@ namespace gpuwire::detail {
 /// Grants the most inline bytes that it can, up to those asked for, and says so in `wanted`.
 /// Throws Error.
 VerbsPtr<ibv_qp> make_queue_pair(const RdmaDevice& device, ibv_qp_init_attr& wanted);
+/// The most requests that an RC send queue of an mlx5 NIC takes. The device reports its limit in
+/// blocks of 64 bytes, and each request has four.
+inline std::uint32_t most_mlx5_requests(const RdmaDevice& device) {
+  return device.limits.orig_attr.max_qp_wr / 4;
+}
+
 /// Sets only the state. In IBV_QPS_ERR, all that is posted completes as flushed. Returns an errno.
 int set_state(ibv_qp* pair, ibv_qp_state state);
 

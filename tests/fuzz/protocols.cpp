@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "base/posix.h"
 #include "config/defaults.h"
 #include "fuzz/target.h"
 #include "inspect/plot.h"

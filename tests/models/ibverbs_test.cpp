@@ -1,6 +1,10 @@
 // The raw ibverbs engine, against the model of a NIC.
 
+#include <fmt/core.h>
+
+#include "conformance/suites/direct_placement.h"
 #include "conformance/suites/wires.h"
+#include "memory/buffer.h"
 #include "models/nic/nic_model.h"
 
 namespace gpuwire::test {
@@ -8,19 +12,42 @@ namespace {
 
 using Reach = nic::Settings::GpuReach;
 
-Wiring on_model(const char* name, MemoryKind kind, Reach reach) {
-  return {name, Engine::ibverbs, "mlx5_0", "mlx5_1", nic::kMtu, kind, [reach] {
-            return std::make_shared<NicModel>(nic::Settings{.gpu_reach = reach});
-          }};
+Wiring on_model(const char* name, MemoryKind kind, Reach reach, bool has_rss = true) {
+  return {
+      name,
+      Engine::ibverbs,
+      "mlx5_0",
+      "mlx5_1",
+      nic::kMtu,
+      kind,
+      [=] {
+        return std::make_shared<NicModel>(nic::Settings{.gpu_reach = reach, .has_rss = has_rss});
+      },
+      false,
+      kind != MemoryKind::device || reach != Reach::none};
 }
 
 INSTANTIATE_TEST_SUITE_P(Ibverbs, Wired,
                          testing::Values(on_model("Host", MemoryKind::host, Reach::none),
+                                         on_model("NoRss", MemoryKind::host, Reach::none, false),
                                          on_model("GpuPinned", MemoryKind::host_pinned,
                                                   Reach::none),
                                          on_model("GpuDirect", MemoryKind::device, Reach::peermem),
                                          on_model("GpuStaged", MemoryKind::device, Reach::none)),
                          name_of_wiring);
+
+ScatteringEngine scattering(const char* name, MemoryKind packets, MemoryKind batches) {
+  return {name, Engine::ibverbs, "mlx5_0", "mlx5_1", packets, batches, [] {
+            return std::make_shared<NicModel>(nic::Settings{.gpu_reach = Reach::peermem});
+          }};
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Ibverbs, DirectlyPlaced,
+    testing::Values(scattering("Host", MemoryKind::host, MemoryKind::host),
+                    scattering("GpuFromHost", MemoryKind::host, MemoryKind::device),
+                    scattering("GpuDirect", MemoryKind::device, MemoryKind::device)),
+    testing::PrintToStringParamName());
 
 Config raw_config(const std::vector<std::string>& overrides = {},
                   MemoryKind kind = MemoryKind::host) {
@@ -77,6 +104,80 @@ TEST(Ibverbs, TheNicMovesPayloadsToAndFromAGpuOrTheStreamSaysThatItStages) {
   }
 }
 
+TEST(Ibverbs, SendsTheNextBurstsWhileTheFirstIsStillInFlight) {
+  const NicModel model;
+  Stream stream(raw_config());
+  TxQueue& queue = stream.tx("sender");
+  const Bytes packet = frame(noise(50, 1));
+  nic::stall(true);
+  for (int i = 0; i < 8; ++i) {
+    TxBurst burst = queue.acquire(kMaxWait).value();
+    copy_memory(burst.append(packet.size()), packet.data(), packet.size(), MemoryKind::host);
+    queue.send(std::move(burst));
+  }
+  EXPECT_TRUE(eventually([] { return nic::counts().posts == 8; }));
+  EXPECT_FALSE(queue.flush(0s));
+  EXPECT_EQ(queue.counters().packets, 0);
+  nic::stall(false);
+  EXPECT_TRUE(queue.flush(kMaxWait));
+  EXPECT_EQ(queue.counters().bursts, 8);
+  EXPECT_EQ(packets_of(hear(stream.rx("port"), 8)), std::vector(8, packet));
+}
+
+TEST(Ibverbs, TheNicSpreadsAFlowByRssAndMarksThePacketsOfManyFlows) {
+  const NicModel model;
+  std::string flows = "{id: 1, match: {udp_dst: 2000}, action: {type: queue, ids: [0, 1, 2]}}";
+  for (int id = 2; id < 8; ++id)
+    flows += fmt::format(
+        ", {{id: {0}, match: {{udp_dst: 300{0}}}, action: {{type: queue, id: 0}}}}", id);
+  Stream stream(
+      raw_config({"memory_regions.packets.num_bufs=16384", "interfaces.rx.flows=[" + flows + "]",
+                  "interfaces.rx.queues=[{id: 0, memory_regions: packets}, "
+                  "{id: 1, memory_regions: packets}, {id: 2, memory_regions: packets}]"}));
+  std::vector<Bytes> frames;
+  for (std::uint16_t i = 0; i < 120; ++i) {
+    frames.push_back(frame(
+        noise(50, i), {.src_port = static_cast<std::uint16_t>(i / 16),
+                       .dst_port = static_cast<std::uint16_t>(i % 8 < 2 ? 2000 : 3000 + i % 8)}));
+  }
+  send(stream.tx("sender"), frames);
+  stream.stop();
+  EXPECT_EQ(nic::counts().marked, 120);
+  EXPECT_EQ(nic::counts().receiving_pairs, 3);
+  for (int queue = 0; queue < 3; ++queue) {
+    // A second burst would come from another queue's worker.
+    EXPECT_EQ(stream.rx("port", queue).counters().bursts, queue == 0 ? 2 : 1);
+    for (const Heard& heard : hear(stream.rx("port", queue))) {
+      const std::uint32_t port = heard.packet[36] << 8 | heard.packet[37];
+      EXPECT_EQ(heard.flow_id, port == 2000 ? 1 : port - 3000);
+    }
+  }
+}
+
+TEST(Ibverbs, ReceivesIntoTheMemoryThatTheCallerSupplies) {
+  const NicModel model;
+  const detail::Buffer memory(std::size_t{1024} * 9100, {});
+  Stream stream(raw_config(), {.memory = {{"packets", {memory.as<std::byte>()}}}});
+  send(stream.tx("sender"), {frame(counted(3))});
+  const Burst burst = stream.rx("port").next(kMaxWait).value();
+  EXPECT_EQ(burst.packets()[0].data, memory.data());
+  EXPECT_EQ(bytes_of(burst.payload(0)), counted(3));
+}
+
+TEST(Ibverbs, BurstsGetMemoryOfTheirOwnOnceAFlowTakesTagsOff) {
+  const NicModel model;
+  Stream stream(raw_config());
+  send(stream.tx("sender"), {frame(counted(1))});
+  const Burst earlier = stream.rx("port").next(kMaxWait).value();
+  stream.add_rx_flow("port", {.id = 2,
+                              .match = {.udp_dst = PortRange{3000}},
+                              .actions = {{.type = ActionType::vlan_pop}, {.id = 0}}});
+  send(stream.tx("sender"), {frame(counted(2), {.dst_port = 3000, .vlan_tags = 1})});
+  EXPECT_THAT(packets_of(hear(stream.rx("port"), 1)),
+              ElementsAre(frame(counted(2), {.dst_port = 3000})));
+  EXPECT_EQ(bytes_of(earlier.payload(0)), counted(1));
+}
+
 TEST(Ibverbs, TimestampsAreTheNicsIfItHasAClock) {
   for (const bool has_clock : {true, false}) {
     const NicModel model({.has_clock = has_clock});
@@ -118,10 +219,10 @@ TEST(Ibverbs, AccountsBalanceWhenTheRingRunsDry) {
   config.interfaces[0].rx.queues[0] = {.memory_regions = {"packets"},
                                        .poll_mode = PollMode::direct};
   Stream stream(config);
-  send(stream.tx("sender"), std::vector(1500, frame(noise(50, 1))));
+  send(stream.tx("sender"), std::vector(6000, frame(noise(50, 1))));
   stream.stop();
   EXPECT_GT(stream.rx("port").counters().dropped.at("kernel"), 0);
-  EXPECT_EQ(accounted_for(stream.rx("port")), 1500);
+  EXPECT_EQ(accounted_for(stream.rx("port")), 6000);
 }
 
 TEST(Ibverbs, FaultsEndInAnErrorOrACountAndNeverHang) {

@@ -1,6 +1,7 @@
 // Kernels that drive the send queue of the model of a NIC.
 
 #include "conformance/suites/gpu_writes.h"
+#include "models/gpu/controls.h"
 #include "models/nic/nic_model.h"
 
 namespace gpuwire::test {
@@ -70,6 +71,26 @@ TEST_P(GpuDrivenNic, IsNeverChosenUnaskedAndNeedsMemoryThatTheNicReaches) {
   const Registration staged = staging.allocate(64, MemoryKind::device);
   EXPECT_THAT(error_of([&] { open(0, staged.descriptor()); }),
               HasSubstr("device: the peer's NIC cannot reach its GPU's memory"));
+}
+
+TEST_P(GpuDrivenNic, NamesTheLongestQueue) {
+  EXPECT_THAT(error_of([&] {
+                DeviceChannel(*memories_[0], memories_[1]->descriptor(),
+                              {.path = "mlx5", .queue_size = 8192});
+              }),
+              HasSubstr("queue_size is 8192, and the mlx5 path on mlx5_0 takes 4096"));
+}
+
+TEST_P(GpuDrivenNic, RefusesAGpuThatCouldShowASignalBeforeItsData) {
+  if (!is_model()) GTEST_SKIP() << "only the model's ordering can be chosen";
+  const Registration target = engines_[1]->allocate(64, MemoryKind::device);
+  detail::model::controls().orders_nic_writes = false;
+  for (const char* path : {"mlx5", "proxy"}) {
+    EXPECT_THAT(
+        error_of([&] { DeviceChannel(*memories_[0], target.descriptor(), {.path = path}); }),
+        HasSubstr("a signal could arrive before its data"));
+  }
+  detail::model::controls().orders_nic_writes = true;
 }
 
 INSTANTIATE_TEST_SUITE_P(OnModel, GpuDrivenNic, testing::Values(kPinned), name_of_path);

@@ -86,6 +86,18 @@ TEST(RdmaOnModel, RefusesADepthThatTheDeviceLacks) {
   const NicModel model;
   EXPECT_THAT(error_of([] { Ends(Memory::plain, 8, {.send_depth = 1 << 20}).session(); }),
               HasSubstr("config: cannot use rdma: send_depth is 1048576, and mlx5_0 takes 32768"));
+  EXPECT_THAT(error_of([] { Ends(Memory::plain, 8, {.send_depth = 16384}).session(); }),
+              HasSubstr("send_depth is 16384, and a send queue of mlx5_0 takes 8192"));
+}
+
+TEST(RdmaOnModel, DataMayBeReorderedButASignalMayNot) {
+  const NicModel model;
+  Ends ends(Memory::plain, 4096);
+  Request request = ends.session().request();
+  request.write({0, 0, 1000}, {.signal = Signal{2048 - View::kMargin % 8, 1}});
+  ASSERT_EQ(request.wait(kMaxWait), Status::done);
+  EXPECT_EQ(nic::counts().relaxed_bytes, 1000);
+  EXPECT_EQ(nic::counts().strict_bytes, 8);
 }
 
 class RdmaWithGpu : public testing::TestWithParam<std::pair<Reach, const char*>> {};

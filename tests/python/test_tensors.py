@@ -74,6 +74,19 @@ def test_torch_takes_host_batches(output):
         np.testing.assert_array_equal(tensor.float(), expected)
 
 
+def test_batches_lie_in_the_tensor_that_is_supplied_for_their_region():
+    torch = pytest.importorskip("torch")
+    memory = torch.zeros(1 << 22, dtype=torch.uint8)
+    with gpuwire.Stream(config(), memory={"batches": memory}) as stream:
+        expected = send_batch(stream, 0)
+        tensor = torch.from_dlpack(stream.reorder().next(10))
+    assert tensor.data_ptr() == memory.data_ptr()
+    del memory
+    np.testing.assert_array_equal(tensor.float(), expected)
+    with pytest.raises(gpuwire.Error, match="the memory supplied for it has 64"):
+        gpuwire.Stream(config(), memory={"batches": torch.zeros(16)})
+
+
 def test_torch_tensors_register_only_if_contiguous():
     torch = pytest.importorskip("torch")
     engine = gpuwire.TransferEngine()

@@ -17,9 +17,11 @@ gpuwire_add_test_objects(unit
   plan_test.cpp
   recorder_test.cpp
   roce_config_test.cpp
+  shared_stage_test.cpp
   spread_test.cpp
   steering_test.cpp
   stream_reorder_test.cpp
+  supplied_memory_test.cpp
   tcp_test.cpp
   timing_test.cpp
   transfer_test.cpp
@@ -33,7 +35,7 @@ gpuwire_add_test_program(unit_tests_on_gpu_model ON_GPU_MODEL ${parts})
 # What TSan runs: the library's threads, without the time that it takes to build the tools.
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   gpuwire_add_test_objects(threads base_test.cpp burst_test.cpp capture_test.cpp
-    packet_source_test.cpp peer_test.cpp
+    packet_source_test.cpp peer_test.cpp shared_stage_test.cpp
     recorder_test.cpp steering_test.cpp stream_reorder_test.cpp tcp_test.cpp timing_test.cpp
     transfer_test.cpp udp_test.cpp ../conformance/suites/transports.cpp
     ../conformance/local_transports_test.cpp)

@@ -60,6 +60,17 @@ TEST(GpuOrder, AConsumersStreamReadsABatchAfterItIsMadeAndBeforeItsBufferIsReuse
     expect_each_batch_intact(source, 8, 16, 3000);
 }
 
+TEST(GpuScope, LeavesAThreadThatHadNoContextWithNone) {
+  SKIP_WITHOUT_GPU();
+  std::jthread([] {
+    {
+      const detail::GpuScope scope(0);
+      EXPECT_NE(detail::cuda::current_context(), nullptr);
+    }
+    EXPECT_EQ(detail::cuda::current_context(), nullptr);
+  }).join();
+}
+
 TEST(GpuOrder, PacketsThatACopyEngineUploadsAreReadBeforeTheirRoomIsReused) {
   SKIP_WITHOUT_GPU();
   expect_each_batch_intact(MemoryKind::host_pinned, 500, 4100, 40);

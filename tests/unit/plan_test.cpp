@@ -1,5 +1,7 @@
 // What a stream refuses, substitutes and warns of.
 
+#include "engines/dpdk/device.h"
+#include "stream/plan/raw_engine.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
@@ -31,7 +33,6 @@ TEST(Plan, RefusesWhatItLacksByName) {
 
 TEST(Plan, SubstitutesOnlyWhenPortableAndSaysSo) {
   const std::vector<std::array<std::string, 3>> cases{
-      {"interfaces.rx.reorder_configs.reorder_engine=hw", "build: ", "reorder_engine sw for hw"},
       {"interfaces.address=<PCIE>", "config: ", "software loopback for the placeholder <PCIE>"},
       {"interfaces.address=00ff:ee:1d.7", "device: ", "software loopback for the absent NIC"},
       {"interfaces.address=nonesuch0", "device: ", "software loopback for the absent NIC"}};
@@ -40,6 +41,26 @@ TEST(Plan, SubstitutesOnlyWhenPortableAndSaysSo) {
     EXPECT_THAT(substitutions({change}), ElementsAre(HasSubstr(substitution)));
   }
   EXPECT_THAT(substitutions({}), IsEmpty());
+}
+
+TEST(Plan, GivesAConnectXToDpdkOnlyWhereThatIsSafeAndOtherwiseNamesTheKey) {
+  const detail::RawEngine safe = detail::choose_for_connectx("eth2", {true, true, true});
+  EXPECT_EQ(safe.kind, detail::EngineKind::dpdk);
+  EXPECT_TRUE(safe.is_optional);
+  for (const auto& [conditions, cause] :
+       {std::pair(detail::BypassConditions{false, true, true}, "has no DPDK"),
+        std::pair(detail::BypassConditions{true, false, true}, "CAP_NET_ADMIN"),
+        std::pair(detail::BypassConditions{true, true, false}, "flow_isolation: true")}) {
+    const detail::RawEngine chosen = detail::choose_for_connectx("eth2", conditions);
+    EXPECT_EQ(chosen.kind, detail::EngineKind::af_packet);
+    EXPECT_THAT(chosen.warning, AllOf(HasSubstr(cause), HasSubstr("set engine: dpdk")));
+  }
+}
+
+TEST(Plan, AddsTheDriverArgumentsThatTheUserHasNotGiven) {
+  EXPECT_EQ(detail::merge_devargs("0000:03:00.0,txq_inline_max=64,mprq_en=0",
+                                  {"txq_inline_max=0", "txq_inline_mpw=0"}),
+            "0000:03:00.0,txq_inline_max=64,mprq_en=0,txq_inline_mpw=0");
 }
 
 TEST(Plan, UsesTheHostWhereThereIsNoCudaDevice) {

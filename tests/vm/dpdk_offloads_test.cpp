@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "base/clock.h"
+#include "conformance/suites/direct_placement.h"
 #include "conformance/suites/wires.h"
 #include "models/nic/dpdk_model.h"
 
@@ -20,11 +21,27 @@ Config on_model(const std::vector<std::string>& overrides, MemoryKind kind = Mem
   return wired(burst_config(overrides), Engine::dpdk, nic::kDpdkModel, nic::kDpdkModel, kind);
 }
 
+std::shared_ptr<void> in_vm() {
+  return is_in_vm() ? std::make_shared<int>() : nullptr;
+}
+
+Wiring model_wiring(const char* name, MemoryKind kind) {
+  return {name, Engine::dpdk, nic::kDpdkModel, nic::kDpdkModel, 9000, kind, in_vm, false, true};
+}
+
+ScatteringEngine model_scattering(const char* name, MemoryKind kind) {
+  return {name, Engine::dpdk, nic::kDpdkModel, nic::kDpdkModel, kind, kind, in_vm};
+}
+
 INSTANTIATE_TEST_SUITE_P(Offloads, Wired,
-                         testing::Values(Wiring{"DpdkGpu", Engine::dpdk, nic::kDpdkModel,
-                                                nic::kDpdkModel, 9000, MemoryKind::device,
-                                                [] { return lay_veth(1500); }}),
+                         testing::Values(model_wiring("DpdkHost", MemoryKind::host),
+                                         model_wiring("DpdkPinned", MemoryKind::host_pinned),
+                                         model_wiring("DpdkGpu", MemoryKind::device)),
                          name_of_wiring);
+INSTANTIATE_TEST_SUITE_P(Offloads, DirectlyPlaced,
+                         testing::Values(model_scattering("DpdkHost", MemoryKind::host),
+                                         model_scattering("DpdkGpu", MemoryKind::device)),
+                         testing::PrintToStringParamName());
 
 class DpdkGpu : public testing::Test {
  protected:
@@ -38,6 +55,33 @@ TEST_F(DpdkGpu, PayloadsGoBetweenTheNicAndTheGpu) {
   EXPECT_THAT(payloads_of(hear(stream.rx("port"), 1)), ElementsAre(noise(1000 - 42, 1)));
   // All of what is received is external, since its head is in pinned memory.
   EXPECT_EQ(counts().external_bytes, (1000 - 64) + 1000);
+}
+
+TEST_F(DpdkGpu, SendsFromTheQueuesOwnMemoryAndLeavesItEveryBurst) {
+  Stream stream(on_model({}));
+  for (std::uint32_t i = 0; i < 100; ++i) {
+    send(stream.tx("sender"), std::vector(4, frame(counted(i, 54))));
+    ASSERT_EQ(payloads_of(hear(stream.rx("port"), 4)), std::vector(4, counted(i, 54)));
+  }
+  EXPECT_EQ(counts().external_bytes, 400 * 100);
+  // The driver still has the last packets.
+  std::vector<TxBurst> bursts;
+  while (auto burst = stream.tx("sender").acquire(0s)) bursts.push_back(std::move(*burst));
+  EXPECT_GE(bursts.size(), 256 / 16);
+}
+
+TEST_F(DpdkGpu, TheNicMarksThePacketsOfManyFlows) {
+  std::string flows =
+      "interfaces.rx.flows=[{id: 9, match: {udp_dst: 9}, action: {type: queue, id: 0}}";
+  for (const char* id : {"1", "2", "3", "4", "5"})
+    flows += std::string(", {id: ") + id + ", match: {udp_dst: " + id +
+             "}, action: {type: queue, id: 0}}";
+  Stream stream(on_model({flows + "]"}));
+  for (const std::uint16_t port : {3, 5, 3, 9}) {
+    send(stream.tx("sender"), {frame(noise(50, 1), {.dst_port = port})});
+    EXPECT_EQ(hear(stream.rx("port"), 1).at(0).flow_id, port);
+  }
+  EXPECT_EQ(counts().marked, 4);
 }
 
 TEST_F(DpdkGpu, TheNicChoosesTheSameQueuesAsTheFlowTable) {

@@ -68,8 +68,9 @@ void add_bench_ingest(CLI::App& bench, Invocation& invocation) {
   add_list(command, "--tx-queues", options.tx_queues,
            "Sending queues, with each of those [as many]")
       ->transform(size_suffixes());
-  add_list(command, "--path", options.paths, "With GSO and GRO, without, and a plain loop")
-      ->transform(one_of({"gso", "no-gso", "plain"}));
+  add_list(command, "--path", options.paths,
+           "With GSO and GRO, the same with reorder_engine: hw, without them, and a plain loop")
+      ->transform(one_of({"gso", "hw", "no-gso", "plain"}));
   command.add_option("--seconds", options.seconds, "How long the rate must hold [2]")
       ->check(between(0.01, 86400));
   command.add_option("--trial-seconds", options.trial_seconds, "The length of a search step [0.5]")

@@ -38,6 +38,17 @@ std::pair<std::string, Record> describe_queue(Stream& stream, const InterfaceCon
        {"rate_gbit_per_s", rate}}};
 }
 
+std::uint64_t copied_by(const std::vector<CounterSample>& samples, const std::string& interface,
+                        int queue) {
+  return std::find_if(samples.begin(), samples.end(),
+                      [&](const CounterSample& each) {
+                        return each.name == "rx_copied" &&
+                               each.labels.at("interface") == interface &&
+                               each.labels.at("queue") == std::to_string(queue);
+                      })
+      ->value;
+}
+
 std::string record_stage(const Reorder& stage, Report& report) {
   Record record{{"name", stage.name()}, {"backend", std::string(stage.backend())}};
   std::string line =
@@ -47,6 +58,7 @@ std::string record_stage(const Reorder& stage, Report& report) {
     line += fmt::format(" {}={}", key, count);
   }
   record.emplace_back("filled", stage.slot_counters().filled);
+  record.emplace_back("filled_directly", stage.slot_counters().direct);
   report.reorder.push_back(record);
   return line;
 }
@@ -110,6 +122,7 @@ std::string describe_rates(const Totals& before, const Totals& now, double secon
 std::vector<std::string> record_accounts(Stream& stream, double seconds, Report& report) {
   std::vector<std::string> lines;
   std::vector<std::string> engines;
+  const std::vector<CounterSample> samples = stream.counters();
   for (const InterfaceConfig& interface : stream.config().interfaces) {
     for (const QueueConfig& queue : interface.tx.queues) {
       const TxCounters seen = stream.tx(interface.name, queue.id).counters();
@@ -127,6 +140,7 @@ std::vector<std::string> record_accounts(Stream& stream, double seconds, Report&
         record.emplace_back("dropped/" + reason, count);
         line += fmt::format(" dropped_{}={}", reason, count);
       }
+      record.emplace_back("copied", copied_by(samples, interface.name, queue.id));
       record.emplace_back("timestamps", std::string(name_of(stream.time_source(interface.name))));
       report.rx.push_back(record);
       lines.push_back("RX " + line);

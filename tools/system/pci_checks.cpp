@@ -82,8 +82,11 @@ void check_gpudirect(const Path& root, Findings& findings) {
       std::pair(major, minor) >= std::pair(5U, 12U)) {
     ways.emplace_back("the driver and kernel have DMA-BUF");
   }
-  if (std::filesystem::exists(root / "sys/module/nvidia_peermem", absent))
+  if (std::filesystem::exists(root / "sys/module/nvidia_peermem", absent)) {
     ways.emplace_back("nvidia_peermem is loaded");
+  } else if (!ways.empty()) {
+    ways.emplace_back("the dpdk engine cannot use that, and needs: modprobe nvidia_peermem");
+  }
   findings.add("gpudirect", "",
                ways.empty() ? "neither DMA-BUF nor nvidia_peermem" : join(ways, "; "),
                !ways.empty(), names_in(root / "sys/class/infiniband").empty() ? note : warning,

@@ -5,7 +5,6 @@
 #include <linux/if_link.h>
 #include <linux/if_packet.h>
 #include <linux/sockios.h>
-#include <sys/syscall.h>
 #include <sys/utsname.h>
 
 #include <bit>
@@ -20,13 +19,6 @@ namespace {
 constexpr std::size_t kLeastFrames = 2048;
 constexpr std::size_t kMostFrames = 32768;
 constexpr std::uint32_t kSendingFrames = 1024;
-
-bool has_capability(int capability) {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  return syscall(SYS_capget, &header, sets.data()) == 0 &&
-         (sets.at(CAP_TO_INDEX(capability)).effective & CAP_TO_MASK(capability)) != 0;
-}
 
 bool kernel_chains_frames() {
   utsname system{};
@@ -68,7 +60,8 @@ class XdpLink final : public NetworkLink {
     map_ = require(xdp().map_create(BPF_MAP_TYPE_XSKMAP, "gpuwire", 4, 4, queues, nullptr),
                    "make a map of sockets");
     const bool is_native = attach();
-    open_sockets(spec, queues, is_native, diagnostics);
+    plan_sockets(spec, queues, is_native, diagnostics);
+    open_sockets(spec.rx_queues != 0 ? queues : senders_);
     if (!is_native || !sockets_[0]->is_zero_copy())
       warn("the kernel copies each frame, since the driver of " + device_ +
            " has no zero-copy XDP here");
@@ -79,6 +72,7 @@ class XdpLink final : public NetworkLink {
 
   /// The NIC spreads packets over its queues as it likes, so one source serves them all.
   std::unique_ptr<RxEngine> add_source(const Source& /*source*/) override {
+    open_sockets(specs_.size());
     // Flows choose frames whatever their destination. The kernel undoes this when the socket
     // closes.
     promiscuous_ = FileDescriptor(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
@@ -112,7 +106,7 @@ class XdpLink final : public NetworkLink {
   }
 
   FileDescriptor load(const Filter& filter) const {
-    const std::vector<bpf_insn> code = make_xdp_program(filter, map_.get());
+    const std::vector<bpf_insn> code = make_xdp_program(filter, map_.get(), chains_);
     bpf_prog_load_opts options{};
     options.sz = sizeof options;
     options.expected_attach_type = BPF_XDP;
@@ -137,13 +131,14 @@ class XdpLink final : public NetworkLink {
     return is_native;
   }
 
-  void open_sockets(const PortSpec& spec, std::uint32_t queues, bool is_native,
+  void plan_sockets(const PortSpec& spec, std::uint32_t queues, bool is_native,
                     Diagnostics& diagnostics) {
     const auto receiving = static_cast<std::uint32_t>(std::bit_floor(std::clamp(
         spec.source.buffer_bytes / XdpSocket::kFrameBytes / queues, kLeastFrames, kMostFrames)));
     senders_ = std::clamp<std::size_t>(spec.tx_queues, 1, queues);
     Placement placement = spec.source.placement;
     if (placement.kind == MemoryKind::device) placement.kind = MemoryKind::host_pinned;
+    placement.supplied = nullptr;  // The frames need whole pages, and a driver's own size.
     memory_ = std::make_shared<Buffer>(
         (std::size_t{queues} * receiving + senders_ * kSendingFrames) * XdpSocket::kFrameBytes,
         placement, &diagnostics);
@@ -154,9 +149,15 @@ class XdpLink final : public NetworkLink {
     for (std::uint32_t queue = 0; queue < queues; ++queue) {
       const std::size_t bytes =
           std::size_t{receiving + (queue < senders_ ? kSendingFrames : 0)} * XdpSocket::kFrameBytes;
-      const auto& made = sockets_.emplace_back(std::make_unique<XdpSocket>(
-          XdpSocket::Spec{device_, queue, rest.first(bytes), receiving, flags}));
+      specs_.push_back({device_, queue, rest.first(bytes), receiving, flags});
       rest = rest.subspan(bytes);
+    }
+  }
+
+  /// A socket takes its queue's buffers from the kernel, so only those in use are opened.
+  void open_sockets(std::size_t count) {
+    for (std::uint32_t queue = sockets_.size(); queue < count; ++queue) {
+      const auto& made = sockets_.emplace_back(std::make_unique<XdpSocket>(specs_[queue]));
       if (const int outcome = xdp().map_update_elem(map_.get(), &queue, &made->fd, BPF_ANY))
         require(outcome, "list a socket");
     }
@@ -172,6 +173,7 @@ class XdpLink final : public NetworkLink {
   std::size_t senders_ = 0;  ///< The first sockets have frames for that.
   std::size_t sinks_ = 0;
   std::shared_ptr<Buffer> memory_;
+  std::vector<XdpSocket::Spec> specs_;  ///< For each of the NIC's queues.
   std::vector<std::unique_ptr<XdpSocket>> sockets_;
   FileDescriptor map_;
   FileDescriptor attachment_;

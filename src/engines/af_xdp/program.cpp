@@ -28,12 +28,14 @@ enum Field : std::int16_t {
   kDestinationMacLow,
   kSourceMacHigh,
   kSourceMacLow,
+  kLoaded,  ///< Where bpf_xdp_load_bytes puts its result.
   kFields
 };
 
 class XdpProgram {
  public:
-  XdpProgram(const Filter& filter, int sockets) {
+  XdpProgram(const Filter& filter, int sockets, bool is_multi_buffer)
+      : is_multi_buffer_(is_multi_buffer) {
     emit(BPF_ALU64 | BPF_MOV | BPF_X, kContext, BPF_REG_1);
     Label taken;
     if (!filter.contains({})) {
@@ -98,11 +100,19 @@ class XdpProgram {
   }
 
   void load(int bytes, int offset) {
-    emit(BPF_LDX | BPF_MEM |
-             (bytes == 1   ? BPF_B
-              : bytes == 2 ? BPF_H
-                           : BPF_W),
-         kValue, kCursor, offset);
+    const int size = bytes == 1 ? BPF_B : bytes == 2 ? BPF_H : BPF_W;
+    if (is_multi_buffer_) {
+      emit(BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_1, kContext);
+      emit(BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_2, kCursor);
+      emit(BPF_ALU64 | BPF_ADD, BPF_REG_2, 0, 0, offset);
+      emit(BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_3, BPF_REG_10);
+      emit(BPF_ALU64 | BPF_ADD, BPF_REG_3, 0, 0, place_of(kLoaded));
+      emit(BPF_ALU64 | BPF_MOV, BPF_REG_4, 0, 0, bytes);
+      emit(BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_xdp_load_bytes);
+      emit(BPF_LDX | BPF_MEM | size, kValue, BPF_REG_10, place_of(kLoaded));
+    } else {
+      emit(BPF_LDX | BPF_MEM | size, kValue, kCursor, offset);
+    }
     if (bytes != 1) emit(BPF_ALU | BPF_END | BPF_TO_BE, kValue, 0, 0, bytes * 8);
   }
   void advance(std::uint32_t bytes) { emit(BPF_ALU64 | BPF_ADD, kCursor, 0, 0, bytes); }
@@ -118,8 +128,14 @@ class XdpProgram {
 
   /// Leaves the cursor at the UDP payload, if there is one.
   void parse() {
-    emit(BPF_LDX | BPF_MEM | BPF_W, kCursor, kContext, offsetof(xdp_md, data));
-    emit(BPF_LDX | BPF_MEM | BPF_W, kEnd, kContext, offsetof(xdp_md, data_end));
+    if (is_multi_buffer_) {
+      emit(BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_xdp_get_buff_len);
+      emit(BPF_ALU64 | BPF_MOV | BPF_X, kEnd, BPF_REG_0);
+      emit(BPF_ALU64 | BPF_MOV, kCursor, 0, 0, 0);
+    } else {
+      emit(BPF_LDX | BPF_MEM | BPF_W, kCursor, kContext, offsetof(xdp_md, data));
+      emit(BPF_LDX | BPF_MEM | BPF_W, kEnd, kContext, offsetof(xdp_md, data_end));
+    }
     for (int field = 0; field < kFields; ++field) set(static_cast<Field>(field), 0);
     Label done;
     Label untagged;
@@ -212,12 +228,16 @@ class XdpProgram {
     load(4, *details.word_offset);
     compare(details.word, details.word_mask, fails);
   }
+
+  /// mlx5 leaves such a packet's first buffer empty. So the cursor is an offset rather than a
+  /// pointer, and the kernel's helper reads the packet.
+  const bool is_multi_buffer_;
 };
 
 }  // namespace
 
-std::vector<bpf_insn> make_xdp_program(const Filter& filter, int sockets) {
-  return XdpProgram(filter, sockets).code;
+std::vector<bpf_insn> make_xdp_program(const Filter& filter, int sockets, bool is_multi_buffer) {
+  return XdpProgram(filter, sockets, is_multi_buffer).code;
 }
 
 }  // namespace gpuwire::detail

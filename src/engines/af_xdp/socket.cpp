@@ -24,6 +24,8 @@ XdpSocket::XdpSocket(const Spec& given) : spec(given) {
       xdp().xsk_umem__create(&umem, spec.frames.data(), spec.frames.size(), &fill, &left, &layout),
       "Its frames are locked in memory: raise the memlock limit, or grant CAP_IPC_LOCK.");
   umem_.reset(umem);
+  // Before binding: a zero-copy driver that finds no frames stops the queue, for the kernel too.
+  for (std::uint32_t frame = 0; frame < spec.receiving; ++frame) offer(frame);
 
   xsk_socket_config wanted{.rx_size = spec.receiving, .tx_size = sends};
   wanted.libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD;
@@ -39,7 +41,6 @@ XdpSocket::XdpSocket(const Spec& given) : spec(given) {
   require(outcome, "Check that no other program has one there, and that the interface is up.");
   socket_.reset(made);
   fd = xdp().fd(made);
-  for (std::uint32_t frame = 0; frame < spec.receiving; ++frame) offer(frame);
 }
 
 void XdpSocket::offer(std::uint32_t frame) {
@@ -57,11 +58,11 @@ bool XdpSocket::is_zero_copy() const {
   return (options.flags & XDP_OPTIONS_ZEROCOPY) != 0;
 }
 
-std::uint64_t XdpSocket::drops() const {
+xdp_statistics XdpSocket::statistics() const {
   xdp_statistics counts{};
   socklen_t length = sizeof counts;
   getsockopt(fd, SOL_XDP, XDP_STATISTICS, &counts, &length);
-  return counts.rx_dropped + counts.rx_ring_full;
+  return counts;
 }
 
 }  // namespace gpuwire::detail

@@ -56,8 +56,7 @@ struct XdpSocket {
   /// Gives the kernel a frame to receive into.
   void offer(std::uint32_t frame);
   bool is_zero_copy() const;
-  /// Frames that were lost for want of room.
-  std::uint64_t drops() const;
+  xdp_statistics statistics() const;
 
   const Spec spec;
   int fd = -1;

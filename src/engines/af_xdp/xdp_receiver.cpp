@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "base/files.h"
 #include "engines/af_xdp/socket.h"
 #include "engines/common/slot_engine.h"
 
@@ -53,11 +54,36 @@ class XdpReceiver final : public SlotEngine {
 
   std::uint64_t kernel_drops() override {
     std::uint64_t drops = 0;
-    for (const auto& socket : sockets_) drops += socket->drops();
-    return drops;
+    for (const auto& socket : sockets_) {
+      const xdp_statistics counts = socket->statistics();
+      drops += counts.rx_dropped + counts.rx_ring_full;
+    }
+    // Without a copy, it is the NIC that drops a packet for which there is no frame.
+    if (!is_zero_copy_) return drops;
+    return drops +
+           missed_.get([&] { return std::max(read_missed(), missed_before_) - missed_before_; });
+  }
+
+  void interrupt() override { missed_.end(); }
+
+  void close(Diagnostics& diagnostics) override {
+    const auto ran_dry = [](auto& each) {
+      return each->statistics().rx_fill_ring_empty_descs != 0;
+    };
+    if (!is_zero_copy_ || std::none_of(sockets_.begin(), sockets_.end(), ran_dry)) return;
+    diagnostics.warn(fmt::format(
+        "{} ran out of AF_XDP frames. Not every driver counts the packets that it then drops; see "
+        "ethtool -S, and raise the region's num_bufs",
+        sockets_[0]->spec.device));
   }
 
  private:
+  std::uint64_t read_missed() const {
+    return number_in(Path("/sys/class/net") / sockets_[0]->spec.device /
+                     "statistics/rx_missed_errors")
+        .value_or(0);
+  }
+
   std::uint32_t first_slot(const XdpSocket& socket) const {
     return (socket.spec.frames.data() - memory_->data()) / XdpSocket::kFrameBytes;
   }
@@ -121,6 +147,9 @@ class XdpReceiver final : public SlotEngine {
   std::span<const std::unique_ptr<XdpSocket>> sockets_;
   std::shared_ptr<Buffer> memory_;
   std::optional<int> pinned_for_;
+  const bool is_zero_copy_ = sockets_[0]->is_zero_copy();
+  const std::uint64_t missed_before_ = read_missed();
+  SlowCounter missed_;
   std::vector<XdpSocket*> owners_;  ///< By slot.
   std::vector<pollfd> watched_;
   std::size_t turn_ = 0;

@@ -16,6 +16,7 @@
 #include "memory/buffer.h"
 #include "net/address.h"
 #include "packet/flow_table.h"
+#include "packet/slot_targets.h"
 
 namespace gpuwire::detail {
 
@@ -47,6 +48,31 @@ struct Lending {
   bool has_frames = true;             ///< Its packets are Ethernet frames.
   std::uint32_t split = 0;            ///< That of every PacketView.
   bool has_room_before_body = false;  ///< For `split` bytes, which a stage may write.
+  bool is_supplied = false;           ///< The buffers are in the caller's memory.
+};
+
+/// A stage that would like its packets received straight into its batches.
+struct ScatterRequest {
+  std::uint32_t header_bytes = 0;  ///< Of a frame, before the samples.
+  std::uint32_t slot_bytes = 0;    ///< 0 if only the packets will tell.
+  std::size_t slots = 0;           ///< In a batch.
+  std::size_t buffers = 0;
+  std::size_t stride = 0;  ///< Of those buffers.
+  Placement placement{};
+};
+
+/// An engine's offer to do that.
+struct Scatter {
+  enum class Kind {
+    none,
+    in_call,  ///< It writes to slots only during receive().
+    posted,   ///< A NIC has buffers that point at slots, and they cannot be taken back.
+  };
+  Kind kind = Kind::none;
+  /// For `posted`: the memory that the NIC can reach, which the stage must use for its batches. It
+  /// has room for `extra_buffers` more than were asked for, which is how many may be aimed at.
+  std::shared_ptr<SuppliedMemory> batches{};
+  std::size_t extra_buffers = 0;
 };
 
 /// One thread at a time calls it, but for interrupt(). Failures throw Error and end the input.
@@ -58,6 +84,7 @@ class RxEngine {
     std::optional<int> lends_gpu;  ///< The GPU whose memory packets may be in.
     TimeSource time_source = TimeSource::worker;  ///< The best that its packets can have.
     Lending lending{};
+    Scatter scatter{};
   };
 
   virtual ~RxEngine() = default;
@@ -70,6 +97,10 @@ class RxEngine {
   /// `loans`.
   virtual void keep(std::span<const PacketView> /*views*/, std::uintptr_t* /*loans*/) {}
   virtual void give_back(std::span<const std::uintptr_t> /*loans*/) {}
+  /// Takes up Traits::scatter. `targets` must outlast the last receive() and release().
+  virtual void scatter_to(SlotTargets& /*targets*/) {}
+  /// Makes that packet of the last receive() whole in the engine's own memory, if it is scattered.
+  virtual void gather(std::size_t /*index*/) {}
   /// Packets that were lost before receive() could see them, so far.
   virtual std::uint64_t kernel_drops() { return 0; }
   /// Ends a receive() that could block past its deadline.
@@ -95,6 +126,20 @@ struct RemoteAccess {
 /// One thread at a time calls it, but for interrupt(). Failures throw Error.
 class TxEngine {
  public:
+  /// When the engine has finished with the memory of packets that send() has taken.
+  enum class Completion {
+    on_return,
+    on_reap,  ///< reap() also tells whether they were sent.
+    /// They count as sent at once, but with Dispatch::may_keep their memory is in use until reap()
+    /// counts them, which may take until many more have been sent.
+    lazy,
+  };
+  /// Packets that the engine has finished with, in the order that it took them.
+  struct Reaped {
+    std::size_t count = 0;
+    bool were_sent = true;
+  };
+
   struct Traits {
     /// If set, it takes packets in device memory, given this many of their first bytes on the host.
     std::optional<std::uint32_t> device_header_bytes;
@@ -102,6 +147,7 @@ class TxEngine {
     bool paces = false;             ///< The NIC keeps to Sink::pacing_mbps.
     bool schedules = false;         ///< The NIC sends at Dispatch::times_ns.
     bool is_rdma = false;           ///< It supports Dispatch::remote.
+    Completion completion = Completion::on_return;
   };
   /// What goes with the packets of one send().
   struct Dispatch {
@@ -112,14 +158,20 @@ class TxEngine {
     TimePoint deadline = kNever;
     const std::int64_t* times_ns = nullptr;  ///< When each is to leave, by the system's clock.
     const RemoteAccess* remote = nullptr;
+    bool may_keep = false;  ///< For Completion::lazy. The packets lie in Sink::memory.
   };
 
   virtual ~TxEngine() = default;
   virtual Traits traits() const { return {}; }
   /// Host memory that packets or their headers may lie in, besides Sink::memory.
   virtual void use_staging(std::span<std::byte> /*memory*/) {}
-  /// Blocks until the packets' memory is free again. Returns how many, from the first, were sent.
+  /// Returns how many, from the first, it has taken. It waits for room, unless it gives up.
   virtual std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) = 0;
+  /// Call until it counts none, after each send(). With `waits`, it may rest for a moment first.
+  /// Some time after giving up, it takes back what has not been sent.
+  virtual Reaped reap(const Dispatch& /*dispatch*/, bool /*waits*/) { return {}; }
+  /// Whether the next send() may have Dispatch::may_keep.
+  virtual bool can_keep() const { return false; }
   /// From now on send() gives up rather than waits.
   void interrupt() { interrupted_ = true; }
   virtual void close(Diagnostics& /*notes*/) {}
@@ -141,6 +193,11 @@ class NetworkLink {
     std::size_t longest = 0;         ///< Of its queue's packets.
     Placement placement{};           ///< Where its queue wants them.
     std::uint32_t header_bytes = 0;  ///< How much of a packet on a GPU the host must see.
+    std::size_t buffers = 0;         ///< Its queue's share of the region's num_bufs.
+    std::size_t region_bytes = 0;    ///< The same in bytes.
+    bool is_copied = false;          ///< Its packets cannot stay where they arrive.
+    bool is_tapped = false;          ///< They are copied besides.
+    std::optional<ScatterRequest> scatter{};
   };
   struct Sink {
     std::size_t longest = 0;        ///< Of its queue's packets.
@@ -148,6 +205,7 @@ class NetworkLink {
     bool direct = false;            ///< Its thread may be the one that receives.
     std::span<std::byte> memory{};  ///< Where its packets lie, unless they are split.
     double pacing_mbps = 0;
+    std::shared_ptr<const void> memory_owner{};
   };
   /// Which source serves a queue. Any other's packets go to source 0.
   struct Steering {

@@ -20,6 +20,7 @@ struct PortSpec {
   bool isolates = false;
   bool stamps = false;
   bool schedules = false;
+  bool keeps_mtu = false;
 };
 
 /// The most that a frame exceeds the MTU by: its header and two VLAN tags.
@@ -35,6 +36,26 @@ inline PacketView view_of_split(const std::byte* head, std::uint32_t split, cons
   view.packet.data = body - split;
   view.split = split;
   return view;
+}
+
+/// Describes a frame whose samples have gone to `slot`. Empty unless its headers are the usual ones
+/// and its samples fit the slot, since the rest of it would otherwise be needed to parse it.
+inline std::optional<PacketView> view_of_scattered(const std::byte* head, const std::byte* slot,
+                                                   std::uint32_t size, const SlotTargets& targets) {
+  if (size > targets.header_bytes + targets.slot_bytes || end_of_plain_udp(head, size) == 0)
+    return std::nullopt;
+  PacketView view = view_of_split(head, targets.header_bytes, slot, size);
+  view.is_scattered = true;
+  return view;
+}
+
+/// Gives a view's buffer and what the NIC said of it to a new description of the same packet.
+inline void redescribe(PacketView& view, PacketView other) {
+  other.time_ns = view.time_ns;
+  other.time_source = view.time_source;
+  other.buffer = view.buffer;
+  other.nic_tag = view.nic_tag;
+  view = other;
 }
 
 /// Keeps frames that a link cannot carry from its driver.

@@ -64,6 +64,16 @@ using Filter = std::map<FlowPattern, std::vector<std::uint32_t>>;
 
 Filter make_filter(const FlowTable& flows, const NetworkLink::Steering& steering,
                    const FilterCapabilities& capabilities);
+/// A NIC marks packets only where there are so many flows that the flow table has to hash.
+inline bool wants_marks(const FlowTable& flows) {
+  return flows.rules().size() > FlowTable::kMostTriedInTurn && flows.goes_by_key();
+}
+
+/// The marks of a NIC's rules count from 1, and stay within the 24 bits of a ConnectX.
+inline std::uint32_t next_mark(std::uint32_t& last) {
+  return last = last % 0xffff + 1;
+}
+
 /// Whether such a filter tells these flows and their queues apart.
 bool is_exact(const FlowTable& flows, const FilterCapabilities& capabilities);
 

@@ -13,9 +13,9 @@ class SlotEngine : public RxEngine {
     for (const std::uint32_t slot : in_hand_) drop_hold(slot);
     in_hand_.clear();
     views_.clear();
-    if (free_.empty()) return;
-    recycle(free_);
+    if (!free_.empty()) recycle(free_);
     free_.clear();
+    replenish();
   }
   void keep(std::span<const PacketView> views, std::uintptr_t* loans) final {
     for (const PacketView& view : views) ++holds_[*loans++ = view.buffer - 1];
@@ -41,6 +41,8 @@ class SlotEngine : public RxEngine {
   }
   /// Nothing uses these any more.
   virtual void recycle(std::span<const std::uint32_t> slots) = 0;
+  /// Gives the NIC what buffers it has room for.
+  virtual void replenish() {}
 
   std::vector<PacketView> views_;
 

@@ -8,6 +8,7 @@
 #include "base/shared_library.h"
 #include "base/thread.h"
 #include "engines/dpdk/dpdk.h"
+#include "engines/ibverbs/raw_link.h"
 #include "gpuwire/version.h"
 #include "net/net_device.h"
 
@@ -90,14 +91,32 @@ std::vector<std::string> devargs_for(const PortSpec& spec) {
   if (folder.empty()) return {spec.address};
   const std::string own = spec.address.substr(device_of(spec.address).size());
   std::string plain = folder.filename().string() + own;
-  if (driver_of(folder) != "mlx5_core" || !own.empty()) return {plain};
+  if (driver_of(folder) != "mlx5_core") return {plain};
   // That driver would have the CPU copy short payloads, even from a GPU.
-  if (spec.sends_from_gpu) plain += ",txq_inline_max=0,txq_inline_mpw=0";
-  if (spec.schedules) return {plain + ",tx_pp=500", plain};
+  if (spec.sends_from_gpu) plain = merge_devargs(plain, {"txq_inline_max=0", "txq_inline_mpw=0"});
+  if (spec.schedules) return {merge_devargs(plain, {"tx_pp=500"}), plain};
   return {plain};
 }
 
 }  // namespace
+
+std::string merge_devargs(const std::string& address, const std::vector<std::string>& wanted) {
+  std::string merged = address;
+  for (const std::string& argument : wanted) {
+    if (address.find("," + argument.substr(0, argument.find('=') + 1)) == std::string::npos)
+      merged += "," + argument;
+  }
+  return merged;
+}
+
+double clock_rate_by_verbs(const std::string& address) {
+  double kilohertz = 0;
+  Diagnostics().guard([&] {
+    const RdmaDevice device(find_raw_port(device_of(address)).port);
+    kilohertz = static_cast<double>(device.limits.hca_core_clock);
+  });
+  return kilohertz * 1e-6;
+}
 
 bool is_dpdk_only(const std::string& address) {
   const std::string driver = driver_of(pci_folder_of(address));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <mutex>
 
 #include "engines/common/nic.h"
@@ -10,12 +11,10 @@ namespace gpuwire::detail {
 /// A DPDK port. Its queues are fixed at the start; later ones of the stream share them.
 class DpdkLink final : public NetworkLink {
  public:
-  /// The memory of a queue whose packets are split between the host and a GPU.
-  struct Split {
-    int gpu;
-    std::uint32_t head_bytes;
-    Buffer heads;
-    Buffer bodies;
+  /// What a send queue may give the NIC besides DPDK's own buffers.
+  struct SendMemory {
+    std::optional<int> gpu;     ///< Set if the queue's bodies are on that GPU.
+    std::span<DpdkLoan> loans;  ///< Empty unless the NIC can reach the sink's memory.
   };
 
   /// Throws Error.
@@ -37,31 +36,39 @@ class DpdkLink final : public NetworkLink {
   const PortSpec spec;
 
  private:
-  /// Fills in the slots of a queue, and returns their memory, if the NIC can reach that GPU.
-  const Split* try_split(int gpu, std::uint32_t head_bytes, bool maps_heads,
-                         DpdkPort::Queue& queue);
-  void measure_clock();
+  /// Memory for `count` buffers that the NIC can reach, or none.
+  DpdkPort::Slots map_slots(std::size_t count, std::size_t stride, const Placement& placement);
+  bool map(std::span<std::byte> memory, std::optional<int> gpu);
+  void plan_rx_queue(const Source& source);
+  bool plan_split(const Source& source, DpdkPort::Queue& queue, RxEngine::Traits& traits);
+  void plan_whole(const Source& source, DpdkPort::Queue& queue, RxEngine::Traits& traits);
+  bool plan_scatter(const ScatterRequest& request, DpdkPort::Queue& queue,
+                    RxEngine::Traits& traits);
+  void plan_tx_queue();
+  std::span<DpdkLoan> map_sink(const Sink& sink);
+  void find_clock_rate();
 
   Diagnostics& diagnostics_;
-  std::vector<std::unique_ptr<Split>> splits_;  ///< Before the port, which must go first.
+  // These come before the port, which must go first.
+  std::vector<std::shared_ptr<const void>> mapped_;
+  std::deque<std::vector<DpdkLoan>> loans_;
   std::unique_ptr<DpdkPort> port_;
   DpdkPort::Setup setup_;
-  std::vector<const Split*> rx_splits_;
-  std::vector<const Split*> tx_splits_;
+  std::vector<RxEngine::Traits> rx_traits_;
   std::vector<std::mutex> tx_turns_;
   bool is_isolated_ = false;
-  double ticks_per_ns_ = 0;  ///< 0 if the clock cannot be read.
+  double ticks_per_ns_ = 0;  ///< 0 if it is unknown.
   std::size_t sources_ = 0;
   std::size_t sinks_ = 0;
   bool has_started_ = false;
   std::map<FlowPattern, std::shared_ptr<void>> rules_;
+  std::uint32_t last_mark_ = 0;
 };
 
-/// `split` is null unless the queue's packets are.
 std::unique_ptr<RxEngine> make_dpdk_receiver(const DpdkLink& link, std::size_t queue,
-                                             const DpdkLink::Split* split);
+                                             const RxEngine::Traits& traits);
 /// `turn` is held while it sends, for send queues that outnumber the port's.
 std::unique_ptr<TxEngine> make_dpdk_sender(const DpdkLink& link, std::size_t queue,
-                                           const DpdkLink::Split* split, std::mutex& turn);
+                                           const DpdkLink::SendMemory& memory, std::mutex& turn);
 
 }  // namespace gpuwire::detail

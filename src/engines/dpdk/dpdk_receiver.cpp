@@ -1,7 +1,9 @@
 #include <bit>
+#include <cstring>
 #include <thread>
 
 #include "engines/dpdk/dpdk_link.h"
+#include "memory/gpu.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -12,24 +14,23 @@ constexpr Duration kNap = 50us;
 
 class DpdkReceiver final : public RxEngine {
  public:
-  DpdkReceiver(const DpdkLink& link, std::size_t queue, const DpdkLink::Split* split)
-      : link_(link), port_(link.port()), queue_(queue), split_(split) {
+  DpdkReceiver(const DpdkLink& link, std::size_t queue, const Traits& traits)
+      : link_(link),
+        port_(link.port()),
+        queue_(queue),
+        layout_(link.setup().rx[queue]),
+        traits_(traits),
+        posted_bodies_(layout_.ring + DpdkPort::kMostAtOnce) {
     views_.reserve(frames_.size());
     to_free_.reserve(frames_.size());
-    returned_.reserve(link.setup().rx[queue].buffers);
+    returned_.reserve(layout_.buffers);
+    if (!scatters() || link.spec.source.scatter->placement.kind != MemoryKind::device) return;
+    batches_gpu_ = link.spec.source.scatter->placement.affinity;
+    const GpuScope scope(batches_gpu_);
+    gathering_.emplace();
   }
 
-  Traits traits() const override {
-    Traits traits{.time_source = link_.setup().stamps ? TimeSource::nic : TimeSource::worker};
-    if (split_ != nullptr) {
-      traits.lends_gpu = split_->gpu;
-    } else {
-      // The NIC's ring has up to half of them.
-      traits.lending = {port_.memory_of(queue_), std::nullopt,
-                        static_cast<std::uint32_t>(link_.setup().rx[queue_].buffers / 3)};
-    }
-    return traits;
-  }
+  Traits traits() const override { return traits_; }
 
   Received receive(const ReceiveSpace& /*landing*/, TimePoint deadline) override {
     release();
@@ -56,6 +57,18 @@ class DpdkReceiver final : public RxEngine {
       if (!buffers->empty()) port_.free(*buffers);
       buffers->clear();
     }
+    while (scatters() && posted_bodies_ < layout_.ring + DpdkPort::kMostAtOnce &&
+           port_.has_spare_body(queue_)) {
+      port_.post_body(queue_,
+                      targets_ != nullptr ? targets_->aim(posted_bodies_, 1).first : nullptr);
+      ++posted_bodies_;
+    }
+  }
+
+  void scatter_to(SlotTargets& targets) override { targets_ = &targets; }
+
+  void gather(std::size_t index) override {
+    if (views_[index].is_scattered) redescribe(views_[index], join(frames_[index]));
   }
 
   void keep(std::span<const PacketView> views, std::uintptr_t* loans) override {
@@ -82,21 +95,56 @@ class DpdkReceiver final : public RxEngine {
       const std::size_t count = port_.receive(queue, room);
       if (count == 0) return true;
       has_heard_ = true;
-      for (const DpdkFrame& frame : room.first(count)) add_view(frame, queue == queue_);
+      for (const DpdkFrame& frame : room.first(count)) add_view(frame);
     }
     return false;
   }
 
-  void add_view(const DpdkFrame& frame, bool is_own_queue) {
-    const bool is_split = split_ != nullptr && frame.is_queues_own;
-    const std::uint32_t size = is_split ? frame.size : frame.head_size;
+  bool scatters() const { return !layout_.batches.empty(); }
+
+  /// On a queue that scatters, a head has room for the whole frame.
+  PacketView join(const DpdkFrame& frame) {
+    const std::uint32_t in_body = std::min(frame.size - frame.head_size, layout_.body_bytes);
+    std::byte* const after_head = frame.head + frame.head_size;
+    if (in_body != 0 && gathering_) {
+      const GpuScope scope(batches_gpu_);
+      cuda::copy(after_head, frame.body, in_body, gathering_->get());
+      gathering_->synchronize();
+    } else {
+      std::copy_n(frame.body, in_body, after_head);
+    }
+    const auto size =
+        static_cast<std::uint32_t>(std::min<std::size_t>(frame.size, link_.setup().longest));
+    std::copy_n(frame.tail, size - frame.head_size - in_body, after_head + in_body);
+    return view_of_frame(frame.head, size, parse_ethernet(frame.head, size));
+  }
+
+  PacketView describe(const DpdkFrame& frame) {
+    if (scatters() && frame.body != nullptr) {
+      --posted_bodies_;
+      if (targets_ == nullptr) return join(frame);
+      targets_->note_used(frame.body);
+      const auto scattered = view_of_scattered(frame.head, frame.body, frame.size, *targets_);
+      return scattered ? *scattered : join(frame);
+    }
+    if (traits_.lending.split == 0)
+      return view_of_frame(frame.head, frame.head_size,
+                           parse_ethernet(frame.head, frame.head_size));
     // One with no body is described as split too, so that it shares the others' copies.
-    PacketView& view = views_.emplace_back(
-        is_split ? view_of_split(frame.head, split_->head_bytes,
-                                 frame.body != nullptr ? frame.body : split_->bodies.data(), size)
-                 : view_of_frame(frame.head, size, parse_ethernet(frame.head, size)));
-    view.missing = frame.size - size;
-    if (frame.is_queues_own && is_own_queue) view.buffer = views_.size();
+    return view_of_split(frame.head, layout_.split,
+                         frame.body != nullptr ? frame.body : layout_.bodies.memory.data(),
+                         frame.size);
+  }
+
+  void add_view(const DpdkFrame& frame) {
+    if (!frame.is_queues_own && traits_.lending.is_for_every_packet) [[unlikely]] {
+      throw Error(Layer::device, link_.spec.address + " receives into buffers of its own",
+                  "Turn off its driver's zero-copy mode.");
+    }
+    PacketView& view = views_.emplace_back(describe(frame));
+    view.missing = frame.size - view.packet.size;
+    view.nic_tag = frame.mark;
+    if (frame.is_queues_own) view.buffer = views_.size();
     if (!frame.ticks || !link_.setup().stamps) return;
     view.time_ns = static_cast<std::int64_t>(
         link_.ticks_per_ns() == 1
@@ -108,7 +156,12 @@ class DpdkReceiver final : public RxEngine {
   const DpdkLink& link_;
   DpdkPort& port_;
   const std::size_t queue_;
-  const DpdkLink::Split* const split_;
+  const DpdkPort::Queue& layout_;
+  const Traits traits_;
+  SlotTargets* targets_ = nullptr;
+  std::size_t posted_bodies_;
+  std::optional<int> batches_gpu_;
+  std::optional<GpuStream> gathering_;
   std::array<DpdkFrame, DpdkPort::kMostAtOnce> frames_;
   std::vector<PacketView> views_;
   std::vector<void*> to_free_;
@@ -121,8 +174,8 @@ class DpdkReceiver final : public RxEngine {
 }  // namespace
 
 std::unique_ptr<RxEngine> make_dpdk_receiver(const DpdkLink& link, std::size_t queue,
-                                             const DpdkLink::Split* split) {
-  return std::make_unique<DpdkReceiver>(link, queue, split);
+                                             const RxEngine::Traits& traits) {
+  return std::make_unique<DpdkReceiver>(link, queue, traits);
 }
 
 }  // namespace gpuwire::detail

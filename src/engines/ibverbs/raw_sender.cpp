@@ -1,3 +1,6 @@
+#include <cstring>
+
+#include "engines/common/send_progress.h"
 #include "engines/ibverbs/raw_link.h"
 
 namespace gpuwire::detail {
@@ -5,9 +8,6 @@ namespace {
 
 constexpr std::uint32_t kDepth = 1024;
 constexpr std::size_t kSendChain = 64;
-constexpr Duration kSpin = 100us;
-/// After the stream gives up, the NIC has this long to send what is posted.
-constexpr Duration kLastChance = 100ms;
 
 class RawSender final : public TxEngine {
  public:
@@ -16,6 +16,8 @@ class RawSender final : public TxEngine {
         limit_(link.mtu),
         keys_(link.device, sink),
         pacing_mbps_(sink.pacing_mbps),
+        heads_(std::size_t{kDepth} * kSentFromHost, {}),
+        heads_key_(link.device, heads_.as<std::byte>(), MemoryKey::kRelaxed),
         completions_(link.device, kDepth) {
     open();
   }
@@ -24,38 +26,31 @@ class RawSender final : public TxEngine {
     return {
         .device_header_bytes = keys_.reaches_gpu() ? std::optional(kSentFromHost) : std::nullopt,
         .mac = link_.mac,
-        .paces = paces_};
+        .paces = paces_,
+        .completion = Completion::on_reap};
   }
 
   void use_staging(std::span<std::byte> memory) override { keys_.add_staging(memory); }
 
   std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) override {
     packets = limit_.admit(packets, packets.size());
-    std::size_t posted = 0;
-    std::size_t sent = 0;
-    TimePoint active_at = Clock::now();
-    TimePoint end_at = kNever;
-    while (sent < (end_at == kNever ? packets.size() : posted)) {
-      const std::size_t count = std::min(kSendChain, packets.size() - posted);
-      if (count != 0 && posted - sent + count <= kDepth && end_at == kNever) {
-        post(packets, posted, count, dispatch);
-        posted += count;
-      } else if (const auto done = poll()) {
-        sent = *done;
-        active_at = Clock::now();
-      } else if (const TimePoint now = Clock::now(); now >= end_at) {
-        // Only the end of the queue pair takes back what is posted.
-        pair_.reset();
-        while (poll()) {
-        }
-        open();
-        break;
-      } else {
-        if (end_at == kNever && gives_up(dispatch)) end_at = now + kLastChance;
-        if (now - active_at > kSpin) completions_.rest(now + 10ms);
+    std::size_t taken = 0;
+    while (taken < packets.size()) {
+      const std::size_t count = std::min(kSendChain, packets.size() - taken);
+      if (progress_.in_flight() + count <= kDepth) {
+        post(packets, taken, count, dispatch);
+        taken += count;
+      } else if (!poll()) {
+        if (gives_up(dispatch)) break;
+        wait(dispatch);
       }
     }
-    return sent;
+    return taken;
+  }
+
+  Reaped reap(const Dispatch& dispatch, bool waits) override {
+    if (!progress_.has_finished() && progress_.in_flight() != 0 && !poll() && waits) wait(dispatch);
+    return progress_.take_finished();
   }
 
   void close(Diagnostics& diagnostics) override { limit_.explain(link_.name, diagnostics); }
@@ -74,6 +69,18 @@ class RawSender final : public TxEngine {
     paces_ = ibv_modify_qp_rate_limit(pair_.get(), &rate) == 0;
   }
 
+  void wait(const Dispatch& dispatch) {
+    const SendProgress::Step step = progress_.next_step(gives_up(dispatch));
+    if (step == SendProgress::Step::rest) completions_.rest(deadline_after(10ms));
+    if (step != SendProgress::Step::take_back) return;
+    // Only the end of the queue pair takes back what is posted.
+    pair_.reset();
+    while (poll()) {
+    }
+    progress_.settle(progress_.posted(), false);
+    open();
+  }
+
   /// Only the last of the chain asks for a completion.
   void post(std::span<const Packet> packets, std::size_t first, std::size_t count,
             const Dispatch& dispatch) {
@@ -82,14 +89,16 @@ class RawSender final : public TxEngine {
       const bool is_last = i + 1 == count;
       const std::uint32_t head =
           dispatch.headers != nullptr ? std::min(packet.size, kSentFromHost) : 0;
-      ibv_send_wr& request = chain_[i] = {.wr_id = first + i + 1,
+      ibv_send_wr& request = chain_[i] = {.wr_id = progress_.posted() + i + 1,
                                           .next = is_last ? nullptr : &chain_[i + 1],
                                           .sg_list = parts_[i].data(),
                                           .opcode = IBV_WR_SEND,
                                           .send_flags = is_last ? unsigned{IBV_SEND_SIGNALED} : 0U};
       if (head != 0) {
-        request.sg_list[request.num_sge++] =
-            keys_.describe(dispatch.headers + (first + i) * dispatch.header_stride, head);
+        // The stream reuses its copy of the headers before the NIC has read them.
+        std::byte* const kept = heads_.data() + request.wr_id % kDepth * kSentFromHost;
+        std::memcpy(kept, dispatch.headers + (first + i) * dispatch.header_stride, head);
+        request.sg_list[request.num_sge++] = {address_of(kept), head, heads_key_.lkey()};
       }
       if (head != packet.size)
         request.sg_list[request.num_sge++] = keys_.describe(packet.data + head, packet.size - head);
@@ -97,21 +106,22 @@ class RawSender final : public TxEngine {
     ibv_send_wr* refused = nullptr;
     if (const int code = ibv_post_send(pair_.get(), chain_.data(), &refused))
       refuse_verb(link_.device.on("post frames"), code);
+    progress_.add_posted(count);
   }
 
-  /// How many have been sent, if that has grown.
-  std::optional<std::size_t> poll() {
+  /// Returns whether it found a completion.
+  bool poll() {
     std::array<ibv_wc, kDepth / kSendChain> room;
-    std::optional<std::size_t> sent;
-    for (const ibv_wc& completion : completions_.poll(room)) {
-      sent = completion.wr_id;
+    const std::span<const ibv_wc> found = completions_.poll(room);
+    for (const ibv_wc& completion : found) {
+      progress_.settle(completion.wr_id, completion.status == IBV_WC_SUCCESS);
       if (completion.status == IBV_WC_SUCCESS || !pair_) continue;
       throw Error(Layer::device,
                   fmt::format("interface '{}': the NIC stopped a send queue: {}", link_.name,
                               verbs().wc_status_str(completion.status)),
                   "Look at the kernel's log.");
     }
-    return sent;
+    return !found.empty();
   }
 
   const RawLink& link_;
@@ -119,6 +129,9 @@ class RawSender final : public TxEngine {
   SendKeys keys_;
   const double pacing_mbps_;
   bool paces_ = false;
+  Buffer heads_;
+  MemoryKey heads_key_;
+  SendProgress progress_;
   CompletionQueue completions_;
   VerbsPtr<ibv_qp> pair_;
   std::array<ibv_send_wr, kSendChain> chain_{};

@@ -87,15 +87,26 @@ void RoceConnection::end() {
   cm().disconnect(cm_id());
 }
 
-bool RoceConnection::expect(const ReceiveSlots& slots, std::uint32_t slot) {
-  ReceiveSlots::Parts parts;
-  ibv_recv_wr request{.wr_id = std::uint64_t{id} << 32 | slot,
-                      .sg_list = parts.data(),
-                      .num_sge = slots.describe(slot, slots.longest(), parts)};
-  ibv_recv_wr* refused = nullptr;
-  if (ibv_post_recv(pair(), &request, &refused) != 0) return false;
-  ++expected;
-  return true;
+bool RoceConnection::expect(const ReceiveSlots& slots, IndexQueue& free, std::size_t count) {
+  constexpr std::size_t kChain = 32;
+  std::array<ibv_recv_wr, kChain> chain;
+  std::array<ReceiveSlots::Parts, kChain> parts;
+  for (std::size_t length = 0;; count -= std::exchange(length, 0)) {
+    for (; length < std::min(count, kChain); ++length) {
+      const auto slot = free.try_pop();
+      if (!slot) break;
+      chain[length] = {std::uint64_t{id} << 32 | *slot, chain.data() + length + 1,
+                       parts[length].data(), slots.describe(*slot, slots.longest(), parts[length])};
+    }
+    if (length == 0) return true;
+    chain[length - 1].next = nullptr;
+    expected += length;
+    ibv_recv_wr* refused = nullptr;
+    if (ibv_post_recv(pair(), chain.data(), &refused) == 0) continue;
+    for (; refused != nullptr; refused = refused->next, --expected)
+      free.push(static_cast<std::uint32_t>(refused->wr_id));
+    return false;
+  }
 }
 
 }  // namespace gpuwire::detail

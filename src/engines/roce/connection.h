@@ -1,7 +1,8 @@
 #pragma once
 
-#include <mutex>
+#include <atomic>
 
+#include "base/index_queue.h"
 #include "engines/common/verbs_memory.h"
 #include "engines/roce/cm.h"
 #include "verbs/queue_pair.h"
@@ -10,7 +11,7 @@ namespace gpuwire::detail {
 
 /// One peer's queue pair. librdmacm only introduces the two: it can drive RC queue pairs, but not
 /// UC ones.
-class RoceConnection {
+class RoceConnection : public std::enable_shared_from_this<RoceConnection> {
  public:
   static constexpr std::uint32_t kSendDepth = 256;
 
@@ -28,8 +29,9 @@ class RoceConnection {
   rdma_cm_id* cm_id() const { return route_.get(); }
   ibv_qp* pair() const { return pair_.get(); }
   bool is_usable() const { return established && !ended; }
-  /// Posts a slot. Its completion's wr_id is this connection's id, above the slot.
-  bool expect(const ReceiveSlots& slots, std::uint32_t slot);
+  /// Posts up to `count` of the free slots, in chains. A completion's wr_id is this connection's
+  /// id, above the slot. False if the queue pair refuses.
+  bool expect(const ReceiveSlots& slots, IndexQueue& free, std::size_t count);
 
   const std::uint32_t id;
   FlowKey key;
@@ -39,7 +41,8 @@ class RoceConnection {
   std::atomic<bool> retired{false};  ///< By the receiver, which has all its slots back.
   std::uint32_t expected = 0;        ///< Slots posted. The receiver's, once it is listed.
 
-  std::mutex sending;  ///< Send queues take turns, a burst at a time.
+  std::atomic<bool> has_sender{false};  ///< Only one send queue has requests in flight.
+  std::atomic<int> senders_waiting{0};
   CompletionQueue departures;
   std::uint32_t inline_bytes = 0;
 

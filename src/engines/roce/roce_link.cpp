@@ -17,9 +17,10 @@ constexpr Duration kTick = 10ms;
 
 RoceInbox::RoceInbox(const RdmaDevice& device, const NetworkLink::Source& source,
                      std::uint32_t wanted_depth, Diagnostics& diagnostics)
-    : depth(wanted_depth),
-      slots(device, source, std::min<std::size_t>(source.longest, device.link.max_msg_sz),
-            2 * depth + 4, diagnostics),
+    : slots(device, source, std::min<std::size_t>(source.longest, device.link.max_msg_sz),
+            std::clamp<std::size_t>(kRingBytes / source.longest, 2, 2 * wanted_depth) + 4,
+            diagnostics),
+      depth(std::min<std::size_t>(wanted_depth, (slots.count() - 2) / 2)),
       free(slots.count()),
       fetches(slots.count()),
       fetched(slots.count()),
@@ -228,12 +229,7 @@ std::shared_ptr<RoceConnection> RoceLink::make_connection(CmPtr<rdma_cm_id> rout
     // The peer may send as soon as it is answered, and UC does not try again.
     const bool is_alone =
         std::all_of(others.begin(), others.end(), [](auto& each) { return each->ended.load(); });
-    while (connection->expected < (is_alone ? box->depth : 1)) {
-      const auto slot = box->free.try_pop();
-      if (slot && connection->expect(box->slots, *slot)) continue;
-      if (slot) box->free.push(*slot);
-      break;
-    }
+    connection->expect(box->slots, box->free, is_alone ? box->depth : 1);
     if (connection->expected == 0) return nullptr;
   }
   ++made_;

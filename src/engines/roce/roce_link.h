@@ -26,8 +26,8 @@ struct RoceInbox {
   /// Has the receiver look at `fetched` and at the connections. From any thread.
   void notify() const;
 
-  const std::uint32_t depth;  ///< Posted for a lone connection.
   ReceiveSlots slots;
+  const std::uint32_t depth;  ///< Posted for a lone connection.
   IndexQueue free;
   std::vector<Fetch> fetches;  ///< By slot.
   IndexQueue fetched;

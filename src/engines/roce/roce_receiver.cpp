@@ -16,7 +16,7 @@ class RoceReceiver final : public SlotEngine {
         completions_(kViewsAtOnce) {}
 
   Traits traits() const override {
-    Traits traits = inbox_.slots.traits(inbox_.depth / 2);
+    Traits traits = inbox_.slots.traits();
     traits.lossless = link_.config.transport_mode == RoceTransport::rc;
     traits.lending.has_frames = false;
     return traits;
@@ -25,7 +25,6 @@ class RoceReceiver final : public SlotEngine {
   Received receive(const ReceiveSpace& /*landing*/, TimePoint deadline) override {
     for (;;) {
       release();
-      replenish();
       const std::span<const ibv_wc> found = link_.arrivals().poll(completions_);
       for (const ibv_wc& completion : found) on_completion(completion);
       while (views_.size() < kViewsAtOnce) {
@@ -43,11 +42,10 @@ class RoceReceiver final : public SlotEngine {
  private:
   void recycle(std::span<const std::uint32_t> slots) override {
     for (const std::uint32_t slot : slots) inbox_.free.push(slot);
-    replenish();
   }
 
   /// Connections share the depth. An idle one keeps what it has, so there is half as much again.
-  void replenish() {
+  void replenish() override {
     const auto& list = connections_.get();
     std::size_t total = 0;
     std::size_t live = 0;
@@ -57,16 +55,17 @@ class RoceReceiver final : public SlotEngine {
     }
     for (const auto& connection : list) {
       if (connection->ended && connection->expected == 0) connection->retired = true;
-      while (!connection->ended &&
-             (connection->expected == 0 ||
-              (connection->expected * live < inbox_.depth && total < inbox_.depth * 3 / 2))) {
-        const auto slot = inbox_.free.try_pop();
-        if (!slot) break;
-        ++total;
-        if (connection->expect(inbox_.slots, *slot)) continue;
-        inbox_.free.push(*slot);
+      const std::size_t share = ceil_div<std::size_t>(inbox_.depth, std::max<std::size_t>(live, 1));
+      const std::size_t most = std::size_t{inbox_.depth} * 3 / 2;
+      const std::size_t wanted =
+          std::max<std::size_t>(std::min(share - std::min<std::size_t>(share, connection->expected),
+                                         most - std::min(most, total)),
+                                connection->expected == 0 ? 1 : 0);
+      if (connection->ended || wanted == 0) continue;
+      total -= connection->expected;
+      if (!connection->expect(inbox_.slots, inbox_.free, wanted))
         link_.on_failure(*connection, IBV_WC_GENERAL_ERR);
-      }
+      total += connection->expected;
     }
   }
 
@@ -95,7 +94,7 @@ class RoceReceiver final : public SlotEngine {
       PacketView& view =
           add_view(slot, id, completion.opcode == IBV_WC_RECV ? completion.byte_len : 0);
       view.has_immediate = (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
-      view.immediate = ntohl(completion.imm_data);
+      view.nic_tag = view.has_immediate ? ntohl(completion.imm_data) : 0;
       link_.connections().last_heard.store(id, std::memory_order_relaxed);
       return;
     }

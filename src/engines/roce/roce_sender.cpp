@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "engines/common/send_progress.h"
 #include "engines/roce/roce_link.h"
 
 namespace gpuwire::detail {
@@ -8,9 +9,6 @@ namespace {
 using Kind = RemoteAccess::Kind;
 
 constexpr std::size_t kChain = 32;
-constexpr Duration kSpin = 100us;
-/// After the stream gives up, a peer has this long to take what is posted.
-constexpr Duration kLastChance = 100ms;
 
 class RoceSender final : public TxEngine {
  public:
@@ -19,21 +17,32 @@ class RoceSender final : public TxEngine {
 
   Traits traits() const override {
     return {.device_header_bytes = keys_.reaches_gpu() ? std::optional(0U) : std::nullopt,
-            .is_rdma = true};
+            .is_rdma = true,
+            .completion = Completion::on_reap};
   }
 
   void use_staging(std::span<std::byte> memory) override { keys_.add_staging(memory); }
 
   std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) override {
     packets = admit(packets, dispatch.remote->kind);
-    RoceConnection* connection = nullptr;
-    while (!packets.empty() && (connection = connections_.choose(dispatch.connection)) == nullptr) {
-      if (dispatch.connection != 0 || gives_up(dispatch)) return 0;
-      std::this_thread::sleep_for(1ms);
+    if (packets.empty() || !take_turn(dispatch)) return 0;
+    remote_ = *dispatch.remote;
+    std::size_t taken = 0;
+    while (taken < packets.size() && !connection_->ended) {
+      const std::size_t posted = post(packets.subspan(taken));
+      taken += posted;
+      if (posted != 0 || poll()) continue;
+      if (gives_up(dispatch)) break;
+      wait(dispatch);
     }
-    if (connection == nullptr) return 0;
-    const std::scoped_lock turn(connection->sending);
-    return connection->ended ? 0 : carry(*connection, packets, dispatch);
+    end_turn_if_idle();
+    return taken;
+  }
+
+  Reaped reap(const Dispatch& dispatch, bool waits) override {
+    if (!progress_.has_finished() && progress_.in_flight() != 0 && !poll() && waits) wait(dispatch);
+    end_turn_if_idle();
+    return progress_.take_finished();
   }
 
   void close(Diagnostics& diagnostics) override {
@@ -42,6 +51,11 @@ class RoceSender final : public TxEngine {
   }
 
  private:
+  struct Read {
+    std::uint32_t slot;
+    std::uint32_t bytes;
+  };
+
   /// Those before the first that cannot be carried.
   std::span<const Packet> admit(std::span<const Packet> packets, Kind kind) {
     const bool reads = kind == Kind::read;
@@ -60,60 +74,86 @@ class RoceSender final : public TxEngine {
     return packets;
   }
 
-  /// Returns once the NIC is done with every packet that it was given.
-  std::size_t carry(RoceConnection& connection, std::span<const Packet> packets,
-                    const Dispatch& dispatch) {
-    remote_ = *dispatch.remote;
-    posted_ = settled_ = arrived_ = 0;
-    TimePoint active_at = Clock::now();
-    TimePoint end_at = kNever;
-    for (;;) {
-      const bool goes_on = posted_ < packets.size() && !connection.ended && end_at == kNever;
-      if (!goes_on && settled_ == posted_) return arrived_;
-      if ((goes_on && post(connection, packets)) || settle(connection, packets)) {
-        active_at = Clock::now();
-        continue;
-      }
-      const TimePoint now = Clock::now();
-      if (end_at == kNever && gives_up(dispatch)) end_at = now + kLastChance;
-      // Only the end of the connection takes back what is posted.
-      if (now >= end_at) connection.end();
-      if (connection.ended && now - active_at > 5s) refuse_verb("take back work requests", EIO);
-      if (now - active_at < kSpin) continue;
-      connection.departures.rest(now + (settled_ == posted_ ? 100us : 10ms));
+  /// Makes connection_ the one that the burst is for. Requests stay in flight from one burst to the
+  /// next, unless the connection changes or another send queue is waiting for it.
+  bool take_turn(const Dispatch& dispatch) {
+    RoceConnection* wanted = connections_.choose(dispatch.connection);
+    if (connection_ && wanted == connection_.get() && wanted->senders_waiting == 0) return true;
+    while (progress_.in_flight() != 0) {
+      if (!poll()) wait(dispatch);
     }
+    end_turn_if_idle();
+    while ((wanted = connections_.choose(dispatch.connection)) == nullptr) {
+      if (dispatch.connection != 0 || gives_up(dispatch)) return false;
+      std::this_thread::sleep_for(1ms);
+    }
+    const auto wait_while = [&](auto is_blocked) {
+      while (is_blocked()) {
+        if (wanted->ended || gives_up(dispatch)) return false;
+        std::this_thread::sleep_for(10us);
+      }
+      return true;
+    };
+    // Those that were waiting go first.
+    if (!wait_while([&] { return wanted->senders_waiting != 0; })) return false;
+    ++wanted->senders_waiting;
+    const bool has_turn = wait_while([&] { return wanted->has_sender.exchange(true); });
+    --wanted->senders_waiting;
+    if (has_turn) connection_ = wanted->shared_from_this();
+    return has_turn;
   }
 
-  /// Posts one chain, if there is room. Only its last request asks for a completion.
-  bool post(RoceConnection& connection, std::span<const Packet> packets) {
-    const std::size_t most = std::min(
-        {kChain, packets.size() - posted_, RoceConnection::kSendDepth - (posted_ - settled_)});
+  void end_turn_if_idle() {
+    if (connection_ && progress_.in_flight() == 0)
+      std::exchange(connection_, nullptr)->has_sender = false;
+  }
+
+  void wait(const Dispatch& dispatch) {
+    const SendProgress::Step step = progress_.next_step(gives_up(dispatch));
+    // Only the end of the connection takes back what is posted.
+    if (step == SendProgress::Step::take_back) connection_->end();
+    if (connection_->ended && progress_.in_flight() != 0) {
+      if (flushed_by_ == kNever) flushed_by_ = deadline_after(5s);
+      if (Clock::now() > flushed_by_) refuse_verb("take back work requests", EIO);
+    }
+    if (step == SendProgress::Step::poll_again) return;
+    connection_->departures.rest(deadline_after(progress_.in_flight() == 0 ? 100us : 10ms));
+  }
+
+  /// Posts one chain, if there is room, and returns its length. Only its last request asks for a
+  /// completion.
+  std::size_t post(std::span<const Packet> packets) {
+    RoceConnection& connection = *connection_;
+    const std::size_t most =
+        std::min({kChain, packets.size(), RoceConnection::kSendDepth - progress_.in_flight()});
     std::size_t count = 0;
-    for (; count < most && describe(connection, packets[posted_ + count], count); ++count)
-      remote_.pass(packets[posted_ + count]);
-    if (count == 0) return false;
+    for (; count < most && describe(connection, packets[count], count); ++count)
+      remote_.pass(packets[count]);
+    if (count == 0) return 0;
     chain_[count - 1].next = nullptr;
     chain_[count - 1].send_flags |= IBV_SEND_SIGNALED;
     ibv_send_wr* refused = nullptr;
     if (ibv_post_send(connection.pair(), chain_.data(), &refused) != 0) {
       link_.on_failure(connection, connection.ended ? IBV_WC_WR_FLUSH_ERR : IBV_WC_GENERAL_ERR);
       for (const ibv_send_wr* rest = refused; rest != nullptr; rest = rest->next, --count) {
-        if (remote_.kind == Kind::read) link_.inbox()->free.push(slot_of(rest->wr_id));
+        if (const auto read = read_of(rest->wr_id)) link_.inbox()->free.push(read->slot);
       }
     }
-    posted_ += count;
-    return true;
+    progress_.add_posted(count);
+    return count;
   }
 
   /// False if a read has no slot to land in yet.
   bool describe(const RoceConnection& connection, const Packet& packet, std::size_t place) {
     ibv_send_wr& request = chain_[place];
-    request = {.wr_id = posted_ + place, .next = &request + 1, .sg_list = parts_[place].data()};
+    request = {
+        .wr_id = progress_.posted() + place, .next = &request + 1, .sg_list = parts_[place].data()};
     request.wr.rdma = {remote_.memory.address, remote_.memory.key};
+    read_of(request.wr_id).reset();
     if (remote_.kind == Kind::read) {
       const auto slot = link_.inbox()->free.try_pop();
       if (!slot) return false;
-      slot_of(request.wr_id) = *slot;
+      read_of(request.wr_id) = Read{*slot, packet.size};
       request.opcode = IBV_WR_RDMA_READ;
       request.num_sge = link_.inbox()->slots.describe(*slot, packet.size, parts_[place]);
       return true;
@@ -132,40 +172,46 @@ class RoceSender final : public TxEngine {
   }
 
   /// A request that fails always completes, so those before it that did not have succeeded.
-  bool settle(RoceConnection& connection, std::span<const Packet> packets) {
+  /// Returns whether it found a completion.
+  bool poll() {
     std::array<ibv_wc, 16> room;
-    const std::span<const ibv_wc> found = connection.departures.poll(room);
+    const std::span<const ibv_wc> found = connection_->departures.poll(room);
+    bool has_read = false;
     for (const ibv_wc& completion : found) {
       const bool failed = completion.status != IBV_WC_SUCCESS;
-      if (failed) link_.on_failure(connection, completion.status);
-      for (; settled_ <= completion.wr_id; ++settled_) {
-        const bool has_arrived = arrived_ == settled_ && !(failed && settled_ == completion.wr_id);
-        arrived_ += has_arrived ? 1 : 0;
-        if (remote_.kind != Kind::read) continue;
+      if (failed) link_.on_failure(*connection_, completion.status);
+      const std::uint64_t end = completion.wr_id + 1;
+      const std::uint64_t arrived = failed ? completion.wr_id : end;
+      for (std::uint64_t number = progress_.settled(); number < end; ++number) {
+        const std::optional<Read> read = read_of(number);
+        if (!read) continue;
         RoceInbox& inbox = *link_.inbox();
-        inbox.fetches[slot_of(settled_)] = {connection.id, packets[settled_].size};
-        (has_arrived ? inbox.fetched : inbox.free).push(slot_of(settled_));
+        inbox.fetches[read->slot] = {connection_->id, read->bytes};
+        (number < arrived ? inbox.fetched : inbox.free).push(read->slot);
+        has_read = true;
       }
+      progress_.settle(arrived, true);
+      progress_.settle(end, false);
+      flushed_by_ = kNever;
     }
-    if (!found.empty() && remote_.kind == Kind::read) link_.inbox()->notify();
+    if (has_read) link_.inbox()->notify();
     return !found.empty();
   }
 
-  std::uint32_t& slot_of(std::size_t index) { return slots_[index % slots_.size()]; }
+  std::optional<Read>& read_of(std::uint64_t number) { return reads_[number % reads_.size()]; }
 
   RoceLink& link_;
   ConnectionList<RoceConnection>::Snapshot connections_;
   SendKeys keys_;
   const char* refusal_ = nullptr;
 
-  // Of one send().
-  RemoteAccess remote_;
-  std::size_t posted_ = 0;
-  std::size_t settled_ = 0;
-  std::size_t arrived_ = 0;
+  std::shared_ptr<RoceConnection> connection_;  ///< Set while it has the turn.
+  SendProgress progress_;
+  TimePoint flushed_by_ = kNever;
+  RemoteAccess remote_;  ///< Of the next request.
   std::array<ibv_send_wr, kChain> chain_{};
   std::array<ReceiveSlots::Parts, kChain> parts_{};
-  std::array<std::uint32_t, RoceConnection::kSendDepth> slots_{};
+  std::array<std::optional<Read>, RoceConnection::kSendDepth> reads_{};
 };
 
 }  // namespace

@@ -81,11 +81,12 @@ std::vector<std::size_t> sharers_of(const Plan& plan, std::size_t number) {
   return sharers;
 }
 
-PortSpec spec_for(const Config& config, const std::vector<std::size_t>& sharers) {
+PortSpec spec_for(const Plan& plan, const std::vector<std::size_t>& sharers) {
+  const Config& config = plan.config;
   const InterfaceConfig& owner = config.interfaces[sharers[0]];
   PortSpec spec{.name = owner.name,
                 .address = owner.address,
-                .source = source_for(config, owner, owner.rx.queues),
+                .source = source_for(plan, owner, owner.rx.queues),
                 .rx_queues = owner.rx.queues.size(),
                 .isolates = owner.rx.flow_isolation,
                 .stamps = owner.rx.hardware_timestamps};
@@ -105,7 +106,7 @@ PortSpec spec_for(const Config& config, const std::vector<std::size_t>& sharers)
 
 }  // namespace
 
-std::vector<std::shared_ptr<NetworkLink>> open_links(const Plan& plan, const StreamOptions& options,
+std::vector<std::shared_ptr<NetworkLink>> open_links(Plan& plan, const StreamOptions& options,
                                                      Diagnostics& diagnostics) {
   const std::vector<InterfaceConfig>& interfaces = plan.config.interfaces;
   std::vector<std::shared_ptr<NetworkLink>> links(interfaces.size());
@@ -116,7 +117,8 @@ std::vector<std::shared_ptr<NetworkLink>> open_links(const Plan& plan, const Str
   };
   const auto open_shared = [&](std::size_t i, auto make) {
     const std::vector<std::size_t> sharers = sharers_of(plan, i);
-    const PortSpec spec = spec_for(plan.config, sharers);
+    PortSpec spec = spec_for(plan, sharers);
+    spec.keeps_mtu = plan.optional_engines.contains(spec.name);
     const std::shared_ptr<NetworkLink> port = links[sharers[0]] = make(spec, diagnostics);
     for (const std::size_t other : std::span(sharers).subspan(1))
       links[other] = std::make_shared<SharedPortLink>(port, spec.name, interfaces[other].name);
@@ -124,6 +126,16 @@ std::vector<std::shared_ptr<NetworkLink>> open_links(const Plan& plan, const Str
   for (std::size_t i = 0; i < interfaces.size(); ++i) {
     const InterfaceConfig& config = interfaces[i];
     std::shared_ptr<NetworkLink>& link = links[i];
+    if (!link && plan.engines[i] == EngineKind::dpdk &&
+        plan.optional_engines.contains(config.name)) {
+      try {
+        open_shared(i, make_dpdk_link);
+      } catch (const Error& error) {
+        diagnostics.warn(fmt::format("interface '{}' uses af_packet, since DPDK failed: {}",
+                                     config.name, error.what()));
+        plan.engines[i] = EngineKind::af_packet;
+      }
+    }
     switch (link ? EngineKind::none : plan.engines[i]) {
       case EngineKind::none:
         break;

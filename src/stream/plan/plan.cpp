@@ -12,8 +12,10 @@
 #include "engines/af_packet/packet_link.h"
 #include "memory/buffer.h"
 #include "memory/gpu.h"
+#include "memory/supplied_memory.h"
 #include "reorder/stage.h"
 #include "stream/plan/raw_engine.h"
+#include "stream/plan/scatter.h"
 #include "stream/plan/selection.h"
 #include "verbs/device.h"
 
@@ -35,12 +37,10 @@ class Planner {
     // What --portable cannot cure comes first, so that its mention is never a false lead.
     for_each_interface([&](auto& interface, auto& path, auto&) { require_rdma(interface, path); });
     require_values();
-    for_each_interface(
-        [&](InterfaceConfig& interface, const std::string& path, EngineKind& engine) {
-          fit_reorder_engines(interface, path);
-          engine = choose_engine(interface, path);
-        });
+    for_each_interface([&](InterfaceConfig& interface, const std::string& path,
+                           EngineKind& engine) { engine = choose_engine(interface, path); });
     fit_queues();
+    take_supplied_memory();
   }
 
   void fit_queues() {
@@ -52,9 +52,9 @@ class Planner {
     }
     for_each_interface([&](auto& interface, auto& path, auto&) { fit_flows(interface, path); });
     fit_regions();
-    for_each_interface([&](InterfaceConfig& interface, const std::string&, EngineKind) {
+    for_each_interface([&](InterfaceConfig& interface, const std::string&, EngineKind engine) {
       for (ReorderConfig& stage : interface.rx.reorder_configs) {
-        fit_backend(interface.rx, stage);
+        fit_backend(interface.rx, stage, engine);
         check_core(stage.cpu_core, diagnostics_);
       }
       for (const QueueConfig& queue : interface.rx.queues) check_core(queue.cpu_core, diagnostics_);
@@ -179,18 +179,6 @@ class Planner {
 
   bool sends() const { return options_.pcap.empty() && options_.direction != Direction::rx; }
 
-  void fit_reorder_engines(InterfaceConfig& interface, const std::string& path) {
-    for (std::size_t i = 0; ReorderConfig & stage : interface.rx.reorder_configs) {
-      const std::string at = item_path(path, "rx.reorder_configs", i++) + ".reorder_engine";
-      if (stage.reorder_engine != ReorderEngine::hw) continue;
-      substitute(Error(Layer::build,
-                       where(at) + ": reorder_engine: hw, placement by the NIC, is not supported",
-                       "Use sw, which gives the same batches; --portable substitutes it."),
-                 fmt::format("reorder '{}': reorder_engine sw for hw", stage.name));
-      stage.reorder_engine = ReorderEngine::sw;
-    }
-  }
-
   EngineKind choose_engine(InterfaceConfig& interface, const std::string& path) {
     if (!options_.pcap.empty()) return EngineKind::capture;
     if (options_.sources.contains(interface.name)) return EngineKind::user;
@@ -211,6 +199,7 @@ class Planner {
     }
     const RawEngine raw = choose_raw_engine(config_, interface.address, at);
     if (!raw.warning.empty()) diagnostics_.warn(raw.warning);
+    if (raw.is_optional) plan_.optional_engines.insert(interface.name);
     if (raw.obstacle) substitute(*raw.obstacle, raw.substitution);
     if (raw.kind == EngineKind::af_packet && !may_use_packet_sockets())
       refuse(lacks_net_raw(where(at) + ": " + interface.address));
@@ -280,11 +269,39 @@ class Planner {
     }
   }
 
-  void fit_backend(const RxConfig& rx, ReorderConfig& stage) {
+  void take_supplied_memory() {
+    for (const auto& [name, memory] : options_.memory) {
+      const MemoryRegionConfig* region = find_region(config_, name);
+      if (region == nullptr) {
+        throw Error(Layer::config,
+                    fmt::format("memory is supplied for '{}', which is no region", name),
+                    "Use a name from the config's memory_regions.");
+      }
+      check_supplied(memory.bytes, {region->kind, region->affinity, "region '" + name + "'"});
+      for (const auto& [other, taken] : plan_.supplied) {
+        const std::less<> before;
+        if (!before(memory.bytes.data(), taken->memory().data() + taken->memory().size()) ||
+            !before(taken->memory().data(), memory.bytes.data() + memory.bytes.size()))
+          continue;
+        throw Error(
+            Layer::config,
+            fmt::format("the memory supplied for regions '{}' and '{}' overlaps", other, name),
+            "Give each region its own.");
+      }
+      plan_.supplied[name] = std::make_shared<SuppliedMemory>(memory.bytes, memory.owner);
+    }
+  }
+
+  void fit_backend(const RxConfig& rx, ReorderConfig& stage, EngineKind engine) {
     const QueueConfig* queue = queue_of(rx, stage);
     const MemoryRegionConfig* output = find_region(config_, stage.memory_region);
     if (queue == nullptr || queue->memory_regions.empty()) return;  // Only in a survey.
     const MemoryKind packets = find_region(config_, queue->memory_regions.back())->kind;
+    // A socket fills pinned batches by itself, and leaves a GPU nothing to do.
+    if (stage.reorder_type == ReorderType::automatic && engine == EngineKind::udp &&
+        scattering_stage(rx, *queue) == &stage && packets != MemoryKind::device &&
+        output->kind != MemoryKind::device)
+      stage.reorder_type = ReorderType::cpu;
     stage.reorder_type = choose_backend(stage.reorder_type, packets, output->kind);
     if (stage.reorder_type == ReorderType::gpu &&
         !fit_gpu(0, fmt::format("reorder '{}'", stage.name), "the CPU for the GPU")) {
@@ -326,6 +343,7 @@ Error no_queue_to_run(const Config& config, std::string_view kind) {
 Plan make_plan(const Config& config, const StreamOptions& options, Diagnostics& diagnostics) {
   for (const std::string& warning : validate(config)) diagnostics.warn(warning);
   Plan plan{config, {}, {}};
+  plan.taps = options.tap;
   fill_defaults(plan.config);
   Planner(plan, options, false, diagnostics).make();
   return plan;
@@ -334,6 +352,8 @@ Plan make_plan(const Config& config, const StreamOptions& options, Diagnostics& 
 void refit(Plan& plan, const StreamOptions& options, Diagnostics& diagnostics) {
   plan.config.origin.reset();  // The file's lines no longer match.
   // Nothing is filled in here, so that removing a stage's only flow or queue is refused.
+  std::erase_if(plan.supplied,
+                [&](auto& entry) { return find_region(plan.config, entry.first) == nullptr; });
   Problems problems(plan.config.origin);
   check_config(plan.config, problems);
   problems.throw_if_any();

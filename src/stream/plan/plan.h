@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "gpuwire/stream.h"
 
 namespace gpuwire::detail {
+
+class SuppliedMemory;
 
 enum class EngineKind {
   none,
@@ -32,6 +35,11 @@ struct Plan {
   Config config;
   std::vector<EngineKind> engines;  ///< For each interface.
   std::vector<std::string> substitutions;
+  /// The interfaces that got DPDK without asking for it.
+  std::set<std::string> optional_engines{};
+  /// The caller's memory, by a region's name.
+  std::map<std::string, std::shared_ptr<SuppliedMemory>> supplied{};
+  bool taps = false;
 
   /// For one of this config's interfaces.
   EngineKind engine_of(const InterfaceConfig& interface) const {

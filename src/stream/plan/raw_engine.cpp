@@ -1,5 +1,8 @@
 #include "stream/plan/raw_engine.h"
 
+#include <linux/capability.h>
+
+#include "base/posix.h"
 #include "config/problems.h"
 #include "engines/af_xdp/af_xdp.h"
 #include "engines/dpdk/dpdk.h"
@@ -24,19 +27,40 @@ EngineKind wanted_for(const Config& config, const std::string& address) {
   return is_dpdk ? EngineKind::dpdk : EngineKind::af_packet;
 }
 
-/// DAQIRI's default is DPDK, so its configs for a ConnectX name no engine.
-std::string advise_on_bypass(const std::string& device) {
+bool is_connectx(const std::string& device) {
   std::error_code absent;
-  const Path driver =
-      std::filesystem::read_symlink(Path("/sys/class/net") / device / "device/driver", absent);
-  if (driver.filename() != "mlx5_core") return {};
-  return device +
-         " is a ConnectX, and the config names no engine, so its packets go through the kernel "
-         "(af_packet). "
-         "For line rate set engine: dpdk; engine: af_packet silences this";
+  const Path driver = Path("/sys/class/net") / device / "device/driver";
+  return std::filesystem::read_symlink(driver, absent).filename() == "mlx5_core";
+}
+
+BypassConditions conditions_for(const Config& config) {
+  Diagnostics trial;
+  trial.guard([] { require_dpdk(); });
+  return {.has_module = !trial.error(),
+          .has_privileges = has_capability(CAP_NET_RAW) && has_capability(CAP_NET_ADMIN) &&
+                            has_capability(CAP_IPC_LOCK),
+          .isolates = std::all_of(config.interfaces.begin(), config.interfaces.end(),
+                                  [](const InterfaceConfig& each) {
+                                    return each.rx.queues.empty() || each.rx.flow_isolation;
+                                  })};
 }
 
 }  // namespace
+
+/// DAQIRI's default is DPDK, so its configs for a ConnectX name no engine.
+RawEngine choose_for_connectx(const std::string& device, const BypassConditions& conditions) {
+  const char* const obstacle =
+      !conditions.has_module       ? "this installation has no DPDK"
+      : !conditions.has_privileges ? "DPDK needs CAP_NET_RAW, CAP_NET_ADMIN and CAP_IPC_LOCK"
+      : !conditions.isolates ? "without flow_isolation: true, DPDK would take all of its traffic"
+                             : nullptr;
+  if (obstacle == nullptr) return {.kind = EngineKind::dpdk, .is_optional = true};
+  return {
+      .kind = EngineKind::af_packet,
+      .warning = fmt::format("{} is a ConnectX, but its packets go through the kernel, since {}. "
+                             "For line rate set engine: dpdk; engine: af_packet silences this",
+                             device, obstacle)};
+}
 
 RawEngine choose_raw_engine(const Config& config, const std::string& address,
                             const std::string& path) {
@@ -53,7 +77,8 @@ RawEngine choose_raw_engine(const Config& config, const std::string& address,
   if (!failure && (has_interface || !needs_interface)) {
     const bool is_by_default =
         wanted == EngineKind::af_packet && config.engine == Engine::automatic;
-    return {.kind = wanted, .warning = is_by_default ? advise_on_bypass(find_device(address)) : ""};
+    if (!is_by_default || !is_connectx(find_device(address))) return {wanted};
+    return choose_for_connectx(find_device(address), conditions_for(config));
   }
 
   const bool uses_packets = has_interface && config.loopback != Loopback::hw;

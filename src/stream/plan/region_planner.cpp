@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "memory/supplied_memory.h"
 #include "packet/tunnel.h"
+#include "stream/plan/scatter.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -14,8 +16,56 @@ constexpr std::size_t kCaptureHeadroom = 128;
 constexpr std::size_t kMostPerPoll = 256;
 constexpr std::size_t kTapBytes = std::size_t{128} << 20;
 constexpr std::size_t kTapChunkBytes = std::size_t{1} << 20;
+constexpr std::size_t kSpareSendingBytes = std::size_t{32} << 20;
+
+/// How many queues and stages share each region.
+std::map<std::string, std::size_t> count_users(const Config& config) {
+  std::map<std::string, std::size_t> users;
+  const auto declare = [&](const QueueConfig& queue) {
+    for (const std::string& name : queue.memory_regions) ++users[name];
+  };
+  for (const InterfaceConfig& interface : config.interfaces) {
+    for (const QueueConfig& queue : interface.rx.queues) {
+      if (has_bursts(interface.rx, queue)) declare(queue);
+    }
+    for (const ReorderConfig& stage : interface.rx.reorder_configs) {
+      for (const QueueConfig* queue : queues_of(interface.rx, stage))
+        ++users[queue->memory_regions.back()];
+      if (!is_copy_in(interface, stage)) ++users[stage.memory_region];
+    }
+    for (const QueueConfig& queue : interface.tx.queues) declare(queue);
+  }
+  return users;
+}
+
+Placement placement_of(const Plan& plan, const InterfaceConfig& interface,
+                       const std::string& name) {
+  const MemoryRegionConfig& region = *find_region(plan.config, name);
+  return {.kind = region.kind,
+          .affinity = region.affinity,
+          .name = "region '" + name + "'",
+          .prefault = plan.engine_of(interface) != EngineKind::capture,
+          .supplied = plan.supplied.contains(name) ? plan.supplied.at(name) : nullptr};
+}
+
+bool feeds(const RxConfig& rx, const QueueConfig& queue, const ReorderConfig& stage) {
+  const std::vector<const QueueConfig*> fed_by = queues_of(rx, stage);
+  return std::count(fed_by.begin(), fed_by.end(), &queue) != 0;
+}
+
+/// The GPU that a stage runs on, given the regions of its packets and batches.
+int gpu_of_stage(const Placement& packets, const Placement& batches) {
+  return batches.gpu().value_or(packets.gpu().value_or(0));
+}
 
 }  // namespace
+
+bool unwraps(const RxConfig& rx, const QueueConfig& queue) {
+  return std::any_of(rx.flows.begin(), rx.flows.end(), [&](const FlowConfig& flow) {
+    const std::vector<int> queues = queues_of(flow);
+    return flow.actions.size() > 1 && std::count(queues.begin(), queues.end(), queue.id) != 0;
+  });
+}
 
 bool has_bursts(const RxConfig& rx, const QueueConfig& queue) {
   return (!rx.flow_isolation && &queue == rx.queues.data()) ||
@@ -27,8 +77,9 @@ bool has_bursts(const RxConfig& rx, const QueueConfig& queue) {
          });
 }
 
-NetworkLink::Source source_for(const Config& config, const InterfaceConfig& interface,
+NetworkLink::Source source_for(const Plan& plan, const InterfaceConfig& interface,
                                std::span<const QueueConfig> queues) {
+  const Config& config = plan.config;
   const auto region_of = [&](const QueueConfig& queue) -> const MemoryRegionConfig& {
     return *find_region(config, queue.memory_regions.back());
   };
@@ -42,42 +93,39 @@ NetworkLink::Source source_for(const Config& config, const InterfaceConfig& inte
   for (const QueueConfig& queue : queues)
     source.longest = std::max(source.longest, longest_packet(config, interface, queue));
   if (queues.empty()) return source;
-  source.placement.kind = region_of(queues[0]).kind;
-  source.placement.affinity = region_of(queues[0]).affinity;
+  const QueueConfig& queue = queues[0];
+  const MemoryRegionConfig& region = region_of(queue);
+  source.placement = placement_of(plan, interface, region.name);
+  source.is_copied = unwraps(interface.rx, queue);
+  source.is_tapped = plan.taps;
+  std::map<std::string, std::size_t> users = count_users(config);
+  std::size_t shares = has_bursts(interface.rx, queue) ? 1 : 0;
   for (const ReorderConfig& stage : interface.rx.reorder_configs) {
-    const std::vector<const QueueConfig*> fed_by = queues_of(interface.rx, stage);
-    if (std::count(fed_by.begin(), fed_by.end(), queues.data()) == 0 ||
-        stage.reorder_type != ReorderType::gpu)
-      continue;
+    if (!feeds(interface.rx, queue, stage)) continue;
+    ++shares;
+    Placement batches = placement_of(plan, interface, stage.memory_region);
+    if (stage.reorder_type == ReorderType::gpu)
+      source.placement.pin_for = batches.pin_for = gpu_of_stage(source.placement, batches);
+    if (plan.taps || scattering_stage(interface.rx, queue) != &stage) continue;
     const MemoryRegionConfig& output = *find_region(config, stage.memory_region);
-    source.placement.pin_for = needs_gpu(output.kind) ? output.affinity : 0;
+    source.scatter = {.header_bytes = frame_header_bytes(stage),
+                      .slot_bytes = slot_bytes_of(stage).value_or(0),
+                      .slots = slots_per_batch(stage.method),
+                      .buffers = std::max<std::size_t>(output.num_bufs / users[output.name],
+                                                       stage.open_batches + 2),
+                      .stride = round_up<std::size_t>(output.buf_size, 256),
+                      .placement = batches};
   }
+  const std::size_t all_shares = std::max<std::size_t>(users[region.name], 1);
+  source.buffers = region.num_bufs / all_shares * shares;
+  const auto& supplied = source.placement.supplied;
+  source.region_bytes = supplied ? supplied->memory().size() / all_shares / 256 * 256 * shares
+                                 : source.buffers * room_of(config, queue);
   return source;
 }
 
 RegionPlanner::RegionPlanner(Plan& plan, Diagnostics& diagnostics)
-    : plan_(plan), diagnostics_(diagnostics) {
-  const auto declare = [&](const QueueConfig& queue) {
-    for (const std::string& name : queue.memory_regions) ++users_[name];
-  };
-  for (const InterfaceConfig& interface : plan.config.interfaces) {
-    for (const QueueConfig& queue : interface.rx.queues) {
-      if (has_bursts(interface.rx, queue)) declare(queue);
-    }
-    for (const ReorderConfig& stage : interface.rx.reorder_configs) {
-      for (const QueueConfig* queue : queues_of(interface.rx, stage))
-        ++users_[queue->memory_regions.back()];
-      ++users_[stage.memory_region];
-    }
-    for (const QueueConfig& queue : interface.tx.queues) declare(queue);
-  }
-}
-
-Placement RegionPlanner::placement_of(const InterfaceConfig& interface,
-                                      const std::string& name) const {
-  return {region(name).kind, region(name).affinity, "region '" + name + "'", std::nullopt,
-          plan_.engine_of(interface) != EngineKind::capture};
-}
+    : plan_(plan), diagnostics_(diagnostics), users_(count_users(plan.config)) {}
 
 /// How many units of `unit` buffers one user gets. Below `least`, the user could stall for good, so
 /// it gets `comfortable` with a warning.
@@ -103,7 +151,7 @@ ChunkPool::Spec RegionPlanner::chunks_of(const InterfaceConfig& interface, const
   for (const std::string& name : regions) {
     const std::size_t bytes =
         &name == &regions.back() ? rest : std::min(rest, region(name).buf_size);
-    spec.segments.push_back({placement_of(interface, name), bytes});
+    spec.segments.push_back({placement_of(plan_, interface, name), bytes});
     spec.chunks = std::min(spec.chunks, share(name, capacity, 2, 3));
     rest -= bytes;
   }
@@ -131,6 +179,12 @@ ChunkPool::Spec RegionPlanner::for_sending(const InterfaceConfig& interface,
   ChunkPool::Spec spec =
       chunks_of(interface, queue, queue.memory_regions, capacity, plan_.config.tx_meta_buffers);
   spec.has_labels = interface.tx.accurate_send;
+  const ChunkPool::Segment& first = spec.segments[0];
+  if (plan_.engine_of(interface) == EngineKind::dpdk && spec.segments.size() == 1 &&
+      !first.placement.supplied) {
+    spec.spare_chunks = std::min(spec.chunks, kSpareSendingBytes / (capacity * first.stride()));
+    spec.chunks += spec.spare_chunks;
+  }
   return spec;
 }
 
@@ -157,7 +211,7 @@ void RegionPlanner::pin_for_stage(Placement& placement, int gpu) {
 StageSpec RegionPlanner::for_stage(const InterfaceConfig& interface, const ReorderConfig& stage) {
   StageSpec spec{
       .config = stage,
-      .output = placement_of(interface, stage.memory_region),
+      .output = placement_of(plan_, interface, stage.memory_region),
       .buffers = share(stage.memory_region, 1, stage.open_batches + 1, stage.open_batches + 2),
       .buffer_bytes = region(stage.memory_region).buf_size,
       .cycle_buffers = region(stage.memory_region).num_bufs};
@@ -165,8 +219,9 @@ StageSpec RegionPlanner::for_stage(const InterfaceConfig& interface, const Reord
     spec.longest_packet =
         std::max(spec.longest_packet, longest_packet(plan_.config, interface, *queue));
   const Placement packets =
-      placement_of(interface, queue_of(interface.rx, stage)->memory_regions.back());
-  if (stage.reorder_type == ReorderType::gpu) pin_for_stage(spec.output, packets.gpu().value_or(0));
+      placement_of(plan_, interface, queue_of(interface.rx, stage)->memory_regions.back());
+  if (stage.reorder_type == ReorderType::gpu)
+    pin_for_stage(spec.output, gpu_of_stage(packets, spec.output));
   return spec;
 }
 
@@ -182,6 +237,7 @@ ChunkPool::Spec RegionPlanner::for_stage_input(const InterfaceConfig& interface,
   Placement& packets = chunks.segments[0].placement;
   if (packets.kind == MemoryKind::device && stage.inputs > 1) {
     packets.kind = MemoryKind::host_pinned;
+    packets.supplied = nullptr;
     plan_.substitute(packets.name + ": pinned memory, since the host keeps several queues in step");
   }
   if (stage.config.reorder_type == ReorderType::gpu) pin_for_stage(packets, *stage.output.gpu());
@@ -196,6 +252,18 @@ ChunkPool::Spec RegionPlanner::for_strays(const StageSpec& stage) {
           .capacity = 16,
           .has_labels = false,
           .has_times = true};
+}
+
+void RegionPlanner::yield_supplied(ChunkPool::Spec& chunks) {
+  for (ChunkPool::Segment& segment : chunks.segments) {
+    Placement& placement = segment.placement;
+    if (!placement.supplied ||
+        placement.supplied->has_room(chunks.chunks * chunks.capacity * segment.stride()))
+      continue;
+    placement.supplied = nullptr;
+    plan_.substitute(placement.name +
+                     ": packets that have to be copied lie outside the memory supplied for it");
+  }
 }
 
 void RegionPlanner::note_staging(const InterfaceConfig& interface, const QueueConfig& queue) {

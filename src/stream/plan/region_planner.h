@@ -12,8 +12,11 @@ namespace gpuwire::detail {
 /// Whether any packet can reach the bursts of `queue`.
 bool has_bursts(const RxConfig& rx, const QueueConfig& queue);
 
+/// Whether any flow that leads to `queue` takes a tag or tunnel off.
+bool unwraps(const RxConfig& rx, const QueueConfig& queue);
+
 /// What an engine needs to know to receive for these of an interface's queues.
-NetworkLink::Source source_for(const Config& config, const InterfaceConfig& interface,
+NetworkLink::Source source_for(const Plan& plan, const InterfaceConfig& interface,
                                std::span<const QueueConfig> queues);
 
 /// Divides each region's buffers among the queues and stages that use it, and says what memory
@@ -32,6 +35,10 @@ class RegionPlanner {
                                   const StageSpec& stage, bool is_inline);
   /// For the few packets that reach a stage through another poller than expected.
   static ChunkPool::Spec for_strays(const StageSpec& stage);
+  /// For chunks that an engine copies into: if the engine has the region's supplied memory, they
+  /// get memory of their own.
+  void yield_supplied(ChunkPool::Spec& chunks);
+
   /// Says that the engine cannot reach these device regions itself.
   void note_staging(const InterfaceConfig& interface, const QueueConfig& queue);
 
@@ -39,7 +46,6 @@ class RegionPlanner {
   const MemoryRegionConfig& region(const std::string& name) const {
     return *find_region(plan_.config, name);
   }
-  Placement placement_of(const InterfaceConfig& interface, const std::string& name) const;
   void pin_for_stage(Placement& placement, int gpu);
   std::size_t share(const std::string& name, std::size_t unit, std::size_t least,
                     std::size_t comfortable) const;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
+#include "config/derived.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -53,6 +54,14 @@ void select_queues(Plan& plan, const StreamOptions& options, Diagnostics& diagno
     if (options.direction == Direction::rx || from_capture) interface.tx = {};
     if (has_queues(interface))
       plan.engines[&interface - plan.config.interfaces.data()] = EngineKind::loopback;
+  }
+  // A stage does not wait for interfaces that receive nothing.
+  for (InterfaceConfig& interface : plan.config.interfaces) {
+    for (ReorderConfig& stage : interface.rx.reorder_configs) {
+      std::erase_if(stage.other_interfaces, [&](const std::string& name) {
+        return find_by(plan.config.interfaces, &InterfaceConfig::name, name)->rx.queues.empty();
+      });
+    }
   }
 }
 

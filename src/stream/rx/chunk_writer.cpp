@@ -1,8 +1,10 @@
 #include "stream/rx/chunk_writer.h"
 
 #include <cstring>
+#include <thread>
 
 #include "base/prefetch.h"
+#include "reorder/gpu_kernels.h"
 
 namespace gpuwire::detail {
 
@@ -11,7 +13,16 @@ ChunkWriter::ChunkWriter(const Spec& spec)
           {spec.accounts, spec.pool->max_packet_size(), spec.feeds_stage, spec.is_secondary}),
       spec_(spec),
       pool_(*spec.pool),
-      borrows_(spec.loans != nullptr && spec.loans->admit(pool_)) {
+      is_in_place_(!pool_.has_memory()),
+      borrows_(!is_in_place_ && spec.loans != nullptr && spec.loans->admit(pool_)) {
+  if (is_in_place_) {
+    pool_.refer_to(spec.loans->lending().memory);
+    if (!pool_.segments().back().on_device()) return;
+    const GpuScope scope(pool_.gpu());
+    load_kernels(make_conversion(std::nullopt));
+    joining_.emplace();
+    return;
+  }
   for (const ChunkPool::Segment& segment : pool_.segments()) {
     segment_writers_.emplace_back(segment, pool_.spec().capacity, spec.source_gpu,
                                   !spec.is_secondary);
@@ -34,6 +45,17 @@ bool ChunkWriter::open_chunk(TimePoint deadline) {
   chunk_ = &pool_[*index_];
   for (std::size_t i = 0; i < segment_writers_.size(); ++i)
     segment_writers_[i].start(chunk_->data[i]);
+  return true;
+}
+
+bool ChunkWriter::await_loans(TimePoint deadline) {
+  constexpr Duration kNap = 50us;
+  if (std::exchange(has_looked_for_loans_, true) && deadline == kAtOnce) return false;
+  for (spec_.loans->reclaim_all(); spec_.loans->available() == 0; spec_.loans->reclaim_all()) {
+    if (deadline == kAtOnce || Clock::now() >= deadline) return false;
+    std::this_thread::sleep_for(kNap);
+  }
+  has_looked_for_loans_ = false;
   return true;
 }
 
@@ -73,15 +95,39 @@ void ChunkWriter::append(std::span<const PacketView> views, const FlowTable::Rul
     if (view.packet.framing == Framing::ethernet) continue;
     ChunkPool::Origin& origin = chunk_->origins[first + i];
     origin.key = view.key;
-    origin.immediate = view.has_immediate ? std::optional(view.immediate) : std::nullopt;
+    origin.immediate = view.has_immediate ? std::optional(view.nic_tag) : std::nullopt;
     if (view.ipv6 != nullptr) std::memcpy(origin.ipv6.data(), view.ipv6, origin.ipv6.size());
   }
+  if (is_in_place_) refer_to(views);
   for (std::size_t segment = 0, skipped = 0; segment < segment_writers_.size(); ++segment) {
     store_segment(views, segment, skipped);
     skipped += pool_.segments()[segment].bytes;
   }
   chunk_->count += views.size();
   if (room() == 0) flush();
+}
+
+/// A body on a GPU gets the part of its head that belongs to its segment, from a kernel.
+void ChunkWriter::refer_to(std::span<const PacketView> views) {
+  for (std::size_t index = chunk_->count; const PacketView& view : views) {
+    spec_.loans->borrow(view, borrowed_);
+    const std::uint32_t size = view.packet.size;
+    std::uint32_t start = 0;
+    for (std::size_t i = 0; const ChunkPool::Segment& segment : pool_.segments()) {
+      const auto bytes =
+          static_cast<std::uint32_t>(std::min<std::size_t>(size - start, segment.bytes));
+      const std::byte* const data = (segment.on_device() ? view.packet.data : view.header) + start;
+      chunk_->packets[i++][index] = {data, bytes, view.packet.framing};
+      if (const std::uint32_t end = std::min(view.split, size);
+          segment.on_device() && start < end) {
+        pool_.joins_of(*index_)[joins_++] = {view.header + start, const_cast<std::byte*>(data),
+                                             end - start, SideJob::Kind::join};
+      }
+      start += bytes;
+    }
+    chunk_->bytes += size;
+    ++index;
+  }
 }
 
 /// Puts one segment's part of each packet, which follows the bytes `skipped`, into the chunk.
@@ -106,6 +152,7 @@ void ChunkWriter::store_segment(std::span<const PacketView> views, std::size_t s
     } else {
       part.data = segment_writer.store(bytes, index);
     }
+    copied_ += segment == 0 && part.data != bytes.data() ? 1 : 0;
     total += bytes.size();
     ++index;
   }
@@ -113,6 +160,7 @@ void ChunkWriter::store_segment(std::span<const PacketView> views, std::size_t s
 }
 
 void ChunkWriter::end_poll() {
+  has_looked_for_loans_ = false;
   for (SegmentWriter& segment_writer : segment_writers_) segment_writer.finish_copies();
   if (std::exchange(lends_, false)) pool_.lent.store(nullptr, std::memory_order_release);
 }
@@ -126,11 +174,18 @@ void ChunkWriter::flush() {
     if (last != nullptr) last->synchronize();  // A chunk has one event.
     last = copying;
   }
+  if (joins_ != 0) {
+    const GpuScope scope(pool_.gpu());
+    last = &*joining_;
+    launch_side_jobs({}, pool_.joins_of(*index_).data(), std::exchange(joins_, 0), nullptr,
+                     last->get());
+  }
   if (last != nullptr) pool_.hold_for(*index_, last->get());
   if (!borrowed_.empty()) spec_.loans->await(spec_.pool, *index_, borrowed_);
   spec_.accounts->packets.add(chunk_->count);
   spec_.accounts->bytes.add(chunk_->bytes);
   spec_.accounts->bursts.add();
+  if (copied_ != 0) spec_.accounts->copied.add(std::exchange(copied_, 0));
   pool_.filled().push(*index_);
   if (spec_.consumer != nullptr) spec_.consumer->notify();
   index_.reset();

@@ -27,9 +27,15 @@ class ChunkWriter final : public PacketWriter {
   explicit ChunkWriter(const Spec& spec);
   ~ChunkWriter() override;
 
-  bool open(TimePoint deadline) override { return chunk_ != nullptr || open_chunk(deadline); }
+  bool open(TimePoint deadline) override {
+    return (chunk_ != nullptr || open_chunk(deadline)) &&
+           (!is_in_place_ || spec_.loans->available() != 0 || await_loans(deadline));
+  }
   ReceiveSpace receive_space() override;
-  std::size_t room() const override { return pool_.spec().capacity - chunk_->count; }
+  std::size_t room() const override {
+    const std::size_t places = pool_.spec().capacity - chunk_->count;
+    return is_in_place_ ? std::min(places, spec_.loans->available()) : places;
+  }
   void append(std::span<const PacketView> views, const FlowTable::Rule* rule, TimePoint now,
               std::int64_t arrival_ns) override;
   void end_poll() override;
@@ -43,13 +49,20 @@ class ChunkWriter final : public PacketWriter {
 
  private:
   bool open_chunk(TimePoint deadline);
+  bool await_loans(TimePoint deadline);
+  void refer_to(std::span<const PacketView> views);
   void store_segment(std::span<const PacketView> views, std::size_t segment, std::size_t skipped);
 
   Spec spec_;
   ChunkPool& pool_;
   std::vector<SegmentWriter> segment_writers_;  ///< For each segment.
-  const bool borrows_;
-  LoanedBuffers::List borrowed_;  ///< By the open chunk.
+  const bool is_in_place_;                      ///< Every packet stays in the engine's buffer.
+  const bool borrows_;                          ///< Otherwise, as many do as the engine can spare.
+  std::optional<GpuStream> joining_;
+  std::uint32_t joins_ = 0;  ///< Of the open chunk.
+  std::size_t copied_ = 0;
+  bool has_looked_for_loans_ = false;  ///< In this poll.
+  LoanedBuffers::List borrowed_;       ///< By the open chunk.
   std::optional<std::uint32_t> index_;
   ChunkPool::Chunk* chunk_ = nullptr;  ///< Null while index_ is empty or still in a GPU's use.
   TimePoint deadline_ = kNever;

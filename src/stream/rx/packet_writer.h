@@ -11,6 +11,7 @@ struct QueueAccounts {
   SharedCounter packets;
   SharedCounter bytes;
   SharedCounter bursts;
+  SharedCounter copied;
   SharedCounter kernel;
   SharedCounter unmatched;
   SharedCounter oversize;

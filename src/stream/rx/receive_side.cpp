@@ -8,8 +8,6 @@
 namespace gpuwire::detail {
 namespace {
 
-/// How long a stage's packets wait for more, so that one kernel launch serves many.
-constexpr Duration kStageLinger = 200us;
 /// A poller must not hold a chunk for long if it seldom has packets for that queue.
 constexpr Duration kSecondaryLinger = 1ms;
 constexpr Duration kTapLinger = 20ms;
@@ -28,10 +26,11 @@ const QueueConfig* ReceiveSide::Change::queue_of_source(std::size_t source) cons
   return nullptr;
 }
 
-void ReceiveSide::apply(Plan& plan, RegionPlanner& region_planner) {
+void ReceiveSide::open_queues(Plan& plan, RegionPlanner& region_planner) {
   const InterfaceConfig& interface = plan.config.interfaces[number_];
   const RxConfig& rx = interface.rx;
-  Change change{plan, region_planner, interface, std::make_shared<FlowTable>(rx), queues_};
+  Change& change = change_.emplace(
+      Change{plan, region_planner, interface, std::make_shared<FlowTable>(rx), queues_});
   std::erase_if(change.queues, [&](auto& entry) {
     return find_by(rx.queues, &QueueConfig::id, entry.first) == nullptr;
   });
@@ -45,15 +44,73 @@ void ReceiveSide::apply(Plan& plan, RegionPlanner& region_planner) {
   if (taps_ && !tap_chunks_ && !sources_.empty())
     tap_chunks_ = std::make_shared<ChunkPool>(region_planner.for_tap(interface), diagnostics_);
   for (const QueueConfig& config : rx.queues) {
-    Queue& queue = change.queues.at(config.id);
     if (!sources_[0].poller->traits().lends_gpu) region_planner.note_staging(interface, config);
-    if (!queue.bursts && has_bursts(rx, config))
-      queue.bursts =
-          std::make_shared<ChunkPool>(region_planner.for_bursts(interface, config), diagnostics_);
+    if (has_bursts(rx, config)) open_bursts(change, config);
   }
-  for (const ReorderConfig& stage : rx.reorder_configs) {
-    if (!stages_.contains(stage.name)) add_stage(change, stage);
+}
+
+/// Bursts refer to the engines' buffers, and have no memory of their own, if that leaves room for
+/// all of them. Any poller may get one of the queue's packets.
+void ReceiveSide::open_bursts(Change& change, const QueueConfig& config) {
+  Queue& queue = change.queues.at(config.id);
+  if (queue.bursts && queue.bursts->has_memory()) return;
+  ChunkPool::Spec spec = queue.bursts ? queue.bursts->spec()
+                                      : change.region_planner.for_bursts(change.interface, config);
+  const Lending& own = sources_[queue.source.value_or(0)].poller->traits().lending;
+  spec.is_in_place = !unwraps(change.interface.rx, config) &&
+                     (own.most >= spec.chunks * spec.capacity || own.is_supplied) &&
+                     std::all_of(change.queues.begin(), change.queues.end(),
+                                 [](auto& entry) { return entry.second.source.has_value(); }) &&
+                     std::all_of(sources_.begin(), sources_.end(), [&](const Source& source) {
+                       return source.poller->loans().can_hold(spec);
+                     });
+  if (queue.bursts) {
+    if (!spec.is_in_place) queue.bursts->allocate_memory(diagnostics_);
+    return;
   }
+  if (!spec.is_in_place && own.is_supplied) change.region_planner.yield_supplied(spec);
+  queue.bursts = std::make_shared<ChunkPool>(spec, diagnostics_);
+}
+
+StageWiring::Feeds ReceiveSide::feeds_of(const ReorderConfig& stage) const {
+  const std::vector<const QueueConfig*> queues = queues_of(change_->interface.rx, stage);
+  StageWiring::Feeds feeds{
+      &change_->interface, {}, change_->queues.at(queues[0]->id).source.has_value()};
+  for (const QueueConfig* queue : queues) {
+    RxPoller* const poller =
+        sources_[change_->queues.at(queue->id).source.value_or(0)].poller.get();
+    if (find_by(feeds.pollers, &StageWiring::Feed::poller, poller) == nullptr)
+      feeds.pollers.push_back({poller, queue});
+  }
+  return feeds;
+}
+
+void ReceiveSide::add_stages(std::span<ReceiveSide* const> sides) {
+  for (const ReorderConfig& config : change_->interface.rx.reorder_configs) {
+    if (stages_.contains(config.name) || is_copy_in(change_->interface, config)) continue;
+    std::vector<ReceiveSide*> feeding{this};
+    std::copy_if(sides.begin(), sides.end(), std::back_inserter(feeding),
+                 [&](ReceiveSide* side) { return is_copy_in(side->change_->interface, config); });
+    std::vector<StageWiring::Feeds> feeds;
+    feeds.reserve(feeding.size());
+    for (const ReceiveSide* side : feeding) feeds.push_back(side->feeds_of(config));
+    std::unique_ptr<StageFeeder> feeder;
+    const std::vector<StageWiring> wirings = StageWiring::make(
+        config, feeds, change_->plan, change_->region_planner, diagnostics_, feeder);
+    for (std::size_t i = 0; i < feeding.size(); ++i) {
+      feeding[i]->stages_[config.name] = wirings[i];
+      feeding[i]->group_.add_stage(*feeder);
+    }
+    change_->queues.at(feeds[0].pollers[0].queue->id).receiver->add_stage(std::move(feeder));
+  }
+}
+
+void ReceiveSide::start() {
+  Change change = std::move(*change_);
+  change_.reset();
+  Plan& plan = change.plan;
+  const InterfaceConfig& interface = change.interface;
+  const RxConfig& rx = interface.rx;
   std::vector<Writers> writers(sources_.size());
   std::vector<RxPoller::Routing> routings;
   routings.reserve(sources_.size());
@@ -99,7 +156,7 @@ std::optional<std::size_t> ReceiveSide::find_source(const Change& change,
   }
   if (!sources_.empty() && !link_.can_steer(*change.table)) return std::nullopt;
   auto engine = link_.add_source(
-      source_for(change.plan.config, change.interface,
+      source_for(change.plan, change.interface,
                  sources_.empty() ? std::span(change.interface.rx.queues) : std::span(&queue, 1)));
   if (!engine) return std::nullopt;
   sources_.push_back(
@@ -110,62 +167,6 @@ std::optional<std::size_t> ReceiveSide::find_source(const Change& change,
 
 Duration ReceiveSide::timeout_of(const QueueConfig& queue) const {
   return std::chrono::microseconds(sources_[0].poller->traits().recorded ? 0 : queue.timeout_us);
-}
-
-void ReceiveSide::add_stage(Change& change, const ReorderConfig& config) {
-  const RxConfig& rx = change.interface.rx;
-  std::map<std::size_t, const QueueConfig*> queue_of_source;
-  for (const QueueConfig* queue : queues_of(rx, config))
-    queue_of_source.try_emplace(change.queues.at(queue->id).source.value_or(0), queue);
-  const QueueConfig& first = *queue_of(rx, config);
-  const Queue& owner = change.queues.at(first.id);
-
-  StageSpec spec = change.region_planner.for_stage(change.interface, config);
-  spec.wait_policy = sources_[0].poller->traits().lossless ? WaitPolicy::full : WaitPolicy::brief;
-  spec.timeout = timeout_of(first);
-  spec.time_source = time_source();
-  spec.inputs = queue_of_source.size();
-  auto feeder = std::make_unique<StageFeeder>(spec, diagnostics_);
-  Stage& stage = feeder->stage();
-  RunningStage running{feeder.get(), {}, {}};
-
-  // A tunnel's inner packet may not lie in the engine's buffer in one piece.
-  const bool unwraps = std::any_of(config.flow_ids.begin(), config.flow_ids.end(), [&](auto id) {
-    return find_by(rx.flows, &FlowConfig::id, id)->actions.size() > 1;
-  });
-  // A CPU stage on its poller's own thread finds the packets in the cache, and frees them at once.
-  bool is_inline = !stage.gpu() && spec.inputs == 1 && owner.source && !config.cpu_core;
-  const auto add_chunks = [&](const ChunkPool::Spec& chunks, const RxPoller& poller) {
-    return &feeder->add_input(std::make_unique<ChunkInput>(
-        std::make_shared<ChunkPool>(chunks, diagnostics_), poller.flushed_until()));
-  };
-  for (const auto& [source, queue] : queue_of_source) {
-    const RxPoller& poller = *sources_[source].poller;
-    StagePath& path = running.by_source[source] = {.queue = queue->id};
-    if (!unwraps && RingInput::suits(stage, poller.traits())) {
-      path.ring = &feeder->add_input(
-          std::make_unique<RingInput>(stage, poller.traits(), poller.flushed_until()));
-      if (poller.traits().lending.split == 0) stage.expect_packets_on_host();
-      is_inline = false;
-      continue;
-    }
-    const ChunkPool::Spec chunks =
-        change.region_planner.for_stage_input(change.interface, *queue, spec, is_inline);
-    chunks.segments[0].on_device() ? stage.expect_packets_on_device()
-                                   : stage.expect_packets_on_host();
-    path.chunks = add_chunks(chunks, poller);
-    running.from_others = path;
-  }
-  if (running.from_others.chunks == nullptr) {
-    running.from_others = {.chunks = add_chunks(RegionPlanner::for_strays(spec),
-                                                *sources_[owner.source.value_or(0)].poller),
-                           .queue = first.id};
-  }
-  if (!is_inline)
-    feeder->start_thread(fmt::format("gw-stage{}.{}", number_, first.id),
-                         config.cpu_core || owner.source ? config.cpu_core : first.cpu_core);
-  owner.receiver->add_stage(std::move(feeder));
-  stages_[config.name] = std::move(running);
 }
 
 ChunkWriter::Spec ReceiveSide::burst_writer_spec(std::size_t source, const QueueConfig& config,
@@ -184,32 +185,6 @@ ChunkWriter::Spec ReceiveSide::burst_writer_spec(std::size_t source, const Queue
   return spec;
 }
 
-std::shared_ptr<PacketWriter> ReceiveSide::make_stage_writer(const Change& change,
-                                                             std::size_t source,
-                                                             const RunningStage& stage) const {
-  RxPoller& poller = *sources_[source].poller;
-  const bool is_expected = stage.by_source.contains(source);
-  const StagePath& path = is_expected ? stage.by_source.at(source) : stage.from_others;
-  QueueAccounts& accounts = change.queues.at(path.queue).receiver->accounts();
-  if (path.ring != nullptr) {
-    const QueueConfig& queue = *find_by(change.interface.rx.queues, &QueueConfig::id, path.queue);
-    return path.ring->make_writer(
-        {&accounts, longest_packet(change.plan.config, change.interface, queue), true},
-        poller.engine(), stage.feeder->notifier());
-  }
-  const Duration timeout = stage.feeder->stage().spec().timeout;
-  const Duration linger = timeout == 0ns ? kStageLinger : std::min(kStageLinger, timeout / 4);
-  return std::make_shared<ChunkWriter>(ChunkWriter::Spec{
-      .pool = path.chunks->chunks(),
-      .accounts = &accounts,
-      .linger = poller.traits().recorded ? std::nullopt : std::optional(linger),
-      .feeds_stage = true,
-      .is_secondary = !is_expected,
-      .consumer = stage.feeder->has_thread() || !is_expected ? &stage.feeder->notifier() : nullptr,
-      .source_gpu = poller.traits().lends_gpu,
-      .loans = &poller.loans()});
-}
-
 RxPoller::Routing ReceiveSide::route(const Change& change, std::size_t source, Writers& writers) {
   const RxConfig& rx = change.interface.rx;
   RxPoller::Routing routing{.table = change.table};
@@ -219,19 +194,26 @@ RxPoller::Routing ReceiveSide::route(const Change& change, std::size_t source, W
     return routing.writers.emplace_back(writers[target]).get();
   };
   const auto chunk_writer = [&](const ChunkWriter::Spec& spec) {
-    return keep_or_make(spec.pool.get(), [&] { return std::make_shared<ChunkWriter>(spec); });
+    // A pool that has been given memory needs a new writer.
+    const void* const target =
+        spec.pool->has_memory() ? static_cast<void*>(spec.pool->memory().data()) : spec.pool.get();
+    return keep_or_make(target, [&] { return std::make_shared<ChunkWriter>(spec); });
   };
 
   std::map<std::string, PacketWriter*> writer_of_stage;
   std::map<int, PacketWriter*> writer_of_queue;
   std::size_t expected = 0;
+  RxPoller& poller = *sources_[source].poller;
+  for (const auto& entry : stages_) {
+    const StageWiring& stage = entry.second;
+    writer_of_stage[entry.first] = keep_or_make(&stage, [&] {
+      return stage.make_writer(poller,
+                               change.queues.at(stage.queue_of(poller)).receiver->accounts());
+    });
+    if (!routing.direct) routing.direct = stage.make_direct_placement(poller, *change.table);
+  }
   for (const QueueConfig& config : rx.queues) {
     const Queue& queue = change.queues.at(config.id);
-    for (const auto& feeder : queue.receiver->stages()) {
-      writer_of_stage[feeder->name()] = keep_or_make(feeder.get(), [&] {
-        return make_stage_writer(change, source, stages_.at(feeder->name()));
-      });
-    }
     if (queue.bursts)
       writer_of_queue[config.id] = chunk_writer(burst_writer_spec(source, config, queue));
     if (queue.source == source) routing.own_queue = queue.receiver;
@@ -339,15 +321,16 @@ void ReceiveSide::stop() {
   for (const Source& source : sources_) source.poller->interrupt();
 }
 
-void ReceiveSide::join() {
+void ReceiveSide::join_pollers() {
   // Those with no thread go first, since the others wait for all to end.
   for (const Source& source : sources_) source.poller->end_unattended();
   for (const Source& source : sources_) source.poller->join();
-  for (const auto& [name, stage] : stages_) {
-    stage.feeder->end_input();  // In case no poller was ever started.
-    stage.feeder->join();
-  }
+  group_.end_stages();  // In case no poller was ever started.
   tap_.end_input();
+}
+
+void ReceiveSide::join_stages() {
+  for (const auto& [name, stage] : stages_) stage.feeder().join();
 }
 
 Receiver* ReceiveSide::find(int queue) const {

@@ -4,11 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "stream/plan/region_planner.h"
-#include "stream/rx/chunk_input.h"
 #include "stream/rx/chunk_writer.h"
-#include "stream/rx/ring_input.h"
-#include "stream/rx/rx_poller.h"
+#include "stream/rx/stage_wiring.h"
 
 namespace gpuwire::detail {
 
@@ -19,14 +16,18 @@ class ReceiveSide {
   ReceiveSide(const ReceiveSide&) = delete;
   ReceiveSide& operator=(const ReceiveSide&) = delete;
 
-  /// Makes what runs match the interface's part of `plan`, at the start and after each change.
-  /// If it throws, the queues and flows are as they were.
-  void apply(Plan& plan, RegionPlanner& region_planner);
+  // These steps make what runs match the interface's part of `plan`, at the start and after each
+  // change. Every interface takes one before any takes the next, since several may feed one stage.
+  // If one throws, the queues and flows are as they were.
+  void open_queues(Plan& plan, RegionPlanner& region_planner);
+  void add_stages(std::span<ReceiveSide* const> sides);
+  void start();
 
   /// The steps of stopping, in order.
   void stop_waiting();
   void stop();
-  void join();
+  void join_pollers();
+  void join_stages();
 
   /// Null unless that queue runs.
   Receiver* find(int queue) const;
@@ -43,24 +44,12 @@ class ReceiveSide {
   using Queues = std::map<int, Queue>;
   using Writers = std::map<const void*, std::shared_ptr<PacketWriter>>;  ///< By what they write to.
 
-  /// How one source's packets reach a stage: one of the two inputs.
-  struct StagePath {
-    RingInput* ring = nullptr;
-    ChunkInput* chunks = nullptr;
-    int queue = 0;  ///< Where they are counted.
-  };
-  struct RunningStage {
-    StageFeeder* feeder = nullptr;
-    std::map<std::size_t, StagePath> by_source;
-    StagePath from_others;
-  };
-
   struct Source {
     std::unique_ptr<RxPoller> poller;
     Writers writers;
   };
 
-  /// What one apply() works with.
+  /// What those steps work with.
   struct Change {
     Plan& plan;
     RegionPlanner& region_planner;
@@ -74,12 +63,11 @@ class ReceiveSide {
 
   Receiver& receiver_for(int queue);
   std::optional<std::size_t> find_source(const Change& change, const QueueConfig& queue);
-  void add_stage(Change& change, const ReorderConfig& config);
+  void open_bursts(Change& change, const QueueConfig& config);
+  StageWiring::Feeds feeds_of(const ReorderConfig& stage) const;
   Duration timeout_of(const QueueConfig& queue) const;
   ChunkWriter::Spec burst_writer_spec(std::size_t source, const QueueConfig& config,
                                       const Queue& queue) const;
-  std::shared_ptr<PacketWriter> make_stage_writer(const Change& change, std::size_t source,
-                                                  const RunningStage& stage) const;
   RxPoller::Routing route(const Change& change, std::size_t source, Writers& writers);
   bool is_polled(const Change& change, std::size_t source) const;
   void start_workers(Change& change);
@@ -96,7 +84,8 @@ class ReceiveSide {
   std::map<int, std::vector<std::string>> removed_;  ///< The regions of queues with bursts left.
   PollerGroup group_;
   std::vector<Source> sources_;
-  std::map<std::string, RunningStage> stages_;
+  std::map<std::string, StageWiring> stages_;
+  std::optional<Change> change_;
 };
 
 }  // namespace gpuwire::detail

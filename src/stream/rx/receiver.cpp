@@ -32,7 +32,6 @@ void Receiver::end_input() {
   polled_ = nullptr;
   if (const auto bursts = bursts_.get()) bursts->filled().close();
   input_ended_ = true;
-  for (const auto& stage : stages_) stage->end_input();
   changed_.notify();
 }
 

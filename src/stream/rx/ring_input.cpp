@@ -5,6 +5,7 @@
 
 #include "base/prefetch.h"
 #include "config/method.h"
+#include "stream/rx/datagram_of.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -26,24 +27,6 @@ bool has_samples_in_head(const Stage& stage, const Lending& lending) {
   return lending.split != 0 &&
          (finds_samples_itself(config.method) ||
           usual_start(stage, lending) + config.payload_byte_offset < lending.split);
-}
-
-/// As find_datagram(), from the headers that the engine has parsed.
-inline Datagram datagram_of(const PacketView& view, bool from_udp_payload) {
-  std::uint32_t start = 0;
-  std::uint32_t end = view.packet.size;
-  std::uint8_t first_offset = 0;
-  if (view.packet.framing != Framing::ethernet) {
-    if (view.packet.framing != Framing::udp_payload) return {};
-    if (!from_udp_payload) first_offset = kPlainHeaderBytes;
-  } else if (view.whole) {
-    if (from_udp_payload) start = view.payload_offset;
-    end = view.payload_offset + view.payload_size;
-  } else if (const std::uint32_t type = view.key.ether_type;
-             from_udp_payload || type == 0 || type == kEtherIpv4 || type == kEtherIpv6) {
-    return {};
-  }
-  return {view.packet.data + start, view.header + start, end - start, first_offset};
 }
 
 }  // namespace
@@ -93,7 +76,7 @@ class RingInput::Writer final : public PacketWriter {
     Datagram* next = &ring_.datagrams_[first];
     for_each_datagram(views, arrival_ns, [&](const PacketView& view, Datagram datagram) {
       prefetch_beyond(next);
-      if (ring_.joins_heads_) {
+      if (ring_.joins_heads_ && !view.is_scattered) {
         datagram.bytes_in_head = static_cast<std::uint16_t>(
             std::min<std::size_t>(view.header + view.split - datagram.header, datagram.size));
       }

@@ -41,11 +41,23 @@ void PollerGroup::add_receiver(Receiver& receiver) {
   receivers_.push_back(&receiver);
 }
 
-void PollerGroup::end_poller(bool stops_others) {
+void PollerGroup::add_stage(StageFeeder& stage) {
   const std::scoped_lock lock(mutex_);
+  stages_.push_back(&stage);
+}
+
+void PollerGroup::end_stages() {
+  const std::scoped_lock lock(mutex_);
+  for (StageFeeder* stage : std::exchange(stages_, {})) stage->end_interface();
+}
+
+void PollerGroup::end_poller(bool stops_others) {
+  std::unique_lock lock(mutex_);
   if (--running_ == 0 || stops_others) stops_waiting = stopping = true;
   if (running_ != 0) return;
   for (Receiver* receiver : receivers_) receiver->end_input();
+  lock.unlock();
+  end_stages();
 }
 
 RxPoller::RxPoller(std::string interface, std::unique_ptr<RxEngine> engine, PollerGroup& group,
@@ -82,6 +94,7 @@ void RxPoller::reroute(Routing routing) {
     routing.unmatched_accounts = routing_.unmatched_accounts;
   if (routing.lost == nullptr)
     routing.lost = routing_.lost != nullptr ? routing_.lost : routing.unmatched_accounts;
+  marks_.reset(*routing.table);
   std::swap(routing_, routing);
 }
 
@@ -215,7 +228,9 @@ void RxPoller::receive(TimePoint deadline) {
     if (writer->open(kAtOnce)) receive_space = writer->receive_space();
   }
   receive_space.longest = routing_.longest;
+  if (routing_.direct) routing_.direct->before_receive();
   pending_ = engine_->receive(receive_space, deadline);
+  if (routing_.direct) routing_.direct->after_receive(pending_.packets, *engine_);
   if (!pending_.packets.empty()) arrival_ns_ = ns_since_1970();
 }
 
@@ -227,7 +242,7 @@ std::size_t RxPoller::steer(std::span<const PacketView> views) {
     routing_.unmatched_accounts->unmatched.add();
     return 1;
   }
-  const std::size_t index = routing_.table->match(view);
+  const std::size_t index = marks_.match(*routing_.table, view);
   const FlowTable::Rule* rule =
       index < routing_.routes.size() ? &routing_.table->rules()[index] : nullptr;
   const bool unwraps =
@@ -307,6 +322,7 @@ void RxPoller::wait_for_room(TimePoint deadline) {
 /// What a receiver that is too slow has not taken in by the end would otherwise be in no account.
 void RxPoller::drop_backlog() {
   if (traits_.lossless) return;
+  if (routing_.direct) routing_.direct->stop();
   const TimePoint end = deadline_after(kBacklogTime);
   for (Received rest; !rest.drained && !rest.ended && Clock::now() < end; engine_->release()) {
     rest = engine_->receive({.longest = routing_.longest}, kAtOnce);

@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "engines/common/engine.h"
+#include "packet/mark_cache.h"
 #include "packet/traffic_summary.h"
+#include "stream/rx/direct_placement.h"
 #include "stream/rx/loaned_buffers.h"
 #include "stream/rx/receiver.h"
 
@@ -19,6 +21,9 @@ class PollerGroup {
  public:
   void add_poller();
   void add_receiver(Receiver& receiver);
+  void add_stage(StageFeeder& stage);
+  /// Tells each stage, once, that this interface has no more for it.
+  void end_stages();
   /// The others go on only if this one's source has simply run out.
   void end_poller(bool stops_others = true);
 
@@ -31,6 +36,7 @@ class PollerGroup {
  private:
   std::mutex mutex_;
   std::vector<Receiver*> receivers_;
+  std::vector<StageFeeder*> stages_;
   std::size_t running_ = 0;
 };
 
@@ -48,6 +54,7 @@ class RxPoller {
     PacketWriter* receive_space = nullptr;  ///< The engine receives straight into it.
     bool has_one_writer = false;            ///< No other writer expects packets here.
     PacketWriter* tap = nullptr;
+    std::unique_ptr<DirectPlacement> direct{};
     std::size_t longest = 0;
     Receiver* own_queue = nullptr;  ///< The queue whose worker this is, if any.
     QueueAccounts* unmatched_accounts = nullptr;
@@ -114,6 +121,7 @@ class RxPoller {
   std::mutex step_mutex_;
   std::atomic<bool> change_waiting_{false};
   Routing routing_;
+  MarkCache marks_;
   std::vector<std::shared_ptr<PacketWriter>>
       retired_;  ///< Pending packets may lie in their memory.
 

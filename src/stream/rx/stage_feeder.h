@@ -27,7 +27,8 @@ class StageFeeder final : public Reorder {
   Input& add_input(std::unique_ptr<Input> input) {
     return static_cast<Input&>(*inputs_.emplace_back(std::move(input)));
   }
-  /// The thread runs the stage until end_input(), and finishes it.
+  void expect_interfaces(std::size_t count) { open_interfaces_ = count; }
+  /// The thread runs the stage until its input has ended, and finishes it.
   void start_thread(std::string name, std::optional<int> core);
   bool has_thread() const { return has_thread_; }
   /// For the writers of its inputs.
@@ -35,15 +36,19 @@ class StageFeeder final : public Reorder {
 
   /// Does what can be done now, and returns when to call again at the latest.
   TimePoint service();
-  /// Runs the stage until end_input(), takes the rest, and ends the batches whatever happens.
+  /// Runs the stage until its input has ended, takes the rest, and ends the batches whatever
+  /// happens.
   void run();
-  /// Every writer has been flushed for the last time.
-  void end_input();
+  /// One interface's writers have been flushed for the last time. The input ends with the last.
+  void end_interface() {
+    if (--open_interfaces_ == 0) end_input();
+  }
   void join();
 
   using Reorder::stage;
 
  private:
+  void end_input();
   bool has_packets() const;
   bool has_readable_packets();
   bool read_inputs(TimePoint now);
@@ -63,6 +68,7 @@ class StageFeeder final : public Reorder {
   bool has_thread_ = false;
   alignas(64) Notifier notifier_;
   alignas(64) std::atomic<bool> input_ended_{false};
+  std::atomic<std::size_t> open_interfaces_{1};
   std::jthread thread_;
 };
 

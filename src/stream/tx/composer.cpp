@@ -58,7 +58,7 @@ Composer::Ready Composer::prepare(const ChunkPool::Chunk& chunk, std::size_t fir
   gather(chunk, first, count, frames, stride);
   for (std::size_t i = 0; i < count; ++i)
     staged_[i] = finish({frames + i * stride, chunk.size_of(first + i)}, flows);
-  return {std::span(staged_).first(count), {}};
+  return {std::span(staged_).first(count), {}, true};
 }
 
 /// Only the headers come to the host.

@@ -15,6 +15,7 @@ class Composer {
   struct Ready {
     std::span<const Packet> packets;
     TxEngine::Dispatch dispatch;
+    bool is_staged = false;  ///< They lie in staging(), rather than in their chunk.
   };
 
   Composer(const QueueConfig& config, const ChunkPool& pool, const TxEngine::Traits& traits);

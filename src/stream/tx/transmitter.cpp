@@ -23,6 +23,7 @@ Transmitter::Transmitter(const QueueConfig& config, std::shared_ptr<ChunkPool> c
       accounts_(accounts),
       diagnostics_(diagnostics),
       traits_(engine_->traits()),
+      in_flight_(*chunks_, accounts, reaps_sent()),
       composer_(config, *chunks_, traits_),
       pacer_(traits_.paces ? 0 : config.pacing_mbps),
       header_bytes_(traits_.mac ? 0 : kPlainHeaderBytes),
@@ -35,11 +36,10 @@ void Transmitter::start(const std::string& thread_name) {
 }
 
 void Transmitter::run() {
-  IndexQueue& queued = chunks_->filled();
-  for (;;) {
-    std::optional<std::uint32_t> index = queued.try_pop();
-    if (!index || processed_ == 0) {
-      if (!index) index = queued.pop(kNever);
+  for (bool is_first = true;; is_first = false) {
+    std::optional<std::uint32_t> index = is_first ? std::nullopt : chunks_->filled().try_pop();
+    if (!index) {
+      index = next_burst();
       if (!index) return;
       pacer_.resume(Clock::now());
     }
@@ -47,23 +47,50 @@ void Transmitter::run() {
   }
 }
 
-bool Transmitter::process(std::uint32_t index) {
-  const std::uint64_t before = accounts_.packets.get();
+/// Waits for one, and reaps meanwhile.
+std::optional<std::uint32_t> Transmitter::next_burst() {
+  try {
+    while (reaps_sent() && !in_flight_.empty() && chunks_->filled().empty()) reap({}, true);
+  } catch (const std::exception& exception) {
+    fail(exception);
+  }
+  return chunks_->filled().pop(kNever);
+}
+
+void Transmitter::process(std::uint32_t index) {
   try {
     if (!abandoned_) send_chunk(index);
+    if (direct_ || abandoned_) drain({.deadline = deadline_after(kDirectTimeout)});
   } catch (const std::exception& exception) {
-    diagnostics_.fail(as_error(exception));
-    close();
-    abandon();
+    fail(exception);
   }
-  const std::uint64_t sent = accounts_.packets.get() - before;
-  const std::uint64_t unsent = (*chunks_)[index].count - sent;
-  accounts_.unsent.add(unsent);
-  accounts_.bursts.add(sent != 0 ? 1 : 0);
-  chunks_->release(index);
-  ++processed_;
-  progress_.notify();
-  return unsent == 0;
+  in_flight_.end_burst(index);
+}
+
+void Transmitter::fail(const std::exception& exception) {
+  diagnostics_.fail(as_error(exception));
+  close();
+  abandon();
+  in_flight_.settle_all();
+}
+
+void Transmitter::reap(const TxEngine::Dispatch& dispatch, bool waits) {
+  while (!in_flight_.empty()) {
+    const TxEngine::Reaped reaped = engine_->reap(dispatch, std::exchange(waits, false));
+    if (reaped.count == 0) return;
+    in_flight_.settle(reaped);
+  }
+}
+
+void Transmitter::drain(const TxEngine::Dispatch& dispatch) {
+  while (reaps_sent() && !in_flight_.empty()) reap(dispatch, true);
+}
+
+/// A driver may keep packets until more are sent, so it must leave chunks to send those from.
+bool Transmitter::may_keep(std::uint32_t index) const {
+  const ChunkPool::Spec& spec = chunks_->spec();
+  const std::size_t most = spec.spare_chunks != 0 ? spec.spare_chunks : spec.chunks / 2;
+  return !direct_ && in_flight_.held_besides(index) < most && engine_->can_keep();
 }
 
 void Transmitter::send_chunk(std::uint32_t index) {
@@ -74,14 +101,16 @@ void Transmitter::send_chunk(std::uint32_t index) {
   const std::shared_ptr<const FlowTable> flows = flows_.get();
   for (std::size_t first = 0; first < chunk.count;) {
     const Composer::Ready ready = composer_.prepare(chunk, first, *flows);
-    if (!send_ready(chunk, first, ready)) return;
+    const bool goes_on = send_ready(index, first, ready);
+    if (ready.is_staged) drain({.deadline = direct_ ? deadline_after(kDirectTimeout) : kNever});
+    if (!goes_on) return;
     first += ready.packets.size();
   }
 }
 
 /// Sends in slices that are due together. Returns false once abandoned.
-bool Transmitter::send_ready(const ChunkPool::Chunk& chunk, std::size_t first,
-                             const Composer::Ready& ready) {
+bool Transmitter::send_ready(std::uint32_t index, std::size_t first, const Composer::Ready& ready) {
+  const ChunkPool::Chunk& chunk = (*chunks_)[index];
   const ChunkPool::Label* times = chunk.labels != nullptr ? chunk.labels + first : nullptr;
   TxEngine::Dispatch dispatch = ready.dispatch;
   dispatch.connection = chunk.connection;
@@ -101,18 +130,20 @@ bool Transmitter::send_ready(const ChunkPool::Chunk& chunk, std::size_t first,
                            (times == nullptr || times[end].time_ns <= now_ns))) {
       bytes += ready.packets[end++].size + header_bytes_;
     }
-    if (pacer_.is_on() &&
-        alarm_.wait_until(pacer_.admit(bytes, Clock::now()), [&] { return abandoned_.load(); }))
-      return false;
-
+    if (pacer_.is_on()) {
+      const TimePoint due = pacer_.admit(bytes, Clock::now());
+      if (due > deadline_after(kSpinBeforeTime)) drain();
+      if (alarm_.wait_until(due, [&] { return abandoned_.load(); })) return false;
+    }
     if (direct_) dispatch.deadline = deadline_after(kDirectTimeout);
     while (next < end) {
       if (dispatch.headers != nullptr)
         dispatch.headers = ready.dispatch.headers + next * dispatch.header_stride;
       if (schedules) dispatch.times_ns = &times_ns_[next];
+      dispatch.may_keep = !ready.is_staged && may_keep(index);
       const std::size_t sent = engine_->send(ready.packets.subspan(next, end - next), dispatch);
-      accounts_.packets.add(sent);
-      accounts_.bytes.add(chunk.size_of(first + next, sent));
+      in_flight_.add(index, first + next, sent, reaps_sent() || dispatch.may_keep);
+      reap(dispatch);
       const std::size_t after = std::min(next + sent + 1, end);  // Steps over one that was refused.
       for (; traits_.is_rdma && next < after; ++next) remote_.pass(ready.packets[next]);
       next = after;
@@ -127,6 +158,10 @@ bool Transmitter::wait_for_time(std::int64_t time_ns) {
   for (std::int64_t now_ns = ns_since_1970(); now_ns < time_ns && !abandoned_;
        now_ns = ns_since_1970()) {
     const Duration sleep = std::min<Duration>(Duration(time_ns - now_ns) - kSpinBeforeTime, 100ms);
+    if (sleep > 0ns && reaps_sent() && !in_flight_.empty()) {
+      drain();
+      continue;
+    }
     if (sleep > 0ns) alarm_.wait_until(deadline_after(sleep), [&] { return abandoned_.load(); });
   }
   return !abandoned_;
@@ -178,12 +213,13 @@ bool Transmitter::submit(TxBurst burst, std::optional<CudaStream> stream) noexce
   }
   const std::scoped_lock turn(direct_turn_);
   if (pacer_.is_on()) pacer_.resume(Clock::now());
-  return process(burst.chunk_);
+  const std::uint64_t unsent = accounts_.unsent.get();
+  process(burst.chunk_);
+  return accounts_.unsent.get() == unsent;
 }
 
 bool Transmitter::flush(TimePoint deadline) {
-  const std::uint64_t wanted = submitted_;
-  return progress_.wait_until(deadline, [&] { return processed_ >= wanted; });
+  return in_flight_.wait_until_counted(submitted_, deadline);
 }
 
 }  // namespace gpuwire::detail

@@ -5,20 +5,12 @@
 #include <mutex>
 #include <thread>
 
-#include "base/counter.h"
 #include "base/published.h"
+#include "stream/tx/bursts_in_flight.h"
 #include "stream/tx/composer.h"
 #include "stream/tx/pacer.h"
 
 namespace gpuwire::detail {
-
-/// What one send queue has sent. One thread at a time writes them.
-struct TxAccounts {
-  Counter packets;
-  Counter bytes;
-  Counter bursts;
-  Counter unsent;
-};
 
 /// A running send queue: it times bursts and feeds the engine, on a thread of its own or, for a
 /// direct queue, on the application's.
@@ -43,10 +35,16 @@ class Transmitter {
  private:
   void run();
   void abandon();
-  /// Returns whether all of it left.
-  bool process(std::uint32_t index);
+  void fail(const std::exception& exception);
+  std::optional<std::uint32_t> next_burst();
+  void process(std::uint32_t index);
   void send_chunk(std::uint32_t index);
-  bool send_ready(const ChunkPool::Chunk& chunk, std::size_t first, const Composer::Ready& ready);
+  bool send_ready(std::uint32_t index, std::size_t first, const Composer::Ready& ready);
+  bool may_keep(std::uint32_t index) const;
+  void reap(const TxEngine::Dispatch& dispatch = {}, bool waits = false);
+  /// Waits until the engine has said what became of every packet, if it says so at all.
+  void drain(const TxEngine::Dispatch& dispatch = {});
+  bool reaps_sent() const { return traits_.completion == TxEngine::Completion::on_reap; }
   bool wait_for_time(std::int64_t time_ns);
 
   const bool direct_;
@@ -56,6 +54,7 @@ class Transmitter {
   TxAccounts& accounts_;
   Diagnostics& diagnostics_;
   const TxEngine::Traits traits_;
+  BurstsInFlight in_flight_;
   Composer composer_;
   Published<const FlowTable> flows_;
   Pacer pacer_;
@@ -66,9 +65,7 @@ class Transmitter {
   std::mutex direct_turn_;
   bool finished_ = false;
   std::atomic<std::uint64_t> submitted_{0};
-  std::atomic<std::uint64_t> processed_{0};
   std::atomic<bool> abandoned_{false};
-  Notifier progress_;
   Notifier alarm_;
   std::jthread thread_;
 };

@@ -1,4 +1,7 @@
 #include "conformance/suites/wires.h"
+#include <numeric>
+
+#include "models/gpu/controls.h"
 #include "support/command.h"
 
 namespace gpuwire::test {
@@ -209,6 +212,35 @@ TEST_P(Wired, AStagePutsShuffledPacketsInOrder) {
   send_all(frames, [&] { return accounted_for(stream_->rx("port")); });
   stream_->stop();
   EXPECT_EQ(collect(stream_->reorder("samples")), expected_for(counters, 1000).batches);
+}
+
+TEST_P(Wired, ThePollerCopiesNothingAndDoesNotWaitForTheGpu) {
+  if (!GetParam().is_zero_copy) GTEST_SKIP() << "this engine has to copy";
+  detail::model::Controls& gpu = detail::model::controls();
+  for (const bool has_stage : {false, true}) {
+    stream_.reset();
+    // Packets that are sent from a GPU would wait for it too.
+    Config config = wired(has_stage ? loopback_config() : burst_config(), GetParam().engine,
+                          GetParam().from, GetParam().to, GetParam().kind);
+    config.memory_regions[0].kind = MemoryKind::host;
+    stream_.emplace(config);
+    RxQueue& queue = stream_->rx("port");
+    const std::vector<Bytes> frames = counted_frames(0, 192);
+    const std::uint64_t copied_before = gpu.bytes_copied_by_pollers;
+    gpu.is_stalled = true;
+    send_all(frames, [&] { return accounted_for(queue); });
+    gpu.is_stalled = false;
+    stream_->stop();
+    EXPECT_EQ(gpu.bytes_copied_by_pollers, copied_before);
+    EXPECT_THAT(stream_->counters(),
+                Contains(AllOf(testing::Field(&CounterSample::name, "rx_copied"),
+                               testing::Field(&CounterSample::value, 0))));
+    std::vector<std::uint32_t> counters(frames.size());
+    std::iota(counters.begin(), counters.end(), 0);
+    EXPECT_TRUE(has_stage
+                    ? collect(stream_->reorder("samples")) == expected_for(counters, 400).batches
+                    : packets_of(hear(queue)) == frames);
+  }
 }
 
 TEST_P(Wired, QueuesAndFlowsComeAndGoWhileItRuns) {

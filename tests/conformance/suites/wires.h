@@ -20,6 +20,8 @@ struct Wiring {
   std::function<std::shared_ptr<void>()> lay = [] { return std::make_shared<int>(); };
   /// Set where the wire's far end is only the kernel's.
   bool sends_by_af_packet = false;
+  /// Set where the NIC receives into the region, and no packet is copied.
+  bool is_zero_copy = false;
 };
 
 class Wired : public testing::TestWithParam<Wiring> {

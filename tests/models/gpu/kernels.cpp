@@ -23,9 +23,10 @@ void convert(const Conversion& conversion, const std::byte* from, std::uint32_t 
 void fill_cell(const GpuOutput& output, const Conversion& conversion, const Move& move,
                std::uint32_t owner) {
   std::byte* to = output.at(move.cell / output.slots, move.cell % output.slots);
+  output.owners[move.cell] = owner;
+  if (move.samples == to) return;
   std::memset(to, 0, output.slot_bytes);
   convert(conversion, move.samples, move.bytes, to);
-  output.owners[move.cell] = owner;
 }
 
 }  // namespace
@@ -86,21 +87,33 @@ void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::ui
 void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
                   std::uint32_t count, CudaStream stream) {
   model::defer(stream, [=] {
-    // Backwards, since a kernel's packets run in no order.
-    for (std::uint32_t index = count; index-- > 0;) {
+    // A kernel's packets run in no order, so two claims in three go backwards.
+    for (std::uint32_t step = 0; step < count; ++step) {
+      const std::uint32_t index = claim.tag % 3 == 0 ? step : count - 1 - step;
       const Located arrival = claim.layout.locate(claim.packets[index]);
-      if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
-        ++claim.tallies->malformed;
-        claim.tallies->too_long = std::max(claim.tallies->too_long, arrival.bytes);
-        continue;
-      }
       const std::uint64_t offset = claim.layout.ahead(claim.first_raw, arrival.raw);
       const std::uint64_t batch = offset / output.slots;
       const auto slot = static_cast<std::uint32_t>(offset % output.slots);
-      if (batch >= claim.span || output.owners[claim.buffers[batch] * output.slots + slot] != 0) {
-        claim.tallies->irregular = 1;
-        continue;
+      using enum Unplaced::Reason;
+      std::optional<Unplaced::Reason> reason;
+      if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
+        ++claim.tallies->malformed;
+        claim.tallies->too_long = std::max(claim.tallies->too_long, arrival.bytes);
+        reason = malformed;
+      } else if (batch >= claim.span) {
+        reason = outside;
+      } else if (claim.unplaced != nullptr && claim.is_overtaken(index, batch)) {
+        reason = overtaken;
+      } else if (output.owners[claim.buffers[batch] * output.slots + slot] != 0) {
+        reason = taken;
       }
+      if (reason && claim.unplaced == nullptr)
+        claim.tallies->irregular |= reason != malformed ? 1 : 0;
+      if (reason && claim.unplaced != nullptr && claim.tallies->listed++ < kMostUnplaced)
+        claim.unplaced[claim.tallies->listed - 1] = {offset, index, *reason};
+      if (reason) continue;
+      if (claim.unplaced != nullptr)
+        claim.winners[claim.buffers[batch] * output.slots + slot] = index;
       fill_cell(output, conversion,
                 {arrival.samples, arrival.bytes, claim.buffers[batch] * output.slots + slot},
                 claim.tag);
@@ -109,6 +122,20 @@ void launch_claim(const GpuOutput& output, const Conversion& conversion, const C
       run = {std::max(run.first_packet_inverted, ~index), std::max(run.last_packet, index),
              std::max(run.lowest_slot_inverted, ~slot), std::max(run.highest_slot, slot),
              run.count + 1};
+    }
+  });
+}
+
+void launch_examine(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
+                    Unplaced* list, CudaStream stream) {
+  model::defer(stream, [=] {
+    for (std::uint32_t i = 0; i < std::min(claim.tallies->listed, kMostUnplaced); ++i) {
+      Unplaced& packet = list[i] = claim.unplaced[i];
+      if (packet.reason != Unplaced::Reason::taken) continue;
+      const std::byte* const slot = claim.find_rival(output, packet);
+      const Located copy = claim.layout.locate(claim.packets[packet.packet]);
+      packet.differs = copy.bytes != claim.packet_size ||
+                       !holds_samples(slot, copy.samples, copy.bytes, conversion, 0, 1);
     }
   });
 }

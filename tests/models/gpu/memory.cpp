@@ -11,6 +11,7 @@
 
 #include "memory/cuda.h"
 #include "memory/shared_memory.h"
+#include "models/gpu/controls.h"
 #include "models/gpu/streams.h"
 
 namespace gpuwire::detail {
@@ -49,6 +50,7 @@ class Memories {
 };
 
 Memories memories;
+thread_local void* context = nullptr;
 
 void* add_device_memory(std::unique_ptr<SharedMemory> shared, std::size_t bytes) {
   std::byte* const base = shared->data();
@@ -63,7 +65,11 @@ int device_count() noexcept { return 1; }
 std::string absence_reason() { return {}; }
 DeviceInfo device_info(int) { return {.name = "model"}; }
 int current_device() { return 0; }
-void set_device(int) {}
+void set_device(int) { context = &memories; }
+void* current_context() { return context; }
+void restore_context(void* earlier) noexcept { context = earlier; }
+bool orders_nic_writes(int) { return model::controls().orders_nic_writes; }
+bool can_access(const void*) { return true; }
 std::optional<int> find_device(const std::string&) { return 0; }
 void enable_peer_access(int) {}
 void free(void* memory) noexcept { memories.remove(memory); }
@@ -114,6 +120,7 @@ void clear(void* memory, std::size_t bytes, CudaStream stream) {
 void copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
                std::size_t width, std::size_t rows, CudaStream stream) {
   if (width > to_pitch || width > from_pitch) std::abort();  // CUDA refuses this.
+  if (model::is_on_poller()) model::controls().bytes_copied_by_pollers += width * rows;
   model::defer(stream, [=] {
     for (std::size_t row = 0; row < rows; ++row) {
       std::memcpy(static_cast<char*>(to) + row * to_pitch,

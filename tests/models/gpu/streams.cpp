@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "memory/cuda.h"
+#include "models/gpu/controls.h"
 
 namespace gpuwire::detail {
 namespace model {
@@ -99,6 +100,7 @@ class Scheduler {
   /// False if a flag holds it up.
   static bool run_until(StreamPoint point) {
     while (!is_reached(point)) {
+      if (controls().is_stalled) return false;
       Operation* const operation = point.stream->first;
       if (!run_until(operation->waits_for)) return false;
       if (operation->flag != nullptr && Clock::now() < operation->flag_deadline &&

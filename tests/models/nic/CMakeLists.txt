@@ -2,7 +2,7 @@
 set(CMAKE_CXX_VISIBILITY_PRESET default)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/nic-model)
 
-add_library(gpuwire_verbs_double SHARED model.cpp objects.cpp steering.cpp)
+add_library(gpuwire_verbs_double SHARED model.cpp objects.cpp rss.cpp steering.cpp)
 set_target_properties(gpuwire_verbs_double PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1)
 target_link_libraries(gpuwire_verbs_double PRIVATE Threads::Threads)
 

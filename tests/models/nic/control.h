@@ -22,6 +22,7 @@ struct Settings {
   std::function<bool(const void*)> is_on_gpu = [](const void*) { return false; };
   std::function<void(void*, const void*, std::size_t)> copy_with_gpu;
   bool has_clock = true;
+  bool has_rss = true;
   bool allows_raw_packets = true;
   std::uint32_t completion_bytes = 64;
 };
@@ -38,6 +39,9 @@ struct Counts {
   std::uint64_t left_to_kernel = 0;   ///< Frames that no rule took.
   std::uint64_t receiving_pairs = 0;  ///< Raw queue pairs that have had a frame.
   std::uint64_t rate_limit_kbps = 0;  ///< The last that was set.
+  std::uint64_t marked = 0;           ///< Frames that a rule has marked.
+  std::uint64_t relaxed_bytes = 0;    ///< Written to a peer by a key with relaxed ordering.
+  std::uint64_t strict_bytes = 0;     ///< By any other key.
   std::vector<std::string> violations;
 };
 
@@ -46,7 +50,7 @@ void reset(const Settings& settings);
 Counts counts();
 /// After this many more work requests, one fails.
 void fail_after(std::uint64_t requests, ibv_wc_status status);
-/// While so, frames that are posted never leave.
+/// While so, what is posted does not leave.
 void stall(bool stalls);
 
 }  // namespace gpuwire::test::nic

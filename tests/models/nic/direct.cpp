@@ -98,14 +98,10 @@ bool mlx5dv_is_supported(ibv_device* /*device*/) {
   return true;
 }
 
-ibv_qp* mlx5dv_create_qp(ibv_context* /*context*/, ibv_qp_init_attr_ex* qp_attr,
+ibv_qp* mlx5dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* qp_attr,
                          mlx5dv_qp_init_attr* mlx5_qp_attr) {
   if ((qp_attr->comp_mask & IBV_QP_INIT_ATTR_PD) == 0) return refuse<ibv_qp>(EINVAL);
-  ibv_qp_init_attr plain{.send_cq = qp_attr->send_cq,
-                         .recv_cq = qp_attr->recv_cq,
-                         .cap = qp_attr->cap,
-                         .qp_type = qp_attr->qp_type};
-  auto* const pair = static_cast<Pair*>(ibv_create_qp(qp_attr->pd, &plain));
+  auto* const pair = static_cast<Pair*>(verbs_get_ctx(context)->create_qp_ex(context, qp_attr));
   if (pair != nullptr && (mlx5_qp_attr->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS) != 0)
     pair->hears_own_port =
         (mlx5_qp_attr->create_flags & MLX5DV_QP_CREATE_TIR_ALLOW_SELF_LOOPBACK_UC) != 0;

@@ -17,8 +17,11 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <vector>
+
+#include "toeplitz.h"
 
 #define REAL(name) reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name))
 
@@ -39,11 +42,14 @@ struct Rule {
   std::vector<Item> items;
   std::vector<std::uint16_t> queues;
   Bytes key;
+  std::uint32_t mark = 0;
 };
 
 struct RxQueue {
   std::vector<rte_eth_rxseg_split> parts;
   std::deque<rte_mbuf*> arrived;
+  /// As mlx5 does, it registers the external pages in which one of its pools' buffers starts.
+  std::set<std::uintptr_t> pages;
 };
 
 struct Port {
@@ -54,6 +60,8 @@ struct Port {
   std::list<Rule> rules;
   std::deque<std::pair<std::uint64_t, Bytes>> leaving;
   std::map<const std::uint8_t*, std::size_t> mapped;
+  /// As mlx5 does, it frees what it has sent only after sending more.
+  std::deque<rte_mbuf*> sent;
   DpdkCounts counts{};
 };
 
@@ -93,6 +101,17 @@ std::uint8_t* reach(rte_mbuf* buffer) {
   return data;
 }
 
+std::uintptr_t page_of(const void* data) {
+  const std::uint64_t page_bytes = rte_mem_virt2memseg_list(data)->page_sz;
+  return reinterpret_cast<std::uintptr_t>(data) / page_bytes * page_bytes;
+}
+
+void register_pages(rte_mempool* /*pool*/, void* queue, void* object, unsigned /*index*/) {
+  const auto* const buffer = static_cast<const rte_mbuf*>(object);
+  if (RTE_MBUF_HAS_EXTBUF(buffer))
+    static_cast<RxQueue*>(queue)->pages.insert(page_of(buffer->buf_addr));
+}
+
 /// Of the header that an item describes; 0 for one that the model does not know.
 std::size_t size_of(rte_flow_item_type type) {
   const std::map<rte_flow_item_type, std::size_t> sizes{
@@ -100,18 +119,6 @@ std::size_t size_of(rte_flow_item_type type) {
       {RTE_FLOW_ITEM_TYPE_UDP, 8},  {RTE_FLOW_ITEM_TYPE_VXLAN, 8}, {RTE_FLOW_ITEM_TYPE_GRE, 4},
       {RTE_FLOW_ITEM_TYPE_NVGRE, 8}};
   return sizes.contains(type) ? sizes.at(type) : 0;
-}
-
-std::uint32_t toeplitz(const Bytes& key, const Bytes& input) {
-  std::uint32_t hash = 0;
-  const auto bit_of = [](const Bytes& bytes, std::size_t bit) {
-    return bytes.at(bit / 8) >> (7 - bit % 8) & 1U;
-  };
-  for (std::size_t bit = 0; bit < 8 * input.size(); ++bit) {
-    for (std::size_t i = 0; i < 32; ++i)
-      hash ^= (bit_of(input, bit) & bit_of(key, bit + i)) << (31 - i);
-  }
-  return hash;
 }
 
 std::optional<std::uint16_t> queue_by(const Rule& rule, Bytes frame) {
@@ -144,9 +151,12 @@ std::optional<std::uint16_t> queue_by(const Rule& rule, Bytes frame) {
 
 void arrive(const Bytes& frame) {
   std::optional<std::uint16_t> number;
+  std::uint32_t mark = 0;
   for (const std::uint32_t priority : {0, 1}) {
     for (const Rule& rule : port.rules) {
-      if (!number && rule.priority == priority) number = queue_by(rule, frame);
+      if (number || rule.priority != priority) continue;
+      number = queue_by(rule, frame);
+      if (number) mark = rule.mark;
     }
   }
   if (!number && port.is_isolated) {
@@ -161,7 +171,12 @@ void arrive(const Bytes& frame) {
     if (buffer == nullptr) std::abort();  // The tests never send that much at once.
     if (index != 0) buffer->data_off = part.offset;
     buffer->pkt_len = buffer->data_len = std::min<std::size_t>(part.length, frame.size() - at);
-    std::copy_n(&frame[at], buffer->data_len, reach(buffer));
+    std::uint8_t* const data = reach(buffer);
+    if (RTE_MBUF_HAS_EXTBUF(buffer) &&
+        (!queue.pages.contains(page_of(data)) ||
+         !queue.pages.contains(page_of(data + buffer->data_len - 1))))
+      std::abort();
+    std::copy_n(&frame[at], buffer->data_len, data);
     at += buffer->data_len;
     if (head != nullptr) rte_pktmbuf_chain(head, buffer);
     if (head == nullptr) head = buffer;
@@ -169,6 +184,11 @@ void arrive(const Bytes& frame) {
   if ((port.settings.rxmode.offloads & RTE_ETH_RX_OFFLOAD_TIMESTAMP) != 0) {
     head->ol_flags |= flag_named(RTE_MBUF_DYNFLAG_RX_TIMESTAMP_NAME);
     stamp_of(head) = ticks();
+  }
+  if (mark != 0) {
+    head->ol_flags |= RTE_MBUF_F_RX_FDIR | RTE_MBUF_F_RX_FDIR_ID;
+    head->hash.fdir.hi = mark;
+    ++port.counts.marked;
   }
   ++port.counts.received.at(number.value_or(0));
   queue.arrived.push_back(head);
@@ -205,8 +225,9 @@ std::uint16_t send(void* /*handle*/, rte_mbuf** buffers, std::uint16_t count) {
                        (head->ol_flags & flag_named(RTE_MBUF_DYNFLAG_TX_TIMESTAMP_NAME)) != 0;
     port.counts.scheduled += waits ? 1 : 0;
     port.leaving.emplace_back(waits ? stamp_of(head) : 0, frame);
-    rte_pktmbuf_free(head);
+    port.sent.push_back(head);
   }
+  for (; port.sent.size() > 32; port.sent.pop_front()) rte_pktmbuf_free(port.sent.front());
   pass_time();
   return count;
 }
@@ -222,6 +243,8 @@ std::optional<Rule> read_rule(const rte_flow_attr& attributes, const rte_flow_it
     };
     rule.items.push_back({item->type, bytes(item->spec), bytes(item->mask)});
   }
+  if (action->type == RTE_FLOW_ACTION_TYPE_MARK)
+    rule.mark = static_cast<const rte_flow_action_mark*>(action++->conf)->id;
   if (action->type == RTE_FLOW_ACTION_TYPE_QUEUE) {
     rule.queues = {static_cast<const rte_flow_action_queue*>(action->conf)->index};
   } else {
@@ -254,7 +277,9 @@ int rte_eth_dev_info_get(std::uint16_t port_id, rte_eth_dev_info* dev_info) {
   dev_info->rx_queue_offload_capa |= split;
   dev_info->tx_offload_capa |= RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP;
   dev_info->rx_seg_capa.multi_pools = 1;
-  dev_info->rx_seg_capa.max_nseg = 2;
+  dev_info->rx_seg_capa.offset_allowed = 1;
+  dev_info->rx_seg_capa.max_nseg = 32;
+  dev_info->driver_name = "net_model";
   return 0;
 }
 
@@ -276,6 +301,8 @@ int rte_eth_rx_queue_setup(std::uint16_t port_id, std::uint16_t rx_queue_id,
     if (mb_pool != nullptr)
       parts.push_back({mb_pool, static_cast<std::uint16_t>(rte_pktmbuf_data_room_size(mb_pool) -
                                                            RTE_PKTMBUF_HEADROOM)});
+    for (const rte_eth_rxseg_split& part : parts)
+      rte_mempool_obj_iter(part.mp, register_pages, &port.queues.at(rx_queue_id));
   }
   return REAL(rte_eth_rx_queue_setup)(port_id, rx_queue_id, nb_rx_desc, socket_id, rx_conf,
                                       mb_pool);
@@ -294,6 +321,7 @@ int rte_eth_dev_start(std::uint16_t port_id) {
 int rte_eth_dev_close(std::uint16_t port_id) {
   if (is_model(port_id)) {
     if (!port.rules.empty() || !port.mapped.empty()) std::abort();
+    for (rte_mbuf* buffer : port.sent) rte_pktmbuf_free(buffer);
     port = {.counts = port.counts};
   }
   return REAL(rte_eth_dev_close)(port_id);

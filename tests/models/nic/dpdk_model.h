@@ -15,6 +15,7 @@ struct DpdkCounts {
   std::array<std::uint64_t, 4> received;  ///< By each queue.
   std::uint64_t left_to_kernel;
   std::uint64_t scheduled;
+  std::uint64_t marked;
   std::uint64_t external_bytes;  ///< Moved to or from memory that is not DPDK's.
 };
 

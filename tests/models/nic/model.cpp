@@ -61,6 +61,21 @@ ibv_wc_status carry_out(Model& nic, Pair& pair, const ibv_send_wr& request) {
                                 : nic.deliver(*peer, bytes, request.imm_data);
 }
 
+void process(Model& nic, Pair& pair, const ibv_send_wr& request) {
+  nic.counts.most_parts = std::max<std::uint64_t>(nic.counts.most_parts, request.num_sge);
+  Completion done{};
+  done.wr_id = request.wr_id;
+  done.qp_num = pair.qp_num;
+  done.status = nic.begin(pair);
+  if (done.status == IBV_WC_SUCCESS) done.status = carry_out(nic, pair, request);
+  if (done.status != IBV_WC_SUCCESS) pair.state = IBV_QPS_ERR;
+  ++pair.unreported;
+  if (done.status == IBV_WC_SUCCESS && (request.send_flags & IBV_SEND_SIGNALED) == 0) return;
+  ++nic.counts.signalled;
+  done.frees = std::exchange(pair.unreported, 0);
+  nic.complete(pair.send_cq, done);
+}
+
 }  // namespace
 
 Model::Model()
@@ -179,16 +194,20 @@ ibv_wc_status Model::reach(Pair& pair, std::uint64_t address, std::uint32_t key,
   if (!require(memory != nullptr && (peer->settings.qp_access_flags & access) != 0,
                "remote memory is registered for that"))
     return IBV_WC_REM_ACCESS_ERR;
+  const bool is_relaxed = (memory->access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+  (is_relaxed ? counts.relaxed_bytes : counts.strict_bytes) += writes ? bytes.size() : 0;
   auto* const there = std::bit_cast<std::uint8_t*>(address);
   copy(writes ? there : bytes.data(), writes ? bytes.data() : there, bytes.size(), *memory);
   return IBV_WC_SUCCESS;
 }
 
-ibv_wc_status Model::deliver(Pair& to, const Bytes& bytes, std::optional<std::uint32_t> immediate) {
+ibv_wc_status Model::deliver(Pair& to, const Bytes& bytes, std::optional<std::uint32_t> immediate,
+                             std::uint32_t mark) {
   Completion arrival{};
   arrival.wr_id = to.receives.front().id;
   arrival.status = scatter(to, to.receives.front().parts, bytes);
   arrival.opcode = IBV_WC_RECV;
+  arrival.mark = mark;
   arrival.byte_len = bytes.size();
   arrival.imm_data = immediate.value_or(0);
   arrival.time_ns = std::chrono::system_clock::now().time_since_epoch().count() - kClockLagNs;
@@ -209,19 +228,11 @@ int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused) {
       return EINVAL;
     if (!nic->require(pair.in_send_queue++ < pair.capacity.max_send_wr, "the send queue has room"))
       return ENOMEM;
-    if (nic->stalls) continue;
-    nic->counts.most_parts = std::max<std::uint64_t>(nic->counts.most_parts, request->num_sge);
-    Completion done{};
-    done.wr_id = request->wr_id;
-    done.qp_num = pair.qp_num;
-    done.status = nic->begin(pair);
-    if (done.status == IBV_WC_SUCCESS) done.status = carry_out(*nic.operator->(), pair, *request);
-    if (done.status != IBV_WC_SUCCESS) pair.state = IBV_QPS_ERR;
-    ++pair.unreported;
-    if (done.status == IBV_WC_SUCCESS && (request->send_flags & IBV_SEND_SIGNALED) == 0) continue;
-    ++nic->counts.signalled;
-    done.frees = std::exchange(pair.unreported, 0);
-    nic->complete(pair.send_cq, done);
+    if (nic->stalls) {
+      pair.stalled.push_back({*request, {request->sg_list, request->sg_list + request->num_sge}});
+    } else {
+      process(*nic.operator->(), pair, *request);
+    }
   }
   return 0;
 }
@@ -272,7 +283,15 @@ void fail_after(std::uint64_t requests, ibv_wc_status status) {
 }
 
 void stall(bool stalls) {
-  Locked()->stalls = stalls;
+  const Locked nic;
+  nic->stalls = stalls;
+  for (const auto& [number, pair] : nic->pairs) {
+    for (; !stalls && !pair->stalled.empty(); pair->stalled.pop_front()) {
+      Stalled& next = pair->stalled.front();
+      next.request.sg_list = next.parts.data();
+      process(*nic.operator->(), *pair, next.request);
+    }
+  }
 }
 
 }  // namespace gpuwire::test::nic

@@ -37,6 +37,7 @@ struct Pair;
 
 struct Completion : ibv_wc {
   std::int64_t time_ns = 0;
+  std::uint32_t mark = 0;
   std::uint64_t frees = 0;  ///< Places in the send queue, once it is polled.
 };
 
@@ -62,6 +63,14 @@ struct Receive {
   std::vector<ibv_sge> parts;
 };
 
+struct Table;
+
+/// A request that was posted during a stall.
+struct Stalled {
+  ibv_send_wr request;
+  std::vector<ibv_sge> parts;
+};
+
 struct Pair : ibv_qp {
   ibv_qp_cap capacity{};
   ibv_qp_attr settings{};
@@ -71,14 +80,29 @@ struct Pair : ibv_qp {
   std::uint64_t in_send_queue = 0;
   std::uint64_t unreported = 0;  ///< Done since the last completion.
   int rules = 0;
+  std::deque<Stalled> stalled;
+  // For one that spreads frames over work queues.
+  Table* table = nullptr;
+  Bytes rss_key;  ///< Empty if it hashes nothing.
   // For whoever drives it directly.
   mlx5dv_qp direct{};
   std::jthread processor;
 };
 
+struct WorkQueue : ibv_wq {
+  Pair receiver{};
+  int users = 0;
+};
+
+struct Table : ibv_rwq_ind_table {
+  std::vector<WorkQueue*> entries;
+  int users = 0;
+};
+
 struct Rule : ibv_flow {
   Pair* pair = nullptr;
   std::uint16_t priority = 0;
+  std::uint32_t mark = 0;
   std::vector<ibv_flow_spec> specs;
 };
 
@@ -104,7 +128,8 @@ struct Model {
   ibv_wc_status reach(Pair& pair, std::uint64_t address, std::uint32_t key, Bytes& bytes,
                       bool writes);
   /// Into its next receive.
-  ibv_wc_status deliver(Pair& to, const Bytes& bytes, std::optional<std::uint32_t> immediate);
+  ibv_wc_status deliver(Pair& to, const Bytes& bytes, std::optional<std::uint32_t> immediate,
+                        std::uint32_t mark = 0);
   Pair* peer_of(const Pair& pair);
   void send_frame(const Pair& from, const Bytes& frame);
 
@@ -150,5 +175,7 @@ int poll_cq(ibv_cq* handle, int most, ibv_wc* found);
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted);
 ibv_flow* create_flow(ibv_qp* pair, ibv_flow_attr* wanted);
 int destroy_flow(ibv_flow* handle);
+/// Adds work queues, their tables, and the queue pairs that use those.
+void add_rss(verbs_context& context);
 
 }  // namespace gpuwire::test::nic

@@ -10,7 +10,6 @@
 #include "model.h"
 
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 using namespace gpuwire::test::nic;  // NOLINT(google-build-using-namespace)
 
@@ -61,6 +60,8 @@ int describe(ibv_context* /*context*/, const ibv_query_device_ex_input* /*input*
   most.max_sge = most.max_sge_rd = 30;
   most.max_qp_rd_atom = most.max_qp_init_rd_atom = 16;
   able->packet_pacing_caps = {10'000, 100'000'000, 1 << IBV_QPT_RAW_PACKET};
+  if (Locked()->settings.has_rss)
+    able->rss_caps = {1 << IBV_QPT_RAW_PACKET, 1024, 2048, 0x1ff, IBV_RX_HASH_FUNC_TOEPLITZ};
   return 0;
 }
 
@@ -112,6 +113,8 @@ ibv_cq_ex* gpuwire::test::nic::create_cq_ex(ibv_context* context, ibv_cq_init_at
     queue->read_byte_len = [](ibv_cq_ex* self) {
       return static_cast<Queue*>(self)->current.byte_len;
     };
+  if ((wanted->wc_flags & IBV_WC_EX_WITH_FLOW_TAG) != 0)
+    queue->read_flow_tag = [](ibv_cq_ex* self) { return static_cast<Queue*>(self)->current.mark; };
   if (stamps) {
     queue->read_completion_wallclock_ns = [](ibv_cq_ex* self) -> std::uint64_t {
       return static_cast<Queue*>(self)->current.time_ns;
@@ -147,6 +150,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
   whole->sz = sizeof *whole;
   whole->query_device_ex = describe;
   whole->create_cq_ex = create_cq_ex;
+  add_rss(*whole);
   whole->ibv_create_flow = create_flow;
   whole->ibv_destroy_flow = destroy_flow;
   whole->modify_qp_rate_limit = [](ibv_qp* pair, ibv_qp_rate_limit_attr* rate) {
@@ -214,7 +218,8 @@ int ibv_dealloc_pd(ibv_pd* pd) {
   return destroy(domain, domain->users == 0);
 }
 
-ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, std::size_t length, int access) {
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64_t /*iova*/,
+                         unsigned access) {
   const Locked nic;
   const bool on_gpu = nic->settings.is_on_gpu(addr);
   if (on_gpu && nic->settings.gpu_reach != Settings::GpuReach::peermem)
@@ -284,7 +289,10 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   const ibv_qp_init_attr& wanted = *qp_init_attr;
   if (wanted.qp_type == IBV_QPT_RAW_PACKET && !nic->settings.allows_raw_packets)
     return refuse<ibv_qp>(EPERM);
-  if (wanted.cap.max_inline_data > 128) return refuse<ibv_qp>(EINVAL);
+  // On mlx5, each request of an RC queue pair takes four of the 32768 blocks.
+  if (wanted.cap.max_inline_data > 128 ||
+      (wanted.qp_type == IBV_QPT_RC && wanted.cap.max_send_wr > 8192))
+    return refuse<ibv_qp>(EINVAL);
   auto* const pair = make<Pair>(pd->context);
   pair->pd = pd;
   pair->send_cq = wanted.send_cq;
@@ -331,6 +339,10 @@ int ibv_destroy_qp(ibv_qp* qp) {
   auto* const pair = static_cast<Pair*>(qp);
   pair->processor = {};
   const Locked nic;
+  if (pair->table != nullptr) {
+    --pair->table->users;
+    return destroy(pair, pair->rules == 0);
+  }
   if (pair->direct.bf.reg != nullptr)
     munmap(static_cast<std::byte*>(pair->direct.bf.reg) - kPage / 2, kPage);
   for (int* users : {&static_cast<Domain*>(qp->pd)->users, &queue_of(qp->send_cq).users,

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "model.h"
+#include "toeplitz.h"
 
 namespace gpuwire::test::nic {
 namespace {
@@ -24,6 +25,7 @@ bool matches(const ibv_flow_spec& spec, Bytes frame) {
   const std::size_t type_at = frame[12] == 0x81 && frame[13] == 0 ? 16 : 12;
   const int type = frame[type_at] << 8 | frame[type_at + 1];
   const std::uint8_t* const ip = &frame[type_at + 2];
+  if (spec.hdr.type == IBV_FLOW_SPEC_ACTION_TAG) return true;
   if (spec.hdr.type == IBV_FLOW_SPEC_ETH) {
     ibv_flow_eth_filter seen{};
     std::memcpy(seen.dst_mac, &frame[0], 6);
@@ -46,12 +48,26 @@ bool matches(const ibv_flow_spec& spec, Bytes frame) {
   return ip[type == 0x0800 ? 9 : 6] == 17 && agrees(seen, spec.tcp_udp.val, spec.tcp_udp.mask);
 }
 
+Pair& receiver_of(Pair& pair, const Bytes& frame) {
+  if (pair.table == nullptr) return pair;
+  std::uint32_t hash = 0;
+  if (!pair.rss_key.empty()) {
+    const std::uint8_t* const ip = &frame[frame[12] == 0x81 ? 18 : 14];
+    const std::uint8_t* const udp = ip + std::size_t{4} * (ip[0] & 15);
+    Bytes fields(ip + 12, ip + 20);
+    fields.insert(fields.end(), udp, udp + 4);
+    hash = toeplitz(pair.rss_key, fields);
+  }
+  return pair.table->entries[hash % pair.table->entries.size()]->receiver;
+}
+
 std::size_t size_of(ibv_flow_spec_type type) {
-  return type == IBV_FLOW_SPEC_ETH        ? sizeof(ibv_flow_spec_eth)
-         : type == IBV_FLOW_SPEC_IPV4_EXT ? sizeof(ibv_flow_spec_ipv4_ext)
-         : type == IBV_FLOW_SPEC_IPV6     ? sizeof(ibv_flow_spec_ipv6)
-         : type == IBV_FLOW_SPEC_UDP      ? sizeof(ibv_flow_spec_tcp_udp)
-                                          : 0;
+  return type == IBV_FLOW_SPEC_ETH          ? sizeof(ibv_flow_spec_eth)
+         : type == IBV_FLOW_SPEC_IPV4_EXT   ? sizeof(ibv_flow_spec_ipv4_ext)
+         : type == IBV_FLOW_SPEC_IPV6       ? sizeof(ibv_flow_spec_ipv6)
+         : type == IBV_FLOW_SPEC_UDP        ? sizeof(ibv_flow_spec_tcp_udp)
+         : type == IBV_FLOW_SPEC_ACTION_TAG ? sizeof(ibv_flow_spec_action_tag)
+                                            : 0;
 }
 
 }  // namespace
@@ -68,6 +84,7 @@ ibv_flow* create_flow(ibv_qp* pair, ibv_flow_attr* wanted) {
       return refuse<ibv_flow>(EINVAL);
     std::memcpy(&spec, start + at, spec.hdr.size);
     at += spec.hdr.size;
+    if (spec.hdr.type == IBV_FLOW_SPEC_ACTION_TAG) rule->mark = spec.flow_tag.tag_id;
   }
   if (!nic->require(at == wanted->size && wanted->port == 1 && wanted->priority < 8 &&
                         wanted->type == IBV_FLOW_ATTR_NORMAL && pair->qp_type == IBV_QPT_RAW_PACKET,
@@ -105,14 +122,15 @@ void Model::send_frame(const Pair& from, const Bytes& frame) {
   }
   if (best == nullptr || (turns_back && !best->pair->hears_own_port)) {
     ++counts.left_to_kernel;
-  } else if (best->pair->receives.empty()) {
+  } else if (Pair& receiver = receiver_of(*best->pair, frame); receiver.receives.empty()) {
     // Renamed into place, since a reader must never see it empty.
     const auto file = folder / devices.at(port).name / "ports/1/hw_counters/out_of_buffer";
     std::ofstream(folder / "next") << ++drops.at(port) << "\n";
     std::filesystem::rename(folder / "next", file);
   } else {
-    counts.receiving_pairs += std::exchange(best->pair->has_received, true) ? 0 : 1;
-    deliver(*best->pair, frame, std::nullopt);
+    counts.receiving_pairs += std::exchange(receiver.has_received, true) ? 0 : 1;
+    counts.marked += best->mark != 0 ? 1 : 0;
+    deliver(receiver, frame, std::nullopt, best->mark);
   }
 }
 

@@ -93,7 +93,7 @@ class IngestBench {
     if (interrupted()) return {0, true};
     Diagnostics diagnostics;
     last_ = path == "plain" ? ingest_plainly(trial)
-                            : ingest_into_batches(trial, path == "gso", diagnostics);
+                            : ingest_into_batches(trial, path != "no-gso", diagnostics);
     for (const std::string& warning : diagnostics.warnings()) report_.warn(warning);
     const double rate = static_cast<double>(last_.sent) * trial.size * 8e-9 / last_.seconds;
     const std::uint64_t lost = last_.sent - std::min(last_.sent, last_.arrived);
@@ -113,6 +113,7 @@ class IngestBench {
                {"tx_queues", std::uint64_t{trial.tx_queues}},
                {"queues", std::uint64_t{trial.queues}},
                {"path", path}};
+    trial.places_directly = path == "hw";
     const SearchResult found = search_rate(
         [&](double rate, bool is_long) {
           trial.gbit_per_s = rate;
@@ -130,10 +131,11 @@ class IngestBench {
     }
     const auto if_found = [&](const Cell& cell) { return found.rate ? cell : Cell(); };
     const double rate = found.rate.value_or(0);
+    const bool has_offloads = path == "gso" || path == "hw";
     row.insert(
         row.end(),
-        {{"gso", path == "gso"},
-         {"gro", path == "gso"},
+        {{"gso", has_offloads},
+         {"gro", has_offloads},
          {"rate_gbit_per_s", or_null(found.rate)},
          {"mpackets_per_s", if_found(rate * 1e3 / 8 / trial.size)},
          {"plain_gbit_per_s", or_null(plain_rate_)},

@@ -1,25 +1,22 @@
 #include "engines/dpdk/module/ethdev.h"
 
+#include <net/if.h>
 #include <rte_dev.h>
 #include <rte_errno.h>
 #include <rte_mbuf_dyn.h>
 #include <unistd.h>
 
 #include <bit>
+#include <deque>
 
+#include "base/files.h"
+#include "engines/dpdk/module/pools.h"
 #include "engines/dpdk/module/rule.h"
 
 namespace gpuwire::detail {
 namespace {
 
-static_assert(RTE_PKTMBUF_HEADROOM == DpdkPort::kHeadroom);
-
-using Pool = std::shared_ptr<rte_mempool>;
-
-struct QueuePools {
-  Pool heads;
-  Pool bodies;
-};
+static_assert(sizeof(rte_mbuf_ext_shared_info) <= sizeof(DpdkLoan::shared_info));
 
 class Ethdev final : public DpdkPort {
  public:
@@ -38,6 +35,10 @@ class Ethdev final : public DpdkPort {
         .splits = (info_.rx_offload_capa & split) == split && info_.rx_seg_capa.max_nseg >= 2 &&
                   info_.rx_seg_capa.multi_pools != 0 &&
                   (info_.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0,
+        .offsets_bodies =
+            info_.rx_seg_capa.offset_allowed != 0 && info_.rx_seg_capa.offset_align_log2 <= 6,
+        .scatters = info_.rx_seg_capa.max_nseg >= 3,
+        .passes_buffers = std::string_view(info_.driver_name) == "net_ring",
         .stamps = (info_.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TIMESTAMP) != 0,
         .schedules = (info_.tx_offload_capa & RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP) != 0};
   }
@@ -61,8 +62,14 @@ class Ethdev final : public DpdkPort {
   const Capabilities& capabilities() const override { return capabilities_; }
 
   bool map(std::span<std::byte> memory) override {
-    if (rte_extmem_register(memory.data(), memory.size(), nullptr, 0, sysconf(_SC_PAGESIZE)) != 0)
+    // Virtual addresses stand for IOVAs. mlx5 uses keys instead, in either mode.
+    if (rte_eal_iova_mode() != RTE_IOVA_VA &&
+        !std::string_view(info_.driver_name).starts_with("mlx5"))
       return false;
+    const std::size_t page = (iova_of(memory) | memory.size()) % kPageBytes == 0
+                                 ? kPageBytes
+                                 : static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    if (rte_extmem_register(memory.data(), memory.size(), nullptr, 0, page) != 0) return false;
     if (rte_dev_dma_map(info_.device, memory.data(), iova_of(memory), memory.size()) != 0) {
       rte_extmem_unregister(memory.data(), memory.size());
       return false;
@@ -77,11 +84,10 @@ class Ethdev final : public DpdkPort {
     configure(setup);
     for (const Queue& queue : setup.rx) add_rx_queue(queue, setup.longest);
     for (const Queue& queue : setup.tx) {
-      const QueuePools& pools = tx_.emplace_back(make_pools(queue, setup.longest));
-      check_dpdk(
-          rte_eth_tx_queue_setup(port_, &pools - tx_.data(),
-                                 ring_size(queue.buffers / 4, info_.tx_desc_lim), node_, nullptr),
-          "set up a send queue");
+      tx_.emplace_back(queue, setup.longest, node_);
+      check_dpdk(rte_eth_tx_queue_setup(port_, tx_.size() - 1,
+                                        ring_size(queue.ring, info_.tx_desc_lim), node_, nullptr),
+                 "set up a send queue");
     }
     check_dpdk(rte_eth_dev_start(port_), "start the port");
     is_started_ = true;
@@ -105,7 +111,7 @@ class Ethdev final : public DpdkPort {
   std::uint64_t read_drops() override {
     rte_eth_stats counts{};
     rte_eth_stats_get(port_, &counts);
-    return std::max(counts.imissed + counts.ierrors, earlier_drops_) - earlier_drops_;
+    return std::max(counts.imissed + counts.ierrors, earlier_drops_) - earlier_drops_ + own_drops_;
   }
 
   bool takes_rule(const FlowPattern& pattern, std::span<const std::uint32_t> queues) override {
@@ -115,9 +121,9 @@ class Ethdev final : public DpdkPort {
                              &ignored) == 0;
   }
 
-  std::shared_ptr<void> add_rule(const FlowPattern& pattern,
-                                 std::span<const std::uint32_t> queues) override {
-    const DpdkRule rule(pattern, queues, info_.hash_key_size);
+  std::shared_ptr<void> add_rule(const FlowPattern& pattern, std::span<const std::uint32_t> queues,
+                                 std::uint32_t mark) override {
+    const DpdkRule rule(pattern, queues, info_.hash_key_size, mark);
     rte_flow_error ignored{};
     rte_flow* const made =
         rte_flow_create(port_, &rule.attributes, rule.items.data(), rule.actions.data(), &ignored);
@@ -128,43 +134,66 @@ class Ethdev final : public DpdkPort {
     });
   }
 
-  std::shared_ptr<const void> memory_of(std::size_t queue) override { return rx_[queue].heads; }
+  std::shared_ptr<const void> memory_of(std::size_t queue) override {
+    return rx_[queue].share_heads();
+  }
 
   std::size_t receive(std::size_t queue, std::span<DpdkFrame> frames) override {
+    register_thread();
+    const QueuePools& pools = rx_[queue];
     std::array<rte_mbuf*, kMostAtOnce> buffers;
-    const std::size_t count = rte_eth_rx_burst(port_, queue, buffers.data(), frames.size());
-    for (std::size_t i = 0; i < count; ++i) {
-      rte_mbuf* const buffer = buffers[i];
-      frames[i] = {
-          buffer,
-          data_of(buffer),
-          buffer->next != nullptr ? data_of(buffer->next) : nullptr,
-          buffer->data_len,
-          buffer->pkt_len,
-          (buffer->ol_flags & stamped_) != 0 ? std::optional(ticks_of(buffer)) : std::nullopt,
-          buffer->pool == rx_[queue].heads.get()};
-      rte_prefetch0(frames[i].head);
+    const std::size_t arrived = rte_eth_rx_burst(port_, queue, buffers.data(), frames.size());
+    std::size_t count = 0;
+    for (rte_mbuf* const head : std::span(buffers).first(arrived)) {
+      if (!pools.add_missing_body(head)) [[unlikely]] {
+        rte_pktmbuf_free(head);
+        ++own_drops_;
+        continue;
+      }
+      rte_mbuf* const body = head->next;
+      frames[count++] = {
+          head,
+          data_of(head),
+          body != nullptr ? data_of(body) : nullptr,
+          body != nullptr && body->next != nullptr ? data_of(body->next) : nullptr,
+          head->data_len,
+          head->pkt_len,
+          (head->ol_flags & RTE_MBUF_F_RX_FDIR_ID) != 0 ? head->hash.fdir.hi : 0,
+          (head->ol_flags & stamped_) != 0 ? std::optional(ticks_of(head)) : std::nullopt,
+          head->pool == pools.heads()};
+      rte_prefetch0(data_of(head));
     }
     return count;
   }
 
   void free(std::span<void* const> buffers) override {
-    rte_pktmbuf_free_bulk(reinterpret_cast<rte_mbuf**>(const_cast<void**>(buffers.data())),
-                          buffers.size());
+    auto** const heads = reinterpret_cast<rte_mbuf**>(const_cast<void**>(buffers.data()));
+    for (QueuePools& pools : rx_) {
+      for (std::size_t i = 0; pools.scatters() && i < buffers.size(); ++i)
+        pools.recover_body(heads[i]);
+    }
+    rte_pktmbuf_free_bulk(heads, buffers.size());
   }
 
-  bool claim(std::size_t queue, std::span<DpdkFrame> frames) override {
+  bool has_spare_body(std::size_t queue) const override { return rx_[queue].has_spare_body(); }
+  void post_body(std::size_t queue, std::byte* slot) override { rx_[queue].post_body(slot); }
+
+  bool claim(std::size_t queue, std::span<DpdkFrame> frames, DpdkLoan* loan) override {
+    register_thread();
     std::array<rte_mbuf*, kMostAtOnce> heads;
     std::array<rte_mbuf*, kMostAtOnce> bodies;
-    const auto has_body = [](const DpdkFrame& frame) { return frame.size > frame.head_size; };
-    const auto long_ones = std::count_if(frames.begin(), frames.end(), has_body);
-    if (rte_pktmbuf_alloc_bulk(tx_[queue].heads.get(), heads.data(), frames.size()) != 0)
-      return false;
-    if (long_ones != 0 &&
-        rte_pktmbuf_alloc_bulk(tx_[queue].bodies.get(), bodies.data(), long_ones) != 0) {
+    const auto is_chain = [](const DpdkFrame& frame) {
+      return frame.head_size != 0 && frame.size > frame.head_size;
+    };
+    const auto chains = std::count_if(frames.begin(), frames.end(), is_chain);
+    const QueuePools& pools = tx_[queue];
+    if (rte_pktmbuf_alloc_bulk(pools.heads(), heads.data(), frames.size()) != 0) return false;
+    if (chains != 0 && rte_pktmbuf_alloc_bulk(loan != nullptr ? pools.heads() : pools.bodies(),
+                                              bodies.data(), chains) != 0) {
       rte_pktmbuf_free_bulk(heads.data(), frames.size());
       return false;
     }
+    rte_mbuf_ext_shared_info* const shared = loan != nullptr ? open_loan(*loan, frames) : nullptr;
     for (std::size_t i = 0, next_body = 0; i < frames.size(); ++i) {
       DpdkFrame& frame = frames[i];
       rte_mbuf* const head = heads[i];
@@ -172,11 +201,17 @@ class Ethdev final : public DpdkPort {
       head->pkt_len = frame.size;
       frame.buffer = head;
       frame.head = data_of(head);
-      if (!has_body(frame)) continue;
-      head->nb_segs = 2;
-      head->next = bodies[next_body++];
-      head->next->data_len = frame.size - frame.head_size;
-      frame.body = data_of(head->next);
+      if (frame.size == frame.head_size) continue;
+      rte_mbuf* body = head;
+      if (is_chain(frame)) {
+        head->nb_segs = 2;
+        body = head->next = bodies[next_body++];
+      }
+      const auto bytes = static_cast<std::uint16_t>(frame.size - frame.head_size);
+      if (shared != nullptr)
+        rte_pktmbuf_attach_extbuf(body, frame.body, iova_of({frame.body, bytes}), bytes, shared);
+      body->data_len = bytes;
+      frame.body = data_of(body);
     }
     return true;
   }
@@ -196,6 +231,16 @@ class Ethdev final : public DpdkPort {
   static std::uint64_t iova_of(std::span<std::byte> memory) {
     return reinterpret_cast<std::uintptr_t>(memory.data());
   }
+  static rte_mbuf_ext_shared_info* open_loan(DpdkLoan& loan, std::span<const DpdkFrame> frames) {
+    const auto bodies = std::count_if(frames.begin(), frames.end(),
+                                      [](auto& frame) { return frame.size > frame.head_size; });
+    auto* const shared = new (loan.shared_info.data()) rte_mbuf_ext_shared_info{
+        [](void*, void* own) { static_cast<DpdkLoan*>(own)->is_returned = true; }, &loan};
+    rte_mbuf_ext_refcnt_set(shared, bodies);
+    loan.is_returned = bodies == 0;
+    return shared;
+  }
+
   static std::byte* data_of(rte_mbuf* buffer) { return rte_pktmbuf_mtod(buffer, std::byte*); }
   rte_mbuf_timestamp_t& ticks_of(rte_mbuf* buffer) const {
     return *reinterpret_cast<rte_mbuf_timestamp_t*>(reinterpret_cast<std::byte*>(buffer) +
@@ -203,7 +248,7 @@ class Ethdev final : public DpdkPort {
   }
   static std::uint16_t ring_size(std::size_t wanted, const rte_eth_desc_lim& limits) {
     return std::max<std::size_t>(
-        std::bit_floor(std::min<std::size_t>({wanted, limits.nb_max, 8192})), limits.nb_min);
+        std::bit_floor(std::min<std::size_t>({wanted, limits.nb_max, 16384})), limits.nb_min);
   }
 
   /// A virtual device may keep its rings for its next user, who must not find our buffers there.
@@ -216,7 +261,12 @@ class Ethdev final : public DpdkPort {
     }
   }
 
+  /// Many releases of mlx5 report 1500, whatever the kernel's interface has.
   std::size_t read_mtu() const {
+    std::array<char, IF_NAMESIZE> name{};
+    if (info_.if_index != 0 && if_indextoname(info_.if_index, name.data()) != nullptr) {
+      if (const auto mtu = number_in(Path("/sys/class/net") / name.data() / "mtu")) return *mtu;
+    }
     std::uint16_t mtu = RTE_ETHER_MTU;
     rte_eth_dev_get_mtu(port_, &mtu);
     return mtu;
@@ -245,59 +295,30 @@ class Ethdev final : public DpdkPort {
     const std::size_t overhead = info_.max_mtu != UINT16_MAX && info_.max_rx_pktlen > info_.max_mtu
                                      ? info_.max_rx_pktlen - info_.max_mtu
                                      : RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN;
-    wanted.rxmode.mtu =
-        std::min<std::size_t>({std::max(capabilities_.mtu, setup.longest - kWrapHeadroom),
-                               info_.max_mtu, info_.max_rx_pktlen - overhead});
+    wanted.rxmode.mtu = std::min<std::size_t>(
+        {std::max(capabilities_.mtu, setup.keeps_mtu ? 0 : setup.longest - kWrapHeadroom),
+         info_.max_mtu, info_.max_rx_pktlen - overhead});
     check_dpdk(rte_eth_dev_configure(port_, setup.rx.size(), setup.tx.size(), &wanted),
                "configure the port");
     if (wanted.rxmode.mtu > capabilities_.mtu) rte_eth_dev_set_mtu(port_, wanted.rxmode.mtu);
   }
 
-  Pool make_pool(const Queue& queue, const Slots& slots, std::size_t longest) const {
-    static std::atomic<unsigned> made{0};
-    const std::string name = "gpuwire" + std::to_string(made++);
-    rte_mempool* pool = nullptr;
-    if (slots.stride == 0) {
-      // Some drivers round the room down to whole KiB.
-      const std::size_t room = std::min<std::size_t>(
-          kHeadroom + round_up<std::size_t>(longest + RTE_ETHER_CRC_LEN, 1024), UINT16_MAX);
-      pool = rte_pktmbuf_pool_create(name.c_str(), queue.buffers, 0, 0, room, node_);
-    } else {
-      const rte_pktmbuf_extmem memory{slots.memory.data(), iova_of(slots.memory),
-                                      slots.memory.size(),
-                                      static_cast<std::uint16_t>(slots.stride)};
-      pool = rte_pktmbuf_pool_create_extbuf(name.c_str(), queue.buffers, 0, 0, slots.stride, node_,
-                                            &memory, 1);
-    }
-    if (pool != nullptr) return {pool, rte_mempool_free};
-    throw Error(Layer::lifecycle,
-                std::string("DPDK cannot allocate packet buffers: ") + rte_strerror(rte_errno),
-                "Reserve more huge pages (vm.nr_hugepages), or lower the region's num_bufs.");
-  }
-
-  QueuePools make_pools(const Queue& queue, std::size_t longest) const {
-    return {make_pool(queue, queue.heads, longest),
-            queue.bodies.stride != 0 ? make_pool(queue, queue.bodies, longest) : nullptr};
-  }
-
   void add_rx_queue(const Queue& queue, std::size_t longest) {
-    const QueuePools& pools = rx_.emplace_back(make_pools(queue, longest));
+    const QueuePools& pools = rx_.emplace_back(queue, longest, node_);
     rte_eth_rxconf wanted = info_.default_rxconf;
     wanted.rx_drop_en = 1;  // A full queue then holds up no other.
-    std::array<rte_eth_rxseg, 2> parts{};
-    if (pools.bodies) {
-      parts[0].split = {pools.heads.get(),
-                        static_cast<std::uint16_t>(queue.heads.stride - kHeadroom)};
-      parts[1].split = {pools.bodies.get(),
-                        static_cast<std::uint16_t>(queue.bodies.stride - kHeadroom)};
+    std::vector<rte_eth_rxseg> segments = pools.segments();
+    if (!segments.empty()) {
       wanted.offloads |= RTE_ETH_RX_OFFLOAD_BUFFER_SPLIT | RTE_ETH_RX_OFFLOAD_SCATTER;
-      wanted.rx_seg = parts.data();
-      wanted.rx_nseg = parts.size();
+      wanted.rx_seg = segments.data();
+      wanted.rx_nseg = segments.size();
     }
-    check_dpdk(rte_eth_rx_queue_setup(port_, &pools - rx_.data(),
-                                      ring_size(queue.buffers / 2, info_.rx_desc_lim), node_,
-                                      &wanted, pools.bodies ? nullptr : pools.heads.get()),
-               "set up a receive queue");
+    // Each segment takes a descriptor, and mlx5 rounds their number up to a power of two.
+    const std::size_t descriptors = queue.ring * std::bit_ceil(segments.size());
+    check_dpdk(
+        rte_eth_rx_queue_setup(port_, rx_.size() - 1, ring_size(descriptors, info_.rx_desc_lim),
+                               node_, &wanted, segments.empty() ? pools.heads() : nullptr),
+        "set up a receive queue");
   }
 
   std::shared_ptr<void> on_closed_;
@@ -306,12 +327,13 @@ class Ethdev final : public DpdkPort {
   rte_eth_dev_info info_{};
   Capabilities capabilities_;
   std::vector<std::span<std::byte>> mapped_;
-  std::vector<QueuePools> rx_;
-  std::vector<QueuePools> tx_;
+  std::deque<QueuePools> rx_;
+  std::deque<QueuePools> tx_;
   int ticks_at_ = 0;
   std::uint64_t stamped_ = 0;  ///< An mbuf's flag, as is the next.
   std::uint64_t scheduled_ = 0;
   std::uint64_t earlier_drops_ = 0;
+  std::atomic<std::uint64_t> own_drops_{0};
   bool is_started_ = false;
 };
 

@@ -20,7 +20,8 @@ void set_network(std::uint8_t* value, std::uint8_t* mask, std::uint32_t tag) {
 }  // namespace
 
 DpdkRule::DpdkRule(const FlowPattern& pattern, std::span<const std::uint32_t> queues,
-                   std::size_t key_bytes) {
+                   std::size_t key_bytes, std::uint32_t mark)
+    : mark_{mark} {
   attributes.ingress = 1;
   attributes.priority = pattern == FlowPattern{} ? 1 : 0;
   if (pattern.tunnel) add_tunnel(pattern);
@@ -28,14 +29,15 @@ DpdkRule::DpdkRule(const FlowPattern& pattern, std::span<const std::uint32_t> qu
   items.push_back({RTE_FLOW_ITEM_TYPE_END, nullptr, nullptr, nullptr});
 
   queue_.index = static_cast<std::uint16_t>(queues[0]);
-  actions = {{{RTE_FLOW_ACTION_TYPE_QUEUE, &queue_}, {RTE_FLOW_ACTION_TYPE_END, nullptr}}};
+  if (mark != 0) actions.push_back({RTE_FLOW_ACTION_TYPE_MARK, &mark_});
+  actions.push_back(queues.size() == 1 ? rte_flow_action{RTE_FLOW_ACTION_TYPE_QUEUE, &queue_}
+                                       : rte_flow_action{RTE_FLOW_ACTION_TYPE_RSS, &rss_});
+  actions.push_back({RTE_FLOW_ACTION_TYPE_END, nullptr});
   if (queues.size() == 1) return;
   // With our key and table, the NIC chooses the queue that the flow table will.
   while (queues_.size() < (std::has_single_bit(queues.size()) ? queues.size() : kRssTableSize))
     queues_.push_back(static_cast<std::uint16_t>(queues[queues_.size() % queues.size()]));
-  key_.resize(std::max(key_bytes, sizeof kRssKey));
-  for (std::size_t i = 0; i < sizeof kRssKey; ++i)
-    key_[i] = static_cast<std::uint8_t>(kRssKey[i / 4] >> (24 - i % 4 * 8));
+  key_ = rss_key_bytes(key_bytes);
   rss_ = {.func = RTE_ETH_HASH_FUNCTION_TOEPLITZ,
           .level = pattern.tunnel ? 2U : 0U,
           .types = RTE_ETH_RSS_NONFRAG_IPV4_UDP,
@@ -43,7 +45,6 @@ DpdkRule::DpdkRule(const FlowPattern& pattern, std::span<const std::uint32_t> qu
           .queue_num = static_cast<std::uint32_t>(queues_.size()),
           .key = key_.data(),
           .queue = queues_.data()};
-  actions[0] = {RTE_FLOW_ACTION_TYPE_RSS, &rss_};
 }
 
 template <class Item>

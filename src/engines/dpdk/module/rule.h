@@ -12,14 +12,14 @@ namespace gpuwire::detail {
 class DpdkRule {
  public:
   /// `key_bytes` is the length of the port's RSS key.
-  DpdkRule(const FlowPattern& pattern, std::span<const std::uint32_t> queues,
-           std::size_t key_bytes);
+  DpdkRule(const FlowPattern& pattern, std::span<const std::uint32_t> queues, std::size_t key_bytes,
+           std::uint32_t mark = 0);
   DpdkRule(const DpdkRule&) = delete;
   DpdkRule& operator=(const DpdkRule&) = delete;
 
   rte_flow_attr attributes{};
   std::vector<rte_flow_item> items;
-  std::array<rte_flow_action, 2> actions{};
+  std::vector<rte_flow_action> actions;
 
  private:
   /// Returns its value and mask, as zeros.
@@ -31,6 +31,7 @@ class DpdkRule {
   std::deque<std::array<std::uint64_t, 16>> fields_;
   std::vector<std::uint16_t> queues_;
   std::vector<std::uint8_t> key_;
+  rte_flow_action_mark mark_;
   rte_flow_action_queue queue_{};
   rte_flow_action_rss rss_{};
 };

@@ -25,6 +25,8 @@ class IpcRoute : public Route {
 
     if (opening.remote.on_gpu() && where.is_this_process()) {
       if (remote_gpu != gpu) cuda::enable_peer_access(opening.remote.gpu);
+      if (remote_gpu != gpu && !cuda::can_access(remote_))
+        decline("the other GPU's memory is from a pool or mapping that gives this GPU no access");
     } else if (opening.remote.on_gpu()) {
       const auto refusal = grant.text();
       if (!refusal.empty()) decline("on the peer, " + std::string(refusal));

@@ -109,6 +109,7 @@ RemoteKey::Reach reach_of(const Region& region, const MemoryKey& key) {
 std::unique_ptr<Route> open_rdma_route(Resources& resources,
                                        const std::shared_ptr<const RdmaEndpoint>& endpoint,
                                        const MemoryKey& key, const RemoteKey& remote,
+                                       const RemoteOrdering& ordering,
                                        const SessionSetup& opening) {
   const TransferOptions& options = resources.options;
   const Region& local = *opening.local;
@@ -126,8 +127,9 @@ std::unique_ptr<Route> open_rdma_route(Resources& resources,
         });
       }));
   const RdmaAddresses sides{address_of(local.data), key ? key.lkey() : 0, !local.on_gpu(),
-                            remote.address, remote.key};
+                            remote.address,         ordering.relaxed_key, remote.key};
   auto route = std::make_unique<RdmaRoute>(options, opening, channels, sides, own_key);
+  route->kernels_see_order = ordering.kernels_see_order != 0;
   route->method = fmt::format(
       "{} queue pair{} on {}{}{}", options.channels, options.channels == 1 ? "" : "s",
       channels->path, describe("local", reach_of(local, key)), describe("remote", remote.reach));

@@ -11,6 +11,6 @@ RemoteKey::Reach reach_of(const Region& region, const MemoryKey& key);
 std::unique_ptr<Route> open_rdma_route(Resources& resources,
                                        const std::shared_ptr<const RdmaEndpoint>& endpoint,
                                        const MemoryKey& key, const RemoteKey& remote,
-                                       const SessionSetup& opening);
+                                       const RemoteOrdering& ordering, const SessionSetup& opening);
 
 }  // namespace gpuwire::detail

@@ -16,6 +16,13 @@ struct RemoteKey {
   Reach reach;
 };
 
+/// Follows the RemoteKey, whose key keeps writes in order and is used for signals. Version 0.1
+/// sends none.
+struct RemoteOrdering {
+  std::uint32_t relaxed_key;
+  std::uint32_t kernels_see_order;  ///< 0 if the memory's GPU may show a signal before its data.
+};
+
 /// What the queue pairs of a setup message are for, and so how long the target keeps its own.
 enum class PairUse : std::uint32_t {
   connection,  ///< They replace the initiator's earlier ones.

@@ -5,6 +5,8 @@
 #include <deque>
 #include <map>
 
+#include "base/diagnostics.h"
+#include "memory/cuda.h"
 #include "transfer/transports/rdma/initiator.h"
 #include "transfer/transports/rdma/staging.h"
 
@@ -21,13 +23,26 @@ class Rdma final : public Transport {
     if (opening.automatic && active_rdma_ports().empty()) decline("there is no RDMA NIC");
     const auto own = endpoint();
     // Before registering, which pins memory, since the peer may have no RDMA.
-    const auto remote = Reader(opening.ask({})).get<RemoteKey>();
-    return open_rdma_route(resources_, own, key_of(*opening.local), remote, opening);
+    const Message answer = opening.ask({});
+    Reader fields(answer);
+    const auto remote = fields.get<RemoteKey>();
+    const auto ordering =
+        fields.ended() ? RemoteOrdering{remote.key, 1} : fields.get<RemoteOrdering>();
+    return open_rdma_route(resources_, own, key_of(*opening.local, Order::relaxed), remote,
+                           ordering, opening);
   }
 
   Message grant(const std::shared_ptr<const Region>& region, std::uint64_t) override {
-    const MemoryKey& key = key_of(*region);
-    return pack(RemoteKey{address_of(region->data), key ? key.rkey() : 0, reach_of(*region, key)});
+    const MemoryKey& key = key_of(*region, Order::strict);
+    RemoteOrdering ordering{key ? key.rkey() : 0,
+                            !key || !region->on_gpu() || cuda::orders_nic_writes(region->gpu)};
+    // Without room for a second registration, the data goes by the strict key too.
+    Diagnostics().guard([&] {
+      if (const MemoryKey& relaxed = key_of(*region, Order::relaxed))
+        ordering.relaxed_key = relaxed.rkey();
+    });
+    return pack(RemoteKey{address_of(region->data), key ? key.rkey() : 0, reach_of(*region, key)},
+                ordering);
   }
 
   Message serve(const SetupMessage& setup_message) override {
@@ -70,10 +85,12 @@ class Rdma final : public Transport {
 
   void revoke(const Region& region) override {
     const std::scoped_lock lock(mutex_);
-    keys_.erase(region.id);
+    for (const Order order : {Order::strict, Order::relaxed}) keys_.erase({region.id, order});
   }
 
  private:
+  enum class Order { strict, relaxed };
+
   /// An initiator, and one of its leases or none.
   using Holder = std::pair<std::uint64_t, std::optional<std::uint64_t>>;
   struct PeerState {
@@ -98,24 +115,28 @@ class Rdma final : public Transport {
   }
 
   /// Registers it the first time.
-  const MemoryKey& key_of(const Region& region) {
+  const MemoryKey& key_of(const Region& region, Order order) {
+    if (endpoint()->choice.port.is_software()) order = Order::strict;  // It has no PCIe.
     const RdmaDevice& device = endpoint()->device;
     const std::scoped_lock lock(mutex_);
-    if (const auto found = keys_.find(region.id); found != keys_.end()) return found->second;
+    if (const auto found = keys_.find({region.id, order}); found != keys_.end())
+      return found->second;
     const std::span memory(region.data, region.size);
+    const int access =
+        MemoryKey::kEveryAccess | (order == Order::relaxed ? MemoryKey::kRelaxed : 0);
     MemoryKey key;
     if (!region.on_gpu()) {
-      key = MemoryKey(device, memory, MemoryKey::kEveryAccess);
+      key = MemoryKey(device, memory, access);
     } else if (!resources_.options.rdma.stage_gpu_memory) {
-      key = MemoryKey::of_gpu(device, memory, region.gpu, MemoryKey::kEveryAccess);
+      key = MemoryKey::of_gpu(device, memory, region.gpu, access);
     }
-    return keys_[region.id] = std::move(key);
+    return keys_[{region.id, order}] = std::move(key);
   }
 
   Resources& resources_;
   std::mutex mutex_;
   std::shared_ptr<const RdmaEndpoint> endpoint_;
-  std::map<std::uint64_t, MemoryKey> keys_;
+  std::map<std::pair<std::uint64_t, Order>, MemoryKey> keys_;
   std::map<Holder, PeerState> served_;  ///< Only the blocking loop touches it.
 };
 

@@ -80,12 +80,12 @@ void SendQueue::describe_data(UnpostedPieces& load, ibv_send_wr& request) {
     request.send_flags = IBV_SEND_INLINE;
 }
 
-/// A queue pair's writes land in order, since no memory is registered with relaxed ordering.
+/// The signal's key has no relaxed ordering, so it lands after the queue pair's earlier writes.
 void SendQueue::describe_signal(UnpostedPieces& load, ibv_send_wr& request, std::uint64_t number) {
   const Signal signal = *std::exchange(load.signal, std::nullopt);
   const std::uint64_t& source = signals_[number % signals_.size()] = signal.value;
   request.sg_list[request.num_sge++] = {address_of(&source), sizeof source, signals_key_.lkey()};
-  request.wr.rdma.remote_addr = load.sides.remote + signal.remote_offset;
+  request.wr.rdma = {load.sides.remote + signal.remote_offset, load.sides.signal_rkey};
   if (sizeof source <= pair_.granted.max_inline_data) request.send_flags = IBV_SEND_INLINE;
 }
 

@@ -11,6 +11,7 @@ struct RdmaAddresses {
   bool is_local_on_host = false;  ///< Only then can the CPU put it inline.
   std::uint64_t remote = 0;
   std::uint32_t rkey = 0;
+  std::uint32_t signal_rkey = 0;
 };
 
 /// What is still to be posted of a list of pieces.

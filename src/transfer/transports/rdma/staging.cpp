@@ -142,7 +142,9 @@ class StagedChannel final : public RdmaChannel {
 
     crossing_ = {load.sides, load.is_write, wire_, stages_remote_ ? std::nullopt : signal};
     RdmaAddresses& sides = crossing_.sides;
-    if (slot_) sides = {slot_->address(), slot_->key().lkey(), true, sides.remote, sides.rkey};
+    if (slot_)
+      sides = {slot_->address(), slot_->key().lkey(), true,
+               sides.remote,     sides.rkey,          sides.signal_rkey};
     if (stages_remote_) {
       sides.remote = relay_.slot;
       sides.rkey = static_cast<std::uint32_t>(relay_.slot_key);

@@ -30,6 +30,9 @@ UcxContext::UcxContext(const std::string& address) {
   ucp_config_t* read = nullptr;
   ucp.check(ucp.config_read(nullptr, nullptr, &read), "read its settings");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(read, ucp.config_release);
+  // The cache would give a GPU address that has been freed and allocated again its old key.
+  if (std::getenv("UCX_RCACHE_ENABLE") == nullptr)
+    ucp.check(ucp.config_modify(config.get(), "RCACHE_ENABLE", "n"), "turn its cache off");
   if (const char* chosen = std::getenv("UCX_NET_DEVICES")) {
     devices = chosen;
   } else {

@@ -1,0 +1,53 @@
+#pragma once
+// The suite that every engine with `reorder_engine: hw` passes.
+
+#include <deque>
+#include <functional>
+
+#include "support/streams.h"
+#include "support/testing.h"
+
+namespace gpuwire::test {
+
+struct ScatteringEngine {
+  const char* name;
+  Engine engine;  ///< Automatic for UDP.
+  const char* from = nullptr;
+  const char* to = nullptr;
+  MemoryKind packets = MemoryKind::host;
+  MemoryKind batches = MemoryKind::host;
+  /// Makes the NIC, which lasts as long as what it returns. Null if there is none here.
+  std::function<std::shared_ptr<void>()> make_nic = [] { return std::make_shared<int>(); };
+
+  friend std::ostream& operator<<(std::ostream& out, const ScatteringEngine& each) {
+    return out << each.name;
+  }
+};
+
+class DirectlyPlaced : public testing::TestWithParam<ScatteringEngine> {
+ protected:
+  static constexpr std::size_t kSampleBytes = 400;
+
+  void SetUp() override;
+  void open(std::uint32_t slots, const std::vector<std::string>& overrides = {});
+  /// Sends these payloads a few at a time, and takes the batches that they complete.
+  void pass(const std::vector<Bytes>& payloads);
+  /// Stops the stream, and takes the rest.
+  void finish();
+  std::uint16_t port() const { return port_; }
+  Reorder& stage() { return stream_->reorder("samples"); }
+
+  std::shared_ptr<void> nic_;
+  std::optional<Stream> stream_;
+  std::vector<Delivered> delivered_;
+
+ private:
+  void take_batches();
+
+  std::uint16_t port_ = 0;
+  std::uint64_t sent_ = 0;
+  /// The last few batches are kept, with their index in delivered_, and must not change.
+  std::deque<std::pair<Batch, std::size_t>> held_;
+};
+
+}  // namespace gpuwire::test

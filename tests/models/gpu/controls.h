@@ -1,0 +1,30 @@
+#pragma once
+// What a test can set and read of the model of a GPU. A real GPU ignores it.
+
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+namespace gpuwire::detail::model {
+
+struct Controls {
+  std::atomic<bool> is_stalled{false};  ///< No work runs, so whoever waits for any is stuck.
+  std::atomic<bool> orders_nic_writes{true};
+  std::atomic<std::uint64_t> bytes_copied_by_pollers{0};
+};
+
+inline Controls& controls() {
+  static Controls only;
+  return only;
+}
+
+inline bool is_on_poller() {
+  std::array<char, 16> name{};
+  pthread_getname_np(pthread_self(), name.data(), name.size());
+  return std::string_view(name.data()).starts_with("gw-rx");
+}
+
+}  // namespace gpuwire::detail::model
