@@ -37,6 +37,18 @@ function(gpuwire_unite)
   endforeach()
 endfunction()
 
+# Compiles these subfolders as one file too. Small ones spend most of their time on the same headers.
+function(gpuwire_unite_folders group)
+  list(TRANSFORM ARGN APPEND /*.cpp)
+  file(GLOB sources ${ARGN})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+endfunction()
+
+# For code that no packet or timed loop passes through, which builds far sooner so.
+function(gpuwire_optimise_lightly target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endfunction()
+
 # Without contraction, a product is rounded alike on every processor.
 set(gpuwire_cxx_flags -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)

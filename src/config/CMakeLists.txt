@@ -17,3 +17,4 @@ gpuwire_add_layer(OBJECT USES memory net SOURCES
   workload_schema.cpp
   yaml.cpp)
 target_link_libraries(gpuwire_config PRIVATE yaml-cpp::yaml-cpp)
+gpuwire_optimise_lightly(gpuwire_config)

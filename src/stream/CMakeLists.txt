@@ -24,3 +24,4 @@ gpuwire_add_layer(OBJECT USES engines reorder SOURCES
   tx/composer.cpp
   tx/sender.cpp
   tx/transmitter.cpp)
+gpuwire_unite_folders(all . plan rx tx)

@@ -128,14 +128,17 @@ TEST_F(RdmaCommand, TheRoceExampleRunsAsItIs) {
 TEST_F(RdmaCommand, TheHardwareCheckSaysWhatPassedAndWhatDidNot) {
   const Scratch scratch;
   const std::string file = scratch.path("check.json");
-  const Outcome outcome = Process({"env", "GPUWIRE=" + program("gpuwire"), "ITERS=10",
-                                   "scripts/hardware-check", "rxe0", file})
+  const Outcome outcome = Process({"env", "GPUWIRE=" + program("gpuwire"), "ITERS=10", "PEER=rxe1",
+                                   "SECONDS_EACH=1", "scripts/hardware-check", "rxe0", file})
                               .finish();
   const Json result(read_text(file));
   EXPECT_EQ(outcome.status, 1);
   for (const std::string check :
-       {"doctor", "xfer-write-cpu", "xfer-read-cpu", "write-lat-cpu", "roce-RC", "roce-UC"})
+       {"doctor", "xfer-write-cpu", "xfer-read-cpu", "write-lat-cpu", "roce-RC", "roce-UC",
+        "roce-host", "af_packet-host-wire", "af_xdp-host-wire"})
     EXPECT_EQ(result["/checks/" + check + "/ok"], "true") << check << outcome.out;
+  EXPECT_THAT(outcome.out,
+              testing::ContainsRegex("roce-host: [0-9.]+ Gb/s, 0.0% copied, .* 0.0000% lost"));
   EXPECT_EQ(result["/checks/ibverbs-host/ok"], "false");
   EXPECT_THAT(result["/checks/ibverbs-host/result/error/message"],
               HasSubstr("not the Ethernet port of an RDMA NIC"));

@@ -205,8 +205,7 @@ TEST_F(Roce, MessagesFeedAStageAndARecording) {
   const Scratch scratch;
   const std::string config =
       edited(scratch, "examples/tcp.yaml",
-             {{"tcp://127.0.0.1:18992\", message_size: 8192", "roce://192.0.2.1:18992\""},
-              {"tcp://127.0.0.1", "roce://192.0.2.1"}});
+             {{", message_size: 8192", ""}, {"tcp://127.0.0.1", "roce://192.0.2.1"}});
   const Outcome outcome = run_gpuwire(
       {"run", config, "--portable", "--seconds", "3", "--record", scratch.path("out.pcap")});
   ASSERT_EQ(outcome.status, 0) << outcome.err;

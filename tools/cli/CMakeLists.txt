@@ -14,8 +14,7 @@ gpuwire_add_layer(STATIC USES bench doctor inspect plugin SOURCES
   compat/nixlbench.cpp
   compat/perftest.cpp)
 target_link_libraries(gpuwire_cli PRIVATE CLI11::CLI11)
-# This code runs once, and builds far sooner so.
-target_compile_options(gpuwire_cli PRIVATE $<$<CONFIG:Release>:-O1>)
+gpuwire_optimise_lightly(gpuwire_cli)
 
 # The Python module links only these of the archive, so they are compiled apart from the rest.
 set_source_files_properties(execute.cpp parse_flags.cpp xfer_flags.cpp PROPERTIES UNITY_GROUP shared)

@@ -4,3 +4,4 @@ gpuwire_add_layer(STATIC USES private_headers SOURCES
   host_checks.cpp
   nvml.cpp
   pci_checks.cpp)
+gpuwire_optimise_lightly(gpuwire_system)

@@ -10,7 +10,7 @@ ReceiveBuffers plan_receive_buffers(const NetworkLink::Source& source, std::size
                                     std::size_t ring, std::size_t slack) {
   constexpr std::size_t kLeastSupplied = 64;
   constexpr std::size_t kMostLendable = std::size_t{1} << 22;
-  constexpr std::size_t kSmallBytes = kRingBytes / 2;
+  constexpr std::size_t kSmallBytes = kNicRingBytes / 2;
   ReceiveBuffers plan{.placement = source.placement};
   // A stage that scatters holds few of them, and packets that are copied hold none.
   const bool holds_few = source.is_copied || source.scatter;
@@ -32,7 +32,7 @@ ReceiveBuffers plan_receive_buffers(const NetworkLink::Source& source, std::size
 }
 
 std::size_t depth_for_scatter(std::size_t stride) {
-  return std::bit_floor(std::clamp<std::size_t>(kRingBytes / 2 / stride, 512, 4096));
+  return std::bit_floor(std::clamp<std::size_t>(kNicRingBytes / 2 / stride, 512, 4096));
 }
 
 std::span<std::byte> whole_pages_in(std::span<std::byte> memory, std::size_t page) {
@@ -46,8 +46,8 @@ Scatter allocate_batches(const ScatterRequest& request, std::size_t depth, std::
   constexpr std::size_t kLeastExtra = 3;
   constexpr std::size_t kLongestPoll =
       256;  // Its packets keep their buffers while more are posted.
-  const std::size_t extra =
-      kLeastExtra + std::min((depth + kLongestPoll) / request.slots, kRingBytes / request.stride);
+  const std::size_t extra = kLeastExtra + std::min((depth + kLongestPoll) / request.slots,
+                                                   kNicRingBytes / request.stride);
   const std::size_t bytes = round_up((request.buffers + extra) * request.stride, page) + page;
   if (request.placement.supplied && !request.placement.supplied->has_room(bytes)) return {};
   const auto memory = std::make_shared<Buffer>(bytes, request.placement, &diagnostics);

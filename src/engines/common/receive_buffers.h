@@ -6,7 +6,7 @@
 namespace gpuwire::detail {
 
 /// What a NIC's ring may have beyond the region, so that it can receive while every burst is held.
-constexpr std::size_t kRingBytes = std::size_t{32} << 20;
+constexpr std::size_t kNicRingBytes = std::size_t{32} << 20;
 
 struct ReceiveBuffers {
   std::size_t count = 0;

@@ -14,7 +14,7 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr FilterCapabilities kCapabilities{.tunnels = true, .rss = true};
-constexpr std::size_t kSendingBuffers = 4096;
+constexpr std::size_t kSendingBuffers = 2048;
 constexpr std::size_t kLoans = 1024;
 /// What an mbuf's 16 bits of length leave.
 constexpr std::size_t kLongestFrame = 65280;
@@ -22,7 +22,7 @@ constexpr Duration kTimeToLink = 5s;
 constexpr std::size_t kPage = DpdkPort::kPageBytes;
 
 std::size_t ring_for(std::size_t stride) {
-  return std::bit_floor(std::clamp<std::size_t>(kRingBytes / stride, 512, 4096));
+  return std::bit_floor(std::clamp<std::size_t>(kNicRingBytes / stride, 512, 4096));
 }
 
 }  // namespace

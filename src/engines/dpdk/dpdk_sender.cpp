@@ -10,7 +10,7 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr Duration kTimeToLeave = 10ms;
+constexpr Duration kTimeToEmptyRing = 10ms;
 
 class DpdkSender final : public TxEngine {
  public:
@@ -82,7 +82,7 @@ class DpdkSender final : public TxEngine {
 
   /// A receiver in the same stream stops next, and a driver does not say when its ring is empty.
   void close(Diagnostics& diagnostics) override {
-    std::this_thread::sleep_for(kTimeToLeave);
+    std::this_thread::sleep_for(kTimeToEmptyRing);
     limit_.explain(link_.spec.name, diagnostics);
   }
 

@@ -16,7 +16,7 @@ constexpr std::size_t kChain = 64;
 struct RawQueue {
   RawQueue(const RawLink& link, const NetworkLink::Source& source, std::size_t longest,
            Diagnostics& diagnostics)
-      : slots(link.device, source, longest, std::min(kRingBytes / longest, kMostRing),
+      : slots(link.device, source, longest, std::min(kNicRingBytes / longest, kMostRing),
               diagnostics) {}
 
   ReceiveSlots slots;

@@ -42,7 +42,7 @@ class Wire {
 namespace {
 
 /// Packets on a GPU are fetched many to a copy.
-constexpr std::size_t kViewsAtOnce = 1024;
+constexpr std::size_t kLoopedAtOnce = 1024;
 /// Buffers a power of two apart share a few sets of the cache, so more than these would have left
 /// it between the reading of their headers and their copy.
 constexpr std::size_t kHostViewsAtOnce = 64;
@@ -128,7 +128,7 @@ class LoopbackSender final : public TxEngine {
 class LoopbackReceiver final : public RxEngine {
  public:
   explicit LoopbackReceiver(std::shared_ptr<Wire> wire)
-      : wire_(std::move(wire)), views_(kViewsAtOnce) {
+      : wire_(std::move(wire)), views_(kLoopedAtOnce) {
     wire_->heard = true;
   }
 
@@ -145,7 +145,7 @@ class LoopbackReceiver final : public RxEngine {
 
     const std::span<const Packet> rest = loan_->packets.subspan(taken_);
     const std::byte* const headers = loan_->dispatch.headers;
-    const std::size_t count = std::min(wire_->gpu ? kViewsAtOnce : kHostViewsAtOnce, rest.size());
+    const std::size_t count = std::min(wire_->gpu ? kLoopedAtOnce : kHostViewsAtOnce, rest.size());
     for (std::size_t i = 0; i < count; ++i) {
       if (headers == nullptr && i + kLookAhead < rest.size())
         __builtin_prefetch(rest[i + kLookAhead].data, 0, 2);

@@ -18,7 +18,7 @@ constexpr Duration kTick = 10ms;
 RoceInbox::RoceInbox(const RdmaDevice& device, const NetworkLink::Source& source,
                      std::uint32_t wanted_depth, Diagnostics& diagnostics)
     : slots(device, source, std::min<std::size_t>(source.longest, device.link.max_msg_sz),
-            std::clamp<std::size_t>(kRingBytes / source.longest, 2, 2 * wanted_depth) + 4,
+            std::clamp<std::size_t>(kNicRingBytes / source.longest, 2, 2 * wanted_depth) + 4,
             diagnostics),
       depth(std::min<std::size_t>(wanted_depth, (slots.count() - 2) / 2)),
       free(slots.count()),

@@ -8,7 +8,7 @@ namespace {
 
 using Kind = RemoteAccess::Kind;
 
-constexpr std::size_t kChain = 32;
+constexpr std::size_t kRequestChain = 32;
 
 class RoceSender final : public TxEngine {
  public:
@@ -124,8 +124,8 @@ class RoceSender final : public TxEngine {
   /// completion.
   std::size_t post(std::span<const Packet> packets) {
     RoceConnection& connection = *connection_;
-    const std::size_t most =
-        std::min({kChain, packets.size(), RoceConnection::kSendDepth - progress_.in_flight()});
+    const std::size_t most = std::min(
+        {kRequestChain, packets.size(), RoceConnection::kSendDepth - progress_.in_flight()});
     std::size_t count = 0;
     for (; count < most && describe(connection, packets[count], count); ++count)
       remote_.pass(packets[count]);
@@ -209,8 +209,8 @@ class RoceSender final : public TxEngine {
   SendProgress progress_;
   TimePoint flushed_by_ = kNever;
   RemoteAccess remote_;  ///< Of the next request.
-  std::array<ibv_send_wr, kChain> chain_{};
-  std::array<ReceiveSlots::Parts, kChain> parts_{};
+  std::array<ibv_send_wr, kRequestChain> chain_{};
+  std::array<ReceiveSlots::Parts, kRequestChain> parts_{};
   std::array<std::optional<Read>, RoceConnection::kSendDepth> reads_{};
 };
 

@@ -9,7 +9,7 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr Duration kTick = 10ms;
+constexpr Duration kConnectionTick = 10ms;
 constexpr Duration kTimeToConnect = 3s;
 constexpr Duration kTimeBetweenCalls = 100ms;
 /// A caller that has finished sending can be answered until the connection has been idle this long.
@@ -69,8 +69,9 @@ void TcpLink::keep(const std::stop_token& stop) {
     if (remote_ && connections_.size() == 0 && Clock::now() >= next_call) {
       next_call = deadline_after(kTimeBetweenCalls);
       call(stop);
-    } else if (await(listener(), POLLIN, deadline_after(kTick)) != 0 && !accept_callers()) {
-      std::this_thread::sleep_for(kTick);
+    } else if (await(listener(), POLLIN, deadline_after(kConnectionTick)) != 0 &&
+               !accept_callers()) {
+      std::this_thread::sleep_for(kConnectionTick);
     }
   }
 }
@@ -91,7 +92,7 @@ void TcpLink::call(const std::stop_token& stop) {
     return;
   }
   const TimePoint deadline = deadline_after(kTimeToConnect);
-  while (await(socket.get(), POLLOUT, deadline_after(kTick)) == 0) {
+  while (await(socket.get(), POLLOUT, deadline_after(kConnectionTick)) == 0) {
     if (stop.stop_requested() || Clock::now() >= deadline) return;
   }
   int failure = take_error(socket.get());

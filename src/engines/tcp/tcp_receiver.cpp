@@ -13,14 +13,14 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::size_t kMostPackets = 4096;
-constexpr std::size_t kScratchBytes = std::size_t{256} << 10;
+constexpr std::size_t kSpillBytes = std::size_t{256} << 10;
 
 class TcpReceiver final : public RxEngine {
  public:
   explicit TcpReceiver(TcpLink& link)
       : link_(link),
         connections_(link.connections()),
-        scratch_(std::max<std::size_t>(kScratchBytes, link.message_size().value_or(0)),
+        scratch_(std::max<std::size_t>(kSpillBytes, link.message_size().value_or(0)),
                  {.prefault = false}) {
     views_.reserve(kMostPackets);
     watched_.reserve(TcpLink::kMostConnections + 1);

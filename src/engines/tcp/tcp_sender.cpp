@@ -8,7 +8,7 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::size_t kParts = 1024;
-constexpr Duration kTimeToLeave = 500ms;
+constexpr Duration kTimeToDrain = 500ms;
 
 class TcpSender final : public TxEngine {
  public:
@@ -48,7 +48,7 @@ class TcpSender final : public TxEngine {
 
   /// A receiver in the same stream stops next, and should have had everything by then.
   void close(Diagnostics& /*notes*/) override {
-    const Dispatch leaving{.deadline = deadline_after(kTimeToLeave)};
+    const Dispatch leaving{.deadline = deadline_after(kTimeToDrain)};
     for (const auto& connection : connections_.get()) {
       int waiting = 0;
       while (!connection->broken && ioctl(connection->socket.get(), SIOCOUTQNSD, &waiting) == 0 &&

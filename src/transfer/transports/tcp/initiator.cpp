@@ -136,8 +136,8 @@ void TcpChunk::run() {
   channel->enqueue(*this);
 }
 
-struct Channels : Connection::Attachment {
-  Channels(Resources& resources, const SessionSetup& opening) {
+struct TcpChannels : Connection::Attachment {
+  TcpChannels(Resources& resources, const SessionSetup& opening) {
     for (unsigned i = 0; i < resources.options.channels; ++i)
       all.push_back(std::make_shared<Channel>(resources, opening));
     for (const auto& channel : all)
@@ -156,7 +156,7 @@ struct Channels : Connection::Attachment {
 class TcpRoute : public Route {
  public:
   TcpRoute(const TransferOptions& options, const SessionSetup& opening,
-           std::shared_ptr<Channels> channels)
+           std::shared_ptr<TcpChannels> channels)
       : options_(options),
         memory_(opening.local->data),
         remote_(opening.remote),
@@ -181,7 +181,7 @@ class TcpRoute : public Route {
           chunk_jobs_(chunks_.most()) {}
 
     void start() override {
-      Channels& channels = *route_.channels_;
+      TcpChannels& channels = *route_.channels_;
       const unsigned count = chunks_.cut();
       const unsigned first = channels.turn.fetch_add(count, std::memory_order_relaxed);
       const auto kind = work_.signal     ? ChunkHeader::write_and_signal
@@ -210,7 +210,7 @@ class TcpRoute : public Route {
   const TransferOptions& options_;
   std::byte* memory_;
   RegionIdentity remote_;
-  std::shared_ptr<Channels> channels_;
+  std::shared_ptr<TcpChannels> channels_;
 };
 
 }  // namespace
@@ -221,9 +221,9 @@ std::unique_ptr<Route> open_tcp_route(Resources& resources, const SessionSetup& 
   const auto side = [](const RegionIdentity& region) { return region.on_gpu() ? region.gpu : -1; };
   const auto channels = opening.connection->attach(
       fmt::format("tcp {} {}", side(*opening.local), side(opening.remote)),
-      [&] { return std::make_shared<Channels>(resources, opening); });
+      [&] { return std::make_shared<TcpChannels>(resources, opening); });
   return std::make_unique<TcpRoute>(resources.options, opening,
-                                    std::static_pointer_cast<Channels>(channels));
+                                    std::static_pointer_cast<TcpChannels>(channels));
 }
 
 }  // namespace gpuwire::detail
