@@ -5,6 +5,7 @@
 
 #include "memory/buffer.h"
 #include "memory/gpu.h"
+#include "models/gpu/controls.h"
 #include "support/frames.h"
 #include "support/testing.h"
 
@@ -73,7 +74,10 @@ TEST(GpuScope, LeavesAThreadThatHadNoContextWithNone) {
 
 TEST(GpuOrder, PacketsThatACopyEngineUploadsAreReadBeforeTheirRoomIsReused) {
   SKIP_WITHOUT_GPU();
-  expect_each_batch_intact(MemoryKind::host_pinned, 500, 4100, 40);
+  for (const bool overtake : {true, false}) {
+    detail::model::controls().uploads_overtake = overtake;
+    expect_each_batch_intact(MemoryKind::host_pinned, 500, 4100, 20);
+  }
 }
 
 }  // namespace

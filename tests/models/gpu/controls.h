@@ -12,6 +12,8 @@ namespace gpuwire::detail::model {
 
 struct Controls {
   std::atomic<bool> is_stalled{false};  ///< No work runs, so whoever waits for any is stuck.
+  /// Copies to the GPU run as early as they may, and nothing else runs ahead of its time.
+  std::atomic<bool> uploads_overtake{false};
   std::atomic<bool> orders_nic_writes{true};
   std::atomic<std::uint64_t> bytes_copied_by_pollers{0};
 };

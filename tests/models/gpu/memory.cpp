@@ -127,8 +127,11 @@ void copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t fro
                   static_cast<const char*>(from) + row * from_pitch, width);
     }
   });
+  const auto target = find_allocation(to);
+  if (model::controls().uploads_overtake && target && target->kind == MemoryKind::device)
+    model::synchronize(stream);
   // CUDA has finished with pageable memory when the call returns.
-  if (!find_allocation(to) || !find_allocation(from)) model::synchronize(stream);
+  if (!target || !find_allocation(from)) model::synchronize(stream);
 }
 
 }  // namespace cuda

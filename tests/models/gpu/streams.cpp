@@ -63,7 +63,7 @@ class Scheduler {
       polled_.notify_one();
     }
     // Sometimes the newest work overtakes all that it does not wait for.
-    if (random_() % 8 == 0) run_until({&stream, stream.queued});
+    if (!controls().uploads_overtake && random_() % 8 == 0) run_until({&stream, stream.queued});
   }
 
   void record(StreamPoint& event, CudaStream handle) {
@@ -77,9 +77,9 @@ class Scheduler {
   }
 
   /// Takes a few calls, so that the host has several things in flight.
-  bool query(const StreamPoint& event) {
+  bool query(const StreamPoint& event, bool is_urgent = false) {
     const std::scoped_lock lock(mutex_);
-    if (random_() % 4 == 0) run_until(event);
+    if (is_urgent || (!controls().uploads_overtake && random_() % 4 == 0)) run_until(event);
     return is_reached(event);
   }
 
@@ -151,7 +151,7 @@ void enqueue(CudaStream stream, Operation* operation) {
 void synchronize(CudaStream stream) {
   StreamPoint end;
   scheduler().record(end, stream);
-  while (!scheduler().query(end)) std::this_thread::yield();
+  while (!scheduler().query(end, true)) std::this_thread::yield();
 }
 
 void run_all() {
