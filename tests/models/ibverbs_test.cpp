@@ -135,6 +135,7 @@ TEST(Ibverbs, TheNicSpreadsAFlowByRssAndMarksThePacketsOfManyFlows) {
                   "interfaces.rx.queues=[{id: 0, memory_regions: packets}, "
                   "{id: 1, memory_regions: packets}, {id: 2, memory_regions: packets}]"}));
   std::vector<Bytes> frames;
+  frames.reserve(120);
   for (std::uint16_t i = 0; i < 120; ++i) {
     frames.push_back(frame(
         noise(50, i), {.src_port = static_cast<std::uint16_t>(i / 16),

@@ -88,11 +88,11 @@ void RoceConnection::end() {
 }
 
 bool RoceConnection::expect(const ReceiveSlots& slots, IndexQueue& free, std::size_t count) {
-  constexpr std::size_t kChain = 32;
-  std::array<ibv_recv_wr, kChain> chain;
-  std::array<ReceiveSlots::Parts, kChain> parts;
+  constexpr std::size_t kReceiveChain = 32;
+  std::array<ibv_recv_wr, kReceiveChain> chain;
+  std::array<ReceiveSlots::Parts, kReceiveChain> parts;
   for (std::size_t length = 0;; count -= std::exchange(length, 0)) {
-    for (; length < std::min(count, kChain); ++length) {
+    for (; length < std::min(count, kReceiveChain); ++length) {
       const auto slot = free.try_pop();
       if (!slot) break;
       chain[length] = {std::uint64_t{id} << 32 | *slot, chain.data() + length + 1,

@@ -50,7 +50,7 @@ class Memories {
 };
 
 Memories memories;
-thread_local void* context = nullptr;
+thread_local void* thread_context = nullptr;
 
 void* add_device_memory(std::unique_ptr<SharedMemory> shared, std::size_t bytes) {
   std::byte* const base = shared->data();
@@ -65,9 +65,9 @@ int device_count() noexcept { return 1; }
 std::string absence_reason() { return {}; }
 DeviceInfo device_info(int) { return {.name = "model"}; }
 int current_device() { return 0; }
-void set_device(int) { context = &memories; }
-void* current_context() { return context; }
-void restore_context(void* earlier) noexcept { context = earlier; }
+void set_device(int) { thread_context = &memories; }
+void* current_context() { return thread_context; }
+void restore_context(void* context) noexcept { thread_context = context; }
 bool orders_nic_writes(int) { return model::controls().orders_nic_writes; }
 bool can_access(const void*) { return true; }
 std::optional<int> find_device(const std::string&) { return 0; }

@@ -34,8 +34,8 @@ class Rdma final : public Transport {
 
   Message grant(const std::shared_ptr<const Region>& region, std::uint64_t) override {
     const MemoryKey& key = key_of(*region, Order::strict);
-    RemoteOrdering ordering{key ? key.rkey() : 0,
-                            !key || !region->on_gpu() || cuda::orders_nic_writes(region->gpu)};
+    const bool is_ordered = !key || !region->on_gpu() || cuda::orders_nic_writes(region->gpu);
+    RemoteOrdering ordering{key ? key.rkey() : 0, is_ordered ? 1U : 0U};
     // Without room for a second registration, the data goes by the strict key too.
     Diagnostics().guard([&] {
       if (const MemoryKey& relaxed = key_of(*region, Order::relaxed))
