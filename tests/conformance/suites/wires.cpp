@@ -159,7 +159,7 @@ TEST_P(Wired, FlowsRssAndTunnelsReachTheQueuesThatTheyDoInSoftware) {
   for (const std::string& flows : rules) {
     SCOPED_TRACE(flows);
     std::vector<std::string> changes{kFourQueues, "interfaces.rx.flow_isolation=false",
-                                     "memory_regions.packets.num_bufs=512",
+                                     "memory_regions.packets.num_bufs=4096",
                                      "interfaces.rx.flows=[" + flows + "]"};
     if (&flows == &rules.back())
       changes.push_back(
@@ -183,7 +183,8 @@ TEST_P(Wired, FlowsRssAndTunnelsReachTheQueuesThatTheyDoInSoftware) {
     for (int queue = 0; queue < 4; ++queue) {
       EXPECT_THAT(packets_of(hear(stream_->rx("port", queue))),
                   testing::UnorderedElementsAreArray(packets_of(hear(reference.rx("port", queue)))))
-          << "queue " << queue;
+          << "queue " << queue << ", "
+          << testing::PrintToString(stream_->rx("port", queue).counters().dropped);
     }
   }
 }
