@@ -235,6 +235,24 @@ TEST_F(Udp, PinsEachWorkerToItsCore) {
   EXPECT_THAT(workers, ElementsAre(HasSubstr("Cpus_allowed_list:\t" + core + "\n")));
 }
 
+TEST_F(Udp, ReadsAtStopWhatArrivedWhileEarlierPacketsWaitedForRoom) {
+  Stream stream = serve({"memory_regions.packets.num_bufs=64", "interfaces.socket_config.gro=false",
+                         "interfaces.rx.queues.timeout_us=10000000"});
+  const Peer peer;
+  // The third group empties the socket and overfills the queue. The last stays in the socket.
+  for (const std::size_t count : {30, 29, 20, 7}) {
+    peer.send(port_, Bytes(count * 2000), 2000);
+    std::this_thread::sleep_for(30ms);
+  }
+  const std::jthread reader([&] {
+    std::this_thread::sleep_for(30ms);
+    hear(stream.rx("port"));
+  });
+  stream.stop();
+  const RxCounters seen = stream.rx("port").counters();
+  EXPECT_EQ(seen.packets + seen.dropped.at("kernel") + seen.dropped.at("no_buffer"), 86);
+}
+
 TEST_F(Udp, CountsWhatTheKernelDropsWhileTheApplicationStalls) {
   constexpr std::uint64_t kSent = 20000;
   Stream stream = serve({"memory_regions.packets.num_bufs=64"});

@@ -182,11 +182,12 @@ void RxPoller::step(TimePoint deadline, bool polled) {
     engine_->release();
     retired_.clear();
   }
-  const bool caught_up = stalled_ == nullptr && pending_.drained;
+  // A poll whose packets had to wait says nothing of what has arrived since.
+  const bool caught_up = receives && stalled_ == nullptr && pending_.drained;
   ended_ = stalled_ == nullptr && (pending_.ended || (stopping && caught_up));
   if (ended_) return;
 
-  note_progress(step_start, caught_up && receives);
+  note_progress(step_start, caught_up);
   wake_ = now_ + kTick;
   for (const auto& writer : routing_.writers) {
     if (now_ >= writer->deadline() || (polled && writer.get() != routing_.tap)) writer->flush();
