@@ -248,7 +248,8 @@ class Stream:
     def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any], *, pcap: str | os.PathLike[str] | None = None, portable: bool = False, overrides: Sequence[str] = (), direction: str = 'both', interfaces: Sequence[str] = (), memory: dict[str, Any] | None = None) -> None:
         """
         `config` is a YAML file's path, or the same as a dict. The rest are as the flags of
-        `gpuwire run`; each of `overrides` is a KEY.PATH=VALUE.
+        `gpuwire run`; each of `overrides` is a KEY.PATH=VALUE. `memory` gives, by a
+        region's name, an array or tensor for the region to use instead of allocating.
         """
 
     def reorder(self, name: str | None = None) -> Reorder:
