@@ -7,6 +7,7 @@ nanobind_add_module(gpuwire_python NB_SUPPRESS_WARNINGS NOMINSIZE
   native/array.cpp
   native/batches.cpp
   native/bench.cpp
+  native/blocks.cpp
   native/configs.cpp
   native/errors.cpp
   native/loan.cpp

@@ -10,6 +10,7 @@
 #include "gpuwire/packet.h"
 #include "gpuwire/peer.h"
 #include "gpuwire/recorder.h"
+#include "gpuwire/remote_engine.h"
 #include "gpuwire/reorder.h"
 #include "gpuwire/stream.h"
 #include "gpuwire/topology.h"

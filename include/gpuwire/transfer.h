@@ -20,6 +20,7 @@
 namespace gpuwire {
 
 class DeviceChannel;
+class RemoteEngine;
 
 namespace detail {
 class TransferCore;
@@ -62,6 +63,11 @@ struct TransferOptions {
   /// A request that takes longer fails, and ends the connection to its peer.
   std::chrono::nanoseconds request_timeout = std::chrono::seconds(60);
   RdmaOptions rdma{};
+  /// What peers know this engine as, in up to 256 bytes. Empty makes up a unique one.
+  std::string name{};
+  /// Threads that move a RemoteEngine's blocks, at either end. They start with the first
+  /// connection. 0 takes half of the cores, from 2 to 8.
+  unsigned block_workers = 0;
 };
 
 /// Later releases may add reasons for failure.
@@ -78,6 +84,10 @@ enum class TransferStatus : std::uint32_t {
   timed_out,  ///< Past request_timeout. Open the session again.
   failed,     ///< The GPU, the NIC or the system refused a copy.
   unheard,    ///< The data arrived, but the target's queue of notifications was full.
+  cancelled,  ///< By cancel(), or by RemoteEngine::close().
+  // Refused.
+  read_only,  ///< The destination is a read-only registration.
+  forked,     ///< This is a forked child, and the engine belongs to its parent.
 };
 
 GPUWIRE_API std::string_view to_string(TransferStatus status) noexcept;
@@ -106,13 +116,18 @@ struct RequestOptions {
 };
 
 struct Notification {
-  static constexpr std::size_t kLongest = 256;
+  static constexpr std::size_t kLongest = 256;  ///< From a Request. A RemoteEngine sends more.
 
-  std::string_view text() const { return {letters.data(), size}; }
+  std::string_view text() const {
+    return long_text.empty() ? std::string_view(letters.data(), size) : long_text;
+  }
 
-  std::uint64_t registration = 0;  ///< The id() of the one that was read or written.
+  /// The id() of the one that a Request read or wrote. 0 from a RemoteEngine.
+  std::uint64_t registration = 0;
   std::size_t size = 0;
   std::array<char, kLongest> letters{};
+  std::string sender{};     ///< Its engine's name(). Empty from a release that has no names.
+  std::string long_text{};  ///< All of the text, if `letters` holds only its start.
 };
 
 /// Memory that transfers may use. Keep the memory until this has ended.
@@ -127,8 +142,9 @@ class GPUWIRE_API Registration {
   std::size_t size() const noexcept;
   MemoryKind kind() const noexcept;
   std::uint64_t id() const noexcept;
+  bool read_only() const noexcept;
 
-  /// What a peer needs to open a session. It holds a key: whoever has it can read and write.
+  /// What a peer needs to open a session. It holds a key: whoever has it can use the memory.
   std::span<const std::byte> descriptor() const noexcept;
 
   /// Lets requests in flight finish, on this side and on every peer, and makes later ones stale.
@@ -165,6 +181,9 @@ class GPUWIRE_API Request {
   TransferStatus poll() noexcept;
   /// Still pending if `timeout` passes first. Without one, request_timeout bounds the wait.
   TransferStatus wait(std::chrono::nanoseconds timeout = std::chrono::nanoseconds::max()) noexcept;
+  /// Returns at once. What has not started is left out, and so is the notification. The request
+  /// stays pending until what is under way has ended, and is then `cancelled`, or `done`.
+  void cancel() noexcept;
 
  private:
   friend class Session;
@@ -173,7 +192,8 @@ class GPUWIRE_API Request {
   std::unique_ptr<detail::Operation> operation_;
 };
 
-/// A local and a remote registration, with everything set up between them. Copies share it.
+/// A local and a remote registration, with everything set up between them. Copies share it. The
+/// connection to a peer closes a second or two after its last session has ended.
 class GPUWIRE_API Session {
  public:
   static constexpr std::size_t kMostPieces = std::size_t{1} << 20;
@@ -196,6 +216,7 @@ class GPUWIRE_API Session {
 
 /// Serves this process's registrations, and reaches those of any number of peers. It runs until it
 /// and all that it made are destroyed, in any order. Any thread may use it. Set-up throws Error.
+/// A forked child has none of its connections, and gets an error from every use.
 class GPUWIRE_API TransferEngine {
  public:
   explicit TransferEngine(const TransferOptions& options = {});
@@ -205,6 +226,8 @@ class GPUWIRE_API TransferEngine {
 
   /// Host, pinned or GPU memory, or any part of it.
   Registration register_memory(void* data, std::size_t bytes);
+  /// The same, for memory that no transfer may write.
+  Registration register_read_only(const void* data, std::size_t bytes);
   /// Allocates and registers. Peers on this host can map such host memory, which is the fastest way
   /// to reach it. Host memory starts as zeros.
   Registration allocate(std::size_t bytes, MemoryKind kind = MemoryKind::host, int gpu = 0);
@@ -212,6 +235,16 @@ class GPUWIRE_API TransferEngine {
   /// Returns the open session of this pair if there is one, without allocating. Otherwise it
   /// connects, so calling it again is also how to reconnect.
   Session session(const Registration& local, std::span<const std::byte> descriptor);
+
+  const std::string& name() const noexcept;
+  /// What a peer needs to connect(). It holds the keys of all the present registrations.
+  std::vector<std::byte> descriptor() const;
+  /// A new connection to the engine that made `descriptor`. See gpuwire/remote_engine.h.
+  RemoteEngine connect(std::span<const std::byte> descriptor);
+  /// Disconnects every peer of that name. True means that nothing which such a peer has posted so
+  /// far will touch this engine's memory. False means that one on this host, which copies by
+  /// itself, has neither stopped nor died within `timeout`; call it again later.
+  bool fence(std::string_view peer, std::chrono::nanoseconds timeout = std::chrono::seconds(1));
 
   /// Empty if `timeout` passes first.
   std::optional<Notification> next_notification(std::chrono::nanoseconds timeout) noexcept;

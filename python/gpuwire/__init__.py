@@ -5,8 +5,12 @@ from gpuwire._errors import Error, TransferError
 from gpuwire._native import (
     Array,
     Batch,
+    BlockList,
+    BlockRequest,
     Burst,
     Registration,
+    RemoteEngine,
+    RemoteRegistration,
     Reorder,
     Request,
     RxQueue,
@@ -18,15 +22,21 @@ from gpuwire._native import (
     gpu_count,
 )
 from gpuwire._native import _version as _version
+from gpuwire._notification import Notification
 
 __version__: str = _version()
 
 __all__ = [
     "Array",
     "Batch",
+    "BlockList",
+    "BlockRequest",
     "Burst",
     "Error",
+    "Notification",
     "Registration",
+    "RemoteEngine",
+    "RemoteRegistration",
     "Reorder",
     "Request",
     "RxQueue",

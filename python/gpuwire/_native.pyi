@@ -1,9 +1,11 @@
 from collections.abc import Mapping, Sequence
 import os
-from typing import Any
+from typing import Any, overload
 
 import numpy
 import numpy.typing
+
+import gpuwire._notification
 
 
 def _version() -> str: ...
@@ -336,6 +338,11 @@ class Request:
     def poll(self) -> bool:
         """The same, without waiting."""
 
+    def cancel(self) -> None:
+        """
+        Leave out what has not started. Its memory is in use until `wait` returns or raises.
+        """
+
 class Session:
     """A local and a remote registration, connected."""
 
@@ -366,9 +373,12 @@ class Registration(Array):
     def id(self) -> int: ...
 
     @property
+    def read_only(self) -> bool: ...
+
+    @property
     def descriptor(self) -> bytes:
         """
-        What a peer needs to open a session. Whoever has it can read and write the memory.
+        What a peer needs to open a session. Whoever has it can use the memory.
         """
 
     def close(self) -> bool:
@@ -385,14 +395,29 @@ class Registration(Array):
 class TransferEngine:
     """One-sided reads and writes between registered memory."""
 
-    def __init__(self, address: str = '127.0.0.1', port: int = 0, *, transport: str = 'auto', channels: int = 4, workers: int = 1, chunk_bytes: int = 65536, max_chunks: int = 64, spin: float = 0.0002, peer_timeout: float = 10.0, request_timeout: float = 60.0, rdma_device: str = '', gid_index: int | None = None, traffic_class: int = 0, service_level: int = 0, stage_gpu_memory: bool = False) -> None:
+    def __init__(self, address: str = '127.0.0.1', port: int = 0, *, transport: str = 'auto', channels: int = 4, workers: int = 1, chunk_bytes: int = 65536, max_chunks: int = 64, spin: float = 0.0002, peer_timeout: float = 10.0, request_timeout: float = 60.0, rdma_device: str = '', gid_index: int | None = None, traffic_class: int = 0, service_level: int = 0, stage_gpu_memory: bool = False, name: str = '', block_workers: int = 0) -> None:
         """
         Peers reach it at `address`, and it listens on no other. Times are in seconds.
         """
 
-    def register(self, array: object) -> Registration:
+    @overload
+    def register(self, array: list[Any], *, read_only: bool = False) -> list[Registration]: ...
+
+    @overload
+    def register(self, array: tuple[Any, ...], *, read_only: bool = False) -> list[Registration]: ...
+
+    @overload
+    def register(self, array: object, *, read_only: bool = False) -> Registration:
         """
-        Register a contiguous, writable array or tensor, on the host or a GPU, and keep it alive.
+        Register an array or tensor, or each of several, on the host or a GPU, and keep it alive.
+
+        Its elements fill one stretch of memory, with the axes in any order. Offsets count
+        bytes of that memory. An array that is read-only is registered as such.
+        """
+
+    def register_pointer(self, address: int, nbytes: int, *, read_only: bool = False, owner: object | None = None) -> Registration:
+        """
+        Register memory by its address. `owner` is kept alive until the registration ends.
         """
 
     def allocate(self, nbytes: int, memory: str = 'host', gpu: int = 0) -> Registration:
@@ -403,15 +428,130 @@ class TransferEngine:
         The open session of this pair, or a new one; so this is also how to reconnect.
         """
 
-    def next_notification(self, timeout: float | None = None) -> tuple[int, bytes] | None:
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def descriptor(self) -> bytes:
         """
-        The id of the registration that a peer used, and its text; None after `timeout`.
+        What a peer needs to `connect`. It holds the keys of all the present registrations.
         """
+
+    def connect(self, descriptor: bytes) -> RemoteEngine:
+        """A new connection to the engine that made it."""
+
+    def fence(self, peer: str, timeout: float = 1.0) -> bool:
+        """
+        Disconnect the peer of that name. True means that nothing it has posted so far will
+        touch this engine's memory. After False, call it again later.
+        """
+
+    def next_notification(self, timeout: float | None = None) -> gpuwire._notification.Notification | None:
+        """The oldest one that peers have sent; None after `timeout`."""
 
     def close(self) -> None:
         """It stops once all that it made has gone too."""
 
     def __enter__(self) -> TransferEngine: ...
+
+    def __exit__(self, *args: object) -> None: ...
+
+class RemoteRegistration:
+    """A registration of a peer."""
+
+    @property
+    def id(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    @property
+    def read_only(self) -> bool: ...
+
+    @property
+    def memory(self) -> str: ...
+
+class BlockList:
+    """One side's blocks, numbered from 0."""
+
+    def __init__(self, registration: Registration | RemoteRegistration | Sequence[Registration] | Sequence[RemoteRegistration], offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], nbytes: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], count: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] = 1, stride: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] = 0) -> None:
+        """
+        `count` blocks of `nbytes`, `stride` bytes apart; by default with no gaps.
+
+        Any argument may be a sequence, which gives such a run for each element.
+        """
+
+    def __len__(self) -> int: ...
+
+class BlockRequest:
+    """
+    A request that has been posted. One that is refused or fails raises TransferError.
+    """
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """
+        True once the data is in the destination's memory; False after `timeout` seconds.
+        """
+
+    def poll(self) -> bool:
+        """The same, without waiting."""
+
+    def cancel(self) -> None:
+        """
+        Leave out what has not started. Its blocks are in use until `wait` returns or raises.
+        """
+
+    @property
+    def transport(self) -> str:
+        """That of its first block, once it is done."""
+
+    @property
+    def reason(self) -> str:
+        """
+        How the transport moved the data, and why better ones were passed over.
+        """
+
+class RemoteEngine:
+    """A connection to another engine. No call waits for the peer."""
+
+    def write(self, local: BlockList, remote: BlockList, local_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, remote_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, *, after: object | None = None, notification: bytes | str | None = None) -> BlockRequest:
+        """
+        Start copying the chosen local blocks to the chosen remote ones; by default all.
+
+        It starts after the earlier work of the CUDA stream `after`. The target gets
+        `notification` after all the data. Keep the result: dropping it cancels the request.
+        """
+
+    def read(self, local: BlockList, remote: BlockList, local_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, remote_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, *, after: object | None = None, notification: bytes | str | None = None) -> BlockRequest:
+        """The same, from remote blocks to local ones."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def registrations(self) -> list[RemoteRegistration]:
+        """The peer's, in the order in which it made them."""
+
+    def add(self, descriptor: bytes) -> list[RemoteRegistration]:
+        """
+        Learn of one more registration, or of the whole present set from the engine's descriptor.
+        """
+
+    def notify(self, text: bytes | str) -> BlockRequest:
+        """
+        Send a notification with no data. It goes even if the result is dropped.
+        """
+
+    @property
+    def connected(self) -> bool:
+        """It never reconnects. Call `connect` again."""
+
+    def close(self) -> None:
+        """
+        Cancel its requests, and return once none of them touches local memory.
+        """
+
+    def __enter__(self) -> RemoteEngine: ...
 
     def __exit__(self, *args: object) -> None: ...
 

@@ -19,13 +19,14 @@ nb::object find_cupy_stream(std::uintptr_t handle) {
 }
 
 /// Whether the elements fill one stretch of memory, in whatever order of axes.
-bool is_dense(const nb::ndarray<nb::ro>& tensor) {
+template <class Stride, class Length>
+bool is_dense(std::size_t dimensions, std::int64_t element, Stride stride_of, Length length_of) {
   std::vector<std::pair<std::int64_t, std::int64_t>> axes;
-  for (std::size_t i = 0; i < tensor.ndim(); ++i) {
-    if (tensor.shape(i) > 1) axes.emplace_back(tensor.stride(i), tensor.shape(i));
+  for (std::size_t i = 0; i < dimensions; ++i) {
+    if (length_of(i) > 1) axes.emplace_back(stride_of(i), length_of(i));
   }
   std::sort(axes.begin(), axes.end());
-  std::int64_t expected = 1;
+  std::int64_t expected = element;
   for (const auto& [stride, length] : axes) {
     if (stride != expected) return false;
     expected *= length;
@@ -69,6 +70,19 @@ std::optional<UserStream> to_stream(nb::handle stream) {
                     number.is(stream) ? find_cupy_stream(handle) : nb::borrow(stream)};
 }
 
+std::optional<std::string_view> to_notification(nb::handle text, std::size_t longest) {
+  if (text.is_none()) return std::nullopt;
+  std::string_view letters;
+  if (PyBytes_Check(text.ptr())) {
+    letters = {PyBytes_AS_STRING(text.ptr()), nb::len(text)};
+  } else if (!nb::try_cast(text, letters)) {
+    raise(PyExc_TypeError, "notification must be bytes or str");
+  }
+  if (letters.size() > longest)
+    raise(PyExc_ValueError, fmt::format("a notification has up to {} bytes", longest));
+  return letters;
+}
+
 bool BufferView::open(nb::handle object, int flags) {
   if (PyObject_CheckBuffer(object.ptr()) == 0) return false;
   if (PyObject_GetBuffer(object.ptr(), &view_, flags) == 0) return true;
@@ -102,6 +116,16 @@ Counts::Counts(nb::handle object, const char* name) : name_(name) {
   }
 }
 
+std::span<const std::uint64_t> Counts::all(std::vector<std::uint64_t>& storage) const {
+  const bool is_words = size_ && !items_.is_valid() && array_->itemsize == sizeof(std::uint64_t) &&
+                        PyBuffer_IsContiguous(array_.get(), 'C') != 0 &&
+                        reinterpret_cast<std::uintptr_t>(array_->buf) % sizeof(std::uint64_t) == 0;
+  if (is_words) return {static_cast<const std::uint64_t*>(array_->buf), *size_};
+  storage.resize(size_.value_or(1));
+  for (std::size_t i = 0; i < storage.size(); ++i) storage[i] = (*this)[i];
+  return storage;
+}
+
 std::uint64_t Counts::from_object(nb::handle number) const {
   const nb::object whole = nb::steal(PyNumber_Index(number.ptr()));
   if (!whole.is_valid()) {
@@ -129,21 +153,24 @@ std::uint64_t Counts::item(std::size_t index) const {
   return value;
 }
 
-ForeignMemory::ForeignMemory(nb::handle array, bool writable) {
+ForeignMemory::ForeignMemory(nb::handle array, bool writable, bool may_be_permuted) {
   bool dense = false;
-  bool read_only = false;
   // The buffer protocol comes first, since DLPack has no words for records or dates.
   if (buffer_.open(array, PyBUF_STRIDED_RO)) {
     const nb::object dtype = nb::getattr(array, "dtype", nb::none());
     if (nb::getattr(dtype, "hasobject", nb::none()).is(Py_True))
       raise(PyExc_TypeError, "the array's dtype holds Python objects, which are not plain bytes");
-    dense = PyBuffer_IsContiguous(buffer_.get(), 'A') != 0;
-    read_only = buffer_->readonly != 0;
+    dense = PyBuffer_IsContiguous(buffer_.get(), 'A') != 0 ||
+            (may_be_permuted &&
+             is_dense(
+                 buffer_->ndim, buffer_->itemsize, [&](auto i) { return buffer_->strides[i]; },
+                 [&](auto i) { return buffer_->shape[i]; }));
+    is_read_only_ = buffer_->readonly != 0;
     bytes_ = {static_cast<std::byte*>(buffer_->buf), static_cast<std::size_t>(buffer_->len)};
   } else {
     nb::ndarray<> changeable;
-    read_only = !nb::try_cast(array, changeable, false) || !changeable.is_valid();
-    if (!read_only) {
+    is_read_only_ = !nb::try_cast(array, changeable, false) || !changeable.is_valid();
+    if (!is_read_only_) {
       tensor_ = nb::ndarray<nb::ro>(changeable);
     } else if (!nb::try_cast(array, tensor_, false) || !tensor_.is_valid()) {
       raise(PyExc_TypeError,
@@ -156,13 +183,14 @@ ForeignMemory::ForeignMemory(nb::handle array, bool writable) {
     } else if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
       raise(PyExc_ValueError, "the tensor is in managed memory, or on a device other than CUDA's");
     }
-    dense = is_dense(tensor_);
+    dense = is_dense(
+        tensor_.ndim(), 1, [&](auto i) { return tensor_.stride(i); },
+        [&](auto i) { return tensor_.shape(i); });
     bytes_ = {static_cast<std::byte*>(const_cast<void*>(tensor_.data())), tensor_.nbytes()};
   }
   if (!dense && !bytes_.empty())
     raise(PyExc_ValueError, "the array is not contiguous; pass the whole of it, or a copy");
-  if (read_only && writable)
-    raise(PyExc_ValueError, "the array is read-only, and peers can write what is registered");
+  if (is_read_only_ && writable) raise(PyExc_ValueError, "the array is read-only");
 }
 
 std::size_t to_index(std::int64_t index, std::size_t size, const char* what) {

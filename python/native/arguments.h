@@ -29,6 +29,17 @@ struct CountsTag {
       "collections.abc.Sequence[int]");
 };
 
+struct TextTag {
+  static constexpr auto kName = nb::detail::const_name("bytes | str");
+};
+
+/// Empty for None.
+std::optional<std::string_view> to_notification(nb::handle text, std::size_t longest);
+
+inline std::span<const std::byte> bytes_of(const nb::bytes& bytes) {
+  return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
+}
+
 /// Memory that an object exposes through the buffer protocol.
 class BufferView {
  public:
@@ -54,6 +65,8 @@ class Counts {
   /// Empty for a single number.
   std::optional<std::size_t> size() const { return size_; }
   std::uint64_t operator[](std::size_t index) const { return size_ ? item(index) : single_; }
+  /// Where they lie, if they are 64-bit words, and otherwise as copied to `storage`.
+  std::span<const std::uint64_t> all(std::vector<std::uint64_t>& storage) const;
 
  private:
   std::uint64_t item(std::size_t index) const;
@@ -70,9 +83,11 @@ class Counts {
 /// The bytes of an array or tensor, which stay where they are while this lives.
 class ForeignMemory {
  public:
-  /// Raises unless they are contiguous, and writable if that is asked.
-  ForeignMemory(nb::handle array, bool writable);
+  /// Raises unless they are contiguous, and writable if that is asked. With `may_be_permuted`, the
+  /// axes may lie in any order.
+  ForeignMemory(nb::handle array, bool writable, bool may_be_permuted = false);
 
+  bool is_read_only() const { return is_read_only_; }
   std::span<std::byte> bytes() const { return bytes_; }
   /// For GPU memory.
   std::optional<int> gpu() const { return gpu_; }
@@ -81,6 +96,7 @@ class ForeignMemory {
   BufferView buffer_;
   nb::ndarray<nb::ro> tensor_;
   std::span<std::byte> bytes_;
+  bool is_read_only_ = false;
   std::optional<int> gpu_;
 };
 

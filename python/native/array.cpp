@@ -56,10 +56,13 @@ nb::object share(const Array::View& view, std::shared_ptr<Loan> loan, Device dev
   });
   const std::vector<std::size_t> shape = lengths_of(view);
   const std::array<std::int64_t, 2> strides{static_cast<std::int64_t>(view.pitch), 1};
-  return nb::ndarray<nb::array_api>(const_cast<void*>(view.data), shape.size(), shape.data(), owner,
-                                    view.rows ? strides.data() : nullptr, view.type.dlpack,
-                                    device.first, device.second)
-      .cast();
+  const auto wrap = [&]<class... Access>() -> nb::object {
+    return nb::ndarray<nb::array_api, Access...>(
+               const_cast<void*>(view.data), shape.size(), shape.data(), owner,
+               view.rows ? strides.data() : nullptr, view.type.dlpack, device.first, device.second)
+        .cast();
+  };
+  return view.is_read_only ? wrap.operator()<nb::ro>() : wrap.operator()<>();
 }
 
 nb::object share_with_host(const Array& array) {

@@ -29,6 +29,7 @@ class Array {
     std::size_t columns = 0;
     std::size_t pitch = columns;       ///< In elements.
     std::vector<std::size_t> shape{};  ///< If not empty, `columns` is the product of these.
+    bool is_read_only = false;
 
     static View dense(const void* data, MemoryKind memory, ElementType type,
                       std::span<const std::size_t> shape);

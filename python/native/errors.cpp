@@ -1,5 +1,6 @@
 #include "errors.h"
 
+#include "base/fork.h"
 #include "gpuwire/error.h"
 
 namespace gpuwire::python {
@@ -14,7 +15,8 @@ void set_error(const char* name, const Error& error, const More&... more) {
 }
 
 Error explain(TransferStatus status) {
-  constexpr const char* kReopen = "Open the session again, and make new requests.";
+  constexpr const char* kReopen =
+      "Open the session again, or connect again, and make new requests.";
   switch (status) {
     case TransferStatus::out_of_range:
       return {Layer::config, "a piece or the signal lies outside its registration",
@@ -34,6 +36,14 @@ Error explain(TransferStatus status) {
     case TransferStatus::unheard:
       return {Layer::connection, "the data arrived, but the notification found no room",
               "Have the target call next_notification()."};
+    case TransferStatus::cancelled:
+      return {Layer::connection, "the request was cancelled",
+              "Any part of its destination may have been written."};
+    case TransferStatus::read_only:
+      return {Layer::config, "the destination is a read-only registration",
+              "Register writable memory, without read_only."};
+    case TransferStatus::forked:
+      return detail::inherited_error();
     default:
       return {Layer::system, "the GPU, the NIC or the system refused a copy", kReopen};
   }
@@ -53,8 +63,10 @@ void raise(PyObject* type, const std::string& message) {
   throw nb::python_error();
 }
 
-void raise(TransferStatus status) {
-  set_error("TransferError", explain(status), to_string(status));
+void raise(TransferStatus status, const std::string& cause) {
+  const Error usual = explain(status);
+  set_error("TransferError", cause.empty() ? usual : Error(usual.layer(), cause, usual.advice()),
+            to_string(status));
   throw nb::python_error();
 }
 

@@ -39,6 +39,7 @@ void bind_sending(nb::module_& module);
 void bind_stream(nb::module_& module);
 void bind_requests(nb::module_& module);
 void bind_transfer(nb::module_& module);
+void bind_blocks(nb::module_& module);
 void bind_bench(nb::module_& module);
 
 /// Makes a class a context manager that calls `end`.

@@ -10,24 +10,6 @@ namespace {
 using CountsArgument = Typed<CountsTag>;
 using SignalArgument = std::optional<std::pair<std::uint64_t, std::uint64_t>>;
 
-struct TextTag {
-  static constexpr auto kName = nb::detail::const_name("bytes | str");
-};
-
-std::optional<std::string_view> to_notification(nb::handle text) {
-  if (text.is_none()) return std::nullopt;
-  std::string_view letters;
-  if (PyBytes_Check(text.ptr())) {
-    letters = {PyBytes_AS_STRING(text.ptr()), nb::len(text)};
-  } else if (!nb::try_cast(text, letters)) {
-    raise(PyExc_TypeError, "notification must be bytes or str");
-  }
-  if (letters.size() > Notification::kLongest)
-    raise(PyExc_ValueError,
-          fmt::format("a notification has up to {} bytes", Notification::kLongest));
-  return letters;
-}
-
 class PyRequest {
  public:
   PyRequest(const Session& session, std::size_t max_pieces)
@@ -49,7 +31,7 @@ class PyRequest {
     const ExclusiveUse turn(in_use_);
     const std::uint64_t bytes = set_pieces(local, remote, sizes);
     std::optional<UserStream> user = to_stream(stream);
-    RequestOptions options{.notification = to_notification(notification)};
+    RequestOptions options{.notification = to_notification(notification, Notification::kLongest)};
     if (user) options.stream = user->handle;
     if (signal) options.signal = Signal{signal->first, signal->second};
 
@@ -77,6 +59,9 @@ class PyRequest {
     const ExclusiveUse turn(in_use_);
     return check(request_.poll());
   }
+
+  /// From any thread, also while another waits.
+  void cancel() { request_.cancel(); }
 
  private:
   /// The GIL does not keep a second thread out, since calls release it.
@@ -160,7 +145,9 @@ void bind_requests(nb::module_& module) {
           "The same, from remote memory to local.")
       .def("wait", &PyRequest::wait, "timeout"_a = nb::none(),
            "True once the data is in the destination's memory; False after `timeout` seconds.")
-      .def("poll", &PyRequest::poll, "The same, without waiting.");
+      .def("poll", &PyRequest::poll, "The same, without waiting.")
+      .def("cancel", &PyRequest::cancel,
+           "Leave out what has not started. Its memory is in use until `wait` returns or raises.");
 
   nb::class_<Session>(module, "Session", "A local and a remote registration, connected.")
       .def(
@@ -168,7 +155,8 @@ void bind_requests(nb::module_& module) {
           [](const Session& self, std::size_t max_pieces) {
             return new PyRequest(self, max_pieces);
           },
-          "max_pieces"_a = 1, "Make one for each transfer that is to be in flight at once.")
+          "max_pieces"_a = 1, nb::keep_alive<0, 1>(),
+          "Make one for each transfer that is to be in flight at once.")
       .def_prop_ro("remote_nbytes", &Session::remote_size)
       .def_prop_ro("remote_memory",
                    [](const Session& self) { return detail::name_of(self.remote_kind()); })

@@ -175,11 +175,13 @@ void bind_live_changes(nb::class_<PyStream>& type) {
 
 std::shared_ptr<Stream> SharedStream::open() const {
   if (!stream_) raise(PyExc_ValueError, "the stream is closed");
+  stamp_.require_own_process();
   return stream_;
 }
 
 void SharedStream::close() {
   std::shared_ptr<Stream> stream = std::exchange(stream_, nullptr);
+  if (stamp_.is_inherited()) return;
   if (stream.use_count() == 0) return;  // The same holds for a stream that a benchmark owns.
   const WithoutGil unlocked;
   const std::scoped_lock turn(mutex_);

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "base/fork.h"
 #include "gpuwire/stream.h"
 #include "loan.h"
 #include "waiting.h"
@@ -38,6 +39,7 @@ class SharedStream {
 
  private:
   std::shared_ptr<Stream> stream_;
+  detail::ProcessStamp stamp_;
   std::mutex mutex_;
   std::size_t warnings_issued_ = 0;
 };

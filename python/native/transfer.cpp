@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "gpuwire/remote_engine.h"
 #include "waiting.h"
 
 namespace gpuwire::python {
@@ -15,7 +16,7 @@ std::optional<int> gpu_of(const Registration& registration) {
 }
 
 template <class Make>
-PyRegistration registered(const Make& make, std::unique_ptr<ForeignMemory> source = {}) {
+PyRegistration registered(const Make& make, std::shared_ptr<const void> source = {}) {
   std::shared_ptr<Registration> registration;
   {
     const WithoutGil unlocked;
@@ -26,13 +27,36 @@ PyRegistration registered(const Make& make, std::unique_ptr<ForeignMemory> sourc
       std::make_shared<RegisteredLoan>(std::move(registration), gpu, std::move(source)));
 }
 
-PyRegistration register_array(const PyEngine& self, nb::handle array) {
+PyRegistration register_bytes(const PyEngine& self, std::span<std::byte> bytes, bool read_only,
+                              std::shared_ptr<const void> source) {
   const std::shared_ptr<TransferEngine> engine = self.open();
-  auto source = std::make_unique<ForeignMemory>(array, true);
-  const std::span<std::byte> bytes = source->bytes();
-  if (bytes.empty()) raise(PyExc_ValueError, "the array is empty");
-  return registered([&] { return engine->register_memory(bytes.data(), bytes.size()); },
-                    std::move(source));
+  return registered(
+      [&] {
+        return read_only ? engine->register_read_only(bytes.data(), bytes.size())
+                         : engine->register_memory(bytes.data(), bytes.size());
+      },
+      std::move(source));
+}
+
+PyRegistration register_array(const PyEngine& self, nb::handle array, bool read_only) {
+  const auto source = std::make_shared<ForeignMemory>(array, false, true);
+  if (source->bytes().empty()) raise(PyExc_ValueError, "the array is empty");
+  return register_bytes(self, source->bytes(), read_only || source->is_read_only(), source);
+}
+
+template <class Sequence>
+std::vector<PyRegistration> register_each(const PyEngine& self, const Sequence& arrays,
+                                          bool read_only) {
+  std::vector<PyRegistration> all;
+  for (const nb::handle array : nb::tuple(arrays))
+    all.push_back(register_array(self, array, read_only));
+  return all;
+}
+
+PyRegistration register_pointer(const PyEngine& self, std::uintptr_t address, std::size_t bytes,
+                                bool read_only, nb::handle owner) {
+  return register_bytes(self, {std::bit_cast<std::byte*>(address), bytes}, read_only,
+                        std::make_shared<nb::object>(nb::borrow(owner)));
 }
 
 PyRegistration allocate(const PyEngine& self, std::size_t bytes, std::string_view memory, int gpu) {
@@ -45,21 +69,36 @@ Session open_session(const PyEngine& self, const PyRegistration& local,
                      const nb::bytes& descriptor) {
   const std::shared_ptr<TransferEngine> engine = self.open();
   const std::shared_ptr<Registration> registration = local.open();
-  const std::span bytes(static_cast<const std::byte*>(descriptor.data()), descriptor.size());
+  const std::span bytes = bytes_of(descriptor);
   const WithoutGil unlocked;
   return engine->session(*registration, bytes);
 }
 
-std::optional<std::pair<std::uint64_t, nb::bytes>> next_notification(const PyEngine& self,
-                                                                     Timeout timeout) {
+RemoteEngine connect_to(const PyEngine& self, const nb::bytes& descriptor) {
+  const std::shared_ptr<TransferEngine> engine = self.open();
+  const std::span bytes = bytes_of(descriptor);
+  const WithoutGil unlocked;
+  return engine->connect(bytes);
+}
+
+bool fence(const PyEngine& self, const std::string& peer, double timeout) {
+  const std::shared_ptr<TransferEngine> engine = self.open();
+  const Duration limit = to_duration(timeout, "timeout");
+  const WithoutGil unlocked;
+  return engine->fence(peer, limit);
+}
+
+nb::object next_notification(const PyEngine& self, Timeout timeout) {
   const std::shared_ptr<TransferEngine> engine = self.open();
   std::optional<Notification> heard;
   const auto attempt = [&](Duration slice) {
     heard = engine->next_notification(slice);
     return heard.has_value();
   };
-  if (!wait_for(timeout, attempt, [&] { self.open(); })) return std::nullopt;
-  return std::pair(heard->registration, nb::bytes(heard->letters.data(), heard->size));
+  if (!wait_for(timeout, attempt, [&] { self.open(); })) return nb::none();
+  const nb::bytes text(heard->text().data(), heard->text().size());
+  return nb::module_::import_("gpuwire._notification")
+      .attr("Notification")(nb::make_tuple(heard->registration, text), to_text(heard->sender));
 }
 
 void make_engine(PyEngine* self, const std::string& address, std::uint16_t port,
@@ -67,7 +106,7 @@ void make_engine(PyEngine* self, const std::string& address, std::uint16_t port,
                  std::size_t chunk_bytes, unsigned max_chunks, double spin, double peer_timeout,
                  double request_timeout, const std::string& rdma_device,
                  std::optional<unsigned> gid_index, unsigned traffic_class, unsigned service_level,
-                 bool stage_gpu_memory) {
+                 bool stage_gpu_memory, const std::string& name, unsigned block_workers) {
   const TransferOptions options{address,
                                 port,
                                 transport,
@@ -82,7 +121,9 @@ void make_engine(PyEngine* self, const std::string& address, std::uint16_t port,
                                  .gid_index = gid_index,
                                  .traffic_class = traffic_class,
                                  .service_level = service_level,
-                                 .stage_gpu_memory = stage_gpu_memory}};
+                                 .stage_gpu_memory = stage_gpu_memory},
+                                name,
+                                block_workers};
   const WithoutGil unlocked;
   new (self) PyEngine{std::make_shared<TransferEngine>(options)};
 }
@@ -99,7 +140,8 @@ PyRegistration::PyRegistration(const std::shared_ptr<RegisteredLoan>& loan)
     : Array(loan,
             {.data = loan->registration->data(),
              .memory = loan->registration->kind(),
-             .columns = loan->registration->size()},
+             .columns = loan->registration->size(),
+             .is_read_only = loan->registration->read_only()},
             "registration") {}
 
 std::shared_ptr<Registration> PyRegistration::open() const {
@@ -118,6 +160,7 @@ bool PyRegistration::close() {
 
 std::shared_ptr<TransferEngine> PyEngine::open() const {
   if (!engine) raise(PyExc_ValueError, "the engine is closed");
+  stamp.require_own_process();
   return engine;
 }
 
@@ -132,13 +175,14 @@ void bind_transfer(nb::module_& module) {
       module, "Registration",
       "Memory that transfers may use, as bytes. It ends when closed, or with its last reference.");
   registration.def_prop_ro("id", [](const PyRegistration& self) { return self.open()->id(); })
+      .def_prop_ro("read_only", [](const PyRegistration& self) { return self.open()->read_only(); })
       .def_prop_ro(
           "descriptor",
           [](const PyRegistration& self) {
             const std::span<const std::byte> bytes = self.open()->descriptor();
             return nb::bytes(bytes.data(), bytes.size());
           },
-          "What a peer needs to open a session. Whoever has it can read and write the memory.")
+          "What a peer needs to open a session. Whoever has it can use the memory.")
       .def("close", &PyRegistration::close,
            "Let requests in flight finish, and refuse later ones. Tensors stay valid.\n\nFalse "
            "means that a peer fell silent before confirming that.");
@@ -155,17 +199,42 @@ void bind_transfer(nb::module_& module) {
            "peer_timeout"_a = detail::to_seconds(usual.peer_timeout),
            "request_timeout"_a = detail::to_seconds(usual.request_timeout), "rdma_device"_a = "",
            "gid_index"_a = nb::none(), "traffic_class"_a = 0, "service_level"_a = 0,
-           "stage_gpu_memory"_a = false,
+           "stage_gpu_memory"_a = false, "name"_a = "", "block_workers"_a = 0,
            "Peers reach it at `address`, and it listens on no other. Times are in seconds.")
-      .def("register", register_array, "array"_a,
-           "Register a contiguous, writable array or tensor, on the host or a GPU, and keep it "
-           "alive.")
+      .def("register", register_each<nb::list>, "array"_a, nb::kw_only(), "read_only"_a = false,
+           nb::sig("def register(self, array: list[typing.Any], *, read_only: bool = False) -> "
+                   "list[Registration]"))
+      .def("register", register_each<nb::tuple>, "array"_a, nb::kw_only(), "read_only"_a = false,
+           nb::sig("def register(self, array: tuple[typing.Any, ...], *, read_only: bool = False) "
+                   "-> list[Registration]"))
+      .def("register", register_array, "array"_a, nb::kw_only(), "read_only"_a = false,
+           "Register an array or tensor, or each of several, on the host or a GPU, and keep it "
+           "alive.\n\n"
+           "Its elements fill one stretch of memory, with the axes in any order. Offsets count\n"
+           "bytes of that memory. An array that is read-only is registered as such.")
+      .def("register_pointer", register_pointer, "address"_a, "nbytes"_a, nb::kw_only(),
+           "read_only"_a = false, "owner"_a.none() = nb::none(),
+           "Register memory by its address. `owner` is kept alive until the registration ends.")
       .def("allocate", allocate, "nbytes"_a, "memory"_a = "host", "gpu"_a = 0,
            "Allocate and register. Peers on this host reach such memory fastest.")
-      .def("session", open_session, "local"_a, "descriptor"_a,
+      .def("session", open_session, "local"_a, "descriptor"_a, nb::keep_alive<0, 2>(),
            "The open session of this pair, or a new one; so this is also how to reconnect.")
+      .def_prop_ro("name", [](const PyEngine& self) { return to_text(self.open()->name()); })
+      .def_prop_ro(
+          "descriptor",
+          [](const PyEngine& self) {
+            const std::vector<std::byte> bytes = self.open()->descriptor();
+            return nb::bytes(bytes.data(), bytes.size());
+          },
+          "What a peer needs to `connect`. It holds the keys of all the present registrations.")
+      .def("connect", connect_to, "descriptor"_a, "A new connection to the engine that made it.")
+      .def("fence", fence, "peer"_a, "timeout"_a = 1.0,
+           "Disconnect the peer of that name. True means that nothing it has posted so far will\n"
+           "touch this engine's memory. After False, call it again later.")
       .def("next_notification", next_notification, "timeout"_a = nb::none(),
-           "The id of the registration that a peer used, and its text; None after `timeout`.")
+           nb::sig("def next_notification(self, timeout: float | None = None) -> "
+                   "gpuwire._notification.Notification | None"),
+           "The oldest one that peers have sent; None after `timeout`.")
       .def("close", &PyEngine::close, "It stops once all that it made has gone too.");
   bind_context(engine, &PyEngine::close);
 }

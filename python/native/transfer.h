@@ -1,6 +1,7 @@
 #pragma once
 
 #include "array.h"
+#include "base/fork.h"
 #include "gpuwire/transfer.h"
 
 namespace gpuwire::python {
@@ -9,14 +10,14 @@ namespace gpuwire::python {
 class RegisteredLoan final : public Loan {
  public:
   RegisteredLoan(std::shared_ptr<Registration> made, std::optional<int> gpu,
-                 std::unique_ptr<ForeignMemory> source = {})
+                 std::shared_ptr<const void> source = {})
       : Loan(gpu), registration(std::move(made)), source_(std::move(source)) {}
   ~RegisteredLoan() override;
 
   std::shared_ptr<Registration> registration;
 
  private:
-  std::unique_ptr<ForeignMemory> source_;
+  std::shared_ptr<const void> source_;
 };
 
 class PyRegistration : public Array {
@@ -37,6 +38,7 @@ struct PyEngine {
   void close();
 
   std::shared_ptr<TransferEngine> engine;
+  detail::ProcessStamp stamp{};
 };
 
 }  // namespace gpuwire::python

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "gpuwire/error.h"
 
 namespace gpuwire::detail {
@@ -33,25 +34,49 @@ int take_error(int socket);
 /// Sets a receive buffer as large as privileges allow, and returns the size granted.
 std::size_t set_receive_buffer(int socket, std::size_t bytes);
 
+/// It is closed in a forked child.
 class FileDescriptor {
  public:
   FileDescriptor() = default;
-  explicit FileDescriptor(int fd) : fd_(fd) {}
-  FileDescriptor(FileDescriptor&& other) noexcept : fd_(other.release()) {}
+  explicit FileDescriptor(int fd) : fd_(fd) { close_on_fork(fd); }
+  FileDescriptor(FileDescriptor&& other) noexcept
+      : fd_(std::exchange(other.fd_, -1)), stamp_(other.stamp_) {}
   FileDescriptor& operator=(FileDescriptor&& other) noexcept {
     std::swap(fd_, other.fd_);
+    std::swap(stamp_, other.stamp_);
     return *this;
   }
   ~FileDescriptor() {
-    if (fd_ >= 0) ::close(fd_);
+    if (fd_ >= 0 && !stamp_.is_inherited()) end_close_on_fork(fd_, true);
+  }
+
+  /// For a descriptor that is opened while the application may be forking.
+  static FileDescriptor from(const std::function<int()>& open) {
+    return FileDescriptor(open_close_on_fork(open));
   }
 
   int get() const { return fd_; }
-  int release() { return std::exchange(fd_, -1); }
+  int release() {
+    end_close_on_fork(fd_, false);
+    return std::exchange(fd_, -1);
+  }
   explicit operator bool() const { return fd_ >= 0; }
 
  private:
   int fd_ = -1;
+  ProcessStamp stamp_;
+};
+
+/// Another library's descriptor, which is closed in a forked child while this lives.
+class BorrowedDescriptor {
+ public:
+  explicit BorrowedDescriptor(int fd) : descriptor_(fd) {}
+  BorrowedDescriptor(const BorrowedDescriptor&) = delete;
+  BorrowedDescriptor& operator=(const BorrowedDescriptor&) = delete;
+  ~BorrowedDescriptor() { descriptor_.release(); }
+
+ private:
+  FileDescriptor descriptor_;
 };
 
 /// Throws an Error of `layer` with that advice if it cannot be read, or is larger than `most`.

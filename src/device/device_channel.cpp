@@ -48,7 +48,7 @@ void require_signal_order(Lease& lease) {
 
 }  // namespace
 
-class DeviceChannel::State {
+class DeviceChannel::State : public ProcessStamp {
  public:
   State(const RegistrationState& local, std::span<const std::byte> descriptor,
         const DeviceChannelOptions& options)
@@ -68,8 +68,12 @@ class DeviceChannel::State {
     }
     if (options.path == "mlx5") open_mlx5(local, descriptor, options);
     if (!mapping_) open_proxy(local, descriptor, options);
+    if (session_->lease->is_remote_read_only) {
+      throw Error(Layer::lifecycle, "the peer's registration is read-only",
+                  "A device channel writes. Have the peer register writable memory.");
+    }
     reason += not_direct;
-    transport = nic_ ? "rdma" : session_->transport;
+    transport = nic_ ? "rdma" : session_->lease->transport;
 
     handle.local = local_->data;
     handle.local_bytes = local_->size;
@@ -127,16 +131,16 @@ class DeviceChannel::State {
                                   MemoryKind::host_pinned, options.gpu));
     // Inline data starts in host memory, whatever the local registration is.
     const bool host_to_host =
-        session_->transport == "cuda-ipc" && !session_->lease->remote.on_gpu();
+        session_->lease->transport == "cuda-ipc" && !session_->lease->remote.on_gpu();
     const auto inline_session =
-        core.session(*scratch_, descriptor, host_to_host ? "shm" : session_->transport);
+        core.session(*scratch_, descriptor, host_to_host ? "shm" : session_->lease->transport);
     proxy_.emplace(Session(session_), Session(inline_session), scratch_->region->data, options.gpu,
                    options.queue_size);
     proxy_->describe(handle);
     make_counters(options.gpu);
     path = "proxy";
-    reason =
-        "a thread carries the kernel's writes by " + session_->transport + ": " + session_->reason;
+    reason = "a thread carries the kernel's writes by " + session_->lease->transport + ": " +
+             session_->lease->reason;
   }
 
   void open_mlx5(const RegistrationState& local, std::span<const std::byte> descriptor,
@@ -212,13 +216,22 @@ class DeviceChannel::State {
 
 DeviceChannel::DeviceChannel(const Registration& local, std::span<const std::byte> descriptor,
                              const DeviceChannelOptions& options) {
+  local.state_->require_own_process();
   check(*local.state_->region, options);
   state_ = std::make_unique<State>(*local.state_, descriptor, options);
 }
 
 DeviceChannel::DeviceChannel(DeviceChannel&&) noexcept = default;
-DeviceChannel& DeviceChannel::operator=(DeviceChannel&&) noexcept = default;
-DeviceChannel::~DeviceChannel() = default;
+
+DeviceChannel& DeviceChannel::operator=(DeviceChannel&& other) noexcept {
+  abandon_if_inherited(state_);
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+DeviceChannel::~DeviceChannel() {
+  abandon_if_inherited(state_);
+}
 
 const device::Channel& DeviceChannel::handle() const noexcept {
   return state_->handle;
@@ -237,11 +250,11 @@ const std::string& DeviceChannel::reason() const noexcept {
 }
 
 TransferStatus DeviceChannel::status() const noexcept {
-  return state_->status();
+  return state_->is_inherited() ? TransferStatus::forked : state_->status();
 }
 
 void DeviceChannel::cancel() noexcept {
-  state_->end_with(device::Result::cancelled);
+  if (!state_->is_inherited()) state_->end_with(device::Result::cancelled);
 }
 
 }  // namespace gpuwire

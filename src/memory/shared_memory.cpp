@@ -60,6 +60,8 @@ SharedMemory::SharedMemory(const Name& name, std::uint64_t offset, std::size_t b
   errno = ERANGE;
   if (!fits(offset, bytes, status.st_size)) refuse("map the peer's");
   map(offset, bytes, gpu);
+  // A forked child would keep the peer's memory from being freed.
+  madvise(mapping_.get(), mapping_.get_deleter().bytes, MADV_DONTFORK);
   file_ = {};
 }
 
@@ -84,6 +86,10 @@ void SharedMemory::map(std::uint64_t offset, std::size_t bytes, std::optional<in
   const GpuScope scope(gpu);
   cuda::pin(start, lead + bytes);
   mapping_.get_deleter().pinned = start;
+}
+
+void SharedMemory::forbid_writes() {
+  if (mprotect(mapping_.get(), mapping_.get_deleter().bytes, PROT_READ) != 0) refuse("protect");
 }
 
 void SharedMemory::Unmap::operator()(std::byte* memory) const noexcept {

@@ -30,6 +30,8 @@ class GPUWIRE_TOOLS_API SharedMemory {
 
   std::byte* data() const { return data_; }
   const Name& name() const { return name_; }
+  /// Through this mapping.
+  void forbid_writes();
 
  private:
   struct Unmap {

@@ -25,7 +25,8 @@ bool wait_for(int socket, short event, const Call& call, TimePoint deadline) {
 }
 
 FileDescriptor open_socket(const Call& call) {
-  FileDescriptor socket(::socket(call.to.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  FileDescriptor socket = FileDescriptor::from(
+      [&] { return ::socket(call.to.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (!socket) {
     throw Error(Layer::system, "cannot open a socket: " + describe_errno(),
                 "Raise the limit on open files (ulimit -n).");

@@ -26,7 +26,7 @@ Duration Link::agree(Duration own, std::uint64_t theirs_ns) {
 
 Link::Link(EventLoop& loop, FileDescriptor socket, const Limits& limits)
     : loop_(loop),
-      socket_(std::move(socket)),
+      socket_(std::make_shared<FileDescriptor>(std::move(socket))),
       limits_(limits),
       alive_until_(deadline_after(limits.timeout)),
       in_(kUsualBytes) {
@@ -41,7 +41,8 @@ void Link::finish() {
 void Link::close(const CloseReason& reason) {
   if (!socket_) return;
   loop_.remove(*this);
-  socket_ = {};
+  if (!reason.silent) flush();
+  const auto closing = std::exchange(socket_, nullptr);
   on_closed(reason);
 }
 
@@ -80,7 +81,6 @@ void Link::flush() {
   }
   out_.erase(out_.begin(), out_.begin() + static_cast<std::ptrdiff_t>(sent));
   if (finishing_ && out_.empty()) shutdown(socket(), SHUT_WR);
-  if (out_.size() > kLongestBacklog) close({"has stopped reading", true});
 }
 
 TimePoint Link::service() {
@@ -101,6 +101,7 @@ TimePoint Link::service() {
     close({"sent a malformed message", true});
   }
   if (socket_) flush();
+  if (out_.size() > kLongestBacklog) close({"has stopped reading", true});
   return more ? kAtOnce : std::min(next_beat_, alive_until());
 }
 

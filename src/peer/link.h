@@ -28,7 +28,7 @@ class Link : public EventLoop::Source {
   /// The timeout that both sides use, given the peer's from its handshake.
   static Duration agree(Duration own, std::uint64_t theirs_ns);
 
-  int socket() const { return socket_.get(); }
+  int socket() const { return socket_ ? socket_->get() : -1; }
   /// When the peer's silence becomes too long. From any thread.
   TimePoint alive_until() const { return alive_until_.load(std::memory_order_relaxed); }
 
@@ -56,6 +56,9 @@ class Link : public EventLoop::Source {
   virtual void on_message(std::uint8_t type, Reader& fields) = 0;
   virtual void on_closed(const CloseReason& reason) = 0;
   TimePoint service() override;
+  TimePoint last_heartbeat() const { return next_beat_ - limits_.timeout / 8; }
+  /// Whoever holds this keeps the peer from seeing the link close.
+  std::weak_ptr<const FileDescriptor> shared_socket() const { return socket_; }
 
   EventLoop& loop_;
 
@@ -64,7 +67,7 @@ class Link : public EventLoop::Source {
   bool receive();
   void flush();
 
-  FileDescriptor socket_;
+  std::shared_ptr<const FileDescriptor> socket_;  ///< Null once closed.
   const Limits limits_;
   std::atomic<TimePoint> alive_until_;
   TimePoint next_beat_ = kAtOnce;

@@ -90,7 +90,8 @@ TimePoint Listener::service() {
   // Accepts a few at a time, so that a prompt handshake is read before many new connections evict
   // its own.
   for (std::size_t i = 0; i < kMostCallers / 8; ++i) {
-    FileDescriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    FileDescriptor socket = FileDescriptor::from(
+        [&] { return accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (!socket && errno == EAGAIN) return kNever;
     // accept4 reports EMFILE even if no connection is waiting.
     const bool lacks_file =

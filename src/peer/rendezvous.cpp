@@ -107,7 +107,7 @@ void require_agreement(const Settings& ours, const Message& message) {
 
 }  // namespace
 
-class Rendezvous::State {
+class Rendezvous::State : public detail::ProcessStamp {
  public:
   explicit State(RendezvousOptions given) : options(std::move(given)) {}
 
@@ -212,10 +212,19 @@ Rendezvous::Rendezvous(RendezvousOptions options)
 }
 
 Rendezvous::Rendezvous(Rendezvous&&) noexcept = default;
-Rendezvous& Rendezvous::operator=(Rendezvous&&) noexcept = default;
-Rendezvous::~Rendezvous() = default;
+
+Rendezvous& Rendezvous::operator=(Rendezvous&& other) noexcept {
+  detail::abandon_if_inherited(state_);
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+Rendezvous::~Rendezvous() {
+  detail::abandon_if_inherited(state_);
+}
 
 void Rendezvous::send(std::span<const std::byte> message) {
+  state_->require_own_process();
   if (message.size() > kLongestMessage) {
     throw Error(Layer::config, fmt::format("a message of {} bytes is too long", message.size()),
                 "Send up to 16 MiB at a time, or use the transfer engine.");
@@ -224,6 +233,7 @@ void Rendezvous::send(std::span<const std::byte> message) {
 }
 
 std::vector<std::byte> Rendezvous::receive(std::chrono::nanoseconds timeout) {
+  state_->require_own_process();
   auto& messages = state_->inbox.messages;
   const auto lock = state_->wait(timeout, "the peer's message", [&] { return !messages.empty(); });
   Message message = std::move(messages.front());
@@ -239,17 +249,20 @@ std::vector<std::byte> Rendezvous::exchange(std::span<const std::byte> message,
 }
 
 void Rendezvous::barrier(std::chrono::nanoseconds timeout) {
+  state_->require_own_process();
   const std::uint64_t turn = ++state_->barriers;
   state_->loop.call([&] { state_->link->send(Type::barrier); });
   state_->wait(timeout, "the peer at a barrier", [&] { return state_->inbox.barriers >= turn; });
 }
 
 void Rendezvous::check() const {
+  state_->require_own_process();
   const std::scoped_lock lock(state_->inbox.mutex);
   if (state_->inbox.failure) throw Error(*state_->inbox.failure);
 }
 
 void Rendezvous::abort(const Error& reason) {
+  state_->require_own_process();
   state_->loop.call([&] { state_->link->send(Type::failure, reason); });
 }
 

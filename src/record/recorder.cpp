@@ -26,7 +26,7 @@ WriteMethod method_for(const RecorderOptions& options) {
 
 }  // namespace
 
-class Recorder::Parts {
+class Recorder::Parts : public detail::ProcessStamp {
  public:
   using Item = std::variant<std::monostate, Burst, Batch>;
 
@@ -179,19 +179,28 @@ Recorder::Recorder(const std::string& path, const RecorderOptions& options)
     : parts_(std::make_unique<Parts>(path, options)) {}
 
 Recorder::Recorder(Recorder&&) noexcept = default;
-Recorder& Recorder::operator=(Recorder&&) noexcept = default;
-Recorder::~Recorder() = default;
+
+Recorder& Recorder::operator=(Recorder&& other) noexcept {
+  detail::abandon_if_inherited(parts_);
+  parts_ = std::move(other.parts_);
+  return *this;
+}
+
+Recorder::~Recorder() {
+  detail::abandon_if_inherited(parts_);
+}
 
 bool Recorder::write(Burst burst, std::chrono::nanoseconds timeout) noexcept {
   const std::size_t packets = burst.size();
-  return parts_->submit(std::move(burst), packets, timeout);
+  return !parts_->is_inherited() && parts_->submit(std::move(burst), packets, timeout);
 }
 
 bool Recorder::write(Batch batch, std::chrono::nanoseconds timeout) noexcept {
-  return parts_->submit(std::move(batch), 1, timeout);
+  return !parts_->is_inherited() && parts_->submit(std::move(batch), 1, timeout);
 }
 
 void Recorder::close() {
+  parts_->require_own_process();
   parts_->close();
   if (const auto failure = error()) throw Error(*failure);
 }
@@ -205,7 +214,7 @@ RecordCounters Recorder::counters() const noexcept {
 }
 
 std::optional<Error> Recorder::error() const {
-  return parts_->error();
+  return parts_->is_inherited() ? detail::inherited_error() : parts_->error();
 }
 
 }  // namespace gpuwire

@@ -40,6 +40,7 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
 }  // namespace
 
 void BatchRange::advance() {
+  if (stage_->has_lost_feeder()) throw detail::inherited_error();
   detail::BatchPool& pool = stage_->pool();
   batch_.reset();
   while (!batch_ && !pool.ended() && !pool.has_lost_batch())
@@ -57,15 +58,17 @@ Reorder::Reorder(std::unique_ptr<detail::Stage> stage) : stage_(std::move(stage)
 Reorder::~Reorder() = default;
 
 std::optional<Batch> Reorder::next(std::chrono::nanoseconds timeout) noexcept {
+  if (stage_->has_lost_feeder()) return std::nullopt;
   return stage_->pool().next(timeout, std::nullopt);
 }
 
 std::optional<Batch> Reorder::next(std::chrono::nanoseconds timeout, CudaStream stream) noexcept {
+  if (stage_->has_lost_feeder()) return std::nullopt;
   return stage_->pool().next(timeout, stream);
 }
 
 bool Reorder::ended() const noexcept {
-  return stage_->pool().ended();
+  return stage_->has_lost_feeder() || stage_->pool().ended();
 }
 
 ReorderCounters Reorder::counters() const noexcept {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/export.h"
+#include "base/fork.h"
 #include "reorder/device_reader.h"
 #include "reorder/direct_slots.h"
 #include "reorder/header_gather.h"
@@ -83,6 +84,10 @@ class GPUWIRE_TOOLS_API Stage {
   ReorderCounters counters() const;
   SlotCounters slot_counters() const;
   Diagnostics& diagnostics() const { return diagnostics_; }
+  /// Whether a stream feeds it, and this is a forked child, which has none of the stream's threads.
+  bool has_lost_feeder() const {
+    return &diagnostics_ != &own_diagnostics_ && stamp_.is_inherited();
+  }
   void give_up_waiting() { mover_->give_up_waiting(); }
   /// Bursts that went the fast way for packets in device memory.
   std::uint64_t claimed_bursts() const {
@@ -119,6 +124,7 @@ class GPUWIRE_TOOLS_API Stage {
   TimePoint now_;
   std::uint64_t pushes_ = 0;
   bool finished_ = false;
+  ProcessStamp stamp_;
   std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Words>> published_{};
 };
 

@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "engines/common/socket_link.h"
@@ -39,7 +40,7 @@ void erase_one(std::vector<Item>& items, Member member, const Value& value,
 
 }  // namespace
 
-struct Stream::Parts {
+struct Stream::Parts : ProcessStamp {
   Parts(const Config& config, const StreamOptions& given)
       : options(given), plan(make_plan(config, options, diagnostics)) {
     check_core(config.master_core, diagnostics);
@@ -54,6 +55,11 @@ struct Stream::Parts {
     Diagnostics outcome;
     start_thread("gw-setup", plan.config.master_core, [&] { outcome.guard(work); }).join();
     if (const auto error = outcome.error()) throw Error(*error);
+  }
+
+  std::unique_lock<std::mutex> lock() {
+    require_own_process();
+    return std::unique_lock(mutex);
   }
 
   std::size_t number_of(std::string_view name) const {
@@ -85,7 +91,7 @@ struct Stream::Parts {
   }
 
   void change(const std::function<void(Config&)>& edit) {
-    const std::scoped_lock lock(mutex);
+    const auto turn = lock();
     if (stopped || diagnostics.error() || !options.pcap.empty()) {
       throw Error(Layer::lifecycle,
                   options.pcap.empty() ? "the stream has stopped"
@@ -120,11 +126,19 @@ Stream::Stream(const Config& config, const StreamOptions& options)
     : parts_(std::make_unique<Parts>(config, options)) {}
 
 Stream::Stream(Stream&&) noexcept = default;
-Stream& Stream::operator=(Stream&&) noexcept = default;
-Stream::~Stream() = default;
+
+Stream& Stream::operator=(Stream&& other) noexcept {
+  abandon_if_inherited(parts_);
+  parts_ = std::move(other.parts_);
+  return *this;
+}
+
+Stream::~Stream() {
+  abandon_if_inherited(parts_);
+}
 
 Reorder& Stream::reorder(std::string_view name) {
-  const std::scoped_lock lock(parts_->mutex);
+  const auto lock = parts_->lock();
   std::vector<std::string> names;
   for (const InterfaceConfig& interface : config().interfaces) {
     for (const QueueConfig& queue : interface.rx.queues) {
@@ -140,7 +154,7 @@ Reorder& Stream::reorder(std::string_view name) {
 }
 
 RxQueue& Stream::rx(std::string_view interface, int queue) {
-  const std::scoped_lock lock(parts_->mutex);
+  const auto lock = parts_->lock();
   const RunningStream::Interface* found = parts_->find(interface);
   Receiver* receiver = found != nullptr ? found->receive_side->find(queue) : nullptr;
   if (receiver == nullptr) refuse_queue(config(), interface, queue, true);
@@ -148,7 +162,7 @@ RxQueue& Stream::rx(std::string_view interface, int queue) {
 }
 
 TxQueue& Stream::tx(std::string_view interface, int queue) {
-  const std::scoped_lock lock(parts_->mutex);
+  const auto lock = parts_->lock();
   RunningStream::Interface* found = parts_->find(interface);
   if (found == nullptr || !found->senders.contains(queue) ||
       !found->senders[queue].transmitter.get())
@@ -157,7 +171,7 @@ TxQueue& Stream::tx(std::string_view interface, int queue) {
 }
 
 RxQueue& Stream::tap(std::string_view interface) {
-  const std::scoped_lock lock(parts_->mutex);
+  const auto lock = parts_->lock();
   if (Receiver* tap = parts_->started(interface).receive_side->tap()) return tap->queue();
   throw Error(Layer::config, "this stream has no tap", "Set StreamOptions::tap.");
 }
@@ -216,7 +230,7 @@ void Stream::remove_tx_flow(std::string_view interface, std::uint32_t flow) {
 }
 
 ExposedMemory Stream::expose(std::string_view interface, std::string_view region) {
-  const std::scoped_lock lock(parts_->mutex);
+  const auto lock = parts_->lock();
   auto* const link = dynamic_cast<RoceLink*>(parts_->started(interface).link.get());
   if (link == nullptr) {
     throw Error(Layer::config, fmt::format("interface '{}' is not RoCE", interface),
@@ -229,7 +243,7 @@ ExposedMemory Stream::expose(std::string_view interface, std::string_view region
 
 void Stream::set_socket_option(std::string_view interface, int level, int option,
                                std::span<const std::byte> value) {
-  const std::scoped_lock lock(parts_->mutex);
+  const auto lock = parts_->lock();
   parts_->sockets(interface).set_user_option(level, option, value);
 }
 
@@ -238,11 +252,12 @@ void Stream::set_socket_option(std::string_view interface, int level, int option
 }
 
 int Stream::socket_option(std::string_view interface, int level, int option) const {
-  const std::scoped_lock lock(parts_->mutex);
+  const auto lock = parts_->lock();
   return parts_->sockets(interface).user_option(level, option);
 }
 
 void Stream::stop() noexcept {
+  if (parts_->is_inherited()) return;
   // Not under the lock, so that consumers can still look their queues up while it waits for them.
   std::call_once(parts_->stopping, [&] {
     std::unique_lock lock(parts_->mutex);
@@ -257,17 +272,17 @@ const Config& Stream::config() const noexcept {
 }
 
 std::string_view Stream::engine(std::string_view interface) const {
-  const std::scoped_lock lock(parts_->mutex);
+  const auto lock = parts_->lock();
   return name_of(parts_->plan.engines[parts_->number_of(interface)]);
 }
 
 TimeSource Stream::time_source(std::string_view interface) const {
-  const std::scoped_lock lock(parts_->mutex);
+  const auto lock = parts_->lock();
   return parts_->started(interface).receive_side->time_source();
 }
 
 std::vector<CounterSample> Stream::counters() const {
-  const std::scoped_lock lock(parts_->mutex);
+  const auto lock = parts_->lock();
   return sample_counters(config(), *parts_->running);
 }
 
@@ -276,11 +291,12 @@ const std::vector<std::string>& Stream::substitutions() const noexcept {
 }
 
 std::vector<std::string> Stream::warnings() const {
+  parts_->require_own_process();
   return parts_->diagnostics.warnings();
 }
 
 std::optional<Error> Stream::error() const {
-  return parts_->diagnostics.error();
+  return parts_->is_inherited() ? inherited_error() : parts_->diagnostics.error();
 }
 
 }  // namespace gpuwire

@@ -1,11 +1,15 @@
 gpuwire_add_layer(OBJECT USES peer verbs SOURCES
+  block_operation.cpp
   connection.cpp
   core.cpp
+  descriptor.cpp
   gpu_copy.cpp
   lease.cpp
   completion_flag.cpp
   operation.cpp
   region.cpp
+  remote_engine.cpp
+  remote_state.cpp
   server.cpp
   transfer.cpp
   transports.cpp

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "transfer/transport.h"
 
 namespace gpuwire::detail {
@@ -20,8 +22,11 @@ class Chunks {
 
   /// Returns how many there are. A request with a signal stays whole, to keep that last.
   unsigned cut() {
+    const auto ways = static_cast<unsigned>(std::ceil(most_ * work_.share));
     const auto count = static_cast<unsigned>(
-        work_.signal ? 1 : std::clamp<std::uint64_t>(work_.bytes / least_bytes_, 1, most_));
+        work_.signal ? 1
+                     : std::clamp<std::uint64_t>(work_.bytes / least_bytes_, 1,
+                                                 std::clamp(ways, 1U, most_)));
     status_.store(TransferStatus::done, std::memory_order_relaxed);
     left_.store(count, std::memory_order_relaxed);
     chunks_[0] = work_.pieces;
@@ -46,6 +51,8 @@ class Chunks {
   }
 
   std::span<const Piece> operator[](unsigned index) const { return chunks_[index]; }
+
+  bool is_cancelled() const { return work_.is_cancelled(); }
 
   /// From any thread. The last call ends the request.
   void complete(TransferStatus status) {

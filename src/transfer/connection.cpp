@@ -4,6 +4,13 @@
 
 namespace gpuwire::detail {
 
+namespace {
+
+/// A program that opens a session for each transfer does not have to connect each time.
+constexpr Duration kLinger = 1s;
+
+}  // namespace
+
 Error stale_descriptor() {
   return {Layer::connection,
           "the descriptor is stale or altered: its peer has no such registration",
@@ -46,11 +53,36 @@ void Connection::fail(TransferStatus status, const std::string& why) {
 }
 
 void Connection::check() {
-  const std::scoped_lock lock(mutex_);
-  if (status_ == TransferStatus::done) return;
-  throw Error(Layer::connection,
-              fmt::format("the peer at {} port {} {}", address_.host(), address_.port(), why_),
+  if (status() == TransferStatus::done) return;
+  throw Error(Layer::connection, describe_failure(),
               "Check the peer and the network, then open the session again.");
+}
+
+std::string Connection::describe_failure() {
+  const std::scoped_lock lock(mutex_);
+  return fmt::format("the peer at {} port {} {}", address_.host(), address_.port(), why_);
+}
+
+std::shared_ptr<void> Connection::use() {
+  const std::scoped_lock lock(mutex_);
+  if (is_retired_ || status_ != TransferStatus::done) return nullptr;
+  last_used_ = Clock::now();
+  std::shared_ptr<void> token = users_.lock();
+  if (!token) users_ = token = std::make_shared<char>();
+  return token;
+}
+
+TimePoint Connection::service() {
+  const TimePoint next = Link::service();
+  const TimePoint now = Clock::now();
+  std::unique_lock lock(mutex_);
+  if (!users_.expired()) last_used_ = now;
+  const TimePoint retire_at = last_used_ + kLinger;
+  if (now < retire_at) return std::min(next, retire_at);
+  is_retired_ = true;
+  lock.unlock();
+  fail(TransferStatus::stale, "was disconnected, since nothing used it");
+  return next;
 }
 
 Message Connection::await_answer(const std::function<void()>& question) {
@@ -68,8 +100,12 @@ Message Connection::await_answer(const std::function<void()>& question) {
   return {};
 }
 
+void Connection::greet(const std::array<std::uint64_t, 2>& key) {
+  await_answer([&] { send(Control::greet, key, options_.name); });
+}
+
 Message Connection::hold(std::uint64_t lease, const RegionIdentity& region) {
-  return await_answer([&] { send(Control::hold, lease, region); });
+  return await_answer([&] { send(Control::hold, lease, region, options_.name); });
 }
 
 Message Connection::ask(std::uint64_t lease, const std::string& transport,
@@ -107,10 +143,12 @@ void Connection::release(std::uint64_t lease) {
   loop_.defer([self = shared_from_this(), lease] { self->send(Control::release, lease); });
 }
 
-void Connection::notify(PendingNotification& pending, std::uint64_t lease, std::string_view text) {
+void Connection::notify(PendingNotification& pending, std::optional<std::uint64_t> lease,
+                        std::string_view text) {
   if (status() != TransferStatus::done) return pending.on_acknowledged(status());
   unacknowledged_.push(pending);
-  send(Control::notify, lease, text);
+  if (lease) return send(Control::notify, *lease, text);
+  send(Control::message, text);
 }
 
 void Connection::on_message(std::uint8_t type, Reader& fields) {
@@ -124,6 +162,7 @@ void Connection::on_message(std::uint8_t type, Reader& fields) {
   const std::scoped_lock lock(mutex_);
   if (Control{type} == Control::granted) {
     const auto bytes = fields.bytes();
+    is_admitted_ = true;
     answer_.emplace(bytes.begin(), bytes.end());
   } else if (Control{type} == Control::refused) {
     refusal_ = fields.error("");

@@ -7,13 +7,13 @@
 #include "base/fifo.h"
 #include "peer/handshake.h"
 #include "peer/link.h"
+#include "transfer/descriptor.h"
 #include "transfer/protocol.h"
-#include "transfer/region.h"
 #include "transfer/resources.h"
 
 namespace gpuwire::detail {
 
-/// An initiator's link to one target engine, shared by all their sessions.
+/// An initiator's link to one target engine, shared by all their sessions, or a RemoteEngine's own.
 class Connection final : public Link, public std::enable_shared_from_this<Connection> {
  public:
   /// What a transport keeps for the peer, such as its sockets.
@@ -50,10 +50,24 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   TransferStatus status() const { return status_.load(); }
   /// Ends it and everything attached, unless it has ended. From any thread.
   void fail(TransferStatus status, const std::string& why = "has gone");
+  /// If this process was frozen, the target may have given up on it and reused the memory.
+  void fail_if_silent(TimePoint now) {
+    if (now >= alive_until()) fail(TransferStatus::peer_lost, "has been silent");
+  }
   /// Throws if it has ended.
   void check();
+  std::string describe_failure();
+  /// Whether the target has accepted a key from it.
+  bool is_admitted() const { return is_admitted_; }
+
+  /// It closes soon after the last of these has gone. Null if it is closing.
+  std::shared_ptr<void> use();
+  /// While this is held, the target does not see the link close, and so knows that this side may
+  /// still be copying.
+  std::shared_ptr<const void> keep_socket() const { return socket_.lock(); }
 
   // These wait for the target, and throw Error.
+  void greet(const std::array<std::uint64_t, 2>& key);
   Message hold(std::uint64_t lease, const RegionIdentity& region);
   Message ask(std::uint64_t lease, const std::string& transport,
               std::span<const std::byte> details);
@@ -68,11 +82,13 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   void detach(const std::string& key);
   void release(std::uint64_t lease);
   /// From the control thread.
-  void notify(PendingNotification& pending, std::uint64_t lease, std::string_view text);
+  void notify(PendingNotification& pending, std::optional<std::uint64_t> lease,
+              std::string_view text);
 
  private:
   Connection(Resources& resources, PeerSocket peer_socket, Duration timeout, OnChange on_change);
   Message await_answer(const std::function<void()>& question);
+  TimePoint service() override;
   void on_message(std::uint8_t type, Reader& fields) override;
   void on_closed(const CloseReason& reason) override;
 
@@ -80,6 +96,8 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   const SocketAddress address_;
   const std::uint64_t initiator_;
   const OnChange on_change_;
+  const std::weak_ptr<const FileDescriptor> socket_ = shared_socket();
+  std::atomic<bool> is_admitted_{false};
   std::atomic<TransferStatus> status_{TransferStatus::done};
   Fifo<PendingNotification> unacknowledged_;
 
@@ -87,6 +105,9 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   std::mutex mutex_;
   std::condition_variable changed_;
   std::string why_;
+  std::weak_ptr<void> users_;
+  TimePoint last_used_ = Clock::now();
+  bool is_retired_ = false;
   std::optional<Message> answer_;
   std::optional<Error> refusal_;
   std::map<std::string, std::shared_ptr<Attachment>> attachments_;

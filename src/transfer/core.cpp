@@ -7,7 +7,7 @@
 namespace gpuwire::detail {
 namespace {
 
-const TransferOptions& checked(const TransferOptions& options) {
+TransferOptions completed(TransferOptions options) {
   const auto require = [](const char* name, std::uint64_t value, std::uint64_t most) {
     if (value >= 1 && value <= most) return;
     throw Error(Layer::config, fmt::format("{} is {}", name, value),
@@ -15,6 +15,7 @@ const TransferOptions& checked(const TransferOptions& options) {
   };
   require("channels", options.channels, 256);
   require("workers", options.workers, 256);
+  if (options.block_workers != 0) require("block_workers", options.block_workers, 256);
   require("chunk_bytes", options.chunk_bytes, PTRDIFF_MAX);
   require("max_chunks", options.max_chunks, 1 << 20);
   if (options.rdma.traffic_class > 255 || options.rdma.service_level > 15) {
@@ -31,18 +32,21 @@ const TransferOptions& checked(const TransferOptions& options) {
     throw Error(Layer::config, "'" + options.transport + "' is not a transport",
                 suggest(options.transport, names));
   }
+  // Short enough for a string to hold without allocating.
+  if (options.name.empty()) options.name = fmt::format("{:015x}", random_word() >> 4);
+  require("the name's length", options.name.size(), kLongestName);
   return options;
 }
 
 }  // namespace
 
 TransferCore::TransferCore(const TransferOptions& options)
-    : resources(checked(options)),
+    : resources(completed(options)),
       transports(make_transports(resources)),
       server(resources, transports),
-      watch(std::make_shared<GpuWatch>(*resources.workers.front())),
+      watch(std::make_shared<GpuWatch>(resources.workers.front())),
       lease_monitor_(std::make_shared<LeaseMonitor>(resources)) {
-  resources.workers.front()->call([this] { resources.workers.front()->add(watch); });
+  resources.workers.front().call([this] { resources.workers.front().add(watch); });
   resources.control.call([this] { resources.control.add(lease_monitor_); });
 }
 
@@ -69,13 +73,19 @@ std::unique_ptr<RegistrationState> TransferCore::add(Region region) {
   lock.unlock();
 
   const std::string host = server.address().host();
-  Message descriptor = Descriptor{resources.id, host, server.address().port(), *added}.to_bytes();
+  Message descriptor =
+      Descriptor{resources.id, host, server.address().port(), *added, added->is_read_only}
+          .to_bytes();
   server.add(added);
+  lock.lock();
+  regions_[added->id] = {added, regions_so_far_++};
   return std::unique_ptr<RegistrationState>(
-      new RegistrationState{shared_from_this(), added, std::move(descriptor), {}});
+      new RegistrationState{{}, shared_from_this(), added, std::move(descriptor), {}});
 }
 
 bool TransferCore::remove(const Region& region) {
+  // First, so that no lease is added after the others have been taken.
+  if (const std::scoped_lock lock(mutex_); regions_.erase(region.id) == 0) return true;
   std::vector<std::shared_ptr<Lease>> leases;
   resources.control.call([&] { leases = lease_monitor_->take_users_of(region); });
   for (const auto& lease : leases) lease->close();
@@ -87,11 +97,35 @@ bool TransferCore::remove(const Region& region) {
   return confirmed;
 }
 
+std::shared_ptr<const Region> TransferCore::find_region(std::uint64_t id) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = regions_.find(id);
+  return found != regions_.end() ? found->second.region : nullptr;
+}
+
+Message TransferCore::descriptor() {
+  std::map<std::uint64_t, DescribedRegion> in_order;
+  std::unique_lock lock(mutex_);
+  for (const auto& [id, each] : regions_)
+    in_order[each.number] = {*each.region, each.region->is_read_only ? 1U : 0U};
+  lock.unlock();
+  Message packed;
+  for (const auto& [number, region] : in_order) append(packed, region);
+  const std::string host = server.address().host();
+  return Descriptor{.engine = resources.id,
+                    .host = host,
+                    .port = server.address().port(),
+                    .name = resources.options.name,
+                    .key = resources.key,
+                    .packed_regions = packed}
+      .to_bytes();
+}
+
 std::shared_ptr<SessionState> TransferCore::find_session(const Region& local,
                                                          const RegionIdentity& remote) {
-  std::shared_ptr<SessionState> session;
-  if (const std::scoped_lock lock(mutex_); sessions_.contains({local.id, remote.id}))
-    session = sessions_[{local.id, remote.id}].lock();
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<SessionState> session = sessions_.find({local.id, remote.id});
+  lock.unlock();
   const bool usable = session && session->lease->status() == TransferStatus::done &&
                       session->lease->remote.matches(remote);
   return usable ? session : nullptr;
@@ -108,14 +142,37 @@ std::shared_ptr<TransferCore::Peer> TransferCore::peer_for(std::uint64_t engine)
   return peers_[engine] = std::make_shared<Peer>();
 }
 
-void TransferCore::remember(const std::shared_ptr<SessionState>& session) {
-  const std::scoped_lock lock(mutex_);
-  // Only when the list has doubled, so that opening a session costs the same among any number.
-  if (sessions_.size() >= 2 * sessions_at_pruning_) {
-    std::erase_if(sessions_, [](const auto& entry) { return entry.second.expired(); });
-    sessions_at_pruning_ = sessions_.size();
+std::shared_ptr<Connection> TransferCore::open_connection(const Descriptor& target) {
+  return Connection::open(resources, target,
+                          [monitor = lease_monitor_.get()](auto& link, auto revoked) {
+                            monitor->on_change(link, revoked);
+                          });
+}
+
+std::shared_ptr<Lease> TransferCore::open_lease(const std::shared_ptr<Connection>& connection,
+                                                std::uint64_t local, const RegionIdentity& remote,
+                                                std::string_view transport, WorkerPool& workers) {
+  std::shared_ptr<const Region> region = find_region(local);
+  if (!region) throw stale_descriptor();
+  const auto lease = std::make_shared<Lease>(std::move(region), remote, connection);
+  try {
+    // In use while it opens, so that a revocation waits for the route.
+    const auto use = lease->use();
+    connection->check();
+    resources.control.call([&] {
+      if (!find_region(local)) throw stale_descriptor();
+      lease_monitor_->add(lease);
+    });
+    const Message granted = connection->hold(lease->id, remote);
+    Reader fields(granted);
+    lease->remote_alignment = fields.get<std::uint64_t>();
+    lease->is_remote_read_only = !fields.ended() && fields.get<std::uint8_t>() != 0;
+    choose_route(*lease, transport, workers);
+  } catch (...) {
+    lease->end();
+    throw;
   }
-  sessions_[{session->lease->local->id, session->lease->remote.id}] = session;
+  return lease;
 }
 
 std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& local,
@@ -126,52 +183,49 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
                 "Register the memory with this engine.");
   }
   const Descriptor target = Descriptor::parse(descriptor);
+  if (target.is_of_engine()) {
+    throw Error(Layer::input, "this is the descriptor of a whole engine, not of one registration",
+                "Pass it to connect(), or pass the peer's Registration::descriptor().");
+  }
   if (auto known = find_session(*local.region, target.region)) return known;
 
   const std::shared_ptr<Peer> peer = peer_for(target.engine);
   const std::scoped_lock opening(peer->opening);
   if (auto known = find_session(*local.region, target.region)) return known;
-  const bool is_new = !peer->connection || peer->connection->status() != TransferStatus::done;
-  if (is_new) {
-    auto connection = Connection::open(resources, target,
-                                       [keeper = lease_monitor_.get()](auto& link, auto revoked) {
-                                         keeper->on_change(link, revoked);
-                                       });
+  const std::shared_ptr<void> use = peer->connection ? peer->connection->use() : nullptr;
+  if (!use) {
+    auto connection = open_connection(target);
     const std::scoped_lock listing(mutex_);
     peer->connection = std::move(connection);
   }
-  auto session = std::make_shared<SessionState>();
+  auto session = share_unless_inherited(std::make_unique<SessionState>());
   session->core = shared_from_this();
-  session->lease = std::make_shared<Lease>(local.region, target.region, peer->connection);
-  Lease& lease = *session->lease;
-  // In use while it opens, so that a revocation waits for the route.
-  const auto use = lease.use();
-  peer->connection->check();
-  resources.control.call([&] { lease_monitor_->add(session->lease); });
   try {
-    lease.remote_alignment =
-        Reader(peer->connection->hold(lease.id, target.region)).get<std::uint64_t>();
+    session->lease =
+        open_lease(peer->connection, local.region->id, target.region,
+                   transport.empty() ? resources.options.transport : transport, resources.workers);
   } catch (const Error&) {
     // The target would soon drop a connection that has shown no key.
-    if (is_new) peer->connection->fail(TransferStatus::peer_lost);
+    if (!peer->connection->is_admitted()) peer->connection->fail(TransferStatus::peer_lost);
     throw;
   }
-  choose_route(*session, transport.empty() ? resources.options.transport : transport);
-  remember(session);
+  const std::scoped_lock listing(mutex_);
+  sessions_.put({local.region->id, target.region.id}, session);
   return session;
 }
 
-void TransferCore::choose_route(SessionState& session, std::string_view transport) {
-  Lease& lease = *session.lease;
+void TransferCore::choose_route(Lease& lease, std::string_view transport, WorkerPool& workers) {
   const bool automatic = transport == "auto";
   std::string passed_over;
   for (const NamedTransport& named : transports) {
     if (!automatic && named.name != transport) continue;
     try {
-      lease.adopt(named.transport->open({lease.local, lease.remote, lease.connection, lease.id,
-                                         automatic, lease.bind_ask(named.name)}));
-      session.transport = named.name;
-      session.reason = lease.route->method + passed_over;
+      lease.adopt(named.transport->open({lease.local, lease.remote, lease.is_remote_read_only,
+                                         workers, lease.connection, lease.id, automatic,
+                                         lease.bind_ask(named.name)}),
+                  named.is_direct);
+      lease.transport = named.name;
+      lease.reason = lease.route->method + passed_over;
       return;
     } catch (const Error& error) {
       lease.connection->check();

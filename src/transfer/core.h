@@ -7,18 +7,28 @@
 #include "transfer/gpu_watch.h"
 #include "transfer/lease.h"
 #include "transfer/server.h"
+#include "transfer/weak_table.h"
 
 namespace gpuwire::detail {
 
 /// The inside of a TransferEngine. Only the application's handles own it, so it is never destroyed
 /// on one of its own threads.
-class TransferCore : public std::enable_shared_from_this<TransferCore> {
+class TransferCore : public ProcessStamp, public std::enable_shared_from_this<TransferCore> {
  public:
   explicit TransferCore(const TransferOptions& options);
   ~TransferCore();
 
   std::unique_ptr<RegistrationState> add(Region region);
   bool remove(const Region& region);
+  /// Null unless it is registered.
+  std::shared_ptr<const Region> find_region(std::uint64_t id);
+  Message descriptor();
+  // These wait for the peer, and throw Error.
+  std::shared_ptr<Connection> open_connection(const Descriptor& target);
+  /// The lease lasts until it is ended, or either region or the connection is.
+  std::shared_ptr<Lease> open_lease(const std::shared_ptr<Connection>& connection,
+                                    std::uint64_t local, const RegionIdentity& remote,
+                                    std::string_view transport, WorkerPool& workers);
   /// `transport` overrides the engine's choice for a new session.
   std::shared_ptr<SessionState> session(const RegistrationState& local,
                                         std::span<const std::byte> descriptor,
@@ -35,22 +45,25 @@ class TransferCore : public std::enable_shared_from_this<TransferCore> {
     std::mutex opening;
     std::shared_ptr<Connection> connection;  ///< Changed only with `mutex_` held as well.
   };
-  using SessionKey = std::pair<std::uint64_t, std::uint64_t>;
+  struct Registered {
+    std::shared_ptr<const Region> region;
+    std::uint64_t number;  ///< In the order of registration.
+  };
 
   std::shared_ptr<SessionState> find_session(const Region& local, const RegionIdentity& remote);
   std::shared_ptr<Peer> peer_for(std::uint64_t engine);
-  void choose_route(SessionState& session, std::string_view transport);
-  void remember(const std::shared_ptr<SessionState>& session);
+  void choose_route(Lease& lease, std::string_view transport, WorkerPool& workers);
 
   const std::shared_ptr<LeaseMonitor> lease_monitor_;
   std::mutex mutex_;
   std::map<std::uint64_t, std::shared_ptr<Peer>> peers_;
-  std::map<SessionKey, std::weak_ptr<SessionState>> sessions_;
-  std::size_t sessions_at_pruning_ = 0;
+  WeakTable<RegionPair, SessionState> sessions_;
+  std::map<std::uint64_t, Registered> regions_;
+  std::uint64_t regions_so_far_ = 0;
   std::map<const std::byte*, std::shared_ptr<const Region>, std::greater<>> allocated_;
 };
 
-struct RegistrationState {
+struct RegistrationState : ProcessStamp {
   ~RegistrationState() { end(); }
   bool end() {
     if (!confirmed) confirmed = core->remove(*region);
@@ -63,15 +76,13 @@ struct RegistrationState {
   std::optional<bool> confirmed;  ///< Set once it has ended.
 };
 
-struct SessionState {
+struct SessionState : ProcessStamp {
   ~SessionState() {
     if (lease) lease->end();
   }
 
   std::shared_ptr<TransferCore> core;
   std::shared_ptr<Lease> lease;
-  std::string transport;
-  std::string reason;
 };
 
 }  // namespace gpuwire::detail

@@ -1,7 +1,5 @@
 #include "transfer/lease.h"
 
-#include "transfer/operation.h"
-
 namespace gpuwire::detail {
 namespace {
 
@@ -12,27 +10,31 @@ constexpr Duration kSweepWhileClosing = 200us;
 
 }  // namespace
 
-void Lease::adopt(std::unique_ptr<Route> opened) {
-  route.reset(opened.release(), [peer = connection, lease = id](Route* ended) {
-    delete ended;
-    peer->release(lease);
-  });
+void Lease::adopt(std::unique_ptr<Route> opened, bool is_direct) {
+  route.reset(opened.release(),
+              [peer = connection, lease = id, use = connection_use_,
+               socket = is_direct ? connection->keep_socket() : nullptr](Route* ended) mutable {
+                delete ended;
+                peer->release(lease);
+                use.reset();
+                socket.reset();
+              });
 }
 
-void Lease::add(Operation& operation) {
+void Lease::add(Supervised& request) {
   const std::scoped_lock lock(mutex_);
-  operations_.insert(&operation);
+  requests_.insert(&request);
 }
 
-void Lease::remove(Operation& operation) {
+void Lease::remove(Supervised& request) {
   const std::scoped_lock lock(mutex_);
-  operations_.erase(&operation);
+  requests_.erase(&request);
 }
 
 bool Lease::sweep(TimePoint now) {
   if (users_.load() == 0) return true;
   const std::scoped_lock lock(mutex_);
-  for (Operation* operation : operations_) operation->supervise(now);
+  for (Supervised* request : requests_) request->supervise(now);
   return users_.load() == 0;
 }
 
@@ -43,6 +45,7 @@ void Lease::end() {
   std::call_once(released_, [this] {
     if (!route) connection->release(id);
     route.reset();
+    connection_use_.reset();
   });
 }
 

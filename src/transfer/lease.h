@@ -10,6 +10,16 @@
 
 namespace gpuwire::detail {
 
+/// A request whose deadline a lease enforces.
+class Supervised {
+ public:
+  /// From any thread, at any time.
+  virtual void supervise(TimePoint now) = 0;
+
+ protected:
+  ~Supervised() = default;
+};
+
 /// The inside of a session: its hold on a remote region, and a count of what uses that. Once
 /// closed it admits nothing; once idle as well, its route is destroyed and the target is told.
 class Lease {
@@ -49,12 +59,12 @@ class Lease {
   bool sweep(TimePoint now);
 
   /// Asks the target's transport of this name.
-  SessionSetup::Ask bind_ask(const std::string& transport) const {
-    return [this, transport](auto details) { return connection->ask(id, transport, details); };
+  SessionSetup::Ask bind_ask(const std::string& name) const {
+    return [this, name](auto details) { return connection->ask(id, name, details); };
   }
-  void adopt(std::unique_ptr<Route> opened);
-  void add(Operation& operation);
-  void remove(Operation& operation);
+  void adopt(std::unique_ptr<Route> opened, bool is_direct);
+  void add(Supervised& request);
+  void remove(Supervised& request);
 
   const std::uint64_t id = random_word();
   const std::shared_ptr<const Region> local;
@@ -62,6 +72,9 @@ class Lease {
   const std::shared_ptr<Connection> connection;
   // Set while it is being opened.
   std::uint64_t remote_alignment = 0;
+  bool is_remote_read_only = false;
+  std::string transport;
+  std::string reason;
   /// The target is told once this has gone, so a copy of it keeps the remote region usable.
   std::shared_ptr<Route> route;
 
@@ -69,7 +82,8 @@ class Lease {
   std::atomic<TransferStatus> status_{TransferStatus::done};
   std::atomic<std::uint32_t> users_{0};
   std::mutex mutex_;
-  std::unordered_set<Operation*> operations_;
+  std::unordered_set<Supervised*> requests_;
+  std::shared_ptr<void> connection_use_ = connection->use();
   std::once_flag released_;
 };
 

@@ -36,6 +36,8 @@ TransferStatus Operation::accept(bool writes, std::span<const Piece> asked,
       options.notification.value_or("").size() > Notification::kLongest) {
     return TransferStatus::invalid;
   }
+  if (writes ? lease_.is_remote_read_only : lease_.local->is_read_only)
+    return TransferStatus::read_only;
   const std::uint64_t local_size = lease_.local->size;
   const std::uint64_t remote_size = lease_.remote.size;
   if (options.signal &&
@@ -46,18 +48,11 @@ TransferStatus Operation::accept(bool writes, std::span<const Piece> asked,
   bytes = 0;
   for (const Piece& piece : asked) {
     if (!fits(piece.local_offset, piece.bytes, local_size) ||
-        !fits(piece.remote_offset, piece.bytes, remote_size) ||
-        __builtin_add_overflow(bytes, piece.bytes, &bytes)) {
+        !fits(piece.remote_offset, piece.bytes, remote_size) || !add(piece)) {
       return TransferStatus::out_of_range;
     }
-    Piece* const last = pieces.empty() ? nullptr : &pieces.back();
-    if (last != nullptr && last->local_offset + last->bytes == piece.local_offset &&
-        last->remote_offset + last->bytes == piece.remote_offset) {
-      last->bytes += piece.bytes;
-    } else if (piece.bytes != 0) {
-      pieces.push_back(piece);
-    }
   }
+  is_cancelled_.store(false, std::memory_order_relaxed);
   is_write = writes;
   signal = options.signal;
   stream = options.stream;
@@ -73,9 +68,7 @@ TransferStatus Operation::submit(bool writes, std::span<const Piece> asked,
                                  const RequestOptions& options) {
   if (poll() == TransferStatus::pending) return TransferStatus::busy;
   const TimePoint now = Clock::now();
-  // If this process was frozen, the target may have given up on it and reused the memory.
-  if (now >= lease_.connection->alive_until())
-    lease_.connection->fail(TransferStatus::peer_lost, "has been silent");
+  lease_.connection->fail_if_silent(now);
   TransferStatus status = accept(writes, asked, options);
   if (status == TransferStatus::done) status = lease_.enter();
   if (status != TransferStatus::done) {
@@ -125,7 +118,7 @@ bool Operation::poll_gpu() {
     complete(arrived ? TransferStatus::done : TransferStatus::timed_out);
     return true;
   }
-  TransferStatus status = lease_.status();
+  TransferStatus status = is_cancelled() ? TransferStatus::cancelled : lease_.status();
   try {
     if (status == TransferStatus::done && !hold_->reached.done()) return false;
   } catch (const Error&) {
@@ -151,6 +144,7 @@ void Operation::complete(TransferStatus status) {
   const TransferStatus of_peer = lease_.connection->status();
   if (of_peer != TransferStatus::done) status = of_peer;
   if (status != TransferStatus::done || !notification_) return finish(status);
+  if (is_cancelled()) return finish(TransferStatus::cancelled);
   resources_.control.post(static_cast<Connection::PendingNotification&>(*this));
 }
 

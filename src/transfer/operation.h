@@ -8,7 +8,11 @@ namespace gpuwire::detail {
 
 /// The inside of a Request. It is checked, waits for its CUDA stream, is carried, sends its
 /// notification, and ends. One thread at a time moves it on.
-class Operation final : RequestData, GpuWatch::Item, Connection::PendingNotification {
+class Operation final : public ProcessStamp,
+                        RequestData,
+                        GpuWatch::Item,
+                        Connection::PendingNotification,
+                        Supervised {
  public:
   /// Throws Error.
   Operation(Resources& resources, GpuWatch& watch, Lease& lease, std::size_t max_pieces);
@@ -19,8 +23,7 @@ class Operation final : RequestData, GpuWatch::Item, Connection::PendingNotifica
   TransferStatus submit(bool writes, std::span<const Piece> asked, const RequestOptions& options);
   TransferStatus poll();
   TransferStatus wait(Duration timeout);
-  /// From any thread, at any time.
-  void supervise(TimePoint now);
+  void cancel() { is_cancelled_.store(true, std::memory_order_relaxed); }
 
  private:
   /// What orders a CUDA stream with a route that knows none.
@@ -38,6 +41,8 @@ class Operation final : RequestData, GpuWatch::Item, Connection::PendingNotifica
 
   void complete(TransferStatus status) override;
   void complete_with(const CompletionFlag& completion) override;
+  bool is_cancelled() const override { return is_cancelled_.load(std::memory_order_relaxed); }
+  void supervise(TimePoint now) override;
   bool poll_gpu() override;
   void send_notification() override;
   void on_acknowledged(TransferStatus status) override { finish(status); }
@@ -51,6 +56,7 @@ class Operation final : RequestData, GpuWatch::Item, Connection::PendingNotifica
   std::optional<StreamHold> hold_;
   std::optional<Notification> notification_;
   bool started_ = false;
+  std::atomic<bool> is_cancelled_{false};
 
   std::atomic<const CompletionFlag*> completion_{nullptr};
   /// The completion flag's turn while any thread may end the request on seeing it, or else 0.

@@ -8,9 +8,6 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::uint32_t kDescriptorMagic = 0x44525747;  // "GWRD"
-constexpr std::uint32_t kDescriptorVersion = 1;
-
 [[noreturn]] void refuse(std::size_t bytes, std::string_view why) {
   throw Error(Layer::lifecycle, fmt::format("cannot register {} bytes: {}", bytes, why),
               "Give the address and size of host, pinned or GPU memory, or of a part of it.");
@@ -55,32 +52,6 @@ Region Region::allocate(std::size_t bytes, MemoryKind kind, int gpu) {
     region.data = region.shared->data();
   }
   return region;
-}
-
-Message Descriptor::to_bytes() const {
-  return pack(kDescriptorMagic, kDescriptorVersion, engine, host, port, region);
-}
-
-Descriptor Descriptor::parse(std::span<const std::byte> bytes) {
-  Reader fields(bytes);
-  std::uint32_t version = kDescriptorVersion;
-  try {
-    if (fields.get<std::uint32_t>() == kDescriptorMagic &&
-        (version = fields.get<std::uint32_t>()) == kDescriptorVersion) {
-      return {fields.get<std::uint64_t>(), fields.text(), fields.get<std::uint16_t>(),
-              fields.get<RegionIdentity>()};
-    }
-  } catch (const Error&) {
-    // It ends early.
-  }
-  if (version != kDescriptorVersion) {
-    throw Error(Layer::version,
-                fmt::format("the descriptor is of version {}, and this side reads {}", version,
-                            kDescriptorVersion),
-                "Run the same release of gpuwire on both.");
-  }
-  throw Error(Layer::input, fmt::format("these {} bytes are not a descriptor", bytes.size()),
-              "Pass all of Registration::descriptor(), unchanged.");
 }
 
 }  // namespace gpuwire::detail

@@ -12,6 +12,12 @@
 
 namespace gpuwire::detail {
 
+/// Takes the same time however much of the key is right.
+inline bool is_same_key(const std::array<std::uint64_t, 2>& a,
+                        const std::array<std::uint64_t, 2>& b) {
+  return ((a[0] ^ b[0]) | (a[1] ^ b[1])) == 0;
+}
+
 /// What a descriptor says of a registration. The target compares all of it with its own.
 struct RegionIdentity {
   std::uint64_t id = 0;
@@ -21,10 +27,9 @@ struct RegionIdentity {
   std::int32_t gpu = 0;  ///< The owner's index, for device and pinned memory.
 
   bool on_gpu() const { return kind == MemoryKind::device; }
-  /// Takes the same time however much of the key is right.
   bool matches(const RegionIdentity& other) const {
-    return ((key[0] ^ other.key[0]) | (key[1] ^ other.key[1])) == 0 && id == other.id &&
-           size == other.size && kind == other.kind && gpu == other.gpu;
+    return is_same_key(key, other.key) && id == other.id && size == other.size &&
+           kind == other.kind && gpu == other.gpu;
   }
 };
 
@@ -39,6 +44,7 @@ struct Region : RegionIdentity {
   }
 
   std::byte* data = nullptr;
+  bool is_read_only = false;
   // The engine's allocation that it lies in, if any.
   std::shared_ptr<const SharedMemory> shared;
   std::shared_ptr<const Buffer> device;
@@ -49,15 +55,7 @@ inline bool holds_signal(std::uint64_t address, std::uint64_t size, std::uint64_
   return fits(offset, sizeof(std::uint64_t), size) && (address + offset) % 8 == 0;
 }
 
-struct Descriptor {
-  /// Throws Error. The result refers to `bytes`.
-  static Descriptor parse(std::span<const std::byte> bytes);
-  Message to_bytes() const;
-
-  std::uint64_t engine = 0;
-  std::string_view host;
-  std::uint16_t port = 0;
-  RegionIdentity region;
-};
+/// A local region's id, then a remote one's.
+using RegionPair = std::pair<std::uint64_t, std::uint64_t>;
 
 }  // namespace gpuwire::detail

@@ -1,12 +1,12 @@
 #include "transfer/server.h"
 
+#include "gpuwire/remote_engine.h"
 #include "net/net_device.h"
 #include "transfer/connection.h"
 
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::size_t kNotifications = 4096;
 constexpr std::size_t kMostStrangers = 128;
 constexpr std::size_t kMostPeers = 4096;
 constexpr std::size_t kMostLeases = std::size_t{1} << 20;
@@ -25,6 +25,8 @@ struct Server::Entry {
       leases;  ///< How many each holder has. For the control thread.
   std::atomic<std::size_t> holders{0};
   std::atomic<bool> abandoned{false};  ///< By a holder that fell silent.
+  /// The sockets of former holders that may still be copying. For the control thread.
+  std::vector<std::weak_ptr<const FileDescriptor>> unconfirmed;
 };
 
 /// The link from one initiator.
@@ -37,79 +39,123 @@ class Server::InitiatorLink final : public Link,
       : Link(server.resources_.control, std::move(socket),
              {timeout + timeout / 4, kLongestControlMessage}),
         server_(server),
-        prove_by_(deadline_after(timeout)) {}
+        prove_by_(deadline_after(timeout)),
+        initiator_(std::make_shared<Initiator>(this->socket(), timeout)) {}
 
   /// Whether it has yet to show a key.
   bool is_stranger() const { return prove_by_ != kNever; }
   TimePoint prove_by() const { return prove_by_; }
 
+  std::uint64_t id() const { return initiator_->id; }
+  const std::string& name() const { return name_; }
+
   void adopt(FileDescriptor channel, std::uint64_t lease) {
     const auto found = leases_.find(lease);
     if (found == leases_.end()) return;
     server_.resources_.blocking_loop.defer(
-        [transport = server_.find_transport("tcp"), region = found->second->region, initiator = id,
+        [&transport = *server_.find_transport("tcp")->transport,
+         setup_message = SetupMessage{found->second.entry->region, initiator_, lease, {}},
          socket = std::make_shared<FileDescriptor>(std::move(channel))] {
-          transport->adopt(std::move(*socket), *region, initiator);
+          transport.adopt(std::move(*socket), setup_message);
         });
   }
 
-  const std::uint64_t id = random_word();
-
  private:
+  struct Held {
+    std::shared_ptr<Entry> entry;
+    bool is_direct = false;  ///< As the last transport that was asked.
+  };
+
   TimePoint service() override {
-    if (Clock::now() < prove_by_) return std::min(Link::service(), prove_by_);
-    close({});
-    return kNever;
+    const TimePoint now = Clock::now();
+    // If this process was frozen, the initiator has reported its requests as failed.
+    const bool has_given_up = initiator_->has_given_up(now);
+    if (has_given_up || now >= prove_by_) {
+      close({"", has_given_up});
+      return kNever;
+    }
+    const TimePoint next = Link::service();
+    if (socket() >= 0) initiator_->note_heartbeat(last_heartbeat());
+    return std::min(next, prove_by_);
   }
 
   void on_message(std::uint8_t type, Reader& fields) override {
+    if (Control{type} == Control::greet) return greet(fields);
+    if (Control{type} == Control::message) {
+      if (!initiator_->is_remote_engine) Reader::refuse();
+      return deliver(0, fields.text());
+    }
     const auto lease = fields.get<std::uint64_t>();
-    if (Control{type} == Control::hold) return hold(lease, fields.get<RegionIdentity>());
+    if (Control{type} == Control::hold) return hold(lease, fields);
     const auto found = leases_.find(lease);
     if (Control{type} == Control::release) {
       if (found == leases_.end()) return;
       for_each_transport(
-          [initiator = id, lease](Transport& each) { each.release(initiator, lease); });
-      release_entry(*found->second);
+          [initiator = id(), lease](Transport& each) { each.release(initiator, lease); });
+      release_entry(*found->second.entry);
       leases_.erase(found);
     } else if (found == leases_.end()) {
       Reader::refuse();
     } else if (Control{type} == Control::ask) {
-      const std::string name(fields.text());
+      const NamedTransport* const named = server_.find_transport(fields.text());
       const auto details = fields.ended() ? std::span<const std::byte>() : fields.bytes();
-      grant({found->second->region, id, lease, {details.begin(), details.end()}}, name);
+      found->second.is_direct = named != nullptr && named->is_direct;
+      grant({found->second.entry->region, initiator_, lease, {details.begin(), details.end()}},
+            named != nullptr ? named->transport.get() : nullptr);
     } else if (Control{type} == Control::notify) {
-      Notification note{.registration = found->second->region->id};
-      note.size = fields.text().copy(note.letters.data(), note.letters.size());
-      send(Control::acknowledged,
-           server_.deliver(note) ? TransferStatus::done : TransferStatus::unheard);
+      deliver(found->second.entry->region->id, fields.text());
     }
   }
 
-  void hold(std::uint64_t lease, const RegionIdentity& claimed) {
+  void deliver(std::uint64_t registration, std::string_view text) {
+    if (text.size() > RemoteEngine::kLongestNotification) Reader::refuse();
+    const bool is_queued = server_.notifications.push(name_, registration, text);
+    send(Control::acknowledged, is_queued ? TransferStatus::done : TransferStatus::unheard);
+  }
+
+  /// For a peer that has shown a key. `fields` ends with its name, if it has one.
+  bool admit(Reader& fields) {
+    if (!is_stranger()) return true;
+    if (server_.peers_ == kMostPeers) {
+      send(Control::refused, too_many(kMostPeers, "peers"));
+      return false;
+    }
+    if (!fields.ended()) name_ = fields.text().substr(0, kLongestName);
+    ++server_.peers_;
+    prove_by_ = kNever;
+    return true;
+  }
+
+  void greet(Reader& fields) {
+    const auto& key = server_.resources_.key;
+    if (!is_same_key(fields.get<std::array<std::uint64_t, 2>>(), key))
+      return send(Control::refused, stale_descriptor());
+    if (!admit(fields)) return;
+    initiator_->is_remote_engine = true;
+    send(Control::granted, Message());
+  }
+
+  void hold(std::uint64_t lease, Reader& fields) {
+    const auto claimed = fields.get<RegionIdentity>();
     const auto found = server_.entries_.find(claimed.id);
     if (found == server_.entries_.end() || !found->second->region->matches(claimed))
       return send(Control::refused, stale_descriptor());
-    if (is_stranger() && server_.peers_ == kMostPeers)
-      return send(Control::refused, too_many(kMostPeers, "peers"));
     if (leases_.size() == kMostLeases)
       return send(Control::refused, too_many(kMostLeases, "sessions with this one"));
-    if (!leases_.emplace(lease, found->second).second) Reader::refuse();
-    if (is_stranger()) ++server_.peers_;
+    if (!admit(fields)) return;
+    if (!leases_.emplace(lease, Held{found->second}).second) Reader::refuse();
     if (found->second->leases[this]++ == 0) ++found->second->holders;
-    prove_by_ = kNever;
-    send(Control::granted, pack(reinterpret_cast<std::uint64_t>(found->second->region->data) % 8));
+    const Region& region = *found->second->region;
+    send(Control::granted, pack(reinterpret_cast<std::uint64_t>(region.data) % 8,
+                                static_cast<std::uint8_t>(region.is_read_only)));
   }
 
-  void grant(const SetupMessage& setup_message, const std::string& name) {
-    Transport* const transport = server_.find_transport(name);
+  void grant(const SetupMessage& setup_message, Transport* transport) {
     server_.resources_.blocking_loop.defer([self = shared_from_this(), transport, setup_message] {
       try {
         if (transport == nullptr) decline("this release does not have it");
-        const Message granted =
-            setup_message.details.empty()
-                ? transport->grant(setup_message.region, setup_message.initiator)
-                : transport->serve(setup_message);
+        const Message granted = setup_message.details.empty() ? transport->grant(setup_message)
+                                                              : transport->serve(setup_message);
         self->loop_.defer([self, granted] { self->send(Control::granted, granted); });
       } catch (const std::exception& exception) {
         const Error error = as_error(exception);
@@ -138,29 +184,38 @@ class Server::InitiatorLink final : public Link,
   }
 
   void on_closed(const CloseReason& reason) override {
+    initiator_->note_closed();
     if (!is_stranger()) {
       --server_.peers_;
-      for_each_transport([initiator = id](Transport& each) { each.forget(initiator); });
+      for_each_transport([initiator = id()](Transport& each) { each.forget(initiator); });
     }
-    for (const auto& [lease, entry] : std::exchange(leases_, {})) {
-      if (reason.silent) entry->abandoned = true;
-      release_entry(*entry);
+    const bool copies =
+        std::ranges::any_of(leases_, [](const auto& each) { return each.second.is_direct; });
+    if (copies) {
+      const auto socket = socket_.lock();
+      shutdown(socket->get(), SHUT_WR);
+      server_.unconfirmed_.push_back({name_, socket});
     }
-    server_.initiators_.erase(id);
+    server_.forget_confirmed();
+    for (const auto& [lease, held] : std::exchange(leases_, {})) {
+      if (reason.silent) held.entry->abandoned = true;
+      std::erase_if(held.entry->unconfirmed, [](const auto& socket) { return socket.expired(); });
+      if (held.is_direct) held.entry->unconfirmed.push_back(socket_);
+      release_entry(*held.entry);
+    }
+    server_.initiators_.erase(id());
   }
 
   Server& server_;
   TimePoint prove_by_;
-  std::map<std::uint64_t, std::shared_ptr<Entry>> leases_;
+  const std::shared_ptr<Initiator> initiator_;
+  const std::weak_ptr<const FileDescriptor> socket_ = shared_socket();
+  std::string name_;
+  std::map<std::uint64_t, Held> leases_;
 };
 
 Server::Server(Resources& resources, std::vector<NamedTransport>& transports)
-    : resources_(resources),
-      transports_(transports),
-      notifications_(kNotifications),
-      free_(kNotifications),
-      ready_(kNotifications) {
-  for (std::uint32_t i = 0; i < kNotifications; ++i) free_.push(i);
+    : resources_(resources), transports_(transports) {
   const SocketAddress address = resolve_peer(resources.options.address, resources.options.port);
   if (address.host() == SocketAddress::wildcard(address.family()).host()) {
     throw Error(Layer::config, "peers cannot reach a transfer engine at " + address.host(),
@@ -190,14 +245,14 @@ void Server::on_handshake(PeerSocket caller) {
   const auto initiator = std::make_shared<InitiatorLink>(*this, std::move(caller.socket),
                                                          Link::agree(own, handshake.words[0]));
   answer(initiator->socket(), Purpose::control,
-         {static_cast<std::uint64_t>(own.count()), resources_.id, initiator->id});
+         {static_cast<std::uint64_t>(own.count()), resources_.id, initiator->id()});
   resources_.control.add(initiator, initiator->socket());
-  initiators_[initiator->id] = initiator;
+  initiators_[initiator->id()] = initiator;
 }
 
-Transport* Server::find_transport(std::string_view name) const {
+const NamedTransport* Server::find_transport(std::string_view name) const {
   for (const NamedTransport& named : transports_) {
-    if (named.name == name) return named.transport.get();
+    if (named.name == name) return &named;
   }
   return nullptr;
 }
@@ -225,23 +280,39 @@ bool Server::remove(const Region& region) {
   resources_.blocking_loop.call([&] {
     for (const NamedTransport& named : transports_) named.transport->revoke(region);
   });
+  resources_.control.call([&] {
+    forget_confirmed();
+    for (const auto& socket : entry->unconfirmed) {
+      if (!socket.expired()) entry->abandoned = true;
+    }
+  });
   return !entry->abandoned;
 }
 
-bool Server::deliver(const Notification& notification) {
-  const auto index = free_.try_pop();
-  if (!index) return false;
-  notifications_[*index] = notification;
-  ready_.push(*index);
-  return true;
+void Server::forget_confirmed() {
+  std::erase_if(unconfirmed_, [](const Unconfirmed& peer) {
+    return await(peer.socket->get(), POLLRDHUP, kAtOnce) != 0;
+  });
 }
 
-std::optional<Notification> Server::next_notification(TimePoint deadline) {
-  const auto index = ready_.pop(deadline);
-  if (!index) return std::nullopt;
-  const Notification notification = notifications_[*index];
-  free_.push(*index);
-  return notification;
+bool Server::fence(std::string_view name, TimePoint deadline) {
+  std::vector<Unconfirmed> awaited;
+  resources_.control.call([&] {
+    for (const auto& [id, initiator] : std::map(initiators_)) {
+      if (!initiator->is_stranger() && initiator->name() == name) initiator->close({});
+    }
+    std::ranges::copy_if(unconfirmed_, std::back_inserter(awaited),
+                         [&](const Unconfirmed& peer) { return peer.name == name; });
+  });
+  resources_.blocking_loop.call([] {});  // The transports forget the peer there.
+  const bool has_stopped = std::ranges::all_of(awaited, [&](const Unconfirmed& peer) {
+    while (await(peer.socket->get(), POLLRDHUP, deadline) == 0) {
+      if (Clock::now() >= deadline) return false;
+    }
+    return true;
+  });
+  resources_.control.call([this] { forget_confirmed(); });
+  return has_stopped;
 }
 
 void Server::close() {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "base/index_queue.h"
 #include "peer/listener.h"
+#include "transfer/notification_queue.h"
 #include "transfer/transport.h"
 
 namespace gpuwire::detail {
@@ -21,27 +21,34 @@ class Server {
   void add(const std::shared_ptr<const Region>& region);
   /// Returns once no peer can touch it; false if one fell silent instead of saying so.
   bool remove(const Region& region);
-  std::optional<Notification> next_notification(TimePoint deadline);
+  /// As TransferEngine::fence().
+  bool fence(std::string_view name, TimePoint deadline);
   /// Stops listening, and drops every peer.
   void close();
+
+  NotificationQueue notifications;
 
  private:
   class InitiatorLink;
   struct Entry;
+  /// A peer that was disconnected while it could copy by itself. It closes its end of the socket
+  /// once it has stopped.
+  struct Unconfirmed {
+    std::string name;
+    std::shared_ptr<const FileDescriptor> socket;
+  };
 
   void on_handshake(PeerSocket caller);
-  Transport* find_transport(std::string_view name) const;
-  bool deliver(const Notification& notification);
+  const NamedTransport* find_transport(std::string_view name) const;
+  void forget_confirmed();
 
   Resources& resources_;
   std::vector<NamedTransport>& transports_;
-  std::vector<Notification> notifications_;
-  IndexQueue free_;
-  IndexQueue ready_;
   Notifier released_;
   // These belong to the control thread.
   std::map<std::uint64_t, std::shared_ptr<Entry>> entries_;
   std::map<std::uint64_t, std::shared_ptr<InitiatorLink>> initiators_;
+  std::vector<Unconfirmed> unconfirmed_;
   std::size_t peers_ = 0;  ///< The initiators that have shown a key.
   std::shared_ptr<Listener> listener_;
 };

@@ -8,8 +8,9 @@
 namespace gpuwire {
 
 std::string_view to_string(TransferStatus status) noexcept {
-  constexpr std::array kNames{"done",  "pending",   "out_of_range", "invalid", "busy",
-                              "stale", "peer_lost", "timed_out",    "failed",  "unheard"};
+  constexpr std::array kNames{"done",      "pending",   "out_of_range", "invalid", "busy",
+                              "stale",     "peer_lost", "timed_out",    "failed",  "unheard",
+                              "cancelled", "read_only", "forked"};
   const auto index = static_cast<std::size_t>(status);
   return index < kNames.size() ? kNames[index] : "unknown";
 }
@@ -17,8 +18,16 @@ std::string_view to_string(TransferStatus status) noexcept {
 Registration::Registration(std::unique_ptr<detail::RegistrationState> state)
     : state_(std::move(state)) {}
 Registration::Registration(Registration&&) noexcept = default;
-Registration& Registration::operator=(Registration&&) noexcept = default;
-Registration::~Registration() = default;
+
+Registration& Registration::operator=(Registration&& other) noexcept {
+  detail::abandon_if_inherited(state_);
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+Registration::~Registration() {
+  detail::abandon_if_inherited(state_);
+}
 
 std::byte* Registration::data() const noexcept {
   return state_->region->data;
@@ -36,12 +45,16 @@ std::uint64_t Registration::id() const noexcept {
   return state_->region->id;
 }
 
+bool Registration::read_only() const noexcept {
+  return state_->region->is_read_only;
+}
+
 std::span<const std::byte> Registration::descriptor() const noexcept {
   return state_->descriptor;
 }
 
 bool Registration::deregister() noexcept {
-  return state_->end();
+  return state_->is_inherited() || state_->end();
 }
 
 Request::Request(std::shared_ptr<detail::SessionState> session, std::size_t max_pieces)
@@ -49,10 +62,14 @@ Request::Request(std::shared_ptr<detail::SessionState> session, std::size_t max_
       operation_(std::make_unique<detail::Operation>(
           session_->core->resources, *session_->core->watch, *session_->lease, max_pieces)) {}
 Request::Request(Request&&) noexcept = default;
-Request::~Request() = default;
+
+Request::~Request() {
+  detail::abandon_if_inherited(operation_);
+}
 
 Request& Request::operator=(Request&& other) noexcept {
   // In this order, since an operation uses its session to the last.
+  detail::abandon_if_inherited(operation_);
   operation_ = std::move(other.operation_);
   session_ = std::move(other.session_);
   return *this;
@@ -60,23 +77,32 @@ Request& Request::operator=(Request&& other) noexcept {
 
 TransferStatus Request::write(std::span<const Piece> pieces,
                               const RequestOptions& options) noexcept {
+  if (operation_->is_inherited()) return TransferStatus::forked;
   return operation_->submit(true, pieces, options);
 }
 
 TransferStatus Request::read(std::span<const Piece> pieces,
                              const RequestOptions& options) noexcept {
+  if (operation_->is_inherited()) return TransferStatus::forked;
   return operation_->submit(false, pieces, options);
 }
 
 TransferStatus Request::poll() noexcept {
+  if (operation_->is_inherited()) return TransferStatus::forked;
   return operation_->poll();
 }
 
 TransferStatus Request::wait(std::chrono::nanoseconds timeout) noexcept {
+  if (operation_->is_inherited()) return TransferStatus::forked;
   return operation_->wait(timeout);
 }
 
+void Request::cancel() noexcept {
+  operation_->cancel();
+}
+
 Request Session::request(std::size_t max_pieces) const {
+  state_->require_own_process();
   return {state_, max_pieces};
 }
 
@@ -89,31 +115,56 @@ MemoryKind Session::remote_kind() const noexcept {
 }
 
 const std::string& Session::transport() const noexcept {
-  return state_->transport;
+  return state_->lease->transport;
 }
 
 const std::string& Session::reason() const noexcept {
-  return state_->reason;
+  return state_->lease->reason;
 }
 
 TransferEngine::TransferEngine(const TransferOptions& options)
-    : core_(std::make_shared<detail::TransferCore>(options)) {}
+    : core_(detail::share_unless_inherited(std::make_unique<detail::TransferCore>(options))) {}
 
 Registration TransferEngine::register_memory(void* data, std::size_t bytes) {
+  core_->require_own_process();
   return Registration(core_->add(detail::Region::of(data, bytes)));
 }
 
+Registration TransferEngine::register_read_only(const void* data, std::size_t bytes) {
+  core_->require_own_process();
+  detail::Region region = detail::Region::of(const_cast<void*>(data), bytes);
+  region.is_read_only = true;
+  return Registration(core_->add(std::move(region)));
+}
+
 Registration TransferEngine::allocate(std::size_t bytes, MemoryKind kind, int gpu) {
+  core_->require_own_process();
   return Registration(core_->add(detail::Region::allocate(bytes, kind, gpu)));
 }
 
 Session TransferEngine::session(const Registration& local, std::span<const std::byte> descriptor) {
+  core_->require_own_process();
   return Session(core_->session(*local.state_, descriptor));
+}
+
+const std::string& TransferEngine::name() const noexcept {
+  return core_->resources.options.name;
+}
+
+std::vector<std::byte> TransferEngine::descriptor() const {
+  core_->require_own_process();
+  return core_->descriptor();
+}
+
+bool TransferEngine::fence(std::string_view peer, std::chrono::nanoseconds timeout) {
+  core_->require_own_process();
+  return core_->server.fence(peer, detail::deadline_after(timeout));
 }
 
 std::optional<Notification> TransferEngine::next_notification(
     std::chrono::nanoseconds timeout) noexcept {
-  return core_->server.next_notification(detail::deadline_after(timeout));
+  if (core_->is_inherited()) return std::nullopt;
+  return core_->server.notifications.pop(detail::deadline_after(timeout));
 }
 
 }  // namespace gpuwire

@@ -5,7 +5,8 @@
 #include <functional>
 
 #include "peer/handshake.h"
-#include "transfer/copy_kernels.h"
+#include "transfer/gpu_copy.h"
+#include "transfer/initiator.h"
 #include "transfer/region.h"
 #include "transfer/resources.h"
 
@@ -21,12 +22,29 @@ class RequestData {
   virtual void complete(TransferStatus status) = 0;
   /// Instead of complete(): the data has arrived once the flag has its present turn.
   virtual void complete_with(const CompletionFlag& completion) = 0;
+  /// If so, a transport leaves out what it has not started, and completes with `cancelled`.
+  virtual bool is_cancelled() const = 0;
+
+  /// Merges it with the last piece if they are neighbours. False if the bytes overflow.
+  bool add(const Piece& piece) {
+    if (__builtin_add_overflow(bytes, piece.bytes, &bytes)) return false;
+    Piece* const last = pieces.empty() ? nullptr : &pieces.back();
+    if (last != nullptr && last->local_offset + last->bytes == piece.local_offset &&
+        last->remote_offset + last->bytes == piece.remote_offset) {
+      last->bytes += piece.bytes;
+    } else if (piece.bytes != 0) {
+      pieces.push_back(piece);
+    }
+    return true;
+  }
 
   bool is_write = false;
   std::vector<Piece> pieces;  ///< In range and not empty, with neighbours merged.
   std::uint64_t bytes = 0;
   std::optional<Signal> signal;
   std::optional<CudaStream> stream;
+  bool may_block = true;  ///< Whether start() may copy on the calling thread.
+  double share = 1;       ///< Of the channels or workers, where it is a part of a larger request.
 
  protected:
   ~RequestData() = default;
@@ -63,6 +81,7 @@ class Route {
   /// Set if it runs on this GPU's streams, and so follows RequestData::stream by itself.
   std::optional<int> gpu;
   std::byte* mapped = nullptr;    ///< The remote region, if that GPU can store into it.
+  OtherMemory other_memory{};     ///< What that GPU copies to or from.
   bool is_on_own_gpu = false;     ///< Whether that is the GPU's own memory.
   bool kernels_see_order = true;  ///< A kernel on the target sees data before its signal.
 };
@@ -73,6 +92,8 @@ struct SessionSetup {
 
   std::shared_ptr<const Region> local;
   RegionIdentity remote;
+  bool is_remote_read_only;
+  WorkerPool& workers;
   std::shared_ptr<Connection> connection;
   std::uint64_t lease;
   bool automatic;  ///< Whether a transport should decline where it would be a poor choice.
@@ -80,11 +101,10 @@ struct SessionSetup {
   Ask ask;
 };
 
-/// A further message from an initiator to a transport, about a region that the initiator was
-/// granted.
+/// A message from an initiator to a transport, about a region whose key it has shown.
 struct SetupMessage {
   std::shared_ptr<const Region> region;
-  std::uint64_t initiator;
+  std::shared_ptr<Initiator> initiator;
   std::uint64_t lease;
   Message details;
 };
@@ -96,16 +116,17 @@ class Transport {
   /// Throws Error to decline.
   virtual std::unique_ptr<Route> open(const SessionSetup& opening) = 0;
 
-  // These run on the blocking loop. `initiator` identifies a peer that has shown the region's key.
-  virtual Message grant(const std::shared_ptr<const Region>& region, std::uint64_t initiator) = 0;
-  virtual Message serve(const SetupMessage& /*plea*/) { Reader::refuse(); }
+  // These run on the blocking loop.
+  /// For the first message of a lease, which has no details.
+  virtual Message grant(const SetupMessage& setup_message) = 0;
+  virtual Message serve(const SetupMessage& /*setup_message*/) { Reader::refuse(); }
   /// Takes a further connection of an initiator, which has yet to be answered.
-  virtual void adopt(FileDescriptor /*socket*/, const Region& /*region*/, std::uint64_t /*guest*/) {
-  }
+  virtual void adopt(FileDescriptor /*socket*/, const SetupMessage& /*setup_message*/) {}
   /// After this returns, the transport does not touch the region.
   virtual void revoke(const Region& /*region*/) {}
-  virtual void release(std::uint64_t /*guest*/, std::uint64_t /*lease*/) {}
-  virtual void forget(std::uint64_t /*guest*/) {}
+  virtual void release(std::uint64_t /*initiator*/, std::uint64_t /*lease*/) {}
+  /// After this returns, the transport touches no memory for that initiator.
+  virtual void forget(std::uint64_t /*initiator*/) {}
 };
 
 /// Declines, in open() or grant().
@@ -116,6 +137,7 @@ class Transport {
 struct NamedTransport {
   std::string name;
   std::unique_ptr<Transport> transport;
+  bool is_direct;  ///< The initiator copies by itself, so the target cannot stop it.
 };
 
 /// Best first.

@@ -11,11 +11,12 @@ namespace {
 struct Entry {
   const char* name;
   std::unique_ptr<Transport> (*make)(Resources&);
+  bool is_direct = false;
 };
 
-constexpr std::array kTransports{Entry{"shm", make_shm}, Entry{"cuda-ipc", make_cuda_ipc},
-                                 Entry{"rdma", make_rdma}, Entry{"ucx", make_ucx},
-                                 Entry{"tcp", make_tcp}};
+constexpr std::array kTransports{Entry{"shm", make_shm, true},
+                                 Entry{"cuda-ipc", make_cuda_ipc, true}, Entry{"rdma", make_rdma},
+                                 Entry{"ucx", make_ucx}, Entry{"tcp", make_tcp}};
 
 }  // namespace
 
@@ -29,7 +30,8 @@ std::vector<std::string> transport_names() {
 std::vector<NamedTransport> make_transports(Resources& resources) {
   std::vector<NamedTransport> transports;
   transports.reserve(kTransports.size());
-  for (const Entry& entry : kTransports) transports.push_back({entry.name, entry.make(resources)});
+  for (const Entry& entry : kTransports)
+    transports.push_back({entry.name, entry.make(resources), entry.is_direct});
   return transports;
 }
 

@@ -52,6 +52,7 @@ std::vector<RdmaPort> usable_rdma_ports() {
 RdmaDevice::RdmaDevice(const RdmaPort& which)
     : port(parse_unsigned(which.port).value_or(1)),
       opened_(open_device(which.device)),
+      file_(opened_->cmd_fd),
       context_(opened_.get()) {
   describe();
 }

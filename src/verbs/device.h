@@ -3,6 +3,7 @@
 #include <span>
 
 #include "base/export.h"
+#include "base/posix.h"
 #include "verbs/library.h"
 #include "verbs/ports.h"
 
@@ -39,6 +40,7 @@ class GPUWIRE_TOOLS_API RdmaDevice {
   void describe();
 
   VerbsPtr<ibv_context> opened_;
+  std::optional<BorrowedDescriptor> file_;  ///< Whoever has it open keeps the queue pairs alive.
   ibv_context* context_;
   VerbsPtr<ibv_pd> domain_;
 };

@@ -10,6 +10,7 @@
 #include "fuzz/target.h"
 #include "gpuwire/peer.h"
 #include "peer/handshake.h"
+#include "transfer/descriptor.h"
 #include "transfer/protocol.h"
 #include "transfer/transports/tcp/payload.h"
 

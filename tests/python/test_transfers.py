@@ -93,8 +93,6 @@ def test_too_many_pieces_raise(engines):
     [
         (np.zeros((4, 4))[:, 1], ValueError, "not contiguous"),
         (np.zeros(4)[::-1], ValueError, "not contiguous"),
-        (np.frombuffer(bytes(8)), ValueError, "read-only"),
-        (b"bytes", ValueError, "read-only"),
         (np.zeros(0), ValueError, "empty"),
         (np.zeros(4, object), TypeError, "Python objects"),
         ([1, 2], TypeError, "expected an array"),

@@ -18,7 +18,7 @@ namespace {
 using detail::pack;
 using detail::Reader;
 
-enum class Ask : std::uint32_t { get, put, hear, deregister };
+enum class Ask : std::uint32_t { get, put, hear, deregister, fence, register_layers };
 
 /// For the tests that freeze the process, the link that drives it has to outlast its engine's.
 constexpr auto kLongSilence = 120s;
@@ -118,6 +118,14 @@ bool Target::deregister_and_put(const Bytes& bytes) {
   return !ask(pack(Ask::deregister, std::size_t{0}, raw(bytes))).empty();
 }
 
+bool Target::fence_and_put(const std::string& peer, const Bytes& bytes) {
+  return !ask(pack(Ask::fence, std::size_t{0}, std::string_view(peer), raw(bytes))).empty();
+}
+
+std::vector<std::byte> Target::register_layers(std::size_t count) {
+  return ask(pack(Ask::register_layers, count));
+}
+
 int serve_as_target(std::uint16_t port) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   Rendezvous link({.port = port, .peer_timeout = kLongSilence});
@@ -129,6 +137,7 @@ int serve_as_target(std::uint16_t port) {
     TransferEngine engine({.workers = set_up.get<unsigned>(), .rdma = read_rdma_options(set_up)});
     View view(engine, memory, size);
     link.send(view.registration->descriptor());
+    std::vector<Registration> layers;
     for (;;) {
       const auto question = link.receive(kLongSilence);
       Reader fields(question);
@@ -140,9 +149,19 @@ int serve_as_target(std::uint16_t port) {
         const Notification heard = engine.next_notification(kMaxWait).value();
         const Bytes held = view.get(offset, fields.get<std::size_t>());
         const bool is_ours = heard.registration == view.registration->id();
-        link.send(pack(is_ours ? heard.text() : "for another registration", raw(held)));
+        link.send(
+            pack((is_ours ? "" : heard.sender + ": ") + std::string(heard.text()), raw(held)));
+      } else if (ask == Ask::register_layers) {
+        std::byte* const data = view.registration->data();
+        const std::size_t each = size / offset;
+        while (layers.size() < offset)
+          layers.push_back(engine.register_memory(data + layers.size() * each, each));
+        layers.push_back(engine.register_read_only(data, size));
+        link.send(engine.descriptor());
       } else {
-        const bool confirmed = ask == Ask::deregister && view.registration->deregister();
+        const bool confirmed = ask == Ask::fence
+                                   ? engine.fence(fields.text(), kMaxWait)
+                                   : ask == Ask::deregister && view.registration->deregister();
         view.put(offset, bytes_of(fields.bytes()));
         link.send(std::vector<std::byte>(confirmed ? 1 : 0));
       }

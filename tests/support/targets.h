@@ -49,10 +49,16 @@ class Target {
 
   Bytes get(std::size_t offset, std::size_t bytes);
   void put(std::size_t offset, const Bytes& bytes);
-  /// The next notification's text, and then what the view held at that moment.
+  /// The next notification's text, and then what the view held at that moment. One from a
+  /// RemoteEngine begins with its sender.
   std::pair<std::string, Bytes> hear(std::size_t offset, std::size_t bytes);
   /// Overwrites the view as soon as deregister() has returned, and returns what that did.
   bool deregister_and_put(const Bytes& bytes);
+  /// The same for fence().
+  bool fence_and_put(const std::string& peer, const Bytes& bytes);
+  /// Registers the view again as `count` equal parts, and then whole and read-only. Returns the
+  /// engine's descriptor.
+  std::vector<std::byte> register_layers(std::size_t count);
   void signal(int number) const { process_->signal(number); }
 
   void freeze() const { process_->freeze(); }

@@ -7,6 +7,7 @@ gpuwire_add_test_objects(unit
   capture_test.cpp
   config_test.cpp
   conversion_test.cpp
+  fork_test.cpp
   framing_test.cpp
   gpu_order_test.cpp
   packet_source_test.cpp
@@ -16,6 +17,7 @@ gpuwire_add_test_objects(unit
   ping_pong_test.cpp
   plan_test.cpp
   recorder_test.cpp
+  remote_engine_test.cpp
   roce_config_test.cpp
   shared_stage_test.cpp
   spread_test.cpp
@@ -37,7 +39,8 @@ if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   gpuwire_add_test_objects(threads base_test.cpp burst_test.cpp capture_test.cpp
     packet_source_test.cpp peer_test.cpp shared_stage_test.cpp
     recorder_test.cpp steering_test.cpp stream_reorder_test.cpp tcp_test.cpp timing_test.cpp
-    transfer_test.cpp udp_test.cpp ../conformance/suites/transports.cpp
+    remote_engine_test.cpp transfer_test.cpp udp_test.cpp ../conformance/suites/transports.cpp
+    ../conformance/suites/block_requests.cpp
     ../conformance/local_transports_test.cpp)
   gpuwire_add_test_program(thread_tests LABELS threads LINK gpuwire_test_threads)
 endif()

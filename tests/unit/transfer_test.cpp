@@ -8,6 +8,7 @@
 #include "support/sockets.h"
 #include "support/targets.h"
 #include "support/testing.h"
+#include "transfer/descriptor.h"
 #include "transfer/protocol.h"
 #include "transfer/transports/tcp/payload.h"
 
@@ -155,7 +156,7 @@ TEST_F(Transfer, RefusesADescriptorThatIsCutOrAltered) {
   for (std::size_t size = 0; size < whole.size(); ++size)
     EXPECT_THAT(open(whole.first(size)), HasSubstr("input: "));
   std::vector newer(whole.begin(), whole.end());
-  newer[4] = std::byte{2};
+  newer[4] = std::byte{3};
   EXPECT_THAT(open(newer), HasSubstr("version: "));
 
   for (std::size_t at = whole.size() - sizeof(detail::RegionIdentity); at < whole.size(); ++at) {
@@ -200,6 +201,20 @@ TEST_F(Transfer, TheTargetChecksKeysAndRangesForItself) {
 
   EXPECT_EQ(forger.send(header(real, 1), {{0, 4080, 16}}), Status::done);
   EXPECT_EQ(there_.data()[4095], std::byte{0xff});
+}
+
+TEST_F(Transfer, TheTargetItselfRefusesAWriteToReadOnlyMemory) {
+  const Registration fixed = target_.register_read_only(there_.data(), there_.size());
+  // A release that knows no read-only registrations refuses this version.
+  EXPECT_EQ(fixed.descriptor()[4], std::byte{2});
+  Forger forger(fixed);
+  const detail::RegionIdentity region = forger.descriptor.region;
+  ASSERT_EQ(forger.ask(Control::hold, Forger::kLease, region), Control::granted);
+  ASSERT_EQ(forger.ask(Control::ask, Forger::kLease, std::string_view("tcp")), Control::granted);
+  for (const auto kind : {detail::ChunkHeader::write, detail::ChunkHeader::write_and_signal})
+    EXPECT_EQ(forger.send({region, kind, 1, {0, 1}}, {{0, 0, 8}}), Status::read_only);
+  EXPECT_TRUE(is_untouched());
+  EXPECT_EQ(forger.send({region, detail::ChunkHeader::read, 1, {}}, {{0, 0, 8}}), Status::done);
 }
 
 TEST_F(Transfer, StrayConnectionsNeitherStopNorStallTheListener) {

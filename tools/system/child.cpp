@@ -1,5 +1,6 @@
 #include "system/child.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -19,7 +20,10 @@ Child::Child(std::vector<std::string> arguments, Duration max_wait, int output)
   words.push_back(nullptr);
   std::signal(SIGCHLD, SIG_DFL);  // If it was ignored, there would be no status to wait for.
   const pid_t parent = getpid();
-  process_ = fork();
+  // The original may be a FileDescriptor, which fork closes.
+  const int kept_output = output >= 0 ? fcntl(output, F_DUPFD_CLOEXEC, 0) : -1;
+  process_ = output < 0 || kept_output >= 0 ? fork() : -1;
+  if (process_ != 0 && kept_output >= 0) close(kept_output);
   if (process_ < 0) {
     throw Error(Layer::system, "cannot start a process: " + describe_errno(),
                 "Raise the limit on processes (ulimit -u).");
@@ -29,7 +33,7 @@ Child::Child(std::vector<std::string> arguments, Duration max_wait, int output)
   if (process_ > 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGTTOU, SIG_IGN);
-  if (output >= 0 && (dup2(output, STDOUT_FILENO) < 0 || dup2(output, STDERR_FILENO) < 0))
+  if (output >= 0 && (dup2(kept_output, STDOUT_FILENO) < 0 || dup2(kept_output, STDERR_FILENO) < 0))
     _exit(127);
   if (getppid() == parent) execv("/proc/self/exe", words.data());
   _exit(127);

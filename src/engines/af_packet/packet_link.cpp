@@ -49,6 +49,7 @@ PacketRing::PacketRing(int socket, int which, std::size_t longest, std::size_t b
                             name, bytes, describe_errno()),
                 "Lower the region's num_bufs, which the ring's size follows.");
   }
+  madvise(memory, blocks * block_bytes, MADV_DONTFORK);  // A mapping keeps the socket open.
   memory_ = {static_cast<std::byte*>(memory), blocks * block_bytes};
   for (std::size_t i = 0; i < request.tp_frame_nr; ++i) {
     frames_.push_back(reinterpret_cast<tpacket2_hdr*>(

@@ -47,6 +47,7 @@ RoceLink::RoceLink(const InterfaceConfig& interface, Diagnostics& diagnostics)
     throw Error(Layer::device, "cannot reach the RDMA connection manager: " + describe_errno(),
                 "Load the module rdma_ucm; a container also needs /dev/infiniband/rdma_cm.");
   }
+  events_file_.emplace(events_->fd);
   fcntl(events_->fd, F_SETFL, O_NONBLOCK);
   find_device(local_.value_or(SocketAddress{}));
 

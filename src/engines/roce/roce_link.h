@@ -79,6 +79,7 @@ class RoceLink final : public NetworkLink {
   std::optional<SocketAddress> local_;
   std::optional<SocketAddress> remote_;  ///< Set for a client.
   CmPtr<rdma_event_channel> events_;
+  std::optional<BorrowedDescriptor> events_file_;  ///< Whoever has it open holds the port.
   CmPtr<rdma_cm_id> anchor_;  ///< The listener, or what keeps a client's device open.
   std::optional<RdmaDevice> device_;
   std::optional<CompletionQueue> arrivals_;

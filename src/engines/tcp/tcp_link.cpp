@@ -110,7 +110,8 @@ void TcpLink::call(const std::stop_token& stop) {
 bool TcpLink::accept_callers() {
   const std::scoped_lock lock(mutex_);
   for (std::size_t i = 0; i < kMostConnections; ++i) {
-    FileDescriptor socket(accept4(listener(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    FileDescriptor socket = FileDescriptor::from(
+        [&] { return accept4(listener(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (!socket) return errno == EAGAIN;
     if (connections_.size() == kMostConnections) {
       ++turned_away_;

@@ -73,15 +73,17 @@ bool Receiver::ended() const {
 }  // namespace detail
 
 std::optional<Burst> RxQueue::next(std::chrono::nanoseconds timeout) noexcept {
+  if (receiver_->is_inherited()) return std::nullopt;
   return receiver_->next(timeout, std::nullopt);
 }
 
 std::optional<Burst> RxQueue::next(std::chrono::nanoseconds timeout, CudaStream stream) noexcept {
+  if (receiver_->is_inherited()) return std::nullopt;
   return receiver_->next(timeout, stream);
 }
 
 bool RxQueue::ended() const noexcept {
-  return receiver_->ended();
+  return receiver_->is_inherited() || receiver_->ended();
 }
 
 RxCounters RxQueue::counters() const {

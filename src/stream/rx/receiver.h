@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/published.h"
 #include "gpuwire/burst.h"
 #include "stream/chunk_pool.h"
@@ -16,7 +17,7 @@ class RxPoller;
 
 /// The consuming end of one receive queue: its bursts, its reorder stages and its accounts. It
 /// outlasts the queue's removal, since the application may still refer to it.
-class Receiver {
+class Receiver : public ProcessStamp {
  public:
   Receiver() : queue_(*this) {}
 

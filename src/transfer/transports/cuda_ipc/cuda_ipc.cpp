@@ -39,10 +39,10 @@ class IpcRoute : public Route {
       decline("the peer's host memory is not from allocate(), so no GPU here can map it");
     }
 
-    other_memory_ = local.kind == MemoryKind::host              ? OtherMemory::pageable
-                    : local.on_gpu() && opening.remote.on_gpu() ? OtherMemory::device
-                                                                : OtherMemory::pinned;
-    method = other_memory_ == OtherMemory::pageable
+    other_memory = local.kind == MemoryKind::host              ? OtherMemory::pageable
+                   : local.on_gpu() && opening.remote.on_gpu() ? OtherMemory::device
+                                                               : OtherMemory::pinned;
+    method = other_memory == OtherMemory::pageable
                  ? "one cudaMemcpyAsync for each piece, since the local memory is not pinned"
                  : "one kernel for a request's pieces, and the copy engines for long ones";
     mapped = remote_;
@@ -61,7 +61,7 @@ class IpcRoute : public Route {
     IpcRequest(IpcRoute& route, RequestData& work, std::size_t max_pieces)
         : route_(route),
           work_(work),
-          copy_(route.completion_flags_, *route.gpu, route.other_memory_, max_pieces) {}
+          copy_(route.completion_flags_, *route.gpu, route.other_memory, max_pieces) {}
 
     void start() override {
       copy_.discard();
@@ -85,7 +85,6 @@ class IpcRoute : public Route {
   CompletionFlagPool& completion_flags_;
   std::byte* local_;
   std::byte* remote_;
-  OtherMemory other_memory_;
   std::unique_ptr<void, void (*)(void*)> allocation_{nullptr, cuda::close_ipc};
   std::optional<SharedMemory> mapping_;
   std::optional<GpuStream> stream_;
@@ -101,7 +100,8 @@ class CudaIpc : public Transport {
     return std::make_unique<IpcRoute>(resources_, opening, Reader(grant));
   }
 
-  Message grant(const std::shared_ptr<const Region>& region, std::uint64_t) override {
+  Message grant(const SetupMessage& setup_message) override {
+    const std::shared_ptr<const Region>& region = setup_message.region;
     const MemoryLocation where = MemoryLocation::of(*region, resources_);
     if (!region->on_gpu()) return pack(where);
     cuda::set_device(region->gpu);

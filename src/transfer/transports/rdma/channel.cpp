@@ -5,7 +5,7 @@
 namespace gpuwire::detail {
 
 QueuePairPoller::QueuePairPoller(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint)
-    : worker(*resources.workers[resources.next_worker()]),
+    : worker(resources.workers.next()),
       resources_(resources),
       endpoint_(std::move(endpoint)),
       queue_(std::in_place, *endpoint_) {}
@@ -80,13 +80,13 @@ void RdmaChannel::enqueue(RdmaChunk& chunk_job) {
 QueuePairPoller::Awaits RdmaChannel::advance() {
   while (!waiting_.empty()) {
     RdmaChunk& chunk_job = waiting_.front();
+    chunk_job.heed_cancellation();
     queue_->post(chunk_job.load);
     if (!chunk_job.load.empty()) break;
     chunk_job.end = queue_->posted();
     posted_.push(waiting_.pop());
   }
-  while (!posted_.empty() && posted_.front().end <= queue_->completed())
-    posted_.pop().chunks->complete(TransferStatus::done);
+  while (!posted_.empty() && posted_.front().end <= queue_->completed()) posted_.pop().complete();
   return queue_->completed() == queue_->posted() ? Awaits::nothing : Awaits::nic;
 }
 

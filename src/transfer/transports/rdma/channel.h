@@ -50,10 +50,22 @@ class RdmaChannel;
 struct RdmaChunk final : EventLoop::Job {
   void run() override;
 
+  void heed_cancellation() {
+    if (load.empty() || !chunks->is_cancelled()) return;
+    load = {};
+    is_cut_short = true;
+  }
+
+  void complete() {
+    chunks->complete(std::exchange(is_cut_short, false) ? TransferStatus::cancelled
+                                                        : TransferStatus::done);
+  }
+
   RdmaChannel* channel = nullptr;
   Chunks* chunks = nullptr;
   UnpostedPieces load;
   std::uint64_t end = 0;  ///< The count of work requests after its last.
+  bool is_cut_short = false;
   RdmaChunk* behind = nullptr;
 };
 

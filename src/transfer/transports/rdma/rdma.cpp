@@ -17,7 +17,11 @@ constexpr std::size_t kMostPairs = 1024;  ///< Of one lease.
 
 class Rdma final : public Transport {
  public:
-  explicit Rdma(Resources& resources) : resources_(resources) {}
+  explicit Rdma(Resources& resources) : resources_(resources) {
+    // A NIC that was asked for and is absent is an error now, not at the first session.
+    const TransferOptions& options = resources.options;
+    if (!options.rdma.device.empty() || options.transport == "rdma") endpoint();
+  }
 
   std::unique_ptr<Route> open(const SessionSetup& opening) override {
     if (opening.automatic && active_rdma_ports().empty()) decline("there is no RDMA NIC");
@@ -32,7 +36,8 @@ class Rdma final : public Transport {
                            ordering, opening);
   }
 
-  Message grant(const std::shared_ptr<const Region>& region, std::uint64_t) override {
+  Message grant(const SetupMessage& setup_message) override {
+    const std::shared_ptr<const Region>& region = setup_message.region;
     const MemoryKey& key = key_of(*region, Order::strict);
     const bool is_ordered = !key || !region->on_gpu() || cuda::orders_nic_writes(region->gpu);
     RemoteOrdering ordering{key ? key.rkey() : 0, is_ordered ? 1U : 0U};
@@ -50,9 +55,9 @@ class Rdma final : public Transport {
     const auto use = fields.get<PairUse>();
     if (use > PairUse::relay || (use == PairUse::relay && !setup_message.region->on_gpu()))
       Reader::refuse();
-    const Holder holder{setup_message.initiator, use == PairUse::connection
-                                                     ? std::nullopt
-                                                     : std::optional(setup_message.lease)};
+    const Holder holder{setup_message.initiator->id, use == PairUse::connection
+                                                         ? std::nullopt
+                                                         : std::optional(setup_message.lease)};
     if (use == PairUse::connection) served_.erase(holder);
     PeerState& served = served_[holder];
     Message answer;
@@ -62,8 +67,7 @@ class Rdma final : public Transport {
         decline("the session has too many queue pairs");
       RemotePair told{};
       if (use == PairUse::relay) {
-        served.relays.push_back(
-            make_relay(resources_, endpoint(), setup_message.region, other, told));
+        served.relays.push_back(make_relay(resources_, endpoint(), setup_message, other, told));
       } else {
         // The NIC serves it alone.
         ReliablePair& pair = served.pairs.emplace_back(*endpoint(), ibv_qp_cap{1, 1, 1, 1, 0}, 2);
@@ -123,7 +127,8 @@ class Rdma final : public Transport {
       return found->second;
     const std::span memory(region.data, region.size);
     const int access =
-        MemoryKey::kEveryAccess | (order == Order::relaxed ? MemoryKey::kRelaxed : 0);
+        (region.is_read_only ? int{IBV_ACCESS_REMOTE_READ} : MemoryKey::kEveryAccess) |
+        (order == Order::relaxed ? MemoryKey::kRelaxed : 0);
     MemoryKey key;
     if (!region.on_gpu()) {
       key = MemoryKey(device, memory, access);

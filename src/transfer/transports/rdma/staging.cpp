@@ -90,6 +90,11 @@ class StagedChannel final : public RdmaChannel {
       if (awaits_relay_) return Awaits::nic;
       switch (step_) {
         case Step::plan:
+          waiting_.front().heed_cancellation();
+          if (waiting_.front().is_cut_short) {
+            waiting_.pop().complete();
+            continue;
+          }
           plan(load);
           break;
         case Step::fill:
@@ -110,7 +115,7 @@ class StagedChannel final : public RdmaChannel {
           if (slot_ && !load.is_write) slot_->launch(round(), &Piece::local_offset, false);
           break;
         case Step::empty:
-          if (load.empty()) waiting_.pop().chunks->complete(TransferStatus::done);
+          if (load.empty()) waiting_.pop().complete();
           step_ = Step::plan;
           continue;
       }
@@ -186,9 +191,10 @@ class StagedChannel final : public RdmaChannel {
 class Relay final : public QueuePairPoller {
  public:
   Relay(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint,
-        std::shared_ptr<const Region> region, const QpAddress& other)
+        const SetupMessage& setup_message, const QpAddress& other)
       : QueuePairPoller(resources, std::move(endpoint)),
-        region_(std::move(region)),
+        region_(setup_message.region),
+        initiator_(setup_message.initiator),
         slot_(make_slot(resources, endpoint_, *region_)),
         order_key_(endpoint_->device, bytes_of(order_), IBV_ACCESS_LOCAL_WRITE) {
     endpoint_->connect(*pair().pair, pair().address, other);
@@ -204,6 +210,9 @@ class Relay final : public QueuePairPoller {
             .first((std::max<std::size_t>(message.byte_len, kOrderHeadBytes) - kOrderHeadBytes) /
                    sizeof(Piece));
     answer_ = is_in_range(pieces) ? TransferStatus::done : TransferStatus::out_of_range;
+    if (region_->is_read_only && (order_.is_write != 0 || order_.signals != 0))
+      answer_ = TransferStatus::read_only;
+    if (!initiator_->still_waits()) answer_ = TransferStatus::peer_lost;
     try {
       if (answer_ == TransferStatus::done) {
         slot_->launch(pieces, &Piece::remote_offset, order_.is_write == 0,
@@ -241,6 +250,7 @@ class Relay final : public QueuePairPoller {
   }
 
   std::shared_ptr<const Region> region_;
+  std::shared_ptr<Initiator> initiator_;
   std::shared_ptr<Slot> slot_;
   RelayCommand order_{};
   MemoryKey order_key_;
@@ -259,9 +269,9 @@ std::shared_ptr<RdmaChannel> make_staged_channel(Resources& resources,
 
 std::shared_ptr<QueuePairPoller> make_relay(Resources& resources,
                                             std::shared_ptr<const RdmaEndpoint> endpoint,
-                                            std::shared_ptr<const Region> region,
+                                            const SetupMessage& setup_message,
                                             const QpAddress& other, RemotePair& told) {
-  auto relay = std::make_shared<Relay>(resources, std::move(endpoint), std::move(region), other);
+  auto relay = std::make_shared<Relay>(resources, std::move(endpoint), setup_message, other);
   told = relay->describe();
   QueuePairPoller::start(relay);
   return relay;

@@ -16,7 +16,7 @@ std::shared_ptr<RdmaChannel> make_staged_channel(Resources& resources,
 /// The target's end of such a channel, if its side is staged. It fills in the slot of `told`.
 std::shared_ptr<QueuePairPoller> make_relay(Resources& resources,
                                             std::shared_ptr<const RdmaEndpoint> endpoint,
-                                            std::shared_ptr<const Region> region,
+                                            const SetupMessage& setup_message,
                                             const QpAddress& other, RemotePair& told);
 
 }  // namespace gpuwire::detail

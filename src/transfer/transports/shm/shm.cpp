@@ -13,6 +13,7 @@ class ShmRoute : public Route {
  public:
   ShmRoute(Resources& engine, const SessionSetup& opening, const MemoryLocation& where)
       : resources(engine),
+        workers(opening.workers),
         connection_(*opening.connection),
         local_(opening.local->data),
         remote_(where.pointer()) {
@@ -21,6 +22,7 @@ class ShmRoute : public Route {
     } else if (where.is_mappable()) {
       remote_ =
           mapping_.emplace(where.file, where.offset, opening.remote.size, std::nullopt).data();
+      if (opening.is_remote_read_only) mapping_->forbid_writes();
       method = "memcpy to and from the peer's memory, which is mapped here";
     } else {
       process_ = where.host_token.process;
@@ -38,18 +40,41 @@ class ShmRoute : public Route {
 
   TransferStatus copy(const RequestData& work, std::span<const Piece> pieces) const {
     if (process_ != 0) return copy_by_kernel(work, pieces);
-    for (const Piece& piece : pieces) {
-      std::byte* const local = local_ + piece.local_offset;
-      std::byte* const remote = remote_ + piece.remote_offset;
-      std::memmove(work.is_write ? remote : local, work.is_write ? local : remote, piece.bytes);
+    // On a worker, time may have passed since the request was accepted.
+    std::uint64_t unchecked = work.may_block && workers.size() == 1 ? 0 : kBytesBetweenChecks;
+    for (Piece rest : pieces) {
+      while (rest.bytes > 0) {
+        if (unchecked >= kBytesBetweenChecks) {
+          if (const TransferStatus status = check(work); status != TransferStatus::done)
+            return status;
+          unchecked = 0;
+        }
+        const std::uint64_t bytes = std::min(rest.bytes, kMostBytes);
+        std::byte* const local = local_ + rest.local_offset;
+        std::byte* const remote = remote_ + rest.remote_offset;
+        std::memmove(work.is_write ? remote : local, work.is_write ? local : remote, bytes);
+        rest = {rest.local_offset + bytes, rest.remote_offset + bytes, rest.bytes - bytes};
+        unchecked += bytes;
+      }
     }
     store(signal_in(remote_, work.signal));
     return TransferStatus::done;
   }
 
   Resources& resources;
+  WorkerPool& workers;
 
  private:
+  static constexpr std::uint64_t kBytesBetweenChecks = std::uint64_t{1} << 20;
+  /// In one copy. A long memcpy bypasses the cache, and a system call takes at most 2 GiB.
+  static constexpr std::uint64_t kMostBytes = std::uint64_t{64} << 20;
+
+  /// Done if the copy may go on.
+  TransferStatus check(const RequestData& work) const {
+    connection_.fail_if_silent(Clock::now());
+    return work.is_cancelled() ? TransferStatus::cancelled : connection_.status();
+  }
+
   bool call(bool is_write, const iovec& local, const iovec& remote, std::size_t count = 1) const {
     std::size_t bytes = 0;
     for (const iovec& part : std::span(&local, count)) bytes += part.iov_len;
@@ -60,9 +85,6 @@ class ShmRoute : public Route {
   }
 
   TransferStatus copy_by_kernel(const RequestData& work, std::span<const Piece> pieces) const {
-    // Well under the 2 GiB that one call takes. The peer is checked between calls, since its
-    // process id means nothing once it has gone.
-    constexpr std::uint64_t kMostBytes = std::uint64_t{64} << 20;
     std::array<iovec, 256> local;
     std::array<iovec, 256> remote;
     for (std::uint64_t offset = 0; !pieces.empty();) {
@@ -76,12 +98,9 @@ class ShmRoute : public Route {
         offset = (offset + bytes) % piece.bytes;
         if (offset == 0) pieces = pieces.subspan(1);
       }
-      errno = ESRCH;
-      if (connection_.status() != TransferStatus::done ||
-          Clock::now() >= connection_.alive_until() ||
-          !call(work.is_write, local[0], remote[0], count)) {
-        return failure();
-      }
+      // The peer's process id means nothing once it has gone.
+      if (const TransferStatus status = check(work); status != TransferStatus::done) return status;
+      if (!call(work.is_write, local[0], remote[0], count)) return failure();
     }
     if (!work.signal) return TransferStatus::done;
     std::uint64_t value = work.signal->value;
@@ -109,28 +128,25 @@ class ShmRequest : public TransportRequest {
   ShmRequest(const ShmRoute& route, RequestData& work, std::size_t max_pieces)
       : route_(route),
         work_(work),
-        chunks_(work, max_pieces, route.resources.options.workers, route.resources.options) {
+        chunks_(work, max_pieces, route.workers.size(), route.resources.options) {
     for (unsigned i = 0; i < chunks_.most(); ++i) shares_.emplace_back(*this, i);
   }
 
   void start() override {
     const unsigned count = chunks_.cut();
     // Handing one chunk to another core would only add a wait and a cold cache.
-    if (count == 1) return shares_[0].run();
-    Resources& resources = route_.resources;
-    for (unsigned i = 0; i < count; ++i)
-      resources.workers[resources.next_worker()]->post(shares_[i]);
+    if (count == 1 && work_.may_block) return shares_[0].run();
+    for (unsigned i = 0; i < count; ++i) route_.workers.next().post(shares_[i]);
   }
 
  private:
   struct ShmChunk final : EventLoop::Job {
-    ShmChunk(ShmRequest& owner, unsigned chunk) : make_request(owner), index(chunk) {}
+    ShmChunk(ShmRequest& owner, unsigned chunk) : request(owner), index(chunk) {}
     void run() override {
-      make_request.chunks_.complete(
-          make_request.route_.copy(make_request.work_, make_request.chunks_[index]));
+      request.chunks_.complete(request.route_.copy(request.work_, request.chunks_[index]));
     }
 
-    ShmRequest& make_request;
+    ShmRequest& request;
     unsigned index;
   };
 
@@ -156,8 +172,8 @@ class Shm : public Transport {
     return std::make_unique<ShmRoute>(resources_, opening, MemoryLocation::read(fields));
   }
 
-  Message grant(const std::shared_ptr<const Region>& region, std::uint64_t) override {
-    return pack(MemoryLocation::of(*region, resources_));
+  Message grant(const SetupMessage& setup_message) override {
+    return pack(MemoryLocation::of(*setup_message.region, resources_));
   }
 
  private:

@@ -27,7 +27,7 @@ struct TcpChunk final : EventLoop::Job {
 class Channel : public EventLoop::Source {
  public:
   Channel(Resources& resources, const SessionSetup& opening)
-      : worker(*resources.workers[resources.next_worker()]),
+      : worker(opening.workers.next()),
         blocking_loop_(resources.blocking_loop),
         connection_(opening.connection),
         outgoing_(Payload::make(resources, *opening.local)),
@@ -47,6 +47,8 @@ class Channel : public EventLoop::Source {
   void close(TransferStatus status) {
     if (!socket_) return;
     worker.remove(*this);
+    // A reset, or the kernel would go on sending the requests that are about to fail.
+    set_option(socket(), SOL_SOCKET, SO_LINGER, linger{1, 0});
     socket_ = {};
     // First, so that whoever sees a request fail also finds that it has to reconnect.
     if (const auto connection = connection_.lock()) connection->fail(status);
@@ -78,6 +80,10 @@ class Channel : public EventLoop::Source {
   SocketIo::State send() {
     while (!unsent_.empty()) {
       TcpChunk& chunk_job = unsent_.front();
+      if (!sending_ && chunk_job.chunks->is_cancelled()) {
+        unsent_.pop().chunks->complete(TransferStatus::cancelled);
+        continue;
+      }
       if (!std::exchange(sending_, true)) {
         const bool has_data = chunk_job.header.kind != ChunkHeader::read;
         if (has_data) outgoing_->begin(Direction::out, cursor_of(chunk_job), {});

@@ -4,6 +4,7 @@
 
 #include <sys/socket.h>
 
+#include <deque>
 #include <unordered_map>
 
 #include "memory/cuda.h"
@@ -27,8 +28,8 @@ struct WorkerState {
 class Responder : public EventLoop::Source {
  public:
   Responder(Resources& resources, WorkerState& state, FileDescriptor socket, const Region& like,
-            std::uint64_t owner)
-      : initiator(owner),
+            std::shared_ptr<Initiator> owner)
+      : initiator(std::move(owner)),
         state_(state),
         socket_(std::move(socket)),
         gpu_(gpu_of(like)),
@@ -48,7 +49,7 @@ class Responder : public EventLoop::Source {
     state_.blocking_loop.defer([payload = std::move(payload_)] {});
   }
 
-  const std::uint64_t initiator;
+  const std::shared_ptr<Initiator> initiator;
 
  private:
   enum class Step { header, list, data, answer, refusal };
@@ -60,7 +61,8 @@ class Responder : public EventLoop::Source {
     try {
       // A bounded number of steps, so that one busy peer cannot starve the others.
       for (int steps = 0; steps < 64; ++steps) {
-        const SocketIo::State state = io_.run(socket());
+        const bool is_late = step_ == Step::data && !initiator->still_waits();
+        const SocketIo::State state = is_late ? SocketIo::State::broken : io_.run(socket());
         if (state == SocketIo::State::blocked) return kNever;
         if (state == SocketIo::State::busy) return kAtOnce;
         if (state == SocketIo::State::broken || step_ == Step::refusal) {
@@ -102,6 +104,8 @@ class Responder : public EventLoop::Source {
         gpu_of(*found->second) != gpu_) {
       return answer_with(TransferStatus::invalid, nullptr);
     }
+    if (found->second->is_read_only && header_.kind != ChunkHeader::read)
+      return answer_with(TransferStatus::read_only, nullptr);
     region_ = found->second.get();
     step_ = Step::list;
     io_.begin(Direction::in, {list_.data(), header_.pieces * sizeof(Piece)});
@@ -149,26 +153,28 @@ class Responder : public EventLoop::Source {
 
 class Tcp : public Transport {
  public:
-  explicit Tcp(Resources& resources) : resources_(resources) {
-    for (const auto& worker : resources.workers)
-      worker_states_.push_back({*worker, resources.blocking_loop, {}, {}});
-  }
+  explicit Tcp(Resources& resources) : resources_(resources) {}
 
   std::unique_ptr<Route> open(const SessionSetup& opening) override {
     return open_tcp_route(resources_, opening);
   }
 
-  Message grant(const std::shared_ptr<const Region>& region, std::uint64_t) override {
+  Message grant(const SetupMessage& setup_message) override {
+    const std::shared_ptr<const Region>& region = setup_message.region;
+    if (!granted_.emplace(region->id, region).second) return {};
     for (WorkerState& state : worker_states_)
       state.worker.call([&] { state.regions[region->id] = region; });
     return {};
   }
 
-  void adopt(FileDescriptor socket, const Region& region, std::uint64_t initiator) override {
+  void adopt(FileDescriptor socket, const SetupMessage& setup_message) override {
+    const Region& region = *setup_message.region;
     if (region.on_gpu()) cuda::set_device(region.gpu);
-    WorkerState& state = worker_states_[resources_.next_worker()];
-    const auto responder =
-        std::make_shared<Responder>(resources_, state, std::move(socket), region, initiator);
+    WorkerPool& workers =
+        setup_message.initiator->is_remote_engine ? resources_.block_workers() : resources_.workers;
+    WorkerState& state = state_of(workers.next());
+    const auto responder = std::make_shared<Responder>(resources_, state, std::move(socket), region,
+                                                       setup_message.initiator);
     state.worker.call([&] {
       state.worker.add(responder, responder->socket());
       state.responders.push_back(responder.get());
@@ -177,14 +183,24 @@ class Tcp : public Transport {
   }
 
   void revoke(const Region& region) override {
+    if (granted_.erase(region.id) == 0) return;
     close_where([&](const Responder& responder) { return responder.is_using(region); }, region.id);
   }
 
   void forget(std::uint64_t initiator) override {
-    close_where([&](const Responder& responder) { return responder.initiator == initiator; }, {});
+    close_where([&](const Responder& responder) { return responder.initiator->id == initiator; },
+                {});
   }
 
  private:
+  WorkerState& state_of(EventLoop& worker) {
+    for (WorkerState& state : worker_states_) {
+      if (&state.worker == &worker) return state;
+    }
+    worker_states_.push_back({worker, resources_.blocking_loop, granted_, {}});
+    return worker_states_.back();
+  }
+
   void close_where(const std::function<bool(const Responder&)>& closes,
                    std::optional<std::uint64_t> revoked) {
     for (WorkerState& state : worker_states_) {
@@ -198,7 +214,9 @@ class Tcp : public Transport {
   }
 
   Resources& resources_;
-  std::vector<WorkerState> worker_states_;
+  // Only the blocking loop touches these.
+  std::unordered_map<std::uint64_t, std::shared_ptr<const Region>> granted_;
+  std::deque<WorkerState> worker_states_;
 };
 
 }  // namespace

@@ -68,6 +68,10 @@ ucp_mem_h UcxContext::map(const Region& region) {
   params.address = region.data;
   params.length = region.size;
   params.memory_type = region.on_gpu() ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+  if (region.is_read_only) {
+    params.field_mask |= UCP_MEM_MAP_PARAM_FIELD_PROT;
+    params.prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ;
+  }
   ucp_mem_h memory = nullptr;
   ucp.check(ucp.mem_map(handle, &params, &memory), "register memory");
   return mapped_[region.id] = memory;
@@ -79,7 +83,7 @@ void UcxContext::unmap(const Region& region) {
 }
 
 UcxWorker::UcxWorker(Resources& resources, std::shared_ptr<UcxContext> context)
-    : loop(*resources.workers[resources.next_worker()]),
+    : loop(resources.workers.next()),
       context_(std::move(context)),
       ucp_(context_->ucp),
       spin_(resources.options.spin) {}
@@ -107,11 +111,11 @@ Message UcxWorker::open(const std::shared_ptr<UcxWorker>& self) {
   }
 }
 
-void UcxWorker::close() {
+void UcxWorker::close(bool drains) {
   if (worker_ == nullptr) return;
   loop.remove(*this);
   // Lets it notice that the peer has gone, and drop what it had queued for that.
-  for (int turns = 0; turns < 1000 && ucp_.worker_progress(worker_) != 0; ++turns) {
+  for (int turns = 0; drains && turns < 1000 && ucp_.worker_progress(worker_) != 0; ++turns) {
   }
   ucp_.worker_destroy(std::exchange(worker_, nullptr));
 }

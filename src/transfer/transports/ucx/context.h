@@ -79,7 +79,8 @@ class UcxWorker : public EventLoop::Source {
 
   /// Creates the worker and returns its address. Throws Error.
   static Message open(const std::shared_ptr<UcxWorker>& self);
-  void close();
+  /// Draining may carry out what the peer has queued.
+  void close(bool drains = true);
 
   EventLoop& loop;
 

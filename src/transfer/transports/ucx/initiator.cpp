@@ -28,7 +28,9 @@ class UcxRequest final : public TransportRequest, EventLoop::Job {
   /// Posts what it can, and returns whether all is done.
   bool advance(const Ucp& ucp, ucp_ep_h endpoint);
   bool has_failed() const { return failed_; }
-  void complete(TransferStatus status) { work_.complete(status); }
+  void complete(TransferStatus status) {
+    work_.complete(is_cut_short_ ? TransferStatus::cancelled : status);
+  }
 
   UcxRequest* behind = nullptr;
 
@@ -51,6 +53,7 @@ class UcxRequest final : public TransportRequest, EventLoop::Job {
   std::uint64_t offset_ = 0;  ///< In the next piece.
   std::size_t outstanding_ = 0;
   bool failed_ = false;
+  bool is_cut_short_ = false;
 };
 
 /// The initiator's worker and endpoint for one peer.
@@ -110,9 +113,9 @@ class UcxPeer final : public UcxWorker,
     if (keys_.erase(key) != 0) ucp_.rkey_destroy(key);
   }
 
-  void admit(UcxRequest& make_request) {
-    if (worker_ == nullptr) return make_request.complete(TransferStatus::peer_lost);
-    requests_.push(make_request);
+  void admit(UcxRequest& request) {
+    if (worker_ == nullptr) return request.complete(TransferStatus::peer_lost);
+    requests_.push(request);
     loop.wake(*this);
   }
 
@@ -135,11 +138,11 @@ class UcxPeer final : public UcxWorker,
   }
 
   void advance() {
-    requests_.remove_if([this](UcxRequest& make_request) {
-      const bool done = !broken_ && make_request.advance(ucp_, endpoint_);
-      broken_ |= make_request.has_failed();
+    requests_.remove_if([this](UcxRequest& request) {
+      const bool done = !broken_ && request.advance(ucp_, endpoint_);
+      broken_ |= request.has_failed();
       if (!done || broken_) return false;
-      make_request.complete(TransferStatus::done);
+      request.complete(TransferStatus::done);
       return true;
     });
   }
@@ -175,6 +178,7 @@ class UcxPeer final : public UcxWorker,
 
 void UcxRequest::start() {
   step_ = Step::data;
+  is_cut_short_ = false;
   next_ = offset_ = outstanding_ = 0;
   endpoint_.loop.post(*this);
 }
@@ -205,6 +209,10 @@ bool UcxRequest::advance(const Ucp& ucp, ucp_ep_h endpoint) {
   ucp_ = &ucp;
   const ucp_request_param_t data = parameters(true);
   const ucp_request_param_t plain = parameters(false);
+  if (next_ < work_.pieces.size() && work_.is_cancelled()) {
+    is_cut_short_ = true;
+    next_ = work_.pieces.size();
+  }
   while (next_ < work_.pieces.size() && outstanding_ < kMostOutstanding && !failed_) {
     const Piece& piece = work_.pieces[next_];
     const std::uint64_t bytes = std::min(kMostBytes, piece.bytes - offset_);
@@ -218,7 +226,7 @@ bool UcxRequest::advance(const Ucp& ucp, ucp_ep_h endpoint) {
   if (step_ == Step::data && next_ == work_.pieces.size()) {
     // A put is complete once its source can be reused. Only a flush says that it has arrived.
     if (work_.is_write) count(ucp.ep_flush_nbx(endpoint, &plain));
-    step_ = work_.signal ? Step::signal : Step::end;
+    step_ = work_.signal && !is_cut_short_ ? Step::signal : Step::end;
   }
   if (step_ == Step::signal && outstanding_ == 0 && !failed_) {
     count(ucp.put_nbx(endpoint, &work_.signal->value, sizeof(std::uint64_t),

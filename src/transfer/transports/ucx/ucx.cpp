@@ -8,6 +8,23 @@
 namespace gpuwire::detail {
 namespace {
 
+/// Where UCX has no RDMA, it is this worker that carries out the initiator's puts.
+class TargetWorker final : public UcxWorker {
+ public:
+  TargetWorker(Resources& resources, std::shared_ptr<UcxContext> context,
+               std::shared_ptr<Initiator> initiator)
+      : UcxWorker(resources, std::move(context)), initiator_(std::move(initiator)) {}
+
+ private:
+  TimePoint service() override {
+    if (initiator_->still_waits()) return UcxWorker::service();
+    close(false);
+    return kNever;
+  }
+
+  std::shared_ptr<Initiator> initiator_;
+};
+
 class Ucx : public Transport {
  public:
   explicit Ucx(Resources& resources) : resources_(resources) {}
@@ -17,15 +34,17 @@ class Ucx : public Transport {
     return open_ucx_route(resources_, context(), opening);
   }
 
-  Message grant(const std::shared_ptr<const Region>& region, std::uint64_t initiator) override {
+  Message grant(const SetupMessage& setup_message) override {
+    const std::shared_ptr<const Region>& region = setup_message.region;
     const std::shared_ptr<UcxContext> ucx = context();
     enter_gpu_of(*region);
     void* key = nullptr;
     std::size_t length = 0;
     ucx->ucp.check(ucx->ucp.rkey_pack(ucx->handle, ucx->map(*region), &key, &length), "make a key");
     const std::unique_ptr<void, void (*)(void*)> owner(key, ucx->ucp.rkey_buffer_release);
-    PeerState& served = initiators_[initiator];
-    if (!served.worker) served.worker = std::make_shared<UcxWorker>(resources_, ucx);
+    PeerState& served = initiators_[setup_message.initiator->id];
+    if (!served.worker)
+      served.worker = std::make_shared<TargetWorker>(resources_, ucx, setup_message.initiator);
     served.worker->loop.call([&] {
       enter_gpu_of(*region);
       if (served.address.empty()) served.address = UcxWorker::open(served.worker);
@@ -44,7 +63,7 @@ class Ucx : public Transport {
     const auto node = initiators_.extract(initiator);
     if (!node || !node.mapped().worker) return;
     UcxWorker& worker = *node.mapped().worker;
-    worker.loop.call([&] { worker.close(); });
+    worker.loop.call([&] { worker.close(false); });
   }
 
  private:

@@ -1,0 +1,145 @@
+#pragma once
+// Requests that span many registrations on both sides, as a paged KV cache needs.
+// TransferEngine::connect() gives a RemoteEngine, whose calls never wait for the peer.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gpuwire/export.h"
+#include "gpuwire/transfer.h"
+
+namespace gpuwire {
+
+namespace detail {
+class BlockOperation;
+class RemoteState;
+}  // namespace detail
+
+/// `count` blocks of `bytes` each, within one registration.
+struct Blocks {
+  std::uint64_t registration = 0;  ///< Registration::id(), or RemoteRegistration::id.
+  std::uint64_t offset = 0;        ///< Of the first block.
+  std::uint64_t bytes = 0;
+  std::uint64_t count = 1;
+  std::uint64_t stride = 0;  ///< From one block's start to the next's. 0 means `bytes`.
+};
+
+/// One side's blocks, numbered from 0, so that a request can name them by index.
+class GPUWIRE_API BlockList {
+ public:
+  /// Throws Error if an offset or the number of blocks does not fit 64 bits.
+  explicit BlockList(std::span<const Blocks> blocks);
+
+  std::uint64_t size() const noexcept { return starts_.back(); }
+
+ private:
+  friend class detail::BlockOperation;
+
+  std::vector<Blocks> runs_;
+  std::vector<std::uint64_t> starts_{0};  ///< The index of each run's first block, then size().
+};
+
+struct BlockSelection {
+  const BlockList& list;
+  std::span<const std::uint64_t> indices;
+};
+
+struct BlockRequestOptions {
+  /// The request starts after this stream's earlier work. The stream itself goes on at once. It
+  /// belongs to the GPU of the first local block.
+  std::optional<CudaStream> after{};
+  /// Reaches the target's next_notification() after all the data, whether or not anyone polls.
+  std::optional<std::string_view> notification{};
+};
+
+struct RemoteRegistration {
+  std::uint64_t id = 0;
+  std::uint64_t size = 0;
+  MemoryKind kind = MemoryKind::host;
+  bool read_only = false;
+};
+
+/// A request that has been posted. One thread at a time may use it.
+class GPUWIRE_API BlockRequest {
+ public:
+  BlockRequest(BlockRequest&& other) noexcept;
+  BlockRequest& operator=(BlockRequest&& other) noexcept;
+  /// Calls cancel(), and does not wait. Data that is under way may still land afterwards.
+  ~BlockRequest();
+
+  /// Once it is not pending, nothing touches its local blocks.
+  TransferStatus poll() const noexcept;
+  /// Still pending if `timeout` passes first.
+  TransferStatus wait(
+      std::chrono::nanoseconds timeout = std::chrono::nanoseconds::max()) const noexcept;
+  /// Returns at once. What has not started is left out, and so is the notification. The request
+  /// stays pending until what is under way has ended, and is then `cancelled`, or `done`.
+  void cancel() noexcept;
+
+  /// The transport of its first block, once it is done.
+  std::string transport() const;
+  /// Once it is done, as Session::reason(). After a refusal or a failure, the cause.
+  std::string reason() const;
+
+ private:
+  friend class RemoteEngine;
+  BlockRequest(std::shared_ptr<detail::RemoteState> remote, detail::BlockOperation* operation)
+      : remote_(std::move(remote)), operation_(operation) {}
+
+  std::shared_ptr<detail::RemoteState> remote_;
+  detail::BlockOperation* operation_;  ///< Lent by `remote_`. Null in a forked child.
+};
+
+/// A connection to another engine, and what is known of its registrations. Copies share it, and it
+/// closes with the last of them and of their requests. Any thread may use it.
+class GPUWIRE_API RemoteEngine {
+ public:
+  static constexpr std::size_t kLongestNotification = 65536;
+
+  /// The peer's TransferEngine::name().
+  const std::string& name() const noexcept;
+  /// In the order in which the peer made them, or add() was told of them.
+  std::vector<RemoteRegistration> registrations() const;
+  /// Learns of one more registration from its descriptor(), or of the whole present set from its
+  /// engine's. Returns those that the descriptor lists. Throws Error.
+  std::vector<RemoteRegistration> add(std::span<const std::byte> descriptor);
+
+  /// Copies each local block to the remote block at the same place in the list. The two entries of
+  /// a pair have the same `bytes` and `count`. The arguments are not kept. A request has up to
+  /// Session::kMostPieces blocks, which land in no particular order.
+  [[nodiscard]] BlockRequest write(std::span<const Blocks> local, std::span<const Blocks> remote,
+                                   const BlockRequestOptions& options = {}) const;
+  [[nodiscard]] BlockRequest read(std::span<const Blocks> local, std::span<const Blocks> remote,
+                                  const BlockRequestOptions& options = {}) const;
+  [[nodiscard]] BlockRequest write(const BlockSelection& local, const BlockSelection& remote,
+                                   const BlockRequestOptions& options = {}) const;
+  [[nodiscard]] BlockRequest read(const BlockSelection& local, const BlockSelection& remote,
+                                  const BlockRequestOptions& options = {}) const;
+  /// A notification with no data. It is sent even if the result is dropped.
+  BlockRequest notify(std::string_view text) const;
+
+  /// Done while the connection is usable. It never reconnects: call connect() again.
+  TransferStatus status() const noexcept;
+  /// Ends the connection and its requests, as `cancelled`, even if the peer is frozen. Returns once
+  /// none of them touches local memory.
+  void close() noexcept;
+
+ private:
+  friend class TransferEngine;
+  explicit RemoteEngine(std::shared_ptr<detail::RemoteState> state) : state_(std::move(state)) {}
+
+  template <class Side>
+  BlockRequest post(bool is_write, const Side& local, const Side& remote,
+                    const BlockRequestOptions& options) const;
+
+  std::shared_ptr<detail::RemoteState> state_;
+};
+
+}  // namespace gpuwire
