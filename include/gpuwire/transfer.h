@@ -32,7 +32,8 @@ struct SessionState;
 /// For the rdma transport. Where a size is 0, one is chosen that the device has.
 struct RdmaOptions {
   /// "mlx5_0", or "mlx5_0:2" for a port. Empty takes the one that has the engine's address, or else
-  /// the first that is active.
+  /// the first that is active. With several, as "mlx5_0,mlx5_1" or "all", each registration uses
+  /// those nearest its memory, and the work of one that fails moves to another.
   std::string device{};
   std::optional<unsigned> gid_index{};  ///< Empty prefers RoCE v2, then the engine's address.
   unsigned traffic_class = 0;           ///< On RoCE v2, the DSCP times four.

@@ -407,7 +407,7 @@ class TransferEngine:
     def register(self, array: tuple[Any, ...], *, read_only: bool = False) -> list[Registration]: ...
 
     @overload
-    def register(self, array: object, *, read_only: bool = False) -> Registration:
+    def register(self, array: Any, *, read_only: bool = False) -> Registration:
         """
         Register an array or tensor, or each of several, on the host or a GPU, and keep it alive.
 

@@ -208,6 +208,8 @@ void bind_transfer(nb::module_& module) {
            nb::sig("def register(self, array: tuple[typing.Any, ...], *, read_only: bool = False) "
                    "-> list[Registration]"))
       .def("register", register_array, "array"_a, nb::kw_only(), "read_only"_a = false,
+           nb::sig(
+               "def register(self, array: typing.Any, *, read_only: bool = False) -> Registration"),
            "Register an array or tensor, or each of several, on the host or a GPU, and keep it "
            "alive.\n\n"
            "Its elements fill one stretch of memory, with the axes in any order. Offsets count\n"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -13,6 +14,10 @@ std::vector<int> allowed_cores();
 /// Whether there are enough for some threads to spin while others work.
 inline bool has_cores_to_spare() {
   return allowed_cores().size() > 4;
+}
+/// For TransferOptions::block_workers of 0.
+inline unsigned usual_block_workers() {
+  return static_cast<unsigned>(std::clamp(allowed_cores().size() / 2, 2UL, 8UL));
 }
 bool core_is_allowed(int core);
 

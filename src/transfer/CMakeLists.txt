@@ -1,4 +1,4 @@
-gpuwire_add_layer(OBJECT USES peer verbs SOURCES
+gpuwire_add_layer(OBJECT USES peer topology verbs SOURCES
   block_operation.cpp
   connection.cpp
   core.cpp
@@ -16,6 +16,7 @@ gpuwire_add_layer(OBJECT USES peer verbs SOURCES
   transports/cuda_ipc/cuda_ipc.cpp
   transports/rdma/channel.cpp
   transports/rdma/initiator.cpp
+  transports/rdma/nics.cpp
   transports/rdma/rdma.cpp
   transports/rdma/send_queue.cpp
   transports/rdma/staging.cpp

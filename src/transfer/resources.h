@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <mutex>
 
 #include "base/event_loop.h"
@@ -52,10 +51,10 @@ class Resources {
   /// For the requests of a RemoteEngine, at either end. They start on first use. Throws Error.
   WorkerPool& block_workers() {
     const std::scoped_lock lock(starting_);
-    const auto usual = static_cast<unsigned>(std::clamp(allowed_cores().size() / 2, 2UL, 8UL));
     if (!block_workers_) {
-      block_workers_.emplace("gw-block", options.block_workers != 0 ? options.block_workers : usual,
-                             options.spin);
+      block_workers_.emplace(
+          "gw-block", options.block_workers != 0 ? options.block_workers : usual_block_workers(),
+          options.spin);
     }
     return *block_workers_;
   }

@@ -25,6 +25,41 @@ int rank_of(const Gid& gid, const std::string& address) {
          (gid.value.starts_with("0000:0000:0000:0000:0000:ffff") ? 1 : 0);
 }
 
+RdmaChoice choose_one(const std::vector<RdmaPort>& ports, const std::string& device,
+                      std::optional<std::uint64_t> gid_index, const std::string& address) {
+  const RdmaPort* best = nullptr;
+  const auto rank = [&](const RdmaPort& port) {
+    const Gid* const gid = port.best_gid(address);
+    return std::pair(gid != nullptr && has_address(*gid, address), port.is_active());
+  };
+  std::vector<std::string> names;
+  for (const RdmaPort& port : ports) {
+    names.push_back(port.name());
+    if (!device.empty() && device != port.device && device != port.name()) continue;
+    if (best == nullptr || rank(port) > rank(*best)) best = &port;
+  }
+  if (best == nullptr) {
+    throw Error(Layer::device, std::string(trim("there is no RDMA device " + device)),
+                names.empty() ? "Load the NIC's RDMA driver, such as mlx5_ib, or use tcp."
+                              : "Use one of: " + join(names) + ".");
+  }
+  if (!best->is_active()) {
+    throw Error(Layer::device, fmt::format("the RDMA port {} is {}", best->name(), best->state),
+                "Check the cable, that its interface is up, and on InfiniBand the subnet manager.");
+  }
+
+  std::vector<std::string> gids;
+  for (const Gid& gid : best->gids) {
+    if (gid_index ? gid.index == *gid_index : &gid == best->best_gid(address)) return {*best, gid};
+    gids.push_back(gid.to_string());
+  }
+  throw Error(
+      Layer::device,
+      fmt::format("{} has no GID{}", best->name(), gid_index ? fmt::format(" {}", *gid_index) : ""),
+      gids.empty() ? "Give its network interface an IP address."
+                   : "Use one of: " + join(gids, "; ") + ".");
+}
+
 }  // namespace
 
 std::string Gid::to_string() const {
@@ -80,39 +115,29 @@ std::vector<std::string> active_rdma_ports() {
   return names;
 }
 
+std::vector<RdmaChoice> choose_rdma_ports(const std::vector<RdmaPort>& ports,
+                                          const std::string& devices,
+                                          std::optional<std::uint64_t> gid_index,
+                                          const std::string& address) {
+  std::vector<std::string> names;
+  if (devices == "all") {
+    for (const RdmaPort& port : ports) {
+      if (port.is_active() && !port.gids.empty()) names.push_back(port.name());
+    }
+  } else {
+    for (const auto& name : split(devices, ',')) names.emplace_back(trim(name));
+  }
+  if (names.empty()) names.emplace_back();
+  std::vector<RdmaChoice> chosen;
+  chosen.reserve(names.size());
+  for (const std::string& name : names)
+    chosen.push_back(choose_one(ports, name, gid_index, address));
+  return chosen;
+}
+
 RdmaChoice choose_rdma_port(const std::vector<RdmaPort>& ports, const std::string& device,
                             std::optional<std::uint64_t> gid_index, const std::string& address) {
-  const RdmaPort* best = nullptr;
-  const auto rank = [&](const RdmaPort& port) {
-    const Gid* const gid = port.best_gid(address);
-    return std::pair(gid != nullptr && has_address(*gid, address), port.is_active());
-  };
-  std::vector<std::string> names;
-  for (const RdmaPort& port : ports) {
-    names.push_back(port.name());
-    if (!device.empty() && device != port.device && device != port.name()) continue;
-    if (best == nullptr || rank(port) > rank(*best)) best = &port;
-  }
-  if (best == nullptr) {
-    throw Error(Layer::device, std::string(trim("there is no RDMA device " + device)),
-                names.empty() ? "Load the NIC's RDMA driver, such as mlx5_ib, or use tcp."
-                              : "Use one of: " + join(names) + ".");
-  }
-  if (!best->is_active()) {
-    throw Error(Layer::device, fmt::format("the RDMA port {} is {}", best->name(), best->state),
-                "Check the cable, that its interface is up, and on InfiniBand the subnet manager.");
-  }
-
-  std::vector<std::string> gids;
-  for (const Gid& gid : best->gids) {
-    if (gid_index ? gid.index == *gid_index : &gid == best->best_gid(address)) return {*best, gid};
-    gids.push_back(gid.to_string());
-  }
-  throw Error(
-      Layer::device,
-      fmt::format("{} has no GID{}", best->name(), gid_index ? fmt::format(" {}", *gid_index) : ""),
-      gids.empty() ? "Give its network interface an IP address."
-                   : "Use one of: " + join(gids, "; ") + ".");
+  return choose_rdma_ports(ports, device, gid_index, address).front();
 }
 
 }  // namespace gpuwire::detail

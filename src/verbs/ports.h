@@ -45,8 +45,14 @@ struct RdmaChoice {
   Gid gid;
 };
 
-/// `device` is a name, NAME:PORT or empty. What is left open is chosen, preferring the port that
-/// has the IP address `address`. Throws an Error that lists the choices.
+/// `devices` is a name, NAME:PORT, a list of those with commas, "all" or empty. What is left open
+/// is chosen, preferring the port that has the IP address `address`. Throws an Error that lists the
+/// choices.
+std::vector<RdmaChoice> choose_rdma_ports(const std::vector<RdmaPort>& ports,
+                                          const std::string& devices,
+                                          std::optional<std::uint64_t> gid_index,
+                                          const std::string& address);
+/// The first of those.
 GPUWIRE_TOOLS_API RdmaChoice choose_rdma_port(const std::vector<RdmaPort>& ports,
                                               const std::string& device,
                                               std::optional<std::uint64_t> gid_index,

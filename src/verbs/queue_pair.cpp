@@ -43,9 +43,11 @@ int set_state(ibv_qp* pair, ibv_qp_state state) {
 }
 
 RdmaEndpoint::RdmaEndpoint(const RdmaOptions& given, const std::string& address)
-    : options(given),
-      choice(choose_rdma_port(usable_rdma_ports(), given.device, given.gid_index, address)),
-      device(choice.port) {
+    : RdmaEndpoint(given,
+                   choose_rdma_port(usable_rdma_ports(), given.device, given.gid_index, address)) {}
+
+RdmaEndpoint::RdmaEndpoint(RdmaOptions given, RdmaChoice chosen)
+    : options(std::move(given)), choice(std::move(chosen)), device(choice.port) {
   if (verbs().query_gid(device.context(), device.port, static_cast<int>(choice.gid.index), &gid_) !=
       0)
     refuse_verb(device.on("read the GID"), errno);

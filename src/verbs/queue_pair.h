@@ -47,6 +47,7 @@ class GPUWIRE_TOOLS_API RdmaEndpoint {
  public:
   /// `address` is this side's IP address. Throws Error.
   RdmaEndpoint(const RdmaOptions& given, const std::string& address);
+  RdmaEndpoint(RdmaOptions given, RdmaChoice chosen);
 
   QpAddress address_of(const ibv_qp& pair) const;
   /// Makes a new RC queue pair ready to send. `own` is what the other side was given. Throws Error.

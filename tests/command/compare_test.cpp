@@ -30,6 +30,20 @@ class Compare : public testing::Test {
   Scratch scratch_;
 };
 
+TEST_F(Compare, KnowsTheRowsOfThePipelineAndOfTheKvCache) {
+  for (const std::string flags :
+       {"pipeline --device cpu --size 1024 --ring 4M --batch 128K --seconds 0.1",
+        "kv --local --mem-type cpu --layers 2 --block 4K --blocks 2 --iters 20"}) {
+    const std::string file = scratch_.path("result.json");
+    ASSERT_EQ(
+        Process(words(program("gpuwire") + " bench " + flags + " --json " + file)).finish().status,
+        0);
+    const Outcome outcome = run_gpuwire({"compare", file, file});
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_THAT(outcome.out, HasSubstr("same")) << flags;
+  }
+}
+
 TEST_F(Compare, OnlyAChangePastBothThresholdAndNoiseFails) {
   struct Case {
     double rate;

@@ -13,8 +13,8 @@
 #include "support/command.h"
 #include "support/streams.h"
 #include "support/testing.h"
+#include "transfer/descriptor.h"
 #include "transfer/protocol.h"
-#include "transfer/region.h"
 
 namespace gpuwire::test {
 namespace {

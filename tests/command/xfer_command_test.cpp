@@ -30,6 +30,27 @@ class Ranks : public testing::Test {
   const std::string port_ = std::to_string(free_tcp_port());
 };
 
+void expect_kv_rows(const std::string& flags, const std::string& transport) {
+  const Outcome outcome = run_gpuwire(
+      words("bench kv --local --layers 3 --block 5000 --blocks 1,7 --iters 3 " + flags));
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.json["/environment/transport"], transport);
+  EXPECT_EQ(outcome.json["/results/1/pieces"], "42");
+  EXPECT_EQ(outcome.json["/results/1/request_bytes"], "210000");
+  EXPECT_GT(std::stod(outcome.json["/results/1/limit_gb_per_s"]), 0);
+}
+
+TEST(Kv, GivesCheckedRowsForHostMemory) {
+  expect_kv_rows("--mem-type cpu --allocate", "shm");
+  expect_kv_rows("--mem-type cpu --backend tcp --op read", "tcp");
+}
+
+TEST(Kv, GivesCheckedRowsForGpuMemory) {
+  SKIP_WITHOUT_GPU();
+  expect_kv_rows("--mem-type gpu --op read", "cuda-ipc");
+  expect_kv_rows("--mem-type gpu --backend tcp", "tcp");
+}
+
 TEST(Xfer, RunsMorisCommandLineAsWritten) {
   const auto line = [](const std::string& rank) {
     return gpuwire_with(

@@ -15,7 +15,7 @@
 #include "support/captures.h"
 #include "support/files.h"
 #include "support/results.h"
-#include "transfer/region.h"
+#include "transfer/descriptor.h"
 
 namespace gpuwire::test {
 namespace {
@@ -122,7 +122,11 @@ bool read_descriptor(const Bytes& input) {
 }
 
 std::vector<Bytes> descriptor_seeds() {
-  return {bytes_of(detail::Descriptor{1, "127.0.0.1", 2, {3, {4, 5}, 6}}.to_bytes())};
+  const detail::RegionIdentity region{3, {4, 5}, 6};
+  const detail::Message listed = detail::pack(detail::DescribedRegion{region, 1});
+  return {bytes_of(detail::Descriptor{1, "127.0.0.1", 2, region}.to_bytes()),
+          bytes_of(detail::Descriptor{1, "127.0.0.1", 2, region, true}.to_bytes()),
+          bytes_of(detail::Descriptor{1, "::1", 2, {}, false, "name", {7, 8}, listed}.to_bytes())};
 }
 
 }  // namespace

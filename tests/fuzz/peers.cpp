@@ -24,8 +24,9 @@ using detail::Purpose;
 
 constexpr std::uint64_t kMaxWaitNs = 10'000'000'000;
 constexpr std::uint64_t kLease = 1;
-const Bytes kPause{0xfe, 0xfe, 0xfe};  // Divides an input into parts.
-const Bytes kKey{0xee, 0xee, 0xee};    // Stands for the registration's identity.
+const Bytes kPause{0xfe, 0xfe, 0xfe};      // Divides an input into parts.
+const Bytes kEngineKey{0xed, 0xed, 0xed};  // Stands for the engine's key.
+const Bytes kKey{0xee, 0xee, 0xee};        // Stands for the registration's identity.
 
 template <class... Fields>
 Bytes packed(const Fields&... fields) {
@@ -44,6 +45,13 @@ std::vector<Bytes> split_at(const Bytes& bytes, const Bytes& mark) {
     parts.emplace_back(begin, end);
     if ((begin = end) == bytes.end()) return parts;
   }
+}
+
+Bytes replace(const Bytes& bytes, const Bytes& mark, const Bytes& value) {
+  Bytes filled;
+  for (const Bytes& run : split_at(bytes, mark)) filled = filled + run + value;
+  filled.resize(filled.size() - value.size());
+  return filled;
 }
 
 /// A blocking socket that leaves no port in TIME_WAIT.
@@ -132,6 +140,7 @@ struct Engine {
   TransferEngine engine{{.transport = "tcp", .channels = 1}};
   Registration registration = engine.register_memory(memory.data(), memory.size());
   detail::Descriptor descriptor = detail::Descriptor::parse(registration.descriptor());
+  std::array<std::uint64_t, 2> key = detail::Descriptor::parse(engine.descriptor()).key;
 };
 
 /// The parts are what a guest with a lease sends on a data channel, and then on its control link.
@@ -139,10 +148,8 @@ bool visit(Engine& target, std::vector<Bytes> parts) {
   parts.resize(2);
   for (Bytes& part : parts) {
     if (split_at(part, bytes_in("ucx")).size() > 1) return false;  // It would open ports.
-    Bytes filled;
-    for (const Bytes& run : split_at(part, kKey))
-      filled = filled + run + packed(target.descriptor.region);
-    part.assign(filled.begin(), filled.end() - sizeof(detail::RegionIdentity));
+    part = replace(replace(part, kKey, packed(target.descriptor.region)), kEngineKey,
+                   packed(target.key));
   }
   const Caller control = Caller::of(target.descriptor.port);
   control.say(packed(Handshake{.purpose = Purpose::control, .words = {kMaxWaitNs}}) +
@@ -164,7 +171,7 @@ bool visit(Engine& target, std::vector<Bytes> parts) {
 }
 
 /// Each part is a false target's answer to one message of the initiator.
-bool host(Engine& initiator, const std::vector<Bytes>& parts) {
+bool host(Engine& initiator, const std::vector<Bytes>& parts, bool moves_blocks) {
   const detail::FileDescriptor listener(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const auto any_port = detail::resolve_peer("127.0.0.1", 0);
   require(
@@ -196,6 +203,16 @@ bool host(Engine& initiator, const std::vector<Bytes>& parts) {
     shutdown(listener.get(), SHUT_RDWR);
   });
   try {
+    if (moves_blocks) {
+      const detail::Message listed = detail::pack(detail::DescribedRegion{descriptor.region});
+      descriptor.name = "false";
+      descriptor.packed_regions = listed;
+      const std::array blocks{Blocks{descriptor.region.id, 0, 8}};
+      const RemoteEngine remote = initiator.engine.connect(descriptor.to_bytes());
+      const BlockRequest request = remote.read(blocks, blocks, {.notification = "read"});
+      request.wait();
+      return true;
+    }
     Request request =
         initiator.engine.session(initiator.registration, descriptor.to_bytes()).request();
     request.read({0, 0, 8}, {.notification = "read"});
@@ -210,7 +227,8 @@ bool transfer(const Bytes& input) {
   static Engine engine;
   if (input.empty()) return false;
   const std::vector<Bytes> parts = split_at({input.begin() + 1, input.end()}, kPause);
-  return input[0] != 'h' ? visit(engine, parts) : host(engine, parts);
+  return input[0] == 'h' || input[0] == 'b' ? host(engine, parts, input[0] == 'b')
+                                            : visit(engine, parts);
 }
 
 std::vector<Bytes> transfer_seeds() {
@@ -220,7 +238,15 @@ std::vector<Bytes> transfer_seeds() {
   };
   const Bytes hold = little_endian(9 + sizeof(detail::RegionIdentity), 4) +
                      packed(Control::hold, std::uint64_t{2}) + kKey;
-  return {Bytes{'v'} + chunk(ChunkHeader::read) + chunk(ChunkHeader::write_and_signal) + Bytes(16) +
+  const Bytes greet = little_endian(1 + 16 + 5, 4) + packed(Control::greet) + kEngineKey +
+                      packed(std::string_view("a"));
+  const Bytes granted = message(Control::granted, detail::Message{});
+  return {Bytes{'v'} + chunk(ChunkHeader::read) + kPause + greet +
+              message(Control::message, std::string(300, 'a')),
+          Bytes{'b'} + packed(TransferStatus::done) + Bytes(8) + kPause + granted + kPause +
+              message(Control::granted, detail::pack(std::uint64_t{0}, std::uint8_t{1})) + kPause +
+              granted + kPause + message(Control::acknowledged, TransferStatus::done),
+          Bytes{'v'} + chunk(ChunkHeader::read) + chunk(ChunkHeader::write_and_signal) + Bytes(16) +
               kPause + hold + message(Control::ask, kLease, std::string_view("shm")) +
               message(Control::notify, kLease, std::string_view("note")) +
               message(Control::release, kLease),

@@ -5,7 +5,8 @@ target_compile_options(gpuwire_test_model_scenarios PRIVATE -Wno-unknown-pragmas
 
 # Tests on the doubles of libibverbs and libmlx5.
 add_subdirectory(nic)
-gpuwire_add_test_objects(on_nic ibverbs_test.cpp mlx5_test.cpp rdma_model_test.cpp)
+gpuwire_add_test_objects(on_nic ibverbs_test.cpp mlx5_test.cpp rdma_model_test.cpp
+  several_nics_test.cpp)
 set(parts LABELS nic LINK gpuwire_test_on_nic gpuwire_test_suites gpuwire_mlx5_double)
 gpuwire_add_test_program(nic_tests ${parts})
 gpuwire_add_test_program(nic_tests_on_gpu_model ON_GPU_MODEL ${parts})

@@ -23,7 +23,8 @@ set_property(TEST Python.Wheel APPEND PROPERTY ENVIRONMENT
 set(inference ${PROJECT_BINARY_DIR}/inference)
 if(EXISTS ${inference}/data/model.onnx)
   add_pytest(Inference ${inference}/env/bin/python
-             tests/python/test_inference.py tests/python/test_tensors.py)
+             tests/python/test_inference.py tests/python/test_prefill_decode.py
+             tests/python/test_tensors.py)
   set_property(TEST Python.Inference APPEND PROPERTY ENVIRONMENT
                GPUWIRE_INFERENCE_DATA=${inference}/data)
   set_tests_properties(Python.Inference PROPERTIES RUN_SERIAL TRUE) # Its UDP must lose nothing.

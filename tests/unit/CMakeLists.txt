@@ -10,6 +10,7 @@ gpuwire_add_test_objects(unit
   fork_test.cpp
   framing_test.cpp
   gpu_order_test.cpp
+  nixl_backend_test.cpp
   packet_source_test.cpp
   packet_test.cpp
   patterns_test.cpp
@@ -29,8 +30,9 @@ gpuwire_add_test_objects(unit
   transfer_test.cpp
   udp_test.cpp
   window_test.cpp)
-target_link_libraries(gpuwire_test_unit PRIVATE rapidcheck hwy::hwy)
-set(parts LABELS unit LINK gpuwire_test_unit gpuwire_test_allocations gpuwire_bench gpuwire_report)
+target_link_libraries(gpuwire_test_unit PRIVATE rapidcheck hwy::hwy gpuwire_nixl_backend)
+set(parts LABELS unit LINK gpuwire_test_unit gpuwire_test_allocations gpuwire_bench gpuwire_report
+  gpuwire_nixl_backend)
 gpuwire_add_test_program(unit_tests ${parts})
 gpuwire_add_test_program(unit_tests_on_gpu_model ON_GPU_MODEL ${parts})
 

@@ -2,6 +2,7 @@
 
 #include "conformance/suites/gpu_writes.h"
 #include "conformance/suites/transports.h"
+#include "support/files.h"
 
 namespace gpuwire::test {
 namespace {
@@ -23,6 +24,40 @@ INSTANTIATE_TEST_SUITE_P(
         TransportPath{"RdmaFromStagedGpu", "rdma", Memory::device, Memory::plain, 1, kStaged},
         TransportPath{"RdmaToStagedGpu", "rdma", Memory::plain, Memory::device, 1, {}, true}),
     [](const auto& path) { return path.param.name; });
+
+TEST(TwoRdmaNics, ShareRequestsAndOneTakesOverWhenTheOtherLosesItsAddress) {
+  SKIP_OUTSIDE_VM();
+  constexpr std::size_t kBytes = 1 << 20;
+  const TransferOptions both{.transport = "rdma", .channels = 2, .rdma = {.device = "rxe0,rxe1"}};
+  TransferEngine engine(both);
+  TransferEngine target(both);
+  const View here(engine, Memory::plain, kBytes);
+  const View there(target, Memory::plain, kBytes);
+  const Session session = engine.session(*here.registration, there.registration->descriptor());
+  EXPECT_THAT(session.reason(), AllOf(HasSubstr("pairs on rxe0:1"), HasSubstr("pairs on rxe1:1")));
+  Request request = session.request();
+  const auto write = [&](unsigned seed) {
+    here.put(View::kMargin, noise(kBytes, seed));
+    request.write({0, 0, kBytes});
+    EXPECT_EQ(request.wait(), TransferStatus::done);
+    EXPECT_TRUE(there.get(View::kMargin, kBytes) == noise(kBytes, seed));
+  };
+  const auto received = [](const std::string& nic) {
+    return std::stoull(
+        read_text("/sys/class/infiniband/" + nic + "/ports/1/hw_counters/rcvd_pkts"));
+  };
+  const std::array before{received("rxe0"), received("rxe1")};
+  write(1);
+  EXPECT_GE(received("rxe0") - before[0], kBytes / 2 / 4096);
+  EXPECT_GE(received("rxe1") - before[1], kBytes / 2 / 4096);
+
+  ASSERT_EQ(Process(words("ip address del 192.0.2.2/24 dev roce1")).finish().status, 0);
+  const std::uint64_t alone = received("rxe0");
+  write(2);
+  write(3);
+  EXPECT_GE(received("rxe0") - alone, 2 * kBytes / 4096);
+  EXPECT_EQ(Process(words("ip address add 192.0.2.2/24 dev roce1")).finish().status, 0);
+}
 
 INSTANTIATE_TEST_SUITE_P(Each, GpuWrites,
                          testing::Values(DevicePath{"ProxyRdma", "proxy", "rdma",

@@ -10,6 +10,7 @@ gpuwire_add_layer(STATIC USES run SOURCES
   ingest/ingest.cpp
   ingest/ingest_plain.cpp
   ingest/ingest_stream.cpp
+  kv/kv.cpp
   pipeline/matmul_load.cpp
   pipeline/pipeline.cpp
   pipeline/receive_ring.cpp
@@ -33,4 +34,4 @@ if(GPUWIRE_HAS_CUDA)
 else()
   target_sources(gpuwire_bench PRIVATE write/write_kernels_absent.cpp)
 endif()
-gpuwire_unite_folders(streams ingest pipeline raw_lat record reorder)
+gpuwire_unite_folders(streams ingest kv pipeline raw_lat record reorder)

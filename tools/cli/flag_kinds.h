@@ -208,6 +208,7 @@ void add_xfer_peer_flags(CLI::App& command, XferOptions& options);
 /// All but --host. Call the result once they are parsed.
 std::function<void()> add_xfer_flags(CLI::App& command, XferOptions& options,
                                      Invocation& invocation);
+void add_bench_kv(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
 XferOptions& add_bench_xfer(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
 
 }  // namespace gpuwire::detail

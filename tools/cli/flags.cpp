@@ -46,6 +46,7 @@ void parse_flags(std::span<char*> arguments, Invocation& invocation) {
   CLI::App& bench = *app.add_subcommand("bench", "Run a benchmark")->require_subcommand(1);
   add_stream_benches(bench, invocation);
   add_bench_xfer(bench, arguments, invocation);
+  add_bench_kv(bench, arguments, invocation);
   add_bench_writes(bench, invocation);
   add_bench_plugin(bench, arguments, invocation);
   add_compat(app, arguments, invocation);

@@ -1,6 +1,6 @@
-// The flags of `bench xfer`.
+// The flags of `bench xfer` and `bench kv`.
 
-#include "bench/xfer/xfer.h"
+#include "bench/kv/kv.h"
 #include "cli/flag_kinds.h"
 #include "config/names.h"
 #include "gpuwire/transfer.h"
@@ -96,6 +96,15 @@ std::vector<CLI::Option*> add_tuning_flags(CLI::App& command, XferOptions& optio
   return flags;
 }
 
+void complete_rank(XferOptions& options, Invocation& invocation) {
+  follow_rdma_flags(options.rdma, options.backend);
+  if (!options.pair.rank && !options.local) rename_result_for_rank(invocation);
+  invocation.inputs = {};
+  invocation.outputs = {options.csv, options.samples};
+  // Both ranks have been given the same files' names.
+  if (options.is_local_peer) invocation.json.clear();
+}
+
 }  // namespace
 
 void add_xfer_peer_flags(CLI::App& command, XferOptions& options) {
@@ -136,13 +145,41 @@ std::function<void()> add_xfer_flags(CLI::App& command, XferOptions& options,
     for (const CLI::Option* flag : tuning) {
       if (flag->count() != 0) options.tuning.push_back(flag->get_name());
     }
-    follow_rdma_flags(options.rdma, options.backend);
-    if (!options.pair.rank && !options.local) rename_result_for_rank(invocation);
-    invocation.inputs = {};
-    invocation.outputs = {options.csv, options.samples};
-    // Both ranks have been given the same files' names.
-    if (options.is_local_peer) invocation.json.clear();
+    complete_rank(options, invocation);
   };
+}
+
+void add_bench_kv(CLI::App& bench, std::span<char*> arguments, Invocation& invocation) {
+  CLI::App& command = add_command(bench, "kv", "Time the transfer of a paged KV cache", invocation);
+  const auto options = std::make_shared<KvOptions>();
+  XferOptions& xfer = options->xfer;
+  xfer.arguments.assign(arguments.begin(), arguments.end());
+  xfer.iters = 50;
+  xfer.warmup_iters = 5;
+  add_xfer_peer_flags(command, xfer);
+  command.get_option("--local")->excludes("--rank");
+  add_count(command, "--layers", options->layers, "Registrations on each side", 1, 65536);
+  add_count(command, "--block", options->block_bytes, "Bytes in a K or V block", 1, 0x1p30);
+  add_list(command, "--blocks", options->blocks, "Of each layer in a request")
+      ->check(between(1, kMostPieces));
+  command.add_option("--mem-type", xfer.mem_type, "On both sides [gpu if there is one]")
+      ->transform(one_of({"gpu", "cpu"}));
+  command.add_flag("--allocate", options->uses_allocate, "Take host memory from the engine");
+  add_count(command, "--gpu", xfer.gpu, "The GPU's index", 0, 1023);
+  command.add_option("--dst-gpu", xfer.dst_gpu, "Rank 1's GPU [as --gpu]")->check(between(0, 1023));
+  add_backend_flag(command, xfer.backend);
+  command.add_option("--op", xfer.op_type, "What rank 0 does [write]")
+      ->transform(one_of({"write", "read"}));
+  add_count(command, "--channels", xfer.channels, "Queue pairs or connections", 1, 256);
+  add_count(command, "--workers", options->workers, "Threads that copy", 1, 256);
+  add_rdma_flags(command, xfer.rdma);
+  add_count(command, "--iters", xfer.iters, "Timed requests", 1, 1e8);
+  add_count(command, "--warmup", xfer.warmup_iters, "Untimed ones", 0, 1e8);
+  add_table_flags(command, xfer);
+  command.callback([options, &invocation] {
+    complete_rank(options->xfer, invocation);
+    invocation.run = [options](Report& report) { bench_kv(*options, report); };
+  });
 }
 
 XferOptions& add_bench_xfer(CLI::App& bench, std::span<char*> arguments, Invocation& invocation) {

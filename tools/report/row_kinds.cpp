@@ -9,6 +9,8 @@ const RowKind* find_row_kind(const std::string& command) {
   const std::string limit = "limit_gb_per_s";
   static const std::vector<RowKind> kinds{
       {"bench xfer", "msg_bytes", {"batch", "pair"}, rate, limit, true},
+      {"bench kv", "request_bytes", {"pieces"}, rate, limit, true},
+      {"bench pipeline", "sample_bytes", {"queues", "convert"}, "rate_gbit_per_s"},
       {"bench write-lat", "bytes", {"surface", "path", "post_list", "peer"}, {}, {}, true},
       {"bench write-bw", "bytes", {"surface", "path", "post_list"}, rate, limit},
       {"bench raw-lat", "frame_bytes", {}, {}, {}, true},

@@ -6,6 +6,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -25,6 +26,7 @@ struct Settings {
   bool has_rss = true;
   bool allows_raw_packets = true;
   std::uint32_t completion_bytes = 64;
+  std::array<int, 2> numa_nodes{-1, -1};
 };
 
 struct Counts {
@@ -42,6 +44,7 @@ struct Counts {
   std::uint64_t marked = 0;           ///< Frames that a rule has marked.
   std::uint64_t relaxed_bytes = 0;    ///< Written to a peer by a key with relaxed ordering.
   std::uint64_t strict_bytes = 0;     ///< By any other key.
+  std::array<std::uint64_t, 2> target_bytes{};  ///< That peers have read or written by each NIC.
   std::vector<std::string> violations;
 };
 
@@ -50,6 +53,8 @@ void reset(const Settings& settings);
 Counts counts();
 /// After this many more work requests, one fails.
 void fail_after(std::uint64_t requests, ibv_wc_status status);
+/// Nothing more gets through this NIC.
+void unplug(int port);
 /// While so, what is posted does not leave.
 void stall(bool stalls);
 

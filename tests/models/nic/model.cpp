@@ -175,10 +175,11 @@ Pair* Model::peer_of(const Pair& pair) {
   const auto found = pairs.find(pair.settings.dest_qp_num);
   if (found == pairs.end()) return nullptr;
   Pair& peer = *found->second;
-  const bool answers = (peer.state == IBV_QPS_RTR || peer.state == IBV_QPS_RTS) &&
-                       peer.settings.dest_qp_num == pair.qp_num &&
-                       peer.settings.rq_psn == pair.settings.sq_psn &&
-                       pair.settings.ah_attr.grh.dgid.raw[15] == port_of(peer.context) + 1;
+  const bool answers =
+      !is_unplugged.at(port_of(pair.context)) && !is_unplugged.at(port_of(peer.context)) &&
+      (peer.state == IBV_QPS_RTR || peer.state == IBV_QPS_RTS) &&
+      peer.settings.dest_qp_num == pair.qp_num && peer.settings.rq_psn == pair.settings.sq_psn &&
+      pair.settings.ah_attr.grh.dgid.raw[15] == port_of(peer.context) + 1;
   return answers ? &peer : nullptr;
 }
 
@@ -196,6 +197,7 @@ ibv_wc_status Model::reach(Pair& pair, std::uint64_t address, std::uint32_t key,
     return IBV_WC_REM_ACCESS_ERR;
   const bool is_relaxed = (memory->access & IBV_ACCESS_RELAXED_ORDERING) != 0;
   (is_relaxed ? counts.relaxed_bytes : counts.strict_bytes) += writes ? bytes.size() : 0;
+  counts.target_bytes.at(port_of(peer->context)) += bytes.size();
   auto* const there = std::bit_cast<std::uint8_t*>(address);
   copy(writes ? there : bytes.data(), writes ? bytes.data() : there, bytes.size(), *memory);
   return IBV_WC_SUCCESS;
@@ -270,6 +272,10 @@ void reset(const Settings& settings) {
   nic->counts = {.objects = nic->counts.objects};
   nic->failure.reset();
   nic->stalls = false;
+  nic->is_unplugged = {};
+  for (std::size_t i = 0; i < nic->devices.size(); ++i)
+    put(nic->folder / nic->devices[i].name / "device/numa_node",
+        std::to_string(settings.numa_nodes[i]));
 }
 
 Counts counts() {
@@ -280,6 +286,10 @@ Counts counts() {
 
 void fail_after(std::uint64_t requests, ibv_wc_status status) {
   Locked()->failure = {requests, status};
+}
+
+void unplug(int port) {
+  Locked()->is_unplugged.at(port) = true;
 }
 
 void stall(bool stalls) {

@@ -145,6 +145,7 @@ struct Model {
   std::set<Rule*> rules;
   std::optional<std::pair<std::uint64_t, ibv_wc_status>> failure;
   bool stalls = false;
+  std::array<bool, 2> is_unplugged{};
 };
 
 /// Holds the lock for as long as it exists.

@@ -42,16 +42,23 @@ std::vector<FileDescriptor> connect_plainly(Pair& pair, bool calls, unsigned cou
 }
 
 /// Sends until `stop`, or receives until the end. Returns the bytes.
-std::uint64_t stream(std::vector<pollfd> sockets, bool sends, TimePoint stop) {
-  std::vector<char> buffer(std::size_t{128} << 10, 'x');
+std::uint64_t stream(std::vector<pollfd> sockets, bool sends, TimePoint stop,
+                     std::vector<std::span<std::byte>> memory) {
+  std::vector<std::byte> cached(std::size_t{128} << 10, std::byte{'x'});
+  if (memory.empty()) memory.emplace_back(cached);
+  std::size_t turn = 0;
+  std::span<std::byte> rest;
   std::uint64_t bytes = 0;
   while (!sockets.empty() && Clock::now() < stop) {
     poll(sockets.data(), sockets.size(), 10);
     std::erase_if(sockets, [&](const pollfd& socket) {
       if (socket.revents == 0) return false;
+      if (rest.empty() || memory[0].data() == cached.data()) rest = memory[turn++ % memory.size()];
+      const auto buffer = rest.first(std::min<std::size_t>(rest.size(), 1 << 20));
       const ssize_t moved = sends ? send(socket.fd, buffer.data(), buffer.size(), MSG_NOSIGNAL)
                                   : recv(socket.fd, buffer.data(), buffer.size(), 0);
       bytes += std::max<ssize_t>(moved, 0);
+      rest = rest.subspan(std::max<ssize_t>(moved, 0));
       return moved == 0 || (moved < 0 && errno != EAGAIN);
     });
   }
@@ -141,7 +148,8 @@ double verbs_rate(Pair& pair, const RdmaOptions& options, bool initiates, bool s
   return static_cast<double>(initiates ? per_second : Reader(other).get<std::uint64_t>()) / 1e9;
 }
 
-double tcp_rate(Pair& pair, bool sends, unsigned connections, unsigned threads) {
+double tcp_rate(Pair& pair, bool sends, unsigned connections, unsigned threads,
+                std::span<const std::span<std::byte>> memory) {
   const std::vector<FileDescriptor> sockets = connect_plainly(pair, pair.rank() == 0, connections);
   std::vector<std::vector<pollfd>> shares(std::min(threads, connections));
   for (std::size_t i = 0; i < sockets.size(); ++i)
@@ -154,9 +162,15 @@ double tcp_rate(Pair& pair, bool sends, unsigned connections, unsigned threads) 
   std::atomic<std::uint64_t> bytes{0};
   std::vector<std::jthread> running;
   running.reserve(shares.size());
-  for (const auto& share : shares)
-    running.push_back(
-        start_thread("gw-baseline", {}, [&] { bytes += stream(share, sends, stop); }));
+  for (std::size_t i = 0; i < shares.size(); ++i) {
+    std::vector<std::span<std::byte>> own;
+    for (const std::span<std::byte> each : memory) {
+      const std::size_t size = each.size() / shares.size();
+      if (size != 0) own.push_back(each.subspan(i * size, size));
+    }
+    running.push_back(start_thread("gw-baseline", {},
+                                   [&, i, own] { bytes += stream(shares[i], sends, stop, own); }));
+  }
   running.clear();
   const auto per_second =
       static_cast<std::uint64_t>(static_cast<double>(bytes) / to_seconds(Clock::now() - start));

@@ -347,9 +347,8 @@ bool choose_memory(const XferOptions& options, int rank, Report& report) {
 
 }  // namespace
 
-void bench_xfer(const XferOptions& options, Report& report) {
-  report.set_log_level(*parse_name<LogLevel>(options.log_level));
-  const std::vector<XferPoint> points = plan_points(options);
+void run_ranks(const XferOptions& options, const Record& settings, Report& report,
+               const std::function<void(Pair&, bool on_gpu)>& body) {
   if (options.backend == "rdma") require_rdma(options.rdma);
   PairOptions meeting = options.pair;
   std::optional<Child> local_peer;
@@ -369,12 +368,17 @@ void bench_xfer(const XferOptions& options, Report& report) {
     };
   }
   meeting.complete(report);
-  Pair pair(meeting, shared_settings(options), report);
+  Pair pair(meeting, settings, report);
   has_met = true;
   if (options.is_local_peer) report.silence();  // From here on, rank 0 reports its errors.
-  pair.run([&] {
-    XferBench(options, pair, choose_memory(options, pair.rank(), report), report).run(points);
-  });
+  pair.run([&] { body(pair, choose_memory(options, pair.rank(), report)); });
+}
+
+void bench_xfer(const XferOptions& options, Report& report) {
+  report.set_log_level(*parse_name<LogLevel>(options.log_level));
+  const std::vector<XferPoint> points = plan_points(options);
+  run_ranks(options, shared_settings(options), report,
+            [&](Pair& pair, bool on_gpu) { XferBench(options, pair, on_gpu, report).run(points); });
 }
 
 }  // namespace gpuwire::detail

@@ -71,6 +71,9 @@ struct XferOptions {
   bool beside_cpp = false;
 };
 
+/// Meets the other rank, which it starts for --local, and runs `body` on each.
+void run_ranks(const XferOptions& options, const Record& settings, Report& report,
+               const std::function<void(Pair&, bool on_gpu)>& body);
 void bench_xfer(const XferOptions& options, Report& report);
 
 }  // namespace gpuwire::detail

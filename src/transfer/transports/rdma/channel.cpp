@@ -1,7 +1,5 @@
 #include "transfer/transports/rdma/channel.h"
 
-#include "transfer/connection.h"
-
 namespace gpuwire::detail {
 
 QueuePairPoller::QueuePairPoller(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint)
@@ -72,7 +70,9 @@ void RdmaChannel::connect(const RemotePair& other) {
 }
 
 void RdmaChannel::enqueue(RdmaChunk& chunk_job) {
-  if (!queue_) return chunk_job.chunks->complete(TransferStatus::peer_lost);
+  if (!queue_)
+    return chunk_job.owner->on_channel_closed(chunk_job, TransferStatus::peer_lost,
+                                              "a queue pair has failed");
   waiting_.push(chunk_job);
   wake();
 }
@@ -91,12 +91,12 @@ QueuePairPoller::Awaits RdmaChannel::advance() {
 }
 
 void RdmaChannel::on_closed(TransferStatus status, const char* why) {
-  // That closes the control link, by which the peer learns of it. It comes first, so that whoever
-  // sees a request fail also finds that it has to reconnect.
-  if (const auto connection = connection_.lock(); connection && why != nullptr)
-    connection->fail(status, std::string("was lost to RDMA: ") + why);
+  is_closed_.store(true, std::memory_order_relaxed);
   for (Fifo<RdmaChunk>* chunk_jobs : {&posted_, &waiting_}) {
-    while (!chunk_jobs->empty()) chunk_jobs->pop().chunks->complete(status);
+    while (!chunk_jobs->empty()) {
+      RdmaChunk& chunk_job = chunk_jobs->pop();
+      chunk_job.owner->on_channel_closed(chunk_job, status, why != nullptr ? why : "it was closed");
+    }
   }
 }
 

@@ -48,6 +48,16 @@ class RdmaChannel;
 
 /// A chunk on its way.
 struct RdmaChunk final : EventLoop::Job {
+  class Owner {
+   public:
+    /// Sends it again by another NIC, or fails it.
+    virtual void on_channel_closed(RdmaChunk& chunk_job, TransferStatus status,
+                                   const char* why) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
   void run() override;
 
   void heed_cancellation() {
@@ -56,11 +66,12 @@ struct RdmaChunk final : EventLoop::Job {
     is_cut_short = true;
   }
 
-  void complete() {
-    chunks->complete(std::exchange(is_cut_short, false) ? TransferStatus::cancelled
-                                                        : TransferStatus::done);
+  void complete() const {
+    chunks->complete(is_cut_short ? TransferStatus::cancelled : TransferStatus::done);
   }
 
+  Owner* owner = nullptr;
+  unsigned turn = 0;  ///< Chooses its NIC and its channel.
   RdmaChannel* channel = nullptr;
   Chunks* chunks = nullptr;
   UnpostedPieces load;
@@ -72,13 +83,13 @@ struct RdmaChunk final : EventLoop::Job {
 /// An initiator's queue pair, between memories that the NICs reach by themselves.
 class RdmaChannel : public QueuePairPoller {
  public:
-  RdmaChannel(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint,
-              const SessionSetup& opening)
-      : QueuePairPoller(resources, std::move(endpoint)), connection_(opening.connection) {}
+  using QueuePairPoller::QueuePairPoller;
 
   /// Before start(). Throws Error.
   virtual void connect(const RemotePair& other);
   void enqueue(RdmaChunk& chunk_job);
+  /// From any thread.
+  bool is_closed() const { return is_closed_.load(std::memory_order_relaxed); }
 
  protected:
   Awaits advance() override;
@@ -87,7 +98,7 @@ class RdmaChannel : public QueuePairPoller {
   Fifo<RdmaChunk> waiting_;
 
  private:
-  std::weak_ptr<Connection> connection_;
+  std::atomic<bool> is_closed_{false};
   Fifo<RdmaChunk> posted_;
 };
 

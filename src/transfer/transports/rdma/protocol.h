@@ -7,7 +7,7 @@
 
 namespace gpuwire::detail {
 
-/// The answer to a plain ask.
+/// The answer to a plain ask, for the target's first NIC.
 struct RemoteKey {
   enum Reach : std::uint32_t { host, dma_buf, peermem, staged };
 
@@ -24,10 +24,29 @@ struct RemoteOrdering {
 };
 
 /// What the queue pairs of a setup message are for, and so how long the target keeps its own.
-enum class PairUse : std::uint32_t {
+enum class PairUse : std::uint16_t {
   connection,  ///< They replace the initiator's earlier ones.
   lease,
-  relay,  ///< For the lease too. Each gets a slot, through which GPU memory is staged.
+  relay,      ///< For the lease too. Each gets a slot, through which GPU memory is staged.
+  list_nics,  ///< There are none. The answer is RemoteNics, the nearest first.
+};
+
+/// Follows the PairUse: each side's index of its NIC. Release 0.1 takes only zeros.
+struct NicPair {
+  static constexpr std::size_t kMostNics = 64;
+
+  std::uint8_t target = 0;
+  std::uint8_t initiator = 0;
+
+  auto operator<=>(const NicPair&) const = default;
+};
+
+/// A NIC by which the target's region can be reached.
+struct RemoteNic {
+  RemoteKey key;
+  RemoteOrdering ordering;
+  std::uint32_t index;
+  std::uint32_t is_nearest;
 };
 
 /// The answer to a setup message has one for each of its queue pairs.
@@ -39,8 +58,8 @@ struct RemotePair {
 
 /// Has the target connect a queue pair to each of these. Throws Error.
 inline std::vector<RemotePair> ask_for_pairs(const SessionSetup::Ask& ask, PairUse use,
-                                             std::span<const QpAddress> own) {
-  Message setup_message = pack(use);
+                                             std::span<const QpAddress> own, NicPair nics = {}) {
+  Message setup_message = pack(use, nics);
   for (const QpAddress& address : own) append(setup_message, address);
   const Message answer = ask(setup_message);
   std::vector<RemotePair> pairs;

@@ -1,4 +1,4 @@
-// The rdma transport's registrations, and the target's side.
+// The target's side of the rdma transport.
 
 #include "transfer/transports/rdma/rdma.h"
 
@@ -17,47 +17,34 @@ constexpr std::size_t kMostPairs = 1024;  ///< Of one lease.
 
 class Rdma final : public Transport {
  public:
-  explicit Rdma(Resources& resources) : resources_(resources) {
+  explicit Rdma(Resources& resources) : resources_(resources), nics_(resources.options) {
     // A NIC that was asked for and is absent is an error now, not at the first session.
     const TransferOptions& options = resources.options;
-    if (!options.rdma.device.empty() || options.transport == "rdma") endpoint();
+    if (!options.rdma.device.empty() || options.transport == "rdma") nics_.endpoint(0);
   }
 
   std::unique_ptr<Route> open(const SessionSetup& opening) override {
     if (opening.automatic && active_rdma_ports().empty()) decline("there is no RDMA NIC");
-    const auto own = endpoint();
-    // Before registering, which pins memory, since the peer may have no RDMA.
-    const Message answer = opening.ask({});
-    Reader fields(answer);
-    const auto remote = fields.get<RemoteKey>();
-    const auto ordering =
-        fields.ended() ? RemoteOrdering{remote.key, 1} : fields.get<RemoteOrdering>();
-    return open_rdma_route(resources_, own, key_of(*opening.local, Order::relaxed), remote,
-                           ordering, opening);
+    return open_rdma_route(resources_, nics_, opening);
   }
 
   Message grant(const SetupMessage& setup_message) override {
-    const std::shared_ptr<const Region>& region = setup_message.region;
-    const MemoryKey& key = key_of(*region, Order::strict);
-    const bool is_ordered = !key || !region->on_gpu() || cuda::orders_nic_writes(region->gpu);
-    RemoteOrdering ordering{key ? key.rkey() : 0, is_ordered ? 1U : 0U};
-    // Without room for a second registration, the data goes by the strict key too.
-    Diagnostics().guard([&] {
-      if (const MemoryKey& relaxed = key_of(*region, Order::relaxed))
-        ordering.relaxed_key = relaxed.rkey();
-    });
-    return pack(RemoteKey{address_of(region->data), key ? key.rkey() : 0, reach_of(*region, key)},
-                ordering);
+    const RemoteNic first = offer(*setup_message.region, {0, true});
+    return pack(first.key, first.ordering);
   }
 
   Message serve(const SetupMessage& setup_message) override {
     Reader fields(setup_message.details);
     const auto use = fields.get<PairUse>();
-    if (use > PairUse::relay || (use == PairUse::relay && !setup_message.region->on_gpu()))
+    const auto nics = fields.get<NicPair>();
+    if (use == PairUse::list_nics) return list_nics(*setup_message.region);
+    if (use > PairUse::relay || (use == PairUse::relay && !setup_message.region->on_gpu()) ||
+        nics.initiator >= NicPair::kMostNics)
       Reader::refuse();
-    const Holder holder{setup_message.initiator->id, use == PairUse::connection
-                                                         ? std::nullopt
-                                                         : std::optional(setup_message.lease)};
+    const std::shared_ptr<const RdmaEndpoint> endpoint = nics_.endpoint(nics.target);
+    const Holder holder{
+        setup_message.initiator->id,
+        use == PairUse::connection ? std::nullopt : std::optional(setup_message.lease), nics};
     if (use == PairUse::connection) served_.erase(holder);
     PeerState& served = served_[holder];
     Message answer;
@@ -67,11 +54,11 @@ class Rdma final : public Transport {
         decline("the session has too many queue pairs");
       RemotePair told{};
       if (use == PairUse::relay) {
-        served.relays.push_back(make_relay(resources_, endpoint(), setup_message, other, told));
+        served.relays.push_back(make_relay(resources_, endpoint, setup_message, other, told));
       } else {
         // The NIC serves it alone.
-        ReliablePair& pair = served.pairs.emplace_back(*endpoint(), ibv_qp_cap{1, 1, 1, 1, 0}, 2);
-        endpoint()->connect(*pair.pair, pair.address, other);
+        ReliablePair& pair = served.pairs.emplace_back(*endpoint, ibv_qp_cap{1, 1, 1, 1, 0}, 2);
+        endpoint->connect(*pair.pair, pair.address, other);
         told.address = pair.address;
       }
       append(answer, told);
@@ -80,23 +67,20 @@ class Rdma final : public Transport {
   }
 
   void release(std::uint64_t initiator, std::uint64_t lease) override {
-    end_between({initiator, lease}, {initiator, lease});
+    end_between({initiator, lease, {}}, {initiator, lease, kLastNics});
   }
 
   void forget(std::uint64_t initiator) override {
-    end_between({initiator, {}}, {initiator, UINT64_MAX});
+    end_between({initiator, {}, {}}, {initiator, UINT64_MAX, kLastNics});
   }
 
-  void revoke(const Region& region) override {
-    const std::scoped_lock lock(mutex_);
-    for (const Order order : {Order::strict, Order::relaxed}) keys_.erase({region.id, order});
-  }
+  void revoke(const Region& region) override { nics_.deregister(region); }
 
  private:
-  enum class Order { strict, relaxed };
+  /// An initiator, one of its leases or none, and two NICs.
+  using Holder = std::tuple<std::uint64_t, std::optional<std::uint64_t>, NicPair>;
+  static constexpr NicPair kLastNics{UINT8_MAX, UINT8_MAX};
 
-  /// An initiator, and one of its leases or none.
-  using Holder = std::pair<std::uint64_t, std::optional<std::uint64_t>>;
   struct PeerState {
     std::deque<ReliablePair> pairs;
     std::vector<std::shared_ptr<QueuePairPoller>> relays;
@@ -109,39 +93,33 @@ class Rdma final : public Transport {
     }
   }
 
-  std::shared_ptr<const RdmaEndpoint> endpoint() {
-    const std::scoped_lock lock(mutex_);
-    const TransferOptions& options = resources_.options;
-    if (!endpoint_)
-      endpoint_ =
-          std::make_shared<RdmaEndpoint>(options.rdma, resolve_peer(options.address, 0).host());
-    return endpoint_;
+  RemoteNic offer(const Region& region, const NicChoice& nic) {
+    const MemoryKey& key = nics_.key_of(region, nic.index, Nics::Order::strict);
+    const bool is_ordered = !key || !region.on_gpu() || cuda::orders_nic_writes(region.gpu);
+    RemoteOrdering ordering{key ? key.rkey() : 0, is_ordered ? 1U : 0U};
+    // Without room for a second registration, the data goes by the strict key too.
+    Diagnostics().guard([&] {
+      if (const MemoryKey& relaxed = nics_.key_of(region, nic.index, Nics::Order::relaxed))
+        ordering.relaxed_key = relaxed.rkey();
+    });
+    return {{address_of(region.data), key ? key.rkey() : 0, reach_of(region, key)},
+            ordering,
+            nic.index,
+            nic.is_nearest ? 1U : 0U};
   }
 
-  /// Registers it the first time.
-  const MemoryKey& key_of(const Region& region, Order order) {
-    if (endpoint()->choice.port.is_software()) order = Order::strict;  // It has no PCIe.
-    const RdmaDevice& device = endpoint()->device;
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = keys_.find({region.id, order}); found != keys_.end())
-      return found->second;
-    const std::span memory(region.data, region.size);
-    const int access =
-        (region.is_read_only ? int{IBV_ACCESS_REMOTE_READ} : MemoryKey::kEveryAccess) |
-        (order == Order::relaxed ? MemoryKey::kRelaxed : 0);
-    MemoryKey key;
-    if (!region.on_gpu()) {
-      key = MemoryKey(device, memory, access);
-    } else if (!resources_.options.rdma.stage_gpu_memory) {
-      key = MemoryKey::of_gpu(device, memory, region.gpu, access);
-    }
-    return keys_[{region.id, order}] = std::move(key);
+  /// Leaves out a NIC that cannot register the region, unless none can.
+  Message list_nics(const Region& region) {
+    Message answer;
+    Diagnostics failures;
+    for (const NicChoice& nic : nics_.choose_for(region))
+      failures.guard([&] { append(answer, offer(region, nic)); });
+    if (const auto error = failures.error(); error && answer.empty()) throw Error(*error);
+    return answer;
   }
 
   Resources& resources_;
-  std::mutex mutex_;
-  std::shared_ptr<const RdmaEndpoint> endpoint_;
-  std::map<std::pair<std::uint64_t, Order>, MemoryKey> keys_;
+  Nics nics_;
   std::map<Holder, PeerState> served_;  ///< Only the blocking loop touches it.
 };
 

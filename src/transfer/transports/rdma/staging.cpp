@@ -67,7 +67,7 @@ class StagedChannel final : public RdmaChannel {
  public:
   StagedChannel(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint,
                 const SessionSetup& opening, bool stages_local, bool stages_remote)
-      : RdmaChannel(resources, std::move(endpoint), opening),
+      : RdmaChannel(resources, std::move(endpoint)),
         slot_(stages_local ? make_slot(resources, endpoint_, *opening.local) : nullptr),
         stages_remote_(stages_remote),
         order_key_(endpoint_->device, bytes_of(order_), 0) {

@@ -1,0 +1,93 @@
+#pragma once
+// What the NIXL plug-in does, without NIXL's types, so that it is built and tested everywhere.
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "gpuwire/remote_engine.h"
+
+namespace gpuwire::nixl {
+
+using Parameters = std::map<std::string, std::string>;
+
+/// Every parameter, with its default.
+Parameters default_parameters();
+/// One that is not given, or is empty, comes from the variable GPUWIRE_NIXL_<NAME>. Throws Error.
+TransferOptions options_for(const std::string& agent, const Parameters& given);
+
+/// The version of NIXL that a library holds, such as "1.4.1", or empty if it tells none.
+std::string version_in(std::string_view library);
+/// Whether a plug-in that was built with one version's headers works in the other.
+bool fits(std::string_view built, std::string_view running);
+
+/// A registration of either side. NIXL names its blocks by their addresses there.
+struct Memory {
+  Blocks block_at(std::uintptr_t address, std::size_t bytes) const {
+    return {id, address - base, bytes};
+  }
+
+  std::uint64_t id = 0;
+  std::uintptr_t base = 0;
+};
+
+/// NIXL prepares a transfer once, and may post it many times.
+class Transfer {
+ public:
+  explicit Transfer(RemoteEngine remote) : remote_(std::move(remote)) {}
+
+  TransferStatus post(bool is_write, std::span<const Blocks> local, std::span<const Blocks> remote,
+                      std::optional<std::string_view> notification);
+  TransferStatus poll() const;
+  std::string reason() const;
+  /// Cancels it, and returns whether it has stopped touching memory. NIXL frees a transfer after
+  /// its second attempt whatever the answer, so that one waits for the end.
+  bool release();
+
+ private:
+  RemoteEngine remote_;
+  std::optional<BlockRequest> request_;
+  bool was_released_ = false;
+};
+
+/// One agent's engine, and its connections by agent name. Any thread may use it. The calls throw
+/// Error.
+class Backend {
+ public:
+  using Warn = std::function<void(const std::string&)>;
+
+  Backend(const std::string& agent, const Parameters& parameters, Warn warn);
+
+  /// For add_agent() on a peer.
+  const std::string& connection_info() const { return connection_info_; }
+  void add_agent(const std::string& agent, std::string_view connection_info);
+  void remove_agent(const std::string& agent);
+  RemoteEngine remote_for(const std::string& agent);
+
+  Registration register_memory(std::uintptr_t address, std::size_t bytes);
+  Memory add_remote_memory(const std::string& agent, std::uintptr_t address,
+                           std::string_view descriptor);
+
+  /// It does not wait for the peer's answer. A failure that comes later is a warning.
+  TransferStatus notify(const std::string& agent, std::string_view text);
+  /// Pairs of the sender's name and the text.
+  std::vector<std::pair<std::string, std::string>> take_notifications();
+
+ private:
+  void report_lost_notifications();
+
+  const Warn warn_;
+  TransferEngine engine_;
+  const std::string connection_info_;
+  std::mutex mutex_;
+  std::map<std::string, RemoteEngine> agents_;
+  bool has_new_memory_ = false;  ///< That the connection to this agent itself does not know.
+  std::deque<std::pair<std::string, BlockRequest>> unanswered_;
+};
+
+inline std::string to_blob(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace gpuwire::nixl
