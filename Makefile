@@ -11,7 +11,7 @@ TESTED = -DGPUWIRE_TESTS=ON -DGPUWIRE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/bu
 
 build:
 	cmake --preset default $(CMAKE_FLAGS)
-	cmake --build build -j $(JOBS) --target gpuwire gpuwire_command
+	cmake --build build -j $(JOBS) --target gpuwire gpuwire_command gpuwire_integrations
 
 demo:
 	scripts/install-packages build

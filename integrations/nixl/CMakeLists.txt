@@ -14,6 +14,7 @@ file(STRINGS ${nixl}/meson.build nixl_project REGEX "^project\\(")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" nixl_version "${nixl_project}")
 
 add_library(plugin_GPUWIRE MODULE plugin.cpp)
+add_dependencies(gpuwire_integrations plugin_GPUWIRE)
 target_compile_definitions(plugin_GPUWIRE PRIVATE GPUWIRE_NIXL_VERSION="${nixl_version}")
 target_include_directories(plugin_GPUWIRE SYSTEM PRIVATE
   include ${nixl}/src/api/cpp ${nixl}/src/utils ${nixl}/src/core/telemetry)

@@ -1,6 +1,9 @@
-"""Peers that connect, transfer, and are killed in the middle of it."""
+"""Peers that connect, transfer, and are killed, frozen or dropped in the middle of it."""
 
+import contextlib
 import multiprocessing
+import os
+import signal
 import time
 from collections import Counter
 
@@ -13,13 +16,14 @@ PATIENCE = 60
 
 
 def be_target(pipe, memory):
-    registration = gpuwire.TransferEngine().allocate(BYTES, memory)
-    pipe.send(registration.descriptor)
+    engine = gpuwire.TransferEngine()
+    registration = engine.allocate(BYTES, memory)
+    pipe.send((registration.descriptor, engine.descriptor))
     time.sleep(PATIENCE)
 
 
 def be_initiator(pipe, memory, transport, descriptor):
-    engine = gpuwire.TransferEngine(transport=transport)
+    engine = gpuwire.TransferEngine(transport=transport, name="initiator")
     local = engine.allocate(BYTES, memory)
     request = engine.session(local, descriptor).request()
     end = time.monotonic() + PATIENCE
@@ -31,7 +35,7 @@ def be_initiator(pipe, memory, transport, descriptor):
 
 def outlive_target(engine, local, pipe, child, number):
     assert pipe.poll(PATIENCE)
-    session = engine.session(local, pipe.recv())
+    session = engine.session(local, pipe.recv()[0])
     request = session.request()
     words = np.asarray(local).view(np.uint64)
     words[:] = np.arange(len(words)) + number
@@ -52,6 +56,26 @@ def outlive_target(engine, local, pipe, child, number):
     raise AssertionError("the target's death went unnoticed")
 
 
+def leave_target(engine, local, pipe, child, freezes):
+    assert pipe.poll(PATIENCE)
+    with engine.connect(pipe.recv()[1]) as remote:
+        lists = [
+            gpuwire.BlockList(each, 0, 4000, 256, 4096) for each in (local, remote.registrations)
+        ]
+        first = remote.write(*lists)
+        assert first.wait(PATIENCE)
+        if freezes:
+            os.kill(child.pid, signal.SIGSTOP)
+        remote.read(*lists, notification="dropped")
+        request = remote.write(*lists, notification="cancelled")
+        request.cancel()
+        with contextlib.suppress(gpuwire.TransferError):
+            request.wait(0.01)
+        how = f"{'frozen' if freezes else 'dropped'} target on {first.transport}"
+    child.kill()
+    return how
+
+
 def run_cycles(cycles, memory):
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["cycles"])
@@ -69,8 +93,15 @@ def run_cycles(cycles, memory):
         child.start()
         if is_target:
             assert engine.next_notification(PATIENCE) == (local.id, b"first")
+            freezes = number % 12 >= 8
+            if freezes:
+                os.kill(child.pid, signal.SIGSTOP)
+                engine.fence("initiator", 0.01)
             child.kill()
-            killed[f"initiator on {transport}"] += 1
+            assert engine.fence("initiator", PATIENCE)
+            killed[f"{'frozen ' if freezes else ''}initiator on {transport}"] += 1
+        elif number % 12 >= 4:
+            killed[leave_target(engine, local, ours, child, number % 12 >= 8)] += 1
         else:
             killed[outlive_target(engine, local, ours, child, number)] += 1
         child.join()
