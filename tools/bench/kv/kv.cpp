@@ -84,6 +84,7 @@ class KvBench {
       remote_ = engine_.connect(descriptor);
       std::vector<Blocks> own;
       std::vector<Blocks> theirs;
+      own.reserve(layers_.size());
       for (const Registration& layer : layers_)
         own.push_back({layer.id(), 0, options_.block_bytes, 2 * pool_});
       for (const RemoteRegistration& layer : remote_->registrations())
@@ -156,6 +157,7 @@ class KvBench {
       return copy_rate(stand_in.data(), stand_in.data() + bytes, {bytes, bytes, 1}, gpu_,
                        xfer.iters);
     std::vector<std::span<std::byte>> memory;
+    memory.reserve(layers_.size());
     for (const Registration& layer : layers_) memory.emplace_back(layer.data(), layer.size());
     if (gpu_) memory = {stand_in.as<std::byte>()};
     return tcp_rate(pair_, sends, xfer.channels, options_.workers, memory);

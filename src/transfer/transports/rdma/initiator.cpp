@@ -169,9 +169,10 @@ std::vector<PlannedPath> plan_paths(Nics& nics, const SessionSetup& opening) {
   const std::size_t own_nearest = own.size() - (own.back().is_nearest ? 0 : 1);
   const std::size_t their_nearest =
       theirs.size() - (theirs.size() > 1 && theirs.back().is_nearest == 0 ? 1 : 0);
+  const std::size_t count = std::min(std::max(own_nearest, their_nearest), NicPair::kMostNics);
   std::vector<PlannedPath> planned;
-  for (std::size_t i = 0; i < std::min(std::max(own_nearest, their_nearest), NicPair::kMostNics);
-       ++i)
+  planned.reserve(count + 1);
+  for (std::size_t i = 0; i < count; ++i)
     planned.push_back({own[i % own_nearest].index, theirs[i % their_nearest], false});
   if (own_nearest < own.size() || their_nearest < theirs.size())
     planned.push_back({own.back().index, theirs.back(), true});

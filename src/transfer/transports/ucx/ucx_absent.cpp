@@ -6,7 +6,7 @@ namespace {
 class Absent : public Transport {
  public:
   std::unique_ptr<Route> open(const SessionSetup&) override { refuse(); }
-  Message grant(const std::shared_ptr<const Region>&, std::uint64_t) override { refuse(); }
+  Message grant(const SetupMessage&) override { refuse(); }
 
  private:
   [[noreturn]] static void refuse() {
