@@ -7,7 +7,7 @@ PREFIX ?= /usr/local
 TESTED = -DGPUWIRE_TESTS=ON -DGPUWIRE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/venv/bin/python \
          -DONNXRUNTIME_ROOT=$(CURDIR)/build/inference/env
 
-.PHONY: build demo test test-vm lint format install deb clean
+.PHONY: build demo test test-vm lint format install deb wheel clean
 
 build:
 	cmake --preset default $(CMAKE_FLAGS)
@@ -50,6 +50,10 @@ deb:
 	scripts/install-packages build deb
 	$(MAKE) build
 	cd build && cpack
+
+wheel:
+	scripts/install-packages build bypass wheel
+	scripts/build-wheels
 
 clean:
 	rm -rf build build-*

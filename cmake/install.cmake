@@ -1,6 +1,9 @@
 include(CMakePackageConfigHelpers)
 
 set(gpuwire_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gpuwire)
+file(RELATIVE_PATH gpuwire_prefix_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+configure_file(cmake/gpuwire.pc.in gpuwire.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/gpuwire.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 install(TARGETS gpuwire EXPORT gpuwire LIBRARY COMPONENT runtime)
 install(DIRECTORY include/gpuwire TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)

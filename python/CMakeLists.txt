@@ -2,7 +2,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind 3.1 CONFIG REQUIRED)
 
-nanobind_add_module(gpuwire_python NB_SUPPRESS_WARNINGS NOMINSIZE
+nanobind_add_module(gpuwire_python STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE
   native/arguments.cpp
   native/array.cpp
   native/batches.cpp

@@ -74,7 +74,7 @@ std::optional<std::string_view> to_notification(nb::handle text, std::size_t lon
   if (text.is_none()) return std::nullopt;
   std::string_view letters;
   if (PyBytes_Check(text.ptr())) {
-    letters = {PyBytes_AS_STRING(text.ptr()), nb::len(text)};
+    letters = {PyBytes_AsString(text.ptr()), nb::len(text)};
   } else if (!nb::try_cast(text, letters)) {
     raise(PyExc_TypeError, "notification must be bytes or str");
   }
@@ -140,7 +140,8 @@ std::uint64_t Counts::from_object(nb::handle number) const {
 }
 
 std::uint64_t Counts::item(std::size_t index) const {
-  if (items_.is_valid()) return from_object(PyTuple_GET_ITEM(items_.ptr(), index));
+  if (items_.is_valid())
+    return from_object(PyTuple_GetItem(items_.ptr(), static_cast<Py_ssize_t>(index)));
   const Py_ssize_t bytes = array_->itemsize;
   const char* const at =
       static_cast<const char*>(array_->buf) +

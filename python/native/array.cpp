@@ -106,7 +106,7 @@ nb::bytes to_bytes(const Array& array) {
       PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size_bytes(array)));
   if (made == nullptr) throw nb::python_error();
   auto bytes = nb::steal<nb::bytes>(made);
-  copy_out(array, PyBytes_AS_STRING(made));
+  copy_out(array, PyBytes_AsString(made));
   return bytes;
 }
 

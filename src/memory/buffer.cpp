@@ -16,7 +16,6 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::size_t kPage = 4096;
 constexpr int kHugePageFlag = 21 << MAP_HUGE_SHIFT;
 
 [[noreturn]] void refuse(std::size_t bytes, const Placement& placement, std::string_view reason) {
@@ -63,8 +62,9 @@ Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagn
     memory_ = {placement.supplied->take(bytes, placement), Release{0, false, placement.supplied}};
     return;
   }
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   // Kernels read whole aligned vectors, so the allocation never ends inside one.
-  bytes = round_up(std::max<std::size_t>(bytes, 1), kPage);
+  bytes = round_up(std::max<std::size_t>(bytes, 1), page);
   if (placement.kind == MemoryKind::device) {
     memory_.reset(static_cast<std::byte*>(cuda::allocate(bytes)));
     if (!memory_) refuse(bytes, placement, "the GPU is out of memory");
@@ -87,7 +87,7 @@ Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagn
     warn(fmt::format("NUMA node {} cannot be used; using any", placement.affinity));
   }
   if (placement.prefault || gpu) {
-    for (std::size_t offset = 0; offset < bytes; offset += kPage) data()[offset] = std::byte{0};
+    for (std::size_t offset = 0; offset < bytes; offset += page) data()[offset] = std::byte{0};
   }
   if (gpu) {
     cuda::pin(data(), bytes);

@@ -27,6 +27,21 @@ count_longer_than() {
 }
 [[ $(count_longer_than 1023) -gt 0 && $(count_longer_than 1024) == 0 ]]
 
+# pkg-config is enough to build a program.
+read -r -a flags <<<"$3 $(PKG_CONFIG_PATH=$(dirname "$(find "$work/prefix" -name gpuwire.pc)") \
+  pkg-config --cflags --libs gpuwire)"
+"$2" -std=c++20 examples/read_capture.cpp "${flags[@]}" -o "$work/by_pkg_config"
+
+# Completion offers commands, flags and a flag's choices, and otherwise leaves files to the shell.
+complete_last() {
+  COMP_WORDS=(gpuwire "$@") COMP_CWORD=$# COMPREPLY=()
+  _gpuwire || true
+  echo "${COMPREPLY[*]}"
+}
+eval "$("$work/prefix/bin/gpuwire" completion)"
+[[ $(complete_last ben) == bench && $(complete_last bench kv --local --lay) == --layers ]]
+[[ $(complete_last bench xfer --backend t) == tcp && -z $(complete_last run '') ]]
+
 cp -r examples "$work/source"
 cmake -S "$work/source" -B "$work/build" -DCMAKE_PREFIX_PATH="$work/prefix" \
   -DCMAKE_CXX_COMPILER="$2" -DCMAKE_CXX_FLAGS="$3"

@@ -42,6 +42,8 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     assert place.is_relative_to(tmp_path)
     assert {"py.typed", "_native.pyi"} <= {path.name for path in place.parent.iterdir()}
     assert run(own / "gpuwire", "--version") == f"gpuwire {gpuwire.__version__}\n"
+    for part in ["include/gpuwire/gpuwire.h", "lib/cmake/gpuwire", "lib/pkgconfig/gpuwire.pc"]:
+        assert (place.parent / part).exists()
     briefly = ["--seconds", "0.05", "--warmup-seconds", "0"]
     assert str(place.parent) in run(own / "gpuwire", "bench", "plugin", "cpu", *briefly)
     assert "AvgBW" in run(own / "python", "-m", "gpuwire.bench", "xfer", "--local", "--iters", "5")

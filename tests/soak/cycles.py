@@ -80,6 +80,8 @@ def run_cycles(cycles, memory):
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["cycles"])
     engines = {name: gpuwire.TransferEngine(transport=name) for name in ("auto", "tcp")}
+    for engine in engines.values():
+        engine.connect(engine.descriptor)  # Its block workers start now.
     killed = Counter()
     for number in range(cycles):
         transport = list(engines)[number % 2]

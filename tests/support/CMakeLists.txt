@@ -12,6 +12,10 @@ gpuwire_add_test_objects(support
   streams.cpp
   targets.cpp)
 target_link_libraries(gpuwire_test_support PRIVATE nlohmann_json::nlohmann_json)
+if(CMAKE_CROSSCOMPILING)
+  target_compile_definitions(gpuwire_test_support PRIVATE
+    GPUWIRE_EMULATOR="${CMAKE_CROSSCOMPILING_EMULATOR}")
+endif()
 
 # It replaces operator new, so only the programs that need it link it.
 gpuwire_add_test_objects(allocations allocations.cpp)

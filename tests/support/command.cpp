@@ -29,6 +29,11 @@ std::string Json::operator[](const std::string& pointer) const {
 }
 
 Process::Process(std::vector<std::string> command) {
+#ifdef GPUWIRE_EMULATOR
+  // The kernel cannot start a program of the cross-build by itself.
+  if (command[0] == "/proc/self/exe") command[0] = std::filesystem::read_symlink(command[0]);
+  if (command[0].starts_with(program(""))) command.insert(command.begin(), GPUWIRE_EMULATOR);
+#endif
   std::vector<char*> arguments;
   for (std::string& argument : command) {
     if (argument == kJson) argument = scratch_.path("json");

@@ -1,4 +1,5 @@
 gpuwire_add_layer(STATIC USES bench doctor inspect plugin SOURCES
+  completion.cpp
   execute.cpp
   file_flags.cpp
   flags.cpp

@@ -198,6 +198,7 @@ void parse_with(CLI::App& app, std::span<char*> arguments, Invocation& invocatio
 
 struct XferOptions;
 
+void add_completion(CLI::App& app);
 void add_run(CLI::App& app, Invocation& invocation);
 void add_file_commands(CLI::App& app, Invocation& invocation);
 void add_stream_benches(CLI::App& bench, Invocation& invocation);

@@ -50,6 +50,7 @@ void parse_flags(std::span<char*> arguments, Invocation& invocation) {
   add_bench_writes(bench, invocation);
   add_bench_plugin(bench, arguments, invocation);
   add_compat(app, arguments, invocation);
+  add_completion(app);
   if (arguments.size() < 3 || arguments[1] != "compat"sv || arguments[2] != "nixlbench"sv)
     return parse_with(app, arguments, invocation);
 

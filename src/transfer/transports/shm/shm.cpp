@@ -9,6 +9,12 @@
 namespace gpuwire::detail {
 namespace {
 
+#ifdef __x86_64__
+constexpr bool kKeepsStoresInOrder = true;
+#else
+constexpr bool kKeepsStoresInOrder = false;
+#endif
+
 class ShmRoute : public Route {
  public:
   ShmRoute(Resources& engine, const SessionSetup& opening, const MemoryLocation& where)
@@ -104,7 +110,8 @@ class ShmRoute : public Route {
     }
     if (!work.signal) return TransferStatus::done;
     std::uint64_t value = work.signal->value;
-    // The store is a system call of its own, and so follows the data.
+    // A system call is no barrier on Arm. This pairs with the target's acquiring load of the word.
+    if constexpr (!kKeepsStoresInOrder) std::atomic_thread_fence(std::memory_order_release);
     return call(true, iovec{&value, sizeof value},
                 iovec{remote_ + work.signal->remote_offset, sizeof value})
                ? TransferStatus::done
