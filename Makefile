@@ -7,7 +7,7 @@ PREFIX ?= /usr/local
 TESTED = -DGPUWIRE_TESTS=ON -DGPUWIRE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/venv/bin/python \
          -DONNXRUNTIME_ROOT=$(CURDIR)/build/inference/env
 
-.PHONY: build demo test test-vm lint format install deb wheel clean
+.PHONY: build demo test test-vm lint format install deb wheel docs clean
 
 build:
 	cmake --preset default $(CMAKE_FLAGS)
@@ -54,6 +54,12 @@ deb:
 wheel:
 	scripts/install-packages build bypass wheel
 	scripts/build-wheels
+
+docs:
+	scripts/install-packages docs
+	python3 -m venv build/docs-venv
+	build/docs-venv/bin/pip install --quiet --disable-pip-version-check -r docs/site/requirements.txt
+	build/docs-venv/bin/mkdocs build --config-file docs/site/mkdocs.yml
 
 clean:
 	rm -rf build build-*

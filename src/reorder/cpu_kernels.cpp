@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <cstring>
 
+// Arm uses NEON. These kernels need vectors whose type is a class, and SVE's are not.
+#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reorder/cpu_kernels.cpp"
 #include <hwy/foreach_target.h>
