@@ -25,7 +25,11 @@ target_link_options(gpuwire_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--no
 # A RUNPATH would hide the interpreter's own RPATH. Under conda the system's older libstdc++ would
 # then be loaded, and PyTorch could not be imported after gpuwire.
 target_link_options(gpuwire_python PRIVATE LINKER:--disable-new-dtags)
-target_compile_options(nanobind-static PRIVATE -w)
+foreach(library nanobind-static nanobind-static-abi3)
+  if(TARGET ${library})
+    target_compile_options(${library} PRIVATE -w)
+  endif()
+endforeach()
 
 set(gpuwire_python_dir ${PROJECT_BINARY_DIR}/python/gpuwire)
 set_target_properties(gpuwire_python PROPERTIES
