@@ -185,17 +185,15 @@ class Server::InitiatorLink final : public Link,
 
   void on_closed(const CloseReason& reason) override {
     initiator_->note_closed();
+    const auto socket = socket_.lock();
     if (!is_stranger()) {
       --server_.peers_;
       for_each_transport([initiator = id()](Transport& each) { each.forget(initiator); });
+      // The peer learns of the end only now. UCX 1.13 aborts if it hangs up while being served.
+      server_.resources_.blocking_loop.defer([socket] { shutdown(socket->get(), SHUT_WR); });
     }
-    const bool copies =
-        std::ranges::any_of(leases_, [](const auto& each) { return each.second.is_direct; });
-    if (copies) {
-      const auto socket = socket_.lock();
-      shutdown(socket->get(), SHUT_WR);
+    if (std::ranges::any_of(leases_, [](const auto& each) { return each.second.is_direct; }))
       server_.unconfirmed_.push_back({name_, socket});
-    }
     server_.forget_confirmed();
     for (const auto& [lease, held] : std::exchange(leases_, {})) {
       if (reason.silent) held.entry->abandoned = true;

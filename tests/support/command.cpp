@@ -57,9 +57,12 @@ Process::~Process() {
   waitpid(pid_, nullptr, 0);
 }
 
+std::string Process::errors() const {
+  return read_text(scratch_.path("err"));
+}
+
 bool Process::said(const std::string& text) const {
-  return (read_text(scratch_.path("out")) + read_text(scratch_.path("err"))).find(text) !=
-         std::string::npos;
+  return (read_text(scratch_.path("out")) + errors()).find(text) != std::string::npos;
 }
 
 void Process::freeze() const {
@@ -72,7 +75,7 @@ void Process::wait_for(const std::string& text) const {
     if (said(text)) return;
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
-  throw std::runtime_error("never said '" + text + "': " + read_text(scratch_.path("err")));
+  throw std::runtime_error("never said '" + text + "': " + errors());
 }
 
 void Process::signal(int number) const {

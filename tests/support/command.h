@@ -43,6 +43,8 @@ class Process {
   pid_t id() const { return pid_; }
   /// Whether its output or standard error has `text`.
   bool said(const std::string& text) const;
+  /// Its standard error so far.
+  std::string errors() const;
   void wait_for(const std::string& text) const;
   void signal(int number) const;
   /// Returns once it has stopped.

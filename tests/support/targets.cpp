@@ -97,7 +97,11 @@ Target::Target(Memory memory, std::size_t bytes, const TransferOptions& options)
 }
 
 std::vector<std::byte> Target::ask(const std::vector<std::byte>& question) {
-  return link_->exchange(question, kLongSilence);
+  try {
+    return link_->exchange(question, kLongSilence);
+  } catch (const Error& error) {
+    throw std::runtime_error(std::string(error.what()) + ". It said: " + process_->errors());
+  }
 }
 
 Bytes Target::get(std::size_t offset, std::size_t bytes) {

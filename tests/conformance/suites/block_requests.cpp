@@ -162,6 +162,29 @@ TEST_P(Transport, LandsNothingAfterAFence) {
   check_both_sides();
 }
 
+TEST_P(Transport, LeavesItsTargetServingWhenItClosesInTheMiddleOfARequest) {
+  open_filled(5 << 20);
+  const std::vector<std::byte> descriptor = target_->register_layers(1);
+  const std::array own{Blocks{view_->registration->id(), 0, 1000, size_ / 1001, 1001}};
+  for (int turn = 0; turn < 4; ++turn) {
+    RemoteEngine remote = engine_->connect(descriptor);
+    std::array theirs = own;
+    theirs[0].registration = remote.registrations().end()[-2].id;
+    const auto move = [&] {
+      return turn % 2 == 0 ? remote.write(own, theirs) : remote.read(own, theirs);
+    };
+    ASSERT_EQ(move().wait(kMaxWait), Status::done);
+    const BlockRequest request = move();
+    std::this_thread::sleep_for(turn * 1ms);
+    remote.close();
+    EXPECT_THAT(request.poll(), testing::AnyOf(Status::cancelled, Status::done));
+  }
+  Request last = session_->request();
+  last.read({0, 0, 100});
+  ASSERT_EQ(last.wait(kMaxWait), Status::done);
+  EXPECT_EQ(target_->get(kMargin, 100), view_->get(kMargin, 100));
+}
+
 TEST_P(Transport, LandsNoWriteAfterItsFailureWhenAFrozenTargetWakes) {
   const std::string& transport = options_.transport;
   if (transport != "tcp" && transport != "ucx" && !GetParam().stages_remote)

@@ -9,6 +9,10 @@
 namespace gpuwire::detail {
 namespace {
 
+/// How long a closing connection waits for what it has posted. Without RDMA, UCX 1.13 aborts a
+/// target whose answer finds the connection closed.
+constexpr Duration kLongestDrain = 500ms;
+
 class UcxPeer;
 
 /// The two sides of a session, as UCX names them.
@@ -25,11 +29,12 @@ class UcxRequest final : public TransportRequest, EventLoop::Job {
       : endpoint_(endpoint), sides_(sides), work_(work) {}
 
   void start() override;
-  /// Posts what it can, and returns whether all is done.
-  bool advance(const Ucp& ucp, ucp_ep_h endpoint);
+  /// Posts what it can, or if `stops` no more data. Returns whether all that it posted is done.
+  bool advance(const Ucp& ucp, ucp_ep_h endpoint, bool stops);
   bool has_failed() const { return failed_; }
   void complete(TransferStatus status) {
-    work_.complete(is_cut_short_ ? TransferStatus::cancelled : status);
+    const bool is_cancelled = is_cut_short_ && status == TransferStatus::done;
+    work_.complete(is_cancelled ? TransferStatus::cancelled : status);
   }
 
   UcxRequest* behind = nullptr;
@@ -120,29 +125,36 @@ class UcxPeer final : public UcxWorker,
   }
 
   void abort() override {
-    loop.defer([self = shared_from_this()] { self->disconnect(); });
+    loop.defer([self = shared_from_this()] {
+      self->drain_until_ = deadline_after(kLongestDrain);
+      if (self->is_idle()) return self->disconnect();
+      self->loop.wake(*self);
+    });
   }
 
  private:
+  bool is_idle() const { return requests_.empty() && connecting_ == nullptr; }
+  bool is_closing() const { return drain_until_ != kNever; }
+
   TimePoint service() override {
     advance();
     const TimePoint next = UcxWorker::service();
-    if (broken_) {
+    if (connecting_ != nullptr && ucp_.request_check_status(connecting_) != UCS_INPROGRESS)
+      ucp_.request_free(std::exchange(connecting_, nullptr));
+    if (broken_ || (is_closing() && (is_idle() || Clock::now() >= drain_until_))) {
       disconnect();
       return kNever;
     }
-    if (connecting_ != nullptr && ucp_.request_check_status(connecting_) != UCS_INPROGRESS)
-      ucp_.request_free(std::exchange(connecting_, nullptr));
     // Not every transport of UCX wakes a sleeper when a send has gone.
-    return requests_.empty() && connecting_ == nullptr ? next : kAtOnce;
+    return is_idle() ? next : kAtOnce;
   }
 
   void advance() {
     requests_.remove_if([this](UcxRequest& request) {
-      const bool done = !broken_ && request.advance(ucp_, endpoint_);
+      const bool done = !broken_ && request.advance(ucp_, endpoint_, is_closing());
       broken_ |= request.has_failed();
       if (!done || broken_) return false;
-      request.complete(TransferStatus::done);
+      request.complete(is_closing() ? TransferStatus::peer_lost : TransferStatus::done);
       return true;
     });
   }
@@ -174,6 +186,7 @@ class UcxPeer final : public UcxWorker,
   std::set<ucp_rkey_h> keys_;
   Fifo<UcxRequest> requests_;
   bool broken_ = false;
+  TimePoint drain_until_ = kNever;
 };
 
 void UcxRequest::start() {
@@ -202,14 +215,14 @@ ucp_request_param_t UcxRequest::parameters(bool of_memory) {
   return params;
 }
 
-bool UcxRequest::advance(const Ucp& ucp, ucp_ep_h endpoint) {
+bool UcxRequest::advance(const Ucp& ucp, ucp_ep_h endpoint, bool stops) {
   // UCX keeps a request for each post, and some of its transports take at most 2 GiB in one.
   constexpr std::size_t kMostOutstanding = 256;
   constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 30;
   ucp_ = &ucp;
   const ucp_request_param_t data = parameters(true);
   const ucp_request_param_t plain = parameters(false);
-  if (next_ < work_.pieces.size() && work_.is_cancelled()) {
+  if (next_ < work_.pieces.size() && (stops || work_.is_cancelled())) {
     is_cut_short_ = true;
     next_ = work_.pieces.size();
   }
