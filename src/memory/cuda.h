@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "base/export.h"
@@ -74,6 +75,16 @@ IpcHandle export_ipc(void* base);
 /// Returns the base of the allocation, as the current GPU sees it.
 void* open_ipc(const IpcHandle& handle);
 void close_ipc(void* base) noexcept;
+
+// A segment is one allocation of cuMemCreate, where it is mapped. These use the current GPU.
+using Segment = std::span<std::byte>;
+Segment find_segment(const void* memory);
+/// A file by which another process can map it. Throws unless the segment was made to have one.
+int export_segment(Segment segment);
+std::byte* reserve_addresses(std::size_t bytes);
+void map_segment(Segment place, int file, bool is_writable);
+/// Waits for the GPU, unmaps `mapped`, and frees the addresses.
+void free_addresses(std::span<std::byte> reserved, std::span<const Segment> mapped) noexcept;
 
 /// Packets cannot wait, so every stream goes ahead of an application's default ones.
 enum class Priority { highest, high };

@@ -33,6 +33,11 @@ void* map_registers(void*, std::size_t) { refuse(); }
 IpcHandle export_ipc(void*) { refuse(); }
 void* open_ipc(const IpcHandle&) { refuse(); }
 void close_ipc(void*) noexcept {}
+Segment find_segment(const void*) { refuse(); }
+int export_segment(Segment) { refuse(); }
+std::byte* reserve_addresses(std::size_t) { refuse(); }
+void map_segment(Segment, int, bool) { refuse(); }
+void free_addresses(std::span<std::byte>, std::span<const Segment>) noexcept {}
 void* allocate(std::size_t) { refuse(); }
 void free(void*) noexcept {}
 void pin(void*, std::size_t) { refuse(); }

@@ -43,6 +43,28 @@ Function* find_in_driver(const char* name) {
   return driver ? reinterpret_cast<Function*>(dlsym(driver.get(), name)) : nullptr;
 }
 
+template <class Function, class... Arguments>
+CUresult call_driver(const char* name, Arguments... arguments) noexcept {
+  Function* const function = find_in_driver<Function>(name);
+  return function != nullptr ? function(arguments...) : CUDA_ERROR_NOT_FOUND;
+}
+
+void check(CUresult status, const char* action) {
+  if (status == CUDA_SUCCESS) return;
+  const char* cause = "unknown error";
+  call_driver<decltype(cuGetErrorString)>("cuGetErrorString", status, &cause);
+  throw Error(Layer::system, fmt::format("CUDA could not {}: {}", action, cause),
+              "Check the GPU and its driver with nvidia-smi.");
+}
+
+CUdeviceptr address_of(const void* memory) {
+  return reinterpret_cast<CUdeviceptr>(memory);
+}
+
+std::byte* pointer_to(CUdeviceptr address) {
+  return std::bit_cast<std::byte*>(address);
+}
+
 }  // namespace
 
 bool built() {
@@ -119,8 +141,7 @@ bool can_access(const void* memory) {
   const auto get = find_in_driver<decltype(cuPointerGetAttribute)>("cuPointerGetAttribute");
   std::uint64_t flags = 0;
   return get != nullptr &&
-         get(&flags, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, reinterpret_cast<CUdeviceptr>(memory)) ==
-             CUDA_SUCCESS &&
+         get(&flags, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, address_of(memory)) == CUDA_SUCCESS &&
          flags == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
 }
 
@@ -179,8 +200,7 @@ std::optional<Allocation> find_allocation(const void* memory) {
                    CU_POINTER_ATTRIBUTE_RANGE_SIZE};
   std::array<void*, 5> values{&type, &managed, &found.device, &found.base, &found.bytes};
   if (query == nullptr ||
-      query(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(memory)) !=
-          CUDA_SUCCESS ||
+      query(names.size(), names.data(), values.data(), address_of(memory)) != CUDA_SUCCESS ||
       type == 0) {
     return std::nullopt;
   }
@@ -192,14 +212,14 @@ std::optional<Allocation> find_allocation(const void* memory) {
 void ready_for_nic(void* memory) {
   const unsigned on = 1;
   if (const auto set = find_in_driver<decltype(cuPointerSetAttribute)>("cuPointerSetAttribute"))
-    set(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, reinterpret_cast<CUdeviceptr>(memory));
+    set(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address_of(memory));
 }
 
 int export_dmabuf(void* memory, std::size_t bytes) {
   const auto get =
       find_in_driver<decltype(cuMemGetHandleForAddressRange)>("cuMemGetHandleForAddressRange");
   int file = -1;
-  return get != nullptr && get(&file, reinterpret_cast<CUdeviceptr>(memory), bytes,
+  return get != nullptr && get(&file, address_of(memory), bytes,
                                CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0) == CUDA_SUCCESS
              ? file
              : -1;
@@ -221,6 +241,63 @@ void* open_ipc(const IpcHandle& handle) {
 
 void close_ipc(void* base) noexcept {
   ignore(cudaIpcCloseMemHandle(base));
+}
+
+Segment find_segment(const void* memory) {
+  CUdeviceptr base = 0;
+  std::size_t bytes = 0;
+  check(call_driver<decltype(cuMemGetAddressRange)>("cuMemGetAddressRange_v2", &base, &bytes,
+                                                    address_of(memory)),
+        "find the memory's mapping");
+  return {pointer_to(base), bytes};
+}
+
+int export_segment(Segment segment) {
+  CUmemGenericAllocationHandle handle = 0;
+  check(call_driver<decltype(cuMemRetainAllocationHandle)>("cuMemRetainAllocationHandle", &handle,
+                                                           segment.data()),
+        "find a handle for memory that is not from cuMemCreate");
+  int file = -1;
+  const CUresult status = call_driver<decltype(cuMemExportToShareableHandle)>(
+      "cuMemExportToShareableHandle", &file, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0U);
+  call_driver<decltype(cuMemRelease)>("cuMemRelease", handle);
+  check(status, "export the memory as a file descriptor");
+  return file;
+}
+
+std::byte* reserve_addresses(std::size_t bytes) {
+  CUdeviceptr base = 0;
+  check(call_driver<decltype(cuMemAddressReserve)>("cuMemAddressReserve", &base, bytes, 0U, 0U, 0U),
+        "reserve addresses");
+  return pointer_to(base);
+}
+
+void map_segment(Segment place, int file, bool is_writable) {
+  CUmemAccessDesc access{};
+  access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  access.location.id = current_device();
+  access.flags = is_writable ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ;
+  const CUdeviceptr at = address_of(place.data());
+  CUmemGenericAllocationHandle handle = 0;
+  check(call_driver<decltype(cuMemImportFromShareableHandle)>(
+            "cuMemImportFromShareableHandle", &handle, pointer_to(file),
+            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+        "import the peer's memory");
+  CUresult status = call_driver<decltype(cuMemMap)>("cuMemMap", at, place.size(), 0U, handle, 0U);
+  call_driver<decltype(cuMemRelease)>("cuMemRelease", handle);  // The mapping keeps it alive.
+  check(status, "map the peer's memory");
+  status = call_driver<decltype(cuMemSetAccess)>("cuMemSetAccess", at, place.size(), &access, 1U);
+  if (status != CUDA_SUCCESS) call_driver<decltype(cuMemUnmap)>("cuMemUnmap", at, place.size());
+  check(status, "reach the peer's memory");
+}
+
+void free_addresses(std::span<std::byte> reserved, std::span<const Segment> mapped) noexcept {
+  // Unlike cudaFree, cuMemUnmap may not wait for a kernel that uses the memory.
+  if (!mapped.empty()) ignore(cudaDeviceSynchronize());
+  for (const Segment each : mapped)
+    call_driver<decltype(cuMemUnmap)>("cuMemUnmap", address_of(each.data()), each.size());
+  call_driver<decltype(cuMemAddressFree)>("cuMemAddressFree", address_of(reserved.data()),
+                                          reserved.size());
 }
 
 CudaStream create_stream(Priority priority) {

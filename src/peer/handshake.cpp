@@ -76,7 +76,7 @@ SocketAddress resolve_peer(const std::string& host, std::uint16_t port) {
   return SocketAddress::resolve({"tcp", host, port}, AF_UNSPEC);
 }
 
-void answer(int socket, Purpose purpose, const std::array<std::uint64_t, 6>& words) {
+void answer(int socket, Purpose purpose, const Handshake::Words& words) {
   const Handshake handshake{.purpose = purpose, .role = Role::listener, .words = words};
   send(socket, &handshake, sizeof handshake, MSG_NOSIGNAL);
 }

@@ -21,6 +21,8 @@ enum class Role : std::uint16_t { caller = 1, listener };
 
 /// Its size and first two fields never change, so any two versions can tell each other apart.
 struct Handshake {
+  using Words = std::array<std::uint64_t, 6>;
+
   static constexpr std::uint64_t kMagic = 0x0a65726977757067;  // "gpuwire\n"
   static constexpr std::uint32_t kProtocol = 1;
 
@@ -28,7 +30,7 @@ struct Handshake {
   std::uint32_t protocol = kProtocol;
   Purpose purpose{};
   Role role = Role::caller;
-  std::array<std::uint64_t, 6> words{};  ///< Their meaning depends on the purpose.
+  Words words{};  ///< Their meaning depends on the purpose.
 };
 
 Error version_error(const Handshake& theirs);
@@ -36,8 +38,7 @@ Error version_error(const Handshake& theirs);
 GPUWIRE_TOOLS_API SocketAddress resolve_peer(const std::string& host, std::uint16_t port);
 
 /// Sends the listener's handshake. A new socket always has room for it.
-GPUWIRE_TOOLS_API void answer(int socket, Purpose purpose,
-                              const std::array<std::uint64_t, 6>& words = {});
+GPUWIRE_TOOLS_API void answer(int socket, Purpose purpose, const Handshake::Words& words = {});
 
 struct Call {
   SocketAddress to{};

@@ -14,6 +14,9 @@ gpuwire_add_layer(OBJECT USES peer topology verbs SOURCES
   transfer.cpp
   transports.cpp
   transports/cuda_ipc/cuda_ipc.cpp
+  transports/cuda_ipc/file_mailbox.cpp
+  transports/cuda_ipc/segments.cpp
+  transports/cuda_ipc/shared_buffer.cpp
   transports/rdma/channel.cpp
   transports/rdma/initiator.cpp
   transports/rdma/nics.cpp

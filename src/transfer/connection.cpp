@@ -113,12 +113,11 @@ Message Connection::ask(std::uint64_t lease, const std::string& transport,
   return await_answer([&] { send(Control::ask, lease, transport, details); });
 }
 
-FileDescriptor Connection::dial_channel(std::uint64_t lease) {
+PeerSocket Connection::dial_channel(std::uint64_t lease) {
   return dial({.to = address_,
                .handshake = {.purpose = Purpose::channel, .words = {initiator_, lease}},
                .timeout = std::max(options_.request_timeout, options_.peer_timeout),
-               .check = [this] { check(); }})
-      .socket;
+               .check = [this] { check(); }});
 }
 
 std::shared_ptr<Connection::Attachment> Connection::attach(

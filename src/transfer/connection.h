@@ -72,7 +72,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   Message ask(std::uint64_t lease, const std::string& transport,
               std::span<const std::byte> details);
   /// A further socket to the target's Transport::adopt.
-  FileDescriptor dial_channel(std::uint64_t lease);
+  PeerSocket dial_channel(std::uint64_t lease);
   /// What was attached under `key`, or else what `make` returns. For the one thread that is opening
   /// a session.
   std::shared_ptr<Attachment> attach(const std::string& key,

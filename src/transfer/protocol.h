@@ -4,7 +4,8 @@
 //
 // Handshake words, Purpose::control: the caller gives its peer_timeout; the listener gives its own,
 // its engine's id, and a secret that names this initiator.
-// Purpose::channel: the caller gives that secret and a lease.
+// Purpose::channel: the caller gives that secret and a lease. The channel goes to the transport
+// that the lease asked last, which may answer with words of its own.
 //
 // Release 0.1 neither sends nor reads the name in hold, or is_read_only in its answer.
 

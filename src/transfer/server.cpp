@@ -52,8 +52,9 @@ class Server::InitiatorLink final : public Link,
   void adopt(FileDescriptor channel, std::uint64_t lease) {
     const auto found = leases_.find(lease);
     if (found == leases_.end()) return;
+    const NamedTransport* const asked = found->second.asked;
     server_.resources_.blocking_loop.defer(
-        [&transport = *server_.find_transport("tcp")->transport,
+        [&transport = *(asked != nullptr ? asked : server_.find_transport("tcp"))->transport,
          setup_message = SetupMessage{found->second.entry->region, initiator_, lease, {}},
          socket = std::make_shared<FileDescriptor>(std::move(channel))] {
           transport.adopt(std::move(*socket), setup_message);
@@ -62,8 +63,10 @@ class Server::InitiatorLink final : public Link,
 
  private:
   struct Held {
+    bool is_direct() const { return asked != nullptr && asked->is_direct; }
+
     std::shared_ptr<Entry> entry;
-    bool is_direct = false;  ///< As the last transport that was asked.
+    const NamedTransport* asked = nullptr;  ///< The last.
   };
 
   TimePoint service() override {
@@ -99,7 +102,7 @@ class Server::InitiatorLink final : public Link,
     } else if (Control{type} == Control::ask) {
       const NamedTransport* const named = server_.find_transport(fields.text());
       const auto details = fields.ended() ? std::span<const std::byte>() : fields.bytes();
-      found->second.is_direct = named != nullptr && named->is_direct;
+      found->second.asked = named;
       grant({found->second.entry->region, initiator_, lease, {details.begin(), details.end()}},
             named != nullptr ? named->transport.get() : nullptr);
     } else if (Control{type} == Control::notify) {
@@ -192,13 +195,13 @@ class Server::InitiatorLink final : public Link,
       // The peer learns of the end only now. UCX 1.13 aborts if it hangs up while being served.
       server_.resources_.blocking_loop.defer([socket] { shutdown(socket->get(), SHUT_WR); });
     }
-    if (std::ranges::any_of(leases_, [](const auto& each) { return each.second.is_direct; }))
+    if (std::ranges::any_of(leases_, [](const auto& each) { return each.second.is_direct(); }))
       server_.unconfirmed_.push_back({name_, socket});
     server_.forget_confirmed();
     for (const auto& [lease, held] : std::exchange(leases_, {})) {
       if (reason.silent) held.entry->abandoned = true;
-      std::erase_if(held.entry->unconfirmed, [](const auto& socket) { return socket.expired(); });
-      if (held.is_direct) held.entry->unconfirmed.push_back(socket_);
+      std::erase_if(held.entry->unconfirmed, [](const auto& each) { return each.expired(); });
+      if (held.is_direct()) held.entry->unconfirmed.push_back(socket_);
       release_entry(*held.entry);
     }
     server_.initiators_.erase(id());

@@ -22,4 +22,8 @@ gpuwire_add_test_objects(allocations allocations.cpp)
 
 if(GPUWIRE_HAS_CUDA)
   gpuwire_add_test_objects(gpu_scenarios scenarios.cu)
+  gpuwire_add_test_objects(gpu_allocators gpu_allocators.cpp)
+  target_include_directories(gpuwire_test_gpu_allocators SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+else()
+  gpuwire_add_test_objects(gpu_allocators gpu_allocators_absent.cpp)
 endif()

@@ -10,6 +10,7 @@
 #include "base/posix.h"
 #include "memory/gpu.h"
 #include "peer/wire.h"
+#include "support/gpu_allocators.h"
 #include "support/testing.h"
 
 namespace gpuwire::test {
@@ -61,6 +62,10 @@ View::View(TransferEngine& engine, Memory memory, std::size_t bytes) {
   } else if (memory == Memory::hollow) {
     mapping_ = map_hollow(size);
     whole_ = mapping_.data();
+  } else if (memory == Memory::device_segments || memory == Memory::device_pool) {
+    from_other_allocator_ =
+        memory == Memory::device_pool ? allocate_from_pool(size) : allocate_in_segments(size);
+    whole_ = from_other_allocator_.get();
   } else {
     buffer_ = detail::Buffer(size, {memory == Memory::plain    ? MemoryKind::host
                                     : memory == Memory::pinned ? MemoryKind::host_pinned

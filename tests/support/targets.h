@@ -16,7 +16,14 @@ enum class Memory : std::uint32_t {
   device,
   /// Plain, and backed by real pages only near its ends, so that it can be huge.
   hollow,
+  device_segments,
+  device_pool,
 };
+
+inline bool is_on_gpu(Memory memory) {
+  return memory == Memory::device || memory == Memory::device_segments ||
+         memory == Memory::device_pool;
+}
 
 /// A registration that starts at an odd place inside a larger allocation, so that a transfer which
 /// strays shows in the margins.
@@ -38,6 +45,7 @@ class View {
  private:
   std::optional<Registration> allocation_;
   detail::Buffer buffer_;
+  std::shared_ptr<std::byte> from_other_allocator_;
   std::span<std::byte> mapping_;
   std::byte* whole_ = nullptr;
 };

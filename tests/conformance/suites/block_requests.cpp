@@ -89,7 +89,7 @@ TEST_P(Transport, MovesBlocksBetweenAnyRegistrationsAndThenNotifies) {
 }
 
 TEST_P(Transport, StartsBlocksAfterAStreamsWork) {
-  if (GetParam().local != Memory::device) GTEST_SKIP() << "it tests local GPU memory";
+  if (!is_on_gpu(GetParam().local)) GTEST_SKIP() << "it tests local GPU memory";
   open_filled(5 << 20);
   const Layers layers(*engine_, *view_, *target_);
   const detail::Buffer staged(size_, {MemoryKind::host_pinned});
@@ -187,8 +187,10 @@ TEST_P(Transport, LeavesItsTargetServingWhenItClosesInTheMiddleOfARequest) {
 
 TEST_P(Transport, LandsNoWriteAfterItsFailureWhenAFrozenTargetWakes) {
   const std::string& transport = options_.transport;
-  if (transport != "tcp" && transport != "ucx" && !GetParam().stages_remote)
+  if (transport != "tcp" && transport != "ucx" && !GetParam().stages_remote &&
+      GetParam().remote != Memory::device_pool) {
     GTEST_SKIP() << "the target's process takes no part in a write";
+  }
   for (const Status ending : {Status::peer_lost, Status::timed_out}) {
     options_.peer_timeout = ending == Status::peer_lost ? 1s : 60s;
     options_.request_timeout = ending == Status::peer_lost ? 60s : 1s;

@@ -54,9 +54,7 @@ TEST_P(Transport, MovesAPieceAbove4GiB) {
   if (kIsThreadSanitized) GTEST_SKIP() << "TSan would need several times as much memory";
   if (uses_gpu() && detail::cuda::device_info(0).name == "model")
     GTEST_SKIP() << "the model would need 8 GiB of host memory";
-  const auto huge = [](Memory memory) {
-    return memory == Memory::device ? memory : Memory::hollow;
-  };
+  const auto huge = [](Memory memory) { return is_on_gpu(memory) ? memory : Memory::hollow; };
   if (GetParam().local == Memory::pinned || (uses_gpu() && GetParam().remote == Memory::allocated))
     GTEST_SKIP() << "this path would need 4 GiB of pinned memory";
   if (is_in_vm() && std::getenv("GPUWIRE_SLOW_TESTS") == nullptr)
@@ -145,7 +143,7 @@ TEST_P(Transport, KeepsManyRequestsOfManyThreadsApart) {
 
 TEST_P(Transport, FollowsTheOrderOfAStream) {
   open_filled(8 << 20);
-  if (GetParam().local != Memory::device) {
+  if (!is_on_gpu(GetParam().local)) {
     if (uses_gpu() && options_.transport == "cuda-ipc") GTEST_SKIP() << "it tests local GPU memory";
     EXPECT_EQ(session_->request().write({0, 0, 1}, {.stream = nullptr}), Status::invalid);
     return;

@@ -42,9 +42,7 @@ class Transport : public testing::TestWithParam<TransportPath> {
     if (error.starts_with("build")) GTEST_SKIP() << error;
   }
 
-  static bool uses_gpu() {
-    return GetParam().local == Memory::device || GetParam().remote == Memory::device;
-  }
+  static bool uses_gpu() { return is_on_gpu(GetParam().local) || is_on_gpu(GetParam().remote); }
 
   TransferOptions target_options() const {
     TransferOptions options = options_;

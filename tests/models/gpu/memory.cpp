@@ -1,7 +1,9 @@
 // A model of a GPU, linked in place of CUDA so that the host's side of the GPU paths is tested on
 // any machine. This file has its memory and copies.
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <bit>
 #include <cstdlib>
@@ -13,10 +15,15 @@
 #include "memory/shared_memory.h"
 #include "models/gpu/controls.h"
 #include "models/gpu/streams.h"
+#include "support/gpu_allocators.h"
 
 namespace gpuwire::detail {
 namespace cuda {
 namespace {
+
+[[noreturn]] void refuse(const std::string& action) {
+  throw Error(Layer::system, "CUDA could not " + action, "It is a model.");
+}
 
 /// Device memory is shared memory, so that another process can open it.
 class Memories {
@@ -41,11 +48,30 @@ class Memories {
   }
   SharedMemory::Name name_of(void* base) {
     const std::scoped_lock lock(mutex_);
-    return by_end_.lower_bound(base)->second.second->name();
+    const auto& shared = by_end_.lower_bound(base)->second.second;
+    if (!shared) refuse("share memory that is not from cudaMalloc");
+    return shared->name();
+  }
+
+  void add_segment(Segment place, int file) {
+    const std::scoped_lock lock(mutex_);
+    segments_by_end_[&place.back()] = {place, FileDescriptor(fcntl(file, F_DUPFD_CLOEXEC, 0))};
+  }
+  void remove_segment(Segment place) {
+    const std::scoped_lock lock(mutex_);
+    segments_by_end_.erase(&place.back());
+  }
+  std::pair<Segment, int> find_segment(const void* memory) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = segments_by_end_.lower_bound(memory);
+    if (found == segments_by_end_.end() || memory < found->second.first.data())
+      refuse("find a handle for memory that is not from cuMemCreate");
+    return {found->second.first, found->second.second.get()};
   }
 
  private:
   std::mutex mutex_;
+  std::map<const void*, std::pair<Segment, FileDescriptor>> segments_by_end_;
   std::map<const void*, std::pair<Allocation, std::unique_ptr<SharedMemory>>> by_end_;
 };
 
@@ -109,6 +135,36 @@ void* open_ipc(const IpcHandle& handle) {
                            handle[2]);
 }
 
+Segment find_segment(const void* memory) {
+  return memories.find_segment(memory).first;
+}
+
+int export_segment(Segment segment) {
+  return fcntl(memories.find_segment(segment.data()).second, F_DUPFD_CLOEXEC, 0);
+}
+
+std::byte* reserve_addresses(std::size_t bytes) {
+  void* const base = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) refuse("reserve addresses");
+  return static_cast<std::byte*>(memories.add(MemoryKind::device, base, bytes, nullptr));
+}
+
+void map_segment(Segment place, int file, bool is_writable) {
+  struct stat status{};
+  if (fstat(file, &status) != 0 || status.st_size != std::ssize(place) ||
+      mmap(place.data(), place.size(), PROT_READ | (is_writable ? PROT_WRITE : 0),
+           MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED) {
+    refuse("map the peer's memory");
+  }
+  memories.add_segment(place, file);
+}
+
+void free_addresses(std::span<std::byte> reserved, std::span<const Segment> mapped) noexcept {
+  memories.remove(reserved.data());
+  for (const Segment each : mapped) memories.remove_segment(each);
+  munmap(reserved.data(), reserved.size());
+}
+
 void copy(void* to, const void* from, std::size_t bytes, CudaStream stream) {
   copy_rows(to, bytes, from, bytes, bytes, 1, stream);
 }
@@ -137,3 +193,29 @@ void copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t fro
 }  // namespace cuda
 
 }  // namespace gpuwire::detail
+
+namespace gpuwire::test {
+
+std::shared_ptr<std::byte> allocate_in_segments(std::size_t bytes) {
+  // Small, so that a few MiB need more files than one message carries.
+  const std::size_t each = std::max<std::size_t>(1, bytes >> 23) << 16;
+  const std::size_t total = (bytes + each - 1) / each * each;
+  std::byte* const base = detail::cuda::reserve_addresses(total);
+  std::vector<detail::cuda::Segment> segments;
+  for (std::size_t at = 0; at < total; at += each) {
+    const detail::FileDescriptor file(memfd_create("segment", MFD_CLOEXEC));
+    if (ftruncate(file.get(), static_cast<off_t>(each)) != 0) throw std::bad_alloc();
+    detail::cuda::map_segment(segments.emplace_back(base + at, each), file.get(), true);
+  }
+  return {base, [total, segments](std::byte* memory) {
+            detail::cuda::free_addresses({memory, total}, segments);
+          }};
+}
+
+std::shared_ptr<std::byte> allocate_from_pool(std::size_t bytes) {
+  std::byte* const base = detail::cuda::reserve_addresses(bytes);
+  if (mprotect(base, bytes, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+  return {base, [bytes](std::byte* memory) { detail::cuda::free_addresses({memory, bytes}, {}); }};
+}
+
+}  // namespace gpuwire::test

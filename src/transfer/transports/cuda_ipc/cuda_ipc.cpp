@@ -1,52 +1,95 @@
 #include "transfer/transports/cuda_ipc/cuda_ipc.h"
 
 #include "memory/gpu.h"
+#include "transfer/connection.h"
 #include "transfer/gpu_copy.h"
+#include "transfer/transports/cuda_ipc/segments.h"
+#include "transfer/transports/cuda_ipc/shared_buffer.h"
 #include "transfer/transports/same_host.h"
 
 namespace gpuwire::detail {
 namespace {
 
+/// What an initiator may ask next, if the target's GPU memory has no IPC handle.
+enum class IpcFallback : std::uint8_t { segments, shared_buffer };
+
+/// What the target says of its region, and what follows from that here.
+struct IpcGrant {
+  IpcGrant(const SessionSetup& opening, Reader fields) : where(MemoryLocation::read(fields)) {
+    const Region& local = *opening.local;
+    if (opening.remote.on_gpu()) {
+      remote_gpu = cuda::find_device(std::string(fields.text()));
+      refusal = fields.text();
+      has_fallbacks = !refusal.empty() && !fields.ended();  // Release 0.1 has none.
+      if (refusal.empty()) {
+        handle = fields.get<cuda::IpcHandle>();
+        offset = fields.get<std::uint64_t>();
+      }
+    }
+    if (local.on_gpu()) {
+      gpu = local.gpu;
+    } else if (remote_gpu) {
+      gpu = *remote_gpu;
+    } else {
+      decline("the peer's GPU is not visible to this process");
+    }
+    other_memory = local.kind == MemoryKind::host              ? OtherMemory::pageable
+                   : local.on_gpu() && opening.remote.on_gpu() ? OtherMemory::device
+                                                               : OtherMemory::pinned;
+  }
+
+  MemoryLocation where;
+  std::optional<int> remote_gpu;
+  std::string refusal;  ///< Why there is no handle.
+  bool has_fallbacks = false;
+  /// It stands for the whole allocation, in which the region starts at `offset`.
+  cuda::IpcHandle handle{};
+  std::uint64_t offset = 0;
+  int gpu = 0;  ///< The one that copies.
+  OtherMemory other_memory{};
+};
+
+Message ask_fallback(const SessionSetup& opening, IpcFallback fallback,
+                     std::span<const std::byte> question = {}) {
+  return opening.ask(pack(fallback, question));
+}
+
 class IpcRoute : public Route {
  public:
-  IpcRoute(Resources& resources, const SessionSetup& opening, Reader grant)
-      : completion_flags_(resources.completion_flags), local_(opening.local->data) {
-    const Region& local = *opening.local;
-    const MemoryLocation where = MemoryLocation::read(grant);
-    remote_ = where.pointer();
-    gpu = local.gpu;
-    std::optional<int> remote_gpu;
-    if (opening.remote.on_gpu()) remote_gpu = cuda::find_device(std::string(grant.text()));
-    if (!local.on_gpu()) {
-      if (!remote_gpu) decline("the peer's GPU is not visible to this process");
-      gpu = remote_gpu;
-    }
+  IpcRoute(Resources& resources, const SessionSetup& opening, const IpcGrant& grant)
+      : completion_flags_(resources.completion_flags),
+        local_(opening.local->data),
+        remote_(grant.where.pointer()) {
+    const MemoryLocation& where = grant.where;
+    gpu = grant.gpu;
+    is_on_own_gpu = grant.remote_gpu == gpu;
+    other_memory = grant.other_memory;
+    method = other_memory == OtherMemory::pageable
+                 ? "one cudaMemcpyAsync for each piece, since the local memory is not pinned"
+                 : "one kernel for a request's pieces, and the copy engines for long ones";
     const GpuScope scope(gpu);
 
     if (opening.remote.on_gpu() && where.is_this_process()) {
-      if (remote_gpu != gpu) cuda::enable_peer_access(opening.remote.gpu);
-      if (remote_gpu != gpu && !cuda::can_access(remote_))
+      if (!is_on_own_gpu) cuda::enable_peer_access(opening.remote.gpu);
+      if (!is_on_own_gpu && !cuda::can_access(remote_))
         decline("the other GPU's memory is from a pool or mapping that gives this GPU no access");
+    } else if (grant.has_fallbacks) {
+      const auto ask = [&](std::span<const std::byte> question) {
+        return ask_fallback(opening, IpcFallback::segments, question);
+      };
+      remote_ =
+          segments_.emplace(grant.gpu, opening.remote, !opening.is_remote_read_only, ask).data();
+      method += ", with the peer's segments mapped by their handles";
     } else if (opening.remote.on_gpu()) {
-      const auto refusal = grant.text();
-      if (!refusal.empty()) decline("on the peer, " + std::string(refusal));
-      // The handle stands for the whole allocation, wherever in it the registration starts.
-      allocation_.reset(cuda::open_ipc(grant.get<cuda::IpcHandle>()));
-      remote_ = static_cast<std::byte*>(allocation_.get()) + grant.get<std::uint64_t>();
+      if (!grant.refusal.empty()) decline("on the peer, " + grant.refusal);
+      allocation_.reset(cuda::open_ipc(grant.handle));
+      remote_ = static_cast<std::byte*>(allocation_.get()) + grant.offset;
     } else if (where.is_mappable()) {
       remote_ = mapping_.emplace(where.file, where.offset, opening.remote.size, gpu).data();
     } else if (!where.is_this_process() || opening.remote.kind != MemoryKind::host_pinned) {
       decline("the peer's host memory is not from allocate(), so no GPU here can map it");
     }
-
-    other_memory = local.kind == MemoryKind::host              ? OtherMemory::pageable
-                   : local.on_gpu() && opening.remote.on_gpu() ? OtherMemory::device
-                                                               : OtherMemory::pinned;
-    method = other_memory == OtherMemory::pageable
-                 ? "one cudaMemcpyAsync for each piece, since the local memory is not pinned"
-                 : "one kernel for a request's pieces, and the copy engines for long ones";
     mapped = remote_;
-    is_on_own_gpu = remote_gpu == gpu;
     stream_.emplace();
   }
 
@@ -86,18 +129,31 @@ class IpcRoute : public Route {
   std::byte* local_;
   std::byte* remote_;
   std::unique_ptr<void, void (*)(void*)> allocation_{nullptr, cuda::close_ipc};
+  std::optional<MappedSegments> segments_;
   std::optional<SharedMemory> mapping_;
   std::optional<GpuStream> stream_;
 };
 
 class CudaIpc : public Transport {
  public:
-  explicit CudaIpc(Resources& resources) : resources_(resources) {}
+  explicit CudaIpc(Resources& resources)
+      : resources_(resources), shared_buffers_(make_shared_buffer_target(resources)) {}
 
   std::unique_ptr<Route> open(const SessionSetup& opening) override {
     if (!opening.local->on_gpu() && !opening.remote.on_gpu()) decline("neither side is GPU memory");
-    const Message grant = opening.ask({});
-    return std::make_unique<IpcRoute>(resources_, opening, Reader(grant));
+    const Message granted = opening.ask({});
+    const IpcGrant grant(opening, Reader(granted));
+    try {
+      return std::make_unique<IpcRoute>(resources_, opening, grant);
+    } catch (const Error& error) {
+      if (!grant.has_fallbacks || grant.where.is_this_process()) throw;
+      opening.connection->check();
+      ask_fallback(opening, IpcFallback::shared_buffer);
+      auto route = open_shared_buffer_route(resources_, opening, grant.gpu, grant.other_memory);
+      route->method =
+          std::string("through a shared buffer on the peer's GPU, since ") + error.what();
+      return route;
+    }
   }
 
   Message grant(const SetupMessage& setup_message) override {
@@ -113,12 +169,30 @@ class CudaIpc : public Transport {
                   static_cast<std::uint64_t>(region->data - allocation->base));
     } catch (const Error& error) {
       // A session within this process needs no handle.
-      return pack(where, bus, std::string_view(error.what()));
+      return pack(where, bus, std::string_view(error.what()), IpcFallback::shared_buffer);
     }
   }
 
+  Message serve(const SetupMessage& setup_message) override {
+    const Region& region = *setup_message.region;
+    if (!region.on_gpu()) Reader::refuse();
+    Reader fields(setup_message.details);
+    const auto fallback = fields.get<IpcFallback>();
+    if (fallback == IpcFallback::shared_buffer) return shared_buffers_->grant(setup_message);
+    if (fallback != IpcFallback::segments) Reader::refuse();
+    cuda::set_device(region.gpu);
+    return export_segments(region, Reader(fields.bytes()));
+  }
+
+  void adopt(FileDescriptor socket, const SetupMessage& setup_message) override {
+    shared_buffers_->adopt(std::move(socket), setup_message);
+  }
+  void revoke(const Region& region) override { shared_buffers_->revoke(region); }
+  void forget(std::uint64_t initiator) override { shared_buffers_->forget(initiator); }
+
  private:
   Resources& resources_;
+  const std::unique_ptr<Transport> shared_buffers_;
 };
 
 }  // namespace

@@ -4,7 +4,6 @@
 
 #include "transfer/chunks.h"
 #include "transfer/connection.h"
-#include "transfer/transports/tcp/payload.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -26,13 +25,14 @@ struct TcpChunk final : EventLoop::Job {
 /// One socket. It sends chunks while it takes the answers to earlier ones.
 class Channel : public EventLoop::Source {
  public:
-  Channel(Resources& resources, const SessionSetup& opening)
+  Channel(Resources& resources, const SessionSetup& opening, FileDescriptor socket,
+          ChannelPayloads payloads)
       : worker(opening.workers.next()),
         blocking_loop_(resources.blocking_loop),
         connection_(opening.connection),
-        outgoing_(Payload::make(resources, *opening.local)),
-        incoming_(Payload::make(resources, *opening.local)),
-        socket_(opening.connection->dial_channel(opening.lease)) {
+        outgoing_(std::move(payloads.outgoing)),
+        incoming_(std::move(payloads.incoming)),
+        socket_(std::move(socket)) {
     await_answer();
   }
 
@@ -143,9 +143,13 @@ void TcpChunk::run() {
 }
 
 struct TcpChannels : Connection::Attachment {
-  TcpChannels(Resources& resources, const SessionSetup& opening) {
-    for (unsigned i = 0; i < resources.options.channels; ++i)
-      all.push_back(std::make_shared<Channel>(resources, opening));
+  TcpChannels(Resources& resources, const SessionSetup& opening,
+              const MakeChannelPayloads& make_payloads) {
+    while (all.size() < resources.options.channels) {
+      PeerSocket target = opening.connection->dial_channel(opening.lease);
+      all.push_back(std::make_shared<Channel>(resources, opening, std::move(target.socket),
+                                              make_payloads(target.handshake.words)));
+    }
     for (const auto& channel : all)
       channel->worker.call([&] { channel->worker.add(channel, channel->socket()); });
   }
@@ -166,11 +170,7 @@ class TcpRoute : public Route {
       : options_(options),
         memory_(opening.local->data),
         remote_(opening.remote),
-        channels_(std::move(channels)) {
-    const bool staged = opening.local->on_gpu() || remote_.on_gpu();
-    method = fmt::format("{} connection{}{}", options.channels, options.channels == 1 ? "" : "s",
-                         staged ? ", with GPU memory staged through pinned memory" : "");
-  }
+        channels_(std::move(channels)) {}
 
   std::unique_ptr<TransportRequest> make_request(RequestData& work,
                                                  std::size_t max_pieces) override {
@@ -221,15 +221,30 @@ class TcpRoute : public Route {
 
 }  // namespace
 
-std::unique_ptr<Route> open_tcp_route(Resources& resources, const SessionSetup& opening) {
-  opening.ask({});
-  // Each end of a channel stages for one GPU, or for none.
-  const auto side = [](const RegionIdentity& region) { return region.on_gpu() ? region.gpu : -1; };
+std::unique_ptr<Route> open_channels(Resources& resources, const SessionSetup& opening,
+                                     const std::string& key,
+                                     const MakeChannelPayloads& make_payloads) {
   const auto channels = opening.connection->attach(
-      fmt::format("tcp {} {}", side(*opening.local), side(opening.remote)),
-      [&] { return std::make_shared<TcpChannels>(resources, opening); });
+      key, [&] { return std::make_shared<TcpChannels>(resources, opening, make_payloads); });
   return std::make_unique<TcpRoute>(resources.options, opening,
                                     std::static_pointer_cast<TcpChannels>(channels));
+}
+
+std::unique_ptr<Route> open_tcp_route(Resources& resources, const SessionSetup& opening) {
+  opening.ask({});
+  const Region& local = *opening.local;
+  // Each end of a channel stages for one GPU, or for none.
+  const auto side = [](const RegionIdentity& region) { return region.on_gpu() ? region.gpu : -1; };
+  auto route = open_channels(
+      resources, opening, fmt::format("tcp {} {}", side(local), side(opening.remote)),
+      [&](const Handshake::Words&) {
+        return ChannelPayloads{Payload::make(resources, local), Payload::make(resources, local)};
+      });
+  const unsigned count = resources.options.channels;
+  const bool is_staged = local.on_gpu() || opening.remote.on_gpu();
+  route->method = fmt::format("{} connection{}{}", count, count == 1 ? "" : "s",
+                              is_staged ? ", with GPU memory staged through pinned memory" : "");
+  return route;
 }
 
 }  // namespace gpuwire::detail

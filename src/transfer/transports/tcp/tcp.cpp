@@ -27,13 +27,13 @@ struct WorkerState {
 /// One socket. It serves one chunk at a time.
 class Responder : public EventLoop::Source {
  public:
-  Responder(Resources& resources, WorkerState& state, FileDescriptor socket, const Region& like,
-            std::shared_ptr<Initiator> owner)
+  Responder(WorkerState& state, FileDescriptor socket, std::unique_ptr<Payload> payload,
+            const Region& like, std::shared_ptr<Initiator> owner)
       : initiator(std::move(owner)),
         state_(state),
         socket_(std::move(socket)),
         gpu_(gpu_of(like)),
-        payload_(Payload::make(resources, like)),
+        payload_(std::move(payload)),
         list_(kMostPieces * sizeof(Piece), {.name = "a list of pieces", .prefault = false}) {
     await_header();
   }
@@ -153,7 +153,8 @@ class Responder : public EventLoop::Source {
 
 class Tcp : public Transport {
  public:
-  explicit Tcp(Resources& resources) : resources_(resources) {}
+  Tcp(Resources& resources, MakeTargetPayload make_payload)
+      : resources_(resources), make_payload_(std::move(make_payload)) {}
 
   std::unique_ptr<Route> open(const SessionSetup& opening) override {
     return open_tcp_route(resources_, opening);
@@ -173,12 +174,13 @@ class Tcp : public Transport {
     WorkerPool& workers =
         setup_message.initiator->is_remote_engine ? resources_.block_workers() : resources_.workers;
     WorkerState& state = state_of(workers.next());
-    const auto responder = std::make_shared<Responder>(resources_, state, std::move(socket), region,
-                                                       setup_message.initiator);
+    Handshake::Words words{};
+    const auto responder = std::make_shared<Responder>(
+        state, std::move(socket), make_payload_(region, words), region, setup_message.initiator);
     state.worker.call([&] {
       state.worker.add(responder, responder->socket());
       state.responders.push_back(responder.get());
-      answer(responder->socket(), Purpose::channel);
+      answer(responder->socket(), Purpose::channel, words);
     });
   }
 
@@ -214,6 +216,7 @@ class Tcp : public Transport {
   }
 
   Resources& resources_;
+  const MakeTargetPayload make_payload_;
   // Only the blocking loop touches these.
   std::unordered_map<std::uint64_t, std::shared_ptr<const Region>> granted_;
   std::deque<WorkerState> worker_states_;
@@ -222,7 +225,14 @@ class Tcp : public Transport {
 }  // namespace
 
 std::unique_ptr<Transport> make_tcp(Resources& resources) {
-  return std::make_unique<Tcp>(resources);
+  return make_channel_target(resources, [&resources](const Region& like, Handshake::Words&) {
+    return Payload::make(resources, like);
+  });
+}
+
+std::unique_ptr<Transport> make_channel_target(Resources& resources,
+                                               MakeTargetPayload make_payload) {
+  return std::make_unique<Tcp>(resources, std::move(make_payload));
 }
 
 }  // namespace gpuwire::detail

@@ -1,0 +1,17 @@
+// For a build without CUDA, where the tests that would call these are skipped.
+
+#include <new>
+
+#include "support/gpu_allocators.h"
+
+namespace gpuwire::test {
+
+std::shared_ptr<std::byte> allocate_in_segments(std::size_t /*bytes*/) {
+  throw std::bad_alloc();
+}
+
+std::shared_ptr<std::byte> allocate_from_pool(std::size_t /*bytes*/) {
+  throw std::bad_alloc();
+}
+
+}  // namespace gpuwire::test
