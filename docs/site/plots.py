@@ -1,0 +1,56 @@
+"""Draws the plots of docs/performance.md from its tables. Run it after changing a figure."""
+
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+DOCS = Path(__file__).parent.parent
+COLOURS = ["#2f6fb3", "#e08a2e", "#7a7a7a"]
+
+
+def table_under(heading: str) -> list[list[str]]:
+    """The cells of the first table in that section, with its header row first."""
+    section = (DOCS / "performance.md").read_text().split(f"# {heading}\n")[1]
+    table = next(block for block in section.split("\n\n") if block.startswith("|"))
+    rows = [line.replace("`", "").strip("| ").split(" | ") for line in table.splitlines()]
+    return [rows[0], *rows[2:]]
+
+
+def draw(name: str, table: list[list[str]], columns: list[int], unit: str) -> None:
+    header, *rows = table
+    figure = Figure(figsize=(8, 0.9 + 0.3 * len(rows) * len(columns)), layout="constrained")
+    axes = figure.subplots()
+    height = 0.8 / len(columns)
+    for number, column in enumerate(columns):
+        cells = [row[column] for row in rows]
+        ranges = [[float(end) for end in cell.split("\N{EN DASH}")] for cell in cells]
+        bars = axes.barh(
+            [place - 0.4 + height * (number + 0.5) for place in range(len(rows))],
+            [sum(ends) / len(ends) for ends in ranges],
+            height,
+            color=COLOURS[number],
+            label=header[column],
+        )
+        axes.bar_label(bars, cells, padding=3)
+    axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+    axes.invert_yaxis()
+    axes.set_xlabel(unit)
+    axes.margins(x=0.15)
+    axes.spines[["top", "right"]].set_visible(False)
+    if len(columns) > 1:
+        axes.legend(frameon=False, loc="upper right")
+    figure.savefig(DOCS / "images" / f"{name}.svg", metadata={"Date": None})
+
+
+def main() -> None:
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "gpuwire"})
+    draw("pipeline", table_under("One stream into GPU batches"), [1], "Gb/s")
+    draw("udp-flow", table_under("One UDP flow"), [1, 2], "Gb/s with no loss")
+    header, *rows = table_under("A paged KV cache")
+    large = [row for row in rows if row[0].startswith("256 MiB")]
+    draw("kv-cache", [header, *large], [1, 2, 3], "ms for a request (less is better)")
+
+
+if __name__ == "__main__":
+    main()
