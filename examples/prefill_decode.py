@@ -11,7 +11,6 @@ import multiprocessing
 import sys
 import time
 from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +22,9 @@ import gpuwire
 BLOCK_TOKENS = 4
 POOL_BLOCKS = 256
 TIMEOUT_S = 600
+
+# What a peer needs to connect, and for NIXL each block's address, size and device.
+Metadata = tuple[bytes, list[tuple[int, int, int]]]
 
 
 class PagedCache:
@@ -59,11 +61,11 @@ class ByGpuwire:
         self.cache = cache
         self.engine = gpuwire.TransferEngine(name=name, transport=transport)
         self.registrations = self.engine.register(cache.layers)
-        self.metadata: Any = self.engine.descriptor
+        self.metadata: Metadata = (self.engine.descriptor, [])
 
-    def read(self, metadata: Any, our_blocks: list[int], their_blocks: list[int]) -> str:
+    def read(self, metadata: Metadata, our_blocks: list[int], their_blocks: list[int]) -> str:
         pools = (0, self.cache.block_bytes, 2 * POOL_BLOCKS)
-        with self.engine.connect(metadata) as remote:
+        with self.engine.connect(metadata[0]) as remote:
             request = remote.read(
                 gpuwire.BlockList(self.registrations, *pools),
                 gpuwire.BlockList(remote.registrations, *pools),
@@ -97,9 +99,9 @@ class ByNixl:
             for layer in cache.layers
             for offset in range(0, layer.nbytes, cache.block_bytes)
         ]
-        self.metadata: Any = (self.agent.get_agent_metadata(), self.blocks)
+        self.metadata: Metadata = (self.agent.get_agent_metadata(), self.blocks)
 
-    def read(self, metadata: Any, our_blocks: list[int], their_blocks: list[int]) -> str:
+    def read(self, metadata: Metadata, our_blocks: list[int], their_blocks: list[int]) -> str:
         agent = self.agent
         peer = agent.add_remote_agent(metadata[0])
         ours, theirs = (

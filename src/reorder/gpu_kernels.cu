@@ -328,10 +328,10 @@ __global__ void examine_kernel(const __grid_constant__ MoveArguments arguments, 
     if (packet.reason == Unplaced::Reason::taken) {
       const std::byte* const slot = claim.find_rival(arguments.output, packet);
       const Located copy = claim.layout.locate(claim.packets[packet.packet]);
-      packet.differs =
-          __syncthreads_or(copy.bytes != claim.packet_size ||
+      const bool differs = copy.bytes != claim.packet_size ||
                            !holds_samples(slot, copy.samples, copy.bytes, arguments.conversion,
-                                          threadIdx.x, blockDim.x));
+                                          threadIdx.x, blockDim.x);
+      packet.differs = __syncthreads_or(differs ? 1 : 0);
     }
     if (threadIdx.x == 0) list[i] = packet;
   }
