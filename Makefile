@@ -43,8 +43,9 @@ format:
 	git ls-files -co --exclude-standard '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' | xargs clang-format-19 -i
 	build/venv/bin/ruff format
 
+install: override CMAKE_FLAGS += -DCMAKE_INSTALL_PREFIX=$(abspath $(PREFIX))
 install: build
-	cmake --install build --prefix $(PREFIX)
+	cmake --install build
 
 deb:
 	scripts/install-packages build deb

@@ -16,4 +16,8 @@ target_link_libraries(gpuwire_command PRIVATE gpuwire_cli ${gpuwire_for_tools})
 file(RELATIVE_PATH gpuwire_lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(gpuwire_command PROPERTIES
   OUTPUT_NAME gpuwire INSTALL_RPATH $ORIGIN/${gpuwire_lib_from_bin})
+# The loader ignores $ORIGIN once setcap has been used on the program. A wheel has no fixed place.
+if(NOT SKBUILD)
+  set_property(TARGET gpuwire_command APPEND PROPERTY INSTALL_RPATH ${CMAKE_INSTALL_FULL_LIBDIR})
+endif()
 install(TARGETS gpuwire_command COMPONENT runtime)

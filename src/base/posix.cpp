@@ -19,6 +19,12 @@ bool has_capability(int capability) {
          (sets.at(CAP_TO_INDEX(capability)).effective & CAP_TO_MASK(capability)) != 0;
 }
 
+std::string capability_advice(const std::string& names) {
+  return "Run as root, or run once: sudo setcap " + names +
+         "+ep PATH-OF-THE-PROGRAM. If pip installed gpuwire, use setpriv instead, as "
+         "docs/tuning.md shows.";
+}
+
 int await(int fd, short event, TimePoint deadline) {
   pollfd ready{fd, event, 0};
   const timespec left = time_left(deadline);

@@ -20,6 +20,8 @@ std::string describe_errno(int code = errno);
 std::uint64_t random_word();
 /// Whether the process has one of the CAP_* privileges.
 bool has_capability(int capability);
+/// An Error's advice on how to get them. `names` is a list as setcap takes it.
+std::string capability_advice(const std::string& names);
 /// Waits until `fd` is ready for `event` or has an error, or a signal comes. Returns what poll()
 /// saw.
 int await(int fd, short event, TimePoint deadline);

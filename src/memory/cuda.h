@@ -35,7 +35,7 @@ struct Allocation {
 /// Lets another process map an allocation. It is a credential.
 using IpcHandle = std::array<std::uint64_t, 8>;
 
-bool built();
+GPUWIRE_TOOLS_API bool built();
 int device_count() noexcept;
 /// Why device_count() is 0.
 GPUWIRE_TOOLS_API std::string absence_reason();

@@ -7,6 +7,11 @@ trap 'rm -rf "$work"' EXIT
 cmake --install "$1" --prefix "$work/prefix"
 "$work/prefix/bin/gpuwire" check examples/demo.yaml
 
+# After setcap, the loader follows only absolute paths.
+DESTDIR=$work/staged cmake --install "$1" --component runtime
+folder=$(readelf --dynamic "$(find "$work/staged" -type f -name gpuwire)" | grep -oP 'PATH.*:\K/[^]]*')
+[[ -n $(compgen -G "$work/staged$folder/libgpuwire.so*") ]]
+
 # Each public header stands alone, and names nothing but the standard library and its siblings.
 for header in "$work"/prefix/include/gpuwire/{,device/}*.h; do
   echo "#include <$header>" | "$2" -std=c++20 -fsyntax-only -I"$work/prefix/include" -x c++ -

@@ -82,9 +82,9 @@ void print_facts(const Proposal& proposal, const FlowGroup& group, Report& repor
 void print_trial(const Choice& choice, bool on_all, Report& report) {
   const ReorderCounters& seen = choice.trial.counters;
   report.print(fmt::format(
-      "  Trial    of {} {} packets, its config placed {}; {} slots are missing, in {} gaps",
+      "  Trial    of {} {} packets, its config placed {}; {} slots are missing, in {} gap{}",
       on_all ? "all" : "the first", seen.received, seen.placed, seen.missing,
-      choice.trial.gap_count));
+      choice.trial.gap_count, choice.trial.gap_count == 1 ? "" : "s"));
   for (const std::string& doubt : choice.doubts()) report.print("  Unsure   " + doubt);
 }
 

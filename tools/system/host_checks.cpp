@@ -142,9 +142,12 @@ void check_cpu(const Path& root, Findings& findings) {
 
 void check_engines(const Path& root, Findings& findings) {
   const int gpus = gpu_count();
-  findings.add("cuda", "", gpus > 0 ? fmt::format("{} usable", gpus) : cuda::absence_reason(),
-               gpus > 0, note,
-               "For GPU memory, install NVIDIA's driver and build with CUDA 12 or later.");
+  findings.add(
+      "cuda", "", gpus > 0 ? fmt::format("{} usable", gpus) : cuda::absence_reason(), gpus > 0,
+      note,
+      cuda::built()
+          ? "For GPU memory, install a current NVIDIA driver, and check it with nvidia-smi."
+          : "For GPU memory, install NVIDIA's driver and build with CUDA 12 or later.");
   findings.add("engine", "", "UDP and TCP sockets, software loopback and capture files");
   if (may_use_packet_sockets()) {
     findings.add("engine", "af_packet", "raw Ethernet on any network interface");

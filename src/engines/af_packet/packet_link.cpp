@@ -67,7 +67,7 @@ bool may_use_packet_sockets() {
 
 Error lacks_net_raw(const std::string& user) {
   return {Layer::system, user + " needs CAP_NET_RAW for the af_packet engine",
-          "Run as root, or grant it once: sudo setcap cap_net_raw+ep PATH-OF-THE-PROGRAM"};
+          capability_advice("cap_net_raw")};
 }
 
 PacketLink::PacketLink(const InterfaceConfig& interface, const std::string& device, bool stamps,

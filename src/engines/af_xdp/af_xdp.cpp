@@ -189,8 +189,7 @@ void require_af_xdp() {
     return;
   throw Error(Layer::system,
               "the af_xdp engine needs CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF and CAP_PERFMON",
-              "Run as root, or grant them once: sudo setcap "
-              "cap_net_raw,cap_net_admin,cap_bpf,cap_perfmon,cap_ipc_lock+ep PATH-OF-THE-PROGRAM");
+              capability_advice("cap_net_raw,cap_net_admin,cap_bpf,cap_perfmon,cap_ipc_lock"));
 }
 
 std::unique_ptr<NetworkLink> make_xdp_link(const PortSpec& spec, Diagnostics& diagnostics) {

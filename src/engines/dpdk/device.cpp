@@ -15,8 +15,6 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr const char* kToBuild = "DPDK 22.11 or later (libdpdk-dev), and build gpuwire again";
-
 /// Beside the library, inside the Python package, or where the command's installation has it.
 Path find_module() {
   Dl_info self{};
@@ -29,13 +27,14 @@ Path find_module() {
     if (folder.is_absolute() && std::filesystem::exists(folder / "dpdk.so", absent))
       return folder / "dpdk.so";
   }
-  throw Error(Layer::build, "this build has no dpdk engine", fmt::format("Install {}.", kToBuild));
+  throw Error(Layer::build, "this build has no dpdk engine",
+              "Install DPDK 22.11 or later (libdpdk-dev), and build gpuwire again.");
 }
 
 const DpdkModule& load_module() {
   const Path file = find_module();
-  const DpdkModule& loaded =
-      *SharedLibrary(file.c_str(), kToBuild).find<const DpdkModule*()>("gpuwire_dpdk_module")();
+  const SharedLibrary library(file.c_str(), "the release of DPDK that gpuwire was built with");
+  const DpdkModule& loaded = *library.find<const DpdkModule*()>("gpuwire_dpdk_module")();
   if (loaded.version == version()) return loaded;
   throw Error(Layer::version, fmt::format("{} is from gpuwire {}", file.string(), loaded.version),
               "Install gpuwire again.");

@@ -89,7 +89,7 @@ bool RawLink::has_rss() const {
 void RawLink::refuse_queue(int code) const {
   if (code != EPERM) refuse_verb(device.on("make a raw packet queue"), code);
   throw Error(Layer::system, "interface '" + name + "' needs CAP_NET_RAW for the ibverbs engine",
-              "Run as root, or grant it once: sudo setcap cap_net_raw+ep PATH-OF-THE-PROGRAM");
+              capability_advice("cap_net_raw"));
 }
 
 ibv_qp* RawLink::create_receiving_pair(ibv_qp_init_attr_ex& wanted) const {
