@@ -42,37 +42,26 @@ inline void require_few(std::uint64_t pieces) {
                 fmt::format("a request has up to {} blocks", Session::kMostPieces));
 }
 
-/// Finds blocks by their index, quickly while they are in the same run as the last.
-class BlockFinder {
- public:
-  BlockFinder(std::span<const Blocks> runs, std::span<const std::uint64_t> starts)
-      : runs_(runs), starts_(starts) {}
+/// Pieces are worked out this many at a time, and then checked and merged.
+using PieceGroup = std::array<Piece, 128>;
 
-  /// Returns the block's offset. run() is then the run that it lies in.
-  std::uint64_t find(std::uint64_t index) {
-    if (index - start_ >= run_.count) [[unlikely]]
-      move_to(index);
-    return run_.offset + (index - start_) * run_.stride;
-  }
+/// One run of a BlockList, with the index of its first block.
+struct NumberedRun : Blocks {
+  bool has(std::uint64_t index) const { return index - start < count; }
+  std::uint64_t offset_of(std::uint64_t index) const { return offset + (index - start) * stride; }
 
-  const Blocks& run() const { return run_; }
-
- private:
-  void move_to(std::uint64_t index) {
-    if (index >= starts_.back()) {
-      throw Refusal(TransferStatus::out_of_range,
-                    fmt::format("there is no block {} in a list of {}", index, starts_.back()));
-    }
-    const auto number = std::ranges::upper_bound(starts_, index) - starts_.begin() - 1;
-    run_ = runs_[number];
-    start_ = starts_[number];
-  }
-
-  std::span<const Blocks> runs_;
-  std::span<const std::uint64_t> starts_;
-  Blocks run_{.count = 0};
-  std::uint64_t start_ = 0;
+  std::uint64_t start;
 };
+
+NumberedRun find_run(std::span<const Blocks> runs, std::span<const std::uint64_t> starts,
+                     std::uint64_t index) {
+  if (index >= starts.back()) {
+    throw Refusal(TransferStatus::out_of_range,
+                  fmt::format("there is no block {} in a list of {}", index, starts.back()));
+  }
+  const auto number = std::ranges::upper_bound(starts, index) - starts.begin() - 1;
+  return {runs[number], starts[number]};
+}
 
 }  // namespace
 
@@ -125,12 +114,13 @@ BlockOperation::Part& BlockOperation::part_for(std::uint64_t local, std::uint64_
   return part;
 }
 
-inline void BlockOperation::add_piece(Part& part, const Piece& piece) {
+void BlockOperation::add_pieces(Part& part, std::span<const Piece> pieces) {
   const std::uint64_t remote_size = part.remote.identity.size;
-  if (!fits(piece.local_offset, piece.bytes, part.local_size))
-    refuse_range("local", piece.local_offset, piece.bytes, part.local_size);
-  if (!fits(piece.remote_offset, piece.bytes, remote_size) || !part.add(piece))
-    refuse_range("remote", piece.remote_offset, piece.bytes, remote_size);
+  const Piece* const bad = part.add(pieces, part.local_size, remote_size);
+  if (bad == nullptr) return;
+  if (!fits(bad->local_offset, bad->bytes, part.local_size))
+    refuse_range("local", bad->local_offset, bad->bytes, part.local_size);
+  refuse_range("remote", bad->remote_offset, bad->bytes, remote_size);
 }
 
 template <class AddBlocks>
@@ -177,22 +167,31 @@ void BlockOperation::submit(bool is_write, std::span<const Blocks> local,
     if (local.size() != remote.size()) refuse_pair("lists' lengths", local.size(), remote.size());
     Part* part = nullptr;
     std::uint64_t count = 0;
+    PieceGroup group;
+    std::size_t held = 0;
+    const auto add_group = [&] {
+      if (held != 0) add_pieces(*part, {group.data(), std::exchange(held, 0)});
+    };
     for (std::size_t i = 0; i < local.size(); ++i) {
-      const Blocks& own = local[i];
-      const Blocks& theirs = remote[i];
+      const Blocks own = local[i];
+      const Blocks theirs = remote[i];
       if (own.bytes != theirs.bytes) refuse_pair("blocks' sizes", own.bytes, theirs.bytes);
       if (own.count != theirs.count) refuse_pair("counts of blocks", own.count, theirs.count);
       require_few(count = add_or_saturate(count, own.count));
-      if (part == nullptr || !part->joins(own, theirs))
+      if (part == nullptr || !part->joins(own, theirs)) {
+        add_group();
         part = &part_for(own.registration, theirs.registration);
+      }
       Piece piece{own.offset, theirs.offset, own.bytes};
       for (std::uint64_t left = own.count; left > 0;) {
-        add_piece(*part, piece);
+        group[held++] = piece;
+        if (held == group.size()) add_group();
         if (--left == 0) break;
         piece.local_offset = add_or_saturate(piece.local_offset, stride_of(own));
         piece.remote_offset = add_or_saturate(piece.remote_offset, stride_of(theirs));
       }
     }
+    add_group();
   });
 }
 
@@ -202,17 +201,21 @@ void BlockOperation::submit(bool is_write, const BlockSelection& local,
     const std::size_t count = local.indices.size();
     if (count != remote.indices.size()) refuse_pair("lists' lengths", count, remote.indices.size());
     require_few(count);
-    BlockFinder own(local.list.runs_, local.list.starts_);
-    BlockFinder theirs(remote.list.runs_, remote.list.starts_);
+    const std::span here = local.indices;
+    const std::span there = remote.indices;
     Part* part = nullptr;
-    for (std::size_t i = 0; i < count; ++i) {
-      const Piece piece{own.find(local.indices[i]), theirs.find(remote.indices[i]),
-                        own.run().bytes};
-      if (piece.bytes != theirs.run().bytes)
-        refuse_pair("blocks' sizes", piece.bytes, theirs.run().bytes);
-      if (part == nullptr || !part->joins(own.run(), theirs.run()))
-        part = &part_for(own.run().registration, theirs.run().registration);
-      add_piece(*part, piece);
+    PieceGroup group;
+    for (std::size_t i = 0; i < count;) {
+      const NumberedRun own = find_run(local.list.runs_, local.list.starts_, here[i]);
+      const NumberedRun theirs = find_run(remote.list.runs_, remote.list.starts_, there[i]);
+      if (own.bytes != theirs.bytes) refuse_pair("blocks' sizes", own.bytes, theirs.bytes);
+      if (part == nullptr || !part->joins(own, theirs))
+        part = &part_for(own.registration, theirs.registration);
+      const std::size_t end = std::min(count, i + group.size());
+      Piece* next = group.data();
+      for (; i < end && own.has(here[i]) && theirs.has(there[i]); ++i)
+        *next++ = {own.offset_of(here[i]), theirs.offset_of(there[i]), own.bytes};
+      add_pieces(*part, {group.data(), next});
     }
   });
 }
@@ -340,12 +343,9 @@ void BlockOperation::launch_batches() {
   bool has_any = false;
   for (const Part* part : used_) {
     if (part->batch == nullptr) continue;
-    for (const Piece& piece : part->pieces) {
-      std::byte* const local = part->entered->local->data + piece.local_offset;
-      std::byte* const remote = part->entered->route->mapped + piece.remote_offset;
-      part->batch->copy->add({is_write_ ? remote : local, is_write_ ? local : remote, piece.bytes});
-      has_any = true;
-    }
+    part->batch->copy->add(part->pieces, part->entered->local->data, part->entered->route->mapped,
+                           is_write_);
+    has_any = has_any || !part->pieces.empty();
   }
   if (!has_any) return;
   for (auto& [key, batch] : batches_) {

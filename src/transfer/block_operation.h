@@ -95,7 +95,7 @@ class BlockOperation final : GpuWatch::Item, Connection::PendingNotification, Su
   void accept(bool is_write, const BlockRequestOptions& options, const AddBlocks& add_blocks);
   void clear();
   Part& part_for(std::uint64_t local, std::uint64_t remote);
-  static void add_piece(Part& part, const Piece& piece);
+  static void add_pieces(Part& part, std::span<const Piece> pieces);
   void mark_stream(CudaStream stream);
 
   /// Whether every part has a lease, and room for its pieces.

@@ -1,5 +1,6 @@
 #include "transfer/gpu_copy.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "memory/cuda.h"
@@ -28,6 +29,16 @@ GpuCopy::GpuCopy(CompletionFlagPool& pool, int gpu, OtherMemory far_side, std::s
   if (max_spans <= kInlineSpans || far_side == OtherMemory::pageable) return;
   pinned_list_ = Buffer(max_spans * sizeof(CopySpan), {MemoryKind::host_pinned, gpu});
   device_list_ = Buffer(max_spans * sizeof(CopySpan), {MemoryKind::device, gpu});
+}
+
+void GpuCopy::add(std::span<const Piece> pieces, std::byte* local, std::byte* remote,
+                  bool is_write) {
+  spans_.resize(spans_.size() + pieces.size());
+  std::ranges::transform(pieces, spans_.end() - std::ssize(pieces), [=](const Piece& piece) {
+    std::byte* const here = local + piece.local_offset;
+    std::byte* const there = remote + piece.remote_offset;
+    return is_write ? CopySpan{there, here, piece.bytes} : CopySpan{here, there, piece.bytes};
+  });
 }
 
 void GpuCopy::launch(CudaStream stream, const SignalStore& signal) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpuwire/transfer.h"
 #include "transfer/completion_flag.h"
 #include "transfer/copy_kernels.h"
 
@@ -15,6 +16,8 @@ class GpuCopy {
 
   bool full() const { return spans_.size() == spans_.capacity(); }
   void add(const CopySpan& span) { spans_.push_back(span); }
+  /// Adds pieces whose offsets count from `local` and `remote`.
+  void add(std::span<const Piece> pieces, std::byte* local, std::byte* remote, bool is_write);
   /// Starts the list and empties it. Its GPU must be current. Throws Error.
   void launch(CudaStream stream, const SignalStore& signal = {});
   void discard() { spans_.clear(); }

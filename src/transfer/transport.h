@@ -25,17 +25,38 @@ class RequestData {
   /// If so, a transport leaves out what it has not started, and completes with `cancelled`.
   virtual bool is_cancelled() const = 0;
 
-  /// Merges it with the last piece if they are neighbours. False if the bytes overflow.
-  bool add(const Piece& piece) {
-    if (__builtin_add_overflow(bytes, piece.bytes, &bytes)) return false;
-    Piece* const last = pieces.empty() ? nullptr : &pieces.back();
-    if (last != nullptr && last->local_offset + last->bytes == piece.local_offset &&
-        last->remote_offset + last->bytes == piece.remote_offset) {
-      last->bytes += piece.bytes;
-    } else if (piece.bytes != 0) {
-      pieces.push_back(piece);
+  /// Appends pieces, merging neighbours. Returns the first that lies outside the two sizes or makes
+  /// `bytes` overflow, after which the request is unusable; or null.
+  const Piece* add(std::span<const Piece> more, std::uint64_t local_size,
+                   std::uint64_t remote_size) {
+    // The loop's state is in locals. In members, each turn would wait for the last one's stores.
+    const std::size_t had = pieces.size();
+    const Piece last = had == 0 ? Piece{} : pieces.back();
+    std::uint64_t local_end = last.local_offset + last.bytes;
+    std::uint64_t remote_end = last.remote_offset + last.bytes;
+    pieces.resize(had + more.size());
+    Piece* const first = pieces.data();
+    Piece* next = first + had;
+    std::uint64_t total = bytes;
+    for (const Piece& piece : more) {
+      const auto [local, remote, length] = piece;
+      if (!fits(local, length, local_size) || !fits(remote, length, remote_size) ||
+          __builtin_add_overflow(total, length, &total)) {
+        return &piece;
+      }
+      if (local == local_end && remote == remote_end && next != first) {
+        next[-1].bytes += length;
+      } else if (length != 0) {
+        *next++ = {local, remote, length};
+      } else {
+        continue;
+      }
+      local_end = local + length;
+      remote_end = remote + length;
     }
-    return true;
+    pieces.resize(next - first);
+    bytes = total;
+    return nullptr;
   }
 
   bool is_write = false;

@@ -108,11 +108,7 @@ class IpcRoute : public Route {
 
     void start() override {
       copy_.discard();
-      for (const Piece& piece : work_.pieces) {
-        std::byte* const local = route_.local_ + piece.local_offset;
-        std::byte* const remote = route_.remote_ + piece.remote_offset;
-        copy_.add({work_.is_write ? remote : local, work_.is_write ? local : remote, piece.bytes});
-      }
+      copy_.add(work_.pieces, route_.local_, route_.remote_, work_.is_write);
       const GpuScope scope(route_.gpu);
       copy_.launch(work_.stream.value_or(route_.stream_->get()),
                    signal_in(route_.remote_, work_.signal));
