@@ -121,6 +121,28 @@ TEST_F(Remote, AListNumbersItsBlocksAsGivenHoweverItMergesThem) {
   }
 }
 
+TEST_F(Remote, MergesOnlyBlocksThatAreNeighboursOnBothSides) {
+  std::mt19937 random(6);
+  for (std::size_t i = 0; i < there_.size(); ++i) there_.data()[i] = std::byte(1 + random() % 255);
+  for (unsigned round = 0; round < 40; ++round) {
+    std::vector<std::byte> expected(here_.size());
+    std::ranges::copy(expected, here_.data());
+    std::vector<Blocks> local;
+    std::vector<Blocks> remote;
+    const auto gap = [&] { return random() % (2 + round * round) == 0 ? 1 : 0; };
+    for (std::uint64_t to = 0, from = 0; local.size() < 700; to += gap(), from += gap()) {
+      const std::uint64_t bytes = random() % 4;
+      local.push_back({here_.id(), to, bytes});
+      remote.push_back({there_.id(), from, bytes});
+      std::copy_n(there_.data() + from, bytes, expected.data() + to);
+      to += bytes;
+      from += bytes;
+    }
+    ASSERT_EQ(remote_.read(local, remote).wait(kMaxWait), Status::done);
+    ASSERT_TRUE(std::equal(expected.begin(), expected.end(), here_.data())) << round;
+  }
+}
+
 TEST_F(Remote, NotificationsNameTheirSenderAndGoEvenIfDropped) {
   for (int i = 0; i < 100; ++i) remote_.notify(std::to_string(i));
   remote_.close();
