@@ -75,7 +75,7 @@ class Indices {
 struct PyBlockRequest {
   bool check(TransferStatus status) const {
     if (status != TransferStatus::done && status != TransferStatus::pending)
-      raise(status, request.reason());
+      raise_for_blocks(status, request.reason());
     return status == TransferStatus::done;
   }
 

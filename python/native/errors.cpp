@@ -49,6 +49,22 @@ Error explain(TransferStatus status) {
   }
 }
 
+/// Where a BlockRequest needs other advice than a Session's request.
+std::string advise_on_blocks(TransferStatus status) {
+  switch (status) {
+    case TransferStatus::out_of_range:
+      return "Check the indices, and each BlockList. Its offsets, sizes and strides count bytes.";
+    case TransferStatus::invalid:
+      return "Each local block needs a remote block of the same size, and `after` needs GPU or "
+             "pinned memory.";
+    case TransferStatus::stale:
+      return "Give the local list first. If the peer has registered memory since you connected, "
+             "pass its new descriptor to add().";
+    default:
+      return explain(status).advice();
+  }
+}
+
 }  // namespace
 
 nb::str to_text(std::string_view text) {
@@ -63,9 +79,15 @@ void raise(PyObject* type, const std::string& message) {
   throw nb::python_error();
 }
 
-void raise(TransferStatus status, const std::string& cause) {
+void raise(TransferStatus status) {
+  set_error("TransferError", explain(status), to_string(status));
+  throw nb::python_error();
+}
+
+void raise_for_blocks(TransferStatus status, const std::string& cause) {
   const Error usual = explain(status);
-  set_error("TransferError", cause.empty() ? usual : Error(usual.layer(), cause, usual.advice()),
+  set_error("TransferError",
+            Error(usual.layer(), cause.empty() ? usual.what() : cause, advise_on_blocks(status)),
             to_string(status));
   throw nb::python_error();
 }

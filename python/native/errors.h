@@ -10,7 +10,9 @@ nb::str to_text(std::string_view text);
 /// Raises one of Python's own exceptions.
 [[noreturn]] void raise(PyObject* type, const std::string& message);
 /// Raises TransferError.
-[[noreturn]] void raise(TransferStatus status, const std::string& cause = {});
+[[noreturn]] void raise(TransferStatus status);
+/// For a BlockRequest, whose reason() is the `cause`.
+[[noreturn]] void raise_for_blocks(TransferStatus status, const std::string& cause);
 /// Issues a RuntimeWarning, which the program's filters may turn into an exception.
 void warn(const std::string& message);
 

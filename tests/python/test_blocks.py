@@ -75,6 +75,9 @@ def test_bad_blocks_raise_with_their_cause(engines):
         with pytest.raises(gpuwire.TransferError, match=words) as raised:
             remote.write(ours, theirs, local, far)
         assert raised.value.status == status
+        assert "block" in raised.value.advice.lower()
+    with pytest.raises(gpuwire.TransferError, match="Give the local list first"):
+        remote.read(theirs, ours)
     with pytest.raises(ValueError, match="differ in length"):
         BlockList([own, own], [0, 8, 16], 8)
     with pytest.raises(TypeError, match="expected a Registration"):

@@ -24,7 +24,7 @@ FileDescriptor open_local_socket() {
 /// In the abstract namespace, where nothing is left behind.
 sockaddr_un socket_named(std::uint64_t name) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format_to(&address.sun_path[1], "gpuwire-{:016x}", name);
+  fmt::format("gpuwire-{:016x}", name).copy(&address.sun_path[1], sizeof address.sun_path - 1);
   return address;
 }
 
