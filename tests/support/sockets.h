@@ -33,6 +33,12 @@ class Stray {
     return heard;
   }
 
+  void reset() {
+    const linger at_once{1, 0};
+    setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    socket_ = {};
+  }
+
   bool connected = false;
 
  private:

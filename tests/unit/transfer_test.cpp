@@ -15,6 +15,7 @@
 namespace gpuwire::test {
 namespace {
 
+using detail::ChunkHeader;
 using detail::Control;
 using detail::Descriptor;
 using detail::Handshake;
@@ -31,8 +32,8 @@ Status write(const Session& session, const Piece& piece, const RequestOptions& o
 /// Speaks the protocol by hand, with none of an engine's own checks.
 class Forger {
  public:
-  explicit Forger(const Registration& target)
-      : descriptor(Descriptor::parse(target.descriptor())), control_(descriptor.port) {
+  explicit Forger(std::span<const std::byte> target)
+      : descriptor(Descriptor::parse(target)), control_(descriptor.port) {
     control_.say(pack(Handshake{.purpose = Purpose::control, .words = {20'000'000'000}}));
     guest_ = detail::Reader(control_.hear(sizeof(Handshake))).get<Handshake>().words[2];
   }
@@ -46,16 +47,27 @@ class Forger {
     }
   }
 
+  /// Gets a lease on the registration, for `tcp`.
+  bool open() {
+    return ask(Control::hold, kLease, descriptor.region) == Control::granted &&
+           ask(Control::ask, kLease, std::string_view("tcp")) == Control::granted;
+  }
+
   /// Nothing if the target does not take the channel.
-  std::optional<Status> send(const detail::ChunkHeader& header, const std::vector<Piece>& pieces) {
-    const Stray channel(descriptor.port);
+  std::optional<Stray> dial() const {
+    Stray channel(descriptor.port);
     channel.say(pack(Handshake{.purpose = Purpose::channel, .words = {guest_, kLease}}));
     if (channel.hear(sizeof(Handshake)).empty()) return std::nullopt;
-    detail::Message chunk = pack(header);
-    for (const Piece& piece : pieces) detail::append(chunk, piece);
-    chunk.resize(chunk.size() + 16, std::byte{0xff});
-    channel.say(chunk);
-    return detail::Reader(channel.hear(sizeof(Status))).get<Status>();
+    return channel;
+  }
+
+  /// Sends chunks, and then 16 bytes of 0xff, on a new channel.
+  template <class... Fields>
+  std::optional<Status> send(const Fields&... fields) const {
+    const std::optional<Stray> channel = dial();
+    if (!channel) return std::nullopt;
+    channel->say(pack(fields..., UINT64_MAX, UINT64_MAX));
+    return detail::Reader(channel->hear(sizeof(Status))).get<Status>();
   }
 
   static constexpr std::uint64_t kLease = 7;
@@ -175,31 +187,31 @@ TEST_F(Transfer, RefusesADescriptorThatIsCutOrAltered) {
 
 TEST_F(Transfer, TheTargetChecksKeysAndRangesForItself) {
   const Registration neighbour = target_.allocate(4096);
-  Forger forger(there_);
+  Forger forger(there_.descriptor());
   const detail::RegionIdentity real = forger.descriptor.region;
   detail::RegionIdentity wrong_key = real;
   wrong_key.key[0] ^= 1;
   const auto header = [](const detail::RegionIdentity& region, std::uint32_t pieces) {
-    return detail::ChunkHeader{region, detail::ChunkHeader::write, pieces, {}};
+    return ChunkHeader{region, ChunkHeader::write, pieces, {}};
   };
 
   EXPECT_EQ(forger.ask(Control::hold, Forger::kLease, wrong_key), Control::refused);
-  EXPECT_EQ(forger.send(header(real, 1), {{0, 0, 8}}), std::nullopt);
-  ASSERT_EQ(forger.ask(Control::hold, Forger::kLease, real), Control::granted);
-  ASSERT_EQ(forger.ask(Control::ask, Forger::kLease, std::string_view("tcp")), Control::granted);
+  EXPECT_EQ(forger.send(header(real, 1), Piece{0, 0, 8}), std::nullopt);
+  ASSERT_TRUE(forger.open());
 
-  EXPECT_EQ(forger.send(header(wrong_key, 1), {{0, 0, 8}}), Status::stale);
+  EXPECT_EQ(forger.send(header(wrong_key, 1), Piece{0, 0, 8}), Status::stale);
   detail::RegionIdentity other = real;
   other.id = neighbour.id();
-  EXPECT_EQ(forger.send(header(other, 1), {{0, 0, 8}}), Status::stale);
-  EXPECT_EQ(forger.send(header(real, UINT32_MAX), {}), Status::invalid);
+  EXPECT_EQ(forger.send(header(other, 1), Piece{0, 0, 8}), Status::stale);
+  EXPECT_EQ(forger.send(header(real, UINT32_MAX)), Status::invalid);
   for (const Piece& bad : {Piece{0, 4090, 8}, Piece{0, UINT64_MAX - 3, 8}, Piece{0, 8, UINT64_MAX}})
-    EXPECT_EQ(forger.send(header(real, 2), {{0, 0, 8}, bad}), Status::out_of_range);
-  EXPECT_EQ(forger.send({real, detail::ChunkHeader::write_and_signal, 1, {4096, 1}}, {{0, 0, 8}}),
-            Status::out_of_range);
+    EXPECT_EQ(forger.send(header(real, 2), Piece{0, 0, 8}, bad), Status::out_of_range);
+  EXPECT_EQ(
+      forger.send(ChunkHeader{real, ChunkHeader::write_and_signal, 1, {4096, 1}}, Piece{0, 0, 8}),
+      Status::out_of_range);
   EXPECT_TRUE(is_untouched());
 
-  EXPECT_EQ(forger.send(header(real, 1), {{0, 4080, 16}}), Status::done);
+  EXPECT_EQ(forger.send(header(real, 1), Piece{0, 4080, 16}), Status::done);
   EXPECT_EQ(there_.data()[4095], std::byte{0xff});
 }
 
@@ -207,14 +219,31 @@ TEST_F(Transfer, TheTargetItselfRefusesAWriteToReadOnlyMemory) {
   const Registration fixed = target_.register_read_only(there_.data(), there_.size());
   // A release that knows no read-only registrations refuses this version.
   EXPECT_EQ(fixed.descriptor()[4], std::byte{2});
-  Forger forger(fixed);
+  Forger forger(fixed.descriptor());
   const detail::RegionIdentity region = forger.descriptor.region;
-  ASSERT_EQ(forger.ask(Control::hold, Forger::kLease, region), Control::granted);
-  ASSERT_EQ(forger.ask(Control::ask, Forger::kLease, std::string_view("tcp")), Control::granted);
-  for (const auto kind : {detail::ChunkHeader::write, detail::ChunkHeader::write_and_signal})
-    EXPECT_EQ(forger.send({region, kind, 1, {0, 1}}, {{0, 0, 8}}), Status::read_only);
+  ASSERT_TRUE(forger.open());
+  for (const auto kind : {ChunkHeader::write, ChunkHeader::write_and_signal})
+    EXPECT_EQ(forger.send(ChunkHeader{region, kind, 1, {0, 1}}, Piece{0, 0, 8}), Status::read_only);
   EXPECT_TRUE(is_untouched());
-  EXPECT_EQ(forger.send({region, detail::ChunkHeader::read, 1, {}}, {{0, 0, 8}}), Status::done);
+  EXPECT_EQ(forger.send(ChunkHeader{region, ChunkHeader::read, 1, {}}, Piece{0, 0, 8}),
+            Status::done);
+}
+
+TEST_F(Transfer, AWakingTargetDiscardsAResetChannelsWriteWhileTheControlLinkIsOpen) {
+  Target target(Memory::plain, 100, {});
+  Forger forger(target.descriptor);
+  ASSERT_TRUE(forger.open());
+  Stray channel = forger.dial().value();
+  target.freeze();
+  channel.say(pack(ChunkHeader{forger.descriptor.region, ChunkHeader::write, 1, {}}, Piece{0, 0, 8},
+                   UINT64_MAX));
+  channel.reset();
+  target.signal(SIGCONT);
+  // One worker serves both channels.
+  EXPECT_EQ(
+      forger.send(ChunkHeader{forger.descriptor.region, ChunkHeader::write, 1, {}}, Piece{0, 8, 8}),
+      Status::done);
+  EXPECT_EQ(target.get(View::kMargin, 16), Bytes(8) + Bytes(8, 0xff));
 }
 
 TEST_F(Transfer, StrayConnectionsNeitherStopNorStallTheListener) {
@@ -238,7 +267,7 @@ TEST_F(Transfer, StrayConnectionsNeitherStopNorStallTheListener) {
 TEST_F(Transfer, SaysWhenASilentPeerHasNotConfirmedADeregistration) {
   TransferEngine target({.peer_timeout = 500ms});
   Registration memory = target.allocate(16);
-  Forger silent(memory);
+  Forger silent(memory.descriptor());
   ASSERT_EQ(silent.ask(Control::hold, Forger::kLease, silent.descriptor.region), Control::granted);
   EXPECT_FALSE(memory.deregister());
   EXPECT_FALSE(memory.deregister());

@@ -57,11 +57,21 @@ class Responder : public EventLoop::Source {
 
   static int gpu_of(const Region& region) { return region.on_gpu() ? region.gpu : -1; }
 
+  /// An initiator resets its channels before it reports a failure. Its control link may stay open
+  /// for longer, if it has memory of this process to unmap.
+  bool is_awaited() {
+    if (!initiator->still_waits()) return false;
+    const TimePoint now = Clock::now();
+    if (now < checked_until_) return true;
+    checked_until_ = now + 1ms;
+    return await(socket(), POLLHUP, kAtOnce) == 0;
+  }
+
   TimePoint service() override {
     try {
       // A bounded number of steps, so that one busy peer cannot starve the others.
       for (int steps = 0; steps < 64; ++steps) {
-        const bool is_late = step_ == Step::data && !initiator->still_waits();
+        const bool is_late = step_ == Step::data && !is_awaited();
         const SocketIo::State state = is_late ? SocketIo::State::broken : io_.run(socket());
         if (state == SocketIo::State::blocked) return kNever;
         if (state == SocketIo::State::busy) return kAtOnce;
@@ -149,6 +159,7 @@ class Responder : public EventLoop::Source {
   ChunkHeader header_{};
   const Region* region_ = nullptr;
   TransferStatus answer_{};
+  TimePoint checked_until_ = kAtOnce;
 };
 
 class Tcp : public Transport {
