@@ -326,6 +326,7 @@ void BlockOperation::start() {
   double bytes = 0;
   for (const Part* part : used_) bytes += static_cast<double>(part->bytes);
   launch_batches();
+  is_starting_ = true;
   for (Part* part : used_) {
     if (part->batch != nullptr || part->bytes == 0) continue;
     part->share = static_cast<double>(part->bytes) / bytes;
@@ -336,6 +337,7 @@ void BlockOperation::start() {
       end_part(TransferStatus::failed);
     }
   }
+  is_starting_ = false;
   end_part(TransferStatus::done);
 }
 

@@ -59,6 +59,7 @@ class BlockOperation final : GpuWatch::Item, Connection::PendingNotification, Su
       complete(TransferStatus::failed);
     }
     bool is_cancelled() const override { return operation->is_cancelled_.load(); }
+    bool are_parts_starting() const override { return operation->is_starting_.load(); }
 
     bool joins(const Blocks& own, const Blocks& theirs) const {
       return own.registration == local_id && theirs.registration == remote.identity.id;
@@ -132,6 +133,7 @@ class BlockOperation final : GpuWatch::Item, Connection::PendingNotification, Su
   std::string cause_;  ///< Of a refusal or a failure, if its status does not say it all.
   TimePoint deadline_;
   std::atomic<bool> is_cancelled_{false};
+  std::atomic<bool> is_starting_{false};
   std::atomic<std::size_t> parts_left_{0};
   std::atomic<TransferStatus> outcome_{TransferStatus::done};
   std::atomic<TransferStatus> status_{TransferStatus::done};

@@ -18,6 +18,7 @@ class Chunks {
     if (most_ > 1) pieces_.reserve(max_pieces + most_);
   }
 
+  const RequestData& work() const { return work_; }
   unsigned most() const { return most_; }
 
   /// Returns how many there are. A request with a signal stays whole, to keep that last.

@@ -24,6 +24,8 @@ class RequestData {
   virtual void complete_with(const CompletionFlag& completion) = 0;
   /// If so, a transport leaves out what it has not started, and completes with `cancelled`.
   virtual bool is_cancelled() const = 0;
+  /// Whether this is a part of a larger request, whose other parts are about to start.
+  virtual bool are_parts_starting() const { return false; }
 
   /// Appends pieces, merging neighbours. Returns the first that lies outside the two sizes or makes
   /// `bytes` overflow, after which the request is unusable; or null.

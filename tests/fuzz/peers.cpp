@@ -246,6 +246,8 @@ std::vector<Bytes> transfer_seeds() {
           Bytes{'b'} + packed(TransferStatus::done) + Bytes(8) + kPause + granted + kPause +
               message(Control::granted, detail::pack(std::uint64_t{0}, std::uint8_t{1})) + kPause +
               granted + kPause + message(Control::acknowledged, TransferStatus::done),
+          Bytes{'v'} + chunk(ChunkHeader::chained) + chunk(ChunkHeader::read) +
+              chunk(ChunkHeader::chained) + chunk(ChunkHeader::write) + Bytes(32),
           Bytes{'v'} + chunk(ChunkHeader::read) + chunk(ChunkHeader::write_and_signal) + Bytes(16) +
               kPause + hold + message(Control::ask, kLease, std::string_view("shm")) +
               message(Control::notify, kLease, std::string_view("note")) +

@@ -229,6 +229,31 @@ TEST_F(Transfer, TheTargetItselfRefusesAWriteToReadOnlyMemory) {
             Status::done);
 }
 
+TEST_F(Transfer, TheTargetChecksEveryChunkOfAChain) {
+  const Registration fixed = target_.register_read_only(there_.data(), there_.size());
+  const detail::RegionIdentity read_only = Descriptor::parse(fixed.descriptor()).region;
+  Forger granted(fixed.descriptor());
+  Forger forger(there_.descriptor());
+  ASSERT_TRUE(granted.open() && forger.open());
+  const ChunkHeader first{forger.descriptor.region, ChunkHeader::chained, 1, {}};
+  const ChunkHeader last{forger.descriptor.region, ChunkHeader::write, 1, {}};
+  const Piece good{0, 0, 8};
+  EXPECT_EQ(forger.send(first, Piece{0, 4090, 8}, last, good), Status::out_of_range);
+  EXPECT_EQ(forger.send(first, good, last, Piece{0, 4090, 8}), Status::out_of_range);
+  EXPECT_EQ(forger.send(ChunkHeader{read_only, ChunkHeader::chained, 1, {}}, good, last, good),
+            Status::read_only);
+  EXPECT_EQ(forger.send(first, good, ChunkHeader{last.region, last.kind, Session::kMostPieces, {}}),
+            Status::invalid);
+  std::array<ChunkHeader, ChunkHeader::kLongestChain> empty{};
+  empty.fill({first.region, ChunkHeader::chained, 0, {}});
+  EXPECT_EQ(forger.send(empty, last, good), Status::invalid);
+  EXPECT_TRUE(is_untouched());
+
+  EXPECT_EQ(forger.send(first, Piece{0, 4088, 8}, empty[0], last, good), Status::done);
+  EXPECT_EQ(std::count(there_.data(), there_.data() + there_.size(), std::byte{0xff}), 16);
+  EXPECT_EQ(there_.data()[0] & there_.data()[4095], std::byte{0xff});
+}
+
 TEST_F(Transfer, AWakingTargetDiscardsAResetChannelsWriteWhileTheControlLinkIsOpen) {
   Target target(Memory::plain, 100, {});
   Forger forger(target.descriptor);

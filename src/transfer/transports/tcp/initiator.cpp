@@ -13,11 +13,13 @@ class Channel;
 /// A chunk on its way.
 struct TcpChunk final : EventLoop::Job {
   void run() override;
+  const RequestData& work() const { return chunks->work(); }
+  bool is_part() const { return work().share < 1; }
+  bool ends_chain() const { return list.next == nullptr; }
 
   Channel* channel = nullptr;
   Chunks* chunks = nullptr;
-  std::byte* memory = nullptr;
-  std::span<const Piece> pieces;
+  PieceList list;
   ChunkHeader header{};
   TcpChunk* behind = nullptr;
 };
@@ -25,14 +27,15 @@ struct TcpChunk final : EventLoop::Job {
 /// One socket. It sends chunks while it takes the answers to earlier ones.
 class Channel : public EventLoop::Source {
  public:
-  Channel(Resources& resources, const SessionSetup& opening, FileDescriptor socket,
+  Channel(Resources& resources, const SessionSetup& opening, PeerSocket target,
           ChannelPayloads payloads)
       : worker(opening.workers.next()),
         blocking_loop_(resources.blocking_loop),
         connection_(opening.connection),
         outgoing_(std::move(payloads.outgoing)),
         incoming_(std::move(payloads.incoming)),
-        socket_(std::move(socket)) {
+        socket_(std::move(target.socket)),
+        takes_chains_(target.handshake.words[ChunkHeader::kChainsWord] == 1) {
     await_answer();
   }
 
@@ -79,24 +82,66 @@ class Channel : public EventLoop::Source {
 
   SocketIo::State send() {
     while (!unsent_.empty()) {
-      TcpChunk& chunk_job = unsent_.front();
-      if (!sending_ && chunk_job.chunks->is_cancelled()) {
-        unsent_.pop().chunks->complete(TransferStatus::cancelled);
+      if (sending_ == nullptr) {
+        TcpChunk& first = unsent_.front();
+        if (first.chunks->is_cancelled()) {
+          unsent_.pop().chunks->complete(TransferStatus::cancelled);
+          continue;
+        }
+        if (takes_chains_ && first.is_part()) {
+          if (first.work().are_parts_starting()) return SocketIo::State::busy;
+          make_chain(first);
+        }
+        begin_sending(first);
+      }
+      const SocketIo::State state = out_.run(socket(), !sending_->ends_chain());
+      if (state != SocketIo::State::done) return state;
+      if (!sending_->ends_chain()) {
+        begin_sending(*sending_->behind);
         continue;
       }
-      if (!std::exchange(sending_, true)) {
-        const bool has_data = chunk_job.header.kind != ChunkHeader::read;
-        if (has_data) outgoing_->begin(Direction::out, cursor_of(chunk_job), {});
-        out_.begin(Direction::out, {&chunk_job.header, sizeof chunk_job.header},
-                   {const_cast<Piece*>(chunk_job.pieces.data()), chunk_job.pieces.size_bytes()},
-                   has_data ? outgoing_.get() : nullptr);
-      }
-      if (const SocketIo::State state = out_.run(socket()); state != SocketIo::State::done)
-        return state;
-      sending_ = false;
-      unanswered_.push(unsent_.pop());
+      sending_ = nullptr;
+      take_chain(unsent_, [this](TcpChunk& chunk_job) { unanswered_.push(chunk_job); });
     }
     return SocketIo::State::done;
+  }
+
+  /// Joins `first` with the parts of requests that are queued behind it.
+  static void make_chain(TcpChunk& first) {
+    // A chain cannot be cancelled, so it is kept short.
+    constexpr std::uint64_t kMostBytes = std::uint64_t{16} << 20;
+    std::uint64_t bytes = first.work().bytes;
+    std::size_t pieces = first.list.pieces.size();
+    TcpChunk* last = &first;
+    for (std::size_t length = 1; length < ChunkHeader::kLongestChain; ++length) {
+      TcpChunk* const next = last->behind;
+      if (next == nullptr || !next->is_part() || next->header.kind != last->header.kind ||
+          next->chunks->is_cancelled() || (bytes += next->work().bytes) > kMostBytes ||
+          (pieces += next->list.pieces.size()) > Session::kMostPieces) {
+        return;
+      }
+      last->header.kind = ChunkHeader::chained;
+      last->list.next = &next->list;
+      last = next;
+    }
+  }
+
+  template <class Visit>
+  static void take_chain(Fifo<TcpChunk>& queue, const Visit& visit) {
+    for (bool is_last = false; !is_last;) {
+      is_last = queue.front().ends_chain();
+      visit(queue.pop());
+    }
+  }
+
+  void begin_sending(TcpChunk& chunk_job) {
+    sending_ = &chunk_job;
+    const std::span<const Piece> pieces = chunk_job.list.pieces;
+    const bool has_data = chunk_job.work().is_write && chunk_job.ends_chain();
+    if (has_data) outgoing_->begin(Direction::out, cursor_of(unsent_.front()), {});
+    out_.begin(Direction::out, {&chunk_job.header, sizeof chunk_job.header},
+               {const_cast<Piece*>(pieces.data()), pieces.size_bytes()},
+               has_data ? outgoing_.get() : nullptr);
   }
 
   SocketIo::State receive() {
@@ -105,13 +150,13 @@ class Channel : public EventLoop::Source {
         return state;
       if (answer_ != TransferStatus::done || unanswered_.empty()) return SocketIo::State::broken;
       const TcpChunk& chunk_job = unanswered_.front();
-      if (chunk_job.header.kind == ChunkHeader::read && !std::exchange(reading_, true)) {
+      if (!chunk_job.work().is_write && !std::exchange(reading_, true)) {
         incoming_->begin(Direction::in, cursor_of(chunk_job), {});
         in_.begin(Direction::in, {}, {}, incoming_.get());
         continue;
       }
       await_answer();
-      unanswered_.pop().chunks->complete(TransferStatus::done);
+      take_chain(unanswered_, [](TcpChunk& each) { each.chunks->complete(TransferStatus::done); });
     }
   }
 
@@ -121,7 +166,7 @@ class Channel : public EventLoop::Source {
   }
 
   static Cursor cursor_of(const TcpChunk& chunk_job) {
-    return {chunk_job.memory, chunk_job.pieces, &Piece::local_offset};
+    return {chunk_job.list, &Piece::local_offset};
   }
 
   EventLoop& blocking_loop_;
@@ -129,12 +174,13 @@ class Channel : public EventLoop::Source {
   std::shared_ptr<Payload> outgoing_;
   std::shared_ptr<Payload> incoming_;
   FileDescriptor socket_;
-  Fifo<TcpChunk> unsent_;
+  const bool takes_chains_;
+  Fifo<TcpChunk> unsent_;  ///< A chain stays here until all of it has been sent.
   Fifo<TcpChunk> unanswered_;
   SocketIo out_;
   SocketIo in_;
   TransferStatus answer_{};
-  bool sending_ = false;
+  TcpChunk* sending_ = nullptr;
   bool reading_ = false;
 };
 
@@ -147,8 +193,9 @@ struct TcpChannels : Connection::Attachment {
               const MakeChannelPayloads& make_payloads) {
     while (all.size() < resources.options.channels) {
       PeerSocket target = opening.connection->dial_channel(opening.lease);
-      all.push_back(std::make_shared<Channel>(resources, opening, std::move(target.socket),
-                                              make_payloads(target.handshake.words)));
+      ChannelPayloads payloads = make_payloads(target.handshake.words);
+      all.push_back(
+          std::make_shared<Channel>(resources, opening, std::move(target), std::move(payloads)));
     }
     for (const auto& channel : all)
       channel->worker.call([&] { channel->worker.add(channel, channel->socket()); });
@@ -197,10 +244,8 @@ class TcpRoute : public Route {
         TcpChunk& chunk_job = chunk_jobs_[i];
         chunk_job.channel = channels.all[(first + i) % channels.all.size()].get();
         chunk_job.chunks = &chunks_;
-        chunk_job.memory = route_.memory_;
-        chunk_job.pieces = chunks_[i];
-        chunk_job.header = {route_.remote_, kind,
-                            static_cast<std::uint32_t>(chunk_job.pieces.size()),
+        chunk_job.list = {route_.memory_, chunks_[i]};
+        chunk_job.header = {route_.remote_, kind, static_cast<std::uint32_t>(chunks_[i].size()),
                             work_.signal.value_or(Signal{})};
         chunk_job.channel->worker.post(chunk_job);
       }

@@ -140,7 +140,7 @@ std::unique_ptr<Payload> Payload::make(Resources& resources, const Region& regio
   return std::make_unique<StagedPayload>(resources.completion_flags, region.gpu);
 }
 
-SocketIo::State SocketIo::run(int socket) {
+SocketIo::State SocketIo::run(int socket, bool has_more) {
   for (std::size_t total = 0;;) {
     std::array<iovec, 512> entries;
     std::size_t count = 0;
@@ -152,7 +152,8 @@ SocketIo::State SocketIo::run(int socket) {
     if (count == 0 || total >= kTurnBytes) return State::busy;
 
     msghdr message{.msg_iov = entries.data(), .msg_iovlen = count};
-    const ssize_t moved = direction_ == Direction::out ? sendmsg(socket, &message, MSG_NOSIGNAL)
+    const int flags = MSG_NOSIGNAL | (has_more ? MSG_MORE : 0);
+    const ssize_t moved = direction_ == Direction::out ? sendmsg(socket, &message, flags)
                                                        : recvmsg(socket, &message, 0);
     if (moved <= 0) return moved < 0 && errno == EAGAIN ? State::blocked : State::broken;
     total += moved;

@@ -6,26 +6,41 @@
 
 namespace gpuwire::detail {
 
-/// One side of a list of pieces, as a run of bytes.
+/// The pieces of one chunk, whose offsets count from `base`.
+struct PieceList {
+  std::byte* base = nullptr;
+  std::span<const Piece> pieces;
+  const PieceList* next = nullptr;  ///< The next chunk's, in a chain.
+};
+
+/// One side of a chain's pieces, as a run of bytes.
 class Cursor {
  public:
   Cursor() = default;
-  Cursor(std::byte* base, std::span<const Piece> pieces, std::uint64_t Piece::* side)
-      : base_(base), pieces_(pieces), side_(side) {}
+  Cursor(const PieceList& first, std::uint64_t Piece::* side) : rest_(first), side_(side) {
+    skip_empty_lists();
+  }
 
-  bool empty() const { return pieces_.empty(); }
+  bool empty() const { return rest_.pieces.empty(); }
   /// Up to `most` contiguous bytes.
   std::span<std::byte> take(std::uint64_t most) {
-    const Piece& piece = pieces_.front();
-    const std::span run(base_ + piece.*side_ + offset_, std::min(most, piece.bytes - offset_));
+    const Piece& piece = rest_.pieces.front();
+    const std::span run(rest_.base + piece.*side_ + offset_, std::min(most, piece.bytes - offset_));
     offset_ += run.size();
-    if (offset_ == piece.bytes) *this = {base_, pieces_.subspan(1), side_};
+    if (offset_ == piece.bytes) {
+      offset_ = 0;
+      rest_.pieces = rest_.pieces.subspan(1);
+      skip_empty_lists();
+    }
     return run;
   }
 
  private:
-  std::byte* base_ = nullptr;
-  std::span<const Piece> pieces_;
+  void skip_empty_lists() {
+    while (empty() && rest_.next != nullptr) rest_ = *rest_.next;
+  }
+
+  PieceList rest_;
   std::uint64_t Piece::* side_ = nullptr;
   std::uint64_t offset_ = 0;
 };
@@ -64,7 +79,8 @@ class SocketIo {
     heads_ = {header, list};
     payload_ = payload;
   }
-  State run(int socket);
+  /// With `has_more`, the kernel holds what is sent until the rest follows.
+  State run(int socket, bool has_more = false);
 
  private:
   Direction direction_ = Direction::out;
@@ -74,8 +90,15 @@ class SocketIo {
 
 /// What a chunk begins with. Its pieces follow, then a write's data. The target answers each in
 /// turn with a TransferStatus, then a read's data; after a refusal it disconnects.
+///
+/// A `chained` chunk is followed by another header instead. The chain has the kind of its last
+/// chunk, and that chunk's data and answer cover all of it. So a GPU can stage the blocks of many
+/// registrations with one kernel.
 struct ChunkHeader {
-  enum Kind : std::uint32_t { read, write, write_and_signal };
+  enum Kind : std::uint32_t { read, write, write_and_signal, chained };
+  static constexpr std::size_t kLongestChain = 128;
+  /// This word of a channel's handshake is 1 if the target takes chains. Release 0.1 does not.
+  static constexpr std::size_t kChainsWord = 2;
 
   RegionIdentity region;
   Kind kind;

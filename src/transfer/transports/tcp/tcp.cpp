@@ -24,7 +24,7 @@ struct WorkerState {
   std::vector<Responder*> responders;
 };
 
-/// One socket. It serves one chunk at a time.
+/// One socket. It serves one chunk, or one chain of them, at a time.
 class Responder : public EventLoop::Source {
  public:
   Responder(WorkerState& state, FileDescriptor socket, std::unique_ptr<Payload> payload,
@@ -39,7 +39,7 @@ class Responder : public EventLoop::Source {
   }
 
   int socket() const { return socket_.get(); }
-  bool is_using(const Region& region) const { return region_ == &region; }
+  bool is_using(const Region& region) const { return std::ranges::count(regions(), &region) != 0; }
 
   void close() {
     state_.worker.remove(*this);
@@ -56,6 +56,8 @@ class Responder : public EventLoop::Source {
   static constexpr std::size_t kMostPieces = Session::kMostPieces;
 
   static int gpu_of(const Region& region) { return region.on_gpu() ? region.gpu : -1; }
+
+  std::span<const Region* const> regions() const { return {regions_.data(), chunks_}; }
 
   /// An initiator resets its channels before it reports a failure. Its control link may stay open
   /// for longer, if it has memory of this process to unmap.
@@ -96,12 +98,12 @@ class Responder : public EventLoop::Source {
       case Step::data:
         return answer_with(TransferStatus::done, nullptr);
       default:
+        chunks_ = listed_ = 0;
         return await_header();
     }
   }
 
   void await_header() {
-    region_ = nullptr;
     step_ = Step::header;
     io_.begin(Direction::in, {&header_, sizeof header_});
   }
@@ -110,35 +112,40 @@ class Responder : public EventLoop::Source {
     const auto found = state_.regions.find(header_.region.id);
     if (found == state_.regions.end() || !found->second->matches(header_.region))
       return answer_with(TransferStatus::stale, nullptr);
-    if (header_.kind > ChunkHeader::write_and_signal || header_.pieces > kMostPieces ||
-        gpu_of(*found->second) != gpu_) {
+    if (header_.kind > ChunkHeader::chained || header_.pieces > kMostPieces - listed_ ||
+        chunks_ == ChunkHeader::kLongestChain || gpu_of(*found->second) != gpu_) {
       return answer_with(TransferStatus::invalid, nullptr);
     }
-    if (found->second->is_read_only && header_.kind != ChunkHeader::read)
+    const std::span<Piece> pieces = list_.as<Piece>().subspan(listed_, header_.pieces);
+    listed_ += pieces.size();
+    lists_[chunks_] = {found->second->data, pieces};
+    if (chunks_ != 0) lists_[chunks_ - 1].next = &lists_[chunks_];
+    regions_[chunks_++] = found->second.get();
+    const bool writes = header_.kind != ChunkHeader::read && header_.kind != ChunkHeader::chained;
+    if (writes && std::ranges::any_of(regions(), &Region::is_read_only))
       return answer_with(TransferStatus::read_only, nullptr);
-    region_ = found->second.get();
     step_ = Step::list;
-    io_.begin(Direction::in, {list_.data(), header_.pieces * sizeof(Piece)});
+    io_.begin(Direction::in, {pieces.data(), pieces.size_bytes()});
   }
 
   void on_list() {
-    const std::span<const Piece> pieces = list_.as<Piece>().first(header_.pieces);
-    bool in_range = std::all_of(pieces.begin(), pieces.end(), [this](const Piece& piece) {
-      return piece.bytes != 0 && fits(piece.remote_offset, piece.bytes, region_->size);
+    const Region& region = *regions().back();
+    bool in_range = std::ranges::all_of(lists_[chunks_ - 1].pieces, [&](const Piece& piece) {
+      return piece.bytes != 0 && fits(piece.remote_offset, piece.bytes, region.size);
     });
     const bool signals = header_.kind == ChunkHeader::write_and_signal;
-    in_range &= !signals || holds_signal(reinterpret_cast<std::uint64_t>(region_->data),
-                                         region_->size, header_.signal.remote_offset);
+    in_range &= !signals || holds_signal(reinterpret_cast<std::uint64_t>(region.data), region.size,
+                                         header_.signal.remote_offset);
     if (!in_range) return answer_with(TransferStatus::out_of_range, nullptr);
+    if (header_.kind == ChunkHeader::chained) return await_header();
 
-    const Cursor cursor(region_->data, pieces, &Piece::remote_offset);
+    const Cursor cursor(lists_[0], &Piece::remote_offset);
     if (header_.kind == ChunkHeader::read) {
       payload_->begin(Direction::out, cursor, {});
       return answer_with(TransferStatus::done, payload_.get());
     }
-    payload_->begin(
-        Direction::in, cursor,
-        signal_in(region_->data, signals ? std::optional(header_.signal) : std::nullopt));
+    payload_->begin(Direction::in, cursor,
+                    signal_in(region.data, signals ? std::optional(header_.signal) : std::nullopt));
     step_ = Step::data;
     io_.begin(Direction::in, {}, {}, payload_.get());
   }
@@ -157,7 +164,11 @@ class Responder : public EventLoop::Source {
   Step step_ = Step::header;
   SocketIo io_;
   ChunkHeader header_{};
-  const Region* region_ = nullptr;
+  // Of the present chain.
+  std::size_t chunks_ = 0;
+  std::size_t listed_ = 0;  ///< Pieces.
+  std::array<const Region*, ChunkHeader::kLongestChain> regions_{};
+  std::array<PieceList, ChunkHeader::kLongestChain> lists_{};
   TransferStatus answer_{};
   TimePoint checked_until_ = kAtOnce;
 };
@@ -186,6 +197,7 @@ class Tcp : public Transport {
         setup_message.initiator->is_remote_engine ? resources_.block_workers() : resources_.workers;
     WorkerState& state = state_of(workers.next());
     Handshake::Words words{};
+    words[ChunkHeader::kChainsWord] = 1;
     const auto responder = std::make_shared<Responder>(
         state, std::move(socket), make_payload_(region, words), region, setup_message.initiator);
     state.worker.call([&] {

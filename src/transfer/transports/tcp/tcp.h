@@ -8,7 +8,7 @@ namespace gpuwire::detail {
 std::unique_ptr<Transport> make_tcp(Resources& resources);
 
 /// Makes what moves a new channel's data, for regions in the same memory as `like`, whose GPU is
-/// current. It may add words to the channel's handshake.
+/// current. It may set the first two words of the channel's handshake.
 using MakeTargetPayload =
     std::function<std::unique_ptr<Payload>(const Region& like, Handshake::Words& answer)>;
 
