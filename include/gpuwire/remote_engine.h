@@ -19,6 +19,7 @@ namespace gpuwire {
 
 namespace detail {
 class BlockOperation;
+class BlockPairs;
 class RemoteState;
 }  // namespace detail
 
@@ -40,7 +41,7 @@ class GPUWIRE_API BlockList {
   std::uint64_t size() const noexcept { return starts_.back(); }
 
  private:
-  friend class detail::BlockOperation;
+  friend class detail::BlockPairs;
 
   std::vector<Blocks> runs_;
   std::vector<std::uint64_t> starts_{0};  ///< The index of each run's first block, then size().

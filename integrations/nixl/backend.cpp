@@ -90,14 +90,22 @@ bool fits(std::string_view built, std::string_view running) {
          (is_same_as_1_4(built) && is_same_as_1_4(running));
 }
 
-TransferStatus Transfer::post(bool is_write, std::span<const Blocks> local,
-                              std::span<const Blocks> remote,
+Blocks Side::run_around(const Block& block) {
+  const Memory& memory = *block.memory;
+  const std::uint64_t offset = block.address - memory.base;
+  // The engine refuses a block outside its registration, and says why.
+  if (offset > memory.size || block.bytes > memory.size - offset)
+    return {memory.id, offset, block.bytes};
+  return {memory.id, 0, block.bytes, memory.size - block.bytes + 1, 1};
+}
+
+TransferStatus Transfer::post(bool is_write, const Side& local, const Side& remote,
                               std::optional<std::string_view> notification) {
   if (poll() == TransferStatus::pending) return TransferStatus::busy;
   request_.reset();
   const BlockRequestOptions options{.notification = notification};
-  request_ =
-      is_write ? remote_.write(local, remote, options) : remote_.read(local, remote, options);
+  request_ = is_write ? remote_.write(local.selection(), remote.selection(), options)
+                      : remote_.read(local.selection(), remote.selection(), options);
   return poll();
 }
 
@@ -170,7 +178,8 @@ Registration Backend::register_memory(std::uintptr_t address, std::size_t bytes)
 
 Memory Backend::add_remote_memory(const std::string& agent, std::uintptr_t address,
                                   std::string_view descriptor) {
-  return {remote_for(agent).add(from_blob(descriptor)).at(0).id, address};
+  const RemoteRegistration theirs = remote_for(agent).add(from_blob(descriptor)).at(0);
+  return {theirs.id, address, theirs.size};
 }
 
 TransferStatus Backend::notify(const std::string& agent, std::string_view text) {

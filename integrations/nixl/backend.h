@@ -24,12 +24,49 @@ bool fits(std::string_view built, std::string_view running);
 
 /// A registration of either side. NIXL names its blocks by their addresses there.
 struct Memory {
-  Blocks block_at(std::uintptr_t address, std::size_t bytes) const {
-    return {id, address - base, bytes};
-  }
-
   std::uint64_t id = 0;
   std::uintptr_t base = 0;
+  std::uint64_t size = 0;
+};
+
+/// One of NIXL's descriptors.
+struct Block {
+  const Memory* memory;
+  std::uintptr_t address;
+  std::uint64_t bytes;
+};
+
+/// One side of a transfer. Its list has a block at every byte of a registration, so that an address
+/// becomes an index by one addition. That is several times as quick as a `Blocks` for each.
+class Side {
+ public:
+  /// `block_at(i)` gives each Block. Throws Error.
+  template <class BlockAt>
+  void assign(std::size_t count, const BlockAt& block_at) {
+    runs_.clear();
+    indices_.resize(count);
+    std::uint64_t* const indices = indices_.data();
+    for (std::uint64_t i = 0, start = 0; i < count; start += runs_.back().count) {
+      const Block first = block_at(i);
+      const Blocks run = runs_.emplace_back(run_around(first));
+      const std::uintptr_t base = first.memory->base + run.offset;
+      for (; i < count; ++i) {
+        const auto [memory, address, bytes] = block_at(i);
+        if (memory != first.memory || bytes != run.bytes || address - base >= run.count) break;
+        indices[i] = start + (address - base);
+      }
+    }
+    list_.emplace(runs_);
+  }
+
+  BlockSelection selection() const { return {list_.value(), indices_}; }
+
+ private:
+  static Blocks run_around(const Block& block);
+
+  std::vector<Blocks> runs_;
+  std::vector<std::uint64_t> indices_;
+  std::optional<BlockList> list_;
 };
 
 /// NIXL prepares a transfer once, and may post it many times.
@@ -37,7 +74,7 @@ class Transfer {
  public:
   explicit Transfer(RemoteEngine remote) : remote_(std::move(remote)) {}
 
-  TransferStatus post(bool is_write, std::span<const Blocks> local, std::span<const Blocks> remote,
+  TransferStatus post(bool is_write, const Side& local, const Side& remote,
                       std::optional<std::string_view> notification);
   TransferStatus poll() const;
   std::string reason() const;

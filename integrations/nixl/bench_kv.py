@@ -1,6 +1,8 @@
 """Times the requests of `gpuwire bench kv` from Python, on one machine.
 
-Each of NIXL's back ends is called as vLLM calls it. `direct` is gpuwire's own API.
+Each of NIXL's back ends is called as vLLM calls it. `direct` is gpuwire's own API. The medians are
+`Posted`, from posting a request until it is done, and `Total`, which also has the time that NIXL
+takes to build and release it.
 """
 
 import argparse
@@ -17,8 +19,8 @@ from numpy.typing import NDArray
 Indices = NDArray[np.int64]
 # What a peer needs to connect, and for NIXL the address of each block.
 Metadata = tuple[bytes, list[tuple[int, int, int]]]
-# Builds a request from both sides' indices, and returns what posts it and waits for it.
-Build = Callable[[Indices, Indices], Callable[[], None]]
+# Makes a request from both sides' indices. Returns the seconds from posting it until it was done.
+Transfer = Callable[[Indices, Indices], float]
 
 
 def make_layers(options: argparse.Namespace, value: int) -> list[Any]:
@@ -43,7 +45,7 @@ class Direct:
         self.registrations = self.engine.register(layers)
         self.metadata: Metadata = (self.engine.descriptor, [])
 
-    def connect(self, metadata: Metadata) -> Build:
+    def connect(self, metadata: Metadata) -> Transfer:
         import gpuwire
 
         remote = self.engine.connect(metadata[0])
@@ -51,13 +53,12 @@ class Direct:
         ours = gpuwire.BlockList(self.registrations, *run)
         theirs = gpuwire.BlockList(remote.registrations, *run)
 
-        def build(local: Indices, far: Indices) -> Callable[[], None]:
-            def transfer() -> None:
-                remote.read(ours, theirs, local, far).wait()
+        def transfer(local: Indices, far: Indices) -> float:
+            start = time.perf_counter()
+            remote.read(ours, theirs, local, far).wait()
+            return time.perf_counter() - start
 
-            return transfer
-
-        return build
+        return transfer
 
 
 class ByNixl:
@@ -76,7 +77,7 @@ class ByNixl:
         self.blocks = [(start + at, options.block, 0) for start in starts for at in offsets]
         self.metadata: Metadata = (self.agent.get_agent_metadata(), self.blocks)
 
-    def connect(self, metadata: Metadata) -> Build:
+    def connect(self, metadata: Metadata) -> Transfer:
         agent = self.agent
         peer = agent.add_remote_agent(metadata[0])
         ours = agent.prep_xfer_dlist(
@@ -84,21 +85,20 @@ class ByNixl:
         )
         theirs = agent.prep_xfer_dlist(peer, agent.get_xfer_descs(metadata[1], self.type))
 
-        def build(local: Indices, far: Indices) -> Callable[[], None]:
+        def transfer(local: Indices, far: Indices) -> float:
             handle = agent.make_prepped_xfer("READ", ours, local, theirs, far)
+            start = time.perf_counter()
+            state = agent.transfer(handle)
+            while state == "PROC":
+                os.sched_yield()
+                state = agent.check_xfer_state(handle)
+            seconds = time.perf_counter() - start
+            if state != "DONE":
+                raise RuntimeError(f"a transfer ended as {state}")
+            agent.release_xfer_handle(handle)
+            return seconds
 
-            def transfer() -> None:
-                state = agent.transfer(handle)
-                while state == "PROC":
-                    os.sched_yield()
-                    state = agent.check_xfer_state(handle)
-                if state != "DONE":
-                    raise RuntimeError(f"a transfer ended as {state}")
-                agent.release_xfer_handle(handle)
-
-            return transfer
-
-        return build
+        return transfer
 
 
 def make_side(options: argparse.Namespace, layers: list[Any], backend: str) -> Direct | ByNixl:
@@ -120,7 +120,7 @@ def measure(options: argparse.Namespace, backend: str) -> None:
     their_end.close()
     layers = make_layers(options, 0)
     side = make_side(options, layers, backend)
-    build = side.connect(pipe.recv())
+    transfer = side.connect(pipe.recv())
     random = np.random.default_rng(1)
     pools = np.arange(2 * options.layers)[:, None] * options.pool
     written = np.zeros(pools.size * options.pool, bool)
@@ -132,16 +132,14 @@ def measure(options: argparse.Namespace, backend: str) -> None:
             )
             written[local] = True
             start = time.perf_counter()
-            transfer = build(local, far)
-            built = time.perf_counter()
-            transfer()
-            times.append((built - start, time.perf_counter() - start))
+            posted = transfer(local, far)
+            times.append((posted, time.perf_counter() - start))
         for layer, expected in zip(layers, written.reshape(len(layers), -1), strict=True):
             if (layer.sum(1) != 0).tolist() != expected.tolist():
                 raise RuntimeError("the data check failed")
-        building, total = np.median(times[options.warmup :], axis=0) * 1e6
+        posted, total = np.median(times[options.warmup :], axis=0) * 1e6
         size = pools.size * blocks * options.block
-        print(f"{backend:8}{size:11}{building:10.0f}{total:10.0f}{size / total / 1e3:10.2f}")
+        print(f"{backend:8}{size:11}{posted:11.0f}{total:10.0f}{size / total / 1e3:10.2f}")
     pipe.send("done")
     target.join()
 
@@ -158,7 +156,7 @@ def main() -> None:
     parser.add_argument("--warmup", type=int, default=3)
     options = parser.parse_args()
     options.pool = 2 * max(options.blocks)
-    print("Back end Request(B) Build(us)   P50(us)  BW(GB/s)")
+    print("Back end Request(B) Posted(us) Total(us)  BW(GB/s)")
     for backend in options.backends:
         measure(options, backend)
 

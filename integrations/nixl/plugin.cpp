@@ -71,10 +71,10 @@ struct NixlTransfer final : nixlBackendReqH, Transfer {
   }
 };
 
-void to_blocks(const nixl_meta_dlist_t& list, std::vector<Blocks>& blocks) {
-  blocks.resize(list.descCount());
-  std::ranges::transform(list, blocks.begin(), [](const nixlMetaDesc& each) {
-    return static_cast<const NixlMemory*>(each.metadataP)->block_at(each.addr, each.len);
+void assign(Side& side, const nixl_meta_dlist_t& list) {
+  side.assign(list.descCount(), [descriptors = list.begin()](std::ptrdiff_t i) {
+    const nixlMetaDesc& each = descriptors[i];
+    return Block{static_cast<const NixlMemory*>(each.metadataP), each.addr, each.len};
   });
 }
 
@@ -99,7 +99,7 @@ class NixlEngine final : public nixlBackendEngine {
       Registration registration = backend_.register_memory(memory.addr, memory.len);
       if (type == VRAM_SEG && registration.kind() != MemoryKind::device)
         throw Error(Layer::config, "memory of type VRAM is not on a GPU", "Register it as DRAM.");
-      const Memory known{registration.id(), memory.addr};
+      const Memory known{registration.id(), memory.addr, memory.len};
       made = new NixlMemory(known, std::move(registration));
       return NIXL_SUCCESS;
     });
@@ -174,10 +174,10 @@ class NixlEngine final : public nixlBackendEngine {
                          const nixl_opt_b_args_t* options) const override {
     return guarded([&] {
       // Kept, since faulting in new pages would take longer than the rest of the call.
-      thread_local std::vector<Blocks> own;
-      thread_local std::vector<Blocks> theirs;
-      to_blocks(local, own);
-      to_blocks(remote, theirs);
+      thread_local Side own;
+      thread_local Side theirs;
+      assign(own, local);
+      assign(theirs, remote);
       std::optional<std::string_view> notification;
       if (options != nullptr && options->hasNotif) notification = options->notifMsg;
       auto& transfer = static_cast<NixlTransfer&>(*handle);

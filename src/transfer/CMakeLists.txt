@@ -1,9 +1,12 @@
 gpuwire_add_layer(OBJECT USES peer topology verbs SOURCES
   block_operation.cpp
+  block_pairs.cpp
   connection.cpp
   core.cpp
   descriptor.cpp
+  gpu_batch.cpp
   gpu_copy.cpp
+  index_scan.cpp
   lease.cpp
   completion_flag.cpp
   operation.cpp
@@ -28,6 +31,9 @@ gpuwire_add_layer(OBJECT USES peer topology verbs SOURCES
   transports/tcp/payload.cpp
   transports/tcp/tcp.cpp)
 gpuwire_add_cuda(copy_kernels.cu copy_kernels_absent.cpp)
+target_link_libraries(gpuwire_transfer PRIVATE hwy::hwy)
+# Highway includes this file again for each instruction set.
+set_source_files_properties(index_scan.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Only UCX's headers are used here. The library is loaded when a session first asks for it.
 find_path(GPUWIRE_UCX_HEADERS ucp/api/ucp.h)

@@ -14,53 +14,17 @@ namespace {
 /// Pairs that a spare operation remembers beyond those of its last request.
 constexpr std::size_t kMostUnusedParts = 1024;
 
-struct Refusal : std::runtime_error {
-  Refusal(TransferStatus why, const std::string& cause) : runtime_error(cause), status(why) {}
-  TransferStatus status;
-};
-
-[[noreturn, gnu::cold]] void refuse_range(const char* side, std::uint64_t offset,
-                                          std::uint64_t bytes, std::uint64_t size) {
-  throw Refusal(TransferStatus::out_of_range,
-                fmt::format("{} bytes at offset {} lie outside a {} registration of {} bytes",
-                            bytes, offset, side, size));
-}
-
-[[noreturn, gnu::cold]] void refuse_pair(const char* what, std::uint64_t local,
-                                         std::uint64_t remote) {
-  throw Refusal(TransferStatus::invalid,
-                fmt::format("the local and remote {} differ: {} and {}", what, local, remote));
-}
-
-std::uint64_t add_or_saturate(std::uint64_t a, std::uint64_t b) {
-  return a + std::min(b, UINT64_MAX - a);
-}
-
-inline void require_few(std::uint64_t pieces) {
-  if (pieces <= Session::kMostPieces) return;
-  throw Refusal(TransferStatus::invalid,
-                fmt::format("a request has up to {} blocks", Session::kMostPieces));
-}
-
-/// Pieces are worked out this many at a time, and then checked and merged.
-using PieceGroup = std::array<Piece, 128>;
-
-/// One run of a BlockList, with the index of its first block.
-struct NumberedRun : Blocks {
-  bool has(std::uint64_t index) const { return index - start < count; }
-  std::uint64_t offset_of(std::uint64_t index) const { return offset + (index - start) * stride; }
-
-  std::uint64_t start;
-};
-
-NumberedRun find_run(std::span<const Blocks> runs, std::span<const std::uint64_t> starts,
-                     std::uint64_t index) {
-  if (index >= starts.back()) {
-    throw Refusal(TransferStatus::out_of_range,
-                  fmt::format("there is no block {} in a list of {}", index, starts.back()));
+void add_pieces(RequestData& work, const BlockPairs& blocks, const BlockPairs::Group& group) {
+  std::array<Piece, 64> pieces;
+  for (std::size_t done = 0; done < group.count; done += pieces.size()) {
+    const std::size_t count = std::min(pieces.size(), group.count - done);
+    for (std::size_t i = 0, place = group.first + done; i < count; ++i, ++place) {
+      pieces[i] = {group.local(blocks.local_indices()[place]),
+                   group.remote(blocks.remote_indices()[place]), group.bytes};
+    }
+    // BlockPairs has checked them.
+    work.add({pieces.data(), count}, UINT64_MAX, UINT64_MAX);
   }
-  const auto number = std::ranges::upper_bound(starts, index) - starts.begin() - 1;
-  return {runs[number], starts[number]};
 }
 
 }  // namespace
@@ -81,7 +45,7 @@ void BlockOperation::clear() {
   outcome_ = TransferStatus::done;
 }
 
-BlockOperation::Part& BlockOperation::part_for(std::uint64_t local, std::uint64_t remote) {
+BlockOperation::Part& BlockOperation::find_pair(std::uint64_t local, std::uint64_t remote) {
   auto found = parts_.find({local, remote});
   if (found == parts_.end()) {
     const std::shared_ptr<const Region> own = remote_.core->find_region(local);
@@ -97,7 +61,9 @@ BlockOperation::Part& BlockOperation::part_for(std::uint64_t local, std::uint64_
     made.operation = this;
     made.may_block = false;
     made.local_id = local;
+    made.remote_id = remote;
     made.local_size = own->size;
+    made.remote_size = theirs->identity.size;
     made.is_local_read_only = own->is_read_only;
     made.local_gpu = own->usable_by();
     made.remote = *theirs;
@@ -109,29 +75,21 @@ BlockOperation::Part& BlockOperation::part_for(std::uint64_t local, std::uint64_
   used_.push_back(&part);
   part.is_used = true;
   part.is_write = is_write_;
-  part.pieces.clear();
-  part.bytes = 0;
+  part.block_count = part.block_bytes = 0;
   return part;
 }
 
-void BlockOperation::add_pieces(Part& part, std::span<const Piece> pieces) {
-  const std::uint64_t remote_size = part.remote.identity.size;
-  const Piece* const bad = part.add(pieces, part.local_size, remote_size);
-  if (bad == nullptr) return;
-  if (!fits(bad->local_offset, bad->bytes, part.local_size))
-    refuse_range("local", bad->local_offset, bad->bytes, part.local_size);
-  refuse_range("remote", bad->remote_offset, bad->bytes, remote_size);
-}
-
-template <class AddBlocks>
-void BlockOperation::accept(bool is_write, const BlockRequestOptions& options,
-                            const AddBlocks& add_blocks) {
+template <class Side>
+void BlockOperation::accept(bool is_write, const Side& local, const Side& remote,
+                            const BlockRequestOptions& options) {
   clear();
   is_write_ = is_write;
   Connection& connection = *remote_.connection;
   const TimePoint now = Clock::now();
   deadline_ = now + resources_.options.request_timeout;
   connection.fail_if_silent(now);
+  bool is_ready = false;
+  bool is_quick = false;
   try {
     has_notification_ = options.notification.has_value();
     if (options.notification.value_or("").size() > RemoteEngine::kLongestNotification) {
@@ -139,8 +97,13 @@ void BlockOperation::accept(bool is_write, const BlockRequestOptions& options,
                                                          RemoteEngine::kLongestNotification));
     }
     notification_ = options.notification.value_or("");
-    add_blocks();
+    blocks_.assign(local, remote, *this);
+    entering_.reserve(used_.size());
+    entered_.reserve(used_.size());
     if (options.after) mark_stream(*options.after);
+    is_ready = is_prepared();
+    is_quick = is_ready && is_quick_to_start();
+    if (!is_quick) blocks_.keep_indices();
   } catch (const std::exception& exception) {
     const auto* const refusal = dynamic_cast<const Refusal*>(&exception);
     cause_ = exception.what();
@@ -151,73 +114,19 @@ void BlockOperation::accept(bool is_write, const BlockRequestOptions& options,
   // Pairs with RemoteState::close(): either that sees this pending, or this sees it closed.
   status_ = TransferStatus::pending;
   if (connection.status() != TransferStatus::done) return finish(connection.status());
-  if (!is_prepared()) return remote_.opener.post(preparing_);
-  // Launching a kernel takes the caller less time than waking a worker would.
-  const bool is_quick = std::ranges::all_of(used_, &Part::batch) &&
-                        std::ranges::none_of(batches_, [](const auto& entry) {
-                          return entry.first.second == OtherMemory::pageable;
-                        });
-  if (is_quick || used_.empty() || awaited_mark_ != nullptr) return start_after_stream();
+  if (!is_ready) return remote_.opener.post(preparing_);
+  if (is_quick || awaited_mark_ != nullptr) return start_after_stream();
   remote_.workers.next().post(starting_);
 }
 
 void BlockOperation::submit(bool is_write, std::span<const Blocks> local,
                             std::span<const Blocks> remote, const BlockRequestOptions& options) {
-  accept(is_write, options, [&] {
-    if (local.size() != remote.size()) refuse_pair("lists' lengths", local.size(), remote.size());
-    Part* part = nullptr;
-    std::uint64_t count = 0;
-    PieceGroup group;
-    std::size_t held = 0;
-    const auto add_group = [&] {
-      if (held != 0) add_pieces(*part, {group.data(), std::exchange(held, 0)});
-    };
-    for (std::size_t i = 0; i < local.size(); ++i) {
-      const Blocks own = local[i];
-      const Blocks theirs = remote[i];
-      if (own.bytes != theirs.bytes) refuse_pair("blocks' sizes", own.bytes, theirs.bytes);
-      if (own.count != theirs.count) refuse_pair("counts of blocks", own.count, theirs.count);
-      require_few(count = add_or_saturate(count, own.count));
-      if (part == nullptr || !part->joins(own, theirs)) {
-        add_group();
-        part = &part_for(own.registration, theirs.registration);
-      }
-      Piece piece{own.offset, theirs.offset, own.bytes};
-      for (std::uint64_t left = own.count; left > 0;) {
-        group[held++] = piece;
-        if (held == group.size()) add_group();
-        if (--left == 0) break;
-        piece.local_offset = add_or_saturate(piece.local_offset, stride_of(own));
-        piece.remote_offset = add_or_saturate(piece.remote_offset, stride_of(theirs));
-      }
-    }
-    add_group();
-  });
+  accept(is_write, local, remote, options);
 }
 
 void BlockOperation::submit(bool is_write, const BlockSelection& local,
                             const BlockSelection& remote, const BlockRequestOptions& options) {
-  accept(is_write, options, [&] {
-    const std::size_t count = local.indices.size();
-    if (count != remote.indices.size()) refuse_pair("lists' lengths", count, remote.indices.size());
-    require_few(count);
-    const std::span here = local.indices;
-    const std::span there = remote.indices;
-    Part* part = nullptr;
-    PieceGroup group;
-    for (std::size_t i = 0; i < count;) {
-      const NumberedRun own = find_run(local.list.runs_, local.list.starts_, here[i]);
-      const NumberedRun theirs = find_run(remote.list.runs_, remote.list.starts_, there[i]);
-      if (own.bytes != theirs.bytes) refuse_pair("blocks' sizes", own.bytes, theirs.bytes);
-      if (part == nullptr || !part->joins(own, theirs))
-        part = &part_for(own.registration, theirs.registration);
-      const std::size_t end = std::min(count, i + group.size());
-      Piece* next = group.data();
-      for (; i < end && own.has(here[i]) && theirs.has(there[i]); ++i)
-        *next++ = {own.offset_of(here[i]), theirs.offset_of(there[i]), own.bytes};
-      add_pieces(*part, {group.data(), next});
-    }
-  });
+  accept(is_write, local, remote, options);
 }
 
 void BlockOperation::mark_stream(CudaStream stream) {
@@ -233,15 +142,22 @@ void BlockOperation::mark_stream(CudaStream stream) {
 }
 
 bool BlockOperation::is_prepared() {
-  for (auto& [key, batch] : batches_) batch.pieces = 0;
+  for (auto& [key, batch] : batches_) batch.blocks = 0;
   bool has_all = true;
   for (const Part* part : used_) {
-    const std::size_t pieces = part->pieces.size();
+    if (part->batch != nullptr) part->batch->blocks += part->block_count;
     has_all = has_all && !part->lease.expired() &&
-              (part->batch != nullptr ? (part->batch->pieces += pieces) <= part->batch->capacity
-                                      : part->request && pieces <= part->capacity);
+              (part->batch != nullptr ? part->batch->has_room()
+                                      : part->request && part->block_count <= part->capacity);
   }
   return has_all;
+}
+
+/// Launching a kernel takes the caller less time than waking a worker would.
+bool BlockOperation::is_quick_to_start() const {
+  return awaited_mark_ == nullptr && std::ranges::all_of(used_, [](const Part* part) {
+           return part->batch != nullptr && !part->batch->may_block();
+         });
 }
 
 void BlockOperation::prepare_part(Part& part) {
@@ -254,11 +170,14 @@ void BlockOperation::prepare_part(Part& part) {
   if (!use) throw stale_descriptor();
   if (is_write_ && lease->is_remote_read_only) throw stale_descriptor();
   Route& route = *lease->route;
-  part.batch = route.gpu ? &batches_[{*route.gpu, route.other_memory}] : nullptr;
-  if (part.batch != nullptr) {
-    part.batch->pieces += part.pieces.size();
-  } else if (!part.request || part.pieces.size() > part.capacity) {
-    const std::size_t capacity = std::bit_ceil(part.pieces.size());
+  part.batch = nullptr;
+  if (route.gpu) {
+    const std::pair key(*route.gpu, route.other_memory);
+    part.batch = &batches_.try_emplace(key, key.first, key.second).first->second;
+    part.batch->blocks += part.block_count;
+  } else if (!part.request || part.block_count > part.capacity) {
+    const std::size_t capacity = std::bit_ceil(part.block_count);
+    part.pieces.reserve(capacity);
     part.request = route.make_request(part, capacity);
     part.capacity = capacity;
   }
@@ -266,20 +185,12 @@ void BlockOperation::prepare_part(Part& part) {
 
 void BlockOperation::prepare() {
   try {
-    for (auto& [key, batch] : batches_) batch.pieces = 0;
+    for (auto& [key, batch] : batches_) batch.blocks = 0;
     for (Part* part : used_) {
       if (is_cancelled_) return finish(TransferStatus::cancelled);
       prepare_part(*part);
     }
-    for (auto& [key, batch] : batches_) {
-      if (batch.pieces <= batch.capacity) continue;
-      const GpuScope scope(key.first);
-      if (!batch.stream) batch.stream.emplace();
-      batch.capacity = 0;
-      batch.copy.emplace(resources_.completion_flags, key.first, key.second,
-                         std::bit_ceil(batch.pieces));
-      batch.capacity = std::bit_ceil(batch.pieces);
-    }
+    for (auto& [key, batch] : batches_) batch.make_room(resources_.completion_flags);
   } catch (const std::exception& exception) {
     const Error error = as_error(exception);
     cause_ = fmt::format("{}. {}", error.what(), error.advice());
@@ -297,23 +208,30 @@ void BlockOperation::start_after_stream() {
   remote_.core->watch->add(*this);
 }
 
+// Another thread has last entered or left each lease. Fetching them all first overlaps the misses.
 TransferStatus BlockOperation::enter_leases() {
-  for (Part* part : used_) {
-    const std::shared_ptr<Lease> lease = part->lease.lock();
-    const TransferStatus status = lease ? lease->enter() : TransferStatus::stale;
-    if (status != TransferStatus::done) return status;
-    part->entered = lease.get();  // It lives until it has been left.
-    if (part == used_.front()) lease->add(*this);
+  for (const Part* part : used_) {
+    if (const auto& lease = entering_.emplace_back(part->lease.lock())) lease->prefetch();
   }
-  return TransferStatus::done;
+  TransferStatus status = TransferStatus::done;
+  for (std::size_t i = 0; i < used_.size(); ++i) {
+    Lease* const lease = entering_[i].get();
+    status = lease != nullptr ? lease->enter() : TransferStatus::stale;
+    if (status != TransferStatus::done) break;
+    entered_.push_back(lease);
+    used_[i]->local_data = lease->local->data;
+    used_[i]->remote_data = lease->route->mapped;
+  }
+  entering_.clear();
+  if (!entered_.empty()) entered_.front()->add(*this);
+  return status;
 }
 
 void BlockOperation::leave_leases() {
-  for (Part* part : used_) {
-    if (part->entered == nullptr) break;
-    if (part == used_.front()) part->entered->remove(*this);
-    std::exchange(part->entered, nullptr)->leave();
-  }
+  for (const Lease* lease : entered_) lease->prefetch();
+  if (!entered_.empty()) entered_.front()->remove(*this);
+  for (Lease* lease : entered_) lease->leave();
+  entered_.clear();
 }
 
 void BlockOperation::start() {
@@ -323,12 +241,46 @@ void BlockOperation::start() {
   const TransferStatus entry = is_cancelled_ ? TransferStatus::cancelled : enter_leases();
   if (entry != TransferStatus::done) return end_part(entry);
 
-  double bytes = 0;
-  for (const Part* part : used_) bytes += static_cast<double>(part->bytes);
   launch_batches();
+  start_parts();
+  end_part(TransferStatus::done);
+}
+
+void BlockOperation::launch_batches() {
+  if (std::ranges::all_of(batches_, [](const auto& entry) { return entry.second.blocks == 0; }))
+    return;
+  try {
+    for (auto& [key, batch] : batches_) batch.begin();
+    for (const BlockPairs::Group& group : blocks_.groups()) {
+      const Part& part = *static_cast<const Part*>(group.pair);
+      if (part.batch == nullptr) continue;
+      const GpuBatch::Side own{part.local_data, group.local, blocks_.local_indices() + group.first};
+      const GpuBatch::Side theirs{part.remote_data, group.remote,
+                                  blocks_.remote_indices() + group.first};
+      part.batch->add(is_write_ ? theirs : own, is_write_ ? own : theirs, group.count, group.bytes);
+    }
+  } catch (const Error& error) {
+    cause_ = error.what();
+    outcome_ = TransferStatus::failed;
+  }
+  ++parts_left_;
+  remote_.core->watch->add(*this);
+}
+
+void BlockOperation::start_parts() {
+  double bytes = 0;
+  for (Part* part : used_) {
+    bytes += static_cast<double>(part->block_bytes);
+    part->pieces.clear();
+    part->bytes = 0;
+  }
+  for (const BlockPairs::Group& group : blocks_.groups()) {
+    Part& part = *static_cast<Part*>(group.pair);
+    if (part.batch == nullptr) add_pieces(part, blocks_, group);
+  }
   is_starting_ = true;
   for (Part* part : used_) {
-    if (part->batch != nullptr || part->bytes == 0) continue;
+    if (part->bytes == 0) continue;
     part->share = static_cast<double>(part->bytes) / bytes;
     ++parts_left_;
     try {
@@ -338,39 +290,13 @@ void BlockOperation::start() {
     }
   }
   is_starting_ = false;
-  end_part(TransferStatus::done);
-}
-
-void BlockOperation::launch_batches() {
-  bool has_any = false;
-  for (const Part* part : used_) {
-    if (part->batch == nullptr) continue;
-    part->batch->copy->add(part->pieces, part->entered->local->data, part->entered->route->mapped,
-                           is_write_);
-    has_any = has_any || !part->pieces.empty();
-  }
-  if (!has_any) return;
-  for (auto& [key, batch] : batches_) {
-    if (batch.pieces == 0) continue;
-    try {
-      const GpuScope scope(key.first);
-      batch.copy->launch(batch.stream->get());
-    } catch (const Error& error) {
-      batch.copy->discard();
-      cause_ = error.what();
-      outcome_ = TransferStatus::failed;
-    }
-  }
-  ++parts_left_;
-  remote_.core->watch->add(*this);
 }
 
 bool BlockOperation::poll_gpu() {
   const bool is_late = Clock::now() >= deadline_;
   if (awaited_mark_ == nullptr) {
-    const bool arrived = std::ranges::all_of(batches_, [](const auto& entry) {
-      return entry.second.pieces == 0 || entry.second.copy->done();
-    });
+    const bool arrived =
+        std::ranges::all_of(batches_, [](const auto& entry) { return entry.second.done(); });
     if (!arrived && !is_late) return false;
     if (!arrived) supervise(deadline_);
     end_part(arrived ? TransferStatus::done : TransferStatus::timed_out);

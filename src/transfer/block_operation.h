@@ -5,8 +5,9 @@
 
 #include "gpuwire/remote_engine.h"
 #include "memory/gpu.h"
+#include "transfer/block_pairs.h"
 #include "transfer/descriptor.h"
-#include "transfer/gpu_copy.h"
+#include "transfer/gpu_batch.h"
 #include "transfer/gpu_watch.h"
 #include "transfer/lease.h"
 
@@ -14,14 +15,13 @@ namespace gpuwire::detail {
 
 class RemoteState;
 
-inline std::uint64_t stride_of(const Blocks& blocks) {
-  return blocks.stride != 0 ? blocks.stride : blocks.bytes;
-}
-
 /// The inside of a BlockRequest. Its blocks are sorted into parts, one for each pair of
 /// registrations. It opens what those lack, waits for its CUDA stream, moves the parts, sends its
 /// notification, and ends. One thread at a time moves it on.
-class BlockOperation final : GpuWatch::Item, Connection::PendingNotification, Supervised {
+class BlockOperation final : GpuWatch::Item,
+                             Connection::PendingNotification,
+                             Supervised,
+                             BlockPairs::Registrations {
  public:
   explicit BlockOperation(RemoteState& remote);
   BlockOperation(const BlockOperation&) = delete;
@@ -43,16 +43,9 @@ class BlockOperation final : GpuWatch::Item, Connection::PendingNotification, Su
   std::list<BlockOperation>::iterator place;  ///< In the list of its RemoteState.
 
  private:
-  /// The parts that one GPU copies to or from one kind of memory, which share a kernel.
-  struct GpuBatch {
-    std::optional<GpuCopy> copy;
-    std::optional<GpuStream> stream;
-    std::size_t capacity = 0;
-    std::size_t pieces = 0;  ///< In the present request.
-  };
   using GpuBatches = std::map<std::pair<int, OtherMemory>, GpuBatch>;
 
-  struct Part final : RequestData {
+  struct Part final : RequestData, RegistrationPair {
     void complete(TransferStatus status) override { operation->end_part(status); }
     /// Only routes on a GPU call this, and a GpuBatch takes their place.
     void complete_with(const CompletionFlag& /*completion*/) override {
@@ -61,13 +54,7 @@ class BlockOperation final : GpuWatch::Item, Connection::PendingNotification, Su
     bool is_cancelled() const override { return operation->is_cancelled_.load(); }
     bool are_parts_starting() const override { return operation->is_starting_.load(); }
 
-    bool joins(const Blocks& own, const Blocks& theirs) const {
-      return own.registration == local_id && theirs.registration == remote.identity.id;
-    }
-
     BlockOperation* operation = nullptr;
-    std::uint64_t local_id = 0;
-    std::uint64_t local_size = 0;
     bool is_local_read_only = false;
     std::optional<int> local_gpu;
     DescribedRegion remote;
@@ -75,7 +62,9 @@ class BlockOperation final : GpuWatch::Item, Connection::PendingNotification, Su
 
     /// Weak, so that a spare operation keeps no registration's memory alive.
     std::weak_ptr<Lease> lease;
-    Lease* entered = nullptr;
+    // Of the present request, if a GPU copies it.
+    std::byte* local_data = nullptr;
+    std::byte* remote_data = nullptr;
     // One of these two moves it.
     GpuBatch* batch = nullptr;
     std::unique_ptr<TransportRequest> request;
@@ -92,15 +81,16 @@ class BlockOperation final : GpuWatch::Item, Connection::PendingNotification, Su
   };
 
   // On the caller's thread. These throw Refusal.
-  template <class AddBlocks>
-  void accept(bool is_write, const BlockRequestOptions& options, const AddBlocks& add_blocks);
+  template <class Side>
+  void accept(bool is_write, const Side& local, const Side& remote,
+              const BlockRequestOptions& options);
   void clear();
-  Part& part_for(std::uint64_t local, std::uint64_t remote);
-  static void add_pieces(Part& part, std::span<const Piece> pieces);
+  Part& find_pair(std::uint64_t local, std::uint64_t remote) override;
   void mark_stream(CudaStream stream);
 
   /// Whether every part has a lease, and room for its pieces.
   bool is_prepared();
+  bool is_quick_to_start() const;
   void prepare();
   void prepare_part(Part& part);
   void start_after_stream();
@@ -108,6 +98,7 @@ class BlockOperation final : GpuWatch::Item, Connection::PendingNotification, Su
   TransferStatus enter_leases();
   void leave_leases();
   void launch_batches();
+  void start_parts();
   void end_part(TransferStatus status);
   void finish(TransferStatus status);
 
@@ -126,7 +117,10 @@ class BlockOperation final : GpuWatch::Item, Connection::PendingNotification, Su
 
   // Of the present request.
   bool is_write_ = false;
+  BlockPairs blocks_;
   std::vector<Part*> used_;
+  std::vector<std::shared_ptr<Lease>> entering_;
+  std::vector<Lease*> entered_;  ///< Each lives until it has been left.
   const GpuEvent* awaited_mark_ = nullptr;
   bool has_notification_ = false;
   std::string notification_;

@@ -15,6 +15,10 @@ constexpr std::uint64_t kVector = sizeof(uint4);
 constexpr std::uint64_t kTile = kWarp * kUnroll * kVector;
 /// Enough to fill a large GPU. More would only add to the cost of counting finished blocks.
 constexpr std::uint64_t kMostWarps = 8192;
+// A warp reads its span of a long list over PCIe, so it gets more to copy. And more warps than run
+// at once let a large copy end evenly.
+constexpr std::uint64_t kFarBytesPerWarp = 4 * kTile;
+constexpr std::uint64_t kMostFarWarps = 65536;
 
 struct InlineSpans {
   CopySpan spans[kInlineSpans];
@@ -133,15 +137,17 @@ void load_copy_kernels() {
 void launch_copy(const CopySpan* spans, std::uint32_t count, std::uint64_t longest,
                  const CopyEnd& end, CudaStream stream) {
   InlineSpans near{};
-  if (count <= kInlineSpans) std::copy_n(spans, count, near.spans);
+  const bool is_near = count <= kInlineSpans;
+  if (is_near) std::copy_n(spans, count, near.spans);
+  const std::uint64_t most_warps = is_near ? kMostWarps : kMostFarWarps;
   // The extra line is for a span that does not start on one.
-  const std::uint64_t parts =
-      std::clamp<std::uint64_t>(ceil_div(longest + 128, kTile), 1,
-                                std::max<std::uint64_t>(kMostWarps / std::max(count, 1U), 1));
-  const std::uint64_t warps = std::clamp<std::uint64_t>(count * parts, 1, kMostWarps);
+  const std::uint64_t parts = std::clamp<std::uint64_t>(
+      is_near ? ceil_div(longest + 128, kTile) : ceil_div(longest, kFarBytesPerWarp), 1,
+      std::max<std::uint64_t>(most_warps / std::max(count, 1U), 1));
+  const std::uint64_t warps = std::clamp<std::uint64_t>(count * parts, 1, most_warps);
   const auto blocks = static_cast<unsigned>(ceil_div<std::uint64_t>(warps, kWarpsPerBlock));
   copy_kernel<<<blocks, kWarp * kWarpsPerBlock, 0, static_cast<cudaStream_t>(stream)>>>(
-      near, count <= kInlineSpans ? nullptr : spans, count, static_cast<unsigned>(parts), end);
+      near, is_near ? nullptr : spans, count, static_cast<unsigned>(parts), end);
   cuda::check_launch();
 }
 

@@ -16,7 +16,7 @@ struct CopySpan {
   std::uint64_t bytes;
 };
 
-/// As many as travel in the launch itself. A longer list has to be in device memory.
+/// As many as travel in the launch itself. A longer list has to be in pinned memory.
 constexpr std::uint32_t kInlineSpans = 64;
 
 /// A word to store after the data. Null for none.

@@ -1,8 +1,6 @@
 #include "transfer/gpu_copy.h"
 
-#include <algorithm>
-#include <cstring>
-
+#include "base/host_device.h"
 #include "memory/cuda.h"
 
 namespace gpuwire::detail {
@@ -24,43 +22,71 @@ bool suits_copy_engine(OtherMemory far_side, std::uint64_t bytes) {
 }  // namespace
 
 GpuCopy::GpuCopy(CompletionFlagPool& pool, int gpu, OtherMemory far_side, std::size_t max_spans)
-    : completion_(pool.take(gpu)), launched_(completion_->read()), other_memory_(far_side) {
-  spans_.reserve(max_spans);
-  if (max_spans <= kInlineSpans || far_side == OtherMemory::pageable) return;
-  pinned_list_ = Buffer(max_spans * sizeof(CopySpan), {MemoryKind::host_pinned, gpu});
-  device_list_ = Buffer(max_spans * sizeof(CopySpan), {MemoryKind::device, gpu});
+    : completion_(pool.take(gpu)),
+      launched_(completion_->read()),
+      other_memory_(far_side),
+      max_spans_(max_spans) {
+  if (max_spans <= kInlineSpans || far_side == OtherMemory::pageable) {
+    pageable_list_.resize(max_spans);
+    list_ = pageable_list_;
+    return;
+  }
+  // The second half is for cut_long_spans().
+  pinned_list_ = Buffer(2 * max_spans * sizeof(CopySpan), {MemoryKind::host_pinned, gpu});
+  list_ = pinned_list_.as<CopySpan>();
 }
 
 void GpuCopy::add(std::span<const Piece> pieces, std::byte* local, std::byte* remote,
                   bool is_write) {
-  spans_.resize(spans_.size() + pieces.size());
-  std::ranges::transform(pieces, spans_.end() - std::ssize(pieces), [=](const Piece& piece) {
-    std::byte* const here = local + piece.local_offset;
-    std::byte* const there = remote + piece.remote_offset;
-    return is_write ? CopySpan{there, here, piece.bytes} : CopySpan{here, there, piece.bytes};
-  });
+  CopySpan* next = list_.data() + count_;
+  std::uint64_t longest = longest_;
+  std::uint64_t total = bytes_;
+  for (const auto [local_offset, remote_offset, bytes] : pieces) {
+    std::byte* const here = local + local_offset;
+    std::byte* const there = remote + remote_offset;
+    *next++ = is_write ? CopySpan{there, here, bytes} : CopySpan{here, there, bytes};
+    longest = std::max(longest, bytes);
+    total += bytes;
+  }
+  count_ += pieces.size();
+  longest_ = longest;
+  bytes_ = total;
 }
 
-void GpuCopy::launch(CudaStream stream, const SignalStore& signal) {
-  std::uint32_t count = 0;
-  std::uint64_t longest = 0;
-  for (const CopySpan span : spans_) {
+/// Leaves in the list what is for the kernel.
+void GpuCopy::start_copy_engines(CudaStream stream) {
+  const std::span<const CopySpan> spans = list_.first(count_);
+  discard();
+  for (const CopySpan span : spans) {
     if (suits_copy_engine(other_memory_, span.bytes)) {
       cuda::copy(span.to, span.from, span.bytes, stream);
     } else {
-      spans_[count++] = span;
-      longest = std::max(longest, span.bytes);
+      add(span);
     }
   }
-  const CopySpan* list = spans_.data();
-  if (count > kInlineSpans) {
-    std::memcpy(pinned_list_.data(), list, count * sizeof(CopySpan));
-    cuda::copy(device_list_.data(), pinned_list_.data(), count * sizeof(CopySpan), stream);
-    list = device_list_.as<CopySpan>().data();
+}
+
+/// The kernel gives each span the same number of warps, so one that is far longer than the others
+/// would finish late. Cutting at no less than the mean at most doubles their number.
+void GpuCopy::cut_long_spans() {
+  const std::uint64_t most =
+      round_up<std::uint64_t>(ceil_div<std::uint64_t>(bytes_, count_), 16384);
+  if (longest_ <= 2 * most) return;
+  for (CopySpan& span : list_.first(count_)) {
+    while (span.bytes > most) {
+      list_[count_++] = {span.to, span.from, most};
+      span = {span.to + most, span.from + most, span.bytes - most};
+    }
   }
+  longest_ = most;
+}
+
+void GpuCopy::launch(CudaStream stream, const SignalStore& signal) {
+  if (suits_copy_engine(other_memory_, longest_)) start_copy_engines(stream);
+  if (count_ > kInlineSpans) cut_long_spans();
   const std::uint32_t turn = completion_->next_turn();
-  launch_copy(list, count, longest, {completion_->blocks_done, completion_->flag, turn, signal},
-              stream);
+  launch_copy(list_.data(), static_cast<std::uint32_t>(count_), longest_,
+              {completion_->blocks_done, completion_->flag, turn, signal}, stream);
   launched_ = turn;
   discard();
 }

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "base/prefetch.h"
 #include "transfer/connection.h"
 #include "transfer/transport.h"
 
@@ -41,6 +42,7 @@ class Lease {
     if (now != TransferStatus::done) leave();
     return now;
   }
+  void prefetch() const { prefetch_beyond(&users_, 0); }
   void leave() { users_.fetch_sub(1); }
   /// Enters for a scope. Null if it is closed.
   auto use() {

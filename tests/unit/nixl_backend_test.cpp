@@ -1,6 +1,8 @@
 // The NIXL back end's logic, called in the order in which NIXL calls it.
 
 #include <cstdlib>
+#include <numeric>
+#include <random>
 
 #include "nixl/backend.h"
 #include "support/targets.h"
@@ -25,8 +27,14 @@ struct Agent {
   nixl::Backend backend;
   Bytes bytes = Bytes(100);
   Registration registration = backend.register_memory(address(), bytes.size());
-  nixl::Memory memory{registration.id(), address()};
+  nixl::Memory memory{registration.id(), address(), bytes.size()};
 };
+
+nixl::Side side_of(const std::vector<nixl::Block>& blocks) {
+  nixl::Side side;
+  side.assign(blocks.size(), [&](std::size_t i) { return blocks[i]; });
+  return side;
+}
 
 TransferStatus await_end(const nixl::Transfer& transfer) {
   eventually([&] { return transfer.poll() != TransferStatus::pending; });
@@ -40,8 +48,8 @@ TEST(NixlBackend, RepostsATransferByAddressAndNamesTheSender) {
   nixl::Transfer transfer(decode.backend.remote_for("prefill"));
   for (std::uint8_t turn = 1; turn < 4; ++turn) {
     prefill.bytes[40] = turn;
-    transfer.post(false, std::array{decode.memory.block_at(decode.address() + 7, 1)},
-                  std::array{far.block_at(prefill.address() + 40, 1)}, "read");
+    transfer.post(false, side_of({{&decode.memory, decode.address() + 7, 1}}),
+                  side_of({{&far, prefill.address() + 40, 1}}), "read");
     ASSERT_EQ(await_end(transfer), TransferStatus::done);
     EXPECT_EQ(decode.bytes[7], turn);
     EXPECT_THAT(prefill.backend.take_notifications(), ElementsAre(testing::Pair("decode", "read")));
@@ -54,6 +62,36 @@ TEST(NixlBackend, RepostsATransferByAddressAndNamesTheSender) {
   EXPECT_THAT(error_of([&] { decode.backend.notify("prefill", ""); }), HasSubstr("no agent"));
 }
 
+TEST(NixlBackend, MovesBlocksOfMixedSizesAndRefusesOneOutsideItsMemory) {
+  Agent prefill("prefill");
+  Agent decode("decode");
+  const nixl::Memory far = decode.load("prefill", prefill);
+  nixl::Transfer transfer(decode.backend.remote_for("prefill"));
+  std::iota(prefill.bytes.begin(), prefill.bytes.end(), 1);
+  std::mt19937 random(3);
+  std::vector<nixl::Block> own;
+  std::vector<nixl::Block> theirs;
+  Bytes expected;
+  while (expected.size() < decode.bytes.size()) {
+    const std::size_t bytes = std::min<std::size_t>(random() % 3, 100 - expected.size());
+    const std::size_t from = random() % 4 == 0 ? 100 - bytes : random() % 90;
+    own.push_back({&decode.memory, decode.address() + expected.size(), bytes});
+    theirs.push_back({&far, prefill.address() + from, bytes});
+    std::copy_n(prefill.bytes.data() + from, bytes, std::back_inserter(expected));
+  }
+  transfer.post(false, side_of(own), side_of(theirs), {});
+  ASSERT_EQ(await_end(transfer), TransferStatus::done);
+  EXPECT_EQ(decode.bytes, expected);
+
+  const nixl::Block here{&decode.memory, decode.address(), 2};
+  const nixl::Block there{&far, prefill.address(), 2};
+  for (const std::uintptr_t outside : {prefill.address() + 99, prefill.address() - 1}) {
+    EXPECT_EQ(transfer.post(false, side_of({here, here, here}),
+                            side_of({there, {&far, outside, 2}, there}), {}),
+              TransferStatus::out_of_range);
+  }
+}
+
 TEST(NixlBackend, AnAgentReachesItsOwnMemoryHoweverLateItIsRegistered) {
   Agent agent("alone");
   agent.backend.remote_for("alone");
@@ -62,8 +100,9 @@ TEST(NixlBackend, AnAgentReachesItsOwnMemoryHoweverLateItIsRegistered) {
   const Registration registration = agent.backend.register_memory(address, 1);
   nixl::Transfer transfer(agent.backend.remote_for("alone"));
   agent.bytes[0] = 9;
-  transfer.post(true, std::array{agent.memory.block_at(agent.address(), 1)},
-                std::array{nixl::Memory{registration.id(), address}.block_at(address, 1)}, {});
+  const nixl::Memory memory{registration.id(), address, 1};
+  transfer.post(true, side_of({{&agent.memory, agent.address(), 1}}),
+                side_of({{&memory, address, 1}}), {});
   ASSERT_EQ(await_end(transfer), TransferStatus::done);
   EXPECT_EQ(later[0], 9);
 }
@@ -72,10 +111,10 @@ TEST(NixlBackend, ReleasesNoTransferThatCanStillTouchMemory) {
   Agent agent("decode", {{"transport", "tcp"}, {"peer_timeout", "2"}});
   Target target(Memory::plain, 100, {});
   agent.backend.add_agent("prefill", nixl::to_blob(target.register_layers(1)));
-  const std::array far{
-      agent.backend.add_remote_memory("prefill", 0, nixl::to_blob(target.descriptor))
-          .block_at(0, 8)};
-  const std::array own{agent.memory.block_at(agent.address(), 8)};
+  const nixl::Memory memory =
+      agent.backend.add_remote_memory("prefill", 0, nixl::to_blob(target.descriptor));
+  const nixl::Side far = side_of({{&memory, 0, 8}});
+  const nixl::Side own = side_of({{&agent.memory, agent.address(), 8}});
   nixl::Transfer transfer(agent.backend.remote_for("prefill"));
   transfer.post(false, own, far, {});
   ASSERT_EQ(await_end(transfer), TransferStatus::done);

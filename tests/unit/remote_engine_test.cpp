@@ -96,6 +96,25 @@ TEST_F(Remote, RefusesAWholeRequestWithOneBadBlockAndSaysWhich) {
               HasSubstr("config: "));
 }
 
+TEST_F(Remote, FindsABadIndexAtAnyPlaceInALongRequest) {
+  std::fill_n(here_.data(), here_.size(), std::byte{1});
+  const BlockList local(std::array{Blocks{here_.id(), 0, 8, 512}});
+  // Its last block is in the list, but outside the registration.
+  const BlockList remote(std::array{Blocks{there_.id(), 0, 8, 513}});
+  std::vector<std::uint64_t> good(37);
+  std::iota(good.begin(), good.end(), 475);
+  for (std::size_t place = 0; place < good.size(); ++place) {
+    for (const std::uint64_t index : {512UL, 513UL, 1UL << 32, 1UL << 63, UINT64_MAX}) {
+      std::vector<std::uint64_t> bad = good;
+      bad[place] = index;
+      ASSERT_EQ(remote_.write({local, bad}, {remote, good}).poll(), Status::out_of_range);
+      ASSERT_EQ(remote_.write({local, good}, {remote, bad}).poll(), Status::out_of_range);
+    }
+  }
+  EXPECT_EQ(remote_.write({local, good}, {remote, good}).wait(kMaxWait), Status::done);
+  EXPECT_EQ(std::count(there_.data(), there_.data() + there_.size(), std::byte{1}), 37 * 8);
+}
+
 TEST_F(Remote, AListNumbersItsBlocksAsGivenHoweverItMergesThem) {
   std::mt19937 random(5);
   for (std::size_t i = 0; i < there_.size(); ++i) there_.data()[i] = std::byte(random());

@@ -88,6 +88,39 @@ TEST_P(Transport, MovesBlocksBetweenAnyRegistrationsAndThenNotifies) {
   }
 }
 
+TEST_P(Transport, MovesThousandsOfBlocksOfWhichSomeFormLongRuns) {
+  constexpr std::uint64_t kBlock = 1024;
+  constexpr std::ptrdiff_t kInOrder = 1300;  // More than a layer.
+  open_filled(5 << 20);
+  const Layers layers(*engine_, *view_, *target_);
+  std::array<std::vector<Blocks>, 2> runs;
+  for (std::size_t i = 0; i < Layers::kCount; ++i) {
+    runs[0].push_back({layers.own[i].id(), 0, kBlock, layers.bytes / kBlock});
+    runs[1].push_back({layers.theirs[i].id, 0, kBlock, layers.bytes / kBlock});
+  }
+  const BlockList local(runs[0]);
+  const BlockList remote(runs[1]);
+  std::mt19937_64 random(8);
+  // The later requests find their sessions open, and so start on the caller's thread.
+  for (const std::size_t count : {4000, 3000, 2047}) {
+    const bool is_write = count == 3000;
+    std::array<std::vector<std::uint64_t>, 2> chosen;
+    for (std::vector<std::uint64_t>& indices : chosen) {
+      while (indices.size() < count) indices.push_back(indices.size() + count / 4);
+      std::shuffle(indices.begin() + kInOrder, indices.end(), random);
+    }
+    for (std::size_t i = 0; i < count; ++i)
+      expect(is_write, std::array{Piece{chosen[0][i] * kBlock, chosen[1][i] * kBlock, kBlock}});
+    const BlockRequest request = is_write
+                                     ? layers.remote.write({local, chosen[0]}, {remote, chosen[1]})
+                                     : layers.remote.read({local, chosen[0]}, {remote, chosen[1]});
+    std::ranges::fill(chosen[0], 0);  // The arguments are not kept.
+    ASSERT_EQ(request.wait(kMaxWait), Status::done) << request.reason();
+    check_both_sides();
+    view_->put(0, here_ = noise(here_.size(), count));
+  }
+}
+
 TEST_P(Transport, StartsBlocksAfterAStreamsWork) {
   if (!is_on_gpu(GetParam().local)) GTEST_SKIP() << "it tests local GPU memory";
   open_filled(5 << 20);

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace gpuwire::detail {
+
+/// Indices, and the range of `count` values from `start` that they are expected in.
+struct IndicesInRange {
+  bool has(std::size_t place) const { return indices[place] - start < count; }
+
+  const std::uint64_t* indices;
+  std::uint64_t start;
+  std::uint64_t count;
+};
+
+/// How many places, from the first on and up to `most`, are in range in both lists.
+std::size_t count_in_ranges(const IndicesInRange& one, const IndicesInRange& other,
+                            std::size_t most);
+
+}  // namespace gpuwire::detail
