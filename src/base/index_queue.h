@@ -56,6 +56,11 @@ class IndexQueue {
   }
   bool closed() const { return closed_.load(std::memory_order_acquire); }
   bool empty() const { return head_.load() == tail_.load(); }
+  /// Exact only while no other thread uses the queue.
+  std::size_t size() const {
+    const std::uint64_t head = head_.load();
+    return tail_.load() - head;
+  }
   bool ended() const { return closed() && empty(); }
 
  private:

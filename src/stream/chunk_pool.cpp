@@ -13,7 +13,11 @@ std::size_t ChunkPool::Chunk::size_of(std::size_t first, std::size_t number) con
 }
 
 ChunkPool::ChunkPool(const Spec& spec, Diagnostics& diagnostics)
-    : spec_(spec), entries_(spec.chunks), free_(spec.chunks), filled_(spec.chunks) {
+    : spec_(spec),
+      entries_(spec.chunks),
+      free_(spec.chunks),
+      recycled_(spec.chunks),
+      filled_(spec.chunks) {
   const std::size_t packets = spec.chunks * spec.capacity;
   for (std::size_t i = 0; const Segment& segment : spec.segments) {
     max_packet_size_ += segment.bytes;
@@ -84,12 +88,28 @@ void ChunkPool::release(std::uint32_t chunk, std::optional<CudaStream> stream) n
   } catch (const Error&) {
     // A stream that cannot take an event runs no more work on the chunk.
   }
+  clear(chunk);
+  free_.push(chunk);
+}
+
+void ChunkPool::recycle(std::uint32_t chunk) noexcept {
+  constexpr std::size_t kMostRecycled = 3;
+  clear(chunk);
+  // A writer that has run out of chunks sleeps on free_.
+  (free_.empty() || recycled_.size() >= kMostRecycled ? free_ : recycled_).push(chunk);
+}
+
+std::optional<std::uint32_t> ChunkPool::take(TimePoint deadline) {
+  const std::optional<std::uint32_t> recycled = recycled_.try_pop();
+  return recycled ? recycled : free_.pop(deadline);
+}
+
+void ChunkPool::clear(std::uint32_t chunk) {
   Chunk& emptied = entries_[chunk].chunk;
   emptied.bytes = emptied.count = emptied.connection = emptied.remote_port = 0;
   emptied.remote = {};
   // Pairs with is_past(), after the last read of its packets and the recording of its event.
   entries_[chunk].turn.store(turn_of(chunk) + 1, std::memory_order_release);
-  free_.push(chunk);
 }
 
 bool ChunkPool::is_past(std::uint32_t chunk, std::uint32_t turn) const {

@@ -104,6 +104,8 @@ class ChunkPool {
   void refer_to(const std::shared_ptr<const void>& memory);
 
   IndexQueue& free() { return free_; }
+  /// A free chunk: one that has just been recycled, if there is any.
+  std::optional<std::uint32_t> take(TimePoint deadline);
   IndexQueue& filled() { return filled_; }
 
   /// Whoever gets the chunk next must wait until `stream` has passed this point. Does nothing for
@@ -113,6 +115,9 @@ class ChunkPool {
   const GpuEvent* hold_of(std::uint32_t chunk);
   /// Empties a chunk and frees it, for when `stream` has passed this point.
   void release(std::uint32_t chunk, std::optional<CudaStream> stream = std::nullopt) noexcept;
+  /// The same for a chunk that no GPU is using. Such chunks are taken again first, so while the
+  /// consumer keeps up, packets are received into a few that stay in the cache.
+  void recycle(std::uint32_t chunk) noexcept;
 
   /// How often it has been released. For whoever has it.
   std::uint32_t turn_of(std::uint32_t chunk) const { return entries_[chunk].turn; }
@@ -131,6 +136,8 @@ class ChunkPool {
     std::atomic<std::uint32_t> turn{0};
   };
 
+  void clear(std::uint32_t chunk);
+
   alignas(64) Spec spec_;
   std::size_t max_packet_size_ = 0;
   std::optional<int> gpu_;
@@ -143,6 +150,7 @@ class ChunkPool {
   std::vector<std::int64_t> times_ns_;
   std::vector<Entry> entries_;
   IndexQueue free_;
+  IndexQueue recycled_;
   IndexQueue filled_;
 };
 

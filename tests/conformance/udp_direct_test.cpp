@@ -6,6 +6,9 @@ namespace {
 
 INSTANTIATE_TEST_SUITE_P(Udp, DirectlyPlaced,
                          testing::Values(ScatteringEngine{"Host", Engine::automatic},
+                                         ScatteringEngine{.name = "LargeSlots",
+                                                          .engine = Engine::automatic,
+                                                          .sample_bytes = 4096},
                                          ScatteringEngine{.name = "GpuPinned",
                                                           .engine = Engine::automatic,
                                                           .batches = MemoryKind::host_pinned}),

@@ -26,6 +26,11 @@ constexpr std::size_t kLongestTrain = 128;  // In datagrams.
 constexpr std::size_t kTrainsAtOnce = 16;
 /// Single datagrams in a row before it stops expecting trains.
 constexpr int kTrainMemory = 8;
+/// The kernel starts a new copy for each hole in a train. For smaller slots that costs more than
+/// the stage's own copy.
+constexpr std::uint32_t kLeastSlotInTrain = 4096;
+
+static_assert(2 * kLongestMessage / kLeastSlotInTrain < 3 * kMessages);
 
 /// Ours, and room for some that the application's socket options may add.
 constexpr std::size_t kControlBytes = CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(in_pktinfo)) +
@@ -57,7 +62,7 @@ class UdpReceiver final : public RxEngine {
 
   void scatter_to(SlotTargets& targets) override {
     targets_ = &targets;
-    parts_.resize(2 * kLongestTrain + 3 * kMessages);
+    parts_.resize(3 * kMessages);
   }
 
   void gather(std::size_t index) override {
@@ -178,9 +183,11 @@ class UdpReceiver final : public RxEngine {
       return got < count;
     }
     for (std::size_t train = 0; train < kTrainsAtOnce; ++train) {
-      const std::size_t stride = std::max(targets_->header_bytes + targets_->slot_bytes, 1U);
-      prepare_scattered(train, views_.size(), std::min(kLongestMessage / stride, kLongestTrain),
-                        parts_.data());
+      const std::uint32_t slot_bytes = targets_->slot_bytes;
+      const std::size_t holes = slot_bytes < kLeastSlotInTrain
+                                    ? 0
+                                    : kLongestMessage / (targets_->header_bytes + slot_bytes);
+      prepare_scattered(train, views_.size(), holes, parts_.data());
       if (fetch(train, 1) == 0) return true;
       split_scattered(train);
     }

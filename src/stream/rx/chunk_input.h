@@ -36,7 +36,7 @@ class ChunkInput final : public StageInput {
   std::uint64_t fed() const override { return fed_; }
   std::size_t capacity() const override { return in_use_.size(); }
   void release(std::uint64_t until) override {
-    for (; released_ < until; ++released_) chunks_->release(in_use_[released_ % in_use_.size()]);
+    for (; released_ < until; ++released_) chunks_->recycle(in_use_[released_ % in_use_.size()]);
   }
 
   const std::shared_ptr<ChunkPool> chunks_;

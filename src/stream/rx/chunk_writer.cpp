@@ -34,7 +34,7 @@ ChunkWriter::~ChunkWriter() {
 }
 
 bool ChunkWriter::open_chunk(TimePoint deadline) {
-  if (!index_) index_ = pool_.free().pop(deadline);
+  if (!index_) index_ = pool_.take(deadline);
   // Pairs with the store in end_poll(), after the lender's last read.
   if (index_ && !lends_ && pool_.lent.load(std::memory_order_acquire) == &pool_[*index_]) {
     pool_.free().push(*std::exchange(index_, pool_.free().try_pop()));

@@ -21,7 +21,9 @@ void DirectlyPlaced::open(std::uint32_t slots, const std::vector<std::string>& o
   const std::string key = "interfaces.rx.reorder_configs.";
   const std::vector<std::string> changes =
       std::vector<std::string>{
-          key + "reorder_engine=hw", key + "packet_size=" + std::to_string(kSampleBytes),
+          "memory_regions.1.buf_size=" + std::to_string(2048 * (sample_bytes_ / 400)),
+          "memory_regions.2.buf_size=" + std::to_string(32768 * (sample_bytes_ / 400)),
+          key + "reorder_engine=hw", key + "packet_size=" + std::to_string(sample_bytes_),
           key + "method.seq_packets_per_batch.packets_per_batch=" + std::to_string(slots)} +
       overrides;
   port_ = free_port();
@@ -36,9 +38,11 @@ void DirectlyPlaced::open(std::uint32_t slots, const std::vector<std::string>& o
 void DirectlyPlaced::pass(const std::vector<Bytes>& payloads) {
   const Peer peer;
   Dice dice(payloads.size());
+  const std::size_t longest_train = std::min<std::size_t>(48, 50000 / sample_bytes_);
   for (auto next = payloads.begin(); next != payloads.end();) {
     const std::vector<Bytes> group(
-        next, next + std::min<std::ptrdiff_t>(1 + dice.below(48), payloads.end() - next));
+        next,
+        next + std::min<std::ptrdiff_t>(1 + dice.below(longest_train), payloads.end() - next));
     next += std::ssize(group);
     std::vector<Bytes> frames;
     Bytes train;
@@ -97,15 +101,20 @@ std::vector<Bytes> in_order(std::uint32_t first, std::uint32_t count, std::size_
 TEST_P(DirectlyPlaced, AStreamInOrderNeedsNoCopyOnceTheFirstBuffersAreUsedUp) {
   open(16);
   EXPECT_THAT(stream_->substitutions(), Contains(HasSubstr("for the flex parser")));
-  pass(in_order(5, 2000, kSampleBytes));
+  pass(in_order(5, 2000, sample_bytes_));
   const std::uint64_t before = stage().slot_counters().direct;
-  pass(in_order(2005, 2000, kSampleBytes));
+  pass(in_order(2005, 2000, sample_bytes_));
   finish();
-  // Only the first GRO train after single datagrams comes unforeseen.
-  EXPECT_GE(stage().slot_counters().direct - before,
-            GetParam().engine == Engine::automatic ? 1900 : 2000);
+  const std::uint64_t direct = stage().slot_counters().direct - before;
+  if (GetParam().engine != Engine::automatic) {
+    EXPECT_GE(direct, 2000);
+  } else if (!copies_trains()) {
+    EXPECT_GE(direct, 1900);  // Only the first GRO train after single datagrams comes unforeseen.
+  } else {
+    EXPECT_NEAR(direct, 1000, 150);  // Half of the packets came in trains.
+  }
   ReferenceReorder reference({}, 16, Wide{1} << 32);
-  for (std::uint32_t i = 5; i < 4005; ++i) reference.receive(i, noise(kSampleBytes, i));
+  for (std::uint32_t i = 5; i < 4005; ++i) reference.receive(i, noise(sample_bytes_, i));
   reference.finish();
   EXPECT_TRUE(delivered_ == reference.batches);
 }
@@ -117,11 +126,11 @@ TEST_P(DirectlyPlaced, GivesTheBatchesOfSoftwareThroughLossDisorderAndOddPackets
     Dice dice(seed);
     const auto slots = std::array{4U, 16U, 50U}[seed % 3];
     open(slots);
-    ReferenceReorder reference({.packet_size = kSampleBytes}, slots, Wide{1} << 32);
+    ReferenceReorder reference({.packet_size = sample_bytes_}, slots, Wide{1} << 32);
     std::vector<Bytes> payloads;
-    const auto add = [&](std::uint32_t counter, std::size_t bytes = kSampleBytes) {
+    const auto add = [&](std::uint32_t counter, std::optional<std::size_t> bytes = {}) {
       // A copy has other samples, which must not replace the first.
-      const Bytes samples = noise(bytes, payloads.size());
+      const Bytes samples = noise(bytes.value_or(sample_bytes_), payloads.size());
       payloads.push_back(big_endian(counter, 4) + samples);
       reference.receive(counter, samples);
     };
@@ -150,10 +159,10 @@ TEST_P(DirectlyPlaced, GivesTheBatchesOfSoftwareThroughLossDisorderAndOddPackets
           add(next + 100'000'000);
           break;
         case 5:
-          add(next++, dice.below(kSampleBytes));
+          add(next++, dice.below(sample_bytes_));
           break;
         case 6:
-          add(next++, kSampleBytes + 1 + dice.below(900));
+          add(next++, sample_bytes_ + 1 + dice.below(900));
           break;
         case 7:
           next -= 5000;
@@ -170,23 +179,23 @@ TEST_P(DirectlyPlaced, GivesTheBatchesOfSoftwareThroughLossDisorderAndOddPackets
     EXPECT_TRUE(delivered_ == reference.batches);
     direct += stage().slot_counters().direct;
   }
-  EXPECT_GT(direct, 6 * 1000);
+  EXPECT_GT(direct, copies_trains() ? 3000 : 6000);
 }
 
 TEST_P(DirectlyPlaced, ABatchThatTimesOutIsNotWrittenAfterwards) {
   open(50, {"interfaces.rx.queues.timeout_us=300000"});
-  pass(in_order(0, 2020, kSampleBytes));
+  pass(in_order(0, 2020, sample_bytes_));
   ASSERT_TRUE(eventually([&] { return stage().counters().batches == 41; }));
   const Batch partial = stage().next(kMaxWait).value();
   const Delivered first_seen = copy_of(partial);
   delivered_.push_back(first_seen);
-  pass(in_order(2020, 2000, kSampleBytes));
+  pass(in_order(2020, 2000, sample_bytes_));
   EXPECT_GT(stage().slot_counters().direct, 0);
   EXPECT_EQ(stage().counters().late, 30);
   EXPECT_TRUE(copy_of(partial) == first_seen);
   EXPECT_EQ(first_seen.present, Bytes(20, 1) + Bytes(30));
-  EXPECT_EQ(Bytes(first_seen.data.begin(), first_seen.data.begin() + kSampleBytes),
-            noise(kSampleBytes, 2000));
+  EXPECT_EQ(Bytes(first_seen.data.begin(), first_seen.data.begin() + sample_bytes_),
+            noise(sample_bytes_, 2000));
 }
 
 TEST_P(DirectlyPlaced, AnotherFlowsPacketsReachTheirBurstsWhole) {
@@ -198,10 +207,10 @@ TEST_P(DirectlyPlaced, AnotherFlowsPacketsReachTheirBurstsWhole) {
                 "}, action: {type: queue, id: 0}}, {id: 1, action: {type: queue, id: 0}}]"});
   std::vector<Bytes> others;
   for (std::uint32_t turn = 0; turn < 3; ++turn) {
-    pass(in_order(turn * 2400, 2400, kSampleBytes));
+    pass(in_order(turn * 2400, 2400, sample_bytes_));
     // It looks like the packet that is expected.
     const Bytes& other =
-        others.emplace_back(counted((turn + 1) * 2400, turn == 2 ? 1000 : kSampleBytes));
+        others.emplace_back(counted((turn + 1) * 2400, turn == 2 ? 1000 : sample_bytes_));
     others.back().back() ^= 1;
     if (is_udp) {
       Peer("127.0.0.1", other_port).send(port(), other);
@@ -214,8 +223,8 @@ TEST_P(DirectlyPlaced, AnotherFlowsPacketsReachTheirBurstsWhole) {
   EXPECT_EQ(payloads_of(hear(stream_->rx("port"))), others);
   EXPECT_EQ(stage().counters().placed, 7200);
   EXPECT_GT(stage().slot_counters().direct, 1000);
-  EXPECT_EQ(Bytes(delivered_[150].data.begin(), delivered_[150].data.begin() + kSampleBytes),
-            noise(kSampleBytes, 2400));
+  EXPECT_EQ(Bytes(delivered_[150].data.begin(), delivered_[150].data.begin() + sample_bytes_),
+            noise(sample_bytes_, 2400));
 }
 
 }  // namespace

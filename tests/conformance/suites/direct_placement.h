@@ -18,6 +18,7 @@ struct ScatteringEngine {
   MemoryKind batches = MemoryKind::host;
   /// Makes the NIC, which lasts as long as what it returns. Null if there is none here.
   std::function<std::shared_ptr<void>()> make_nic = [] { return std::make_shared<int>(); };
+  std::size_t sample_bytes = 400;
 
   friend std::ostream& operator<<(std::ostream& out, const ScatteringEngine& each) {
     return out << each.name;
@@ -26,8 +27,6 @@ struct ScatteringEngine {
 
 class DirectlyPlaced : public testing::TestWithParam<ScatteringEngine> {
  protected:
-  static constexpr std::size_t kSampleBytes = 400;
-
   void SetUp() override;
   void open(std::uint32_t slots, const std::vector<std::string>& overrides = {});
   /// Sends these payloads a few at a time, and takes the batches that they complete.
@@ -35,8 +34,12 @@ class DirectlyPlaced : public testing::TestWithParam<ScatteringEngine> {
   /// Stops the stream, and takes the rest.
   void finish();
   std::uint16_t port() const { return port_; }
+  bool copies_trains() const {
+    return GetParam().engine == Engine::automatic && sample_bytes_ < 4096;
+  }
   Reorder& stage() { return stream_->reorder("samples"); }
 
+  const std::size_t sample_bytes_ = GetParam().sample_bytes;
   std::shared_ptr<void> nic_;
   std::optional<Stream> stream_;
   std::vector<Delivered> delivered_;
