@@ -124,9 +124,10 @@ class KvBench {
     for (std::size_t side = 0; side < ids.size(); ++side) {
       indices_[side].resize(2 * options_.layers * ids[side].size());
       auto next = indices_[side].begin();
-      for (std::uint64_t half = 0; half < 2 * options_.layers; ++half)
-        next =
-            std::ranges::transform(ids[side], next, [&](auto id) { return half * pool_ + id; }).out;
+      for (std::uint64_t half = 0; half < 2 * options_.layers; ++half) {
+        const auto index_of = [first = half * pool_](std::uint64_t id) { return first + id; };
+        next = std::ranges::transform(ids[side], next, index_of).out;
+      }
     }
     const BlockSelection own{lists_[0], indices_[0]};
     const BlockSelection theirs{lists_[1], indices_[1]};
