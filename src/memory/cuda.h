@@ -86,6 +86,19 @@ void map_segment(Segment place, int file, bool is_writable);
 /// Waits for the GPU, unmaps `mapped`, and frees the addresses.
 void free_addresses(std::span<std::byte> reserved, std::span<const Segment> mapped) noexcept;
 
+// For allocations of cudaMallocAsync, whose extent find_segment() gives. These use the current GPU.
+bool is_from_pool(const void* memory);
+/// A file of the allocation's pool, and the allocation's handle in it. Throws unless the pool was
+/// made to have a file.
+std::pair<int, IpcHandle> export_from_pool(void* base);
+struct PoolImport {
+  void* pool = nullptr;
+  std::byte* base = nullptr;
+};
+PoolImport import_from_pool(int file, const IpcHandle& allocation);
+/// Waits for the GPU first.
+void close_pool_import(const PoolImport& imported) noexcept;
+
 /// Packets cannot wait, so every stream goes ahead of an application's default ones.
 enum class Priority { highest, high };
 GPUWIRE_TOOLS_API CudaStream create_stream(Priority priority);

@@ -38,6 +38,10 @@ int export_segment(Segment) { refuse(); }
 std::byte* reserve_addresses(std::size_t) { refuse(); }
 void map_segment(Segment, int, bool) { refuse(); }
 void free_addresses(std::span<std::byte>, std::span<const Segment>) noexcept {}
+bool is_from_pool(const void*) { return false; }
+std::pair<int, IpcHandle> export_from_pool(void*) { refuse(); }
+PoolImport import_from_pool(int, const IpcHandle&) { refuse(); }
+void close_pool_import(const PoolImport&) noexcept {}
 void* allocate(std::size_t) { refuse(); }
 void free(void*) noexcept {}
 void pin(void*, std::size_t) { refuse(); }

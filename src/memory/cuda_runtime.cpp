@@ -2,6 +2,7 @@
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <bit>
@@ -63,6 +64,15 @@ CUdeviceptr address_of(const void* memory) {
 
 std::byte* pointer_to(CUdeviceptr address) {
   return std::bit_cast<std::byte*>(address);
+}
+
+/// Null for memory that is not from cudaMallocAsync.
+cudaMemPool_t pool_of(const void* memory) {
+  CUmemoryPool pool = nullptr;
+  call_driver<decltype(cuPointerGetAttribute)>("cuPointerGetAttribute", static_cast<void*>(&pool),
+                                               CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                                               address_of(memory));
+  return pool;
 }
 
 }  // namespace
@@ -298,6 +308,45 @@ void free_addresses(std::span<std::byte> reserved, std::span<const Segment> mapp
     call_driver<decltype(cuMemUnmap)>("cuMemUnmap", address_of(each.data()), each.size());
   call_driver<decltype(cuMemAddressFree)>("cuMemAddressFree", address_of(reserved.data()),
                                           reserved.size());
+}
+
+bool is_from_pool(const void* memory) {
+  return pool_of(memory) != nullptr;
+}
+
+std::pair<int, IpcHandle> export_from_pool(void* base) {
+  int file = -1;
+  check(cudaMemPoolExportToShareableHandle(&file, pool_of(base),
+                                           cudaMemHandleTypePosixFileDescriptor, 0),
+        "export the memory's pool as a file descriptor");
+  cudaMemPoolPtrExportData allocation{};
+  const cudaError_t status = cudaMemPoolExportPointer(&allocation, base);
+  if (status != cudaSuccess) close(file);
+  check(status, "export an allocation of a pool");
+  return {file, std::bit_cast<IpcHandle>(allocation)};
+}
+
+PoolImport import_from_pool(int file, const IpcHandle& allocation) {
+  const cudaMemAccessDesc access{{cudaMemLocationTypeDevice, current_device()},
+                                 cudaMemAccessFlagsProtReadWrite};
+  cudaMemPool_t pool = nullptr;
+  check(cudaMemPoolImportFromShareableHandle(&pool, pointer_to(file),
+                                             cudaMemHandleTypePosixFileDescriptor, 0),
+        "import the peer's pool");
+  auto handle = std::bit_cast<cudaMemPoolPtrExportData>(allocation);
+  void* base = nullptr;
+  cudaError_t status = cudaMemPoolSetAccess(pool, &access, 1);
+  if (status == cudaSuccess) status = cudaMemPoolImportPointer(&base, pool, &handle);
+  if (status != cudaSuccess) ignore(cudaMemPoolDestroy(pool));
+  check(status, "map an allocation of the peer's pool");
+  return {pool, static_cast<std::byte*>(base)};
+}
+
+void close_pool_import(const PoolImport& imported) noexcept {
+  // For memory of a pool, cudaFree does not wait for a kernel that uses it.
+  ignore(cudaDeviceSynchronize());
+  ignore(cudaFree(imported.base));
+  ignore(cudaMemPoolDestroy(static_cast<cudaMemPool_t>(imported.pool)));
 }
 
 CudaStream create_stream(Priority priority) {

@@ -18,6 +18,7 @@ gpuwire_add_layer(OBJECT USES peer topology verbs SOURCES
   transports.cpp
   transports/cuda_ipc/cuda_ipc.cpp
   transports/cuda_ipc/file_mailbox.cpp
+  transports/cuda_ipc/pool_allocation.cpp
   transports/cuda_ipc/segments.cpp
   transports/cuda_ipc/shared_buffer.cpp
   transports/rdma/channel.cpp

@@ -48,11 +48,25 @@ std::shared_ptr<std::byte> allocate_in_segments(std::size_t bytes) {
           }};
 }
 
-std::shared_ptr<std::byte> allocate_from_pool(std::size_t bytes) {
+std::shared_ptr<std::byte> allocate_from_pool(std::size_t bytes, bool has_handle) {
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.handleTypes = cudaMemHandleTypePosixFileDescriptor;
+  properties.location.type = cudaMemLocationTypeDevice;
+  cudaMemPool_t pool = nullptr;
+  require_success(has_handle ? cudaMemPoolCreate(&pool, &properties)
+                             : cudaDeviceGetDefaultMemPool(&pool, 0));
+  // The first keeps the second from the start of the pool.
+  void* first = nullptr;
   void* memory = nullptr;
-  require_success(cudaMallocAsync(&memory, bytes, nullptr));
+  require_success(cudaMallocFromPoolAsync(&first, 1000, pool, nullptr));
+  require_success(cudaMallocFromPoolAsync(&memory, bytes, pool, nullptr));
   require_success(cudaStreamSynchronize(nullptr));
-  return {static_cast<std::byte*>(memory), detail::cuda::free};
+  return {static_cast<std::byte*>(memory), [=](std::byte* /*memory*/) {
+            detail::cuda::free(first);
+            detail::cuda::free(memory);
+            if (has_handle) cudaMemPoolDestroy(pool);
+          }};
 }
 
 }  // namespace gpuwire::test

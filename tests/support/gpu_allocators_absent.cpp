@@ -10,7 +10,7 @@ std::shared_ptr<std::byte> allocate_in_segments(std::size_t /*bytes*/) {
   throw std::bad_alloc();
 }
 
-std::shared_ptr<std::byte> allocate_from_pool(std::size_t /*bytes*/) {
+std::shared_ptr<std::byte> allocate_from_pool(std::size_t /*bytes*/, bool /*has_handle*/) {
   throw std::bad_alloc();
 }
 

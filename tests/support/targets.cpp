@@ -62,9 +62,10 @@ View::View(TransferEngine& engine, Memory memory, std::size_t bytes) {
   } else if (memory == Memory::hollow) {
     mapping_ = map_hollow(size);
     whole_ = mapping_.data();
-  } else if (memory == Memory::device_segments || memory == Memory::device_pool) {
-    from_other_allocator_ =
-        memory == Memory::device_pool ? allocate_from_pool(size) : allocate_in_segments(size);
+  } else if (is_on_gpu(memory) && memory != Memory::device) {
+    from_other_allocator_ = memory == Memory::device_segments
+                                ? allocate_in_segments(size)
+                                : allocate_from_pool(size, memory != Memory::device_pool);
     whole_ = from_other_allocator_.get();
   } else {
     buffer_ = detail::Buffer(size, {memory == Memory::plain    ? MemoryKind::host

@@ -18,11 +18,12 @@ enum class Memory : std::uint32_t {
   hollow,
   device_segments,
   device_pool,
+  device_pool_with_handle,
 };
 
 inline bool is_on_gpu(Memory memory) {
   return memory == Memory::device || memory == Memory::device_segments ||
-         memory == Memory::device_pool;
+         memory == Memory::device_pool || memory == Memory::device_pool_with_handle;
 }
 
 /// A registration that starts at an odd place inside a larger allocation, so that a transfer which

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "memory/cuda.h"
 #include "memory/shared_memory.h"
@@ -69,8 +70,19 @@ class Memories {
     return {found->second.first, found->second.second.get()};
   }
 
+  /// An allocation of a pool is one segment.
+  void set_from_pool(Segment place, bool is_from_pool) {
+    const std::scoped_lock lock(mutex_);
+    is_from_pool ? void(from_pools_.insert(place.data())) : void(from_pools_.erase(place.data()));
+  }
+  bool is_from_pool(const void* base) {
+    const std::scoped_lock lock(mutex_);
+    return from_pools_.contains(base);
+  }
+
  private:
   std::mutex mutex_;
+  std::set<const void*> from_pools_;
   std::map<const void*, std::pair<Segment, FileDescriptor>> segments_by_end_;
   std::map<const void*, std::pair<Allocation, std::unique_ptr<SharedMemory>>> by_end_;
 };
@@ -165,6 +177,27 @@ void free_addresses(std::span<std::byte> reserved, std::span<const Segment> mapp
   munmap(reserved.data(), reserved.size());
 }
 
+bool is_from_pool(const void* memory) {
+  return memories.is_from_pool(memories.find(memory).value().base);
+}
+
+std::pair<int, IpcHandle> export_from_pool(void* base) {
+  const Segment whole = find_segment(base);
+  if (whole.data() != base) std::abort();  // CUDA would give the peer another address.
+  return {export_segment(whole), {whole.size()}};
+}
+
+PoolImport import_from_pool(int file, const IpcHandle& allocation) {
+  std::byte* const base = reserve_addresses(allocation[0]);
+  map_segment({base, allocation[0]}, file, true);
+  return {nullptr, base};
+}
+
+void close_pool_import(const PoolImport& imported) noexcept {
+  const Segment whole = find_segment(imported.base);
+  free_addresses(whole, {&whole, 1});
+}
+
 void copy(void* to, const void* from, std::size_t bytes, CudaStream stream) {
   copy_rows(to, bytes, from, bytes, bytes, 1, stream);
 }
@@ -195,6 +228,15 @@ void copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t fro
 }  // namespace gpuwire::detail
 
 namespace gpuwire::test {
+namespace {
+
+detail::FileDescriptor make_file(std::size_t bytes) {
+  detail::FileDescriptor file(memfd_create("segment", MFD_CLOEXEC));
+  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) throw std::bad_alloc();
+  return file;
+}
+
+}  // namespace
 
 std::shared_ptr<std::byte> allocate_in_segments(std::size_t bytes) {
   // Small, so that a few MiB need more files than one message carries.
@@ -203,19 +245,22 @@ std::shared_ptr<std::byte> allocate_in_segments(std::size_t bytes) {
   std::byte* const base = detail::cuda::reserve_addresses(total);
   std::vector<detail::cuda::Segment> segments;
   for (std::size_t at = 0; at < total; at += each) {
-    const detail::FileDescriptor file(memfd_create("segment", MFD_CLOEXEC));
-    if (ftruncate(file.get(), static_cast<off_t>(each)) != 0) throw std::bad_alloc();
-    detail::cuda::map_segment(segments.emplace_back(base + at, each), file.get(), true);
+    detail::cuda::map_segment(segments.emplace_back(base + at, each), make_file(each).get(), true);
   }
   return {base, [total, segments](std::byte* memory) {
             detail::cuda::free_addresses({memory, total}, segments);
           }};
 }
 
-std::shared_ptr<std::byte> allocate_from_pool(std::size_t bytes) {
-  std::byte* const base = detail::cuda::reserve_addresses(bytes);
-  if (mprotect(base, bytes, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
-  return {base, [bytes](std::byte* memory) { detail::cuda::free_addresses({memory, bytes}, {}); }};
+std::shared_ptr<std::byte> allocate_from_pool(std::size_t bytes, bool has_handle) {
+  const detail::cuda::Segment whole(detail::cuda::reserve_addresses(bytes), bytes);
+  if (mprotect(whole.data(), bytes, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+  if (has_handle) detail::cuda::map_segment(whole, make_file(bytes).get(), true);
+  detail::cuda::memories.set_from_pool(whole, true);
+  return {whole.data(), [whole](std::byte* /*memory*/) {
+            detail::cuda::memories.set_from_pool(whole, false);
+            detail::cuda::free_addresses(whole, {&whole, 1});
+          }};
 }
 
 }  // namespace gpuwire::test

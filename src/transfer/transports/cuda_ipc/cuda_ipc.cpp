@@ -3,6 +3,7 @@
 #include "memory/gpu.h"
 #include "transfer/connection.h"
 #include "transfer/gpu_copy.h"
+#include "transfer/transports/cuda_ipc/pool_allocation.h"
 #include "transfer/transports/cuda_ipc/segments.h"
 #include "transfer/transports/cuda_ipc/shared_buffer.h"
 #include "transfer/transports/same_host.h"
@@ -11,7 +12,7 @@ namespace gpuwire::detail {
 namespace {
 
 /// What an initiator may ask next, if the target's GPU memory has no IPC handle.
-enum class IpcFallback : std::uint8_t { segments, shared_buffer };
+enum class IpcFallback : std::uint8_t { segments, shared_buffer, pool };
 
 /// What the target says of its region, and what follows from that here.
 struct IpcGrant {
@@ -20,7 +21,8 @@ struct IpcGrant {
     if (opening.remote.on_gpu()) {
       remote_gpu = cuda::find_device(std::string(fields.text()));
       refusal = fields.text();
-      has_fallbacks = !refusal.empty() && !fields.ended();  // Release 0.1 has none.
+      // Release 0.1 has none.
+      if (!refusal.empty() && !fields.ended()) fallback = fields.get<IpcFallback>();
       if (refusal.empty()) {
         handle = fields.get<cuda::IpcHandle>();
         offset = fields.get<std::uint64_t>();
@@ -40,8 +42,8 @@ struct IpcGrant {
 
   MemoryLocation where;
   std::optional<int> remote_gpu;
-  std::string refusal;  ///< Why there is no handle.
-  bool has_fallbacks = false;
+  std::string refusal;                  ///< Why there is no handle.
+  std::optional<IpcFallback> fallback;  ///< The way to try before a shared buffer.
   /// It stands for the whole allocation, in which the region starts at `offset`.
   cuda::IpcHandle handle{};
   std::uint64_t offset = 0;
@@ -68,15 +70,18 @@ class IpcRoute : public Route {
                  ? "one cudaMemcpyAsync for each piece, since the local memory is not pinned"
                  : "one kernel for a request's pieces, and the copy engines for long ones";
     const GpuScope scope(gpu);
+    const auto ask = [&](std::span<const std::byte> question) {
+      return ask_fallback(opening, *grant.fallback, question);
+    };
 
     if (opening.remote.on_gpu() && where.is_this_process()) {
       if (!is_on_own_gpu) cuda::enable_peer_access(opening.remote.gpu);
       if (!is_on_own_gpu && !cuda::can_access(remote_))
         decline("the other GPU's memory is from a pool or mapping that gives this GPU no access");
-    } else if (grant.has_fallbacks) {
-      const auto ask = [&](std::span<const std::byte> question) {
-        return ask_fallback(opening, IpcFallback::segments, question);
-      };
+    } else if (grant.fallback == IpcFallback::pool) {
+      remote_ = pool_allocation_.emplace(grant.gpu, ask).data();
+      method += ", with the peer's pool mapped by its handle";
+    } else if (grant.fallback == IpcFallback::segments) {
       remote_ =
           segments_.emplace(grant.gpu, opening.remote, !opening.is_remote_read_only, ask).data();
       method += ", with the peer's segments mapped by their handles";
@@ -126,6 +131,7 @@ class IpcRoute : public Route {
   std::byte* remote_;
   std::unique_ptr<void, void (*)(void*)> allocation_{nullptr, cuda::close_ipc};
   std::optional<MappedSegments> segments_;
+  std::optional<MappedPoolAllocation> pool_allocation_;
   std::optional<SharedMemory> mapping_;
   std::optional<GpuStream> stream_;
 };
@@ -142,7 +148,7 @@ class CudaIpc : public Transport {
     try {
       return std::make_unique<IpcRoute>(resources_, opening, grant);
     } catch (const Error& error) {
-      if (!grant.has_fallbacks || grant.where.is_this_process()) throw;
+      if (!grant.fallback || grant.where.is_this_process()) throw;
       opening.connection->check();
       ask_fallback(opening, IpcFallback::shared_buffer);
       auto route = open_shared_buffer_route(resources_, opening, grant.gpu, grant.other_memory);
@@ -165,7 +171,8 @@ class CudaIpc : public Transport {
                   static_cast<std::uint64_t>(region->data - allocation->base));
     } catch (const Error& error) {
       // A session within this process needs no handle.
-      return pack(where, bus, std::string_view(error.what()), IpcFallback::shared_buffer);
+      return pack(where, bus, std::string_view(error.what()),
+                  cuda::is_from_pool(region->data) ? IpcFallback::pool : IpcFallback::segments);
     }
   }
 
@@ -175,8 +182,10 @@ class CudaIpc : public Transport {
     Reader fields(setup_message.details);
     const auto fallback = fields.get<IpcFallback>();
     if (fallback == IpcFallback::shared_buffer) return shared_buffers_->grant(setup_message);
-    if (fallback != IpcFallback::segments) Reader::refuse();
     cuda::set_device(region.gpu);
+    if (fallback == IpcFallback::pool)
+      return export_pool_allocation(region, Reader(fields.bytes()));
+    if (fallback != IpcFallback::segments) Reader::refuse();
     return export_segments(region, Reader(fields.bytes()));
   }
 
