@@ -286,15 +286,7 @@ struct FixedCodec {
 
   __device__ static uint4 convert(Input& input, const Conversion& conversion, const Entry* table) {
     typename Output::Samples samples;
-    if (kBits != 8 && conversion.msb_first) {
-      extract<true>(input, samples);
-    } else {
-      extract<false>(input, samples);
-    }
-    if (!kHasTable && kBits != 32 && !conversion.is_signed) {
-#pragma unroll
-      for (std::int32_t& sample : samples) sample &= static_cast<std::int32_t>(~0U >> (32 - kBits));
-    }
+    unpack(input, conversion, samples);
     Output::swap_pairs(samples, conversion);
     if constexpr (kHasTable) {
       return Output::look_up(samples, table);
@@ -304,6 +296,20 @@ struct FixedCodec {
           return Output::template encode_others<kBits>(samples, conversion);
       }
       return Output::encode_integers(samples, conversion);
+    }
+  }
+
+ protected:
+  __device__ static void unpack(Input& input, const Conversion& conversion,
+                                typename Output::Samples& samples) {
+    if (kBits != 8 && conversion.msb_first) {
+      extract<true>(input, samples);
+    } else {
+      extract<false>(input, samples);
+    }
+    if (!kHasTable && kBits != 32 && !conversion.is_signed) {
+#pragma unroll
+      for (std::int32_t& sample : samples) sample &= static_cast<std::int32_t>(~0U >> (32 - kBits));
     }
   }
 
@@ -324,6 +330,64 @@ struct FixedCodec {
       samples[i] = kHasTable ? static_cast<std::int32_t>(top >> (32 - kBits))
                              : static_cast<std::int32_t>(top) >> (32 - kBits);
     }
+  }
+};
+
+/// For the usual conversion, of integers to floats. Without the branches for all the others, its
+/// loop is short enough to keep up with an H200's memory.
+template <std::uint32_t kBits, std::uint32_t kOutputBytes>
+struct ToFloatCodec : FixedCodec<kBits, kOutputBytes> {
+  using Base = FixedCodec<kBits, kOutputBytes>;
+
+  static bool suits(const Conversion& conversion) {
+    return conversion.coding == Coding::int32 && !conversion.to_integer && !conversion.wide &&
+           !conversion.swaps_pairs;
+  }
+
+  __device__ static uint4 convert(typename Base::Input& input, const Conversion& conversion,
+                                  const typename Base::Entry*) {
+    typename Base::Output::Samples samples;
+    Base::unpack(input, conversion, samples);
+    return Base::Output::round_floats(samples, conversion, [&](std::int32_t sample) {
+      return (static_cast<float>(sample) - conversion.narrow_offset) * conversion.narrow_scale;
+    });
+  }
+};
+
+/// For 2 or 4 bits to one byte. The whole table fits in registers, and a byte permutation looks up
+/// four samples at once.
+template <std::uint32_t kBits>
+struct ByteTableCodec : FixedCodec<kBits, 1> {
+  using Entry = std::uint8_t;
+
+  __device__ static uint4 convert(InputBits<kVectorBytes * kBits>& input,
+                                  const Conversion& conversion, const Entry* table) {
+    const uint4 entries = *reinterpret_cast<const uint4*>(table);
+    // With msb_first, a word of input has its samples last to first. `flip` is what turns a place
+    // among four bytes of output into the place of its sample.
+    const bool is_reversed = conversion.msb_first;
+    is_reversed ? input.template align<true>() : input.template align<false>();
+    const std::uint32_t flip = (is_reversed ? 0x3333 : 0) ^ (conversion.swaps_pairs ? 0x1111 : 0);
+    const std::uint32_t early = is_reversed ? 16 : 0;  // Where a word's first half is.
+    std::uint32_t words[4];
+#pragma unroll
+    for (std::uint32_t half = 0; half < kBits; ++half) {
+      const std::uint32_t codes = input[half / 2] >> (half % 2 == 0 ? early : 16 - early);
+      if constexpr (kBits == 2) {
+        const std::uint32_t even = __byte_perm(entries.x, 0, codes & 0x3333);
+        const std::uint32_t odd = __byte_perm(entries.x, 0, codes >> 2 & 0x3333);
+        // Sample i of the half is byte i / 2 of `even` or `odd`.
+        const std::uint32_t order = 0x5140 ^ (flip & 0x1111) << 2 ^ (is_reversed ? 0x3333 : 0);
+        words[2 * half] = __byte_perm(even, odd, order);
+        words[2 * half + 1] = __byte_perm(even, odd, order ^ 0x2222);
+      } else {
+        const std::uint32_t low = __byte_perm(entries.x, entries.y, codes & 0x7777);
+        const std::uint32_t high = __byte_perm(entries.z, entries.w, codes & 0x7777);
+        words[half] =
+            __byte_perm(__byte_perm(low, high, 0x3210 | (codes & 0x8888) >> 1), 0, 0x3210 ^ flip);
+      }
+    }
+    return {words[0], words[1], words[2], words[3]};
   }
 };
 

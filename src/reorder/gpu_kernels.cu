@@ -17,7 +17,7 @@ constexpr std::uint32_t kAllLanes = 0xffffffff;
 // other.
 constexpr std::uint32_t kThreads = 64;
 constexpr std::uint32_t kBlocksPerMultiprocessor = 1024 / kThreads;
-constexpr std::uint32_t kVectorsPerBlock = 1024;
+constexpr std::uint32_t kVectorsPerBlock = 2048;
 constexpr std::uint32_t kLeastBlocks = 1024;
 constexpr std::uint32_t kNarrowUnroll = 4;
 
@@ -193,7 +193,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   __shared__ Job jobs[kThreads];
   __shared__ std::uint32_t counts[kThreads];
   constexpr std::uint32_t kEntries = 1 << Conversion::kMostTableBits;
-  __shared__ typename Codec::Entry table[kEntries];
+  __shared__ alignas(kVectorBytes) typename Codec::Entry table[kEntries];
 
   const GpuOutput& output = arguments.output;
   const Conversion& conversion = arguments.conversion;
@@ -422,23 +422,36 @@ __global__ void gather_kernel(bool from_udp_payload, const Packet* packets, std:
 
 using MoveKernel = void (*)(MoveArguments);
 
+template <std::uint32_t kBits, std::uint32_t kOutputBytes>
+MoveKernel fixed_kernel(const Conversion& conversion) {
+  if constexpr (kBits <= 4 && kOutputBytes == 1) {
+    return move_kernel<ByteTableCodec<kBits>>;
+  } else {
+    if constexpr (kBits >= 8 && kBits <= 16 && (kOutputBytes == 2 || kOutputBytes == 4)) {
+      using Codec = ToFloatCodec<kBits, kOutputBytes>;
+      if (Codec::suits(conversion)) return move_kernel<Codec>;
+    }
+    return move_kernel<FixedCodec<kBits, kOutputBytes>>;
+  }
+}
+
 template <std::uint32_t kOutputBytes>
 MoveKernel kernel_to(const Conversion& conversion) {
   switch (conversion.has_exponents ? 0 : conversion.input_bits) {
     case 2:
-      return move_kernel<FixedCodec<2, kOutputBytes>>;
+      return fixed_kernel<2, kOutputBytes>(conversion);
     case 4:
-      return move_kernel<FixedCodec<4, kOutputBytes>>;
+      return fixed_kernel<4, kOutputBytes>(conversion);
     case 8:
-      return move_kernel<FixedCodec<8, kOutputBytes>>;
+      return fixed_kernel<8, kOutputBytes>(conversion);
     case 12:
-      return move_kernel<FixedCodec<12, kOutputBytes>>;
+      return fixed_kernel<12, kOutputBytes>(conversion);
     case 16:
-      return move_kernel<FixedCodec<16, kOutputBytes>>;
+      return fixed_kernel<16, kOutputBytes>(conversion);
     case 24:
-      return move_kernel<FixedCodec<24, kOutputBytes>>;
+      return fixed_kernel<24, kOutputBytes>(conversion);
     case 32:
-      return move_kernel<FixedCodec<32, kOutputBytes>>;
+      return fixed_kernel<32, kOutputBytes>(conversion);
     default:
       return move_kernel<PackedCodec<kOutputBytes>>;
   }
@@ -469,7 +482,10 @@ void launch_move_kernel(MoveArguments& arguments, std::uint32_t bytes, CudaStrea
   arguments.vectors_per_packet = vectors;
   // Long tiles hide the wait for a claim; a small burst needs short ones to fill the GPU.
   const std::uint32_t most = std::max(1U, std::min(kThreads, arguments.count / kLeastBlocks));
-  arguments.packets_per_block = std::clamp(kVectorsPerBlock / vectors, 1U, most);
+  // The ends of ragged slots are written last, and their sectors should still be in the cache.
+  const bool shares_sectors = arguments.pieces || bytes % kSectorBytes != 0;
+  const std::uint32_t tile = shares_sectors ? kVectorsPerBlock / 2 : kVectorsPerBlock;
+  arguments.packets_per_block = std::clamp(tile / vectors, 1U, most);
   arguments.vectors_reciprocal = arguments.packets_per_block == 1 ? 0 : UINT32_MAX / vectors + 1;
   launch(kernel_for(arguments.conversion), ceil_div(arguments.count, arguments.packets_per_block),
          stream, arguments);

@@ -29,6 +29,13 @@ void find_datagrams(std::span<const Packet> packets, std::size_t ahead, std::uin
   }
 }
 
+void set_counted(Arrival& arrival, const Located& packet, std::int64_t arrival_ns) {
+  arrival.time_low = packet.raw;
+  arrival.samples = packet.samples;
+  arrival.bytes = packet.bytes;
+  arrival.arrival_ns = arrival_ns;
+}
+
 }  // namespace
 
 PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffers, BatchPool& pool,
@@ -51,20 +58,44 @@ PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffer
                    128U) -
           1) {
   window.set_protocol(*protocol_);
+  if (pool.format().method == MethodKind::counter && kept_bytes_ == 0)
+    counter_layout_ = make_layout(config, cycle_buffers);
+}
+
+/// Does in one pass what find_datagrams() and the protocol do in two. If a packet is malformed, it
+/// returns false, so that the protocol can give the reason.
+[[gnu::flatten]] bool PacketReader::try_counters(std::span<const Packet> packets, std::size_t ahead,
+                                                 const ArrivalTimes& times, std::size_t first) {
+  const Layout layout = *counter_layout_;  // A copy can stay in registers.
+  for (std::size_t i = 0; i < packets.size(); ++i) {
+    __builtin_prefetch((&packets[i])[ahead].data, 0, 2);
+    __builtin_prefetch((&packets[i])[ahead].data + last_fetched_byte_, 0, 2);
+    const Located found = layout.locate(packets[i]);
+    if (found.samples == nullptr) return false;
+    set_counted(counted_[i], found, times[first + i]);
+  }
+  return true;
 }
 
 void PacketReader::read(std::span<const Packet> packets, const ArrivalTimes& times) {
   std::array<Datagram, kAtATime> datagrams;
+  bool has_times = false;
   for (std::size_t first = 0; first < packets.size(); first += kAtATime) {
     const std::size_t count = std::min(kAtATime, packets.size() - first);
     // The last packets fetch themselves again, which is cheaper than a test for each.
     const std::size_t ahead = std::min(kAtATime, packets.size() - first - count);
+    if (counter_layout_ && try_counters(packets.subspan(first, count), ahead, times, first)) {
+      arrival_filter_.admit(std::span(counted_).first(count));
+      held_.end_packets();
+      continue;
+    }
     (from_udp_payload_ ? find_datagrams<true>
                        : find_datagrams<false>)(packets.subspan(first, count), ahead,
                                                 last_fetched_byte_, datagrams.data());
     // The times that no packet has of its own stay from one round to the next.
-    for (std::size_t i = 0; i < count && (first == 0 || times.each != nullptr); ++i)
+    for (std::size_t i = 0; i < count && (!has_times || times.each != nullptr); ++i)
       datagrams[i].arrival_ns = times[first + i];
+    has_times = true;
     read(std::span(datagrams).first(count));
   }
 }
@@ -87,11 +118,7 @@ void PacketReader::read(std::span<const Located> packets, const ArrivalTimes& ti
         arrival_filter_.count_malformed(1, 0);
         continue;
       }
-      Arrival& arrival = arrivals[count++];
-      arrival.time_low = packets[i].raw;
-      arrival.samples = packets[i].samples;
-      arrival.bytes = packets[i].bytes;
-      arrival.arrival_ns = times[i];
+      set_counted(arrivals[count++], packets[i], times[i]);
     }
     arrival_filter_.admit(std::span(arrivals).first(count));
   }

@@ -20,6 +20,9 @@ class PacketReader {
   /// How much of each datagram the host must be able to read.
   std::uint32_t header_bytes() const { return std::max(protocol_->header_bytes(), kept_bytes_); }
 
+  /// Set if a packet's place follows from its counter alone, so that anyone can work it out.
+  const std::optional<Layout>& counter_layout() const { return counter_layout_; }
+
   /// For packets that the host can read.
   void read(std::span<const Packet> packets, const ArrivalTimes& times);
   /// For packets anywhere, with their headers where the host can read them.
@@ -42,6 +45,8 @@ class PacketReader {
  private:
   static constexpr std::size_t kAtATime = 32;
 
+  bool try_counters(std::span<const Packet> packets, std::size_t ahead, const ArrivalTimes& times,
+                    std::size_t first);
   void keep_headers(std::span<Datagram> datagrams);
 
   HeldPackets& held_;
@@ -49,6 +54,7 @@ class PacketReader {
   Rejections rejections_;
   ArrivalFilter arrival_filter_;
   std::unique_ptr<Protocol> protocol_;
+  std::optional<Layout> counter_layout_;
   bool from_udp_payload_;
   bool fills_batch_alone_;  ///< One slot is a batch, which must not wait for a second.
   std::uint32_t kept_bytes_;

@@ -52,9 +52,7 @@ Stage::Stage(const StageSpec& spec, Diagnostics* diagnostics)
 }
 
 std::optional<Layout> Stage::counter_layout() const {
-  if (pool_->format().method != MethodKind::counter || spec_.config.keep_header_bytes != 0)
-    return std::nullopt;
-  return make_layout(spec_.config, spec_.cycle_buffers);
+  return reader_.counter_layout();
 }
 
 Stage::~Stage() = default;

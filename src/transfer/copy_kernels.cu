@@ -15,8 +15,7 @@ constexpr std::uint64_t kVector = sizeof(uint4);
 constexpr std::uint64_t kTile = kWarp * kUnroll * kVector;
 /// Enough to fill a large GPU. More would only add to the cost of counting finished blocks.
 constexpr std::uint64_t kMostWarps = 8192;
-// A warp reads its span of a long list over PCIe, so it gets more to copy. And more warps than run
-// at once let a large copy end evenly.
+// A large copy from a long list has more warps, each with this much, so that it ends evenly.
 constexpr std::uint64_t kFarBytesPerWarp = 4 * kTile;
 constexpr std::uint64_t kMostFarWarps = 65536;
 
@@ -94,9 +93,24 @@ __device__ void copy_part(const CopySpan span, unsigned part, unsigned parts) {
 __global__ void __launch_bounds__(kWarp* kWarpsPerBlock)
     copy_kernel(const __grid_constant__ InlineSpans near, const CopySpan* far, unsigned count,
                 unsigned parts, const CopyEnd end) {
-  for (unsigned item = blockIdx.x * kWarpsPerBlock + threadIdx.x / kWarp; item < count * parts;
-       item += gridDim.x * kWarpsPerBlock) {
-    copy_part(far != nullptr ? far[item / parts] : near.spans[item / parts], item % parts, parts);
+  __shared__ CopySpan fetched[kWarpsPerBlock];
+  for (unsigned start = blockIdx.x * kWarpsPerBlock; start < count * parts;
+       start += gridDim.x * kWarpsPerBlock) {
+    const unsigned item = start + threadIdx.x / kWarp;
+    const unsigned first = start / parts;
+    if (far != nullptr) {
+      // The block's spans cross PCIe once, and together.
+      const unsigned spans = min((start + kWarpsPerBlock - 1) / parts + 1, count) - first;
+      __syncthreads();
+      if (threadIdx.x < spans * (sizeof(CopySpan) / 8)) {
+        reinterpret_cast<std::uint64_t*>(fetched)[threadIdx.x] =
+            reinterpret_cast<const std::uint64_t*>(far + first)[threadIdx.x];
+      }
+      __syncthreads();
+    }
+    if (item >= count * parts) continue;
+    copy_part(far != nullptr ? fetched[item / parts - first] : near.spans[item / parts],
+              item % parts, parts);
   }
   __syncthreads();
   if (threadIdx.x != 0) return;
@@ -139,12 +153,14 @@ void launch_copy(const CopySpan* spans, std::uint32_t count, std::uint64_t longe
   InlineSpans near{};
   const bool is_near = count <= kInlineSpans;
   if (is_near) std::copy_n(spans, count, near.spans);
-  const std::uint64_t most_warps = is_near ? kMostWarps : kMostFarWarps;
+  const auto parts_within = [count](std::uint64_t wanted, std::uint64_t most_warps) {
+    return std::max<std::uint64_t>(std::min(wanted, most_warps / std::max(count, 1U)), 1);
+  };
   // The extra line is for a span that does not start on one.
-  const std::uint64_t parts = std::clamp<std::uint64_t>(
-      is_near ? ceil_div(longest + 128, kTile) : ceil_div(longest, kFarBytesPerWarp), 1,
-      std::max<std::uint64_t>(most_warps / std::max(count, 1U), 1));
-  const std::uint64_t warps = std::clamp<std::uint64_t>(count * parts, 1, most_warps);
+  std::uint64_t parts = parts_within(ceil_div(longest + 128, kTile), kMostWarps);
+  if (!is_near)
+    parts = std::max(parts, parts_within(ceil_div(longest, kFarBytesPerWarp), kMostFarWarps));
+  const std::uint64_t warps = std::clamp<std::uint64_t>(count * parts, 1, kMostFarWarps);
   const auto blocks = static_cast<unsigned>(ceil_div<std::uint64_t>(warps, kWarpsPerBlock));
   copy_kernel<<<blocks, kWarp * kWarpsPerBlock, 0, static_cast<cudaStream_t>(stream)>>>(
       near, is_near ? nullptr : spans, count, static_cast<unsigned>(parts), end);

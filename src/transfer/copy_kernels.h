@@ -16,7 +16,7 @@ struct CopySpan {
   std::uint64_t bytes;
 };
 
-/// As many as travel in the launch itself. A longer list has to be in pinned memory.
+/// As many as travel in the launch itself. A longer list has to be in pinned or device memory.
 constexpr std::uint32_t kInlineSpans = 64;
 
 /// A word to store after the data. Null for none.

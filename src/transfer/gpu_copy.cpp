@@ -6,6 +6,11 @@
 namespace gpuwire::detail {
 namespace {
 
+// The kernel reads a long list from pinned memory. If there are many short spans, that would take
+// longer than copying them, so the list is uploaded first.
+constexpr std::size_t kMostShortSpansInPlace = 512;
+constexpr std::uint64_t kLeastLongSpan = 16384;
+
 /// A call costs microseconds, so the copy engines win only spans that take longer than that.
 bool suits_copy_engine(OtherMemory far_side, std::uint64_t bytes) {
   switch (far_side) {
@@ -34,6 +39,8 @@ GpuCopy::GpuCopy(CompletionFlagPool& pool, int gpu, OtherMemory far_side, std::s
   // The second half is for cut_long_spans().
   pinned_list_ = Buffer(2 * max_spans * sizeof(CopySpan), {MemoryKind::host_pinned, gpu});
   list_ = pinned_list_.as<CopySpan>();
+  if (list_.size() > kMostShortSpansInPlace)
+    device_list_ = Buffer(list_.size_bytes(), {MemoryKind::device, gpu});
 }
 
 void GpuCopy::add(std::span<const Piece> pieces, std::byte* local, std::byte* remote,
@@ -70,7 +77,7 @@ void GpuCopy::start_copy_engines(CudaStream stream) {
 /// would finish late. Cutting at no less than the mean at most doubles their number.
 void GpuCopy::cut_long_spans() {
   const std::uint64_t most =
-      round_up<std::uint64_t>(ceil_div<std::uint64_t>(bytes_, count_), 16384);
+      round_up<std::uint64_t>(ceil_div<std::uint64_t>(bytes_, count_), kLeastLongSpan);
   if (longest_ <= 2 * most) return;
   for (CopySpan& span : list_.first(count_)) {
     while (span.bytes > most) {
@@ -85,7 +92,12 @@ void GpuCopy::launch(CudaStream stream, const SignalStore& signal) {
   if (suits_copy_engine(other_memory_, longest_)) start_copy_engines(stream);
   if (count_ > kInlineSpans) cut_long_spans();
   const std::uint32_t turn = completion_->next_turn();
-  launch_copy(list_.data(), static_cast<std::uint32_t>(count_), longest_,
+  const CopySpan* list = list_.data();
+  if (count_ > kMostShortSpansInPlace && longest_ < kLeastLongSpan) {
+    cuda::copy(device_list_.data(), list, count_ * sizeof(CopySpan), stream);
+    list = device_list_.as<CopySpan>().data();
+  }
+  launch_copy(list, static_cast<std::uint32_t>(count_), longest_,
               {completion_->blocks_done, completion_->flag, turn, signal}, stream);
   launched_ = turn;
   discard();

@@ -11,8 +11,8 @@ namespace gpuwire::detail {
 /// What a GPU copies to or from, which decides between the kernel and the copy engines.
 enum class OtherMemory { device, pinned, pageable };
 
-/// A list of copies that a GPU does as one job. The kernel reads the list where it is, so nothing
-/// may be added again until it is done.
+/// A list of copies that a GPU does as one job. The kernel may read the list where it is, so
+/// nothing may be added again until it is done.
 class GpuCopy {
  public:
   GpuCopy(CompletionFlagPool& pool, int gpu, OtherMemory far_side, std::size_t max_spans);
@@ -69,6 +69,7 @@ class GpuCopy {
   std::vector<CopySpan> pageable_list_;
   Buffer pinned_list_;
   std::span<CopySpan> list_;  ///< One of those two.
+  Buffer device_list_;
   std::size_t count_ = 0;
   std::uint64_t longest_ = 0;
   std::uint64_t bytes_ = 0;

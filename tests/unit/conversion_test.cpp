@@ -27,6 +27,18 @@ std::vector<std::optional<DataTypes>> all_conversions() {
       all.emplace_back(DataTypes{from, to, Endianness::host, 1 / 32767.0});
     }
   }
+  // These have a kernel of their own.
+  for (const SampleType from : {int2, uint2, int4, uint4}) {
+    for (const BitOrder order : {BitOrder::msb, BitOrder::lsb}) {
+      for (const bool swaps : {false, true}) {
+        all.emplace_back(DataTypes{.input_type = from,
+                                   .output_type = int8,
+                                   .scale = 3,
+                                   .bit_order = order,
+                                   .swap_iq = swaps});
+      }
+    }
+  }
   Dice dice(1);
   for (std::size_t from = 0; from < detail::kSampleTypeNames.size(); ++from) {
     for (const SampleType to : kOutputTypes) {
