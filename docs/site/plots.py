@@ -17,7 +17,9 @@ def table_under(heading: str) -> list[list[str]]:
     return [rows[0], *rows[2:]]
 
 
-def draw(name: str, table: list[list[str]], columns: list[int], unit: str) -> None:
+def draw(
+    name: str, table: list[list[str]], columns: list[int], unit: str, scale: str = "linear"
+) -> None:
     header, *rows = table
     figure = Figure(figsize=(8, 0.9 + 0.3 * len(rows) * len(columns)), layout="constrained")
     axes = figure.subplots()
@@ -36,10 +38,11 @@ def draw(name: str, table: list[list[str]], columns: list[int], unit: str) -> No
     axes.set_yticks(range(len(rows)), [row[0] for row in rows])
     axes.invert_yaxis()
     axes.set_xlabel(unit)
+    axes.set_xscale(scale)
     axes.margins(x=0.15)
     axes.spines[["top", "right"]].set_visible(False)
     if len(columns) > 1:
-        axes.legend(frameon=False, loc="upper right")
+        figure.legend(frameon=False, loc="outside upper right", ncols=len(columns))
     figure.savefig(DOCS / "images" / f"{name}.svg", metadata={"Date": None})
 
 
@@ -49,7 +52,7 @@ def main() -> None:
     draw("udp-flow", table_under("One UDP flow"), [1, 2], "Gb/s with no loss")
     header, *rows = table_under("A paged KV cache")
     large = [row for row in rows if row[0].startswith("256 MiB")]
-    draw("kv-cache", [header, *large], [1, 2, 3], "ms for a request (less is better)")
+    draw("kv-cache", [header, *large], [1, 2, 3], "ms for a request, on a logarithmic scale", "log")
 
 
 if __name__ == "__main__":
