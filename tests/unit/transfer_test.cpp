@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "net/net_device.h"
+#include "support/dice.h"
 #include "support/sockets.h"
 #include "support/targets.h"
 #include "support/testing.h"
@@ -44,6 +45,15 @@ class Forger {
     for (;;) {
       const auto message = control_.hear(detail::Reader(control_.hear(4)).get<std::uint32_t>());
       if (message.at(0) != std::byte{0}) return static_cast<Control>(message[0]);
+    }
+  }
+
+  /// Sends messages, the last of which should make the target hang up, and waits for that.
+  void say_last(const std::vector<detail::Message>& messages) const {
+    detail::Message all;
+    for (const detail::Message& message : messages) detail::append(all, message);
+    control_.say(all);
+    while (!control_.hear(4096).empty()) {
     }
   }
 
@@ -252,6 +262,76 @@ TEST_F(Transfer, TheTargetChecksEveryChunkOfAChain) {
   EXPECT_EQ(forger.send(first, Piece{0, 4088, 8}, empty[0], last, good), Status::done);
   EXPECT_EQ(std::count(there_.data(), there_.data() + there_.size(), std::byte{0xff}), 16);
   EXPECT_EQ(there_.data()[0] & there_.data()[4095], std::byte{0xff});
+}
+
+TEST_F(Transfer, ARandomChainLandsWholeOrNotAtAll) {
+  const Registration small = target_.register_memory(there_.data() + 100, 50);
+  std::array<Forger, 2> forgers{Forger(there_.descriptor()), Forger(small.descriptor())};
+  ASSERT_TRUE(forgers[0].open() && forgers[1].open());
+  Dice dice(4);
+  Bytes expected(there_.size());
+  int landed = 0;
+  for (int turn = 0; turn < 300; ++turn) {
+    detail::Message chain;
+    Bytes data;
+    Bytes after = expected;
+    bool is_valid = true;
+    for (std::size_t left = 1 + dice.below(6); left > 0; --left) {
+      const std::size_t which = dice.below(2);
+      ChunkHeader header{forgers[which].descriptor.region,
+                         left == 1 ? ChunkHeader::write : ChunkHeader::chained,
+                         static_cast<std::uint32_t>(dice.below(4)),
+                         {}};
+      const bool has_wrong_key = dice.one_in(30);
+      header.region.key[1] ^= has_wrong_key ? 1 : 0;
+      is_valid = is_valid && !has_wrong_key;
+      detail::append(chain, header);
+      for (std::uint32_t i = 0; i < header.pieces; ++i) {
+        const std::uint64_t offset =
+            dice.one_in(60) ? UINT64_MAX - dice.below(4) : dice.below(header.region.size);
+        const Bytes bytes = noise(dice.one_in(60) ? 0 : 1 + dice.below(6), data.size() + turn);
+        detail::append(chain, Piece{0, offset, bytes.size()});
+        data = data + bytes;
+        is_valid = is_valid && !bytes.empty() && offset < header.region.size &&
+                   offset + bytes.size() <= header.region.size;
+        if (is_valid) std::ranges::copy(bytes, &after[100 * which + offset]);
+      }
+    }
+    const Stray channel = forgers[0].dial().value();
+    channel.say(bytes_of(chain) + data);
+    ASSERT_EQ(detail::Reader(channel.hear(sizeof(Status))).get<Status>() == Status::done, is_valid);
+    if (is_valid) expected = after;
+    landed += is_valid ? 1 : 0;
+    ASSERT_TRUE(bytes_of({there_.data(), there_.size()}) == expected) << turn;
+  }
+  EXPECT_GT(landed, 100);
+  EXPECT_LT(landed, 250);
+}
+
+TEST_F(Transfer, DamagedControlMessagesHarmNoOtherPeer) {
+  const Session kept = engine_.session(here_, there_.descriptor());
+  const std::vector<std::byte> whole = target_.descriptor();
+  const std::vector<detail::Message> sound{
+      pack(Control::greet, Descriptor::parse(whole).key, std::string_view("a name")),
+      pack(Control::hold, Forger::kLease, Descriptor::parse(there_.descriptor()).region,
+           std::string_view("a name")),
+      pack(Control::ask, Forger::kLease, std::string_view("cuda-ipc"), detail::Message(17)),
+      pack(Control::message, std::string_view("a text")),
+      pack(Control::ask)};  // It lacks its fields.
+  Dice dice(5);
+  int heard = 0;
+  for (int turn = 0; turn < 300; ++turn) {
+    std::vector<detail::Message> messages = sound;
+    detail::Message& damaged = messages[dice.below(messages.size() - 1)];
+    damaged[dice.below(damaged.size())] = static_cast<std::byte>(dice.below(dice.pick({16, 256})));
+    if (dice.one_in(3)) damaged.resize(1 + dice.below(damaged.size() + 8));
+    Forger(there_.descriptor()).say_last(messages);
+    while (target_.next_notification(0s)) ++heard;
+  }
+  EXPECT_GT(heard, 30);
+  EXPECT_LT(heard, 270);
+  EXPECT_TRUE(is_untouched());
+  EXPECT_EQ(write(kept, {0, 0, 1}), Status::done);
 }
 
 TEST_F(Transfer, AWakingTargetDiscardsAResetChannelsWriteWhileTheControlLinkIsOpen) {
