@@ -89,6 +89,8 @@ void GpuCopy::cut_long_spans() {
 }
 
 void GpuCopy::launch(CudaStream stream, const SignalStore& signal) {
+  const auto empty_list = [](GpuCopy* copy) { copy->discard(); };
+  const std::unique_ptr<GpuCopy, decltype(empty_list)> at_the_end(this, empty_list);
   if (suits_copy_engine(other_memory_, longest_)) start_copy_engines(stream);
   if (count_ > kInlineSpans) cut_long_spans();
   const std::uint32_t turn = completion_->next_turn();
@@ -100,7 +102,6 @@ void GpuCopy::launch(CudaStream stream, const SignalStore& signal) {
   launch_copy(list, static_cast<std::uint32_t>(count_), longest_,
               {completion_->blocks_done, completion_->flag, turn, signal}, stream);
   launched_ = turn;
-  discard();
 }
 
 }  // namespace gpuwire::detail

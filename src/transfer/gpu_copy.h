@@ -51,7 +51,7 @@ class GpuCopy {
   /// Adds pieces whose offsets count from `local` and `remote`.
   void add(std::span<const Piece> pieces, std::byte* local, std::byte* remote, bool is_write);
 
-  /// Starts the list and empties it. Its GPU must be current. Throws Error.
+  /// Starts the list, and empties it even if it throws Error. Its GPU must be current.
   void launch(CudaStream stream, const SignalStore& signal = {});
   void discard() { count_ = longest_ = bytes_ = 0; }
 

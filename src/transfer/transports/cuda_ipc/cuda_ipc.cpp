@@ -112,9 +112,8 @@ class IpcRoute : public Route {
           copy_(route.completion_flags_, *route.gpu, route.other_memory, max_pieces) {}
 
     void start() override {
-      copy_.discard();
-      copy_.add(work_.pieces, route_.local_, route_.remote_, work_.is_write);
       const GpuScope scope(route_.gpu);
+      copy_.add(work_.pieces, route_.local_, route_.remote_, work_.is_write);
       copy_.launch(work_.stream.value_or(route_.stream_->get()),
                    signal_in(route_.remote_, work_.signal));
       work_.complete_with(copy_.completion());

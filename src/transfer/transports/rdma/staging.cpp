@@ -25,13 +25,13 @@ class Slot {
 
   void launch(std::span<const Piece> pieces, std::uint64_t Piece::* side, bool fills,
               const std::optional<Signal>& signal = {}) {
+    cuda::set_device(gpu_);  // The thread is the engine's own.
     std::byte* staged = memory_.data();
     for (const Piece& piece : pieces) {
       std::byte* const own = base_ + piece.*side;
       copy_.add(fills ? CopySpan{staged, own, piece.bytes} : CopySpan{own, staged, piece.bytes});
       staged += piece.bytes;
     }
-    cuda::set_device(gpu_);  // The thread is the engine's own.
     copy_.launch(stream_.get(), signal_in(base_, signal));
   }
 
