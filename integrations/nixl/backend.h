@@ -37,7 +37,7 @@ struct Block {
 };
 
 /// One side of a transfer. Its list has a block at every byte of a registration, so that an address
-/// becomes an index by one addition. That is several times as quick as a `Blocks` for each.
+/// becomes an index by one addition. A `Blocks` for each would be five times the size.
 class Side {
  public:
   /// `block_at(i)` gives each Block. Throws Error.

@@ -20,7 +20,7 @@ class PacketReader {
   /// How much of each datagram the host must be able to read.
   std::uint32_t header_bytes() const { return std::max(protocol_->header_bytes(), kept_bytes_); }
 
-  /// Set if a packet's place follows from its counter alone, so that anyone can work it out.
+  /// Set if a packet's place follows from its counter alone, so that any thread can work it out.
   const std::optional<Layout>& counter_layout() const { return counter_layout_; }
 
   /// For packets that the host can read.

@@ -51,10 +51,6 @@ Stage::Stage(const StageSpec& spec, Diagnostics* diagnostics)
   if (spec.packets_on_device) expect_packets_on_device();
 }
 
-std::optional<Layout> Stage::counter_layout() const {
-  return reader_.counter_layout();
-}
-
 Stage::~Stage() = default;
 
 void Stage::expect_packets_on_host() {
@@ -63,14 +59,14 @@ void Stage::expect_packets_on_host() {
 }
 
 DirectSlots& Stage::place_directly(const DirectSlots::Spec& spec) {
-  direct_ = std::make_unique<DirectSlots>(spec, counter_layout().value(), *pool_, window_, reader_,
-                                          *mover_);
+  direct_ = std::make_unique<DirectSlots>(spec, reader_.counter_layout().value(), *pool_, window_,
+                                          reader_, *mover_);
   return *direct_;
 }
 
 void Stage::expect_packets_on_device() {
   const GpuScope scope(gpu_);
-  if (const std::optional<Layout> layout = counter_layout()) {
+  if (const std::optional<Layout>& layout = reader_.counter_layout()) {
     device_reader_ = std::make_unique<DeviceReader>(*layout, *gpu_, reader_, window_,
                                                     dynamic_cast<GpuMover&>(*mover_));
   } else {

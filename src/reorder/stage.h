@@ -40,7 +40,8 @@ class GPUWIRE_TOOLS_API Stage {
   /// Call these before the first packet. StageSpec::packets_on_device calls the first.
   void expect_packets_on_device();
   void expect_packets_on_host();
-  /// Needs counter_layout(), no conversion, and one input, whose poller runs the stage.
+  /// Needs the reader's counter_layout(), no conversion, and one input, whose poller runs the
+  /// stage.
   DirectSlots& place_directly(const DirectSlots::Spec& spec);
 
   /// Returns the number of pushes so far. The packets and their times are in use until completed()
@@ -79,8 +80,6 @@ class GPUWIRE_TOOLS_API Stage {
   BatchPool& pool() const { return *pool_; }
   const StageSpec& spec() const { return spec_; }
   std::optional<int> gpu() const { return gpu_; }
-  /// Set if a packet's place follows from its counter alone, so that any thread can work it out.
-  std::optional<Layout> counter_layout() const;
   ReorderCounters counters() const;
   SlotCounters slot_counters() const;
   Diagnostics& diagnostics() const { return diagnostics_; }

@@ -39,7 +39,7 @@ class BlockPairs {
     ~Registrations() = default;
   };
 
-  /// Turns an index into an offset, or with a suitable `base` into an address. It may wrap around.
+  /// Turns an index into an offset. `base` may have wrapped around, and the sum wraps back.
   struct Numbering {
     std::uint64_t operator()(std::uint64_t index) const { return base + index * stride; }
 

@@ -46,7 +46,7 @@ TransferStatus Operation::accept(bool writes, std::span<const Piece> asked,
   }
   pieces.clear();
   bytes = 0;
-  if (add(asked, local_size, remote_size) != nullptr) return TransferStatus::out_of_range;
+  if (!add(asked, local_size, remote_size)) return TransferStatus::out_of_range;
   is_cancelled_.store(false, std::memory_order_relaxed);
   is_write = writes;
   signal = options.signal;

@@ -27,10 +27,9 @@ class RequestData {
   /// Whether this is a part of a larger request, whose other parts are about to start.
   virtual bool are_parts_starting() const { return false; }
 
-  /// Appends pieces, merging neighbours. Returns the first that lies outside the two sizes or makes
-  /// `bytes` overflow, after which the request is unusable; or null.
-  const Piece* add(std::span<const Piece> more, std::uint64_t local_size,
-                   std::uint64_t remote_size) {
+  /// Appends pieces, merging neighbours. False if one lies outside the two sizes or makes `bytes`
+  /// overflow, after which the request is unusable.
+  bool add(std::span<const Piece> more, std::uint64_t local_size, std::uint64_t remote_size) {
     // The loop's state is in locals. In members, each turn would wait for the last one's stores.
     const std::size_t had = pieces.size();
     const Piece last = had == 0 ? Piece{} : pieces.back();
@@ -40,11 +39,10 @@ class RequestData {
     Piece* const first = pieces.data();
     Piece* next = first + had;
     std::uint64_t total = bytes;
-    for (const Piece& piece : more) {
-      const auto [local, remote, length] = piece;
+    for (const auto [local, remote, length] : more) {
       if (!fits(local, length, local_size) || !fits(remote, length, remote_size) ||
           __builtin_add_overflow(total, length, &total)) {
-        return &piece;
+        return false;
       }
       if (local == local_end && remote == remote_end && next != first) {
         next[-1].bytes += length;
@@ -58,7 +56,7 @@ class RequestData {
     }
     pieces.resize(next - first);
     bytes = total;
-    return nullptr;
+    return true;
   }
 
   bool is_write = false;

@@ -159,7 +159,7 @@ RingInput::RingInput(const Stage& stage, const RxEngine::Traits& engine,
       joins_heads_(has_samples_in_head(stage, lending_)),
       from_udp_payload_(stage.reader().from_udp_payload()),
       header_bytes_(stage.reader().header_bytes()),
-      layout_(joins_heads_ ? std::nullopt : stage.counter_layout()),
+      layout_(joins_heads_ ? std::nullopt : stage.reader().counter_layout()),
       located_(layout_ ? mask_ + 1 : 0),
       times_ns_(located_.size()),
       datagrams_(layout_ ? 0 : mask_ + 1) {}
