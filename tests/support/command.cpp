@@ -79,6 +79,8 @@ void Process::wait_for(const std::string& text) const {
 }
 
 void Process::signal(int number) const {
+  // kill() takes 0 for the whole process group.
+  if (pid_ == 0) throw std::runtime_error("cannot signal a process that has finished");
   kill(pid_, number);
 }
 
