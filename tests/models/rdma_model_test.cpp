@@ -1,5 +1,8 @@
 // What Soft-RoCE cannot show of the rdma transport: how it posts, and a real GPU's memory.
 
+#include <atomic>
+#include <thread>
+
 #include "base/posix.h"
 #include "models/nic/nic_model.h"
 #include "support/targets.h"
@@ -98,6 +101,35 @@ TEST(RdmaOnModel, DataMayBeReorderedButASignalMayNot) {
   ASSERT_EQ(request.wait(kMaxWait), Status::done);
   EXPECT_EQ(nic::counts().relaxed_bytes, 1000);
   EXPECT_EQ(nic::counts().strict_bytes, 8);
+}
+
+TEST(RdmaOnModel, AStagedWriteEndsAsPeerLostIfTheRelayIsFirstToTellOfAFence) {
+  SKIP_WITHOUT_GPU();
+  std::atomic<bool> should_block{false};
+  std::atomic<bool> is_blocked{false};
+  const auto block = [&] {
+    is_blocked = should_block.load();
+    should_block.wait(true);
+  };
+  const NicModel model({.gpu_reach = Reach::none, .before_registering = block});
+  Ends ends(Memory::device, 1000);
+  Request request = ends.session().request();
+
+  // While the target is busy registering, a fence closes neither the relay nor the control link.
+  const Registration other = ends.target.allocate(8);
+  should_block = true;
+  const std::jthread opener(
+      [&] { error_of([&] { ends.engine.session(*ends.here.registration, other.descriptor()); }); });
+  EXPECT_TRUE(eventually([&] { return is_blocked.load(); }));
+  const std::jthread fencer([&] { EXPECT_TRUE(ends.target.fence(ends.engine.name())); });
+
+  EXPECT_TRUE(eventually([&] {
+    request.write({0, 0, 1000});
+    return request.wait(kMaxWait) != Status::done;
+  }));
+  EXPECT_EQ(request.wait(kMaxWait), Status::peer_lost);
+  should_block = false;
+  should_block.notify_all();
 }
 
 class RdmaWithGpu : public testing::TestWithParam<std::pair<Reach, const char*>> {};

@@ -27,6 +27,8 @@ struct Settings {
   bool allows_raw_packets = true;
   std::uint32_t completion_bytes = 64;
   std::array<int, 2> numa_nodes{-1, -1};
+  /// Runs in ibv_reg_mr. While it blocks, the NICs go on working.
+  std::function<void()> before_registering = [] {};
 };
 
 struct Counts {

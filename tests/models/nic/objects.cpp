@@ -220,6 +220,8 @@ int ibv_dealloc_pd(ibv_pd* pd) {
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64_t /*iova*/,
                          unsigned access) {
+  const auto before_registering = Locked()->settings.before_registering;
+  before_registering();
   const Locked nic;
   const bool on_gpu = nic->settings.is_on_gpu(addr);
   if (on_gpu && nic->settings.gpu_reach != Settings::GpuReach::peermem)

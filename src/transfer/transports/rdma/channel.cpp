@@ -45,6 +45,7 @@ TimePoint QueuePairPoller::service() {
       }
       if (completion.wr_id == SendQueue::kReceiveId) {
         on_message(completion);
+        if (!queue_) return kNever;
       } else {
         queue_->on_completion(completion);
       }

@@ -28,6 +28,7 @@ class QueuePairPoller : public EventLoop::Source {
 
   /// Posts what it can. It may throw Error.
   virtual Awaits advance() = 0;
+  /// It may call close().
   virtual void on_message(const ibv_wc& /*message*/) {}
   /// The queue pair has been destroyed.
   virtual void on_closed(TransferStatus status, const char* why) = 0;

@@ -165,8 +165,12 @@ class StagedChannel final : public RdmaChannel {
 
   void on_message(const ibv_wc& message) override {
     expects_ = awaits_relay_ = false;
-    if (TransferStatus{message.imm_data} == TransferStatus::done) return;
-    throw Error(Layer::system, "the peer could not stage its GPU's memory", "");
+    const TransferStatus answer{message.imm_data};
+    if (answer == TransferStatus::peer_lost) {
+      close(answer, "the peer has ended the connection");
+    } else if (answer != TransferStatus::done) {
+      close(TransferStatus::failed, "the peer could not stage its GPU's memory");
+    }
   }
 
   void on_closed(TransferStatus status, const char* why) override {
