@@ -78,16 +78,20 @@ void Process::wait_for(const std::string& text) const {
   throw std::runtime_error("never said '" + text + "': " + errors());
 }
 
+pid_t Process::id() const {
+  // kill() and wait4() take 0 for the whole process group.
+  if (pid_ == 0) throw std::runtime_error("the process has already finished");
+  return pid_;
+}
+
 void Process::signal(int number) const {
-  // kill() takes 0 for the whole process group.
-  if (pid_ == 0) throw std::runtime_error("cannot signal a process that has finished");
-  kill(pid_, number);
+  kill(id(), number);
 }
 
 Outcome Process::finish() {
   int status = 0;
   rusage usage{};
-  wait4(pid_, &status, 0, &usage);
+  wait4(id(), &status, 0, &usage);
   pid_ = 0;
   const std::string json = read_text(scratch_.path("json"));
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),

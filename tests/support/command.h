@@ -40,7 +40,8 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();
 
-  pid_t id() const { return pid_; }
+  /// Throws after finish().
+  pid_t id() const;
   /// Whether its output or standard error has `text`.
   bool said(const std::string& text) const;
   /// Its standard error so far.
