@@ -1,8 +1,9 @@
-// Replays each fuzz target's seeds, and the inputs that once broke it.
+// Replays each fuzz target's seeds, the inputs that once broke it, and damaged descriptors.
 
 #include <filesystem>
 
 #include "fuzz/target.h"
+#include "support/dice.h"
 #include "support/files.h"
 #include "support/testing.h"
 
@@ -23,6 +24,20 @@ TEST_P(Fuzz, TakesItsSeedsAndSurvivesItsFindings) {
 
 INSTANTIATE_TEST_SUITE_P(Targets, Fuzz, testing::ValuesIn(fuzz_targets()),
                          [](const auto& each) { return each.param->name; });
+
+TEST(DescriptorFuzz, ADamagedDescriptorIsRefusedOrReadAsItStands) {
+  Dice dice(6);
+  for (const Bytes& seed : kDescriptorFuzz.seeds()) {
+    int accepted = 0;
+    for (int turn = 0; turn < 2000; ++turn) {
+      Bytes descriptor = seed;
+      dice.damage(descriptor);
+      accepted += kDescriptorFuzz.run(descriptor) ? 1 : 0;
+    }
+    EXPECT_GT(accepted, 500);
+    EXPECT_LT(accepted, 1800);
+  }
+}
 
 }  // namespace
 }  // namespace gpuwire::test

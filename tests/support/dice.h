@@ -2,6 +2,7 @@
 
 #include <array>
 #include <random>
+#include <vector>
 
 #include "gpuwire/config.h"
 
@@ -22,6 +23,12 @@ class Dice {
   template <class T>
   T pick(std::initializer_list<T> choices) {
     return choices.begin()[below(choices.size())];
+  }
+  /// Changes one byte, and sometimes the length.
+  template <class Byte>
+  void damage(std::vector<Byte>& message) {
+    message[below(message.size())] = static_cast<Byte>(below(pick({16, 256})));
+    if (one_in(3)) message.resize(1 + below(message.size() + 8));
   }
 
   DataTypes any_types();

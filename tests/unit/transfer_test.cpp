@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <filesystem>
+#include <map>
 
 #include "net/net_device.h"
 #include "support/dice.h"
@@ -11,6 +12,7 @@
 #include "support/testing.h"
 #include "transfer/descriptor.h"
 #include "transfer/protocol.h"
+#include "transfer/transports/cuda_ipc/file_mailbox.h"
 #include "transfer/transports/tcp/payload.h"
 
 namespace gpuwire::test {
@@ -322,9 +324,7 @@ TEST_F(Transfer, DamagedControlMessagesHarmNoOtherPeer) {
   int heard = 0;
   for (int turn = 0; turn < 300; ++turn) {
     std::vector<detail::Message> messages = sound;
-    detail::Message& damaged = messages[dice.below(messages.size() - 1)];
-    damaged[dice.below(damaged.size())] = static_cast<std::byte>(dice.below(dice.pick({16, 256})));
-    if (dice.one_in(3)) damaged.resize(1 + dice.below(damaged.size() + 8));
+    dice.damage(messages[dice.below(messages.size() - 1)]);
     Forger(there_.descriptor()).say_last(messages);
     while (target_.next_notification(0s)) ++heard;
   }
@@ -332,6 +332,31 @@ TEST_F(Transfer, DamagedControlMessagesHarmNoOtherPeer) {
   EXPECT_LT(heard, 270);
   EXPECT_TRUE(is_untouched());
   EXPECT_EQ(write(kept, {0, 0, 1}), Status::done);
+}
+
+TEST_F(Transfer, ADamagedQuestionAboutGpuMemoryIsAnsweredAndHarmsNothing) {
+  SKIP_WITHOUT_GPU();
+  Dice dice(7);
+  for (const auto& [memory, way] : {std::pair{Memory::device_segments, std::uint8_t{0}},
+                                    std::pair{Memory::device_pool_with_handle, std::uint8_t{2}}}) {
+    Target target(memory, 1 << 20, {});
+    target.put(View::kMargin, Bytes(8, 5));
+    Forger forger(target.descriptor);
+    ASSERT_TRUE(forger.open());
+    std::map<Control, int> answers;
+    for (int turn = 0; turn < 200; ++turn) {
+      const detail::FileMailbox mailbox;
+      detail::Message question = pack(way, pack(mailbox.address, std::uint64_t{0}));
+      dice.damage(question);
+      ++answers[forger.ask(Control::ask, Forger::kLease, std::string_view("cuda-ipc"), question)];
+    }
+    EXPECT_THAT(answers,
+                ElementsAre(testing::Key(Control::granted), testing::Key(Control::refused)));
+    Request request = engine_.session(here_, target.descriptor).request();
+    request.read({0, 0, 8});
+    ASSERT_EQ(request.wait(kMaxWait), Status::done);
+    EXPECT_EQ(bytes_of({here_.data(), 8}), Bytes(8, 5));
+  }
 }
 
 TEST_F(Transfer, AWakingTargetDiscardsAResetChannelsWriteWhileTheControlLinkIsOpen) {
