@@ -23,7 +23,7 @@ endfunction()
 # model of a GPU in place of CUDA.
 function(gpuwire_add_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 program ON_GPU_MODEL "" "LABELS;LINK")
-  set(gpu ${gpuwire_gpu} ${gpuwire_scenarios} gpuwire_test_gpu_allocators)
+  set(gpu ${gpuwire_gpu} ${gpuwire_scenarios} gpuwire_test_cuda)
   if(program_ON_GPU_MODEL)
     set(gpu gpuwire_test_gpu_model gpuwire_test_model_scenarios)
     set(prefix TEST_PREFIX model:)

@@ -1,4 +1,6 @@
 #include "conformance/suites/transports.h"
+#include "memory/gpu.h"
+#include "support/failing_stream.h"
 
 namespace gpuwire::test {
 namespace {
@@ -36,6 +38,31 @@ TEST(CudaIpc, MapsMemoryByItsOwnHandlesOrElseReachesItThroughABuffer) {
     EXPECT_EQ(session.transport(), "cuda-ipc");
     EXPECT_THAT(session.reason(), HasSubstr(way));
   }
+}
+
+TEST(CudaIpc, MovesNoPieceOfAFailedLaunchWhenItsRequestIsUsedAgain) {
+  SKIP_WITHOUT_GPU();
+  constexpr std::size_t kBytes = 4096;
+  TransferEngine engine;
+  const View view(engine, Memory::device, kBytes);
+  Target target(Memory::device, kBytes, {});
+  const Bytes here = noise(kBytes, 1);
+  Bytes there = noise(kBytes, 2);
+  view.put(View::kMargin, here);
+  target.put(View::kMargin, there);
+  Request request = engine.session(*view.registration, target.descriptor).request(2);
+
+  const detail::GpuScope scope(0);
+  const detail::GpuStream stream;
+  {
+    const auto failing = fail_launches_on(stream.get());
+    request.write({1000, 1000, 500}, {.stream = stream.get()});
+    EXPECT_EQ(request.wait(kMaxWait), TransferStatus::failed);
+  }
+  request.write({0, 0, 100}, {.stream = stream.get()});
+  ASSERT_EQ(request.wait(kMaxWait), TransferStatus::done);
+  std::copy_n(here.begin(), 100, there.begin());
+  EXPECT_TRUE(target.get(View::kMargin, kBytes) == there);
 }
 
 }  // namespace

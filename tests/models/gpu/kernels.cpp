@@ -6,13 +6,17 @@
 #include <cstring>
 #include <span>
 
+#include "gpuwire/error.h"
 #include "memory/cuda.h"
 #include "models/gpu/streams.h"
 #include "reorder/gpu_kernels.h"
+#include "support/failing_stream.h"
 #include "transfer/copy_kernels.h"
 
 namespace gpuwire::detail {
 namespace {
+
+std::atomic<CudaStream> failing_stream;
 
 void convert(const Conversion& conversion, const std::byte* from, std::uint32_t bytes,
              std::byte* to) {
@@ -35,6 +39,8 @@ void load_copy_kernels() {}
 
 void launch_copy(const CopySpan* spans, std::uint32_t count, std::uint64_t, const CopyEnd& end,
                  CudaStream stream) {
+  if (stream != nullptr && stream == failing_stream)
+    throw Error(Layer::system, "the model refused a launch", "Use another stream.");
   // A short list is passed by value, and a longer one is read when the kernel runs.
   std::array<CopySpan, kInlineSpans> passed;
   if (count <= passed.size()) std::copy_n(spans, count, passed.begin());
@@ -188,3 +194,8 @@ void launch_gather(bool from_udp_payload, const Packet* packets, std::uint32_t c
 }
 
 }  // namespace gpuwire::detail
+
+std::shared_ptr<void> gpuwire::test::fail_launches_on(CudaStream stream) {
+  detail::failing_stream = stream;
+  return {stream, [](void* /*stream*/) { detail::failing_stream = nullptr; }};
+}
