@@ -40,11 +40,13 @@ void Loan::wait_on_host(bool and_users) const {
 void Loan::after_users(const std::function<void(std::optional<CudaStream>)>& next) const noexcept {
   if (users_.empty()) return next(std::nullopt);
   // A stream of its own waits for several, so that none of them has to wait for another.
-  std::unique_ptr<void, void (*)(void*)> joined(nullptr, detail::cuda::destroy_stream);
+  detail::GpuResource joined;
   if (users_.size() > 1) {
     detail::Diagnostics().guard([&] {  // A GPU that has failed runs no more work on the memory.
       const detail::GpuScope scope(gpu_);
-      joined.reset(detail::cuda::create_stream(detail::cuda::Priority::highest));
+      joined =
+          detail::own_on_current_gpu(detail::cuda::create_stream(detail::cuda::Priority::highest),
+                                     detail::cuda::destroy_stream);
       detail::GpuEvent passed;
       for (const UserStream& user : users_) {
         passed.record(user.handle);

@@ -137,7 +137,7 @@ void Mlx5Queue::map_doorbell(void* doorbell) {
         Layer::system, "the GPU's driver will not map the doorbell of " + endpoint_.device.name(),
         "Load it with NVreg_RegistryDwords=\"PeerMappingOverride=1;\", or use the proxy path.");
   }
-  doorbell_page_.reset(page);
+  doorbell_page_ = own_on_current_gpu(page, cuda::unpin);
   nic_.doorbell = reinterpret_cast<std::uint64_t*>(mapped + offset);
 }
 

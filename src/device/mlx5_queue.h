@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "gpuwire/device/channel.h"
-#include "memory/cuda.h"
+#include "memory/gpu.h"
 #include "transfer/lease.h"
 #include "verbs/queue_pair.h"
 
@@ -36,7 +36,7 @@ class Mlx5Queue {
   VerbsPtr<ibv_pd> domain_;
   VerbsPtr<ibv_cq> completions_;
   VerbsPtr<ibv_qp> pair_;
-  std::unique_ptr<void, void (*)(void*)> doorbell_page_{nullptr, cuda::unpin};
+  GpuResource doorbell_page_;
   std::uint64_t* requests_ = nullptr;
   device::NicQueue nic_{};
 };

@@ -2,6 +2,7 @@ gpuwire_add_layer(OBJECT USES base SOURCES
   available.cpp
   buffer.cpp
   gpu.cpp
+  gpu_resource.cpp
   gpu_transfer.cpp
   shared_memory.cpp
   supplied_memory.cpp)

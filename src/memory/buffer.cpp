@@ -59,26 +59,26 @@ Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagn
   const GpuScope scope(gpu);
 
   if (placement.supplied) {
-    memory_ = {placement.supplied->take(bytes, placement), Release{0, false, placement.supplied}};
+    memory_ = {placement.supplied->take(bytes, placement), Release{0, {}, placement.supplied}};
     return;
   }
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   // Kernels read whole aligned vectors, so the allocation never ends inside one.
   bytes = round_up(std::max<std::size_t>(bytes, 1), page);
   if (placement.kind == MemoryKind::device) {
-    memory_.reset(static_cast<std::byte*>(cuda::allocate(bytes)));
+    memory_ = {static_cast<std::byte*>(cuda::allocate(bytes)), Release{0, gpu}};
     if (!memory_) refuse(bytes, placement, "the GPU is out of memory");
     return;
   }
 
   if (placement.kind == MemoryKind::huge) {
     const std::size_t whole = round_up(bytes, kHugePage);
-    memory_ = {map(whole, MAP_HUGETLB | kHugePageFlag), Release{whole, false}};
+    memory_ = {map(whole, MAP_HUGETLB | kHugePageFlag), Release{whole}};
     if (!memory_) warn("too few huge pages are reserved (vm.nr_hugepages); using ordinary pages");
   }
   if (!memory_) {
     require_available(bytes, placement);
-    memory_ = {map(bytes, 0), Release{bytes, false}};
+    memory_ = {map(bytes, 0), Release{bytes}};
     if (!memory_) refuse(bytes, placement, describe_errno());
     madvise(data(), bytes, MADV_HUGEPAGE);
   }
@@ -91,18 +91,14 @@ Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagn
   }
   if (gpu) {
     cuda::pin(data(), bytes);
-    memory_.get_deleter().pinned = true;
+    memory_.get_deleter().gpu = gpu;
   }
 }
 
 void Buffer::Release::operator()(std::byte* memory) const noexcept {
   if (supplied) return supplied->give_back(memory);
-  if (mapped_bytes == 0) {
-    cuda::free(memory);
-    return;
-  }
-  if (pinned) cuda::unpin(memory);
-  munmap(memory, mapped_bytes);
+  if (gpu) ReleaseOnGpu{mapped_bytes == 0 ? cuda::free : cuda::unpin, *gpu}(memory);
+  if (mapped_bytes != 0) munmap(memory, mapped_bytes);
 }
 
 }  // namespace gpuwire::detail

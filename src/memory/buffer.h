@@ -59,7 +59,7 @@ class GPUWIRE_TOOLS_API Buffer {
  private:
   struct Release {
     std::size_t mapped_bytes;  ///< 0 for device memory.
-    bool pinned;
+    std::optional<int> gpu{};  ///< The one that has the memory, or has pinned it.
     std::shared_ptr<SuppliedMemory> supplied{};
     void operator()(std::byte* memory) const noexcept;
   };

@@ -78,6 +78,7 @@ GpuStream::~GpuStream() {
 }
 
 void GpuStream::synchronize() {
+  const GpuScope scope(handle_.get_deleter().gpu);
   idle_.record(get());
   idle_.wait();
 }

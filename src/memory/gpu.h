@@ -2,13 +2,13 @@
 
 // Owners of CUDA streams and events. Every wait has a deadline.
 
-#include <memory>
 #include <optional>
 #include <string_view>
 
 #include "base/clock.h"
 #include "base/export.h"
 #include "memory/cuda.h"
+#include "memory/gpu_resource.h"
 
 namespace gpuwire::detail {
 
@@ -35,7 +35,7 @@ GPUWIRE_TOOLS_API void copy_now(void* to, const void* from, std::size_t bytes,
 class GPUWIRE_TOOLS_API GpuEvent {
  public:
   /// Belongs to the current GPU, and counts as done until it is recorded.
-  GpuEvent() : handle_(cuda::create_event(), cuda::destroy_event) {}
+  GpuEvent() : handle_(own_on_current_gpu(cuda::create_event(), cuda::destroy_event)) {}
 
   void record(CudaStream stream) { cuda::record(handle_.get(), stream); }
   /// Holds back later work of `stream` until this is done.
@@ -46,7 +46,7 @@ class GPUWIRE_TOOLS_API GpuEvent {
   void wait() const;
 
  private:
-  std::unique_ptr<void, void (*)(void*)> handle_;
+  GpuResource handle_;
 };
 
 class GPUWIRE_TOOLS_API GpuStream {
@@ -54,7 +54,7 @@ class GPUWIRE_TOOLS_API GpuStream {
   /// Belongs to the current GPU.
   GpuStream() : GpuStream(cuda::Priority::highest) {}
   explicit GpuStream(cuda::Priority priority)
-      : handle_(cuda::create_stream(priority), cuda::destroy_stream) {}
+      : handle_(own_on_current_gpu(cuda::create_stream(priority), cuda::destroy_stream)) {}
   GpuStream(const GpuStream&) = delete;
   GpuStream& operator=(const GpuStream&) = delete;
   /// Waits for its work, so declare it after the memory which that work uses.
@@ -64,7 +64,7 @@ class GPUWIRE_TOOLS_API GpuStream {
   void synchronize();
 
  private:
-  std::unique_ptr<void, void (*)(void*)> handle_;
+  GpuResource handle_;
   GpuEvent idle_;
 };
 

@@ -9,10 +9,13 @@ constexpr std::size_t kWidestStep = 1 << 24;
 }  // namespace
 
 GpuTransfer::GpuTransfer(int gpu, std::size_t piece_bytes)
-    : piece_bytes_(piece_bytes), staging_(kPieces * piece_bytes, {MemoryKind::host_pinned, gpu}) {}
+    : gpu_(gpu),
+      piece_bytes_(piece_bytes),
+      staging_(kPieces * piece_bytes, {MemoryKind::host_pinned, gpu}) {}
 
 void GpuTransfer::upload(std::byte* to, std::size_t bytes) {
   if (bytes == 0) return;
+  const GpuScope scope(gpu_);
   cuda::copy(to, piece().data(), bytes, stream_.get());
   uploaded_[piece_].record(stream_.get());
   piece_ = (piece_ + 1) % kPieces;
@@ -40,6 +43,7 @@ void GpuTransfer::add_row(Rows& rows, std::byte* to, std::span<const std::byte> 
 
 void GpuTransfer::start_rows(Rows& rows) {
   if (rows.count == 0) return;
+  const GpuScope scope(gpu_);
   cuda::copy_rows(rows.to, rows.to_stride, rows.from, rows.from_stride, rows.width, rows.count,
                   stream_.get());
   rows.count = 0;
@@ -47,6 +51,7 @@ void GpuTransfer::start_rows(Rows& rows) {
 
 void GpuTransfer::finish_fetching() {
   if (!fetching_) return;
+  const GpuScope scope(gpu_);
   start_rows(heads_);
   start_rows(bodies_);
   stream_.synchronize();

@@ -11,7 +11,7 @@ namespace gpuwire::detail {
 /// The copies by which packets reach their slots when either end is device memory.
 class GpuTransfer {
  public:
-  /// `piece_bytes` is 0 if nothing comes from the host.
+  /// `gpu` must be current. `piece_bytes` is 0 if nothing comes from the host.
   GpuTransfer(int gpu, std::size_t piece_bytes);
 
   GpuStream& stream() { return stream_; }
@@ -51,6 +51,7 @@ class GpuTransfer {
                bool widens);
   void start_rows(Rows& rows);
 
+  int gpu_;
   std::size_t piece_bytes_;
   Buffer staging_;
   std::array<GpuEvent, kPieces> uploaded_;

@@ -72,7 +72,7 @@ void SharedMemory::map(std::uint64_t offset, std::size_t bytes, std::optional<in
   const std::size_t reserved = slack + lead + bytes;
   void* const room = mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (room == MAP_FAILED) refuse("map");
-  mapping_ = {static_cast<std::byte*>(room), Unmap{reserved, nullptr}};
+  mapping_ = {static_cast<std::byte*>(room), Unmap{reserved}};
   std::byte* start = mapping_.get();
   if (slack != 0) start += (offset - lead - reinterpret_cast<std::uintptr_t>(room)) % kHugePage;
   if (mmap(start, lead + bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_POPULATE,
@@ -84,16 +84,15 @@ void SharedMemory::map(std::uint64_t offset, std::size_t bytes, std::optional<in
   if (slack != 0) madvise(start, lead + bytes, kCollapse);
   if (!gpu) return;
   const GpuScope scope(gpu);
-  cuda::pin(start, lead + bytes);
-  mapping_.get_deleter().pinned = start;
+  mapping_.get_deleter().pinning = pin_memory(start, lead + bytes);
 }
 
 void SharedMemory::forbid_writes() {
   if (mprotect(mapping_.get(), mapping_.get_deleter().bytes, PROT_READ) != 0) refuse("protect");
 }
 
-void SharedMemory::Unmap::operator()(std::byte* memory) const noexcept {
-  if (pinned != nullptr) cuda::unpin(pinned);
+void SharedMemory::Unmap::operator()(std::byte* memory) noexcept {
+  pinning.reset();
   munmap(memory, bytes);
 }
 

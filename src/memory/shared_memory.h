@@ -6,6 +6,7 @@
 
 #include "base/export.h"
 #include "base/posix.h"
+#include "memory/gpu_resource.h"
 
 namespace gpuwire::detail {
 
@@ -36,8 +37,8 @@ class GPUWIRE_TOOLS_API SharedMemory {
  private:
   struct Unmap {
     std::size_t bytes;
-    std::byte* pinned;
-    void operator()(std::byte* memory) const noexcept;
+    GpuResource pinning{};
+    void operator()(std::byte* memory) noexcept;
   };
 
   void map(std::uint64_t offset, std::size_t bytes, std::optional<int> gpu);

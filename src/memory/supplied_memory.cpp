@@ -6,10 +6,6 @@
 
 namespace gpuwire::detail {
 
-SuppliedMemory::~SuppliedMemory() {
-  if (has_pinned_) cuda::unpin(memory_.data());
-}
-
 std::optional<std::size_t> SuppliedMemory::find_room(std::size_t bytes) const {
   std::size_t start = 0;
   for (const auto& [first, end] : taken_) {
@@ -38,8 +34,7 @@ std::byte* SuppliedMemory::take(std::size_t bytes, const Placement& placement) {
   }
   if (placement.gpu() && placement.kind != MemoryKind::device &&
       !cuda::find_allocation(memory_.data())) {
-    cuda::pin(memory_.data(), memory_.size());
-    has_pinned_ = true;
+    pinning_ = pin_memory(memory_.data(), memory_.size());
   }
   taken_[*start] = *start + bytes;
   return memory_.data() + *start;

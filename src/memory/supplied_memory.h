@@ -6,6 +6,7 @@
 #include <span>
 
 #include "memory/buffer.h"
+#include "memory/gpu_resource.h"
 
 namespace gpuwire::detail {
 
@@ -20,7 +21,6 @@ class SuppliedMemory {
       : memory_(memory), owner_(std::move(owner)) {}
   SuppliedMemory(const SuppliedMemory&) = delete;
   SuppliedMemory& operator=(const SuppliedMemory&) = delete;
-  ~SuppliedMemory();
 
   std::span<std::byte> memory() const { return memory_; }
   bool has_room(std::size_t bytes) const;
@@ -35,7 +35,7 @@ class SuppliedMemory {
   const std::shared_ptr<const void> owner_;
   mutable std::mutex mutex_;
   std::map<std::size_t, std::size_t> taken_;  ///< The end of each piece, by its start.
-  bool has_pinned_ = false;
+  GpuResource pinning_;
 };
 
 /// Throws Error unless `memory` is aligned, and of the kind and on the GPU that `placement` names.

@@ -25,9 +25,6 @@ BlockWriter::BlockWriter(const std::string& path, WriteMethod method, Diagnostic
 
 BlockWriter::~BlockWriter() {
   close();
-  for (const Block& block : blocks_) {
-    if (pinned_) cuda::unpin(block.memory.data());
-  }
 }
 
 std::span<std::byte> BlockWriter::room() {
@@ -82,8 +79,9 @@ bool BlockWriter::write_device_record(std::span<const std::byte> bytes) {
 }
 
 void BlockWriter::pin() {
-  if (std::exchange(pinned_, true)) return;
-  for (const Block& block : blocks_) cuda::pin(block.memory.data(), kBlockBytes);
+  for (Block& block : blocks_) {
+    if (!block.pinning) block.pinning = pin_memory(block.memory.data(), kBlockBytes);
+  }
 }
 
 void BlockWriter::run() {

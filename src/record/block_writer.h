@@ -7,6 +7,7 @@
 #include "base/counter.h"
 #include "base/index_queue.h"
 #include "memory/buffer.h"
+#include "memory/gpu_resource.h"
 #include "record/record_file.h"
 
 namespace gpuwire::detail {
@@ -53,6 +54,7 @@ class BlockWriter {
   };
   struct Block {
     Buffer memory;
+    GpuResource pinning;
     std::size_t begin = 0;  ///< The file's offset, modulo the alignment.
     std::size_t end = 0;
     std::vector<Mark> marks;
@@ -69,7 +71,6 @@ class BlockWriter {
   IndexQueue filled_{blocks_.size()};
   Block* block_ = nullptr;
   std::uint64_t offset_ = 0;  ///< In the file, of what follows the blocks handed over.
-  bool pinned_ = false;
   Counter records_;
   Counter bytes_;
   std::atomic<bool> failed_{false};

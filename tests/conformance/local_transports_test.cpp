@@ -40,6 +40,25 @@ TEST(CudaIpc, MapsMemoryByItsOwnHandlesOrElseReachesItThroughABuffer) {
   }
 }
 
+TEST(GpuScope, AnEngineIsUsedAndDestroyedWithoutLeavingAContextOnTheThread) {
+  SKIP_WITHOUT_GPU();
+  for (const char* transport : {"cuda-ipc", "tcp"}) {
+    for (const Memory memory : {Memory::device, Memory::device_segments, Memory::device_pool}) {
+      const Target target(memory, 4096, {});
+      std::jthread([&] {
+        {
+          TransferEngine engine({.transport = transport});
+          const Registration own = engine.allocate(4096, MemoryKind::device);
+          Request request = engine.session(own, target.descriptor).request();
+          request.read({0, 0, 4096});
+          EXPECT_EQ(request.wait(kMaxWait), TransferStatus::done);
+        }
+        EXPECT_EQ(detail::cuda::current_context(), nullptr) << transport;
+      }).join();
+    }
+  }
+}
+
 TEST(CudaIpc, MovesNoPieceOfAFailedLaunchWhenItsRequestIsUsedAgain) {
   SKIP_WITHOUT_GPU();
   constexpr std::size_t kBytes = 4096;

@@ -75,6 +75,7 @@ void copy_memory(void* to, const void* from, std::size_t bytes, MemoryKind kind)
     std::memcpy(to, from, bytes);
     return;
   }
+  const detail::GpuScope scope(0);
   detail::GpuEvent copied;
   detail::cuda::copy(to, from, bytes, nullptr);
   copied.record(nullptr);

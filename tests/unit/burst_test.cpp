@@ -70,6 +70,7 @@ TEST(Bursts, AreFilledAndReadInTheOrderOfAGpuStream) {
   const detail::Buffer copies(kPackets * kSize, {MemoryKind::host_pinned});
   const detail::Buffer ballast(std::size_t{32} << 20, {MemoryKind::device});
   const detail::Buffer ballast_source(ballast.size(), {MemoryKind::host_pinned});
+  const detail::GpuScope scope(0);
   std::array<detail::GpuStream, 2> streams;
   // Each copy waits behind a long one, so the host is always ahead of the GPU.
   const auto copy_late = [&](void* to, const void* from, CudaStream on) {

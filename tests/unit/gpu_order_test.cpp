@@ -7,6 +7,7 @@
 #include "memory/gpu.h"
 #include "models/gpu/controls.h"
 #include "support/frames.h"
+#include "support/streams.h"
 #include "support/testing.h"
 
 namespace gpuwire::test {
@@ -30,6 +31,7 @@ void expect_each_batch_intact(MemoryKind source, std::uint32_t slots, std::uint3
   detail::copy_now(memory.data(), payloads.data(), payloads.size(), 0);
 
   const detail::Buffer taken(samples.size(), {MemoryKind::host_pinned});
+  const detail::GpuScope scope(0);
   detail::GpuStream consumer;
   ManualReorder stage(
       {.payload_byte_offset = 4,
@@ -67,6 +69,20 @@ TEST(GpuScope, LeavesAThreadThatHadNoContextWithNone) {
     {
       const detail::GpuScope scope(0);
       EXPECT_NE(detail::cuda::current_context(), nullptr);
+    }
+    EXPECT_EQ(detail::cuda::current_context(), nullptr);
+  }).join();
+}
+
+TEST(GpuScope, AStreamIsUsedAndDestroyedWithoutLeavingAContextOnTheThread) {
+  SKIP_WITHOUT_GPU();
+  std::jthread([] {
+    {
+      Stream stream(
+          loopback_config({"memory_regions.sent.kind=device", "memory_regions.packets.kind=device",
+                           "memory_regions.batches.kind=device"}));
+      send(stream.tx("port"), counted_frames(count_up(0, 8), 8));
+      EXPECT_EQ(collect(stream.reorder("samples"), 2), expected_for(count_up(0, 8)).batches);
     }
     EXPECT_EQ(detail::cuda::current_context(), nullptr);
   }).join();

@@ -126,6 +126,7 @@ TEST(GpuConsumer, KeepsABufferUntilItsStreamHasPassedTheRelease) {
   const detail::Buffer copies(kBatches * kBatchBytes, {MemoryKind::host_pinned});
   const detail::Buffer ballast(std::size_t{32} << 20, {MemoryKind::device});
   const detail::Buffer ballast_source(ballast.size(), {MemoryKind::host_pinned});
+  const detail::GpuScope scope(0);
   detail::GpuStream consumer;
   Stream stream(
       loopback_config({"memory_regions.batches.kind=device", "memory_regions.batches.num_bufs=3"}),

@@ -188,9 +188,9 @@ std::vector<std::string> run_workloads(const PluginOptions& options, const gpuwi
     require_gpu(*gpu, fmt::format("the plug-in {}", table.name));
     check_gpu_is_idle(report, *gpu);
     cuda::set_device(*gpu);
-    cuda::pin(&shared_status, offsetof(SharedStatus, path));
   }
-  const std::unique_ptr<void, void (*)(void*)> pinned(gpu ? &shared_status : nullptr, cuda::unpin);
+  const GpuResource pinning =
+      gpu ? pin_memory(&shared_status, offsetof(SharedStatus, path)) : nullptr;
   preflight(report, gpu);
 
   shared_status.in_smoke_test = true;

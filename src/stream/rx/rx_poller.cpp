@@ -125,6 +125,8 @@ void RxPoller::join() {
 void RxPoller::run(const std::stop_token& stop, bool spins) {
   std::unique_lock turn(step_mutex_);
   if (ended_) return;
+  std::optional<GpuScope> scope;  // Otherwise each copy from the GPU would switch contexts.
+  diagnostics_.guard([&] { scope.emplace(traits_.lends_gpu); });
   while (!stop.stop_requested()) {
     if (change_waiting_) {
       turn.unlock();

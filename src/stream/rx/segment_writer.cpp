@@ -19,15 +19,13 @@ constexpr std::size_t kAlignment = 16;
 
 SegmentWriter::SegmentWriter(const ChunkPool::Segment& segment, std::size_t capacity,
                              std::optional<int> source_gpu, bool busy)
-    : stride_(segment.stride()),
-      capacity_(capacity),
-      staged_(segment.on_device()),
-      gpu_(staged_ ? segment.placement.gpu() : source_gpu) {
-  if (!gpu_) return;
-  const GpuScope scope(gpu_);
+    : stride_(segment.stride()), capacity_(capacity), staged_(segment.on_device()) {
+  const std::optional<int> gpu = staged_ ? segment.placement.gpu() : source_gpu;
+  if (!gpu) return;
+  const GpuScope scope(gpu);
   const std::size_t piece =
       std::min(capacity_ * stride_, std::max(busy ? kPieceBytes : kSmallPieceBytes, stride_));
-  transfer_ = std::make_unique<GpuTransfer>(*gpu_, staged_ ? piece : 0);
+  transfer_ = std::make_unique<GpuTransfer>(*gpu, staged_ ? piece : 0);
 }
 
 void SegmentWriter::start(std::byte* chunk) {
@@ -42,7 +40,6 @@ std::span<std::byte> SegmentWriter::window() const {
 
 void SegmentWriter::upload() {
   if (!staged_) return;
-  const GpuScope scope(gpu_);
   transfer_->upload(chunk_ + window_start_, cursor_ - window_start_);
   cursor_ = window_start_ = round_up(cursor_, kAlignment);
 }

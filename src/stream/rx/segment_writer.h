@@ -37,7 +37,6 @@ class SegmentWriter {
   std::size_t stride_;
   std::size_t capacity_;
   bool staged_;  ///< The chunks are device memory, so packets gather in pinned pieces first.
-  std::optional<int> gpu_;
   std::unique_ptr<GpuTransfer> transfer_;
 
   std::byte* chunk_ = nullptr;

@@ -127,6 +127,7 @@ TEST_P(Transport, StartsBlocksAfterAStreamsWork) {
   const Layers layers(*engine_, *view_, *target_);
   const detail::Buffer staged(size_, {MemoryKind::host_pinned});
   const detail::Buffer scratch(size_, {MemoryKind::device});
+  const detail::GpuScope scope(0);
   detail::GpuStream stream;
   for (unsigned turn = 3; turn < 6; ++turn) {
     const Bytes data = noise(size_, turn);

@@ -153,6 +153,7 @@ TEST_P(Transport, FollowsTheOrderOfAStream) {
   const detail::Buffer out(half, {MemoryKind::host_pinned});
   std::array requests{session_->request(), session_->request()};
   std::byte* const memory = view_->registration->data();
+  const detail::GpuScope scope(0);
   detail::GpuStream stream;
   for (unsigned turn = 3; turn < 8; ++turn) {
     const Bytes data = noise(half, turn);

@@ -110,11 +110,7 @@ bool orders_nic_writes(int) { return model::controls().orders_nic_writes; }
 bool can_access(const void*) { return true; }
 std::optional<int> find_device(const std::string&) { return 0; }
 void enable_peer_access(int) {}
-void free(void* memory) noexcept { memories.remove(memory); }
-void pin(void* memory, std::size_t bytes) {
-  memories.add(MemoryKind::host_pinned, memory, bytes, nullptr);
-}
-void unpin(void* memory) noexcept { memories.remove(memory); }
+void unpin(void* memory) noexcept { free(memory); }
 std::optional<Allocation> find_allocation(const void* memory) { return memories.find(memory); }
 void ready_for_nic(void*) {}
 int export_dmabuf(void*, std::size_t bytes) {
@@ -122,11 +118,22 @@ int export_dmabuf(void*, std::size_t bytes) {
   return ftruncate(file, static_cast<off_t>(bytes)) == 0 ? file : -1;
 }
 void* map_registers(void* registers, std::size_t bytes) { return pin(registers, bytes), registers; }
-void close_ipc(void* base) noexcept { memories.remove(base); }
+void close_ipc(void* base) noexcept { free(base); }
 void check_launch() {}
 // clang-format on
 
+void free(void* memory) noexcept {
+  model::require_context();
+  memories.remove(memory);
+}
+
+void pin(void* memory, std::size_t bytes) {
+  model::require_context();
+  memories.add(MemoryKind::host_pinned, memory, bytes, nullptr);
+}
+
 void* allocate(std::size_t bytes) {
+  model::require_context();
   try {
     return std::memset(
         add_device_memory(std::make_unique<SharedMemory>(bytes, std::nullopt), bytes), 0xcd, bytes);
@@ -136,11 +143,13 @@ void* allocate(std::size_t bytes) {
 }
 
 IpcHandle export_ipc(void* base) {
+  model::require_context();
   const auto name = std::bit_cast<std::array<std::uint64_t, 2>>(memories.name_of(base));
   return {name[0], name[1], memories.find(base)->bytes};
 }
 
 void* open_ipc(const IpcHandle& handle) {
+  model::require_context();
   const auto name = std::bit_cast<SharedMemory::Name>(std::array{handle[0], handle[1]});
   if (name.process == getpid()) std::abort();  // CUDA refuses this.
   return add_device_memory(std::make_unique<SharedMemory>(name, 0, handle[2], std::nullopt),

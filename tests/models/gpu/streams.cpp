@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <cstdio>
 #include <deque>
 #include <mutex>
 #include <random>
@@ -144,7 +145,14 @@ StreamPoint& point_of(cuda::EventHandle event) {
 
 }  // namespace
 
+void require_context() {
+  if (cuda::current_context() != nullptr) return;
+  std::fputs("CUDA was called on a thread that has no context. A GpuScope is missing.\n", stderr);
+  std::abort();
+}
+
 void enqueue(CudaStream stream, Operation* operation) {
+  require_context();
   scheduler().enqueue(stream, operation);
 }
 
@@ -161,22 +169,27 @@ void run_all() {
 }  // namespace model
 
 CudaStream cuda::create_stream(Priority) {
+  model::require_context();
   return model::scheduler().create();
 }
 
 void cuda::destroy_stream(CudaStream stream) noexcept {
+  model::require_context();
   model::scheduler().destroy(*static_cast<model::Stream*>(stream));
 }
 
 cuda::EventHandle cuda::create_event() {
+  model::require_context();
   return new model::StreamPoint;
 }
 
 void cuda::destroy_event(EventHandle event) noexcept {
+  model::require_context();
   delete &model::point_of(event);
 }
 
 void cuda::record(EventHandle event, CudaStream stream) {
+  model::require_context();
   model::scheduler().record(model::point_of(event), stream);
 }
 

@@ -40,6 +40,10 @@ struct Operation {
   Operation* next = nullptr;
 };
 
+/// For each call of CUDA that needs a context. Without one, CUDA makes a context on GPU 0, which
+/// need not be the GPU in use, so the model aborts.
+void require_context();
+
 /// Takes ownership.
 void enqueue(CudaStream stream, Operation* operation);
 

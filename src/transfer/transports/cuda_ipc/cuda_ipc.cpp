@@ -87,7 +87,7 @@ class IpcRoute : public Route {
       method += ", with the peer's segments mapped by their handles";
     } else if (opening.remote.on_gpu()) {
       if (!grant.refusal.empty()) decline("on the peer, " + grant.refusal);
-      allocation_.reset(cuda::open_ipc(grant.handle));
+      allocation_ = own_on_current_gpu(cuda::open_ipc(grant.handle), cuda::close_ipc);
       remote_ = static_cast<std::byte*>(allocation_.get()) + grant.offset;
     } else if (where.is_mappable()) {
       remote_ = mapping_.emplace(where.file, where.offset, opening.remote.size, gpu).data();
@@ -128,7 +128,7 @@ class IpcRoute : public Route {
   CompletionFlagPool& completion_flags_;
   std::byte* local_;
   std::byte* remote_;
-  std::unique_ptr<void, void (*)(void*)> allocation_{nullptr, cuda::close_ipc};
+  GpuResource allocation_;
   std::optional<MappedSegments> segments_;
   std::optional<MappedPoolAllocation> pool_allocation_;
   std::optional<SharedMemory> mapping_;

@@ -37,7 +37,7 @@ class SharedBuffer {
   /// Maps the peer's for the current GPU.
   explicit SharedBuffer(const SharedMemory::Name& name)
       : host_memory_(name, 0, sizeof(Header), std::nullopt),
-        peers_(cuda::open_ipc(header().handle), cuda::close_ipc),
+        peers_(own_on_current_gpu(cuda::open_ipc(header().handle), cuda::close_ipc)),
         data_(static_cast<std::byte*>(peers_.get())) {}
 
   const SharedMemory::Name& name() const { return host_memory_.name(); }
@@ -56,7 +56,7 @@ class SharedBuffer {
 
   SharedMemory host_memory_;
   Buffer own_;
-  std::unique_ptr<void, void (*)(void*)> peers_{nullptr, cuda::close_ipc};
+  GpuResource peers_;
   std::byte* data_;
 };
 
