@@ -125,6 +125,8 @@ def doubling(first, last):
 )
 def test_a_documented_line_runs(tmp_path, line, sizes):
     run = run_local(tmp_path, line, *SHORT.get(line.split()[0], "").split())
+    if re.search(r"UCX \S+ has no CUDA support", run.err):
+        pytest.skip("this machine's UCX was built without CUDA")
     assert run.status == 0, run.err
     assert [row[0] for row in run.rows] == (sizes or [4096, 8192])
     assert all(row["validated"] for row in run.result["results"])
