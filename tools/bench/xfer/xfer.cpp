@@ -187,15 +187,20 @@ class XferBench {
     }
     std::latch warm(static_cast<std::ptrdiff_t>(loops.size()));
     Diagnostics diagnostics;
-    const auto drive = [&](TimedLoop& loop) {
-      diagnostics.guard([&] { loop.run(warmup); });
+    const auto drive = [&](std::size_t i) {
+      TimedLoop& loop = *loops[i];
+      std::optional<GpuScope> scope;  // As a thread of a CUDA program has, and the limit's too.
+      diagnostics.guard([&] {
+        if (on_gpu_ || transport_ == "cuda-ipc") scope.emplace(worker_loops_[i].gpu);
+        loop.run(warmup);
+      });
       warm.arrive_and_wait();
       if (loop.status() == TransferStatus::done) diagnostics.guard([&] { loop.run(iters); });
     };
     std::vector<std::jthread> threads;
-    for (const auto& loop : std::span(loops).subspan(1))
-      threads.push_back(start_thread("gw-pair", {}, [&] { drive(*loop); }));
-    drive(*loops.front());
+    for (std::size_t i = 1; i < loops.size(); ++i)
+      threads.push_back(start_thread("gw-pair", {}, [&, i] { drive(i); }));
+    drive(0);
     threads.clear();
     stop_if_interrupted();
     if (diagnostics.error()) throw Error(*diagnostics.error());
