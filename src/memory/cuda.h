@@ -91,13 +91,17 @@ bool is_from_pool(const void* memory);
 /// A file of the allocation's pool, and the allocation's handle in it. Throws unless the pool was
 /// made to have a file.
 std::pair<int, IpcHandle> export_from_pool(void* base);
-struct PoolImport {
-  void* pool = nullptr;
-  std::byte* base = nullptr;
-};
-PoolImport import_from_pool(int file, const IpcHandle& allocation);
-/// Waits for the GPU first.
-void close_pool_import(const PoolImport& imported) noexcept;
+using PoolHandle = void*;
+/// Each import of one pool gives the same handle, and needs a close_pool() of its own.
+PoolHandle import_pool(int file);
+/// Works only once all the pool's imported allocations have been freed.
+void close_pool(PoolHandle pool) noexcept;
+/// Each import of one allocation gives the same address, and the first free_import() ends them all.
+std::byte* import_from_pool(PoolHandle pool, const IpcHandle& allocation);
+/// Does not wait for a kernel that uses the memory.
+void free_import(std::byte* base) noexcept;
+/// Waits for all work on the current GPU.
+void wait_for_gpu() noexcept;
 
 /// Packets cannot wait, so every stream goes ahead of an application's default ones.
 enum class Priority { highest, high };

@@ -40,8 +40,11 @@ void map_segment(Segment, int, bool) { refuse(); }
 void free_addresses(std::span<std::byte>, std::span<const Segment>) noexcept {}
 bool is_from_pool(const void*) { return false; }
 std::pair<int, IpcHandle> export_from_pool(void*) { refuse(); }
-PoolImport import_from_pool(int, const IpcHandle&) { refuse(); }
-void close_pool_import(const PoolImport&) noexcept {}
+PoolHandle import_pool(int) { refuse(); }
+void close_pool(PoolHandle) noexcept {}
+std::byte* import_from_pool(PoolHandle, const IpcHandle&) { refuse(); }
+void free_import(std::byte*) noexcept {}
+void wait_for_gpu() noexcept {}
 void* allocate(std::size_t) { refuse(); }
 void free(void*) noexcept {}
 void pin(void*, std::size_t) { refuse(); }

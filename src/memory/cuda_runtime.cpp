@@ -303,7 +303,7 @@ void map_segment(Segment place, int file, bool is_writable) {
 
 void free_addresses(std::span<std::byte> reserved, std::span<const Segment> mapped) noexcept {
   // Unlike cudaFree, cuMemUnmap may not wait for a kernel that uses the memory.
-  if (!mapped.empty()) ignore(cudaDeviceSynchronize());
+  if (!mapped.empty()) wait_for_gpu();
   for (const Segment each : mapped)
     call_driver<decltype(cuMemUnmap)>("cuMemUnmap", address_of(each.data()), each.size());
   call_driver<decltype(cuMemAddressFree)>("cuMemAddressFree", address_of(reserved.data()),
@@ -326,27 +326,36 @@ std::pair<int, IpcHandle> export_from_pool(void* base) {
   return {file, std::bit_cast<IpcHandle>(allocation)};
 }
 
-PoolImport import_from_pool(int file, const IpcHandle& allocation) {
-  const cudaMemAccessDesc access{{cudaMemLocationTypeDevice, current_device()},
-                                 cudaMemAccessFlagsProtReadWrite};
+PoolHandle import_pool(int file) {
   cudaMemPool_t pool = nullptr;
   check(cudaMemPoolImportFromShareableHandle(&pool, pointer_to(file),
                                              cudaMemHandleTypePosixFileDescriptor, 0),
         "import the peer's pool");
-  auto handle = std::bit_cast<cudaMemPoolPtrExportData>(allocation);
-  void* base = nullptr;
-  cudaError_t status = cudaMemPoolSetAccess(pool, &access, 1);
-  if (status == cudaSuccess) status = cudaMemPoolImportPointer(&base, pool, &handle);
-  if (status != cudaSuccess) ignore(cudaMemPoolDestroy(pool));
-  check(status, "map an allocation of the peer's pool");
-  return {pool, static_cast<std::byte*>(base)};
+  return pool;
 }
 
-void close_pool_import(const PoolImport& imported) noexcept {
-  // For memory of a pool, cudaFree does not wait for a kernel that uses it.
+void close_pool(PoolHandle pool) noexcept {
+  ignore(cudaMemPoolDestroy(static_cast<cudaMemPool_t>(pool)));
+}
+
+std::byte* import_from_pool(PoolHandle pool, const IpcHandle& allocation) {
+  const cudaMemAccessDesc access{{cudaMemLocationTypeDevice, current_device()},
+                                 cudaMemAccessFlagsProtReadWrite};
+  check(cudaMemPoolSetAccess(static_cast<cudaMemPool_t>(pool), &access, 1),
+        "reach the peer's pool");
+  auto handle = std::bit_cast<cudaMemPoolPtrExportData>(allocation);
+  void* base = nullptr;
+  check(cudaMemPoolImportPointer(&base, static_cast<cudaMemPool_t>(pool), &handle),
+        "map an allocation of the peer's pool");
+  return static_cast<std::byte*>(base);
+}
+
+void free_import(std::byte* base) noexcept {
+  ignore(cudaFree(base));
+}
+
+void wait_for_gpu() noexcept {
   ignore(cudaDeviceSynchronize());
-  ignore(cudaFree(imported.base));
-  ignore(cudaMemPoolDestroy(static_cast<cudaMemPool_t>(imported.pool)));
 }
 
 CudaStream create_stream(Priority priority) {

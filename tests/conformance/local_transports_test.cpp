@@ -40,6 +40,30 @@ TEST(CudaIpc, MapsMemoryByItsOwnHandlesOrElseReachesItThroughABuffer) {
   }
 }
 
+TEST(CudaIpc, KeepsAPeersMemoryMappedWhenAnotherSessionWithItEnds) {
+  SKIP_WITHOUT_GPU();
+  constexpr std::size_t kBytes = 4096;
+  TransferEngine engine;
+  const View view(engine, Memory::device, kBytes);
+  for (const Memory memory : {Memory::device, Memory::device_segments,
+                              Memory::device_pool_with_handle, Memory::device_pool}) {
+    Target target(memory, kBytes, {});
+    Request request = engine.session(*view.registration, target.descriptor).request();
+    for (unsigned turn = 1; turn < 3; ++turn) {
+      {
+        TransferEngine other;
+        const Registration own = other.allocate(kBytes, MemoryKind::device);
+        EXPECT_EQ(other.session(own, target.descriptor).transport(), "cuda-ipc");
+      }
+      const Bytes data = noise(kBytes, turn);
+      view.put(View::kMargin, data);
+      request.write({0, 0, kBytes});
+      ASSERT_EQ(request.wait(kMaxWait), TransferStatus::done);
+      EXPECT_TRUE(target.get(View::kMargin, kBytes) == data);
+    }
+  }
+}
+
 TEST(GpuScope, AnEngineIsUsedAndDestroyedWithoutLeavingAContextOnTheThread) {
   SKIP_WITHOUT_GPU();
   for (const char* transport : {"cuda-ipc", "tcp"}) {

@@ -95,6 +95,14 @@ void* add_device_memory(std::unique_ptr<SharedMemory> shared, std::size_t bytes)
   return memories.add(MemoryKind::device, base, bytes, std::move(shared));
 }
 
+/// A peer's pool, which here has one allocation. Its callers take turns.
+struct ImportedPool {
+  FileDescriptor file;
+  unsigned imports = 0;
+  std::byte* base = nullptr;
+};
+std::map<ino_t, ImportedPool> imported_pools;
+
 }  // namespace
 
 // clang-format off
@@ -196,15 +204,43 @@ std::pair<int, IpcHandle> export_from_pool(void* base) {
   return {export_segment(whole), {whole.size()}};
 }
 
-PoolImport import_from_pool(int file, const IpcHandle& allocation) {
-  std::byte* const base = reserve_addresses(allocation[0]);
-  map_segment({base, allocation[0]}, file, true);
-  return {nullptr, base};
+PoolHandle import_pool(int file) {
+  struct stat status{};
+  if (fstat(file, &status) != 0) refuse("import the peer's pool");
+  ImportedPool& pool = imported_pools[status.st_ino];
+  if (pool.imports++ == 0) pool.file = FileDescriptor(fcntl(file, F_DUPFD_CLOEXEC, 0));
+  return &pool;
 }
 
-void close_pool_import(const PoolImport& imported) noexcept {
-  const Segment whole = find_segment(imported.base);
+void close_pool(PoolHandle pool) noexcept {
+  ImportedPool& closed = *static_cast<ImportedPool*>(pool);
+  if (closed.base != nullptr) std::abort();  // CUDA refuses this.
+  if (--closed.imports == 0)
+    std::erase_if(imported_pools, [&](const auto& each) { return &each.second == &closed; });
+}
+
+std::byte* import_from_pool(PoolHandle pool, const IpcHandle& allocation) {
+  ImportedPool& source = *static_cast<ImportedPool*>(pool);
+  if (source.base == nullptr) {
+    std::byte* const base = reserve_addresses(allocation[0]);
+    map_segment({base, allocation[0]}, source.file.get(), true);
+    source.base = base;
+  }
+  return source.base;
+}
+
+void free_import(std::byte* base) noexcept {
+  model::require_context();
+  const Segment whole = find_segment(base);
   free_addresses(whole, {&whole, 1});
+  for (auto& [inode, pool] : imported_pools) {
+    if (pool.base == base) pool.base = nullptr;
+  }
+}
+
+void wait_for_gpu() noexcept {
+  model::require_context();
+  model::run_all();
 }
 
 void copy(void* to, const void* from, std::size_t bytes, CudaStream stream) {

@@ -17,11 +17,12 @@ class MappedPoolAllocation {
   ~MappedPoolAllocation();
 
   /// Where the region starts.
-  std::byte* data() const { return imported_.base + region_offset_; }
+  std::byte* data() const { return base_ + region_offset_; }
 
  private:
   const int gpu_;
-  cuda::PoolImport imported_;
+  cuda::PoolHandle pool_ = nullptr;
+  std::byte* base_ = nullptr;
   std::uint64_t region_offset_ = 0;
 };
 
