@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "memory/cuda.h"
 #include "transfer/transports/rdma/protocol.h"
 #include "verbs/mlx5.h"
 

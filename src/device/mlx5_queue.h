@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "gpuwire/device/channel.h"
-#include "memory/gpu.h"
+#include "memory/gpu_resource.h"
 #include "transfer/lease.h"
 #include "verbs/queue_pair.h"
 

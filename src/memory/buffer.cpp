@@ -66,7 +66,8 @@ Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagn
   // Kernels read whole aligned vectors, so the allocation never ends inside one.
   bytes = round_up(std::max<std::size_t>(bytes, 1), page);
   if (placement.kind == MemoryKind::device) {
-    memory_ = {static_cast<std::byte*>(cuda::allocate(bytes)), Release{0, gpu}};
+    auto* const memory = static_cast<std::byte*>(cuda::allocate(bytes));
+    memory_ = {memory, Release{0, own_on_current_gpu(memory, cuda::free)}};
     if (!memory_) refuse(bytes, placement, "the GPU is out of memory");
     return;
   }
@@ -89,15 +90,12 @@ Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagn
   if (placement.prefault || gpu) {
     for (std::size_t offset = 0; offset < bytes; offset += page) data()[offset] = std::byte{0};
   }
-  if (gpu) {
-    cuda::pin(data(), bytes);
-    memory_.get_deleter().gpu = gpu;
-  }
+  if (gpu) memory_.get_deleter().on_gpu = pin_memory(data(), bytes);
 }
 
-void Buffer::Release::operator()(std::byte* memory) const noexcept {
+void Buffer::Release::operator()(std::byte* memory) noexcept {
   if (supplied) return supplied->give_back(memory);
-  if (gpu) ReleaseOnGpu{mapped_bytes == 0 ? cuda::free : cuda::unpin, *gpu}(memory);
+  on_gpu.reset();
   if (mapped_bytes != 0) munmap(memory, mapped_bytes);
 }
 

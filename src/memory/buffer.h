@@ -10,6 +10,7 @@
 #include "base/export.h"
 #include "base/host_device.h"
 #include "gpuwire/memory.h"
+#include "memory/gpu_resource.h"
 
 namespace gpuwire::detail {
 
@@ -59,9 +60,9 @@ class GPUWIRE_TOOLS_API Buffer {
  private:
   struct Release {
     std::size_t mapped_bytes;  ///< 0 for device memory.
-    std::optional<int> gpu{};  ///< The one that has the memory, or has pinned it.
+    GpuResource on_gpu{};      ///< The device memory itself, or the pinning of host memory.
     std::shared_ptr<SuppliedMemory> supplied{};
-    void operator()(std::byte* memory) const noexcept;
+    void operator()(std::byte* memory) noexcept;
   };
 
   std::unique_ptr<std::byte, Release> memory_{nullptr, Release{}};
