@@ -95,7 +95,7 @@ void* add_device_memory(std::unique_ptr<SharedMemory> shared, std::size_t bytes)
   return memories.add(MemoryKind::device, base, bytes, std::move(shared));
 }
 
-/// A peer's pool, which here has one allocation. Its callers take turns.
+/// A peer's pool, which here has one allocation. The library's own lock protects it.
 struct ImportedPool {
   FileDescriptor file;
   unsigned imports = 0;

@@ -54,7 +54,7 @@ class KvBench {
                  .block_workers = options.workers}) {}
 
   void run() {
-    const GpuScope scope(gpu_);  // As a thread of a CUDA program has, and the limit's too.
+    const GpuScope scope(gpu_);  // Posts with a CUDA context, as the baseline copy does.
     keeping_rows(table_, samples_, [&] {
       pair_.explain([&] {
         set_up();

@@ -189,7 +189,7 @@ class XferBench {
     Diagnostics diagnostics;
     const auto drive = [&](std::size_t i) {
       TimedLoop& loop = *loops[i];
-      std::optional<GpuScope> scope;  // As a thread of a CUDA program has, and the limit's too.
+      std::optional<GpuScope> scope;  // Posts with a CUDA context, as the baseline copy does.
       diagnostics.guard([&] {
         if (on_gpu_ || transport_ == "cuda-ipc") scope.emplace(worker_loops_[i].gpu);
         loop.run(warmup);

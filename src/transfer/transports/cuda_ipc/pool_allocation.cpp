@@ -44,6 +44,7 @@ class PoolImports {
     std::map<std::byte*, std::uint64_t> users;  ///< Of each allocation.
   };
 
+  /// CUDA closes a pool only when no allocation is mapped, so all its imports are closed together.
   void close_if_unused(cuda::PoolHandle handle) {
     const Pool& pool = pools_.at(handle);
     if (!pool.users.empty()) return;
@@ -56,7 +57,8 @@ class PoolImports {
 };
 
 PoolImports& pool_imports() {
-  static auto* const only = new PoolImports;  // A static engine may end after it would have.
+  // Never destroyed, since an engine that is a static object may still need it at exit.
+  static auto* const only = new PoolImports;
   return *only;
 }
 
