@@ -5,10 +5,12 @@ find_package(nanobind 3.1 CONFIG REQUIRED)
 nanobind_add_module(gpuwire_python STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE
   native/arguments.cpp
   native/array.cpp
+  native/background.cpp
   native/batches.cpp
   native/bench.cpp
   native/blocks.cpp
   native/configs.cpp
+  native/current_streams.cpp
   native/errors.cpp
   native/loan.cpp
   native/module.cpp

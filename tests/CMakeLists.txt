@@ -44,7 +44,7 @@ if(GPUWIRE_HAS_CUDA)
   set(gpuwire_scenarios gpuwire_test_gpu_scenarios)
 endif()
 
-foreach(folder support conformance models unit fuzz command vm released)
+foreach(folder support conformance models unit fuzz command manual vm)
   add_subdirectory(${folder})
 endforeach()
 if(GPUWIRE_PYTHON)

@@ -129,8 +129,7 @@ class GPUWIRE_API TxBurst {
 
   /// With accurate_send, holds an appended packet, and those behind it, until this time.
   void set_time(std::size_t index, std::chrono::system_clock::time_point time) noexcept;
-  /// For TCP and RoCE: sends on this connection. The default is the connection that last received
-  /// data, or else the newest.
+  /// For TCP and RoCE: sends on this connection. By default, socket_config.reply_to chooses.
   void set_connection(std::uint32_t connection) noexcept;
   /// For UDP, sends to this port of the peer.
   void set_remote_port(std::uint16_t port) noexcept;

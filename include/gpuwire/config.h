@@ -1,7 +1,7 @@
 #pragma once
 
 // The configuration as structs. Members are named for their YAML keys, which
-// docs/configuration.md describes. New members are only ever added at the end.
+// docs/configuration.md describes.
 
 #include <cstddef>
 #include <cstdint>
@@ -15,6 +15,22 @@
 #include "gpuwire/memory.h"
 
 namespace gpuwire {
+
+/// A value whose default depends on other members. It reads and assigns as a T. Until it is set it
+/// reads as T{}, and a stream or a stage then fills in the same default as the YAML reader.
+template <class T>
+class Defaulted {
+ public:
+  constexpr Defaulted() = default;
+  constexpr Defaulted(T value) : value_(value), is_set_(true) {}
+
+  constexpr operator T() const { return value_; }
+  constexpr bool is_set() const { return is_set_; }
+
+ private:
+  T value_{};
+  bool is_set_ = false;
+};
 
 enum class MemoryAccess { local, rdma_read, rdma_write };
 
@@ -123,10 +139,11 @@ struct FlexItemConfig {
 
 // clang-format off
 enum class SampleType {
-  int4, int8, uint8, int12, int16, int32, fp16, bf16, fp32, fp64,
-  int1, int2, int3, int5, int6, int7, int9, int10, int11, int13, int14, int15, int24,
-  uint1, uint2, uint3, uint4, uint5, uint6, uint7,
+  int1, int2, int3, int4, int5, int6, int7, int8,
+  int9, int10, int11, int12, int13, int14, int15, int16, int24, int32,
+  uint1, uint2, uint3, uint4, uint5, uint6, uint7, uint8,
   uint9, uint10, uint11, uint12, uint13, uint14, uint15, uint16, uint32,
+  fp16, bf16, fp32, fp64,
   bfp8, bfp9, bfp10, bfp11, bfp12, bfp13, bfp14, bfp15, bfp16,
 };
 // clang-format on
@@ -136,13 +153,14 @@ enum class BitOrder { msb, lsb };
 struct DataTypes {
   SampleType input_type = SampleType::int8;
   SampleType output_type = SampleType::fp32;
-  Endianness endianness = Endianness::host;  ///< The YAML reader's default follows the protocol.
+  Defaulted<Endianness> endianness{};  ///< Default: the protocol's, or else `host`.
+  Defaulted<BitOrder> bit_order{};     ///< Default: the protocol's, or else `msb`.
   double scale = 1;
-  BitOrder bit_order = BitOrder::msb;  ///< Likewise.
   double offset = 0;
   std::vector<double> levels{};
   bool complex = false;
   bool swap_iq = false;
+  bool saturate = false;  ///< Says that values which the output cannot hold are meant to clip.
   bool input_from_header = false;  ///< For VDIF. The YAML says so by leaving input_type out.
 };
 
@@ -256,8 +274,7 @@ struct ReorderConfig {
   ReorderEngine reorder_engine = ReorderEngine::sw;
   bool cyclic_sequence = false;
   OffsetBase offset_base = OffsetBase::frame;
-  /// 0 chooses by the method, as the YAML reader does where the key is absent.
-  std::uint32_t open_batches = 2;
+  std::uint32_t open_batches = 0;  ///< 0 chooses by the method.
   std::uint32_t trailer_bytes = 0;
   std::vector<std::string> order{};
   std::uint32_t keep_header_bytes = 0;
@@ -267,7 +284,7 @@ struct ReorderConfig {
 };
 
 struct RxConfig {
-  bool flow_isolation = false;
+  Defaulted<bool> flow_isolation{};  ///< Default: true if the interface has flows or a stage.
   bool hardware_timestamps = false;
   std::uint32_t dynamic_flow_capacity = 0;
   std::vector<QueueConfig> queues{};
@@ -283,12 +300,14 @@ struct TxConfig {
 };
 
 enum class SocketMode { server, client };
+enum class ReplyTo { first, last };
 
 struct SocketConfig {
   SocketMode mode = SocketMode::server;
   std::string local_addr{};   ///< The reader folds local_ip and local_port into this.
   std::string remote_addr{};  ///< Likewise remote_ip and remote_port.
   std::optional<std::uint32_t> max_payload_size{};
+  ReplyTo reply_to = ReplyTo::first;
   bool gso = true;
   bool gro = true;
   std::optional<std::uint32_t> message_size{};  ///< Cuts what TCP receives into packets this long.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -38,5 +39,9 @@ class GPUWIRE_API Error : public std::runtime_error {
   Layer layer_;
   std::runtime_error advice_;  // A string whose copy cannot throw.
 };
+
+/// Receives a warning as it arises. gpuwire calls it from its own threads, so it must return soon,
+/// must not throw, and must not call the object that it belongs to.
+using WarningHandler = std::function<void(const std::string& warning)>;
 
 }  // namespace gpuwire

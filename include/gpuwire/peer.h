@@ -38,6 +38,9 @@ struct RendezvousOptions {
   std::chrono::nanoseconds peer_timeout = std::chrono::seconds(10);
   /// What both sides must agree on. A difference is an error on both that names it.
   std::map<std::string, std::string> settings{};
+  /// The two sides meet only if they have the same secret, which is never sent. Empty takes the
+  /// variable GPUWIRE_SECRET, or else a file that serves the processes of one user on one host.
+  std::string secret{};
   std::function<void(std::uint16_t port)> on_listening{};
   /// Asked every few milliseconds during any wait. True ends the wait with an error.
   std::function<bool()> cancelled{};

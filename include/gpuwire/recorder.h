@@ -30,6 +30,7 @@ enum class WriteMethod {
 struct RecorderOptions {
   RecordFormat format = RecordFormat::pcap;
   WriteMethod method = WriteMethod::automatic;
+  bool overwrite = false;  ///< Empties a file that is in the way, instead of renaming it.
 };
 
 /// A record is a packet or a batch.
@@ -42,7 +43,8 @@ struct RecordCounters {
 /// Writes bursts or batches to one file, from any kind of memory, on threads of its own.
 class GPUWIRE_API Recorder {
  public:
-  /// Empties the file if it exists. Throws Error.
+  /// A file that already has data there is renamed; old_file() gives its new name. If the recording
+  /// is deleted while it is being written, the recorder fails within a second. Throws Error.
   explicit Recorder(const std::string& path, const RecorderOptions& options = {});
   Recorder(Recorder&& other) noexcept;
   Recorder& operator=(Recorder&& other) noexcept;
@@ -61,6 +63,8 @@ class GPUWIRE_API Recorder {
 
   /// How the data is going: "gds", "cufile" (without its kernel driver), "direct" or "buffered".
   std::string_view method() const noexcept;
+  /// Where the file that was in the way is now. Empty if there was none.
+  const std::string& old_file() const noexcept;
   RecordCounters counters() const noexcept;
   std::optional<Error> error() const;
 

@@ -52,11 +52,17 @@ struct BlockSelection {
   std::span<const std::uint64_t> indices;
 };
 
+/// A request on GPU memory starts after the earlier work of that GPU's default stream, unless it
+/// has `after` or `data_ready`. A request on host memory waits only for a stream that it names.
 struct BlockRequestOptions {
   /// The request starts after this stream's earlier work. The stream itself goes on at once. It
-  /// belongs to the GPU of the first local block.
+  /// belongs to the GPU of the first local block; blocks on other GPUs follow their default
+  /// streams.
   std::optional<CudaStream> after{};
-  /// Reaches the target's next_notification() after all the data, whether or not anyone polls.
+  /// Promises that no work queued on a GPU uses the local blocks, so there is nothing to wait for.
+  bool data_ready = false;
+  /// Reaches the target's next_notification() after all the data, whether or not anyone polls. If
+  /// the target's queue is full, the request is done once the notification is queued on this side.
   std::optional<std::string_view> notification{};
 };
 
@@ -72,7 +78,7 @@ class GPUWIRE_API BlockRequest {
  public:
   BlockRequest(BlockRequest&& other) noexcept;
   BlockRequest& operator=(BlockRequest&& other) noexcept;
-  /// Calls cancel(), and does not wait. Data that is under way may still land afterwards.
+  /// Does not wait. The request goes on to its end, and Registration::deregister() waits for it.
   ~BlockRequest();
 
   /// Once it is not pending, nothing touches its local blocks.
@@ -99,7 +105,8 @@ class GPUWIRE_API BlockRequest {
 };
 
 /// A connection to another engine, and what is known of its registrations. Copies share it, and it
-/// closes with the last of them and of their requests. Any thread may use it.
+/// closes with the last of them and of their requests, once all that was posted has ended. Any
+/// thread may use it.
 class GPUWIRE_API RemoteEngine {
  public:
   static constexpr std::size_t kLongestNotification = 65536;
@@ -123,13 +130,17 @@ class GPUWIRE_API RemoteEngine {
                                    const BlockRequestOptions& options = {}) const;
   [[nodiscard]] BlockRequest read(const BlockSelection& local, const BlockSelection& remote,
                                   const BlockRequestOptions& options = {}) const;
-  /// A notification with no data. It is sent even if the result is dropped.
+  /// A notification with no data.
   BlockRequest notify(std::string_view text) const;
 
   /// Done while the connection is usable. It never reconnects: call connect() again.
   TransferStatus status() const noexcept;
-  /// Ends the connection and its requests, as `cancelled`, even if the peer is frozen. Returns once
-  /// none of them touches local memory.
+  /// Waits until every request that has been posted has ended, even those that were dropped.
+  /// Returns false if `timeout` passes first.
+  bool wait_all(std::chrono::nanoseconds timeout = std::chrono::nanoseconds::max()) const noexcept;
+  /// Ends the connection and its requests, as `cancelled`, even if the peer is frozen.
+  /// Notifications that were queued go to the peer first. Returns once no request touches local
+  /// memory.
   void close() noexcept;
 
  private:

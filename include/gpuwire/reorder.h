@@ -29,14 +29,14 @@ struct ReorderCounters {
   std::uint64_t duplicate = 0;  ///< Its slot in an open batch was already filled.
   std::uint64_t late = 0;       ///< Its batch was outside the window.
   std::uint64_t malformed = 0;
-  std::uint64_t overrun = 0;  ///< The application held every output buffer.
+  std::uint64_t overrun = 0;  ///< Every output buffer was held, and there was no room to wait in.
+  std::uint64_t outside = 0;  ///< It has a value that is not on one of the axes.
+  std::uint64_t control = 0;  ///< It belongs to the protocol, and carries no samples.
+  std::uint64_t padded = 0;   ///< Placed, but too short for its slot. Reports call this `short`.
   std::uint64_t missing = 0;  ///< Slots never filled, between the lowest and the highest placed.
   std::uint64_t batches = 0;
-  std::uint64_t resyncs = 0;
   std::uint64_t withheld = 0;  ///< Incomplete batches kept back by `missing_action: drop`.
-  std::uint64_t outside = 0;   ///< It has a value that is not on one of the axes.
-  std::uint64_t control = 0;   ///< It belongs to the protocol, and carries no samples.
-  std::uint64_t padded = 0;    ///< Placed, but too short for its slot. Reports call this `short`.
+  std::uint64_t resyncs = 0;
 
   bool operator==(const ReorderCounters&) const = default;
 };

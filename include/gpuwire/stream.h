@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <memory>
 #include <optional>
@@ -44,6 +45,9 @@ struct StreamOptions {
   std::map<std::string, std::vector<std::shared_ptr<PacketSource>>> sources{};
   /// By a region's name. docs/library.md says how large it must be.
   std::map<std::string, RegionMemory> memory{};
+  /// Gets each warning within a second of its cause. While a cause lasts, the warning comes again
+  /// with its new numbers at most every five seconds, and once more at the end.
+  WarningHandler on_warning{};
 };
 
 /// Memory that RoCE peers use without this side's help.
@@ -108,8 +112,11 @@ class GPUWIRE_API Stream {
   int socket_option(std::string_view interface, int level, int option) const;
 
   /// Sends what is queued, takes in what has arrived, delivers partial bursts and batches, and
-  /// ends the workers. What was delivered can still be taken afterwards.
-  void stop() noexcept;
+  /// ends the workers. What was delivered can still be taken afterwards. The destructor calls it.
+  ///
+  /// Sending goes on for as long as packets keep leaving, or until `send_timeout` has passed. A TCP
+  /// or RoCE peer may pause for 20 s. Whatever is left counts as unsent, and causes a warning.
+  void stop(std::chrono::nanoseconds send_timeout = std::chrono::nanoseconds::max()) noexcept;
 
   /// The config as it runs: after substitutions, and with only the queues that were started.
   const Config& config() const noexcept;
@@ -121,7 +128,7 @@ class GPUWIRE_API Stream {
   std::vector<CounterSample> counters() const;
   /// What runs in place of what the config asked for.
   const std::vector<std::string>& substitutions() const noexcept;
-  /// Warnings so far. Those about the traffic appear when the input has ended.
+  /// The warnings that hold at present, each with its latest numbers.
   std::vector<std::string> warnings() const;
   /// Why a worker ended early, if one did. Its queues and stages have then ended too.
   std::optional<Error> error() const;

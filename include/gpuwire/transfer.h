@@ -3,7 +3,6 @@
 // One-sided reads and writes between registered memory. The side that owns the memory, the target,
 // takes no part beyond registering it and handing out its descriptor.
 
-#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -14,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "gpuwire/error.h"
 #include "gpuwire/export.h"
 #include "gpuwire/memory.h"
 
@@ -25,7 +25,7 @@ class RemoteEngine;
 namespace detail {
 class TransferCore;
 class Operation;
-struct RegistrationState;
+class RegistrationState;
 struct SessionState;
 }  // namespace detail
 
@@ -50,9 +50,13 @@ struct TransferOptions {
   std::string address = "127.0.0.1";  ///< Where peers reach this engine. It listens on no other.
   std::uint16_t port = 0;             ///< 0 takes a free one.
   /// For the sessions that this engine opens: "auto", "shm", "cuda-ipc", "rdma", "ucx" or "tcp".
+  /// The engine serves "rdma" to its peers only with "auto" or "rdma", and "ucx" only with "ucx".
   std::string transport = "auto";
   unsigned channels = 4;  ///< Queue pairs or TCP connections to each peer.
   unsigned workers = 1;   ///< Threads that move data.
+  /// Threads that move a RemoteEngine's blocks, at either end. They start with the first
+  /// connection. 0 takes half of the cores, from 2 to 8.
+  unsigned block_workers = 0;
   /// A request is shared among channels or workers in up to `max_chunks` chunks, each at least
   /// `chunk_bytes` long.
   std::size_t chunk_bytes = 65536;
@@ -66,9 +70,9 @@ struct TransferOptions {
   RdmaOptions rdma{};
   /// What peers know this engine as, in up to 256 bytes. Empty makes up a unique one.
   std::string name{};
-  /// Threads that move a RemoteEngine's blocks, at either end. They start with the first
-  /// connection. 0 takes half of the cores, from 2 to 8.
-  unsigned block_workers = 0;
+  /// Told of a loss that no request's status can show, such as a notification that was still queued
+  /// when its peer died.
+  WarningHandler on_warning{};
 };
 
 /// Later releases may add reasons for failure.
@@ -78,17 +82,16 @@ enum class TransferStatus : std::uint32_t {
   // Refused: nothing was touched.
   out_of_range,  ///< A piece or the signal lies outside a registration.
   invalid,       ///< Too many pieces, too long a notification, or a stream with no GPU.
+  read_only,     ///< The destination is a read-only registration.
   busy,          ///< The request is still pending from before, and stays so.
   stale,         ///< One of the two registrations has ended.
+  queue_full,    ///< 64 MiB of notifications are already waiting for this peer to take them.
+  forked,        ///< This is a forked child, and the engine belongs to its parent.
   // Failed: any part of the destination may have been written.
   peer_lost,  ///< The peer died, froze or became unreachable. Open the session again.
   timed_out,  ///< Past request_timeout. Open the session again.
   failed,     ///< The GPU, the NIC or the system refused a copy.
-  unheard,    ///< The data arrived, but the target's queue of notifications was full.
   cancelled,  ///< By cancel(), or by RemoteEngine::close().
-  // Refused.
-  read_only,  ///< The destination is a read-only registration.
-  forked,     ///< This is a forked child, and the engine belongs to its parent.
 };
 
 GPUWIRE_API std::string_view to_string(TransferStatus status) noexcept;
@@ -106,29 +109,43 @@ struct Signal {
   std::uint64_t value = 0;
 };
 
+/// A request on GPU memory starts after the earlier work of that GPU's default stream, unless it
+/// has a `stream`, `after` or `data_ready`. A request on host memory waits only for a stream that
+/// it names.
 struct RequestOptions {
   /// The transfer starts after this stream's earlier work, and its later work waits for the
   /// transfer to end, however it ends. The host does not wait.
   std::optional<CudaStream> stream{};
-  /// Reaches the target's next_notification() after the data, and before the request is done.
+  /// The transfer starts after this stream's earlier work, and the stream itself goes on at once. A
+  /// request cannot have both this and `stream`.
+  std::optional<CudaStream> after{};
+  /// Promises that no work queued on the GPU uses the local memory, so there is nothing to wait
+  /// for.
+  bool data_ready = false;
+  /// Reaches the target's next_notification() after the data, and before the request is done. If
+  /// the target's queue is full, the request is done once the notification is queued on this side.
   std::optional<std::string_view> notification{};
   /// Stored after a write's data, for a target that watches its memory.
   std::optional<Signal> signal{};
 };
 
-struct Notification {
+/// A short message that a peer has sent after a request's data, or by itself.
+class Notification {
+ public:
   static constexpr std::size_t kLongest = 256;  ///< From a Request. A RemoteEngine sends more.
 
-  std::string_view text() const {
-    return long_text.empty() ? std::string_view(letters.data(), size) : long_text;
-  }
+  Notification(std::string sender_name, std::uint64_t registration_id, std::string_view text)
+      : sender(std::move(sender_name)), registration(registration_id), text_(text) {}
 
-  /// The id() of the one that a Request read or wrote. 0 from a RemoteEngine.
-  std::uint64_t registration = 0;
-  std::size_t size = 0;
-  std::array<char, kLongest> letters{};
-  std::string sender{};     ///< Its engine's name(). Empty from a release that has no names.
-  std::string long_text{};  ///< All of the text, if `letters` holds only its start.
+  /// The bytes that the peer sent. They last as long as this object.
+  std::string_view text() const { return text_; }
+
+  std::string sender;  ///< The name() of the peer's engine.
+  /// The id() of the registration that a Request read or wrote. 0 from a RemoteEngine.
+  std::uint64_t registration;
+
+ private:
+  std::string text_;
 };
 
 /// Memory that transfers may use. Keep the memory until this has ended.
@@ -136,7 +153,8 @@ class GPUWIRE_API Registration {
  public:
   Registration(Registration&&) noexcept;
   Registration& operator=(Registration&&) noexcept;
-  /// Calls deregister(), and frees memory that came from allocate().
+  /// Calls deregister(). If that fails, memory from allocate() is kept for as long as the peer can
+  /// reach it. For any other memory, this waits until the peer has stopped copying or has died.
   ~Registration();
 
   std::byte* data() const noexcept;
@@ -145,11 +163,13 @@ class GPUWIRE_API Registration {
   std::uint64_t id() const noexcept;
   bool read_only() const noexcept;
 
-  /// What a peer needs to open a session. It holds a key: whoever has it can use the memory.
-  std::span<const std::byte> descriptor() const noexcept;
+  /// What a peer needs to open a session. It holds a key: whoever has it can use the memory. The
+  /// bytes last as long as the registration. After a fence(), call this again for a new descriptor.
+  std::span<const std::byte> descriptor() const;
 
   /// Lets requests in flight finish, on this side and on every peer, and makes later ones stale.
-  /// False means that a peer fell silent before confirming that.
+  /// False means that a peer on this host, which copies by itself, is frozen and may still touch
+  /// the memory when it wakes. Keep the memory, and call this again later.
   bool deregister() noexcept;
 
  private:
@@ -242,9 +262,10 @@ class GPUWIRE_API TransferEngine {
   std::vector<std::byte> descriptor() const;
   /// A new connection to the engine that made `descriptor`. See gpuwire/remote_engine.h.
   RemoteEngine connect(std::span<const std::byte> descriptor);
-  /// Disconnects every peer of that name. True means that nothing which such a peer has posted so
-  /// far will touch this engine's memory. False means that one on this host, which copies by
-  /// itself, has neither stopped nor died within `timeout`; call it again later.
+  /// Disconnects every peer of that name, and revokes for that name every descriptor made so far.
+  /// True means that such a peer cannot touch this engine's memory until it gets a new descriptor.
+  /// False means that one on this host, which copies by itself, has neither stopped nor died within
+  /// `timeout`; call it again later.
   bool fence(std::string_view peer, std::chrono::nanoseconds timeout = std::chrono::seconds(1));
 
   /// Empty if `timeout` passes first.

@@ -4,11 +4,11 @@
 
 #include "gpuwire/export.h"
 
-/// The version of these headers. Releases before 0.2.0 define none of these macros.
+/// The version of these headers.
 #define GPUWIRE_VERSION_MAJOR 0
-#define GPUWIRE_VERSION_MINOR 2
+#define GPUWIRE_VERSION_MINOR 3
 #define GPUWIRE_VERSION_PATCH 0
-/// For comparisons, as in `#if GPUWIRE_VERSION >= 200`.
+/// For comparisons, as in `#if GPUWIRE_VERSION >= 300`.
 #define GPUWIRE_VERSION \
   (GPUWIRE_VERSION_MAJOR * 10000 + GPUWIRE_VERSION_MINOR * 100 + GPUWIRE_VERSION_PATCH)
 

@@ -30,6 +30,11 @@ Number to_number(const std::string& name, const std::string& text) {
               "Give a number, as that parameter or as " + variable_for(name) + ".");
 }
 
+TransferOptions warning_to(const WarningHandler& handler, TransferOptions options) {
+  options.on_warning = handler;
+  return options;
+}
+
 /// "1.4" of "1.4.1".
 std::string_view series_of(std::string_view version) {
   return version.substr(0, version.find('.', version.find('.') + 1));
@@ -103,7 +108,7 @@ TransferStatus Transfer::post(bool is_write, const Side& local, const Side& remo
                               std::optional<std::string_view> notification) {
   if (poll() == TransferStatus::pending) return TransferStatus::busy;
   request_.reset();
-  const BlockRequestOptions options{.notification = notification};
+  const BlockRequestOptions options{.data_ready = true, .notification = notification};
   request_ = is_write ? remote_.write(local.selection(), remote.selection(), options)
                       : remote_.read(local.selection(), remote.selection(), options);
   return poll();
@@ -127,9 +132,9 @@ bool Transfer::release() {
          TransferStatus::pending;
 }
 
-Backend::Backend(const std::string& agent, const Parameters& parameters, Warn warn)
+Backend::Backend(const std::string& agent, const Parameters& parameters, WarningHandler warn)
     : warn_(std::move(warn)),
-      engine_(options_for(agent, parameters)),
+      engine_(warning_to(warn_, options_for(agent, parameters))),
       connection_info_(to_blob(engine_.descriptor())) {}
 
 void Backend::add_agent(const std::string& agent, std::string_view connection_info) {

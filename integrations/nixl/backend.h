@@ -92,9 +92,7 @@ class Transfer {
 /// Error.
 class Backend {
  public:
-  using Warn = std::function<void(const std::string&)>;
-
-  Backend(const std::string& agent, const Parameters& parameters, Warn warn);
+  Backend(const std::string& agent, const Parameters& parameters, WarningHandler warn);
 
   /// For add_agent() on a peer.
   const std::string& connection_info() const { return connection_info_; }
@@ -114,7 +112,7 @@ class Backend {
  private:
   void report_lost_notifications();
 
-  const Warn warn_;
+  const WarningHandler warn_;
   TransferEngine engine_;
   const std::string connection_info_;
   std::mutex mutex_;

@@ -55,7 +55,7 @@ class Direct:
 
         def transfer(local: Indices, far: Indices) -> float:
             start = time.perf_counter()
-            remote.read(ours, theirs, local, far).wait()
+            remote.read(ours, theirs, local, far, data_ready=True).wait()
             return time.perf_counter() - start
 
         return transfer

@@ -52,6 +52,8 @@ class Array:
 
     def __array__(self, dtype: numpy.typing.DTypeLike | None = None, copy: bool | None = None) -> numpy.typing.NDArray[Any]: ...
 
+def _log_warnings(timeout: float) -> None: ...
+
 class Batch(Array):
     """
     Samples in order, with zeros for those that are absent. Its shape is the stage's axes, and
@@ -275,9 +277,10 @@ class Stream:
     def substitutions(self) -> list[str]:
         """What runs in place of what the config asked for."""
 
-    def stop(self) -> None:
+    def stop(self, send_timeout: float | None = None) -> None:
         """
-        End the input. What was delivered can still be taken, and the counters are final.
+        Send what is queued, and end the input. What was delivered can still be taken, and the
+        counters are final. Sending goes on while packets keep leaving, or for `send_timeout`.
         """
 
     def close(self) -> None:
@@ -318,16 +321,18 @@ class Request:
     One transfer at a time, as often as you like. One that is refused or fails raises TransferError.
     """
 
-    def write(self, local_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], remote_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], nbytes: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], *, stream: object | None = None, notification: bytes | str | None = None, signal: tuple[int, int] | None = None) -> bool:
+    def write(self, local_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], remote_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], nbytes: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], *, stream: object | None = None, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None, signal: tuple[int, int] | None = None) -> bool:
         """
         Start copying local memory to remote. Arrays give a piece for each element.
 
         True means that it is done already, and needs no `wait`.
-        It starts after the earlier work of `stream`, whose later work waits for it. After the
-        data, the target gets `notification`, and `signal` (offset, value) sets a 64-bit word.
+        On GPU memory it starts after the earlier work of the current CUDA stream, or of `after`,
+        unless `data_ready` says that there is none. With `stream`, that stream's later work also
+        waits for it. After the data, the target gets `notification`, and `signal` (offset, value)
+        sets a 64-bit word.
         """
 
-    def read(self, local_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], remote_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], nbytes: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], *, stream: object | None = None, notification: bytes | str | None = None) -> bool:
+    def read(self, local_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], remote_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], nbytes: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], *, stream: object | None = None, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None) -> bool:
         """The same, from remote memory to local."""
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -385,7 +390,7 @@ class Registration(Array):
         """
         Let requests in flight finish, and refuse later ones. Tensors stay valid.
 
-        False means that a peer fell silent before confirming that.
+        False means that a frozen peer on this host may still touch the memory; call it again later.
         """
 
     def __enter__(self) -> Registration: ...
@@ -442,8 +447,10 @@ class TransferEngine:
 
     def fence(self, peer: str, timeout: float = 1.0) -> bool:
         """
-        Disconnect the peer of that name. True means that nothing it has posted so far will
-        touch this engine's memory. After False, call it again later.
+        Disconnect the peer of that name, and revoke the descriptors made so far for it.
+
+        True means that it cannot touch this engine's memory until it gets a new descriptor.
+        After False, call this again later.
         """
 
     def next_notification(self, timeout: float | None = None) -> gpuwire._notification.Notification | None:
@@ -502,6 +509,9 @@ class BlockRequest:
         """
 
     @property
+    def _was_cancelled(self) -> bool: ...
+
+    @property
     def transport(self) -> str:
         """That of its first block, once it is done."""
 
@@ -514,15 +524,16 @@ class BlockRequest:
 class RemoteEngine:
     """A connection to another engine. No call waits for the peer."""
 
-    def write(self, local: BlockList, remote: BlockList, local_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, remote_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, *, after: object | None = None, notification: bytes | str | None = None) -> BlockRequest:
+    def write(self, local: BlockList, remote: BlockList, local_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, remote_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, *, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None) -> BlockRequest:
         """
         Start copying the chosen local blocks to the chosen remote ones; by default all.
 
-        It starts after the earlier work of the CUDA stream `after`. The target gets
-        `notification` after all the data. Keep the result: dropping it cancels the request.
+        On GPU memory it starts after the earlier work of the current CUDA stream, or of `after`,
+        unless `data_ready` says that there is none. The target gets `notification` after all the
+        data. If you drop the result, the request still finishes, and a failure is logged.
         """
 
-    def read(self, local: BlockList, remote: BlockList, local_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, remote_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, *, after: object | None = None, notification: bytes | str | None = None) -> BlockRequest:
+    def read(self, local: BlockList, remote: BlockList, local_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, remote_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, *, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None) -> BlockRequest:
         """The same, from remote blocks to local ones."""
 
     @property
@@ -538,8 +549,11 @@ class RemoteEngine:
         """
 
     def notify(self, text: bytes | str) -> BlockRequest:
+        """Send a notification with no data."""
+
+    def wait_all(self, timeout: float | None = None) -> bool:
         """
-        Send a notification with no data. It goes even if the result is dropped.
+        True once every request has ended, even those that were dropped; False after `timeout`.
         """
 
     @property

@@ -45,7 +45,6 @@ std::uint64_t load(const char* at) {
 
 std::optional<UserStream> to_stream(nb::handle stream) {
   constexpr std::uintptr_t kLegacy = 1;
-  constexpr std::uintptr_t kPerThread = 2;
   constexpr std::uintptr_t kLeastAddress = 4096;
   if (stream.is_none()) return std::nullopt;
   nb::object number = nb::borrow(stream);
@@ -59,28 +58,28 @@ std::optional<UserStream> to_stream(nb::handle stream) {
   }
   std::uintptr_t handle = 0;
   if (!PyLong_CheckExact(number.ptr()) || !nb::try_cast(number, handle) ||
-      (handle > kPerThread && handle < kLeastAddress)) {
+      (!is_default_stream(handle) && handle < kLeastAddress)) {
     raise(PyExc_TypeError,
           fmt::format("stream must be a CUDA stream of PyTorch or CuPy, or its handle, not {}",
                       nb::repr(stream).c_str()));
   }
   // The legacy stream waits for each thread's default one, and means the same on every thread.
-  if (handle <= kPerThread) return UserStream{std::bit_cast<CudaStream>(kLegacy), {}};
+  if (is_default_stream(handle)) return UserStream{std::bit_cast<CudaStream>(kLegacy), {}};
   return UserStream{std::bit_cast<CudaStream>(handle),
                     number.is(stream) ? find_cupy_stream(handle) : nb::borrow(stream)};
 }
 
 std::optional<std::string_view> to_notification(nb::handle text, std::size_t longest) {
   if (text.is_none()) return std::nullopt;
-  std::string_view letters;
+  std::string_view bytes;
   if (PyBytes_Check(text.ptr())) {
-    letters = {PyBytes_AsString(text.ptr()), nb::len(text)};
-  } else if (!nb::try_cast(text, letters)) {
+    bytes = {PyBytes_AsString(text.ptr()), nb::len(text)};
+  } else if (!nb::try_cast(text, bytes)) {
     raise(PyExc_TypeError, "notification must be bytes or str");
   }
-  if (letters.size() > longest)
+  if (bytes.size() > longest)
     raise(PyExc_ValueError, fmt::format("a notification has up to {} bytes", longest));
-  return letters;
+  return bytes;
 }
 
 bool BufferView::open(nb::handle object, int flags) {

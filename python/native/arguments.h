@@ -20,6 +20,11 @@ struct StreamTag {
 };
 using StreamArgument = Typed<StreamTag>;
 
+/// Whether the handle is 0, cudaStreamLegacy or cudaStreamPerThread.
+inline bool is_default_stream(std::uintptr_t handle) {
+  return handle <= 2;
+}
+
 /// From a stream of PyTorch or CuPy, anything with __cuda_stream__, or a handle. Empty for None.
 std::optional<UserStream> to_stream(nb::handle stream);
 

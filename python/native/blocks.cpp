@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "background.h"
+#include "current_streams.h"
 #include "gpuwire/remote_engine.h"
 #include "transfer.h"
 #include "waiting.h"
@@ -16,8 +18,20 @@ struct RegistrationsTag {
 };
 
 struct PyBlockList {
+  PyBlockList(std::span<const Blocks> runs, nb::tuple given)
+      : list(runs), registrations(std::move(given)) {
+    for (const nb::handle each : registrations) {
+      const bool is_local = nb::isinstance<PyRegistration>(each);
+      const auto gpu = is_local ? nb::cast<const PyRegistration&>(each).device() : std::nullopt;
+      has_host_memory |= !gpu;
+      if (gpu && std::ranges::count(gpus, *gpu) == 0) gpus.push_back(*gpu);
+    }
+  }
+
   BlockList list;
   nb::tuple registrations;  ///< Kept alive.
+  std::vector<int> gpus;    ///< Of the local registrations in device memory.
+  bool has_host_memory = false;
 };
 
 std::uint64_t id_of(nb::handle registration) {
@@ -47,7 +61,7 @@ void make_block_list(PyBlockList* self, Typed<RegistrationsTag> given, Typed<Cou
     runs[i] = {is_many || i == 0 ? id_of(registrations[i]) : runs[0].registration, fields[0][i],
                fields[1][i], fields[2][i], fields[3][i]};
   }
-  new (self) PyBlockList{BlockList(runs), std::move(registrations)};
+  new (self) PyBlockList(runs, std::move(registrations));
 }
 
 /// The indices of a request's blocks. None stands for the whole list.
@@ -72,46 +86,110 @@ class Indices {
   std::vector<std::uint64_t> storage_;
 };
 
-struct PyBlockRequest {
-  bool check(TransferStatus status) const {
-    if (status != TransferStatus::done && status != TransferStatus::pending)
-      raise_for_blocks(status, request.reason());
-    return status == TransferStatus::done;
+class PyBlockRequest {
+ public:
+  /// Raises if the request has been refused. `local` keeps its registrations.
+  PyBlockRequest(BlockRequest request, nb::object local)
+      : local_(std::move(local)), request_(std::move(request)) {
+    poll();
+  }
+  PyBlockRequest(PyBlockRequest&& other) noexcept
+      : was_cancelled(other.was_cancelled),
+        local_(std::move(other.local_)),
+        request_(std::move(other.request_)),
+        is_outcome_seen_(std::exchange(other.is_outcome_seen_, true)),
+        is_dropped_(other.is_dropped_) {}
+
+  /// A request that is still pending goes to a thread, which keeps its tensors until it ends.
+  // NOLINTNEXTLINE(bugprone-exception-escape): those calls catch what their arguments throw.
+  ~PyBlockRequest() {
+    if (is_outcome_seen_) return;
+    if (request_.poll() == TransferStatus::pending && !std::exchange(is_dropped_, true)) {
+      call_background([this](nb::handle module) {
+        const nb::object finish = module.attr("threads").attr("finish");
+        finish(nb::cast(std::move(*this)));
+      });
+      if (is_outcome_seen_) return;  // It has been moved.
+    }
+    if (request_.poll() == TransferStatus::pending) {
+      const WithoutGil unlocked;
+      request_.wait();
+    }
+    const TransferStatus status = request_.poll();
+    if (status != TransferStatus::done && status != TransferStatus::forked && !was_cancelled)
+      log_unseen_failure([this] { poll(); });
   }
 
-  bool wait(Timeout timeout) const {
+  bool poll() {
+    const TransferStatus status = request_.poll();
+    is_outcome_seen_ = status != TransferStatus::pending;
+    if (is_outcome_seen_ && status != TransferStatus::done)
+      raise_for_blocks(status, request_.reason());
+    return is_outcome_seen_;
+  }
+
+  bool wait(Timeout timeout) {
     wait_for(timeout,
-             [&](Duration slice) { return request.wait(slice) != TransferStatus::pending; });
-    return check(request.poll());
+             [&](Duration slice) { return request_.wait(slice) != TransferStatus::pending; });
+    return poll();
   }
 
-  nb::object local;  ///< Keeps its registrations.
-  BlockRequest request;
+  void cancel() {
+    was_cancelled = true;
+    request_.cancel();
+  }
+
+  const BlockRequest& get() const { return request_; }
+
+  bool was_cancelled = false;
+
+ private:
+  nb::object local_;
+  BlockRequest request_;
+  bool is_outcome_seen_ = false;
+  bool is_dropped_ = false;  ///< The program has let go of it, and the thread has it.
 };
 
 template <bool kIsWrite>
 PyBlockRequest post(const RemoteEngine& self, nb::handle_t<PyBlockList> local,
                     const PyBlockList& remote, Typed<CountsTag> local_indices,
-                    Typed<CountsTag> remote_indices, StreamArgument after,
+                    Typed<CountsTag> remote_indices, StreamArgument after, bool data_ready,
                     Typed<TextTag> notification) {
-  const BlockList& own_list = nb::cast<const PyBlockList&>(local).list;
+  const auto& own_side = nb::cast<const PyBlockList&>(local);
+  const BlockList& own_list = own_side.list;
   const Indices own_indices(local_indices.object, own_list, "local_indices");
   const Indices their_indices(remote_indices.object, remote.list, "remote_indices");
   const BlockSelection own{own_list, own_indices.indices};
   const BlockSelection theirs{remote.list, their_indices.indices};
   BlockRequestOptions options{
+      .data_ready = data_ready,
       .notification = to_notification(notification.object, RemoteEngine::kLongestNotification)};
-  const std::optional<UserStream> stream = to_stream(after.object);
+  std::optional<UserStream> stream = to_stream(after.object);
+  if (!stream && !data_ready) {
+    stream = follow_current_streams(own_side.gpus,
+                                    own_side.gpus.size() == 1 && !own_side.has_host_memory);
+  }
   if (stream) options.after = stream->handle;
-  PyBlockRequest posted{nb::borrow(local), kIsWrite ? self.write(own, theirs, options)
-                                                    : self.read(own, theirs, options)};
-  posted.check(posted.request.poll());
-  return posted;
+  return {kIsWrite ? self.write(own, theirs, options) : self.read(own, theirs, options),
+          nb::borrow(local)};
+}
+
+bool wait_all(const RemoteEngine& self, Timeout timeout) {
+  return wait_for(timeout, [&](Duration slice) { return self.wait_all(slice); });
 }
 
 void close_remote(RemoteEngine& self) {
-  const WithoutGil unlocked;
-  self.close();
+  {
+    const WithoutGil unlocked;
+    self.close();
+  }
+  log_warnings();
+}
+
+/// A block that ends normally lets its requests finish, as one that writes a file flushes it.
+void exit_remote(RemoteEngine& self, const nb::args& exception) {
+  if (exception.size() == 0 || exception[0].is_none()) wait_all(self, {});
+  close_remote(self);
 }
 
 void bind_remote_engine(nb::module_& module) {
@@ -120,12 +198,14 @@ void bind_remote_engine(nb::module_& module) {
   const auto bind_post = [&](const char* name, auto function, const char* doc) {
     type.def(name, function, "local"_a, "remote"_a, "local_indices"_a.none() = nb::none(),
              "remote_indices"_a.none() = nb::none(), nb::kw_only(), "after"_a.none() = nb::none(),
-             "notification"_a.none() = nb::none(), doc);
+             "data_ready"_a = false, "notification"_a.none() = nb::none(), doc);
   };
-  bind_post("write", post<true>,
-            "Start copying the chosen local blocks to the chosen remote ones; by default all.\n\n"
-            "It starts after the earlier work of the CUDA stream `after`. The target gets\n"
-            "`notification` after all the data. Keep the result: dropping it cancels the request.");
+  bind_post(
+      "write", post<true>,
+      "Start copying the chosen local blocks to the chosen remote ones; by default all.\n\n"
+      "On GPU memory it starts after the earlier work of the current CUDA stream, or of `after`,\n"
+      "unless `data_ready` says that there is none. The target gets `notification` after all the\n"
+      "data. If you drop the result, the request still finishes, and a failure is logged.");
   bind_post("read", post<false>, "The same, from remote blocks to local ones.");
   type.def_prop_ro("name", [](const RemoteEngine& self) { return to_text(self.name()); })
       .def_prop_ro("registrations", &RemoteEngine::registrations,
@@ -141,12 +221,13 @@ void bind_remote_engine(nb::module_& module) {
       .def(
           "notify",
           [](const RemoteEngine& self, Typed<TextTag> text) {
-            const auto letters = to_notification(text.object, RemoteEngine::kLongestNotification);
-            PyBlockRequest posted{{}, self.notify(letters.value_or(""))};
-            posted.check(posted.request.poll());
-            return posted;
+            const auto bytes = to_notification(text.object, RemoteEngine::kLongestNotification);
+            return PyBlockRequest(self.notify(bytes.value_or("")), {});
           },
-          "text"_a, "Send a notification with no data. It goes even if the result is dropped.")
+          "text"_a, "Send a notification with no data.")
+      .def(
+          "wait_all", wait_all, "timeout"_a = nb::none(),
+          "True once every request has ended, even those that were dropped; False after `timeout`.")
       .def_prop_ro(
           "connected",
           [](const RemoteEngine& self) { return self.status() == TransferStatus::done; },
@@ -157,9 +238,7 @@ void bind_remote_engine(nb::module_& module) {
            [](nb::handle_t<RemoteEngine> self) {
              return nb::typed<nb::object, RemoteEngine>(nb::borrow(self));
            })
-      .def(
-          "__exit__", [](RemoteEngine& self, const nb::args&) { close_remote(self); },
-          nb::sig("def __exit__(self, *args: object) -> None"));
+      .def("__exit__", exit_remote, nb::sig("def __exit__(self, *args: object) -> None"));
 }
 
 }  // namespace
@@ -184,17 +263,15 @@ void bind_blocks(nb::module_& module) {
       "A request that has been posted. One that is refused or fails raises TransferError.")
       .def("wait", &PyBlockRequest::wait, "timeout"_a = nb::none(),
            "True once the data is in the destination's memory; False after `timeout` seconds.")
-      .def(
-          "poll", [](const PyBlockRequest& self) { return self.check(self.request.poll()); },
-          "The same, without waiting.")
-      .def(
-          "cancel", [](PyBlockRequest& self) { self.request.cancel(); },
-          "Leave out what has not started. Its blocks are in use until `wait` returns or raises.")
+      .def("poll", &PyBlockRequest::poll, "The same, without waiting.")
+      .def("cancel", &PyBlockRequest::cancel,
+           "Leave out what has not started. Its blocks are in use until `wait` returns or raises.")
+      .def_ro("_was_cancelled", &PyBlockRequest::was_cancelled)
       .def_prop_ro(
-          "transport", [](const PyBlockRequest& self) { return self.request.transport(); },
+          "transport", [](const PyBlockRequest& self) { return self.get().transport(); },
           "That of its first block, once it is done.")
       .def_prop_ro(
-          "reason", [](const PyBlockRequest& self) { return to_text(self.request.reason()); },
+          "reason", [](const PyBlockRequest& self) { return to_text(self.get().reason()); },
           "How the transport moved the data, and why better ones were passed over.");
 
   bind_remote_engine(module);

@@ -23,7 +23,8 @@ Error explain(TransferStatus status) {
               "Offsets and sizes count bytes. A signal's address is a multiple of 8."};
     case TransferStatus::invalid:
       return {Layer::config, "the request is invalid",
-              "A stream needs GPU or pinned memory, and only a write can signal."};
+              "Give `stream` or `after`, not both, and only with GPU or pinned memory. Only a "
+              "write can signal."};
     case TransferStatus::busy:
       return {Layer::config, "the request is still pending", "Wait for it, or make another."};
     case TransferStatus::stale:
@@ -33,9 +34,9 @@ Error explain(TransferStatus status) {
       return {Layer::connection, "the peer died, froze or became unreachable", kReopen};
     case TransferStatus::timed_out:
       return {Layer::connection, "the request took longer than request_timeout", kReopen};
-    case TransferStatus::unheard:
-      return {Layer::connection, "the data arrived, but the notification found no room",
-              "Have the target call next_notification()."};
+    case TransferStatus::queue_full:
+      return {Layer::connection, "64 MiB of notifications are waiting for the peer to take them",
+              "Have the peer call next_notification(), and post the request again."};
     case TransferStatus::cancelled:
       return {Layer::connection, "the request was cancelled",
               "Any part of its destination may have been written."};
@@ -90,11 +91,6 @@ void raise_for_blocks(TransferStatus status, const std::string& cause) {
             Error(usual.layer(), cause.empty() ? usual.what() : cause, advise_on_blocks(status)),
             to_string(status));
   throw nb::python_error();
-}
-
-void warn(const std::string& message) {
-  if (PyErr_WarnEx(PyExc_RuntimeWarning, to_text(message).c_str(), 1) != 0)
-    throw nb::python_error();
 }
 
 void translate_errors() {

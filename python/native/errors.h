@@ -13,7 +13,5 @@ nb::str to_text(std::string_view text);
 [[noreturn]] void raise(TransferStatus status);
 /// For a BlockRequest, whose reason() is the `cause`.
 [[noreturn]] void raise_for_blocks(TransferStatus status, const std::string& cause);
-/// Issues a RuntimeWarning, which the program's filters may turn into an exception.
-void warn(const std::string& message);
 
 }  // namespace gpuwire::python

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "background.h"
 #include "base/diagnostics.h"
 #include "waiting.h"
 
@@ -60,7 +61,7 @@ void Loan::after_users(const std::function<void(std::optional<CudaStream>)>& nex
 void HeldBufferCounter::check(TimePoint start, const std::string& source, const char* things) {
   const auto held = static_cast<std::size_t>(token_.use_count() - 1);
   if (held < most_ || Clock::now() - start < 1s || std::exchange(warned_, true)) return;
-  warn(fmt::format(
+  log_warning(fmt::format(
       "{} has no free buffer, since {} {} or their tensors are still alive. Release each one, or "
       "keep a copy of it instead, or raise num_bufs",
       source, held, things));

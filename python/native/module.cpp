@@ -12,6 +12,7 @@ NB_MODULE(_native, module) {
   module.def("gpu_count", gpuwire::gpu_count,
              "The usable GPUs: 0 with no GPU, no driver, or a build without CUDA.");
   python::bind_array(module);
+  python::bind_background(module);
   python::bind_batches(module);
   python::bind_receiving(module);
   python::bind_sending(module);

@@ -33,6 +33,7 @@ struct Typed {
 
 void translate_errors();
 void bind_array(nb::module_& module);
+void bind_background(nb::module_& module);
 void bind_batches(nb::module_& module);
 void bind_receiving(nb::module_& module);
 void bind_sending(nb::module_& module);
@@ -42,13 +43,17 @@ void bind_transfer(nb::module_& module);
 void bind_blocks(nb::module_& module);
 void bind_bench(nb::module_& module);
 
-/// Makes a class a context manager that calls `end`.
+/// Makes a class a context manager that calls `end`, or after an exception `abort` if it is given.
 template <class T, class... Bases>
-void bind_context(nb::class_<T, Bases...>& type, void (T::*end)()) {
+void bind_context(nb::class_<T, Bases...>& type, void (T::*end)(), void (T::*abort)() = nullptr) {
   type.def("__enter__",
            [](nb::handle_t<T> self) { return nb::typed<nb::object, T>(nb::borrow(self)); });
   type.def(
-      "__exit__", [end](T& self, const nb::args&) { (self.*end)(); },
+      "__exit__",
+      [end, abort](T& self, const nb::args& exception) {
+        const bool has_raised = exception.size() != 0 && !exception[0].is_none();
+        (self.*(has_raised && abort != nullptr ? abort : end))();
+      },
       nb::sig("def __exit__(self, *args: object) -> None"));
 }
 

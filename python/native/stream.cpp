@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "background.h"
 #include "config/schema.h"
 #include "configs.h"
 
@@ -92,6 +93,8 @@ class PyStream {
   }
 
   void close() { shared->close(); }
+  /// After an exception, such as Ctrl-C, a peer that has stalled must not hold the program up.
+  void close_in_haste() { shared->close(1s); }
 
   template <class Queue>
   StreamPart<Queue> part_of(Queue& queue, const std::string& interface, int id) const {
@@ -179,23 +182,21 @@ std::shared_ptr<Stream> SharedStream::open() const {
   return stream_;
 }
 
-void SharedStream::close() {
+void SharedStream::close(Duration send_timeout) {
   std::shared_ptr<Stream> stream = std::exchange(stream_, nullptr);
   if (stamp_.is_inherited()) return;
   if (stream.use_count() == 0) return;  // The same holds for a stream that a benchmark owns.
-  const WithoutGil unlocked;
-  const std::scoped_lock turn(mutex_);
-  stream->stop();
-  stream.reset();
-}
-
-void SharedStream::issue_warnings() {
-  const std::vector<std::string> warnings = open()->warnings();
-  while (warnings_issued_ < warnings.size()) warn(warnings[warnings_issued_++]);
+  {
+    const WithoutGil unlocked;
+    const std::scoped_lock turn(mutex_);
+    stream->stop(send_timeout);
+    stream.reset();
+  }
+  log_warnings();
 }
 
 void SharedStream::conclude() {
-  issue_warnings();
+  log_warnings();
   if (const std::optional<Error> error = open()->error()) throw Error(*error);
 }
 
@@ -212,8 +213,9 @@ void bind_stream(nb::module_& module) {
             StreamOptions options{portable, pcap.value_or(""), to_direction(direction), interfaces};
             for (const auto [region, array] : memory.value_or(nb::dict()))
               options.memory[nb::cast<std::string>(region)] = to_region_memory(array);
+            options.on_warning = logging_handler();
             PyStream made(to_config(config.object, overrides), options);
-            made.shared->issue_warnings();
+            log_warnings();
             new (self) PyStream(std::move(made));
           },
           "config"_a, nb::kw_only(), "pcap"_a = nb::none(), "portable"_a = false,
@@ -253,11 +255,19 @@ void bind_stream(nb::module_& module) {
           },
           "What runs in place of what the config asked for.")
       .def(
-          "stop", [](PyStream& self) { self.shared->use([](Stream& stream) { stream.stop(); }); },
-          "End the input. What was delivered can still be taken, and the counters are final.")
+          "stop",
+          [](PyStream& self, Timeout send_timeout) {
+            const Duration limit =
+                send_timeout ? to_duration(*send_timeout, "send_timeout") : Duration::max();
+            self.shared->use([&](Stream& stream) { stream.stop(limit); });
+            log_warnings();
+          },
+          "send_timeout"_a = nb::none(),
+          "Send what is queued, and end the input. What was delivered can still be taken, and the\n"
+          "counters are final. Sending goes on while packets keep leaving, or for `send_timeout`.")
       .def("close", &PyStream::close, "Stop it and free it. Batches and tensors stay valid.")
       .def_prop_ro("closed", [](const PyStream& self) { return self.shared->is_closed(); });
-  bind_context(type, &PyStream::close);
+  bind_context(type, &PyStream::close, &PyStream::close_in_haste);
   bind_live_changes(type);
 }
 

@@ -21,7 +21,7 @@ class SharedStream {
   /// Raises ValueError once it is closed.
   std::shared_ptr<Stream> open() const;
   bool is_closed() const { return !stream_; }
-  void close();
+  void close(Duration send_timeout = Duration::max());
 
   /// For calls that read or change its config: one at a time, and without the GIL.
   template <class Call>
@@ -32,16 +32,13 @@ class SharedStream {
     return call(*stream);
   }
 
-  /// Those that are new.
-  void issue_warnings();
-  /// At the end of the input: issues the warnings, and raises the stream's error if it has one.
+  /// At the end of the input: logs the warnings, and raises the stream's error if it has one.
   void conclude();
 
  private:
   std::shared_ptr<Stream> stream_;
   detail::ProcessStamp stamp_;
   std::mutex mutex_;
-  std::size_t warnings_issued_ = 0;
 };
 
 /// A queue or stage, which lasts as long as its stream.

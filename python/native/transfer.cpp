@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "background.h"
 #include "gpuwire/remote_engine.h"
 #include "waiting.h"
 
@@ -65,13 +66,14 @@ PyRegistration allocate(const PyEngine& self, std::size_t bytes, std::string_vie
   return registered([&] { return engine->allocate(bytes, kind, gpu); });
 }
 
-Session open_session(const PyEngine& self, const PyRegistration& local,
-                     const nb::bytes& descriptor) {
+PySession open_session(const PyEngine& self, const PyRegistration& local,
+                       const nb::bytes& descriptor) {
   const std::shared_ptr<TransferEngine> engine = self.open();
   const std::shared_ptr<Registration> registration = local.open();
   const std::span bytes = bytes_of(descriptor);
+  const std::optional<int> gpu = local.device();
   const WithoutGil unlocked;
-  return engine->session(*registration, bytes);
+  return {engine->session(*registration, bytes), gpu};
 }
 
 RemoteEngine connect_to(const PyEngine& self, const nb::bytes& descriptor) {
@@ -112,6 +114,7 @@ void make_engine(PyEngine* self, const std::string& address, std::uint16_t port,
                                 transport,
                                 channels,
                                 workers,
+                                block_workers,
                                 chunk_bytes,
                                 max_chunks,
                                 to_duration(spin, "spin"),
@@ -123,7 +126,7 @@ void make_engine(PyEngine* self, const std::string& address, std::uint16_t port,
                                  .service_level = service_level,
                                  .stage_gpu_memory = stage_gpu_memory},
                                 name,
-                                block_workers};
+                                logging_handler()};
   const WithoutGil unlocked;
   new (self) PyEngine{std::make_shared<TransferEngine>(options)};
 }
@@ -131,9 +134,14 @@ void make_engine(PyEngine* self, const std::string& address, std::uint16_t port,
 }  // namespace
 
 RegisteredLoan::~RegisteredLoan() {
-  // The array stays alive until every peer has confirmed that it no longer uses the memory.
-  const WithoutGil unlocked;
-  registration.reset();
+  if (const WithoutGil unlocked; registration->deregister()) {
+    registration.reset();
+    return;
+  }
+  log_warning(
+      "a frozen peer can still reach a registration, so its memory is kept until that peer wakes "
+      "or dies");
+  keep_until_confirmed(std::move(registration), std::move(source_));
 }
 
 PyRegistration::PyRegistration(const std::shared_ptr<RegisteredLoan>& loan)
@@ -149,13 +157,16 @@ std::shared_ptr<Registration> PyRegistration::open() const {
   return {loan(), static_cast<RegisteredLoan&>(*loan()).registration.get()};
 }
 
+std::optional<int> PyRegistration::device() const {
+  return open()->kind() == MemoryKind::device ? loan()->gpu() : std::nullopt;
+}
+
 bool PyRegistration::close() {
-  if (closed_) return true;
-  const std::shared_ptr<Registration> registration = open();
-  closed_ = true;
+  const std::shared_ptr<Registration> registration = closed_ ? closing_.lock() : open();
+  if (!std::exchange(closed_, true)) closing_ = static_cast<RegisteredLoan&>(*loan()).registration;
   release();
   const WithoutGil unlocked;
-  return registration->deregister();
+  return !registration || registration->deregister();
 }
 
 std::shared_ptr<TransferEngine> PyEngine::open() const {
@@ -166,8 +177,11 @@ std::shared_ptr<TransferEngine> PyEngine::open() const {
 
 void PyEngine::close() {
   std::shared_ptr<TransferEngine> closing = std::exchange(engine, nullptr);
-  const WithoutGil unlocked;
-  closing.reset();
+  {
+    const WithoutGil unlocked;
+    closing.reset();
+  }
+  log_warnings();
 }
 
 void bind_transfer(nb::module_& module) {
@@ -183,9 +197,10 @@ void bind_transfer(nb::module_& module) {
             return nb::bytes(bytes.data(), bytes.size());
           },
           "What a peer needs to open a session. Whoever has it can use the memory.")
-      .def("close", &PyRegistration::close,
-           "Let requests in flight finish, and refuse later ones. Tensors stay valid.\n\nFalse "
-           "means that a peer fell silent before confirming that.");
+      .def(
+          "close", &PyRegistration::close,
+          "Let requests in flight finish, and refuse later ones. Tensors stay valid.\n\nFalse "
+          "means that a frozen peer on this host may still touch the memory; call it again later.");
   bind_context(registration, &PyRegistration::end);
 
   const TransferOptions usual;
@@ -231,8 +246,9 @@ void bind_transfer(nb::module_& module) {
           "What a peer needs to `connect`. It holds the keys of all the present registrations.")
       .def("connect", connect_to, "descriptor"_a, "A new connection to the engine that made it.")
       .def("fence", fence, "peer"_a, "timeout"_a = 1.0,
-           "Disconnect the peer of that name. True means that nothing it has posted so far will\n"
-           "touch this engine's memory. After False, call it again later.")
+           "Disconnect the peer of that name, and revoke the descriptors made so far for it.\n\n"
+           "True means that it cannot touch this engine's memory until it gets a new descriptor.\n"
+           "After False, call this again later.")
       .def("next_notification", next_notification, "timeout"_a = nb::none(),
            nb::sig("def next_notification(self, timeout: float | None = None) -> "
                    "gpuwire._notification.Notification | None"),

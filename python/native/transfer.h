@@ -26,11 +26,19 @@ class PyRegistration : public Array {
 
   /// Keeps the memory too. Raises ValueError once it is closed.
   std::shared_ptr<Registration> open() const;
+  /// Its GPU, if it is in device memory.
+  std::optional<int> device() const;
   bool close();
   void end() { close(); }
 
  private:
   bool closed_ = false;
+  std::weak_ptr<Registration> closing_;  ///< It lives on while a frozen peer can reach it.
+};
+
+struct PySession {
+  Session session;
+  std::optional<int> gpu;  ///< If the local registration is in device memory.
 };
 
 struct PyEngine {

@@ -1,7 +1,8 @@
 gpuwire_add_layer(OBJECT USES headers SOURCES
-  notifier.cpp
+  diagnostics.cpp
   event_loop.cpp
   limits.cpp
+  notifier.cpp
   posix.cpp
   text.cpp
   thread.cpp)

@@ -1,12 +1,14 @@
 #pragma once
 
-#include <algorithm>
 #include <exception>
+#include <list>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/limits.h"
 #include "gpuwire/error.h"
 
@@ -22,18 +24,24 @@ inline Error as_error(const std::exception& exception) {
   return {Layer::system, exception.what(), "Check the machine's free memory and limits."};
 }
 
-/// Collects the warnings and the first failure of a group of threads. It takes a lock, so it is
-/// for set-up and for the end of a run, not for the data path.
+/// Collects the warnings and the first failure of a group of threads. It takes a lock, so it is not
+/// for each packet.
 class Diagnostics {
  public:
-  void warn(const std::string& warning) {
-    const std::scoped_lock lock(mutex_);
-    if (std::count(warnings_.begin(), warnings_.end(), warning) == 0) warnings_.push_back(warning);
-  }
-  std::vector<std::string> warnings() const {
-    const std::scoped_lock lock(mutex_);
-    return warnings_;
-  }
+  /// How often a thread that moves packets looks for something to warn of.
+  static constexpr Duration kReviewInterval = 250ms;
+
+  Diagnostics() = default;
+  /// The handler gets each warning when it arises, from one thread at a time.
+  explicit Diagnostics(WarningHandler handler) : handler_(std::move(handler)) {}
+
+  /// Adds a warning that stays. The same text is added only once.
+  void warn(const std::string& warning);
+  /// Replaces all that `source` has to say at present. A warning whose numbers alone have changed
+  /// keeps its place, and reaches the handler again only after some seconds, or if `is_final`.
+  void review(const void* source, const std::vector<std::string>& warnings, bool is_final = false);
+  /// The latest text of each, in the order that they first arose.
+  std::vector<std::string> warnings() const;
 
   void fail(const Error& error) {
     const std::scoped_lock lock(mutex_);
@@ -55,8 +63,23 @@ class Diagnostics {
   }
 
  private:
+  struct Warning {
+    std::string text;
+    std::string reported{};  ///< What the handler last got.
+    TimePoint next_report = kAtOnce;
+    bool holds = true;
+  };
+  /// A warning's source, or null for warn(), and its text without the numbers that may change.
+  using Topic = std::pair<const void*, std::string>;
+
+  /// Needs `mutex_`. Returns whether the handler should get the text now.
+  bool record(Topic topic, const std::string& text, bool is_final);
+
+  const WarningHandler handler_;
+  std::mutex reporting_;  ///< Held around the handler's calls, and taken before `mutex_`.
   mutable std::mutex mutex_;
-  std::vector<std::string> warnings_;
+  std::list<Warning> warnings_;
+  std::map<Topic, Warning*> topics_;
   std::optional<Error> error_;
 };
 

@@ -1,4 +1,5 @@
 gpuwire_add_layer(OBJECT USES memory net SOURCES
+  clipping.cpp
   defaults.cpp
   fields.cpp
   load.cpp

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <map>
 #include <utility>
 
 #include "config/derived.h"
@@ -14,10 +15,17 @@ namespace {
 /// Enough for sources, or the legs of one stream, that are a few batches apart.
 constexpr std::uint32_t kLongWindow = 8;
 constexpr std::size_t kJumboPacket = 9216;
-constexpr std::size_t kPacketRegionBytes = std::size_t{48} << 20;
+/// A packet region holds this much of a stream whose rate the config gives, within the bounds
+/// below.
+constexpr double kPacketRegionSeconds = 2;
+constexpr double kLeastPacketRegionBytes = 48 << 20;
+constexpr double kMostPacketRegionBytes = 1 << 30;
 /// Without packet_size, a buffer has room for jumbo packets, or for longer ones up to this.
 constexpr std::uint64_t kRoomyBatchBytes = std::uint64_t{4} << 20;
-constexpr std::size_t kSpareBatches = 4;
+/// Besides the open batches, an output region holds this many bytes, within the bounds below.
+constexpr std::uint64_t kSpareBatchBytes = std::uint64_t{16} << 20;
+constexpr std::uint64_t kLeastSpareBatches = 4;
+constexpr std::uint64_t kMostSpareBatches = 32;
 
 /// The largest that the stage's batches can be.
 std::uint64_t largest_batch(ReorderConfig stage) {
@@ -30,7 +38,10 @@ std::uint64_t largest_batch(ReorderConfig stage) {
 
 class DefaultsFiller {
  public:
-  explicit DefaultsFiller(Config& config) : config_(config) {}
+  explicit DefaultsFiller(Config& config) : config_(config) {
+    for (std::size_t i = 0; i < config.memory_regions.size(); ++i)
+      regions_.emplace(config.memory_regions[i].name, i);
+  }
 
   void fill(InterfaceConfig& interface, const std::string& path) {
     if (interface.name.empty() && !is_written(path + ".name")) {
@@ -51,15 +62,18 @@ class DefaultsFiller {
   /// An interface that feeds another's stage, and has no queue, gets that interface's queues and
   /// flows.
   void fill_other_interfaces(const InterfaceConfig& owner, const ReorderConfig& stage) {
-    for (std::size_t i = 0; InterfaceConfig & other : config_.interfaces) {
-      const std::string path = item_path("", "interfaces", i++) + ".rx";
-      if (&other == &owner || !is_copy_in(other, stage) || !other.rx.queues.empty()) continue;
+    for (const std::string& other_name : stage.other_interfaces) {
+      InterfaceConfig* const found =
+          find_by(config_.interfaces, &InterfaceConfig::name, other_name);
+      if (found == nullptr || found == &owner || !found->rx.queues.empty()) continue;
+      InterfaceConfig& other = *found;
+      const std::string path =
+          item_path("", "interfaces", found - config_.interfaces.data()) + ".rx";
       other.rx.queues = owner.rx.queues;
-      if (!is_written(path + ".flow_isolation")) other.rx.flow_isolation = true;
       for (QueueConfig& queue : other.rx.queues) {
         queue.cpu_core.reset();
         for (std::string& name : queue.memory_regions) {
-          const MemoryRegionConfig* const region = find_region(config_, name);
+          const MemoryRegionConfig* const region = region_named(name);
           if (region != nullptr) name = add_region(*region);
         }
       }
@@ -76,6 +90,14 @@ class DefaultsFiller {
     }
   }
 
+  /// Packets that match no flow would otherwise fill bursts that nothing takes, and an engine that
+  /// bypasses the kernel would take them from the host's other programs.
+  void fill_isolation(RxConfig& rx, const std::string& path) {
+    if (rx.flow_isolation.is_set()) return;
+    rx.flow_isolation = !rx.flows.empty();
+    if (rx.flow_isolation) note(path + ".rx.flow_isolation", "true");
+  }
+
   std::vector<std::string> lines;
 
  private:
@@ -87,13 +109,15 @@ class DefaultsFiller {
     lines.push_back(path + ": " + value);
   }
 
+  const MemoryRegionConfig* region_named(const std::string& name) const {
+    const auto found = regions_.find(name);
+    return found != regions_.end() ? &config_.memory_regions[found->second] : nullptr;
+  }
+
   void fill_routing(RxConfig& rx, const std::string& path) {
     if (rx.queues.empty()) {
       rx.queues = {{}};
       note(path + ".queues", "[{id: 0}]");
-      // Nothing would take the bursts of packets that match no flow.
-      if (!is_written(path + ".flow_isolation") && !std::exchange(rx.flow_isolation, true))
-        note(path + ".flow_isolation", "true");
     }
     const bool has_one_stage = rx.reorder_configs.size() == 1;
     if (rx.flows.empty() && has_one_stage) {
@@ -111,7 +135,9 @@ class DefaultsFiller {
   }
 
   std::string add_region(MemoryRegionConfig region) {
-    while (find_region(config_, region.name) != nullptr) region.name += '_';
+    const std::string stem = region.name;
+    while (!regions_.emplace(region.name, config_.memory_regions.size()).second)
+      region.name = fmt::format("{}_{}", stem, ++renamed_regions_);
     note(item_path("", "memory_regions", config_.memory_regions.size()),
          fmt::format("{{name: {}, kind: {}, num_bufs: {}, buf_size: {}}}", region.name,
                      name_of(region.kind), region.num_bufs, region.buf_size));
@@ -126,6 +152,7 @@ class DefaultsFiller {
     // A socket takes datagrams of any size, and a NIC no more than its MTU.
     std::size_t longest = kJumboPacket;
     bool for_gpu = false;
+    double bytes = 0;
     for (const ReorderConfig& stage : interface.rx.reorder_configs) {
       const std::size_t headers =
           std::size_t{stage.payload_byte_offset} + stage.trailer_bytes + 256;
@@ -133,12 +160,17 @@ class DefaultsFiller {
                                   : interface.socket_config ? kMaxDatagramSize
                                                             : 0);
       for_gpu |= stage.reorder_type == ReorderType::gpu;
+      bytes += bytes_per_second_of(stage).value_or(0) * kPacketRegionSeconds /
+               static_cast<double>(interface.rx.queues.size());
     }
     longest = std::min<std::size_t>(longest, kMaxPacketSize);
+    // In this order, a rate that an invalid config has made NaN gives the least.
+    const auto region_bytes = static_cast<std::size_t>(
+        std::min(kMostPacketRegionBytes, std::max(kLeastPacketRegionBytes, bytes)));
     queue.memory_regions = {
         add_region({.name = interface.name + "_packets",
                     .kind = for_gpu ? MemoryKind::host_pinned : MemoryKind::host,
-                    .num_bufs = std::max<std::size_t>(kPacketRegionBytes / longest / 64 * 64,
+                    .num_bufs = std::max<std::size_t>(region_bytes / longest / 64 * 64,
                                                       std::size_t{4} * batch_size_of(queue)),
                     .buf_size = longest})};
     note(path + ".memory_regions", "[" + queue.memory_regions[0] + "]");
@@ -157,22 +189,25 @@ class DefaultsFiller {
         ids.push_back(std::to_string(stage.flow_ids.emplace_back(flow.id)));
       note(path + ".flow_ids", "[" + join(ids) + "]");
     }
-    const MemoryRegionConfig* output = find_region(config_, stage.memory_region);
+    const MemoryRegionConfig* output = region_named(stage.memory_region);
     const bool chooses_window = stage.open_batches == 0;
     fill_stage_defaults(stage, output != nullptr ? std::optional(output->num_bufs) : std::nullopt);
     if (chooses_window && kind_of(stage.method) != MethodKind::counter)
       note(path + ".open_batches", std::to_string(stage.open_batches));
     note_protocol_defaults(stage, path);
     if (!stage.memory_region.empty() || is_written(path + ".memory_region")) return;
+    const std::uint64_t bytes = std::clamp<std::uint64_t>(largest_batch(stage), 1, kMaxBufferBytes);
+    // A cyclic counter wraps with the buffers, so their number must not follow from anything else.
+    const std::uint64_t most_spare = stage.cyclic_sequence ? kLeastSpareBatches : kMostSpareBatches;
     stage.memory_region = add_region(
         {.name = stage.name + "_batches",
          .kind = stage.reorder_type == ReorderType::gpu ? MemoryKind::device : MemoryKind::host,
-         .num_bufs = stage.open_batches + kSpareBatches,
-         .buf_size = std::clamp<std::uint64_t>(largest_batch(stage), 1, kMaxBufferBytes)});
+         .num_bufs = stage.open_batches +
+                     std::clamp(kSpareBatchBytes / bytes, kLeastSpareBatches, most_spare),
+         .buf_size = bytes});
     note(path + ".memory_region", stage.memory_region);
   }
 
-  /// The reader has filled these in already.
   void note_protocol_defaults(const ReorderConfig& stage, const std::string& path) {
     const MethodKind kind = kind_of(stage.method);
     if (!config_.origin || kind <= MethodKind::decoder) return;
@@ -193,6 +228,8 @@ class DefaultsFiller {
   }
 
   Config& config_;
+  std::map<std::string, std::size_t> regions_;  ///< The index of each, by its name.
+  int renamed_regions_ = 0;
   int unnamed_stages_ = 0;
 };
 
@@ -203,8 +240,9 @@ void fill_stage_defaults(ReorderConfig& stage, std::optional<std::size_t> num_bu
   for (std::size_t i = 0; i < axes.size(); ++i) {
     if (axes[i].name.empty()) axes[i].name = i == 0 ? "time" : fmt::format("axis{}", i);
   }
-  if (stage.open_batches != 0) return;
   const MethodKind kind = kind_of(stage.method);
+  if (stage.data_types) fill_sample_order(kind, *stage.data_types);
+  if (stage.open_batches != 0) return;
   const bool is_video = kind == MethodKind::rfc4175 || kind == MethodKind::gvsp;
   const bool has_skew = is_video ? stage.flow_ids.size() > 1 || !stage.other_interfaces.empty()
                                  : kind == MethodKind::rtp || axes_of(stage.method).size() > 1;
@@ -230,6 +268,8 @@ std::vector<std::string> fill_defaults(Config& config) {
     for (const ReorderConfig& stage : interface.rx.reorder_configs)
       filler.fill_other_interfaces(interface, stage);
   }
+  for (std::size_t i = 0; InterfaceConfig & interface : config.interfaces)
+    filler.fill_isolation(interface.rx, item_path("", "interfaces", i++));
   return filler.lines;
 }
 

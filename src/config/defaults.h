@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/export.h"
 #include "gpuwire/config.h"
 
 namespace gpuwire::detail {
@@ -14,6 +15,7 @@ std::vector<std::string> fill_defaults(Config& config);
 
 /// The part of that which a stage without a stream needs. `num_bufs` is that of its output region,
 /// if it has one yet.
-void fill_stage_defaults(ReorderConfig& stage, std::optional<std::size_t> num_bufs);
+GPUWIRE_TOOLS_API void fill_stage_defaults(ReorderConfig& stage,
+                                           std::optional<std::size_t> num_bufs);
 
 }  // namespace gpuwire::detail

@@ -66,6 +66,14 @@ bool read(const Value& value, T& target) {
   return index.has_value();
 }
 
+template <class T>
+bool read(const Value& value, Defaulted<T>& target) {
+  T inner{};
+  if (!read(value, inner)) return false;
+  target = inner;
+  return true;
+}
+
 /// The keys of one map. finish() reports those that nobody asked for.
 class Fields {
  public:

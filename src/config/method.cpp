@@ -116,12 +116,33 @@ double counter_cycle(const ReorderConfig& config) {
          static_cast<double>(time.step.numerator);
 }
 
-DataTypes usual_types(MethodKind kind) {
-  DataTypes types;
-  if (kind == MethodKind::vita49 || kind == MethodKind::rtp || kind == MethodKind::rfc4175)
-    types.endianness = Endianness::network;
-  if (kind == MethodKind::vdif || kind == MethodKind::gvsp) types.bit_order = BitOrder::lsb;
-  return types;
+void fill_sample_order(MethodKind kind, DataTypes& types) {
+  using enum MethodKind;
+  const bool is_big_endian = kind == vita49 || kind == rtp || kind == rfc4175;
+  if (!types.endianness.is_set())
+    types.endianness = is_big_endian ? Endianness::network : Endianness::host;
+  if (!types.bit_order.is_set())
+    types.bit_order = kind == vdif || kind == gvsp ? BitOrder::lsb : BitOrder::msb;
+}
+
+std::optional<double> bytes_per_second_of(const ReorderConfig& config) {
+  constexpr std::uint32_t kUsualPacketBytes = 8192;
+  const ReorderMethod& method = config.method;
+  double sources = 1;
+  const std::vector<BatchAxis> axes = axes_of(method);
+  for (std::size_t i = 1; i < axes.size(); ++i) sources *= static_cast<double>(axes[i].length);
+  const double row_bytes = sources * slot_bytes_of(config).value_or(kUsualPacketBytes);
+  if (method.vdif) return row_bytes * method.vdif->frames_per_second;
+  if (method.rfc4175 && method.rfc4175->frame_rate)
+    return row_bytes * to_double(*method.rfc4175->frame_rate);
+  if (method.vita49 && method.vita49->sample_rate && config.data_types) {
+    const DataTypes& types = *config.data_types;
+    return sources * to_double(*method.vita49->sample_rate) * bits_of(types.input_type) / 8 *
+           (has_pairs(types) ? 2 : 1);
+  }
+  const std::vector<AxisConfig>& listed = listed_axes(method);
+  if (listed.empty() || !listed[0].rate) return std::nullopt;
+  return row_bytes * to_double(*listed[0].rate) / to_double(listed[0].step);
 }
 
 bool fills_slots_in_pieces(const ReorderMethod& method) {

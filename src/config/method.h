@@ -77,8 +77,11 @@ inline bool counts_from_udp_payload(const ReorderConfig& config) {
 /// How many time indices pass before the sender's counter repeats, or 0 if it never does.
 double counter_cycle(const ReorderConfig& config);
 
-/// The conversion that a protocol's packets have unless the config says otherwise.
-DataTypes usual_types(MethodKind kind);
+/// Gives the byte order and the bit order that are not set the protocol's own.
+void fill_sample_order(MethodKind kind, DataTypes& types);
+
+/// About how many bytes of samples arrive in a second, if the config says.
+std::optional<double> bytes_per_second_of(const ReorderConfig& config);
 
 /// Whether several packets fill one slot, each at its own offset.
 bool fills_slots_in_pieces(const ReorderMethod& method);

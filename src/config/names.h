@@ -29,6 +29,7 @@ constexpr auto names_of(MissingAction) { return std::array{"passthrough", "drop"
 constexpr auto names_of(ReorderEngine) { return std::array{"sw", "hw"}; }
 constexpr auto names_of(OffsetBase) { return std::array{"frame", "udp_payload"}; }
 constexpr auto names_of(SocketMode) { return std::array{"server", "client"}; }
+constexpr auto names_of(ReplyTo) { return std::array{"first", "last"}; }
 constexpr auto names_of(RoceTransport) { return std::array{"rc", "uc"}; }
 constexpr auto names_of(StreamType) { return std::array{"raw", "socket"}; }
 constexpr auto names_of(Loopback) { return std::array{"", "sw", "hw"}; }
@@ -51,6 +52,11 @@ constexpr auto names_of(LogLevel) {
 template <class Enum>
 std::string_view name_of(Enum value) {
   return names_of(value).at(static_cast<std::size_t>(value));
+}
+
+template <class Enum>
+std::string_view name_of(Defaulted<Enum> value) {
+  return name_of(static_cast<Enum>(value));
 }
 
 template <class Enum>

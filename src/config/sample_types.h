@@ -14,11 +14,11 @@ namespace gpuwire::detail {
 
 /// In the order of the enumerators. A name gives the type's kind and its bits.
 constexpr std::array kSampleTypeNames{
-    "int4",   "int8",   "uint8",  "int12",  "int16",  "int32",  "fp16",   "bf16",
-    "fp32",   "fp64",   "int1",   "int2",   "int3",   "int5",   "int6",   "int7",
-    "int9",   "int10",  "int11",  "int13",  "int14",  "int15",  "int24",  "uint1",
-    "uint2",  "uint3",  "uint4",  "uint5",  "uint6",  "uint7",  "uint9",  "uint10",
-    "uint11", "uint12", "uint13", "uint14", "uint15", "uint16", "uint32", "bfp8",
+    "int1",   "int2",   "int3",   "int4",   "int5",   "int6",   "int7",   "int8",
+    "int9",   "int10",  "int11",  "int12",  "int13",  "int14",  "int15",  "int16",
+    "int24",  "int32",  "uint1",  "uint2",  "uint3",  "uint4",  "uint5",  "uint6",
+    "uint7",  "uint8",  "uint9",  "uint10", "uint11", "uint12", "uint13", "uint14",
+    "uint15", "uint16", "uint32", "fp16",   "bf16",   "fp32",   "fp64",   "bfp8",
     "bfp9",   "bfp10",  "bfp11",  "bfp12",  "bfp13",  "bfp14",  "bfp15",  "bfp16"};
 static_assert(kSampleTypeNames.size() == static_cast<std::size_t>(SampleType::bfp16) + 1);
 

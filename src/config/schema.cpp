@@ -175,6 +175,7 @@ void read_socket(const detail::Value& value, bool has_roce_config, SocketConfig&
   read_endpoint(fields, "local", scheme, socket.local_addr);
   read_endpoint(fields, "remote", scheme, socket.remote_addr);
   fields.optional("max_payload_size", socket.max_payload_size);
+  fields.optional("reply_to", socket.reply_to);
   fields.optional("gso", socket.gso);
   fields.optional("gro", socket.gro);
   fields.optional("message_size", socket.message_size);

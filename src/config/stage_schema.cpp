@@ -55,7 +55,6 @@ void read_type(Fields& fields, std::string_view key, SampleType& target) {
 
 void read_types(const Value& value, detail::MethodKind method, DataTypes& types) {
   Fields fields(value);
-  types = detail::usual_types(method);
   types.input_from_header = method == detail::MethodKind::vdif && !fields.take("input_type");
   if (!types.input_from_header) read_type(fields, "input_type", types.input_type);
   read_type(fields, "output_type", types.output_type);
@@ -66,6 +65,7 @@ void read_types(const Value& value, detail::MethodKind method, DataTypes& types)
   fields.optional("levels", types.levels);
   fields.optional("complex", types.complex);
   fields.optional("swap_iq", types.swap_iq);
+  fields.optional("saturate", types.saturate);
   fields.finish();
 }
 

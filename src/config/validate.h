@@ -18,9 +18,9 @@ bool check_method(const ReorderMethod& method, const std::string& path, Problems
 void check_types(const DataTypes& types, MethodKind method, const std::string& path,
                  Problems& problems);
 void check_region(const MemoryRegionConfig& region, const std::string& path, Problems& problems);
-/// Throws Error.
-void validate_manual_stage(const ReorderConfig& stage, const MemoryRegionConfig& output,
-                           MemoryKind source);
+/// Returns the warnings. Throws Error.
+std::vector<std::string> validate_manual_stage(const ReorderConfig& stage,
+                                               const MemoryRegionConfig& output, MemoryKind source);
 
 // Single checks. Each returns whether the value can be relied on.
 

@@ -190,11 +190,11 @@ void check_other_interfaces(const Config& config, const InterfaceConfig& owner,
                        "Give each interface a flow for each of flow_ids.");
       }
       for (const InterfaceConfig& interface : config.interfaces) {
-        const ReorderConfig* rival = stage_of(interface.rx, id);
-        if (rival == nullptr || rival == &stage ||
-            (&interface != other && !is_copy_in(*other, *rival)))
+        const ReorderConfig* other_stage = stage_of(interface.rx, id);
+        if (other_stage == nullptr || other_stage == &stage ||
+            (&interface != other && !is_copy_in(*other, *other_stage)))
           continue;
-        problems.error(path, fmt::format("its flow {} already feeds '{}'", id, rival->name),
+        problems.error(path, fmt::format("its flow {} already feeds '{}'", id, other_stage->name),
                        "A flow feeds one stage.");
       }
     }
@@ -243,12 +243,14 @@ void check_stages(const Config& config, const InterfaceConfig& interface, const 
   }
 }
 
-void validate_manual_stage(const ReorderConfig& stage, const MemoryRegionConfig& output,
-                           MemoryKind source) {
+std::vector<std::string> validate_manual_stage(const ReorderConfig& stage,
+                                               const MemoryRegionConfig& output,
+                                               MemoryKind source) {
   Problems problems(nullptr);
   check_region(output, "output", problems);
   check_stage(stage, &output, &source, "config", problems);
   problems.throw_if_any();
+  return problems.warnings();
 }
 
 }  // namespace gpuwire::detail

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "config/clipping.h"
 #include "config/names.h"
 #include "config/validate.h"
 
@@ -58,6 +59,10 @@ void check_types(const DataTypes& types, MethodKind method, const std::string& p
   if (types.offset != 0 && !has_size_within(types.offset, 0x1p40))
     problems.error(path + ".offset", "is out of range", "Give 0, or a size from 2^-40 to 2^40.");
   if (!problems.is_unsound(path + ".input_type")) check_levels(types, path + ".levels", problems);
+  for (const char* key : {".input_type", ".output_type", ".scale", ".offset", ".levels"}) {
+    if (types.input_from_header || problems.is_unsound(path + key)) return;
+  }
+  if (const auto clipping = describe_clipping(types)) problems.warn(path, *clipping);
 }
 
 }  // namespace gpuwire::detail

@@ -8,9 +8,9 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <istream>
 #include <map>
 #include <set>
-#include <sstream>
 #include <utility>
 
 #include "base/text.h"
@@ -24,6 +24,8 @@ class TreeBuilder final : public YAML::EventHandler {
  public:
   explicit TreeBuilder(const std::string& file) : file_(file) {}
 
+  /// How many nodes the parser has reported.
+  std::size_t nodes() const { return nodes_; }
   Node take() { return std::move(document_); }
 
  private:
@@ -134,6 +136,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   SizedNode count_bytes_of(const SizedNode& item) {
+    ++nodes_;
     if (open_.size() + item.height > Node::kDeepest)
       refuse(item.node.line, fmt::format("nested more than {} deep", Node::kDeepest));
     if ((used_ += item.bytes) > Node::kMostBytes)
@@ -152,6 +155,56 @@ class TreeBuilder final : public YAML::EventHandler {
   std::vector<Open> open_;
   std::map<Anchor, SizedNode> anchors_;
   std::size_t used_ = 0;
+  std::size_t nodes_ = 0;
+};
+
+/// Gives yaml-cpp the text. It keeps every token of a bracketed value in memory before it reports
+/// any of them, in case that value turns out to be a key. This ends the text if it reads too far
+/// ahead.
+class LimitedText final : public std::streambuf {
+ public:
+  LimitedText(std::string text, const TreeBuilder& builder)
+      : text_(std::move(text)), builder_(builder) {
+    // The document itself would be such a value, if it is JSON. After this mark it cannot be a key.
+    const std::size_t start = text_.find_first_not_of(" \r\n\xef\xbb\xbf");
+    if (start != std::string::npos && text_[start] == '{') text_.insert(start, "--- ");
+    setg(text_.data(), text_.data(), text_.data());
+  }
+
+  /// The line at which it was cut off, if it was.
+  std::optional<std::ptrdiff_t> cut_line() const {
+    if (marks_ <= kMostMarks) return std::nullopt;
+    return std::count(eback(), egptr(), '\n') + 1;
+  }
+
+ private:
+  static constexpr std::size_t kMostMarks = std::size_t{1} << 17;
+  static constexpr std::size_t kPieceBytes = 4096;
+
+  int_type underflow() override {
+    if (marks_ <= kMostMarks && std::exchange(nodes_, builder_.nodes()) != builder_.nodes())
+      marks_ = 0;
+    const std::string_view piece = std::string_view(text_).substr(egptr() - eback(), kPieceBytes);
+    for (const char each : piece) {
+      if (each == '\n') is_in_comment_ = false;
+      if (each == '#' && last_ == '\n') is_in_comment_ = true;
+      if (each != ' ') last_ = each;
+      marks_ +=
+          !is_in_comment_ && std::string_view("[]{},:?&*!\"'").find(each) != std::string_view::npos
+              ? 1
+              : 0;
+    }
+    if (piece.empty() || marks_ > kMostMarks) return traits_type::eof();
+    setg(eback(), egptr(), egptr() + piece.size());
+    return traits_type::to_int_type(*gptr());
+  }
+
+  std::string text_;
+  const TreeBuilder& builder_;
+  std::size_t nodes_ = 0;
+  std::size_t marks_ = 0;  ///< The characters that can begin a token, since the last node.
+  char last_ = '\n';       ///< The last character that was not a space.
+  bool is_in_comment_ = false;
 };
 
 /// yaml-cpp reads UTF-16 too, but the checks before it do not.
@@ -201,16 +254,25 @@ Node parse_yaml(std::string_view text, const std::string& file) {
   if (lines.find('\n') == std::string::npos) std::replace(lines.begin(), lines.end(), '\r', '\n');
   // Zeros mean UTF-16 without a mark.
   if (lines.find('\0') == std::string::npos) refuse_false_spaces(lines, file);
-  std::istringstream stream(std::move(lines));
   TreeBuilder builder(file);
+  LimitedText limited(std::move(lines), builder);
+  std::istream stream(&limited);
+  const auto refuse_if_cut = [&] {
+    if (!limited.cut_line()) return;
+    throw Error(Layer::config,
+                fmt::format("{}:{}: a value in brackets is too long", file, *limited.cut_line()),
+                "Look for a bracket that is not closed, or write the value as an indented block.");
+  };
   try {
     for (YAML::Parser parser(stream); parser.HandleNextDocument(builder);) {
     }
   } catch (const YAML::Exception& error) {
+    refuse_if_cut();
     throw Error(Layer::config,
                 fmt::format("{}:{}: not valid YAML: {}", file, error.mark.line + 1, error.msg),
                 "Check the indentation, quotes and brackets on that line and the one before.");
   }
+  refuse_if_cut();
   return builder.take();
 }
 

@@ -109,14 +109,14 @@ std::optional<TransferStatus> Proxy::drain() {
     // A request with a signal takes one channel. For a long one, all of them repay a round trip.
     constexpr std::uint64_t kLong = 1 << 20;
     if (batch.bytes > kLong) {
-      pending_request.used->write(pieces_);
+      pending_request.used->write(pieces_, {.data_ready = true});
       if (pending_request.used->wait() != TransferStatus::done) return pending_request.used->poll();
       pieces_.clear();
     }
     if (const TransferStatus status = retire(Duration::max()); status != TransferStatus::done)
       return status;
   }
-  pending_request.used->write(pieces_, {.signal = batch.signal});
+  pending_request.used->write(pieces_, {.data_ready = true, .signal = batch.signal});
   ++started_;
   return TransferStatus::done;
 }

@@ -17,6 +17,9 @@ namespace gpuwire::detail::cuda {
 
 using EventHandle = void*;
 
+/// The legacy default stream, whose work follows that of every stream that is not non-blocking.
+constexpr std::nullptr_t kDefaultStream = nullptr;
+
 struct DeviceInfo {
   std::string name;
   std::string pci_address;
@@ -111,6 +114,8 @@ GPUWIRE_TOOLS_API EventHandle create_event();
 GPUWIRE_TOOLS_API void destroy_event(EventHandle event) noexcept;
 GPUWIRE_TOOLS_API void record(EventHandle event, CudaStream stream);
 GPUWIRE_TOOLS_API bool is_done(EventHandle event);
+/// Whether all the work that has been queued on the stream has finished.
+bool is_idle(CudaStream stream);
 GPUWIRE_TOOLS_API void make_wait(CudaStream stream, EventHandle event);
 
 GPUWIRE_TOOLS_API void copy(void* to, const void* from, std::size_t bytes, CudaStream stream);

@@ -55,6 +55,7 @@ EventHandle create_event() { refuse(); }
 void destroy_event(EventHandle) noexcept {}
 void record(EventHandle, CudaStream) { refuse(); }
 bool is_done(EventHandle) { refuse(); }
+bool is_idle(CudaStream) { refuse(); }
 void make_wait(CudaStream, EventHandle) { refuse(); }
 void copy(void*, const void*, std::size_t, CudaStream) { refuse(); }
 void copy_rows(void*, std::size_t, const void*, std::size_t, std::size_t, std::size_t, CudaStream) {

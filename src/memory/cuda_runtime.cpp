@@ -75,6 +75,13 @@ cudaMemPool_t pool_of(const void* memory) {
   return pool;
 }
 
+/// Reads the result of a query about an event or a stream.
+bool has_finished(cudaError_t status) {
+  if (status == cudaErrorNotReady) return false;
+  check(status, "finish its work");
+  return true;
+}
+
 }  // namespace
 
 bool built() {
@@ -387,10 +394,11 @@ void record(EventHandle event, CudaStream stream) {
 }
 
 bool is_done(EventHandle event) {
-  const cudaError_t status = cudaEventQuery(native_event(event));
-  if (status == cudaErrorNotReady) return false;
-  check(status, "finish its work");
-  return true;
+  return has_finished(cudaEventQuery(native_event(event)));
+}
+
+bool is_idle(CudaStream stream) {
+  return has_finished(cudaStreamQuery(native(stream)));
 }
 
 void make_wait(CudaStream stream, EventHandle event) {

@@ -77,6 +77,12 @@ std::string SocketAddress::to_string(const std::string& scheme) const {
   return Endpoint{scheme, host(), port()}.to_string();
 }
 
+bool SocketAddress::operator==(const SocketAddress& other) const {
+  if (family() != other.family() || port() != other.port()) return false;
+  return family() == AF_INET ? v4.sin_addr.s_addr == other.v4.sin_addr.s_addr
+                             : IN6_ARE_ADDR_EQUAL(&v6.sin6_addr, &other.v6.sin6_addr);
+}
+
 SocketAddress local_address_of(int socket) {
   return address_by(getsockname, socket);
 }

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "packet/frame.h"
+#include "packet/view.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -58,6 +58,29 @@ void fill_checksums(std::span<std::byte> frame) {
   const std::uint32_t sum =
       pseudo_header_sum(ipv4 ? ip.subspan(12, 8) : ip.subspan(8, 32), kProtocolUdp, udp.size());
   store_be16(&udp[6], finish_checksum(add_words(udp, sum)));
+}
+
+void verify_checksums(PacketView& view, ChecksumReport report) {
+  if (report == ChecksumReport::good || !view.whole) return;
+  const std::byte* const ip = view.header + view.network_offset;
+  const bool is_ipv4 = view.key.has_ipv4;
+  const bool has_ip_checksum = is_ipv4 && load_be16(ip + 10) != 0;
+  if (has_ip_checksum && add_words({ip, (load8(ip) & 15) * 4}) != 0xffff) {
+    view.key.rejection = Rejection::checksum;
+    return;
+  }
+  const std::span udp(view.header + view.payload_offset - kUdpBytes, view.payload_size + kUdpBytes);
+  const std::uint32_t claimed = load_be16(&udp[6]);
+  if (claimed == 0) return;
+  const std::uint32_t pseudo_sum =
+      pseudo_header_sum(is_ipv4 ? std::span(ip + 12, 8) : std::span(ip + 8, kIpv6AddressesBytes),
+                        kProtocolUdp, udp.size());
+  // A frame that never left this host has the part of the sum that a NIC would have finished.
+  if (claimed == pseudo_sum) return;
+  const bool is_bad = view.on_device()
+                          ? report == ChecksumReport::not_good && has_ip_checksum == is_ipv4
+                          : add_words(udp, pseudo_sum) != 0xffff;
+  if (is_bad) view.key.rejection = Rejection::checksum;
 }
 
 }  // namespace gpuwire::detail

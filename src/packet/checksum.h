@@ -10,6 +10,15 @@
 
 namespace gpuwire::detail {
 
+struct PacketView;
+
+/// What a NIC or the kernel says of a frame's checksums.
+enum class ChecksumReport : std::uint8_t {
+  unchecked,
+  good,
+  not_good,  ///< It checks such frames, and has not vouched for this one.
+};
+
 /// Adds big-endian words to a running sum. Only the last bytes added may be of odd length.
 std::uint32_t add_words(std::span<const std::byte> bytes, std::uint32_t sum = 0);
 /// The value for a checksum field. It is never 0, which to UDP would mean "none".
@@ -21,5 +30,10 @@ std::uint32_t pseudo_header_sum(std::span<const std::byte> addresses, std::uint3
 GPUWIRE_TOOLS_API void fill_ipv4_checksum(std::byte* ip_header);
 /// Fills in the IPv4 header checksum and the UDP checksum, where a frame has them.
 void fill_checksums(std::span<std::byte> frame);
+
+/// Rejects a frame whose IPv4 or UDP checksum is wrong, as the kernel's stack would. A checksum of
+/// 0 counts as absent. The CPU verifies what the report leaves open, unless the frame's end is not
+/// in host memory behind its headers; the report then decides.
+void verify_checksums(PacketView& view, ChecksumReport report);
 
 }  // namespace gpuwire::detail

@@ -9,6 +9,13 @@
 
 namespace gpuwire::detail {
 
+/// Why an engine has turned a packet away before any flow sees it.
+enum class Rejection : std::uint8_t {
+  none,
+  other_peer,  ///< The socket accepts one sender, and this packet is from another.
+  checksum,
+};
+
 /// The header fields that flows match. What a packet lacks is 0.
 struct FlowKey {
   std::uint32_t ip_src = 0;  ///< IPv4 only.
@@ -20,8 +27,7 @@ struct FlowKey {
   std::uint8_t protocol = 0;
   bool has_ipv4 = false;
   bool has_ports = false;
-  bool is_from_other_peer =
-      false;  ///< The socket accepts one sender, and this packet is from another.
+  Rejection rejection = Rejection::none;
 
   bool operator==(const FlowKey& other) const {
     return std::memcmp(this, &other, sizeof other) == 0;
@@ -111,7 +117,7 @@ inline void describe_frame(PacketView& view, const std::byte* data, std::uint32_
   view.key.dst_port = static_cast<std::uint16_t>(load_be16(ip + kIpv4Bytes + 2));
   view.key.protocol = kProtocolUdp;
   view.key.has_ipv4 = view.key.has_ports = true;
-  view.key.is_from_other_peer = false;
+  view.key.rejection = Rejection::none;
   view.network_offset = kEthernetBytes;
   view.payload_offset = kPlainHeaderBytes;
   view.payload_size = end - kPlainHeaderBytes;

@@ -4,4 +4,7 @@ gpuwire_add_layer(OBJECT USES net SOURCES
   link.cpp
   listener.cpp
   rendezvous.cpp
+  secret.cpp
   wire.cpp)
+find_package(OpenSSL 3 REQUIRED)
+target_link_libraries(gpuwire_peer PRIVATE OpenSSL::Crypto)

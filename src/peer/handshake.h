@@ -24,7 +24,7 @@ struct Handshake {
   using Words = std::array<std::uint64_t, 6>;
 
   static constexpr std::uint64_t kMagic = 0x0a65726977757067;  // "gpuwire\n"
-  static constexpr std::uint32_t kProtocol = 1;
+  static constexpr std::uint32_t kProtocol = 2;
 
   std::uint64_t magic = kMagic;
   std::uint32_t protocol = kProtocol;

@@ -7,6 +7,7 @@
 #include "gpuwire/peer.h"
 #include "peer/link.h"
 #include "peer/listener.h"
+#include "peer/secret.h"
 
 namespace gpuwire {
 
@@ -20,6 +21,9 @@ constexpr std::size_t kMostUnread = std::size_t{256} << 20;
 std::size_t weight_of(const Message& message) {
   return sizeof(Message) + message.size();
 }
+
+constexpr const char* kSecretAdvice =
+    "Between hosts or users, give both sides the same secret, by GPUWIRE_SECRET or the option.";
 
 using Settings = std::map<std::string, std::string>;
 
@@ -35,6 +39,7 @@ struct Inbox {
   std::mutex mutex;
   std::condition_variable changed;
   std::optional<PeerSocket> caller;
+  bool has_refused_caller = false;  ///< One that had another secret.
   std::deque<Message> messages;
   std::size_t unread = 0;  ///< Their weight.
   std::uint64_t barriers = 0;
@@ -109,7 +114,7 @@ void require_agreement(const Settings& ours, const Message& message) {
 
 class Rendezvous::State : public detail::ProcessStamp {
  public:
-  explicit State(RendezvousOptions given) : options(std::move(given)) {}
+  explicit State(RendezvousOptions given) : options(std::move(given)), secret(options.secret) {}
 
   ~State() {
     if (!link) return;
@@ -122,9 +127,7 @@ class Rendezvous::State : public detail::ProcessStamp {
   void meet() {
     require_timeout(options.peer_timeout, "peer_timeout");
     const SocketAddress address = resolve_peer(options.address, options.port);
-    const std::array<std::uint64_t, 6> words{
-        static_cast<std::uint64_t>(options.peer_timeout.count())};
-    PeerSocket peer = options.listen ? accept(address, words) : connect(address, words);
+    PeerSocket peer = options.listen ? accept(address) : connect(address);
     local_address = local_address_of(peer.socket.get()).host();
     peer_address = peer_address_of(peer.socket.get()).host();
     link = std::make_shared<PeerLink>(loop, std::move(peer.socket),
@@ -143,17 +146,22 @@ class Rendezvous::State : public detail::ProcessStamp {
                                [&] { return ready() || inbox.failure; });
       if (ready()) return lock;
       if (inbox.failure) throw Error(*inbox.failure);
+      const bool has_only_refused = inbox.has_refused_caller && !inbox.caller;
       lock.unlock();
       if (Clock::now() >= deadline) {
-        throw Error(Layer::connection,
-                    fmt::format("waited {:g} s for {}", to_seconds(timeout), awaited),
-                    "Check that the peer is running, and its address and port.");
+        throw Error(
+            Layer::connection,
+            fmt::format("waited {:g} s for {}{}", to_seconds(timeout), awaited,
+                        has_only_refused ? ", and refused a caller with another secret" : ""),
+            has_only_refused ? kSecretAdvice
+                             : "Check that the peer is running, and its address and port.");
       }
       check_cancelled();
     }
   }
 
   const RendezvousOptions options;
+  const SharedSecret secret;
   std::string local_address;
   std::string peer_address;
   std::uint64_t barriers = 0;
@@ -167,17 +175,27 @@ class Rendezvous::State : public detail::ProcessStamp {
     throw Error(Layer::connection, "interrupted while waiting for the peer", "Start both again.");
   }
 
-  PeerSocket accept(const SocketAddress& address, const std::array<std::uint64_t, 6>& words) {
-    const auto listener = Listener::open(loop, address, [this, words](PeerSocket caller) {
-      inbox.update([&] {
-        if (inbox.caller) return;
-        if (caller.handshake.protocol != Handshake::kProtocol) {
-          inbox.failure = version_error(caller.handshake);
-          return;
-        }
-        answer(caller.socket.get(), Purpose::rendezvous, words);
-        if (caller.handshake.purpose == Purpose::rendezvous) inbox.caller = std::move(caller);
-      });
+  /// Needs the inbox's lock.
+  void on_caller(PeerSocket caller) {
+    if (inbox.caller) return;
+    const Handshake& theirs = caller.handshake;
+    if (theirs.protocol != Handshake::kProtocol) {
+      inbox.failure = version_error(theirs);
+      return;
+    }
+    const std::uint16_t port = local_address_of(caller.socket.get()).port();
+    const bool is_peer = theirs.purpose == Purpose::rendezvous &&
+                         secret.is_proven_by(Role::caller, theirs.words, port);
+    const auto nonce = is_peer ? std::optional(SharedSecret::nonce_in(theirs.words)) : std::nullopt;
+    answer(caller.socket.get(), Purpose::rendezvous,
+           secret.introduce(Role::listener, options.peer_timeout, nonce, port));
+    inbox.has_refused_caller |= !is_peer && SharedSecret::has_proof(theirs.words);
+    if (is_peer) inbox.caller = std::move(caller);
+  }
+
+  PeerSocket accept(const SocketAddress& address) {
+    const auto listener = Listener::open(loop, address, [this](PeerSocket caller) {
+      inbox.update([&] { on_caller(std::move(caller)); });
     });
     const std::uint16_t port = listener->address().port();
     if (options.on_listening) options.on_listening(port);
@@ -191,16 +209,27 @@ class Rendezvous::State : public detail::ProcessStamp {
     return std::move(*inbox.caller);
   }
 
-  PeerSocket connect(const SocketAddress& address,
-                     const std::array<std::uint64_t, 6>& words) const {
+  PeerSocket connect(const SocketAddress& address) const {
     Call call{.to = address,
-              .handshake = {.purpose = Purpose::rendezvous, .words = words},
+              .handshake = {.purpose = Purpose::rendezvous},
               .timeout = options.connect_timeout,
               .retry = true,
               .check = [this] { check_cancelled(); }};
     if (!options.local_address.empty())
       call.from = SocketAddress::resolve({"tcp", options.local_address, 0}, address.family());
-    return dial(call);
+    // A third try is for a listener that has been restarted between the first two.
+    std::optional<Nonce> nonce;
+    for (int tries = 0; tries < 3; ++tries) {
+      call.handshake.words =
+          secret.introduce(Role::caller, options.peer_timeout, nonce, address.port());
+      PeerSocket peer = dial(call);
+      if (secret.is_proven_by(Role::listener, peer.handshake.words, address.port())) return peer;
+      nonce = SharedSecret::nonce_in(peer.handshake.words);
+    }
+    throw Error(Layer::connection,
+                fmt::format("the listener at {} port {} has another secret", address.host(),
+                            address.port()),
+                kSecretAdvice);
   }
 };
 

@@ -50,8 +50,7 @@ Message pack(const Fields&... fields) {
   return message;
 }
 
-/// Throws Error at a message that ends early. What follows the known fields is left unread, so a
-/// later version can add some.
+/// Throws Error at a message that ends early.
 class GPUWIRE_TOOLS_API Reader {
  public:
   explicit Reader(std::span<const std::byte> message) : rest_(message) {}
@@ -64,8 +63,8 @@ class GPUWIRE_TOOLS_API Reader {
   }
   std::span<const std::byte> bytes() { return take(get<std::uint32_t>()); }
   std::string_view text() {
-    const std::span<const std::byte> letters = bytes();
-    return {reinterpret_cast<const char*>(letters.data()), letters.size()};
+    const std::span<const std::byte> text = bytes();
+    return {reinterpret_cast<const char*>(text.data()), text.size()};
   }
   bool ended() const { return rest_.empty(); }
   /// The peer's error, with `prefix` before its message.

@@ -1,5 +1,6 @@
 gpuwire_add_layer(OBJECT USES stream SOURCES
   block_writer.cpp
+  old_files.cpp
   pcap_writer.cpp
   pipe.cpp
   record_file.cpp

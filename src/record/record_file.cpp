@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "record/cufile.h"
+#include "record/old_files.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -112,6 +113,10 @@ void RecordFile::cut_back(std::uint64_t size) {
   if (buffered_ && ftruncate(buffered_.get(), static_cast<off_t>(size)) == 0) size_ = size;
 }
 
+void RecordFile::check() const {
+  if (buffered_) require_undeleted(buffered_.get(), path_);
+}
+
 void RecordFile::sync() {
   cufile_.reset();
   direct_ = {};
@@ -119,6 +124,7 @@ void RecordFile::sync() {
   // Some file systems report a full disk only here.
   const FileDescriptor closing = std::move(buffered_);
   if (closing && fdatasync(closing.get()) != 0) throw write_error(path_);
+  if (closing) require_undeleted(closing.get(), path_);
 }
 
 }  // namespace gpuwire::detail

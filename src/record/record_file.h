@@ -37,6 +37,8 @@ class RecordFile {
   void cut_back(std::uint64_t size);
   /// From now on, a pipe that takes nothing for a while is a failure.
   void stop_waiting();
+  /// Throws Error if the file has been deleted.
+  void check() const;
   /// Throws Error.
   void sync();
 

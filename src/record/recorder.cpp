@@ -1,9 +1,11 @@
 #include "gpuwire/recorder.h"
 
+#include <filesystem>
 #include <mutex>
 #include <variant>
 
 #include "base/thread.h"
+#include "record/old_files.h"
 #include "record/pcap_writer.h"
 
 namespace gpuwire {
@@ -15,6 +17,8 @@ namespace {
 constexpr std::uint32_t kSlots = 1024;
 /// The longest that a record stays in memory when few come, and so the most that SIGKILL loses.
 constexpr Duration kFlushInterval = 100ms;
+/// How often it looks whether the file is still there.
+constexpr Duration kCheckInterval = 250ms;
 
 WriteMethod method_for(const RecorderOptions& options) {
   if (options.format == RecordFormat::raw || options.method == WriteMethod::buffered)
@@ -24,6 +28,16 @@ WriteMethod method_for(const RecorderOptions& options) {
               "Record raw batches, or use the method direct.");
 }
 
+/// Returns the old file's new name, or nothing if there was no data to keep.
+std::string keep_old_file(const std::string& path, const RecorderOptions& options) {
+  if (options.overwrite || !holds_data(path)) return {};
+  const std::string old = std::filesystem::canonical(path);
+  for (unsigned attempt = 0;; ++attempt) {
+    std::string kept = name_for_keeping(old, attempt);
+    if (rename_unless_taken(old, kept)) return kept;
+  }
+}
+
 }  // namespace
 
 class Recorder::Parts : public detail::ProcessStamp {
@@ -31,7 +45,10 @@ class Recorder::Parts : public detail::ProcessStamp {
   using Item = std::variant<std::monostate, Burst, Batch>;
 
   Parts(const std::string& path, const RecorderOptions& options)
-      : out_(path, method_for(options), diagnostics_), slots_(kSlots) {
+      : asked_method(method_for(options)),
+        old_file(keep_old_file(path, options)),
+        out_(path, asked_method, diagnostics_),
+        slots_(kSlots) {
     if (options.format == RecordFormat::pcap) pcap_.emplace(out_);
     for (std::uint32_t slot = 0; slot < kSlots; ++slot) free_.push(slot);
     thread_ = start_thread("gw-record", {}, [this] { run(); });
@@ -69,12 +86,16 @@ class Recorder::Parts : public detail::ProcessStamp {
   std::string_view method() { return out_.file().method(); }
   std::optional<Error> error() const { return diagnostics_.error(); }
 
+  const WriteMethod asked_method;
+  const std::string old_file;
+
  private:
   bool failed() const { return failed_ || out_.failed(); }
 
   void run() {
     for (TimePoint flush_at = kNever; !queued_.ended();) {
-      if (const auto slot = queued_.pop(flush_at)) {
+      check_file();
+      if (const auto slot = queued_.pop(std::min(flush_at, next_check_))) {
         write(slots_[*slot]);
         slots_[*slot] = {};
         free_.push(*slot);
@@ -83,6 +104,17 @@ class Recorder::Parts : public detail::ProcessStamp {
       if (Clock::now() < flush_at || !queued_.empty()) continue;
       out_.flush();
       flush_at = kNever;
+    }
+  }
+
+  void check_file() {
+    if (Clock::now() < next_check_) return;
+    next_check_ = deadline_after(kCheckInterval);
+    try {
+      out_.file().check();
+    } catch (const Error& error) {
+      diagnostics_.fail(error);
+      failed_ = true;
     }
   }
 
@@ -163,6 +195,7 @@ class Recorder::Parts : public detail::ProcessStamp {
   std::array<Buffer, kMaxSegments> staging_;
   std::map<int, GpuStream> streams_;
   std::vector<std::byte> joined_;
+  TimePoint next_check_;
 
   std::vector<Item> slots_;
   IndexQueue free_{kSlots};
@@ -207,6 +240,10 @@ void Recorder::close() {
 
 std::string_view Recorder::method() const noexcept {
   return parts_->method();
+}
+
+const std::string& Recorder::old_file() const noexcept {
+  return parts_->old_file;
 }
 
 RecordCounters Recorder::counters() const noexcept {

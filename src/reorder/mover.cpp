@@ -6,7 +6,10 @@
 namespace gpuwire::detail {
 namespace {
 
-// WaitPolicy::brief waits at most this long at a time, and at most a tenth of the total time.
+/// After the stream has stopped, the application has this long to release each further buffer.
+constexpr Duration kWaitAtEnd = 250ms;
+constexpr Duration kBacklogInterval = 500us;
+// With a full backlog, the stage waits at most this long at a time, and a tenth of the total time.
 constexpr Duration kWaitBudget = 100ms;
 constexpr int kWaitBudgetShare = 10;
 
@@ -188,9 +191,10 @@ std::uint32_t Mover::take(TimePoint deadline) {
   if (!candidate_) candidate_ = pool_->take_free(deadline);
   if (!candidate_) return kNoBuffer;
   if (const GpuEvent* last_use = pool_->pending_use(*candidate_)) {
-    // On a live stream, queueing behind a slow consumer would only move the loss to the socket.
+    // On a live stream, queueing behind a slow consumer would hide from the backlog how far behind
+    // it is.
     const bool consumer_is_behind =
-        wait_policy_ == WaitPolicy::brief && !pool_->in_production(*candidate_);
+        wait_policy_ == WaitPolicy::while_buffered && !pool_->in_production(*candidate_);
     if (consumer_is_behind || !order_after(*last_use)) {
       if (!last_use->wait_until(deadline)) return kNoBuffer;
     }
@@ -213,13 +217,28 @@ void Mover::discard(std::uint32_t buffer) {
 std::uint32_t Mover::acquire(std::int64_t batch) {
   std::uint32_t buffer = reserved_ ? reserved_(batch) : kNoBuffer;
   if (buffer == kNoBuffer) buffer = take(TimePoint{});
-  if (buffer != kNoBuffer) return buffer;
+  if (buffer != kNoBuffer) {
+    has_waited_in_vain_ = false;
+    return buffer;
+  }
   commit();  // The application cannot return batches that it has not been given.
   if (wait_policy_ == WaitPolicy::none) return take(TimePoint{});
-  while (wait_policy_ == WaitPolicy::full && !giving_up_ && buffer == kNoBuffer) {
-    buffer = take(deadline_after(10ms));
+  while (!giving_up_ && buffer == kNoBuffer) {
+    if (wait_policy_ == WaitPolicy::full) {
+      buffer = take(deadline_after(10ms));
+      continue;
+    }
+    const StageBacklog::State state = backlog_->hold_packets();
+    if (state == StageBacklog::State::full) return wait_briefly();
+    buffer = take(state == StageBacklog::State::idle ? deadline_after(kBacklogInterval) : kAtOnce);
   }
-  return buffer != kNoBuffer ? buffer : wait_briefly();
+  return buffer != kNoBuffer ? buffer : wait_at_end();
+}
+
+std::uint32_t Mover::wait_at_end() {
+  const std::uint32_t buffer = take(has_waited_in_vain_ ? kAtOnce : deadline_after(kWaitAtEnd));
+  has_waited_in_vain_ = buffer == kNoBuffer;
+  return buffer;
 }
 
 std::uint32_t Mover::wait_briefly() {

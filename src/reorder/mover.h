@@ -7,15 +7,16 @@
 #include "reorder/batch_pool.h"
 #include "reorder/side_job.h"
 #include "reorder/split_groups.h"
+#include "reorder/stage_backlog.h"
 #include "reorder/window.h"
 
 namespace gpuwire::detail {
 
 /// What a stage does when it needs an output buffer and none is free.
 enum class WaitPolicy {
-  none,   ///< Counts an overrun.
-  brief,  ///< Waits out a scheduling hiccup, but not an application that is too slow.
-  full,   ///< Waits until the stream stops.
+  none,            ///< Counts an overrun.
+  while_buffered,  ///< Waits until its StageBacklog is full, and then only out a scheduling hiccup.
+  full,            ///< Waits until the stream stops.
 };
 
 /// Moves samples as the window directs. This base finds the buffers and works out what goes where;
@@ -64,7 +65,9 @@ class Mover : public WindowSink {
   /// Waits until it has passed them all.
   virtual void drain() = 0;
 
-  /// Any thread may call this. From then on, WaitPolicy::full waits only while buffers keep being
+  /// For WaitPolicy::while_buffered. Call it before the first packet.
+  void set_backlog(StageBacklog& backlog) { backlog_ = &backlog; }
+  /// Any thread may call this. From then on, the mover waits only while buffers keep being
   /// released.
   void give_up_waiting() { giving_up_ = true; }
 
@@ -93,6 +96,7 @@ class Mover : public WindowSink {
 
  private:
   std::uint32_t wait_briefly();
+  std::uint32_t wait_at_end();
   void move_piece(const std::byte* samples, std::uint32_t bytes, std::uint64_t offset) {
     move_pieces({{{samples, offset, bytes}}});
   }
@@ -112,6 +116,8 @@ class Mover : public WindowSink {
   std::optional<std::uint32_t> candidate_;  ///< Free, but still in use on the GPU.
   std::function<std::uint32_t(std::int64_t)> reserved_;
   std::uint64_t placed_directly_ = 0;
+  StageBacklog* backlog_ = nullptr;
+  bool has_waited_in_vain_ = false;  ///< Since give_up_waiting(), and the last buffer that it got.
   Duration wait_budget_;
   TimePoint wait_budget_time_;
   std::atomic<bool> giving_up_{false};

@@ -11,7 +11,7 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
                                                  const MemoryRegionConfig& output,
                                                  MemoryKind source) {
   detail::fill_stage_defaults(config, output.num_bufs);
-  detail::validate_manual_stage(config, output, source);
+  const std::vector<std::string> warnings = detail::validate_manual_stage(config, output, source);
   if (config.reorder_engine == ReorderEngine::hw) {
     throw Error(Layer::build, "reorder_engine: hw is not supported without a stream's engine",
                 "Use sw.");
@@ -31,6 +31,7 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
     spec.output.pin_for = 0;
   }
   auto stage = std::make_unique<detail::Stage>(spec, nullptr);
+  for (const std::string& warning : warnings) stage->diagnostics().warn(warning);
   // A kernel that only copies reads a large push over PCIe as fast as a copy engine does, and takes
   // less of the caller's time.
   if (!spec.packets_on_device && spec.config.data_types) stage->expect_packets_on_host();

@@ -58,6 +58,11 @@ void Stage::expect_packets_on_host() {
   if (gpu_) dynamic_cast<GpuMover&>(*mover_).expect_pinned_packets();
 }
 
+void Stage::set_backlog(StageBacklog& backlog) {
+  backlog_ = &backlog;
+  mover_->set_backlog(backlog);
+}
+
 DirectSlots& Stage::place_directly(const DirectSlots::Spec& spec) {
   direct_ = std::make_unique<DirectSlots>(spec, reader_.counter_layout().value(), *pool_, window_,
                                           reader_, *mover_);
@@ -170,7 +175,7 @@ void Stage::finish() {
   window_.finish();
   mover_->drain();
   publish_counters();
-  explain_stage(*this, diagnostics_);
+  explain_stage(*this, true);
 }
 
 void Stage::publish_counters() {

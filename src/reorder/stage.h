@@ -40,6 +40,7 @@ class GPUWIRE_TOOLS_API Stage {
   /// Call these before the first packet. StageSpec::packets_on_device calls the first.
   void expect_packets_on_device();
   void expect_packets_on_host();
+  void set_backlog(StageBacklog& backlog);
   /// Needs the reader's counter_layout(), no conversion, and one input, whose poller runs the
   /// stage.
   DirectSlots& place_directly(const DirectSlots::Spec& spec);
@@ -60,6 +61,8 @@ class GPUWIRE_TOOLS_API Stage {
   bool needs_push() const { return !gpu_ || device_reader_ || mover_->holds_delivery(); }
 
   std::uint64_t completed();
+  /// As completed(), but it does no work of the stage's, so the backlog may call it.
+  std::uint64_t completed_so_far() { return mover_->passed(); }
   void drain();
   /// When expire() will next have something to deliver.
   TimePoint next_timeout() const;
@@ -75,6 +78,9 @@ class GPUWIRE_TOOLS_API Stage {
     return std::min<std::size_t>(pool_->format().slot_bytes, kUsualMostBytes);
   }
   bool saw_conflict() const;
+  std::uint64_t dropped_on_the_way() const {
+    return backlog_ != nullptr ? backlog_->dropped_packets() : 0;
+  }
 
   // For any thread.
   BatchPool& pool() const { return *pool_; }
@@ -120,6 +126,7 @@ class GPUWIRE_TOOLS_API Stage {
   std::unique_ptr<HeaderGather> gather_;
   std::unique_ptr<DirectSlots> direct_;
   std::optional<TimePoint> starting_since_;  ///< While the first packets are held.
+  const StageBacklog* backlog_ = nullptr;
   TimePoint now_;
   std::uint64_t pushes_ = 0;
   bool finished_ = false;

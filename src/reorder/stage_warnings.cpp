@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "config/clipping.h"
+
 namespace gpuwire::detail {
 namespace {
 
@@ -21,7 +23,11 @@ const char* advice_on_silence(MethodKind method) {
   return "Nothing in the packets says how long";
 }
 
-const char* advice_on_zeros(MethodKind method) {
+const char* advice_on_zeros(const Stage& stage) {
+  const MethodKind method = stage.pool().format().method;
+  if (stage.dropped_on_the_way() != 0)
+    return "The kernel or the NIC has dropped packets, so deal with that first";
+  if (stage.counters().overrun != 0) return "Deal with the overruns first";
   if (method == MethodKind::counter)
     return "If the counter rises by more than one, or several sources share it, use method.axes";
   if (method == MethodKind::vdif) return "Check frames_per_second and threads";
@@ -31,8 +37,10 @@ const char* advice_on_zeros(MethodKind method) {
   return "Check each axis's step, and that every source on it is sending";
 }
 
-std::vector<std::string> describe_losses(const Stage& stage) {
-  const ReorderCounters seen = stage.counters();
+std::vector<std::string> describe_losses(const Stage& stage, bool has_finished) {
+  ReorderCounters seen = stage.counters();
+  // An open batch may yet get its packets.
+  if (!has_finished) seen.missing = stage.slot_counters().lost;
   const ReorderCounters window = stage.window().counters();
   const StreamFormat& format = stage.pool().format();
   std::vector<std::string> found =
@@ -45,8 +53,9 @@ std::vector<std::string> describe_losses(const Stage& stage) {
   });
   add_if(window.overrun != 0, [&] {
     return fmt::format(
-        "{} packets were overruns, since no output buffer was free. Release batches "
-        "sooner, or raise num_bufs of region '{}'",
+        "{} packets were overruns, since no output buffer was free and they could not wait any "
+        "longer. "
+        "Release batches sooner, or raise num_bufs of region '{}' or of the packets' region",
         window.overrun, stage.spec().config.memory_region);
   });
   add_if(seen.padded != 0, [&] {
@@ -72,7 +81,7 @@ std::vector<std::string> describe_losses(const Stage& stage) {
   add_if(seen.missing > stage.slot_counters().filled, [&] {
     return fmt::format(
         "{} slots are missing and only {} are filled, so the output is more zeros than data. {}",
-        seen.missing, stage.slot_counters().filled, advice_on_zeros(format.method));
+        seen.missing, stage.slot_counters().filled, advice_on_zeros(stage));
   });
   add_if(seen.resyncs != 0, [&] {
     return fmt::format(
@@ -80,20 +89,25 @@ std::vector<std::string> describe_losses(const Stage& stage) {
         "without a gap",
         seen.resyncs);
   });
-  add_if(seen.control != 0 && seen.control == seen.received, [&] {
-    return fmt::format(
-        "all {} packets were control packets, with no samples. Check the method and its keys",
-        seen.control);
-  });
+  // A sender may announce itself for a while before its samples begin.
+  constexpr std::uint64_t kManyControlPackets = 256;
+  add_if(
+      seen.control >= (has_finished ? 1 : kManyControlPackets) && seen.control == seen.received,
+      [&] {
+        return fmt::format(
+            "all {} packets were control packets, with no samples. Check the method and its keys",
+            seen.control);
+      });
   return found;
 }
 
 }  // namespace
 
-void explain_stage(const Stage& stage, Diagnostics& diagnostics) {
+void explain_stage(const Stage& stage, bool has_finished) {
+  Diagnostics& diagnostics = stage.diagnostics();
   const StageSpec& spec = stage.spec();
   const std::uint32_t unfit = stage.reader().arrival_filter().unfit_bytes();
-  if (unfit != 0 && stage.counters().placed == 0) {
+  if (has_finished && unfit != 0 && stage.counters().placed == 0) {
     const StreamFormat& format = stage.pool().format();
     diagnostics.fail(Error(
         Layer::config,
@@ -106,15 +120,22 @@ void explain_stage(const Stage& stage, Diagnostics& diagnostics) {
                     format.batch_bytes(unfit))));
     return;
   }
-  std::vector<std::string> warnings = describe_losses(stage);
+  std::vector<std::string> warnings = describe_losses(stage, has_finished);
   if (unfit != 0)
     warnings.push_back(fmt::format(
         "packets with {} sample bytes were malformed, since a batch of them would not fit a buffer",
         unfit));
   for (const std::string& warning : stage.reader().protocol().warnings())
     warnings.push_back(warning);
-  for (const std::string& warning : warnings)
-    diagnostics.warn(fmt::format("reorder '{}': {}", spec.config.name, warning));
+  // Validation has judged every other conversion.
+  if (spec.config.data_types && spec.config.data_types->input_from_header &&
+      stage.slot_counters().filled != 0) {
+    if (const auto clipping = describe_clipping(*stage.pool().format().types))
+      warnings.push_back(*clipping);
+  }
+  for (std::string& warning : warnings)
+    warning = fmt::format("reorder '{}': {}", spec.config.name, warning);
+  diagnostics.review(&stage, warnings, has_finished);
 }
 
 }  // namespace gpuwire::detail

@@ -5,8 +5,8 @@
 
 namespace gpuwire::detail {
 
-/// After the stage has finished: says what it discarded, padded or cannot vouch for, each with the
-/// likely cause and the key to change.
-void explain_stage(const Stage& stage, Diagnostics& diagnostics);
+/// Warns of what the stage has discarded, padded or cannot vouch for so far, each with the likely
+/// cause and the key to change. For the thread that feeds it.
+void explain_stage(const Stage& stage, bool has_finished);
 
 }  // namespace gpuwire::detail

@@ -18,14 +18,15 @@ ChunkPool::ChunkPool(const Spec& spec, Diagnostics& diagnostics)
       free_(spec.chunks),
       recycled_(spec.chunks),
       filled_(spec.chunks) {
-  const std::size_t packets = spec.chunks * spec.capacity;
+  const std::size_t places = std::max(spec.capacity, spec.dense_capacity);
+  const std::size_t packets = spec.chunks * places;
   for (std::size_t i = 0; const Segment& segment : spec.segments) {
     max_packet_size_ += segment.bytes;
     if (segment.placement.gpu()) gpu_ = segment.placement.gpu();
     const Buffer& list = lists_.emplace_back(packets * sizeof(Packet),
                                              Placement{.pin_for = segment.placement.gpu()});
     for (std::size_t chunk = 0; chunk < spec.chunks; ++chunk)
-      entries_[chunk].chunk.packets[i] = &list.as<Packet>()[chunk * spec.capacity];
+      entries_[chunk].chunk.packets[i] = &list.as<Packet>()[chunk * places];
     ++i;
   }
   if (!spec.is_in_place) allocate_memory(diagnostics);
@@ -36,7 +37,7 @@ ChunkPool::ChunkPool(const Spec& spec, Diagnostics& diagnostics)
   if (spec.has_times) times_ns_.resize(packets);
   const GpuScope scope(gpu_);
   for (std::uint32_t index = 0; Entry & entry : entries_) {
-    const std::size_t first = std::size_t{index} * spec.capacity;
+    const std::size_t first = index * places;
     if (spec.has_labels) entry.chunk.labels = &labels_[first];
     if (spec.has_origins) entry.chunk.origins = &origins_[first];
     if (spec.has_times) entry.chunk.times_ns = &times_ns_[first];

@@ -33,6 +33,8 @@ class ChunkPool {
     std::vector<Segment> segments;
     std::size_t chunks = 0;
     std::uint32_t capacity = 0;  ///< Packets in a chunk.
+    /// If greater, the small packets that a chunk may hold end to end while its stage is behind.
+    std::uint32_t dense_capacity = 0;
     bool has_labels = true;
     bool has_origins = false;
     bool has_times = false;  ///< Of arrival, for a stage, which needs no more of a label.
@@ -106,6 +108,7 @@ class ChunkPool {
   IndexQueue& free() { return free_; }
   /// A free chunk: one that has just been recycled, if there is any.
   std::optional<std::uint32_t> take(TimePoint deadline);
+  bool has_free() const { return !free_.empty() || !recycled_.empty(); }
   IndexQueue& filled() { return filled_; }
 
   /// Whoever gets the chunk next must wait until `stream` has passed this point. Does nothing for

@@ -7,9 +7,6 @@
 namespace gpuwire::detail {
 namespace {
 
-/// How long a queue that is ending lets its bursts leave.
-constexpr Duration kFlushTime = 1s;
-
 Plan with_shared_stages(Plan plan) {
   plan.config = share_stages(plan.config);
   return plan;
@@ -53,7 +50,7 @@ void RunningStream::apply_senders(Plan& plan, RegionPlanner& region_planner, std
     const auto transmitter = sender.transmitter.get();
     if (!transmitter || find_by(config.tx.queues, &QueueConfig::id, id) != nullptr) continue;
     transmitter->close();
-    transmitter->finish(deadline_after(kFlushTime));
+    transmitter->finish(kNever);
     sender.transmitter.set(nullptr);
   }
 
@@ -72,8 +69,8 @@ void RunningStream::apply_senders(Plan& plan, RegionPlanner& region_planner, std
            queue.poll_mode == PollMode::direct,
            chunks.segments.size() == 1 ? pool->memory() : std::span<std::byte>(), queue.pacing_mbps,
            pool});
-      transmitter = std::make_shared<Transmitter>(queue, pool, std::move(engine), sender.accounts,
-                                                  diagnostics_);
+      transmitter = std::make_shared<Transmitter>(config.name, queue, pool, std::move(engine),
+                                                  sender.accounts, diagnostics_);
     }
     transmitter->set_flows(flows);
     if (transmitter->composer().stages() || !config.tx.flows.empty())
@@ -85,7 +82,7 @@ void RunningStream::apply_senders(Plan& plan, RegionPlanner& region_planner, std
 }
 
 /// Senders end before receivers, so that a stream receives everything that it sent to itself.
-void RunningStream::stop() {
+void RunningStream::stop(TimePoint send_deadline) {
   if (std::exchange(stopped_, true)) return;
   std::vector<ReceiveSide*> receive_sides;
   std::vector<std::shared_ptr<Transmitter>> transmitters;
@@ -98,8 +95,7 @@ void RunningStream::stop() {
   }
   for (ReceiveSide* receive_side : receive_sides) receive_side->stop_waiting();
   for (const auto& transmitter : transmitters) transmitter->close();
-  const TimePoint deadline = deadline_after(kFlushTime);
-  for (const auto& transmitter : transmitters) transmitter->finish(deadline);
+  for (const auto& transmitter : transmitters) transmitter->finish(send_deadline);
   for (ReceiveSide* receive_side : receive_sides) receive_side->stop();
   for (ReceiveSide* receive_side : receive_sides) receive_side->join_pollers();
   for (ReceiveSide* receive_side : receive_sides) receive_side->join_stages();

@@ -23,11 +23,12 @@ class RunningStream {
   RunningStream(Plan& plan, const StreamOptions& options, Diagnostics& diagnostics);
   RunningStream(const RunningStream&) = delete;
   RunningStream& operator=(const RunningStream&) = delete;
-  ~RunningStream() { stop(); }
+  ~RunningStream() { stop(kNever); }
 
   /// Starts and ends queues and flows to match a plan, and adds to its substitutions.
   void apply(Plan& given);
-  void stop();
+  /// Sending what is queued ends at the deadline, if it has not ended before.
+  void stop(TimePoint send_deadline);
 
   Interface& interface(std::size_t number) { return interfaces_[number]; }
 

@@ -42,7 +42,9 @@ void erase_one(std::vector<Item>& items, Member member, const Value& value,
 
 struct Stream::Parts : ProcessStamp {
   Parts(const Config& config, const StreamOptions& given)
-      : options(given), plan(make_plan(config, options, diagnostics)) {
+      : diagnostics(given.on_warning),
+        options(given),
+        plan(make_plan(config, options, diagnostics)) {
     check_core(config.master_core, diagnostics);
     set_up([&] {
       running.emplace(plan, options, diagnostics);
@@ -256,14 +258,14 @@ int Stream::socket_option(std::string_view interface, int level, int option) con
   return parts_->sockets(interface).user_option(level, option);
 }
 
-void Stream::stop() noexcept {
+void Stream::stop(std::chrono::nanoseconds send_timeout) noexcept {
   if (parts_->is_inherited()) return;
   // Not under the lock, so that consumers can still look their queues up while it waits for them.
   std::call_once(parts_->stopping, [&] {
     std::unique_lock lock(parts_->mutex);
     parts_->stopped = true;
     lock.unlock();
-    parts_->running->stop();
+    parts_->running->stop(deadline_after(send_timeout));
   });
 }
 

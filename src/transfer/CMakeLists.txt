@@ -9,6 +9,7 @@ gpuwire_add_layer(OBJECT USES peer topology verbs SOURCES
   index_scan.cpp
   lease.cpp
   completion_flag.cpp
+  notification_sender.cpp
   operation.cpp
   region.cpp
   remote_engine.cpp

@@ -39,7 +39,7 @@ void BlockOperation::clear() {
   for (Part* part : used_) part->is_used = false;
   used_.clear();
   if (forgets) parts_.clear();
-  awaited_mark_ = nullptr;
+  stream_wait_.clear();
   cause_.clear();
   is_cancelled_ = false;
   outcome_ = TransferStatus::done;
@@ -65,6 +65,8 @@ BlockOperation::Part& BlockOperation::find_pair(std::uint64_t local, std::uint64
     made.local_size = own->size;
     made.remote_size = theirs->identity.size;
     made.is_local_read_only = own->is_read_only;
+    made.is_local_on_gpu = own->on_gpu();
+    made.local_waiting = own->waiting;
     made.local_gpu = own->usable_by();
     made.remote = *theirs;
   }
@@ -100,22 +102,28 @@ void BlockOperation::accept(bool is_write, const Side& local, const Side& remote
     blocks_.assign(local, remote, *this);
     entering_.reserve(used_.size());
     entered_.reserve(used_.size());
-    if (options.after) mark_stream(*options.after);
+    follow_streams(options);
     is_ready = is_prepared();
     is_quick = is_ready && is_quick_to_start();
-    if (!is_quick) blocks_.keep_indices();
+    if (!is_quick) {
+      blocks_.keep_indices();
+      count_as_waiting();
+    }
+    if (has_notification_ && !connection.notifications().reserve(*this, 0, notification_)) {
+      throw Refusal(TransferStatus::queue_full,
+                    fmt::format("64 MiB of notifications are waiting for '{}'", remote_.name));
+    }
   } catch (const std::exception& exception) {
     const auto* const refusal = dynamic_cast<const Refusal*>(&exception);
     cause_ = exception.what();
-    status_ = refusal != nullptr ? refusal->status : TransferStatus::failed;
-    return;
+    return finish(refusal != nullptr ? refusal->status : TransferStatus::failed);
   }
 
   // Pairs with RemoteState::close(): either that sees this pending, or this sees it closed.
   status_ = TransferStatus::pending;
   if (connection.status() != TransferStatus::done) return finish(connection.status());
   if (!is_ready) return remote_.opener.post(preparing_);
-  if (is_quick || awaited_mark_ != nullptr) return start_after_stream();
+  if (is_quick || stream_wait_.is_pending()) return start_after_stream();
   remote_.workers.next().post(starting_);
 }
 
@@ -129,16 +137,34 @@ void BlockOperation::submit(bool is_write, const BlockSelection& local,
   accept(is_write, local, remote, options);
 }
 
-void BlockOperation::mark_stream(CudaStream stream) {
-  const std::optional<int> gpu = used_.empty() ? std::nullopt : used_.front()->local_gpu;
-  if (!gpu) {
-    throw Refusal(TransferStatus::invalid,
-                  "a request can follow a stream only if its first block is GPU or pinned memory");
+void BlockOperation::follow_streams(const BlockRequestOptions& options) {
+  if (options.after && !used_.empty()) {
+    const std::optional<int> gpu = used_.front()->local_gpu;
+    if (!gpu) {
+      throw Refusal(
+          TransferStatus::invalid,
+          "a request can follow a stream only if its first block is GPU or pinned memory");
+    }
+    stream_wait_.follow(*gpu, *options.after);
   }
-  const GpuScope scope(gpu);
-  GpuEvent& mark = stream_marks_[*gpu];
-  mark.record(stream);
-  awaited_mark_ = &mark;
+  if (options.data_ready) return;
+  for (const Part* part : used_) {
+    if (part->is_local_on_gpu) stream_wait_.follow(*part->local_gpu, cuda::kDefaultStream);
+  }
+}
+
+void BlockOperation::count_as_waiting() {
+  for (const Part* part : used_) {
+    // Pairs with TransferCore::remove(): either that sees this request, or this sees it closed.
+    ++part->local_waiting->count;
+    ++waiting_parts_;
+    if (part->local_waiting->is_closed)
+      throw Refusal(TransferStatus::stale, "a local registration has ended");
+  }
+}
+
+void BlockOperation::end_waiting() {
+  for (; waiting_parts_ != 0; --waiting_parts_) --used_[waiting_parts_ - 1]->local_waiting->count;
 }
 
 bool BlockOperation::is_prepared() {
@@ -155,9 +181,9 @@ bool BlockOperation::is_prepared() {
 
 /// Launching a kernel takes the caller less time than waking a worker would.
 bool BlockOperation::is_quick_to_start() const {
-  return awaited_mark_ == nullptr && std::ranges::all_of(used_, [](const Part* part) {
-           return part->batch != nullptr && !part->batch->may_block();
-         });
+  return !stream_wait_.is_pending() && std::ranges::all_of(used_, [](const Part* part) {
+    return part->batch != nullptr && !part->batch->may_block();
+  });
 }
 
 void BlockOperation::prepare_part(Part& part) {
@@ -204,7 +230,7 @@ void BlockOperation::prepare() {
 }
 
 void BlockOperation::start_after_stream() {
-  if (awaited_mark_ == nullptr) return start();
+  if (!stream_wait_.is_pending()) return start();
   remote_.core->watch->add(*this);
 }
 
@@ -239,6 +265,7 @@ void BlockOperation::start() {
   parts_left_ = 1;
   remote_.connection->fail_if_silent(Clock::now());
   const TransferStatus entry = is_cancelled_ ? TransferStatus::cancelled : enter_leases();
+  end_waiting();
   if (entry != TransferStatus::done) return end_part(entry);
 
   launch_batches();
@@ -294,7 +321,7 @@ void BlockOperation::start_parts() {
 
 bool BlockOperation::poll_gpu() {
   const bool is_late = Clock::now() >= deadline_;
-  if (awaited_mark_ == nullptr) {
+  if (!stream_wait_.is_pending()) {
     const bool arrived =
         std::ranges::all_of(batches_, [](const auto& entry) { return entry.second.done(); });
     if (!arrived && !is_late) return false;
@@ -306,11 +333,10 @@ bool BlockOperation::poll_gpu() {
                           : is_late     ? TransferStatus::timed_out
                                         : remote_.connection->status();
   try {
-    if (status == TransferStatus::done && !awaited_mark_->done()) return false;
+    if (status == TransferStatus::done && !stream_wait_.poll()) return false;
   } catch (const Error&) {
     status = TransferStatus::failed;
   }
-  awaited_mark_ = nullptr;
   if (status == TransferStatus::done) {
     start();
   } else {
@@ -328,11 +354,7 @@ void BlockOperation::end_part(TransferStatus status) {
   status = of_peer != TransferStatus::done ? of_peer : outcome_.load();
   if (status != TransferStatus::done || !has_notification_) return finish(status);
   if (is_cancelled_) return finish(TransferStatus::cancelled);
-  resources_.control.post(static_cast<Connection::PendingNotification&>(*this));
-}
-
-void BlockOperation::send_notification() {
-  remote_.connection->notify(*this, std::nullopt, notification_);
+  remote_.connection->notifications().post(*this);
 }
 
 void BlockOperation::supervise(TimePoint now) {
@@ -341,6 +363,8 @@ void BlockOperation::supervise(TimePoint now) {
 }
 
 void BlockOperation::finish(TransferStatus status) {
+  end_waiting();
+  if (has_notification_) remote_.connection->notifications().release(*this);
   Notifier& notifier = resources_.finished;
   // Pairs with poll(), and publishes the data. The operation may be reused from here on.
   status_ = status;

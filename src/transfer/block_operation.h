@@ -4,12 +4,12 @@
 #include <map>
 
 #include "gpuwire/remote_engine.h"
-#include "memory/gpu.h"
 #include "transfer/block_pairs.h"
 #include "transfer/descriptor.h"
 #include "transfer/gpu_batch.h"
 #include "transfer/gpu_watch.h"
 #include "transfer/lease.h"
+#include "transfer/stream_wait.h"
 
 namespace gpuwire::detail {
 
@@ -19,7 +19,7 @@ class RemoteState;
 /// registrations. It opens what those lack, waits for its CUDA stream, moves the parts, sends its
 /// notification, and ends. One thread at a time moves it on.
 class BlockOperation final : GpuWatch::Item,
-                             Connection::PendingNotification,
+                             NotificationSender::Item,
                              Supervised,
                              BlockPairs::Registrations {
  public:
@@ -56,7 +56,9 @@ class BlockOperation final : GpuWatch::Item,
 
     BlockOperation* operation = nullptr;
     bool is_local_read_only = false;
-    std::optional<int> local_gpu;
+    bool is_local_on_gpu = false;
+    std::optional<int> local_gpu;  ///< Also for pinned memory.
+    std::shared_ptr<WaitingRequests> local_waiting;
     DescribedRegion remote;
     bool is_used = false;  ///< By the present request.
 
@@ -86,7 +88,10 @@ class BlockOperation final : GpuWatch::Item,
               const BlockRequestOptions& options);
   void clear();
   Part& find_pair(std::uint64_t local, std::uint64_t remote) override;
-  void mark_stream(CudaStream stream);
+  void follow_streams(const BlockRequestOptions& options);
+  /// Until the request has entered its leases, this makes a deregistration wait for it.
+  void count_as_waiting();
+  void end_waiting();
 
   /// Whether every part has a lease, and room for its pieces.
   bool is_prepared();
@@ -103,8 +108,7 @@ class BlockOperation final : GpuWatch::Item,
   void finish(TransferStatus status);
 
   bool poll_gpu() override;
-  void send_notification() override;
-  void on_acknowledged(TransferStatus status) override { finish(status); }
+  void on_notified(TransferStatus status) override { finish(status); }
   void supervise(TimePoint now) override;
 
   RemoteState& remote_;
@@ -113,7 +117,6 @@ class BlockOperation final : GpuWatch::Item,
   Step starting_{*this, &BlockOperation::start};
   std::map<RegionPair, Part> parts_;
   GpuBatches batches_;
-  std::map<int, GpuEvent> stream_marks_;  ///< By GPU.
 
   // Of the present request.
   bool is_write_ = false;
@@ -121,7 +124,8 @@ class BlockOperation final : GpuWatch::Item,
   std::vector<Part*> used_;
   std::vector<std::shared_ptr<Lease>> entering_;
   std::vector<Lease*> entered_;  ///< Each lives until it has been left.
-  const GpuEvent* awaited_mark_ = nullptr;
+  StreamWait stream_wait_;
+  std::size_t waiting_parts_ = 0;  ///< The first of used_, which are counted as waiting.
   bool has_notification_ = false;
   std::string notification_;
   std::string cause_;  ///< Of a refusal or a failure, if its status does not say it all.

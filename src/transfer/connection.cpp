@@ -17,9 +17,16 @@ Error stale_descriptor() {
           "Get a new descriptor from the peer."};
 }
 
+Error revoked_descriptor() {
+  return {Layer::connection,
+          "the descriptor is revoked: its peer has fenced this engine since it made it",
+          "The memory may hold other data now. Get a new descriptor from the peer."};
+}
+
 Connection::Connection(Resources& resources, PeerSocket peer_socket, Duration timeout,
                        OnChange on_change)
     : Link(resources.control, std::move(peer_socket.socket), {timeout, kLongestControlMessage}),
+      resources_(resources),
       options_(resources.options),
       address_(peer_address_of(socket())),
       initiator_(peer_socket.handshake.words[2]),
@@ -58,6 +65,10 @@ void Connection::check() {
               "Check the peer and the network, then open the session again.");
 }
 
+void Connection::require_unrevoked(const Descriptor& descriptor) const {
+  if (descriptor.generation < oldest_generation_) throw revoked_descriptor();
+}
+
 std::string Connection::describe_failure() {
   const std::scoped_lock lock(mutex_);
   return fmt::format("the peer at {} port {} {}", address_.host(), address_.port(), why_);
@@ -76,7 +87,7 @@ TimePoint Connection::service() {
   const TimePoint next = Link::service();
   const TimePoint now = Clock::now();
   std::unique_lock lock(mutex_);
-  if (!users_.expired()) last_used_ = now;
+  if (!users_.expired() || !notifications_.is_idle()) last_used_ = now;
   const TimePoint retire_at = last_used_ + kLinger;
   if (now < retire_at) return std::min(next, retire_at);
   is_retired_ = true;
@@ -100,12 +111,22 @@ Message Connection::await_answer(const std::function<void()>& question) {
   return {};
 }
 
-void Connection::greet(const std::array<std::uint64_t, 2>& key) {
-  await_answer([&] { send(Control::greet, key, options_.name); });
+Message Connection::note_admission(const Message& answer) {
+  Reader fields(answer);
+  oldest_generation_ = fields.get<std::uint64_t>();
+  is_admitted_ = true;
+  return {answer.begin() + sizeof(std::uint64_t), answer.end()};
 }
 
-Message Connection::hold(std::uint64_t lease, const RegionIdentity& region) {
-  return await_answer([&] { send(Control::hold, lease, region, options_.name); });
+void Connection::greet(const Descriptor& target) {
+  note_admission(
+      await_answer([&] { send(Control::greet, target.key, options_.name, target.generation); }));
+}
+
+Message Connection::hold(std::uint64_t lease, const RegionIdentity& region,
+                         std::uint64_t generation) {
+  return note_admission(
+      await_answer([&] { send(Control::hold, lease, region, options_.name, generation); }));
 }
 
 Message Connection::ask(std::uint64_t lease, const std::string& transport,
@@ -142,26 +163,14 @@ void Connection::release(std::uint64_t lease) {
   loop_.defer([self = shared_from_this(), lease] { self->send(Control::release, lease); });
 }
 
-void Connection::notify(PendingNotification& pending, std::optional<std::uint64_t> lease,
-                        std::string_view text) {
-  if (status() != TransferStatus::done) return pending.on_acknowledged(status());
-  unacknowledged_.push(pending);
-  if (lease) return send(Control::notify, *lease, text);
-  send(Control::message, text);
-}
-
 void Connection::on_message(std::uint8_t type, Reader& fields) {
   if (Control{type} == Control::revoke) return on_change_(*this, fields.get<std::uint64_t>());
-  if (Control{type} == Control::acknowledged) {
-    const bool queued = fields.get<TransferStatus>() == TransferStatus::done;
-    if (unacknowledged_.empty()) Reader::refuse();
-    return unacknowledged_.pop().on_acknowledged(queued ? TransferStatus::done
-                                                        : TransferStatus::unheard);
-  }
+  if (Control{type} == Control::acknowledged)
+    return notifications_.on_acknowledged(fields.get<std::uint8_t>() != 0);
+  if (Control{type} == Control::resume) return notifications_.on_resume();
   const std::scoped_lock lock(mutex_);
   if (Control{type} == Control::granted) {
     const auto bytes = fields.bytes();
-    is_admitted_ = true;
     answer_.emplace(bytes.begin(), bytes.end());
   } else if (Control{type} == Control::refused) {
     refusal_ = fields.error("");
@@ -171,7 +180,10 @@ void Connection::on_message(std::uint8_t type, Reader& fields) {
 
 void Connection::on_closed(const CloseReason& reason) {
   fail(TransferStatus::peer_lost, reason.why);
-  while (!unacknowledged_.empty()) unacknowledged_.pop().on_acknowledged(status());
+  if (const std::size_t lost = notifications_.fail_all(status())) {
+    resources_.warn(fmt::format("{} queued notifications may not have arrived, since {}", lost,
+                                describe_failure()));
+  }
   on_change_(*this, std::nullopt);
 }
 

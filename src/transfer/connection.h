@@ -4,10 +4,10 @@
 #include <map>
 #include <mutex>
 
-#include "base/fifo.h"
 #include "peer/handshake.h"
 #include "peer/link.h"
 #include "transfer/descriptor.h"
+#include "transfer/notification_sender.h"
 #include "transfer/protocol.h"
 #include "transfer/resources.h"
 
@@ -22,21 +22,6 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
     virtual ~Attachment() = default;
     /// Fails whatever is in flight, soon, and closes the sockets. From any thread.
     virtual void abort() = 0;
-  };
-
-  /// A notification on its way.
-  class PendingNotification : public EventLoop::Job {
-   public:
-    /// Runs on the control thread once this is posted there, and calls notify().
-    virtual void send_notification() = 0;
-    virtual void on_acknowledged(TransferStatus status) = 0;
-    PendingNotification* behind = nullptr;
-
-   protected:
-    ~PendingNotification() = default;
-
-   private:
-    void run() override { send_notification(); }
   };
 
   /// Runs on the control thread: with the id of a revoked region, or with none on failure.
@@ -59,6 +44,9 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   std::string describe_failure();
   /// Whether the target has accepted a key from it.
   bool is_admitted() const { return is_admitted_; }
+  /// Throws if the target has fenced this engine since it made the descriptor.
+  void require_unrevoked(const Descriptor& descriptor) const;
+  NotificationSender& notifications() { return notifications_; }
 
   /// It closes soon after the last of these has gone. Null if it is closing.
   std::shared_ptr<void> use();
@@ -67,8 +55,9 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   std::shared_ptr<const void> keep_socket() const { return socket_.lock(); }
 
   // These wait for the target, and throw Error.
-  void greet(const std::array<std::uint64_t, 2>& key);
-  Message hold(std::uint64_t lease, const RegionIdentity& region);
+  void greet(const Descriptor& target);
+  /// `generation` is that of the descriptor which listed the region.
+  Message hold(std::uint64_t lease, const RegionIdentity& region, std::uint64_t generation);
   Message ask(std::uint64_t lease, const std::string& transport,
               std::span<const std::byte> details);
   /// A further socket to the target's Transport::adopt.
@@ -81,17 +70,17 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   // From any thread.
   void detach(const std::string& key);
   void release(std::uint64_t lease);
-  /// From the control thread.
-  void notify(PendingNotification& pending, std::optional<std::uint64_t> lease,
-              std::string_view text);
 
  private:
   Connection(Resources& resources, PeerSocket peer_socket, Duration timeout, OnChange on_change);
   Message await_answer(const std::function<void()>& question);
+  /// Reads the start of the answer to an introduction, and returns the rest.
+  Message note_admission(const Message& answer);
   TimePoint service() override;
   void on_message(std::uint8_t type, Reader& fields) override;
   void on_closed(const CloseReason& reason) override;
 
+  const Resources& resources_;
   const TransferOptions& options_;
   const SocketAddress address_;
   const std::uint64_t initiator_;
@@ -99,7 +88,8 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   const std::weak_ptr<const FileDescriptor> socket_ = shared_socket();
   std::atomic<bool> is_admitted_{false};
   std::atomic<TransferStatus> status_{TransferStatus::done};
-  Fifo<PendingNotification> unacknowledged_;
+  std::atomic<std::uint64_t> oldest_generation_{0};
+  NotificationSender notifications_{loop_, *this};
 
   std::mutex asking_;  ///< One question is open at a time.
   std::mutex mutex_;
@@ -115,5 +105,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
 
 /// For a descriptor that the target does not know.
 Error stale_descriptor();
+/// For a descriptor that is older than a fence of the peer that uses it.
+Error revoked_descriptor();
 
 }  // namespace gpuwire::detail

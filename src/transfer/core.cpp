@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <thread>
+
 #include "base/text.h"
 
 namespace gpuwire::detail {
@@ -52,7 +54,9 @@ TransferCore::TransferCore(const TransferOptions& options)
 
 TransferCore::~TransferCore() {
   for (const auto& [engine, peer] : peers_) {
-    if (peer->connection) peer->connection->fail(TransferStatus::peer_lost);
+    if (!peer->connection) continue;
+    peer->connection->notifications().flush();
+    peer->connection->fail(TransferStatus::peer_lost);
   }
   server.close();
   resources.stop();
@@ -72,29 +76,26 @@ std::unique_ptr<RegistrationState> TransferCore::add(Region region) {
   if (is_allocation) allocated_[added->data] = added;
   lock.unlock();
 
-  const std::string host = server.address().host();
-  Message descriptor =
-      Descriptor{resources.id, host, server.address().port(), *added, added->is_read_only}
-          .to_bytes();
   server.add(added);
   lock.lock();
   regions_[added->id] = {added, regions_so_far_++};
-  return std::unique_ptr<RegistrationState>(
-      new RegistrationState{{}, shared_from_this(), added, std::move(descriptor), {}});
+  return std::make_unique<RegistrationState>(shared_from_this(), added);
 }
 
-bool TransferCore::remove(const Region& region) {
-  // First, so that no lease is added after the others have been taken.
-  if (const std::scoped_lock lock(mutex_); regions_.erase(region.id) == 0) return true;
+void TransferCore::remove(const Region& region) {
+  // Pairs with BlockOperation::count_as_waiting(). Each such request has a deadline.
+  region.waiting->is_closed = true;
+  while (region.waiting->count != 0) std::this_thread::sleep_for(200us);
+  // Before the leases are taken, so that no other is added afterwards.
+  if (const std::scoped_lock lock(mutex_); regions_.erase(region.id) == 0) return;
   std::vector<std::shared_ptr<Lease>> leases;
   resources.control.call([&] { leases = lease_monitor_->take_users_of(region); });
   for (const auto& lease : leases) lease->close();
   for (const auto& lease : leases) lease->end();
-  const bool confirmed = server.remove(region);
+  server.remove(region);
   const std::scoped_lock lock(mutex_);
   const auto whole = allocated_.find(region.data);
   if (whole != allocated_.end() && whole->second.get() == &region) allocated_.erase(whole);
-  return confirmed;
 }
 
 std::shared_ptr<const Region> TransferCore::find_region(std::uint64_t id) {
@@ -115,20 +116,30 @@ Message TransferCore::descriptor() {
   return Descriptor{.engine = resources.id,
                     .host = host,
                     .port = server.address().port(),
+                    .generation = server.generation(),
                     .name = resources.options.name,
                     .key = resources.key,
                     .packed_regions = packed}
       .to_bytes();
 }
 
+Message TransferCore::descriptor_of(const Region& region, std::uint64_t generation) const {
+  const std::string host = server.address().host();
+  return Descriptor{resources.id, host,   server.address().port(),
+                    generation,   region, region.is_read_only}
+      .to_bytes();
+}
+
 std::shared_ptr<SessionState> TransferCore::find_session(const Region& local,
-                                                         const RegionIdentity& remote) {
+                                                         const Descriptor& target) {
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<SessionState> session = sessions_.find({local.id, remote.id});
+  std::shared_ptr<SessionState> session = sessions_.find({local.id, target.region.id});
   lock.unlock();
-  const bool usable = session && session->lease->status() == TransferStatus::done &&
-                      session->lease->remote.matches(remote);
-  return usable ? session : nullptr;
+  if (!session || session->lease->status() != TransferStatus::done ||
+      !session->lease->remote.matches(target.region))
+    return nullptr;
+  session->lease->connection->require_unrevoked(target);
+  return session;
 }
 
 std::shared_ptr<TransferCore::Peer> TransferCore::peer_for(std::uint64_t engine) {
@@ -151,6 +162,7 @@ std::shared_ptr<Connection> TransferCore::open_connection(const Descriptor& targ
 
 std::shared_ptr<Lease> TransferCore::open_lease(const std::shared_ptr<Connection>& connection,
                                                 std::uint64_t local, const RegionIdentity& remote,
+                                                std::uint64_t generation,
                                                 std::string_view transport, WorkerPool& workers) {
   std::shared_ptr<const Region> region = find_region(local);
   if (!region) throw stale_descriptor();
@@ -163,10 +175,10 @@ std::shared_ptr<Lease> TransferCore::open_lease(const std::shared_ptr<Connection
       if (!find_region(local)) throw stale_descriptor();
       lease_monitor_->add(lease);
     });
-    const Message granted = connection->hold(lease->id, remote);
+    const Message granted = connection->hold(lease->id, remote, generation);
     Reader fields(granted);
     lease->remote_alignment = fields.get<std::uint64_t>();
-    lease->is_remote_read_only = !fields.ended() && fields.get<std::uint8_t>() != 0;
+    lease->is_remote_read_only = fields.get<std::uint8_t>() != 0;
     choose_route(*lease, transport, workers);
   } catch (...) {
     lease->end();
@@ -178,7 +190,7 @@ std::shared_ptr<Lease> TransferCore::open_lease(const std::shared_ptr<Connection
 std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& local,
                                                     std::span<const std::byte> descriptor,
                                                     std::string_view transport) {
-  if (local.core.get() != this || local.confirmed) {
+  if (local.core.get() != this || local.has_ended()) {
     throw Error(Layer::lifecycle, "the local registration has ended, or is another engine's",
                 "Register the memory with this engine.");
   }
@@ -187,11 +199,11 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
     throw Error(Layer::input, "this is the descriptor of a whole engine, not of one registration",
                 "Pass it to connect(), or pass the peer's Registration::descriptor().");
   }
-  if (auto known = find_session(*local.region, target.region)) return known;
+  if (auto known = find_session(*local.region, target)) return known;
 
   const std::shared_ptr<Peer> peer = peer_for(target.engine);
   const std::scoped_lock opening(peer->opening);
-  if (auto known = find_session(*local.region, target.region)) return known;
+  if (auto known = find_session(*local.region, target)) return known;
   const std::shared_ptr<void> use = peer->connection ? peer->connection->use() : nullptr;
   if (!use) {
     auto connection = open_connection(target);
@@ -202,7 +214,7 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
   session->core = shared_from_this();
   try {
     session->lease =
-        open_lease(peer->connection, local.region->id, target.region,
+        open_lease(peer->connection, local.region->id, target.region, target.generation,
                    transport.empty() ? resources.options.transport : transport, resources.workers);
   } catch (const Error&) {
     // The target would soon drop a connection that has shown no key.
@@ -218,7 +230,7 @@ void TransferCore::choose_route(Lease& lease, std::string_view transport, Worker
   const bool automatic = transport == "auto";
   std::string passed_over;
   for (const NamedTransport& named : transports) {
-    if (!automatic && named.name != transport) continue;
+    if (automatic ? !named.is_allowed : named.name != transport) continue;
     try {
       lease.adopt(named.transport->open({lease.local, lease.remote, lease.is_remote_read_only,
                                          workers, lease.connection, lease.id, automatic,
@@ -236,6 +248,36 @@ void TransferCore::choose_route(Lease& lease, std::string_view transport, Worker
       passed_over += fmt::format("; not {}: {}", named.name, error.what());
     }
   }
+}
+
+RegistrationState::~RegistrationState() {
+  // The server keeps memory that the engine allocated. The caller is about to free any other.
+  if (end() || region->shared || region->device) return;
+  for (TimePoint warn_at = deadline_after(1s); !end(); std::this_thread::sleep_for(1ms)) {
+    if (Clock::now() < warn_at) continue;
+    core->resources.warn(
+        "waiting for a frozen peer that can still reach a registration's memory; wake it or end "
+        "it");
+    warn_at = kNever;
+  }
+}
+
+bool RegistrationState::end() {
+  std::call_once(removing_, [this] {
+    core->remove(*region);
+    has_ended_ = true;
+  });
+  return !core->server.may_be_in_use(*region);
+}
+
+std::span<const std::byte> RegistrationState::descriptor() {
+  const std::scoped_lock lock(mutex_);
+  const std::uint64_t generation = core->server.generation();
+  if (descriptors_.empty() || generation != generation_) {
+    descriptors_.push_back(core->descriptor_of(*region, generation));
+    generation_ = generation;
+  }
+  return descriptors_.back();
 }
 
 }  // namespace gpuwire::detail

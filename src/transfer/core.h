@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <map>
 #include <mutex>
 #include <tuple>
@@ -19,16 +20,19 @@ class TransferCore : public ProcessStamp, public std::enable_shared_from_this<Tr
   ~TransferCore();
 
   std::unique_ptr<RegistrationState> add(Region region);
-  bool remove(const Region& region);
+  /// Waits for the requests that use the region, on this side and on every peer.
+  void remove(const Region& region);
   /// Null unless it is registered.
   std::shared_ptr<const Region> find_region(std::uint64_t id);
   Message descriptor();
+  Message descriptor_of(const Region& region, std::uint64_t generation) const;
   // These wait for the peer, and throw Error.
   std::shared_ptr<Connection> open_connection(const Descriptor& target);
   /// The lease lasts until it is ended, or either region or the connection is.
   std::shared_ptr<Lease> open_lease(const std::shared_ptr<Connection>& connection,
                                     std::uint64_t local, const RegionIdentity& remote,
-                                    std::string_view transport, WorkerPool& workers);
+                                    std::uint64_t generation, std::string_view transport,
+                                    WorkerPool& workers);
   /// `transport` overrides the engine's choice for a new session.
   std::shared_ptr<SessionState> session(const RegistrationState& local,
                                         std::span<const std::byte> descriptor,
@@ -50,7 +54,7 @@ class TransferCore : public ProcessStamp, public std::enable_shared_from_this<Tr
     std::uint64_t number;  ///< In the order of registration.
   };
 
-  std::shared_ptr<SessionState> find_session(const Region& local, const RegionIdentity& remote);
+  std::shared_ptr<SessionState> find_session(const Region& local, const Descriptor& target);
   std::shared_ptr<Peer> peer_for(std::uint64_t engine);
   void choose_route(Lease& lease, std::string_view transport, WorkerPool& workers);
 
@@ -63,17 +67,31 @@ class TransferCore : public ProcessStamp, public std::enable_shared_from_this<Tr
   std::map<const std::byte*, std::shared_ptr<const Region>, std::greater<>> allocated_;
 };
 
-struct RegistrationState : ProcessStamp {
-  ~RegistrationState() { end(); }
-  bool end() {
-    if (!confirmed) confirmed = core->remove(*region);
-    return *confirmed;
-  }
+/// The inside of a Registration.
+class RegistrationState : public ProcessStamp {
+ public:
+  RegistrationState(std::shared_ptr<TransferCore> engine, std::shared_ptr<const Region> memory)
+      : core(std::move(engine)), region(std::move(memory)) {}
+  RegistrationState(const RegistrationState&) = delete;
+  RegistrationState& operator=(const RegistrationState&) = delete;
+  ~RegistrationState();
 
-  std::shared_ptr<TransferCore> core;
-  std::shared_ptr<const Region> region;
-  Message descriptor;
-  std::optional<bool> confirmed;  ///< Set once it has ended.
+  /// As Registration::deregister().
+  bool end();
+  bool has_ended() const { return has_ended_; }
+  /// Of the engine's present generation. From any thread.
+  std::span<const std::byte> descriptor();
+
+  const std::shared_ptr<TransferCore> core;
+  const std::shared_ptr<const Region> region;
+
+ private:
+  std::once_flag removing_;
+  std::atomic<bool> has_ended_{false};
+  std::mutex mutex_;
+  /// One for each generation that has been asked for, since the caller may keep a span of any.
+  std::list<Message> descriptors_;
+  std::uint64_t generation_ = 0;  ///< Of the last of those.
 };
 
 struct SessionState : ProcessStamp {

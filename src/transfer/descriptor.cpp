@@ -6,19 +6,19 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::uint32_t kDescriptorMagic = 0x44525747;  // "GWRD"
-constexpr std::uint32_t kNewestVersion = 2;
+constexpr std::uint32_t kDescriptorVersion = 3;
 
-/// In version 2 a name follows the port. After an empty name comes a read-only registration.
-Descriptor read_fields(Reader& fields, std::uint32_t version) {
-  Descriptor read{fields.get<std::uint64_t>(), fields.text(), fields.get<std::uint16_t>()};
-  if (version == 2) read.name = fields.text();
+Descriptor read_fields(Reader& fields) {
+  Descriptor read{fields.get<std::uint64_t>(), fields.text(), fields.get<std::uint16_t>(),
+                  fields.get<std::uint64_t>()};
+  read.name = fields.text();
   if (read.is_of_engine()) {
     read.key = fields.get<decltype(read.key)>();
     read.packed_regions = fields.bytes();
     if (read.packed_regions.size() % sizeof(DescribedRegion) != 0) Reader::refuse();
   } else {
+    read.is_read_only = fields.get<std::uint8_t>() != 0;
     read.region = fields.get<RegionIdentity>();
-    read.is_read_only = version == 2;
   }
   return read;
 }
@@ -26,28 +26,27 @@ Descriptor read_fields(Reader& fields, std::uint32_t version) {
 }  // namespace
 
 Message Descriptor::to_bytes() const {
-  if (is_of_engine())
-    return pack(kDescriptorMagic, kNewestVersion, engine, host, port, name, key, packed_regions);
-  if (is_read_only) return pack(kDescriptorMagic, kNewestVersion, engine, host, port, name, region);
-  return pack(kDescriptorMagic, std::uint32_t{1}, engine, host, port, region);
+  Message bytes = pack(kDescriptorMagic, kDescriptorVersion, engine, host, port, generation, name);
+  append_raw(bytes, is_of_engine() ? pack(key, packed_regions)
+                                   : pack(static_cast<std::uint8_t>(is_read_only), region));
+  return bytes;
 }
 
 Descriptor Descriptor::parse(std::span<const std::byte> bytes) {
   Reader fields(bytes);
-  std::uint32_t version = 1;
-  const auto is_known = [&] { return version >= 1 && version <= kNewestVersion; };
+  std::uint32_t version = kDescriptorVersion;
   try {
     if (fields.get<std::uint32_t>() == kDescriptorMagic) {
       version = fields.get<std::uint32_t>();
-      if (is_known()) return read_fields(fields, version);
+      if (version == kDescriptorVersion) return read_fields(fields);
     }
   } catch (const Error&) {
     // It ends early.
   }
-  if (!is_known()) {
+  if (version != kDescriptorVersion) {
     throw Error(Layer::version,
-                fmt::format("the descriptor is of version {}, and this side reads up to {}",
-                            version, kNewestVersion),
+                fmt::format("the descriptor is of version {}, and this side reads version {}",
+                            version, kDescriptorVersion),
                 "Run the same release of gpuwire on both.");
   }
   throw Error(Layer::input, fmt::format("these {} bytes are not a descriptor", bytes.size()),

@@ -1,6 +1,5 @@
 #pragma once
-// What an engine hands to its peers. Version 1 names one writable registration. Version 2 names a
-// read-only one, or the whole engine, and a release that cannot honour those refuses it.
+// What an engine hands to its peers. It describes one registration, or the engine with all of them.
 
 #include <string_view>
 
@@ -25,6 +24,9 @@ struct Descriptor {
   std::uint64_t engine = 0;
   std::string_view host;
   std::uint16_t port = 0;
+  /// How many fences the engine had seen when it made this. A fence revokes the earlier
+  /// generations.
+  std::uint64_t generation = 0;
   // Of one registration.
   RegionIdentity region{};
   bool is_read_only = false;

@@ -15,11 +15,14 @@ Operation::Operation(Resources& resources, GpuWatch& watch, Lease& lease, std::s
   // On a session that has ended it needs no TransportRequest, since every use is refused.
   if (const auto use = lease.use()) {
     transport_request_ = lease.route->make_request(*this, max_pieces);
-    follows_streams_ = lease.route->gpu.has_value();
+    gpu_ = lease.route->gpu;
   }
-  if (const auto gpu = lease.local->usable_by(); gpu && !follows_streams_) {
-    const GpuScope scope(gpu);
-    hold_.emplace(StreamHold{*gpu, {}, resources.completion_flags.take(*gpu)});
+  runs_on_streams_ = gpu_.has_value();
+  if (!gpu_) gpu_ = lease.local->usable_by();
+  if (gpu_) stream_wait_.prepare(*gpu_);
+  if (gpu_ && !runs_on_streams_) {
+    const GpuScope scope(gpu_);
+    stream_released_ = resources.completion_flags.take(*gpu_);
   }
   lease.add(*this);
 }
@@ -32,7 +35,7 @@ Operation::~Operation() {
 TransferStatus Operation::accept(bool writes, std::span<const Piece> asked,
                                  const RequestOptions& options) {
   if (asked.size() > max_pieces_ || (options.signal && !writes) ||
-      (options.stream && !follows_streams_ && !hold_) ||
+      ((options.stream || options.after) && !gpu_) || (options.stream && options.after) ||
       options.notification.value_or("").size() > Notification::kLongest) {
     return TransferStatus::invalid;
   }
@@ -51,12 +54,13 @@ TransferStatus Operation::accept(bool writes, std::span<const Piece> asked,
   is_write = writes;
   signal = options.signal;
   stream = options.stream;
-  notification_.reset();
-  if (options.notification) {
-    Notification& note = notification_.emplace();
-    note.size = options.notification->copy(note.letters.data(), note.letters.size());
-  }
-  return TransferStatus::done;
+  has_notification_ = options.notification.has_value();
+  if (!has_notification_) return TransferStatus::done;
+  const std::string_view text(
+      notification_.data(), options.notification->copy(notification_.data(), notification_.size()));
+  return lease_.connection->notifications().reserve(*this, lease_.remote.id, text)
+             ? TransferStatus::done
+             : TransferStatus::queue_full;
 }
 
 TransferStatus Operation::submit(bool writes, std::span<const Piece> asked,
@@ -67,6 +71,7 @@ TransferStatus Operation::submit(bool writes, std::span<const Piece> asked,
   TransferStatus status = accept(writes, asked, options);
   if (status == TransferStatus::done) status = lease_.enter();
   if (status != TransferStatus::done) {
+    lease_.connection->notifications().release(*this);
     status_.store(status, std::memory_order_relaxed);
     return status;
   }
@@ -74,26 +79,36 @@ TransferStatus Operation::submit(bool writes, std::span<const Piece> asked,
   status_.store(TransferStatus::pending, std::memory_order_relaxed);
   deadline_.store(now + resources_.options.request_timeout, std::memory_order_relaxed);
   started_ = false;
-  if (stream && hold_) {
-    hold_stream();
+  try {
+    follow_streams(options);
+  } catch (const Error&) {
+    finish(TransferStatus::failed);
+    return TransferStatus::failed;
+  }
+  is_watched_ = holds_stream_ || stream_wait_.is_pending();
+  if (is_watched_) {
+    watch_.add(*this);
   } else {
     start_transport();
   }
   return status_.load(std::memory_order_acquire);
 }
 
-void Operation::hold_stream() {
-  try {
-    const GpuScope scope(hold_->gpu);
-    hold_->reached.record(*stream);
-    // The host always raises the flag by the request's deadline. The kernel's is a last resort.
-    const Duration limit = resources_.options.request_timeout + 1s;
-    launch_hold(hold_->released->flag, hold_->released->next_turn(), limit.count(), *stream);
-  } catch (const Error&) {
-    return finish(TransferStatus::failed);
+void Operation::follow_streams(const RequestOptions& options) {
+  stream_wait_.clear();
+  if (options.after) return stream_wait_.follow(*gpu_, *options.after);
+  if (!options.stream) {
+    if (lease_.local->on_gpu() && !options.data_ready)
+      stream_wait_.follow(lease_.local->gpu, cuda::kDefaultStream);
+    return;
   }
-  hold_->holding = true;
-  watch_.add(*this);
+  if (runs_on_streams_) return;
+  const GpuScope scope(gpu_);
+  stream_wait_.follow(*gpu_, *stream);
+  // The host always raises the flag by the request's deadline. The kernel's is a last resort.
+  const Duration limit = resources_.options.request_timeout + 1s;
+  launch_hold(stream_released_->flag, stream_released_->next_turn(), limit.count(), *stream);
+  holds_stream_ = true;
 }
 
 void Operation::start_transport() {
@@ -115,7 +130,7 @@ bool Operation::poll_gpu() {
   }
   TransferStatus status = is_cancelled() ? TransferStatus::cancelled : lease_.status();
   try {
-    if (status == TransferStatus::done && !hold_->reached.done()) return false;
+    if (status == TransferStatus::done && !stream_wait_.poll()) return false;
   } catch (const Error&) {
     status = TransferStatus::failed;
   }
@@ -130,7 +145,7 @@ bool Operation::poll_gpu() {
 void Operation::complete_with(const CompletionFlag& completion) {
   completion_.store(&completion, std::memory_order_relaxed);
   // A notification must go out even if nobody polls. Otherwise the caller's own poll is quickest.
-  if (notification_) return watch_.add(*this);
+  if (has_notification_ || is_watched_) return watch_.add(*this);
   awaited_.store(completion.turn, std::memory_order_release);
 }
 
@@ -138,17 +153,14 @@ void Operation::complete(TransferStatus status) {
   // A copy into the mapped memory of a dead peer succeeds, but has delivered nothing.
   const TransferStatus of_peer = lease_.connection->status();
   if (of_peer != TransferStatus::done) status = of_peer;
-  if (status != TransferStatus::done || !notification_) return finish(status);
+  if (status != TransferStatus::done || !has_notification_) return finish(status);
   if (is_cancelled()) return finish(TransferStatus::cancelled);
-  resources_.control.post(static_cast<Connection::PendingNotification&>(*this));
-}
-
-void Operation::send_notification() {
-  lease_.connection->notify(*this, lease_.id, notification_->text());
+  lease_.connection->notifications().post(*this);
 }
 
 void Operation::finish(TransferStatus status) {
-  if (hold_ && std::exchange(hold_->holding, false)) hold_->released->raise();
+  if (std::exchange(holds_stream_, false)) stream_released_->raise();
+  if (has_notification_) lease_.connection->notifications().release(*this);
   deadline_.store(kNever, std::memory_order_relaxed);
   lease_.leave();
   Notifier& notifier = resources_.finished;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "memory/gpu.h"
 #include "transfer/gpu_watch.h"
 #include "transfer/lease.h"
+#include "transfer/stream_wait.h"
 
 namespace gpuwire::detail {
 
@@ -11,7 +11,7 @@ namespace gpuwire::detail {
 class Operation final : public ProcessStamp,
                         RequestData,
                         GpuWatch::Item,
-                        Connection::PendingNotification,
+                        NotificationSender::Item,
                         Supervised {
  public:
   /// Throws Error.
@@ -26,16 +26,8 @@ class Operation final : public ProcessStamp,
   void cancel() { is_cancelled_.store(true, std::memory_order_relaxed); }
 
  private:
-  /// What orders a CUDA stream with a route that knows none.
-  struct StreamHold {
-    int gpu;
-    GpuEvent reached;
-    CompletionFlagPool::Handle released;
-    bool holding = false;
-  };
-
   TransferStatus accept(bool writes, std::span<const Piece> asked, const RequestOptions& options);
-  void hold_stream();
+  void follow_streams(const RequestOptions& options);
   void start_transport();
   void finish(TransferStatus status);
 
@@ -44,17 +36,23 @@ class Operation final : public ProcessStamp,
   bool is_cancelled() const override { return is_cancelled_.load(std::memory_order_relaxed); }
   void supervise(TimePoint now) override;
   bool poll_gpu() override;
-  void send_notification() override;
-  void on_acknowledged(TransferStatus status) override { finish(status); }
+  void on_notified(TransferStatus status) override { finish(status); }
 
   Resources& resources_;
   GpuWatch& watch_;
   Lease& lease_;
   const std::size_t max_pieces_;
   std::unique_ptr<TransportRequest> transport_request_;
-  bool follows_streams_ = false;
-  std::optional<StreamHold> hold_;
-  std::optional<Notification> notification_;
+  /// The GPU whose streams it can follow, if any.
+  std::optional<int> gpu_;
+  bool runs_on_streams_ = false;  ///< Its route follows RequestData::stream by itself.
+  StreamWait stream_wait_;
+  /// For any other route: a kernel holds the request's stream until this is raised.
+  CompletionFlagPool::Handle stream_released_;
+  bool holds_stream_ = false;
+  bool is_watched_ = false;  ///< The GpuWatch started it, so no caller is sure to be polling.
+  bool has_notification_ = false;
+  std::array<char, Notification::kLongest> notification_{};
   bool started_ = false;
   std::atomic<bool> is_cancelled_{false};
 

@@ -7,7 +7,9 @@
 // Purpose::channel: the caller gives that secret and a lease. The channel goes to the transport
 // that the lease asked last, which may answer with words of its own.
 //
-// Release 0.1 neither sends nor reads the name in hold, or is_read_only in its answer.
+// An initiator introduces itself with its name and its descriptor's generation, in `greet` and in
+// every `hold`. The target's answer begins with the oldest generation that it accepts for that
+// name.
 
 #include <cstddef>
 #include <cstdint>
@@ -16,21 +18,25 @@ namespace gpuwire::detail {
 
 enum class Control : std::uint8_t {
   // From the initiator.
-  hold = 1,  ///< Lease, RegionIdentity, name. Granted with the address modulo 8, and is_read_only.
-  ask,      ///< Lease, a transport's name, optional details. Granted with what that transport says.
+  greet = 1,  ///< The engine's key, and an introduction.
+  hold,  ///< Lease, RegionIdentity, introduction. Granted with the address modulo 8, is_read_only.
+  ask,   ///< Lease, a transport's name, details. Granted with what that transport says.
   release,  ///< Lease. Nothing of it is in flight or mapped any more.
-  notify,   ///< Lease, text.
+  notify,   ///< A region's id or 0, text.
   // From the target.
   granted,       ///< Bytes.
   refused,       ///< An Error.
   revoke,        ///< A region's id. Its leases are to be released.
-  acknowledged,  ///< A TransferStatus, for the oldest unanswered notify or message.
-  // From the initiator, to an engine whose descriptor is of version 2.
-  greet,    ///< The engine's key, name. Granted with nothing.
-  message,  ///< Text. It follows greet.
+  acknowledged,  ///< For the oldest unanswered notify: 1 if the initiator is to pause, or else 0.
+  resume,        ///< The target has room for notifications again.
 };
 
 constexpr std::size_t kLongestName = 256;
 constexpr std::size_t kLongestControlMessage = std::size_t{1} << 20;
+
+/// What a notification counts for in the limits on queues: its text, and its bookkeeping.
+constexpr std::size_t notification_weight(std::size_t text_bytes) {
+  return text_bytes + 64;
+}
 
 }  // namespace gpuwire::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -33,6 +34,12 @@ struct RegionIdentity {
   }
 };
 
+/// The requests on a region that have been posted, and have yet to enter their leases.
+struct WaitingRequests {
+  std::atomic<std::size_t> count{0};
+  std::atomic<bool> is_closed{false};  ///< The region is being deregistered, and admits no more.
+};
+
 /// Registered memory of this process.
 struct Region : RegionIdentity {
   /// Finds out what kind of memory it is. Throws Error unless all of it exists.
@@ -45,6 +52,7 @@ struct Region : RegionIdentity {
 
   std::byte* data = nullptr;
   bool is_read_only = false;
+  std::shared_ptr<WaitingRequests> waiting = std::make_shared<WaitingRequests>();
   // The engine's allocation that it lies in, if any.
   std::shared_ptr<const SharedMemory> shared;
   std::shared_ptr<const Buffer> device;

@@ -54,7 +54,6 @@ BlockRequest& BlockRequest::operator=(BlockRequest&& other) noexcept {
 
 BlockRequest::~BlockRequest() {
   if (!remote_ || remote_->is_inherited()) return;
-  operation_->cancel();
   remote_->take_back(*operation_);
 }
 
@@ -127,6 +126,10 @@ BlockRequest RemoteEngine::notify(std::string_view text) const {
 
 TransferStatus RemoteEngine::status() const noexcept {
   return state_->is_inherited() ? TransferStatus::forked : state_->connection->status();
+}
+
+bool RemoteEngine::wait_all(std::chrono::nanoseconds timeout) const noexcept {
+  return state_->is_inherited() || state_->wait_all(detail::deadline_after(timeout));
 }
 
 void RemoteEngine::close() noexcept {

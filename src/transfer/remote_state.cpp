@@ -19,9 +19,10 @@ RemoteState::RemoteState(std::shared_ptr<TransferCore> engine, const Descriptor&
       name(of_engine(target).name),
       workers(core->resources.block_workers()),
       connection(core->open_connection(target)),
-      engine_id_(target.engine) {
+      engine_id_(target.engine),
+      generation_(target.generation) {
   try {
-    connection->greet(target.key);
+    connection->greet(target);
     learn(target);
   } catch (...) {
     connection->fail(TransferStatus::peer_lost);
@@ -30,6 +31,7 @@ RemoteState::RemoteState(std::shared_ptr<TransferCore> engine, const Descriptor&
 }
 
 RemoteState::~RemoteState() {
+  wait_all(kNever);  // Each request has a deadline.
   close();
   opener.stop();
 }
@@ -39,6 +41,7 @@ std::vector<RemoteRegistration> RemoteState::learn(const Descriptor& descriptor)
     throw Error(Layer::input, "the descriptor is not from the engine '" + name + "'",
                 "If the peer has restarted, connect to it again.");
   }
+  connection->require_unrevoked(descriptor);
   const std::scoped_lock lock(mutex_);
   if (descriptor.is_of_engine()) {
     listed_.clear();
@@ -64,10 +67,24 @@ std::optional<DescribedRegion> RemoteState::find_region(std::uint64_t id) {
   return found != regions_.end() ? std::optional(found->second) : std::nullopt;
 }
 
+RemoteState::Operations::iterator RemoteState::find_idle() {
+  // The most recent are likeliest to have the right routes. Thousands may be pending, so only a few
+  // are tried, and then the oldest.
+  constexpr int kMostTries = 8;
+  auto each = returned_.begin();
+  for (int tries = 0; each != returned_.end() && tries < kMostTries; ++each, ++tries) {
+    if (each->poll() != TransferStatus::pending) return each;
+  }
+  if (each == returned_.end()) return each;
+  const auto oldest = std::prev(returned_.end());
+  if (oldest->poll() != TransferStatus::pending) return oldest;
+  returned_.splice(returned_.begin(), returned_, oldest);  // It must not hide the others for good.
+  return returned_.end();
+}
+
 BlockOperation& RemoteState::lend() {
   const std::scoped_lock lock(mutex_);
-  const auto idle = std::ranges::find_if(
-      returned_, [](const BlockOperation& each) { return each.poll() != TransferStatus::pending; });
+  const auto idle = find_idle();
   if (idle == returned_.end()) {
     lent_.emplace_front(*this);
   } else {
@@ -88,19 +105,26 @@ void RemoteState::take_back(BlockOperation& operation) noexcept {
   }
 }
 
+bool RemoteState::wait_all(TimePoint deadline) noexcept {
+  const auto is_pending = [](const BlockOperation& each) {
+    return each.poll() == TransferStatus::pending;
+  };
+  return core->resources.finished.wait_until(deadline, [&] {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::none_of(lent_, is_pending) && std::ranges::none_of(returned_, is_pending);
+  });
+}
+
 void RemoteState::close() noexcept {
-  core->resources.control.call([] {});  // Notifications that have been posted go out first.
+  connection->notifications().flush();
   connection->fail(TransferStatus::cancelled, "was disconnected by this side");
-  const std::scoped_lock lock(mutex_);
-  for (const Operations* operations : {&lent_, &returned_}) {
-    for (const BlockOperation& operation : *operations) operation.wait(Duration::max());
-  }
+  wait_all(kNever);
 }
 
 std::shared_ptr<Lease> RemoteState::lease_for(std::uint64_t local, const RegionIdentity& remote) {
   if (auto known = leases_.find({local, remote.id})) return known;
-  const auto lease =
-      core->open_lease(connection, local, remote, core->resources.options.transport, workers);
+  const auto lease = core->open_lease(connection, local, remote, generation_,
+                                      core->resources.options.transport, workers);
   leases_.put({local, remote.id}, lease);
   return lease;
 }

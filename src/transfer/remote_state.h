@@ -27,6 +27,8 @@ class RemoteState : public ProcessStamp {
   BlockOperation& lend();
   /// It may still be pending.
   void take_back(BlockOperation& operation) noexcept;
+  /// Whether every operation has ended by the deadline.
+  bool wait_all(TimePoint deadline) noexcept;
   void close() noexcept;
 
   /// From `opener`. Throws Error.
@@ -43,7 +45,11 @@ class RemoteState : public ProcessStamp {
  private:
   using Operations = std::list<BlockOperation>;
 
+  /// Needs `mutex_`. Returns the end of `returned_` if it finds none soon.
+  Operations::iterator find_idle();
+
   const std::uint64_t engine_id_;
+  const std::uint64_t generation_;  ///< Of the descriptor that it connected with.
   const std::shared_ptr<void> use_ = connection->use();
   WeakTable<RegionPair, Lease> leases_;  ///< Only `opener` touches it.
 

@@ -59,6 +59,10 @@ class Resources {
     return *block_workers_;
   }
 
+  void warn(const std::string& warning) const {
+    if (options.on_warning) options.on_warning(warning);
+  }
+
   const TransferOptions options;
   const std::uint64_t id = random_word();
   /// Lets a peer connect without naming a registration.

@@ -17,16 +17,21 @@ Error too_many(std::size_t most, const std::string& what) {
           "End some, or spread them over several engines."};
 }
 
+/// Keeps the memory until the process ends.
+void abandon(std::shared_ptr<const Buffer> memory) {
+  static std::mutex mutex;
+  static auto* const abandoned = new std::vector<std::shared_ptr<const Buffer>>;
+  const std::scoped_lock lock(mutex);
+  abandoned->push_back(std::move(memory));
+}
+
 }  // namespace
 
 struct Server::Entry {
   std::shared_ptr<const Region> region;
-  std::map<InitiatorLink*, std::size_t>
-      leases;  ///< How many each holder has. For the control thread.
+  /// How many leases each holder has. For the control thread.
+  std::map<InitiatorLink*, std::size_t> leases;
   std::atomic<std::size_t> holders{0};
-  std::atomic<bool> abandoned{false};  ///< By a holder that fell silent.
-  /// The sockets of former holders that may still be copying. For the control thread.
-  std::vector<std::weak_ptr<const FileDescriptor>> unconfirmed;
 };
 
 /// The link from one initiator.
@@ -49,12 +54,15 @@ class Server::InitiatorLink final : public Link,
   std::uint64_t id() const { return initiator_->id; }
   const std::string& name() const { return name_; }
 
+  void resume() {
+    if (std::exchange(is_paused_, false)) send(Control::resume);
+  }
+
   void adopt(FileDescriptor channel, std::uint64_t lease) {
     const auto found = leases_.find(lease);
-    if (found == leases_.end()) return;
-    const NamedTransport* const asked = found->second.asked;
+    if (found == leases_.end() || found->second.asked == nullptr) return;
     server_.resources_.blocking_loop.defer(
-        [&transport = *(asked != nullptr ? asked : server_.find_transport("tcp"))->transport,
+        [&transport = *found->second.asked->transport,
          setup_message = SetupMessage{found->second.entry->region, initiator_, lease, {}},
          socket = std::make_shared<FileDescriptor>(std::move(channel))] {
           transport.adopt(std::move(*socket), setup_message);
@@ -84,10 +92,7 @@ class Server::InitiatorLink final : public Link,
 
   void on_message(std::uint8_t type, Reader& fields) override {
     if (Control{type} == Control::greet) return greet(fields);
-    if (Control{type} == Control::message) {
-      if (!initiator_->is_remote_engine) Reader::refuse();
-      return deliver(0, fields.text());
-    }
+    if (Control{type} == Control::notify) return deliver(fields);
     const auto lease = fields.get<std::uint64_t>();
     if (Control{type} == Control::hold) return hold(lease, fields);
     const auto found = leases_.find(lease);
@@ -97,45 +102,55 @@ class Server::InitiatorLink final : public Link,
           [initiator = id(), lease](Transport& each) { each.release(initiator, lease); });
       release_entry(*found->second.entry);
       leases_.erase(found);
-    } else if (found == leases_.end()) {
+    } else if (found == leases_.end() || Control{type} != Control::ask) {
       Reader::refuse();
-    } else if (Control{type} == Control::ask) {
-      const NamedTransport* const named = server_.find_transport(fields.text());
-      const auto details = fields.ended() ? std::span<const std::byte>() : fields.bytes();
-      found->second.asked = named;
-      grant({found->second.entry->region, initiator_, lease, {details.begin(), details.end()}},
-            named != nullptr ? named->transport.get() : nullptr);
-    } else if (Control{type} == Control::notify) {
-      deliver(found->second.entry->region->id, fields.text());
+    } else {
+      ask(lease, found->second, fields);
     }
   }
 
-  void deliver(std::uint64_t registration, std::string_view text) {
-    if (text.size() > RemoteEngine::kLongestNotification) Reader::refuse();
-    const bool is_queued = server_.notifications.push(name_, registration, text);
-    send(Control::acknowledged, is_queued ? TransferStatus::done : TransferStatus::unheard);
+  void deliver(Reader& fields) {
+    const auto registration = fields.get<std::uint64_t>();
+    const std::string_view text = fields.text();
+    if (is_stranger() || text.size() > RemoteEngine::kLongestNotification) Reader::refuse();
+    const auto outcome = server_.notifications.push({name_, registration, text});
+    if (outcome == NotificationQueue::Outcome::refused) {
+      server_.resources_.warn(
+          "disconnected '" + name_ +
+          "', since 256 MiB of notifications are waiting for next_notification()");
+      return close({});
+    }
+    is_paused_ = outcome == NotificationQueue::Outcome::queued_and_full;
+    send(Control::acknowledged, static_cast<std::uint8_t>(is_paused_));
   }
 
-  /// For a peer that has shown a key. `fields` ends with its name, if it has one.
-  bool admit(Reader& fields) {
-    if (!is_stranger()) return true;
-    if (server_.peers_ == kMostPeers) {
-      send(Control::refused, too_many(kMostPeers, "peers"));
-      return false;
+  /// Reads the introduction of a peer that has shown a key. Returns the oldest generation that the
+  /// peer may use, or nothing if the peer has been refused.
+  std::optional<std::uint64_t> admit(Reader& fields) {
+    const std::string name(fields.text().substr(0, kLongestName));
+    const auto fenced = server_.oldest_generations_.find(name);
+    const std::uint64_t oldest = fenced != server_.oldest_generations_.end() ? fenced->second : 0;
+    const bool is_revoked = fields.get<std::uint64_t>() < oldest;
+    if (is_revoked || (is_stranger() && server_.peers_ == kMostPeers)) {
+      send(Control::refused, is_revoked ? revoked_descriptor() : too_many(kMostPeers, "peers"));
+      return std::nullopt;
     }
-    if (!fields.ended()) name_ = fields.text().substr(0, kLongestName);
-    ++server_.peers_;
-    prove_by_ = kNever;
-    return true;
+    if (is_stranger()) {
+      name_ = name;
+      ++server_.peers_;
+      prove_by_ = kNever;
+    }
+    return oldest;
   }
 
   void greet(Reader& fields) {
     const auto& key = server_.resources_.key;
     if (!is_same_key(fields.get<std::array<std::uint64_t, 2>>(), key))
       return send(Control::refused, stale_descriptor());
-    if (!admit(fields)) return;
+    const std::optional<std::uint64_t> oldest = admit(fields);
+    if (!oldest) return;
     initiator_->is_remote_engine = true;
-    send(Control::granted, Message());
+    send(Control::granted, pack(*oldest));
   }
 
   void hold(std::uint64_t lease, Reader& fields) {
@@ -145,18 +160,32 @@ class Server::InitiatorLink final : public Link,
       return send(Control::refused, stale_descriptor());
     if (leases_.size() == kMostLeases)
       return send(Control::refused, too_many(kMostLeases, "sessions with this one"));
-    if (!admit(fields)) return;
+    const std::optional<std::uint64_t> oldest = admit(fields);
+    if (!oldest) return;
     if (!leases_.emplace(lease, Held{found->second}).second) Reader::refuse();
     if (found->second->leases[this]++ == 0) ++found->second->holders;
     const Region& region = *found->second->region;
-    send(Control::granted, pack(reinterpret_cast<std::uint64_t>(region.data) % 8,
+    send(Control::granted, pack(*oldest, reinterpret_cast<std::uint64_t>(region.data) % 8,
                                 static_cast<std::uint8_t>(region.is_read_only)));
+  }
+
+  void ask(std::uint64_t lease, Held& held, Reader& fields) {
+    const NamedTransport* const named = server_.find_transport(fields.text());
+    const auto details = fields.bytes();
+    if (named == nullptr) Reader::refuse();
+    if (!named->is_allowed) {
+      return send(Control::refused,
+                  Error(Layer::config, "the peer's options do not allow " + named->name,
+                        "Give the peer's engine the transport " + named->name + " too."));
+    }
+    held.asked = named;
+    grant({held.entry->region, initiator_, lease, {details.begin(), details.end()}},
+          named->transport.get());
   }
 
   void grant(const SetupMessage& setup_message, Transport* transport) {
     server_.resources_.blocking_loop.defer([self = shared_from_this(), transport, setup_message] {
       try {
-        if (transport == nullptr) decline("this release does not have it");
         const Message granted = setup_message.details.empty() ? transport->grant(setup_message)
                                                               : transport->serve(setup_message);
         self->loop_.defer([self, granted] { self->send(Control::granted, granted); });
@@ -186,7 +215,7 @@ class Server::InitiatorLink final : public Link,
     server_.released_.notify();
   }
 
-  void on_closed(const CloseReason& reason) override {
+  void on_closed(const CloseReason& /*reason*/) override {
     initiator_->note_closed();
     const auto socket = socket_.lock();
     if (!is_stranger()) {
@@ -195,15 +224,13 @@ class Server::InitiatorLink final : public Link,
       // The peer learns of the end only now. UCX 1.13 aborts if it hangs up while being served.
       server_.resources_.blocking_loop.defer([socket] { shutdown(socket->get(), SHUT_WR); });
     }
-    if (std::ranges::any_of(leases_, [](const auto& each) { return each.second.is_direct(); }))
-      server_.unconfirmed_.push_back({name_, socket});
-    server_.forget_confirmed();
+    Unconfirmed peer{name_, socket, {}};
     for (const auto& [lease, held] : std::exchange(leases_, {})) {
-      if (reason.silent) held.entry->abandoned = true;
-      std::erase_if(held.entry->unconfirmed, [](const auto& each) { return each.expired(); });
-      if (held.is_direct()) held.entry->unconfirmed.push_back(socket_);
+      if (held.is_direct()) peer.regions.push_back(held.entry->region);
       release_entry(*held.entry);
     }
+    if (!peer.regions.empty()) server_.unconfirmed_.push_back(std::move(peer));
+    server_.forget_confirmed();
     server_.initiators_.erase(id());
   }
 
@@ -212,11 +239,14 @@ class Server::InitiatorLink final : public Link,
   const std::shared_ptr<Initiator> initiator_;
   const std::weak_ptr<const FileDescriptor> socket_ = shared_socket();
   std::string name_;
+  bool is_paused_ = false;  ///< It has been told that there is no room for its notifications.
   std::map<std::uint64_t, Held> leases_;
 };
 
 Server::Server(Resources& resources, std::vector<NamedTransport>& transports)
-    : resources_(resources), transports_(transports) {
+    : notifications([this] { resources_.control.defer([this] { resume_senders(); }); }),
+      resources_(resources),
+      transports_(transports) {
   const SocketAddress address = resolve_peer(resources.options.address, resources.options.port);
   if (address.host() == SocketAddress::wildcard(address.family()).host()) {
     throw Error(Layer::config, "peers cannot reach a transfer engine at " + address.host(),
@@ -224,6 +254,20 @@ Server::Server(Resources& resources, std::vector<NamedTransport>& transports)
   }
   listener_ = Listener::open(resources.control, address,
                              [this](PeerSocket caller) { on_handshake(std::move(caller)); });
+}
+
+Server::~Server() {
+  // A frozen peer has this GPU memory mapped, so it must never be given to another allocation.
+  // Shared host memory needs no such care: the peer's own mapping keeps those pages.
+  for (const Unconfirmed& peer : unconfirmed_) {
+    for (const auto& region : peer.regions) {
+      if (region->device && !peer.has_stopped()) abandon(region->device);
+    }
+  }
+}
+
+void Server::resume_senders() {
+  for (const auto& [id, initiator] : initiators_) initiator->resume();
 }
 
 void Server::on_handshake(PeerSocket caller) {
@@ -264,7 +308,7 @@ void Server::add(const std::shared_ptr<const Region>& region) {
   resources_.control.call([&] { entries_[region->id] = entry; });
 }
 
-bool Server::remove(const Region& region) {
+void Server::remove(const Region& region) {
   std::shared_ptr<Entry> entry;
   const auto each_holder = [&](const auto& action) {
     for (const auto& [initiator, count] : std::map(entry->leases)) action(*initiator);
@@ -281,33 +325,42 @@ bool Server::remove(const Region& region) {
   resources_.blocking_loop.call([&] {
     for (const NamedTransport& named : transports_) named.transport->revoke(region);
   });
+}
+
+bool Server::may_be_in_use(const Region& region) {
+  bool is_reached = false;
   resources_.control.call([&] {
     forget_confirmed();
-    for (const auto& socket : entry->unconfirmed) {
-      if (!socket.expired()) entry->abandoned = true;
-    }
+    for (const Unconfirmed& peer : unconfirmed_)
+      is_reached |=
+          std::ranges::any_of(peer.regions, [&](auto& each) { return &*each == &region; });
   });
-  return !entry->abandoned;
+  return is_reached;
 }
 
 void Server::forget_confirmed() {
-  std::erase_if(unconfirmed_, [](const Unconfirmed& peer) {
-    return await(peer.socket->get(), POLLRDHUP, kAtOnce) != 0;
+  std::erase_if(unconfirmed_, [this](Unconfirmed& peer) {
+    if (!peer.has_stopped()) return false;
+    // Freeing GPU memory may block.
+    resources_.blocking_loop.defer([regions = std::move(peer.regions)] {});
+    return true;
   });
 }
 
 bool Server::fence(std::string_view name, TimePoint deadline) {
-  std::vector<Unconfirmed> awaited;
+  std::vector<std::shared_ptr<const FileDescriptor>> awaited;
   resources_.control.call([&] {
+    oldest_generations_[std::string(name)] = ++generation_;
     for (const auto& [id, initiator] : std::map(initiators_)) {
       if (!initiator->is_stranger() && initiator->name() == name) initiator->close({});
     }
-    std::ranges::copy_if(unconfirmed_, std::back_inserter(awaited),
-                         [&](const Unconfirmed& peer) { return peer.name == name; });
+    for (const Unconfirmed& peer : unconfirmed_) {
+      if (peer.name == name) awaited.push_back(peer.socket);
+    }
   });
   resources_.blocking_loop.call([] {});  // The transports forget the peer there.
-  const bool has_stopped = std::ranges::all_of(awaited, [&](const Unconfirmed& peer) {
-    while (await(peer.socket->get(), POLLRDHUP, deadline) == 0) {
+  const bool has_stopped = std::ranges::all_of(awaited, [&](const auto& socket) {
+    while (await(socket->get(), POLLRDHUP, deadline) == 0) {
       if (Clock::now() >= deadline) return false;
     }
     return true;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <unordered_map>
 
 #include "peer/listener.h"
 #include "transfer/notification_queue.h"
@@ -15,14 +16,19 @@ class Server {
   Server(Resources& resources, std::vector<NamedTransport>& transports);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
+  ~Server();
 
   const SocketAddress& address() const { return listener_->address(); }
 
   void add(const std::shared_ptr<const Region>& region);
-  /// Returns once no peer can touch it; false if one fell silent instead of saying so.
-  bool remove(const Region& region);
+  /// Returns once every peer has released the region, or has been disconnected.
+  void remove(const Region& region);
+  /// Whether a peer that was disconnected may still be copying to or from a removed region.
+  bool may_be_in_use(const Region& region);
   /// As TransferEngine::fence().
   bool fence(std::string_view name, TimePoint deadline);
+  /// For the descriptors that are made now. From any thread.
+  std::uint64_t generation() const { return generation_; }
   /// Stops listening, and drops every peer.
   void close();
 
@@ -34,18 +40,26 @@ class Server {
   /// A peer that was disconnected while it could copy by itself. It closes its end of the socket
   /// once it has stopped.
   struct Unconfirmed {
+    bool has_stopped() const { return await(socket->get(), POLLRDHUP, kAtOnce) != 0; }
+
     std::string name;
     std::shared_ptr<const FileDescriptor> socket;
+    /// What it can reach. This keeps the memory that the engine allocated.
+    std::vector<std::shared_ptr<const Region>> regions;
   };
 
   void on_handshake(PeerSocket caller);
   const NamedTransport* find_transport(std::string_view name) const;
   void forget_confirmed();
+  void resume_senders();
 
   Resources& resources_;
   std::vector<NamedTransport>& transports_;
   Notifier released_;
+  std::atomic<std::uint64_t> generation_{0};
   // These belong to the control thread.
+  /// For each name that has been fenced, the first generation of descriptors that it may use.
+  std::unordered_map<std::string, std::uint64_t> oldest_generations_;
   std::map<std::uint64_t, std::shared_ptr<Entry>> entries_;
   std::map<std::uint64_t, std::shared_ptr<InitiatorLink>> initiators_;
   std::vector<Unconfirmed> unconfirmed_;

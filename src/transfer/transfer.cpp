@@ -8,9 +8,9 @@
 namespace gpuwire {
 
 std::string_view to_string(TransferStatus status) noexcept {
-  constexpr std::array kNames{"done",      "pending",   "out_of_range", "invalid", "busy",
-                              "stale",     "peer_lost", "timed_out",    "failed",  "unheard",
-                              "cancelled", "read_only", "forked"};
+  constexpr std::array kNames{"done",      "pending", "out_of_range", "invalid", "read_only",
+                              "busy",      "stale",   "queue_full",   "forked",  "peer_lost",
+                              "timed_out", "failed",  "cancelled"};
   const auto index = static_cast<std::size_t>(status);
   return index < kNames.size() ? kNames[index] : "unknown";
 }
@@ -49,8 +49,8 @@ bool Registration::read_only() const noexcept {
   return state_->region->is_read_only;
 }
 
-std::span<const std::byte> Registration::descriptor() const noexcept {
-  return state_->descriptor;
+std::span<const std::byte> Registration::descriptor() const {
+  return state_->descriptor();
 }
 
 bool Registration::deregister() noexcept {

@@ -158,7 +158,8 @@ class Transport {
 struct NamedTransport {
   std::string name;
   std::unique_ptr<Transport> transport;
-  bool is_direct;  ///< The initiator copies by itself, so the target cannot stop it.
+  bool is_direct;   ///< The initiator copies by itself, so the target cannot stop it.
+  bool is_allowed;  ///< Whether the engine's options let peers use it, and let `auto` choose it.
 };
 
 /// Best first.

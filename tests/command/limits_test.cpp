@@ -2,7 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
+#include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 
@@ -58,7 +61,6 @@ class Limits : public testing::Test {
 TEST_F(Limits, OfAConfigEachGiveAShortRefusal) {
   EXPECT_THAT(capped("check /dev/zero").err, HasSubstr("larger than 4 MiB"));
   EXPECT_THAT(refusal_of(repeated("[", 66) + repeated("]", 66)), HasSubstr("more than 64 deep"));
-  EXPECT_THAT(refusal_of(repeated("[", 4000000)), HasSubstr("more than 64 deep"));
   EXPECT_THAT(refusal_of(repeated("- ", 2000000)), HasSubstr("more than 64 deep"));
   EXPECT_THAT(refusal_of("a: [" + repeated("1,", 2000000) + "]"), HasSubstr("too large"));
   EXPECT_THAT(
@@ -67,6 +69,35 @@ TEST_F(Limits, OfAConfigEachGiveAShortRefusal) {
   EXPECT_THAT(refusal_of(with_flows(16385)), HasSubstr("flows: has more than 16384 items"));
   EXPECT_THAT(refusal_of(with_flows(16384, 9)), HasSubstr("the first 100 problems"));
   EXPECT_EQ(capped("check " + scratch_.write("most.yaml", with_flows(16384))).status, 0);
+}
+
+TEST_F(Limits, AConfigOfBracketsIsRefusedInLittleMemory) {
+  for (const char* unit : {"[", "{", "[a,", "{a: ", "[\n"}) {
+    for (const char* start : {"", "a: ", "- ", "a:\n  "}) {
+      const std::string yaml = start + repeated(unit, 4000000 / std::strlen(unit));
+      const Outcome outcome = capped("check " + scratch_.write("c.yaml", yaml));
+      EXPECT_EQ(outcome.status, 2) << start << unit;
+      EXPECT_LT(outcome.peak_kib, 150 << 10) << start << unit;
+    }
+  }
+}
+
+TEST_F(Limits, CheckTakesTheMostInterfacesAndEndsOnASignal) {
+  std::string yaml = "gpuwire:\n  cfg:\n    interfaces:\n";
+  for (int i = 0; i < 16000; ++i) {
+    yaml += "    - {name: i" + std::to_string(i) +
+            ", socket_config: {local_addr: 'udp://127.0.0.1:" + std::to_string(1024 + i) +
+            "'}, rx: {reorder_configs: [{method: vita49}]}}\n";
+  }
+  const Outcome outcome = capped("check " + scratch_.write("c.yaml", yaml));
+  EXPECT_EQ(outcome.status, 0) << outcome.err.substr(0, 500);
+
+  const std::string pipe = scratch_.path("pipe");
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  Process waiting({program("gpuwire"), "check", pipe});
+  const std::ofstream never_written(pipe);  // It opens once the command is reading.
+  waiting.signal(SIGTERM);
+  EXPECT_EQ(waiting.finish().status, -SIGTERM);
 }
 
 TEST_F(Limits, OfBatchesAndRegionsAreRefusedBeforeMemoryIsTaken) {
@@ -151,7 +182,8 @@ void open_sessions(int socket, const Registration& target, std::uint64_t count) 
   const auto region = detail::Descriptor::parse(target.descriptor()).region;
   detail::Message holds;
   for (std::uint64_t lease = 1; lease <= count; ++lease)
-    detail::append(holds, detail::pack(detail::Control::hold, lease, region));
+    detail::append(holds, detail::pack(detail::Control::hold, lease, region, std::string_view(),
+                                       std::uint64_t{0}));
   ASSERT_EQ(write(socket, holds.data(), holds.size()), std::ssize(holds));
 }
 

@@ -56,7 +56,7 @@ TEST_P(Protocols, Vita49RefusesAWrongLengthAndTakesOnlyTheFirstStream) {
   EXPECT_EQ(result.samples(), noise_of(0, 8));
   EXPECT_EQ(
       result.counters,
-      (ReorderCounters{.received = 25, .placed = 8, .malformed = 9, .batches = 2, .outside = 8}));
+      (ReorderCounters{.received = 25, .placed = 8, .malformed = 9, .outside = 8, .batches = 2}));
   EXPECT_THAT(result.warnings, AllOf(HasSubstr("its header says 396"), HasSubstr("stream_ids")));
 }
 
@@ -107,7 +107,7 @@ TEST_P(Protocols, VdifLeavesInvalidAndLyingFramesOut) {
   EXPECT_EQ(
       result.counters,
       (ReorderCounters{
-          .received = 6, .placed = 2, .malformed = 3, .missing = 2, .batches = 1, .control = 1}));
+          .received = 6, .placed = 2, .malformed = 3, .control = 1, .missing = 2, .batches = 1}));
   EXPECT_EQ(result.facts.at(0).time_ns, (1'577'836'800LL + 10) * 1'000'000'000);
   EXPECT_THAT(result.warnings, HasSubstr("frames_per_second is 4"));
 }
@@ -201,7 +201,7 @@ TEST_P(Protocols, Rfc4175PlacesNothingOfAPacketWithABadSegment) {
   EXPECT_EQ(result.samples(), noise_of(0, 3, 80));
   EXPECT_EQ(
       result.counters,
-      (ReorderCounters{.received = 36, .placed = 9, .malformed = 18, .batches = 3, .outside = 9}));
+      (ReorderCounters{.received = 36, .placed = 9, .malformed = 18, .outside = 9, .batches = 3}));
   EXPECT_THAT(result.facts.at(0).shape, ElementsAre(1, 4, 20));
 }
 
@@ -215,7 +215,7 @@ TEST_P(Protocols, GvspKeepsAPacketPastTheFrameOut) {
   EXPECT_EQ(result.samples(), noise_of(1, 3, 250));
   EXPECT_EQ(
       result.counters,
-      (ReorderCounters{.received = 16, .placed = 6, .malformed = 6, .batches = 2, .control = 4}));
+      (ReorderCounters{.received = 16, .placed = 6, .malformed = 6, .control = 4, .batches = 2}));
   EXPECT_THAT(result.facts.at(0).shape, ElementsAre(1, 5, 50));
 }
 
@@ -246,7 +246,7 @@ TEST_P(Protocols, AUsersDecoderFillsSlotsInPiecesAndIsChecked) {
   EXPECT_EQ(result.samples(), noise_of(0, 4, 8));
   EXPECT_EQ(
       result.counters,
-      (ReorderCounters{.received = 6, .placed = 3, .malformed = 2, .batches = 1, .outside = 1}));
+      (ReorderCounters{.received = 6, .placed = 3, .malformed = 2, .outside = 1, .batches = 1}));
   EXPECT_THAT(result.facts.at(0).headers, ElementsAre(3, 9, 3, 7));
 }
 

@@ -8,7 +8,7 @@ gpuwire_add_test_program(fuzz_tests LABELS fuzz
 if(CMAKE_CXX_FLAGS MATCHES fuzzer)
   # Only what the targets reach of the tests' support.
   gpuwire_add_test_objects(fuzz_main main.cpp ../support/captures.cpp ../support/files.cpp
-    ../support/frames.cpp ../support/instruments.cpp ../support/reference.cpp)
+    ../support/frames.cpp ../support/instruments.cpp ../support/reference.cpp ../support/sockets.cpp)
   add_executable(gpuwire_fuzz)
   target_link_libraries(gpuwire_fuzz PRIVATE gpuwire_test_fuzz_main gpuwire_test_fuzz_targets
     gpuwire_inspect ${gpuwire_objects} gpuwire_no_cuda)

@@ -124,9 +124,10 @@ bool read_descriptor(const Bytes& input) {
 std::vector<Bytes> descriptor_seeds() {
   const detail::RegionIdentity region{3, {4, 5}, 6};
   const detail::Message listed = detail::pack(detail::DescribedRegion{region, 1});
-  return {bytes_of(detail::Descriptor{1, "127.0.0.1", 2, region}.to_bytes()),
-          bytes_of(detail::Descriptor{1, "127.0.0.1", 2, region, true}.to_bytes()),
-          bytes_of(detail::Descriptor{1, "::1", 2, {}, false, "name", {7, 8}, listed}.to_bytes())};
+  return {
+      bytes_of(detail::Descriptor{1, "127.0.0.1", 2, 0, region}.to_bytes()),
+      bytes_of(detail::Descriptor{1, "127.0.0.1", 2, 0, region, true}.to_bytes()),
+      bytes_of(detail::Descriptor{1, "::1", 2, 9, {}, false, "name", {7, 8}, listed}.to_bytes())};
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "fuzz/target.h"
 #include "gpuwire/peer.h"
 #include "peer/handshake.h"
+#include "support/sockets.h"
 #include "transfer/descriptor.h"
 #include "transfer/protocol.h"
 #include "transfer/transports/tcp/payload.h"
@@ -27,6 +28,8 @@ constexpr std::uint64_t kLease = 1;
 const Bytes kPause{0xfe, 0xfe, 0xfe};      // Divides an input into parts.
 const Bytes kEngineKey{0xed, 0xed, 0xed};  // Stands for the engine's key.
 const Bytes kKey{0xee, 0xee, 0xee};        // Stands for the registration's identity.
+const Bytes kProof{0xec, 0xec, 0xec};      // Stands for a handshake that proves the secret.
+constexpr std::uint64_t kGeneration = 0;
 
 template <class... Fields>
 Bytes packed(const Fields&... fields) {
@@ -111,8 +114,9 @@ bool meet(const Bytes& input) {
   std::optional<Caller> caller;
   RendezvousOptions options{.listen = true, .port = 0, .settings = {{"size", "8"}}};
   options.on_listening = [&](std::uint16_t port) {
+    const Bytes proof = packed(proven_handshake(port));
     caller = Caller::of(port);
-    caller->say(input);
+    caller->say(replace(input, kProof, proof));
     caller->end();
   };
   options.cancelled = [&] { return caller->was_dropped(); };
@@ -127,10 +131,10 @@ bool meet(const Bytes& input) {
 }
 
 std::vector<Bytes> peer_seeds() {
-  const Bytes start =
-      packed(Handshake{.purpose = Purpose::rendezvous, .words = {kMaxWaitNs}}) +
-      message(1, detail::pack(std::uint32_t{1}, std::string_view("size"), std::string_view("8")));
+  const Bytes start = kProof + message(1, detail::pack(std::uint32_t{1}, std::string_view("size"),
+                                                       std::string_view("8")));
   return {start + message(0) + message(1, std::string_view("hello")) + message(2),
+          packed(Handshake{.purpose = Purpose::rendezvous, .words = {kMaxWaitNs}}),
           start + message(2) + message(3, Error(Layer::system, "what", "advice"))};
 }
 
@@ -147,14 +151,14 @@ struct Engine {
 bool visit(Engine& target, std::vector<Bytes> parts) {
   parts.resize(2);
   for (Bytes& part : parts) {
-    if (split_at(part, bytes_in("ucx")).size() > 1) return false;  // It would open ports.
     part = replace(replace(part, kKey, packed(target.descriptor.region)), kEngineKey,
                    packed(target.key));
   }
   const Caller control = Caller::of(target.descriptor.port);
-  control.say(packed(Handshake{.purpose = Purpose::control, .words = {kMaxWaitNs}}) +
-              message(Control::hold, kLease, target.descriptor.region) +
-              message(Control::ask, kLease, std::string_view("tcp")));
+  control.say(
+      packed(Handshake{.purpose = Purpose::control, .words = {kMaxWaitNs}}) +
+      message(Control::hold, kLease, target.descriptor.region, std::string_view("a"), kGeneration) +
+      message(Control::ask, kLease, std::string_view("tcp"), detail::Message{}));
   const std::uint64_t secret = control.hear<Handshake>().words[2];
   control.hear_message();
   control.hear_message();
@@ -236,26 +240,30 @@ std::vector<Bytes> transfer_seeds() {
   const auto chunk = [](ChunkHeader::Kind kind) {
     return kKey + packed(kind, std::uint32_t{2}, Signal{64, 1}, Piece{0, 0, 8}, Piece{8, 4088, 8});
   };
-  const Bytes hold = little_endian(9 + sizeof(detail::RegionIdentity), 4) +
-                     packed(Control::hold, std::uint64_t{2}) + kKey;
-  const Bytes greet = little_endian(1 + 16 + 5, 4) + packed(Control::greet) + kEngineKey +
-                      packed(std::string_view("a"));
+  const Bytes introduction = packed(std::string_view("a"), kGeneration);
+  const Bytes hold = little_endian(9 + sizeof(detail::RegionIdentity) + introduction.size(), 4) +
+                     packed(Control::hold, std::uint64_t{2}) + kKey + introduction;
+  const Bytes greet = little_endian(1 + 16 + introduction.size(), 4) + packed(Control::greet) +
+                      kEngineKey + introduction;
   const Bytes granted = message(Control::granted, detail::Message{});
+  const auto held = [](std::uint8_t is_read_only) {
+    return message(Control::granted, detail::pack(kGeneration, std::uint64_t{0}, is_read_only));
+  };
   return {Bytes{'v'} + chunk(ChunkHeader::read) + kPause + greet +
-              message(Control::message, std::string(300, 'a')),
-          Bytes{'b'} + packed(TransferStatus::done) + Bytes(8) + kPause + granted + kPause +
-              message(Control::granted, detail::pack(std::uint64_t{0}, std::uint8_t{1})) + kPause +
-              granted + kPause + message(Control::acknowledged, TransferStatus::done),
+              message(Control::notify, std::uint64_t{0}, std::string(300, 'a')),
+          Bytes{'b'} + packed(TransferStatus::done) + Bytes(8) + kPause +
+              message(Control::granted, detail::pack(kGeneration)) + kPause + held(1) + kPause +
+              granted + kPause + message(Control::acknowledged, std::uint8_t{1}) +
+              message(Control::resume),
           Bytes{'v'} + chunk(ChunkHeader::chained) + chunk(ChunkHeader::read) +
               chunk(ChunkHeader::chained) + chunk(ChunkHeader::write) + Bytes(32),
           Bytes{'v'} + chunk(ChunkHeader::read) + chunk(ChunkHeader::write_and_signal) + Bytes(16) +
-              kPause + hold + message(Control::ask, kLease, std::string_view("shm")) +
+              kPause + hold +
+              message(Control::ask, kLease, std::string_view("shm"), detail::Message{}) +
               message(Control::notify, kLease, std::string_view("note")) +
               message(Control::release, kLease),
-          Bytes{'h'} + packed(TransferStatus::done) + Bytes(8) + kPause +
-              message(Control::granted, detail::pack(std::uint64_t{0})) + kPause +
-              message(Control::granted, detail::Message{}) + kPause +
-              message(Control::acknowledged, TransferStatus::done) +
+          Bytes{'h'} + packed(TransferStatus::done) + Bytes(8) + kPause + held(0) + kPause +
+              granted + kPause + message(Control::acknowledged, std::uint8_t{0}) +
               message(Control::revoke, kLease) +
               message(Control::refused, Error(Layer::system, "what", "advice"))};
 }

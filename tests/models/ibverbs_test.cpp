@@ -62,6 +62,21 @@ TEST(Ibverbs, SaysThatItIsExperimentalAndIsNeverChosenUnasked) {
   EXPECT_THAT(error_of([&] { Stream{config}; }), HasSubstr("no NIC at mlx5_"));
 }
 
+TEST(Ibverbs, TheNicsVerdictOnAChecksumDecidesForAPacketInGpuMemory) {
+  SKIP_WITHOUT_GPU();
+  const NicModel model({.gpu_reach = Reach::peermem, .checks_frame = [](const Bytes& each) {
+                          return each == with_checksums(each);
+                        }});
+  Stream stream(raw_config({}, MemoryKind::device));
+  const Bytes good = with_checksums(frame(noise(1000, 1)));
+  Bytes bad = good;
+  bad.back() ^= 1;
+  const Bytes without = frame(noise(1000, 2));
+  send(stream.tx("sender"), {bad, good, without});
+  EXPECT_TRUE(packets_of(hear(stream.rx("port"), 2)) == std::vector({good, without}));
+  EXPECT_EQ(stream.rx("port").counters().dropped.at("checksum"), 1);
+}
+
 TEST(Ibverbs, TheNicSteersFlowsAndLeavesTheRestToTheKernel) {
   const NicModel model;
   Stream stream(raw_config());

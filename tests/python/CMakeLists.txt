@@ -7,8 +7,6 @@ function(add_pytest name interpreter)
 endfunction()
 
 add_pytest(Package ${Python_EXECUTABLE} tests/python -k "not wheel")
-add_pytest(Released ${Python_EXECUTABLE} tests/released)
-set_property(TEST Python.Released APPEND PROPERTY LABELS released)
 
 # It is compiled just as this build is, so that ccache has every object.
 set(settings -Cbuild-dir=${PROJECT_BINARY_DIR}/wheel)

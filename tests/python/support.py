@@ -3,6 +3,7 @@ import struct
 import subprocess
 import sys
 import textwrap
+import time
 
 import numpy as np
 import pytest
@@ -62,6 +63,7 @@ def config(kind="host", output="fp32", buffers=6):
                 "name": "port",
                 "tx": {"queues": [{"id": 0, "batch_size": 4, "memory_regions": ["outgoing"]}]},
                 "rx": {
+                    "flow_isolation": False,
                     "queues": [queue],
                     "flows": [
                         {"id": 1, "match": {"udp_dst": 5000}, "action": {"type": "queue", "id": 0}}
@@ -86,6 +88,16 @@ def send_batch(stream, index):
     numbers = range(index * SLOTS, (index + 1) * SLOTS)
     send(stream, map(frame_of, numbers))
     return np.stack([samples_of(number) for number in numbers])
+
+
+def eventually(condition):
+    """False if it has not come true after far longer than it should take."""
+    deadline = time.monotonic() + 20
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
 
 
 def python(*arguments, **options):

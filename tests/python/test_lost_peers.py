@@ -5,10 +5,12 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support import eventually
 
 import gpuwire
 
@@ -115,7 +117,7 @@ def test_a_fence_says_whether_a_frozen_writer_can_still_write(transport):
         if not is_safe:
             assert engine.fence("peer", 20)
             np.asarray(memory)[:] = 0
-        assert peer.process.stdout.readline().strip() in ("peer_lost", "unheard")
+        assert peer.process.stdout.readline().strip() == "peer_lost"
     assert not np.asarray(memory).any()
     assert memory.close()
 
@@ -130,6 +132,21 @@ def test_a_fenced_peer_that_stays_frozen_confirms_no_deregistration():
         assert not engine.fence("peer", 0)
         assert not memory.close()
     assert engine.fence("peer", 20)
+    assert memory.close()
+
+
+def test_a_tensor_that_a_frozen_peer_can_reach_outlives_its_registration(caplog):
+    engine = gpuwire.TransferEngine(peer_timeout=0.5)
+    array = np.zeros(1 << 20, np.uint8)
+    tensor, memory = weakref.ref(array), engine.register(array)
+    with Peer("shm") as peer:
+        peer.tell(f"write_for_ever('{engine.descriptor.hex()}')")
+        engine.next_notification(20)
+        peer.freeze()
+        del array, memory
+        assert tensor() is not None
+        assert "its memory is kept" in caplog.text
+    assert eventually(lambda: tensor() is None)
 
 
 def test_dropping_a_request_to_a_frozen_peer_does_not_wait():
@@ -163,11 +180,7 @@ def test_peers_that_come_and_go_leave_nothing_behind():
                 assert request.wait(10)
 
     visit(1)
-    time.sleep(0.2)
-    before = held()
+    before = held()  # It may include some that are still closing.
     for turn in range(60):
         visit(turn)
-    deadline = time.monotonic() + 10
-    while held() != before and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert held() == before
+    assert eventually(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))

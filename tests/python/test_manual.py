@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import script
 
 import gpuwire
 
@@ -17,13 +18,13 @@ def listings(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def run(commands, folder):
+def run_shell(commands, folder):
     programs = [Path(sys.executable).parent, Path(gpuwire.__file__).parent / "bin"]
     environment = os.environ | {
         "PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]]),
         "PYTHONPATH": str(Path(gpuwire.__file__).parents[1].absolute()),
     }
-    done = subprocess.run(
+    return subprocess.run(
         ["bash", "-ec", commands],
         cwd=folder,
         env=environment,
@@ -31,6 +32,10 @@ def run(commands, folder):
         text=True,
         timeout=300,
     )
+
+
+def run(commands, folder):
+    done = run_shell(commands, folder)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -86,3 +91,101 @@ def test_the_commands_of_the_readme_work():
     text = "".join(text for language, text in listings(ROOT / "README.md") if language == "sh")
     commands = [line for line in text.splitlines() if line.startswith("gpuwire ")]
     assert "Data verified" in run("\n".join(commands), ROOT)
+
+
+@pytest.fixture(scope="module")
+def radio(tmp_path_factory):
+    """A folder with the radio tutorial's files, which the other pages take for granted."""
+    folder = tmp_path_factory.mktemp("radio")
+    for language, text in listings(ROOT / "docs" / "tutorials" / "radio.md"):
+        if language != "sh":
+            (folder / text.split()[1]).write_text(text)
+    (folder / "examples").symlink_to(ROOT / "examples")
+    run(
+        """python make_capture.py
+        gpuwire bench reorder --device cpu --size 1K --total 1M --iters 3 --json before.json
+        for name in after main branch; do cp before.json $name.json; done""",
+        folder,
+    )
+    return folder
+
+
+def commands_of_the_manual():
+    """All that start with `gpuwire`, but for those that need a second host or a NIC, or a value."""
+    for page in sorted((ROOT / "docs").glob("*.md")):
+        text = "".join(text for language, text in listings(page) if language == "sh")
+        for line in text.splitlines():
+            if line.startswith("gpuwire ") and not re.search(r"10\.0\.0|mlx5|rdma|\.\.\.", line):
+                yield pytest.param(page.stem, line, id=f"{page.stem}: {line.split('#')[0].strip()}")
+
+
+@pytest.mark.parametrize(("page", "line"), list(commands_of_the_manual()))
+def test_a_command_works_as_printed(radio, page, line):
+    # A reader presses Ctrl-C to end a command that listens, or one that takes long.
+    done = run_shell(f"timeout --preserve-status --signal INT 1.5 {line}", radio)
+    if (
+        "error[device]" in done.stderr
+        and page in ("performance", "plugins")
+        and gpuwire.gpu_count() == 0
+    ):
+        pytest.skip("the page says that it needs a GPU")
+    assert done.returncode == 0, done.stderr
+
+
+PYTHON_PRELUDE = """
+import functools, gpuwire, numpy as np
+from support import config, frame_of, send
+
+# The radio is a capture here, and NumPy takes the tensors.
+torch, model = np, lambda samples, present: seen.append(samples.shape)
+real_stream, seen = gpuwire.Stream, []
+gpuwire.Stream = functools.partial(real_stream, pcap="radio.pcap", portable=True)
+"""
+# What goes before and after each listing of the Python page.
+AROUND_PYTHON_LISTINGS = [
+    ("gpuwire.Stream = real_stream", "assert present.sum() == 1004"),
+    ("", "assert len(seen) == 16"),
+    (
+        """
+stream = real_stream(config())
+send(stream, [frame_of(1, port=6000)])
+handle = lambda flow, payload: seen.append(payload)
+class OneBurst:
+    rx, tx = lambda self, name: [stream_.rx(name).next(20)], stream.tx
+stream_, stream = stream, OneBurst()
+""",
+        "assert seen == [frame_of(1)[42:]] and stream_.rx().next(20)",
+    ),
+    (
+        """
+tensor, target = np.ones(64 * 4096, np.uint8), gpuwire.TransferEngine()
+memory = target.allocate(64 * 4096)
+theirs = memory.descriptor
+""",
+        "assert np.asarray(memory).all()",
+    ),
+    (
+        """
+engine, target = gpuwire.TransferEngine(), gpuwire.TransferEngine()
+block_bytes, blocks_in_a_layer, our_indices, their_indices = 8, 2, [3], [0]
+tensors, kept = [np.zeros((2, 8), np.uint8) for _ in "ab"], target.register(np.ones(16, np.uint8))
+theirs = target.descriptor
+""",
+        "assert tensors[1][1].all() and target.next_notification(20).text == b'request 17'",
+    ),
+    ("", "assert logging.getLogger('gpuwire').level == logging.ERROR"),
+]
+
+
+@pytest.mark.parametrize("number", range(len(AROUND_PYTHON_LISTINGS)))
+def test_a_python_listing_works(radio, number):
+    texts = [text for _, text in listings(ROOT / "docs" / "python.md")]
+    assert len(texts) == len(AROUND_PYTHON_LISTINGS)
+    if number == 1 and gpuwire.gpu_count() > 0:
+        pytest.skip("NumPy cannot stand in for PyTorch with batches on a GPU")
+    before, after = AROUND_PYTHON_LISTINGS[number]
+    listing = texts[number].replace("10.0.0.1", "127.0.0.1")
+    outcome = script(
+        f"import os; os.chdir({str(radio)!r})\n{PYTHON_PRELUDE}{before}\n{listing}{after}"
+    )
+    assert outcome.returncode == 0, outcome.stderr

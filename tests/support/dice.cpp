@@ -5,9 +5,10 @@
 namespace gpuwire::test {
 
 DataTypes Dice::any_types() {
-  // The first few are the most used, and have kernels of their own.
-  const auto input =
-      static_cast<SampleType>(below(one_in(2) ? 6 : detail::kSampleTypeNames.size()));
+  // Half of the time, one of the most used, which have kernels of their own.
+  using enum SampleType;
+  const auto input = one_in(2) ? pick({int4, int8, uint8, int12, int16, int32})
+                               : static_cast<SampleType>(below(detail::kSampleTypeNames.size()));
   if (!detail::is_input_type(input)) return any_types();
   return any_types(input, kOutputTypes.at(below(kOutputTypes.size())));
 }
@@ -16,8 +17,8 @@ DataTypes Dice::any_types(SampleType input, SampleType output) {
   DataTypes types{.input_type = input,
                   .output_type = output,
                   .endianness = pick({Endianness::host, Endianness::network}),
-                  .scale = pick({1.0, 1.0, 0x1p-7, -1 / 127.0, 0x1p-60}),
                   .bit_order = pick({BitOrder::msb, BitOrder::lsb}),
+                  .scale = pick({1.0, 1.0, 0x1p-7, -1 / 127.0, 0x1p-60}),
                   .offset = pick({0.0, 0.0, 128.0, 1.5, 0.1}),
                   .complex = one_in(3),
                   .swap_iq = one_in(4)};

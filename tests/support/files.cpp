@@ -45,4 +45,8 @@ Bytes read_bytes(const std::string& path) {
   return bytes_of(std::as_bytes(std::span(text)));
 }
 
+std::ptrdiff_t count_open_files() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+}
+
 }  // namespace gpuwire::test

@@ -27,5 +27,8 @@ class Scratch {
 
 Bytes read_bytes(const std::string& path);
 std::string read_text(const std::string& path);
+/// How many files this process has open. Earlier work may still be closing some, so a test for
+/// leaks asks only that the number does not stay higher than it was.
+std::ptrdiff_t count_open_files();
 
 }  // namespace gpuwire::test

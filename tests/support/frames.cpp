@@ -73,6 +73,19 @@ Bytes frame(const Bytes& payload, const Headers& headers) {
   return start + big_endian(headers.ipv6 ? 0x86dd : 0x0800, 2) + ip_packet(payload, headers);
 }
 
+Bytes with_checksums(Bytes frame) {
+  const auto store = [&](std::size_t at, std::size_t from, std::size_t to, std::uint32_t sum) {
+    frame[at] = frame[at + 1] = 0;
+    for (std::size_t i = from; i < to; ++i) sum += frame[i] << (i % 2 == 0 ? 8 : 0);
+    std::ranges::copy(big_endian(0xffff - sum % 0xffff, 2), &frame[at]);
+  };
+  const bool is_ipv4 = frame[12] == 0x08;
+  const std::size_t udp = is_ipv4 ? 34 : 54;
+  if (is_ipv4) store(24, 14, udp, 0);
+  store(udp + 6, is_ipv4 ? 26 : 22, frame.size(), 17 + frame.size() - udp);
+  return frame;
+}
+
 std::vector<Bytes> fragments_of(const Bytes& payload, std::size_t each, const Headers& headers,
                                 std::uint16_t id) {
   const Bytes whole = frame(payload, headers);

@@ -42,6 +42,9 @@ struct Headers {
 Bytes ip_packet(const Bytes& payload, const Headers& headers = {});
 Bytes frame(const Bytes& payload, const Headers& headers = {});
 
+/// Fills in the checksums of an untagged frame without IP options.
+Bytes with_checksums(Bytes frame);
+
 /// The frames of one datagram, with `each` bytes of it, a multiple of 8, in all but the last.
 std::vector<Bytes> fragments_of(const Bytes& payload, std::size_t each, const Headers& headers = {},
                                 std::uint16_t id = 1);

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "config/defaults.h"
 #include "config/sample_types.h"
 
 namespace gpuwire {
@@ -130,9 +131,14 @@ Delivered copy_of(const Batch& batch) {
   return copy;
 }
 
+static ReorderConfig with_defaults(ReorderConfig config) {
+  detail::fill_stage_defaults(config, std::nullopt);
+  return config;
+}
+
 ReferenceReorder::ReferenceReorder(ReorderConfig config, std::int64_t rows, Wide modulus,
                                    const std::optional<ReferenceAxes>& axes)
-    : config_(std::move(config)),
+    : config_(with_defaults(std::move(config))),
       is_counter_(!axes),
       axes_(axes.value_or(ReferenceAxes{})),
       rows_(rows),

@@ -1,5 +1,8 @@
 #include "support/sockets.h"
 
+#include "peer/secret.h"
+#include "peer/wire.h"
+
 #include <netinet/udp.h>
 #include <poll.h>
 
@@ -31,6 +34,19 @@ Bytes Peer::receive() const {
   Bytes payload(65536);
   payload.resize(recv(socket_.get(), payload.data(), payload.size(), 0));
   return payload;
+}
+
+detail::Handshake proven_handshake(std::uint16_t port) {
+  const detail::SharedSecret secret("");
+  detail::Handshake ours{.purpose = detail::Purpose::rendezvous};
+  ours.words = secret.introduce(detail::Role::caller, detail::Duration::max(), std::nullopt, port);
+  Stray first(port);
+  first.say(detail::pack(ours));
+  const auto theirs = detail::Reader(first.hear(sizeof ours)).get<detail::Handshake>();
+  first.reset();
+  ours.words = secret.introduce(detail::Role::caller, detail::Duration::max(),
+                                detail::SharedSecret::nonce_in(theirs.words), port);
+  return ours;
 }
 
 }  // namespace gpuwire::test

@@ -45,6 +45,9 @@ class Stray {
   detail::FileDescriptor socket_;
 };
 
+/// What a caller with the default secret says first to the Rendezvous that listens at this port.
+detail::Handshake proven_handshake(std::uint16_t port);
+
 /// A TCP port of this machine that nothing listens on.
 inline std::uint16_t free_tcp_port() {
   const detail::FileDescriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));

@@ -97,9 +97,10 @@ Target::Target(Memory memory, std::size_t bytes, const TransferOptions& options)
         process_.emplace(
             std::vector<std::string>{"/proc/self/exe", "--serve", std::to_string(port)});
       }});
-  descriptor = ask(pack(memory, bytes, options.workers,
-                        static_cast<std::uint8_t>(options.rdma.stage_gpu_memory),
-                        std::string_view(options.transport == "rdma" && is_in_vm() ? "rxe1" : "")));
+  descriptor =
+      ask(pack(memory, bytes, std::string_view(options.transport == "ucx" ? "ucx" : "auto"),
+               options.workers, static_cast<std::uint8_t>(options.rdma.stage_gpu_memory),
+               std::string_view(options.transport == "rdma" && is_in_vm() ? "rxe1" : "")));
 }
 
 std::vector<std::byte> Target::ask(const std::vector<std::byte>& question) {
@@ -144,7 +145,9 @@ int serve_as_target(std::uint16_t port) {
     Reader set_up(order);
     const auto memory = set_up.get<Memory>();
     const auto size = set_up.get<std::size_t>();
-    TransferEngine engine({.workers = set_up.get<unsigned>(), .rdma = read_rdma_options(set_up)});
+    TransferEngine engine({.transport = std::string(set_up.text()),
+                           .workers = set_up.get<unsigned>(),
+                           .rdma = read_rdma_options(set_up)});
     View view(engine, memory, size);
     link.send(view.registration->descriptor());
     std::vector<Registration> layers;

@@ -68,8 +68,8 @@ class Target {
   /// Registers the view again as `count` equal parts, and then whole and read-only. Returns the
   /// engine's descriptor.
   std::vector<std::byte> register_layers(std::size_t count);
+  pid_t process_id() const { return process_->id(); }
   void signal(int number) const { process_->signal(number); }
-
   void freeze() const { process_->freeze(); }
 
   std::vector<std::byte> descriptor;

@@ -11,6 +11,7 @@ gpuwire_add_test_objects(unit
   framing_test.cpp
   gpu_order_test.cpp
   nixl_backend_test.cpp
+  notification_test.cpp
   packet_source_test.cpp
   packet_test.cpp
   patterns_test.cpp
@@ -23,6 +24,7 @@ gpuwire_add_test_objects(unit
   shared_stage_test.cpp
   spread_test.cpp
   steering_test.cpp
+  stream_defaults_test.cpp
   stream_reorder_test.cpp
   supplied_memory_test.cpp
   tcp_test.cpp
@@ -39,9 +41,9 @@ gpuwire_add_test_program(unit_tests_on_gpu_model ON_GPU_MODEL ${parts})
 # What TSan runs: the library's threads, without the time that it takes to build the tools.
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   gpuwire_add_test_objects(threads base_test.cpp burst_test.cpp capture_test.cpp
-    packet_source_test.cpp peer_test.cpp shared_stage_test.cpp
-    recorder_test.cpp steering_test.cpp stream_reorder_test.cpp tcp_test.cpp timing_test.cpp
-    remote_engine_test.cpp transfer_test.cpp udp_test.cpp ../conformance/suites/transports.cpp
+    notification_test.cpp packet_source_test.cpp peer_test.cpp shared_stage_test.cpp
+    recorder_test.cpp steering_test.cpp stream_defaults_test.cpp stream_reorder_test.cpp
+    tcp_test.cpp timing_test.cpp remote_engine_test.cpp transfer_test.cpp udp_test.cpp ../conformance/suites/transports.cpp
     ../conformance/suites/block_requests.cpp
     ../conformance/local_transports_test.cpp)
   gpuwire_add_test_program(thread_tests LABELS threads LINK gpuwire_test_threads)

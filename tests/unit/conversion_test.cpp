@@ -22,9 +22,9 @@ std::vector<std::optional<DataTypes>> all_conversions() {
   for (const SampleType from : {int4, int8, uint8, int12, int16, int32}) {
     for (const SampleType to : {fp16, bf16, fp32, fp64, int32}) {
       all.emplace_back(DataTypes{from, to, Endianness::host});
-      all.emplace_back(DataTypes{from, to, Endianness::network, 0x1p-26});
-      all.emplace_back(DataTypes{from, to, Endianness::network, -2.5});
-      all.emplace_back(DataTypes{from, to, Endianness::host, 1 / 32767.0});
+      all.emplace_back(DataTypes{from, to, Endianness::network, {}, 0x1p-26});
+      all.emplace_back(DataTypes{from, to, Endianness::network, {}, -2.5});
+      all.emplace_back(DataTypes{from, to, Endianness::host, {}, 1 / 32767.0});
     }
   }
   // These have a kernel of their own.
@@ -33,8 +33,8 @@ std::vector<std::optional<DataTypes>> all_conversions() {
       for (const bool swaps : {false, true}) {
         all.emplace_back(DataTypes{.input_type = from,
                                    .output_type = int8,
-                                   .scale = 3,
                                    .bit_order = order,
+                                   .scale = 3,
                                    .swap_iq = swaps});
       }
     }

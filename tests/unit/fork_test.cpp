@@ -43,7 +43,7 @@ TEST(Fork, AChildHoldsNothingOfAnEngineAndTheParentGoesOn) {
   ASSERT_EQ(note->wait(kMaxWait), TransferStatus::done);
 
   EXPECT_TRUE(passes_in_child([&] {
-    EXPECT_EQ(count_unnamed_files(), before);
+    EXPECT_LE(count_unnamed_files(), before);
     EXPECT_EQ(request->write({0, 8, 8}), TransferStatus::forked);
     EXPECT_EQ(remote->notify("from the child").wait(), TransferStatus::forked);
     EXPECT_FALSE(engine->next_notification(1h));

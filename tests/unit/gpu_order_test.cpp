@@ -63,6 +63,26 @@ TEST(GpuOrder, AConsumersStreamReadsABatchAfterItIsMadeAndBeforeItsBufferIsReuse
     expect_each_batch_intact(source, 8, 16, 3000);
 }
 
+TEST(GpuOrder, RequestsOnHostMemoryLeaveCudaAlone) {
+  SKIP_WITHOUT_GPU();
+  TransferEngine engine;
+  const detail::Buffer pinned(16, {MemoryKind::host_pinned});
+  const Registration there = engine.allocate(16);
+  const RemoteEngine remote = engine.connect(engine.descriptor());
+  for (const Registration& here :
+       {engine.allocate(16), engine.register_memory(pinned.data(), 16)}) {
+    Request request = engine.session(here, there.descriptor()).request();
+    const std::uint64_t before = detail::model::controls().stream_calls;
+    request.write({0, 0, 16});
+    EXPECT_EQ(request.wait(kMaxWait), TransferStatus::done);
+    EXPECT_EQ(
+        remote.write(std::array{Blocks{here.id(), 0, 16}}, std::array{Blocks{there.id(), 0, 16}})
+            .wait(kMaxWait),
+        TransferStatus::done);
+    EXPECT_EQ(detail::model::controls().stream_calls, before);
+  }
+}
+
 TEST(GpuScope, LeavesAThreadThatHadNoContextWithNone) {
   SKIP_WITHOUT_GPU();
   std::jthread([] {

@@ -1,5 +1,7 @@
+#include <filesystem>
 #include <future>
 
+#include "peer/secret.h"
 #include "peer/wire.h"
 #include "support/frames.h"
 #include "support/sockets.h"
@@ -65,7 +67,8 @@ TEST_F(Meeting, RefusesAnotherProtocolAndTellsThatPeer) {
   auto listener = start(true);
   const Stray newer(port_);
   newer.say(pack(Handshake{.protocol = 99}));
-  EXPECT_EQ(detail::Reader(newer.hear(sizeof(Handshake))).get<Handshake>().protocol, 1);
+  EXPECT_EQ(detail::Reader(newer.hear(sizeof(Handshake))).get<Handshake>().protocol,
+            Handshake::kProtocol);
   EXPECT_THAT(error_of([&] { listener.get(); }), HasSubstr("version: the peer speaks protocol 99"));
 }
 
@@ -80,6 +83,35 @@ TEST_F(Meeting, ListensOnOneAddressAndIgnoresStrays) {
   EXPECT_EQ(listener.get().peer_address(), "127.0.0.3");
 }
 
+TEST_F(Meeting, RefusesACallerWithAnotherSecretAndStillMeetsTheRightOne) {
+  auto listener = start(true, {.secret = "ours"});
+  for (const char* secret : {"theirs", ""}) {
+    EXPECT_THAT(error_of([&] { start(false, {.secret = secret}).get(); }),
+                AllOf(HasSubstr("has another secret"), HasSubstr("GPUWIRE_SECRET")));
+  }
+  const Rendezvous caller = start(false, {.secret = "ours"}).get();
+  EXPECT_EQ(listener.get().peer_address(), "127.0.0.1");
+}
+
+TEST_F(Meeting, TellsAStrangerNothingAndSaysThatItRefusedOne) {
+  auto listener = start(true, {.connect_timeout = 1s, .settings = {{"size", "8"}}});
+  const Stray stranger(port_);
+  stranger.say(
+      pack(Handshake{.purpose = detail::Purpose::rendezvous, .words = {1, 2, 3, 4, 5, 6}}));
+  const auto answer = stranger.hear(4096);
+  ASSERT_EQ(answer.size(), sizeof(Handshake));
+  EXPECT_FALSE(detail::SharedSecret::has_proof(detail::Reader(answer).get<Handshake>().words));
+  EXPECT_THAT(error_of([&] { listener.get(); }), HasSubstr("refused a caller with another secret"));
+}
+
+TEST_F(Meeting, KeepsItsDefaultSecretFromOtherUsers) {
+  auto listener = start(true);
+  const Rendezvous caller = start(false).get();
+  EXPECT_EQ(std::filesystem::status("/tmp/gpuwire-" + std::to_string(geteuid()) + ".secret")
+                .permissions(),
+            std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
+}
+
 TEST_F(Meeting, TellsABusyPeerFromASilentOne) {
   auto listener = start(true, {.peer_timeout = 500ms});
   const Rendezvous busy = start(false).get();
@@ -87,8 +119,7 @@ TEST_F(Meeting, TellsABusyPeerFromASilentOne) {
 
   listener = start(true, {.peer_timeout = 200ms});
   const Stray frozen(port_);
-  frozen.say(pack(Handshake{.purpose = detail::Purpose::rendezvous, .words = {UINT64_MAX}},
-                  pack(std::uint8_t{1}, pack(0))));
+  frozen.say(pack(proven_handshake(port_), pack(std::uint8_t{1}, pack(0))));
   EXPECT_THAT(error_of([&] { listener.get().barrier(kMaxWait); }), HasSubstr("silent for 0.2 s"));
 }
 

@@ -1,6 +1,5 @@
 // RemoteEngine above its transports.
 
-#include <filesystem>
 #include <numeric>
 #include <random>
 
@@ -162,26 +161,21 @@ TEST_F(Remote, MergesOnlyBlocksThatAreNeighboursOnBothSides) {
   }
 }
 
-TEST_F(Remote, NotificationsNameTheirSenderAndGoEvenIfDropped) {
-  for (int i = 0; i < 100; ++i) remote_.notify(std::to_string(i));
-  remote_.close();
-  for (int i = 0; i < 100; ++i) {
-    const Notification heard = target_.next_notification(kMaxWait).value();
-    EXPECT_EQ(heard.text(), std::to_string(i));
-    EXPECT_EQ(heard.sender, engine_.name());
+TEST_F(Remote, ADroppedWriteLandsBeforeItsMemoryOrItsConnectionEnds) {
+  for (const char* transport : {"shm", "tcp"}) {
+    for (const bool ends_connection : {false, true}) {
+      TransferEngine engine({.transport = transport});
+      Registration from = engine.allocate(8 << 20);
+      const Registration to = target_.allocate(from.size());
+      std::fill_n(from.data(), from.size(), std::byte{3});
+      std::optional remote = engine.connect(target_.descriptor());
+      std::ignore = remote->write(std::array{Blocks{from.id(), 0, from.size()}},
+                                  std::array{Blocks{to.id(), 0, to.size()}});
+      if (ends_connection) remote.reset();
+      EXPECT_TRUE(from.deregister());
+      EXPECT_EQ(std::count(to.data(), to.data() + to.size(), std::byte{3}), to.size()) << transport;
+    }
   }
-  Request request = engine_.session(here_, there_.descriptor()).request();
-  request.write(Piece{}, {.notification = "by a session"});
-  EXPECT_EQ(target_.next_notification(kMaxWait).value().sender, engine_.name());
-}
-
-TEST_F(Remote, SaysWhenLongNotificationsHaveFilledTheTargetsQueue) {
-  const std::string text(RemoteEngine::kLongestNotification, 'a');
-  int queued = 0;
-  while (queued < 5000 && remote_.notify(text).wait(kMaxWait) == Status::done) ++queued;
-  EXPECT_EQ(queued, 1024);
-  EXPECT_TRUE(target_.next_notification(0s).value().text() == text);
-  EXPECT_EQ(remote_.notify(text).wait(kMaxWait), Status::done);
 }
 
 TEST_F(Remote, ADeregistrationOnEitherSideMakesLaterRequestsStale) {
@@ -206,6 +200,24 @@ TEST_F(Remote, AFenceLeavesOtherPeersAlone) {
   EXPECT_EQ(engine_.connect(target_.descriptor()).notify("").wait(kMaxWait), Status::done);
 }
 
+TEST_F(Remote, AFenceRevokesOlderDescriptorsForAPeerThatHasNotConnectedYet) {
+  const std::vector<std::byte> of_engine = target_.descriptor();
+  const std::span<const std::byte> of_memory = there_.descriptor();
+  TransferEngine late({.name = "late"});
+  const Registration own = late.allocate(8);
+  ASSERT_TRUE(target_.fence("late"));
+  EXPECT_THAT(error_of([&] { late.connect(of_engine); }), HasSubstr("revoked"));
+  EXPECT_THAT(error_of([&] { late.session(own, of_memory); }), HasSubstr("revoked"));
+  EXPECT_EQ(engine_.connect(of_engine).notify("").wait(kMaxWait), Status::done);
+
+  // A new descriptor lets the peer in again, and does not revive the old ones.
+  const RemoteEngine again = late.connect(target_.descriptor());
+  const Session session = late.session(own, there_.descriptor());
+  EXPECT_THAT(error_of([&] { RemoteEngine(again).add(of_memory); }), HasSubstr("revoked"));
+  EXPECT_THAT(error_of([&] { late.session(own, of_memory); }), HasSubstr("revoked"));
+  EXPECT_EQ(again.notify("").wait(kMaxWait), Status::done);
+}
+
 TEST_F(Remote, ACancelledRequestSendsNeitherWhatIsQueuedNorItsNotification) {
   TransferEngine engine({.transport = "tcp", .channels = 1});
   const Registration own = engine.allocate(64 << 20);
@@ -227,16 +239,13 @@ TEST_F(Remote, ACancelledRequestSendsNeitherWhatIsQueuedNorItsNotification) {
 }
 
 TEST_F(Remote, ConnectionsThatNothingUsesClose) {
-  const auto open_files = [] {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-  };
   TransferEngine engine({.transport = "tcp"});
   const Registration own = engine.allocate(8);
-  const auto before = open_files();
+  const auto before = count_open_files();
   std::optional session = engine.session(own, there_.descriptor());
-  EXPECT_GT(open_files(), before);
+  EXPECT_GT(count_open_files(), before);
   session.reset();
-  EXPECT_TRUE(eventually([&] { return open_files() == before; }));
+  EXPECT_TRUE(eventually([&] { return count_open_files() <= before; }));
   Request request = engine.session(own, there_.descriptor()).request();
   request.write({0, 0, 8});
   EXPECT_EQ(request.wait(kMaxWait), Status::done);

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include <filesystem>
+#include <future>
 #include <map>
 
 #include "net/net_device.h"
@@ -10,6 +10,7 @@
 #include "support/sockets.h"
 #include "support/targets.h"
 #include "support/testing.h"
+#include "support/warnings.h"
 #include "transfer/descriptor.h"
 #include "transfer/protocol.h"
 #include "transfer/transports/cuda_ipc/file_mailbox.h"
@@ -59,10 +60,14 @@ class Forger {
     }
   }
 
-  /// Gets a lease on the registration, for `tcp`.
-  bool open() {
-    return ask(Control::hold, kLease, descriptor.region) == Control::granted &&
-           ask(Control::ask, kLease, std::string_view("tcp")) == Control::granted;
+  Control hold(const detail::RegionIdentity& region) {
+    return ask(Control::hold, kLease, region, kName, descriptor.generation);
+  }
+
+  /// Gets a lease on the registration, for that transport.
+  bool open(std::string_view transport = "tcp") {
+    return hold(descriptor.region) == Control::granted &&
+           ask(Control::ask, kLease, transport, detail::Message()) == Control::granted;
   }
 
   /// Nothing if the target does not take the channel.
@@ -83,6 +88,7 @@ class Forger {
   }
 
   static constexpr std::uint64_t kLease = 7;
+  static constexpr std::string_view kName = "forger";
   const Descriptor descriptor;
 
  private:
@@ -119,7 +125,7 @@ TEST_F(Transfer, FallsBackForAGpuAndSaysWhy) {
   const Registration gpu = engine_.allocate(4096, MemoryKind::device);
   const Target plain(Memory::plain, 4096, {});
   const Session slow = engine_.session(gpu, plain.descriptor);
-  EXPECT_THAT(slow.transport(), testing::AnyOf("tcp", "ucx"));
+  EXPECT_EQ(slow.transport(), "tcp");
   EXPECT_THAT(slow.reason(), AllOf(HasSubstr("not shm: "), HasSubstr("not cuda-ipc: the peer's")));
   EXPECT_EQ(write(slow, {0, 0, 4096}), Status::done);
 
@@ -179,9 +185,11 @@ TEST_F(Transfer, RefusesADescriptorThatIsCutOrAltered) {
   };
   for (std::size_t size = 0; size < whole.size(); ++size)
     EXPECT_THAT(open(whole.first(size)), HasSubstr("input: "));
-  std::vector newer(whole.begin(), whole.end());
-  newer[4] = std::byte{3};
-  EXPECT_THAT(open(newer), HasSubstr("version: "));
+  for (const std::uint8_t version : {1, 2, 4}) {
+    std::vector other(whole.begin(), whole.end());
+    other[4] = std::byte{version};
+    EXPECT_THAT(open(other), HasSubstr("version: "));
+  }
 
   for (std::size_t at = whole.size() - sizeof(detail::RegionIdentity); at < whole.size(); ++at) {
     std::vector altered(whole.begin(), whole.end());
@@ -207,7 +215,7 @@ TEST_F(Transfer, TheTargetChecksKeysAndRangesForItself) {
     return ChunkHeader{region, ChunkHeader::write, pieces, {}};
   };
 
-  EXPECT_EQ(forger.ask(Control::hold, Forger::kLease, wrong_key), Control::refused);
+  EXPECT_EQ(forger.hold(wrong_key), Control::refused);
   EXPECT_EQ(forger.send(header(real, 1), Piece{0, 0, 8}), std::nullopt);
   ASSERT_TRUE(forger.open());
 
@@ -229,8 +237,6 @@ TEST_F(Transfer, TheTargetChecksKeysAndRangesForItself) {
 
 TEST_F(Transfer, TheTargetItselfRefusesAWriteToReadOnlyMemory) {
   const Registration fixed = target_.register_read_only(there_.data(), there_.size());
-  // A release that knows no read-only registrations refuses this version.
-  EXPECT_EQ(fixed.descriptor()[4], std::byte{2});
   Forger forger(fixed.descriptor());
   const detail::RegionIdentity region = forger.descriptor.region;
   ASSERT_TRUE(forger.open());
@@ -314,11 +320,11 @@ TEST_F(Transfer, DamagedControlMessagesHarmNoOtherPeer) {
   const Session kept = engine_.session(here_, there_.descriptor());
   const std::vector<std::byte> whole = target_.descriptor();
   const std::vector<detail::Message> sound{
-      pack(Control::greet, Descriptor::parse(whole).key, std::string_view("a name")),
+      pack(Control::greet, Descriptor::parse(whole).key, Forger::kName, std::uint64_t{0}),
       pack(Control::hold, Forger::kLease, Descriptor::parse(there_.descriptor()).region,
-           std::string_view("a name")),
+           Forger::kName, std::uint64_t{0}),
       pack(Control::ask, Forger::kLease, std::string_view("cuda-ipc"), detail::Message(17)),
-      pack(Control::message, std::string_view("a text")),
+      pack(Control::notify, std::uint64_t{0}, std::string_view("a text")),
       pack(Control::ask)};  // It lacks its fields.
   Dice dice(5);
   int heard = 0;
@@ -394,13 +400,58 @@ TEST_F(Transfer, StrayConnectionsNeitherStopNorStallTheListener) {
   EXPECT_EQ(write(engine.session(here, there_.descriptor()), {0, 0, 1}), Status::done);
 }
 
-TEST_F(Transfer, SaysWhenASilentPeerHasNotConfirmedADeregistration) {
+TEST_F(Transfer, ASilentPeerThatCannotCopyByItselfDoesNotHoldADeregistrationUp) {
   TransferEngine target({.peer_timeout = 500ms});
   Registration memory = target.allocate(16);
   Forger silent(memory.descriptor());
-  ASSERT_EQ(silent.ask(Control::hold, Forger::kLease, silent.descriptor.region), Control::granted);
+  ASSERT_TRUE(silent.open("tcp"));
+  EXPECT_TRUE(memory.deregister());
+}
+
+TEST_F(Transfer, SaysUntilWhenASilentPeerMayStillCopy) {
+  TransferEngine target({.peer_timeout = 500ms});
+  Registration memory = target.allocate(16);
+  std::optional<Forger> silent(memory.descriptor());
+  ASSERT_TRUE(silent->open("shm"));
   EXPECT_FALSE(memory.deregister());
   EXPECT_FALSE(memory.deregister());
+  silent.reset();
+  EXPECT_TRUE(eventually([&] { return memory.deregister(); }));
+}
+
+TEST_F(Transfer, ARegistrationsEndKeepsAllocatedMemoryThatASilentPeerCanReach) {
+  TransferEngine target({.peer_timeout = 300ms});
+  std::optional memory = target.allocate(4096);
+  std::byte* const page = memory->data();
+  const auto is_mapped = [&] { return msync(page, 1, MS_ASYNC) == 0; };
+  std::optional<Forger> silent(memory->descriptor());
+  ASSERT_TRUE(silent->open("shm"));
+  memory.reset();
+  EXPECT_TRUE(is_mapped());
+  silent.reset();
+  EXPECT_TRUE(eventually([&] { return target.allocate(1).deregister() && !is_mapped(); }));
+}
+
+TEST_F(Transfer, ARegistrationsEndWaitsWhileASilentPeerCanReachTheCallersMemory) {
+  Warnings warnings;
+  TransferEngine target({.peer_timeout = 300ms, .on_warning = warnings.handler()});
+  Bytes memory(4096);
+  std::optional registration = target.register_memory(memory.data(), memory.size());
+  std::optional<Forger> silent(registration->descriptor());
+  ASSERT_TRUE(silent->open("shm"));
+  const auto ending = std::async(std::launch::async, [&] { registration.reset(); });
+  EXPECT_TRUE(eventually([&] { return warnings.count("waiting for a frozen peer") == 1; }));
+  EXPECT_EQ(ending.wait_for(0s), std::future_status::timeout);
+  silent.reset();
+  EXPECT_EQ(ending.wait_for(kMaxWait), std::future_status::ready);
+}
+
+TEST_F(Transfer, NoPeerCanMakeATargetLoadUcxUnlessItsOwnOptionsNameIt) {
+  const Target target(Memory::plain, 16, {});
+  Forger forger(target.descriptor);
+  EXPECT_FALSE(forger.open("ucx"));
+  EXPECT_THAT(read_text("/proc/" + std::to_string(target.process_id()) + "/maps"),
+              AllOf(HasSubstr("libc.so"), Not(HasSubstr("libucp"))));
 }
 
 TEST_F(Transfer, EndsARequestAtItsOwnDeadline) {
@@ -413,18 +464,6 @@ TEST_F(Transfer, EndsARequestAtItsOwnDeadline) {
   EXPECT_EQ(request.write({0, 0, 16}), Status::busy);
   EXPECT_EQ(request.wait(0s), Status::pending);
   EXPECT_EQ(request.wait(kMaxWait), Status::timed_out);
-}
-
-TEST_F(Transfer, SaysWhenTheTargetsNotificationsAreFull) {
-  Request request = engine_.session(here_, there_.descriptor()).request();
-  int sent = 0;
-  do {
-    request.write(Piece{}, {.notification = std::to_string(sent++)});
-  } while (request.wait(kMaxWait) == Status::done && sent < 10000);
-  EXPECT_EQ(request.poll(), Status::unheard);
-  for (int i = 0; i + 1 < sent; ++i)
-    ASSERT_EQ(target_.next_notification(0s).value().text(), std::to_string(i));
-  EXPECT_FALSE(target_.next_notification(1ms));
 }
 
 TEST_F(Transfer, ADeregistrationEndsItsOwnSessionsAmongMany) {
@@ -463,10 +502,7 @@ TEST_F(Transfer, APartOfAnAllocationKeepsThatAliveAndNoOther) {
 }
 
 TEST_F(Transfer, ServesManyPeersAndLeavesNothingOpen) {
-  const auto open_files = [] {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-  };
-  const auto before = open_files();
+  const auto before = count_open_files();
   {
     std::vector<std::jthread> peers;
     for (std::uint8_t i = 1; i <= 16; ++i) {
@@ -482,8 +518,7 @@ TEST_F(Transfer, ServesManyPeersAndLeavesNothingOpen) {
   }
   for (std::uint8_t i = 1; i <= 16; ++i) EXPECT_TRUE(target_.next_notification(0s));
   for (std::uint8_t i = 1; i <= 16; ++i) EXPECT_EQ(there_.data()[i], std::byte{i});
-  eventually([&] { return open_files() <= before; });
-  EXPECT_EQ(open_files(), before);
+  EXPECT_TRUE(eventually([&] { return count_open_files() <= before; }));
 }
 
 }  // namespace

@@ -1,14 +1,10 @@
-#include <fcntl.h>
-#include <fmt/core.h>
-
 #include <array>
-#include <filesystem>
 
 #include "base/diagnostics.h"
-#include "base/text.h"
 #include "cli/flags.h"
 #include "measure/interrupt.h"
 #include "measure/output_file.h"
+#include "measure/overwriting.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -21,41 +17,13 @@ void require_apart(const std::string& output, const std::vector<std::string>& ot
   }
 }
 
-/// The first bytes of a regular file. Empty for any other, which reading would disturb.
-std::string start_of(const std::string& path) {
-  if (is_pipe_or_device(path)) return {};
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 32> start{};
-  const ssize_t length = file ? read(file.get(), start.data(), start.size()) : 0;
-  return {start.data(), static_cast<std::size_t>(std::max<ssize_t>(length, 0))};
-}
-
-/// `inspect --json *.pcap` is a valid command line, and its first capture is no result file.
-void require_no_data_at(const std::string& json) {
-  const std::string start = start_of(json);
-  const std::string extension = lower_case(std::filesystem::path(json).extension().string());
-  const bool is_config = !start.empty() && (extension == ".yaml" || extension == ".yml");
-  // pcap in both byte orders and both resolutions, pcapng, gzip and NumPy.
-  constexpr std::array kMagic{"\xd4\xc3\xb2\xa1", "\xa1\xb2\xc3\xd4", "\x4d\x3c\xb2\xa1",
-                              "\xa1\xb2\x3c\x4d", "\n\r\r\n",         "\x1f\x8b",
-                              "\x93NUMPY"};
-  if (!is_config && std::none_of(kMagic.begin(), kMagic.end(),
-                                 [&](const char* magic) { return start.starts_with(magic); }))
-    return;
-  throw Error(Layer::config,
-              fmt::format("--json would replace {}, which holds {}", json,
-                          is_config ? "a config" : "packets or samples"),
-              "--json takes the name of the result file to write, such as --json result.json.");
-}
-
 /// A refused command may have taken one of its inputs for the value of --json. So its result
 /// replaces no file after a usage error, and only an earlier result after any other refusal.
 bool may_write_result(const Invocation& invocation, const Report& report) {
-  const std::string start = start_of(invocation.json);
-  if (start.empty() || !report.error()) return true;
+  if (start_of(invocation.json, 1).empty() || !report.error()) return true;
   const Layer layer = report.error()->layer();
   if (layer != Layer::config && layer != Layer::input) return true;
-  return invocation.run && start.find("\"schema\"") != std::string::npos;
+  return invocation.run && is_result_file(invocation.json);
 }
 
 /// Whether data goes to standard output. Throws if more than one kind would.
@@ -126,6 +94,7 @@ int execute(const std::function<void(Invocation&)>& parse) {
   if (!invocation.run && !report.error()) return 0;
   if (report.error()) invocation.run = nullptr;
   report.command = invocation.command;
+  if (invocation.force) allow_any_overwrite();
 
   // Opened first, so that a long run does not end by finding that it cannot report.
   std::optional<OutputFile> json;
@@ -142,7 +111,7 @@ int execute(const std::function<void(Invocation&)>& parse) {
   attempt([&] {
     require_apart(invocation.json, taken);
     require_apart(invocation.json, invocation.outputs);
-    require_no_data_at(invocation.json);
+    require_replaceable(invocation.json);
     const bool prints_data = writes_standard_output(invocation);
     // While /dev/stdout still leads to the file that the shell opened.
     attempt([&] {
@@ -154,6 +123,7 @@ int execute(const std::function<void(Invocation&)>& parse) {
     if (prints_data) reserve_standard_output();
     if (!invocation.json.empty() && may_write_result(invocation, report))
       json.emplace(invocation.json);
+    if (invocation.ends_on_signal) end_on_interrupt(json ? json->partial_path() : "");
     if (!report.error()) invocation.run(report);
   });
   write_result();

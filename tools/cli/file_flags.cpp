@@ -31,6 +31,7 @@ void add_report(CLI::App& app, Invocation& invocation) {
   command.callback([options, &invocation] {
     invocation.inputs = find_result_files(options->results);
     invocation.outputs = {options->output};
+    invocation.ends_on_signal = true;
     invocation.run = [options](Report& report) { report_command(*options, report); };
   });
 }

@@ -79,6 +79,7 @@ inline CLI::App& add_command(CLI::App& parent, const char* name, const char* hel
                              Invocation& invocation) {
   CLI::App& command = *parent.add_subcommand(name, help);
   add_output(command, "--json", invocation.json, "Write the result file here");
+  command.add_flag("--force", invocation.force, "Replace whatever file is in an output's way");
   return command;
 }
 

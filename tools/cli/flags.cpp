@@ -15,6 +15,7 @@ void add_check(CLI::App& app, Invocation& invocation) {
   add_config_flags(command, *options);
   command.callback([options, &invocation] {
     invocation.inputs = {options->path};
+    invocation.ends_on_signal = true;
     invocation.run = [options](Report& report) { check_command(*options, report); };
   });
 }

@@ -15,6 +15,9 @@ struct Invocation {
   std::string json;
   std::vector<std::string> inputs;   ///< Files that it reads.
   std::vector<std::string> outputs;  ///< Files that it writes, besides `json`.
+  bool force = false;
+  /// It has nothing to finish or to report, so a signal ends it at once.
+  bool ends_on_signal = false;
   std::function<void(Report&)> run;  ///< Empty after --help or --version.
 };
 

@@ -52,7 +52,7 @@ void add_run(CLI::App& app, Invocation& invocation) {
   command
       .add_option_function<double>(
           "--seconds", [options](const double& seconds) { options->seconds = seconds; },
-          "Stop after this long; 0 is never [10, or a capture's end]")
+          "Stop after this long; 0 is never [never, or 10 if it generates traffic]")
       ->check(between(0, kLongestRun));
   command
       .add_option("--mode", options->mode, "Which queues, or which end of a socket, to run [both]")

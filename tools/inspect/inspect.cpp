@@ -8,6 +8,7 @@
 #include "config/names.h"
 #include "inspect/plot.h"
 #include "measure/interrupt.h"
+#include "measure/overwriting.h"
 #include "measure/table.h"
 #include "reorder/counter_names.h"
 
@@ -150,7 +151,7 @@ void emit_config(const InspectOptions& options, const Choice& choice, std::size_
     for (const std::string_view line : split(doubt, '\n'))
       doubts += fmt::format("# Unsure: {}\n", line);
   }
-  write_text(options.config, doubts + choice.config);
+  write_text(options.config, with_checksum_comment(doubts + choice.config));
   report.info(
       fmt::format("wrote a config for flow {}. Try: gpuwire run {} --pcap {} --output samples.npy",
                   flow, options.config, options.capture));
@@ -210,6 +211,8 @@ void inspect_command(const InspectOptions& options, Report& report) {
                      {"emit_config", options.config.empty() ? Cell() : Cell(options.config)},
                      {"plot", options.plot.empty() ? Cell() : Cell(options.plot)},
                      {"flow", or_null(std::optional<std::uint64_t>(options.flow))}};
+  require_replaceable(options.config);
+  require_replaceable(options.plot);
   Diagnostics diagnostics;
   const std::vector<SurveyedFlow> flows = survey_capture(options.capture, diagnostics);
   if (options.flow > flows.size()) {

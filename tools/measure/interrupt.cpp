@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstring>
 #include <thread>
 
 #include "record/pipe.h"
@@ -10,20 +11,29 @@ namespace gpuwire::detail {
 namespace {
 
 std::atomic<bool> caught{false};
+/// Set by end_on_interrupt(), and never freed.
+std::atomic<const char*> litter_path{nullptr};
+
+void end_by(int signal) {
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
 
 }  // namespace
 
 void catch_interrupts() {
   struct sigaction action{};
   action.sa_handler = [](int signal) {
+    if (const char* const litter = litter_path) {
+      unlink(litter);
+      return end_by(signal);
+    }
     // timeout(1) and terminals can deliver one request twice, so only a later one is final.
     static std::atomic<std::time_t> first{0};
     if (!caught.exchange(true)) first = std::time(nullptr);
     give_up_stalled_pipes_from(kAtOnce);
     // A closing terminal sends SIGHUP more than once.
-    if (signal == SIGHUP || std::time(nullptr) - first < 2) return;
-    std::signal(signal, SIG_DFL);
-    std::raise(signal);
+    if (signal != SIGHUP && std::time(nullptr) - first >= 2) end_by(signal);
   };
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
@@ -34,6 +44,11 @@ void catch_interrupts() {
   // These then show as errors of the write that caused them.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+}
+
+void end_on_interrupt(const std::string& litter) {
+  litter_path = strdup(litter.c_str());
+  if (caught) std::raise(SIGTERM);
 }
 
 bool interrupted() {

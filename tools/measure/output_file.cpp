@@ -6,6 +6,8 @@
 #include <array>
 #include <filesystem>
 
+#include "base/diagnostics.h"
+#include "record/old_files.h"
 #include "record/record_file.h"
 
 namespace gpuwire::detail {
@@ -59,6 +61,24 @@ OutputFile::~OutputFile() {
 void OutputFile::fail() {
   broken_ = true;
   throw write_error(name_);
+}
+
+void OutputFile::check() const {
+  if (file_) require_undeleted(file_.get(), name_);
+}
+
+bool OutputFile::is_deleted() const {
+  Diagnostics outcome;
+  outcome.guard([this] { check(); });
+  return outcome.error().has_value();
+}
+
+void OutputFile::follow_folder() {
+  std::error_code unknown;
+  const fs::path now = fs::read_symlink("/proc/self/fd/" + std::to_string(file_.get()), unknown);
+  if (unknown) return;
+  partial_ = now;
+  target_ = now.parent_path() / fs::path(target_).filename();
 }
 
 void OutputFile::write_through(std::span<const std::byte> bytes) {
@@ -136,6 +156,8 @@ void OutputFile::cut_back(std::uint64_t size) {
 void OutputFile::close() {
   flush();
   if (pipe_) return pipe_.reset();
+  check();
+  follow_folder();
   if (has_reserve_) cut_back(size());
   // Some file systems report a full disk only here.
   if (::close(file_.release()) != 0 && errno != EINTR) fail();

@@ -36,6 +36,9 @@ class OutputFile {
   bool is_regular() const { return !partial_.empty(); }
   const std::string& partial_path() const { return partial_; }
   bool is_broken() const { return broken_; }
+  /// Throws if the partial file has been deleted.
+  void check() const;
+  bool is_deleted() const;
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
@@ -65,6 +68,8 @@ class OutputFile {
   [[noreturn]] void fail();
   void write_through(std::span<const std::byte> bytes);
   void close();
+  /// Renews the paths, in case the folder has been renamed.
+  void follow_folder();
 
   std::string name_;
   std::string target_;

@@ -23,12 +23,6 @@ void log(const std::string& line) {
   write_line(errors, line);
 }
 
-bool add_once(std::vector<std::string>& list, const std::string& text) {
-  if (std::count(list.begin(), list.end(), text) != 0) return false;
-  list.push_back(text);
-  return true;
-}
-
 Json object_of(const Record& record) {
   Json object = Json::object();
   for (const auto& [key, cell] : record) {
@@ -76,11 +70,22 @@ void Report::info(const std::string& text) const {
 }
 
 void Report::warn(const std::string& text) {
-  if (add_once(warnings_, text) && logs(LogLevel::warn)) log("warning: " + text);
+  if (!recorded_.insert(text).second) return;
+  warnings_.push_back(text);
+  if (!printed_.contains(text) && logs(LogLevel::warn)) log("warning: " + text);
+}
+
+void Report::warn_for_now(const std::string& text) {
+  constexpr std::size_t kMostRemembered = 1024;
+  if (printed_.size() == kMostRemembered) printed_.clear();
+  if (!recorded_.contains(text) && printed_.insert(text).second && logs(LogLevel::warn))
+    log("warning: " + text);
 }
 
 void Report::substitute(const std::string& text) {
-  if (add_once(substitutions_, text) && !silent_) log("substitution: " + text);
+  if (!recorded_.insert(text).second) return;
+  substitutions_.push_back(text);
+  if (!silent_) log("substitution: " + text);
 }
 
 void Report::fail(const Error& error) {

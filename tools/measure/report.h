@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -40,6 +41,8 @@ class Report {
   // These go to standard error. All but info() are recorded too, each text once.
   void info(const std::string& text) const;
   void warn(const std::string& text);
+  /// Prints a warning whose numbers may still change, and leaves the recording of it to warn().
+  void warn_for_now(const std::string& text);
   void substitute(const std::string& text);
   /// Only the first error counts.
   void fail(const Error& error);
@@ -73,6 +76,8 @@ class Report {
   std::optional<Error> error_;
   std::vector<std::string> warnings_;
   std::vector<std::string> substitutions_;
+  std::set<std::string> recorded_;  ///< The texts of those two lists.
+  std::set<std::string> printed_;   ///< By warn_for_now(), lately.
 };
 
 }  // namespace gpuwire::detail

@@ -7,6 +7,7 @@
 
 #include "base/diagnostics.h"
 #include "base/text.h"
+#include "measure/overwriting.h"
 
 namespace gpuwire::detail {
 
@@ -39,8 +40,14 @@ std::string csv_cell(const Cell& cell) {
   return quoted + '"';
 }
 
-CsvFile::CsvFile(const std::string& path) {
-  if (!path.empty()) file_.emplace(path);
+CsvFile::CsvFile(const std::string& path) : path_(path) {
+  if (path.empty()) return;
+  // An earlier table is known by its header, which the first row gives. Anything else is refused
+  // now.
+  const std::string start = start_of(path, 4096);
+  if (start.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_/,") != start.find('\n'))
+    require_replaceable(path);
+  file_.emplace(path);
 }
 
 void CsvFile::add(const Record& record) {
@@ -51,13 +58,17 @@ void CsvFile::add(const Record& record) {
     keys.push_back(key);
     cells.push_back(csv_cell(cell));
   }
-  if (!has_header_) file_->write(join(keys, ",") + "\n");
+  if (!has_header_) {
+    const std::string header = join(keys, ",") + "\n";
+    if (start_of(path_, header.size()) != header) require_replaceable(path_);
+    file_->write(header);
+  }
   has_header_ = true;
   file_->write(join(cells, ",") + "\n");
 }
 
 void CsvFile::commit() {
-  if (file_) file_->commit();
+  if (file_ && (has_header_ || can_be_made_again(path_))) file_->commit();
 }
 
 Table::Table(Report& report, std::vector<Column> columns, const std::string& csv_path)

@@ -34,6 +34,7 @@ class CsvFile {
   void commit();
 
  private:
+  std::string path_;
   std::optional<OutputFile> file_;
   bool has_header_ = false;
 };

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "measure/output_file.h"
+#include "measure/overwriting.h"
 #include "report/commands.h"
 #include "report/page_style.h"
 #include "report/plots.h"
@@ -198,6 +199,7 @@ void report_command(const PageOptions& options, Report& report) {
                 "Give --output a name that ends in .html.");
   }
   const std::string page = make_page(load_results(options.results));
+  require_replaceable(options.output);
   OutputFile file(options.output);
   file.write(page);
   file.commit();

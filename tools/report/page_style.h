@@ -50,6 +50,7 @@ inline std::string draw_page(const std::string& title, const Html& body) {
   return Html::of(R"(<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
+<meta name="generator" content="gpuwire">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width">
 <title>{0}</title>

@@ -2,6 +2,8 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <filesystem>
+#include <mutex>
 
 #include "config/derived.h"
 #include "config/load.h"
@@ -21,8 +23,56 @@
 namespace gpuwire::detail {
 namespace {
 
+/// For a run that makes traffic of its own.
 constexpr double kDefaultSeconds = 10;
 constexpr Duration kLiveLineInterval = 500ms;
+
+/// Takes a stream's warnings from its threads, which must not wait for a slow terminal.
+class LiveWarnings {
+ public:
+  WarningHandler handler() {
+    return [this](const std::string& warning) {
+      const std::scoped_lock lock(mutex_);
+      waiting_.push_back(warning);
+    };
+  }
+  std::vector<std::string> take() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(waiting_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::string> waiting_;
+};
+
+/// A run that only listens to the network lasts until it is stopped.
+double default_seconds(const Plan& plan, const Workload& workload) {
+  bool listens = false;
+  for (const InterfaceConfig& interface : plan.config.interfaces)
+    listens |= !interface.rx.queues.empty() && plan.engine_of(interface) != EngineKind::loopback;
+  const bool sends =
+      !workload.tx.empty() || std::ranges::any_of(workload.messages, &BenchMessages::send);
+  return listens && !sends ? 0 : kDefaultSeconds;
+}
+
+/// A run whose packets have all come to nothing has failed, however well it has counted them.
+void require_placed_packets(Stream& stream, Report& report) {
+  for (const InterfaceConfig& interface : stream.config().interfaces) {
+    for (const ReorderConfig& stage : interface.rx.reorder_configs) {
+      const ReorderCounters seen = stream.reorder(stage.name).counters();
+      std::uint64_t packets = seen.received;
+      for (const QueueConfig* queue : queues_of(interface.rx, stage))
+        packets += stream.rx(interface.name, queue->id).counters().dropped.at("oversize");
+      if (packets == 0 || seen.placed != 0) continue;
+      report.fail(
+          Error(Layer::input,
+                fmt::format("reorder '{}' placed none of its {} packets", stage.name, packets),
+                "The warnings above say why. Compare the config with what `gpuwire inspect` "
+                "finds in a capture of the stream."));
+    }
+  }
+}
 
 /// Keeps the sections that this run uses, and returns the options for the queues that they need.
 StreamOptions select_work(const RunOptions& options, Document& document) {
@@ -104,7 +154,7 @@ void announce(Stream& stream, double limit, Report& report) {
 
 /// Waits for the end of the run, with a live line on a terminal.
 Timeline watch(Stream& stream, StreamDriver& driver, TimePoint start, TimePoint end,
-               std::optional<Recording>& recording, const Report& report) {
+               std::optional<Recording>& recording, LiveWarnings& warnings, Report& report) {
   Timeline timeline;
   const bool live = isatty(STDERR_FILENO) != 0 && report.logs(LogLevel::info);
   Totals shown;
@@ -112,7 +162,11 @@ Timeline watch(Stream& stream, StreamDriver& driver, TimePoint start, TimePoint 
   while (!driver.wait_until(std::min(end, deadline_after(20ms))) && !interrupted()) {
     const TimePoint now = Clock::now();
     if (now >= end) break;
-    if (recording) recording->replace_old_file_if_started();
+    if (recording) recording->replace_old_file_if_started(report);
+    for (const std::string& warning : warnings.take()) {
+      if (live) std::fputs("\r\033[K", stderr);
+      report.warn_for_now(warning);
+    }
     if (const double seconds = to_seconds(now - start); timeline.is_due(seconds))
       timeline.add(seconds, add_up(stream));
     if (!live || now - shown_at < kLiveLineInterval) continue;
@@ -161,16 +215,21 @@ void report_driver(const StreamDriver& driver, Report& report) {
 
 }  // namespace
 
+bool RunOptions::is_repeatable() const {
+  std::error_code absent;
+  return !stream.pcap.empty() &&
+         std::filesystem::is_regular_file(path_of_input(stream.pcap), absent);
+}
+
 void run_command(const RunOptions& options, Report& report) {
   const bool replays = !options.replay.path.empty();
   const bool from_capture = !options.stream.pcap.empty() || replays;
-  const double limit = options.seconds.value_or(from_capture ? 0 : kDefaultSeconds);
   const auto path_or_null = [](const std::string& path) {
     return path.empty() ? Cell() : Cell(path);
   };
   report.settings = {{"config", options.config.path},
                      {"set", options.config.overrides},
-                     {"seconds", limit},
+                     {"seconds", or_null(options.seconds)},
                      {"mode", options.mode},
                      {"portable", options.stream.portable},
                      {"pcap", path_or_null(options.stream.pcap)},
@@ -187,7 +246,11 @@ void run_command(const RunOptions& options, Report& report) {
   if (replays) prepare_replay(options.replay, document.config);
   // The plan's errors name the deeper cause, so they come before the workload's.
   Diagnostics planning;
-  const Config running = make_plan(document.config, chosen, planning).config;
+  const Plan plan = make_plan(document.config, chosen, planning);
+  const Config& running = plan.config;
+  const double limit =
+      options.seconds.value_or(from_capture ? 0 : default_seconds(plan, document.workload));
+  find_by(report.settings, &Record::value_type::first, "seconds")->second = limit;
   if (std::none_of(running.interfaces.begin(), running.interfaces.end(), has_queues))
     throw no_queue_to_run(running);
   check_workload(options, document, report);
@@ -197,6 +260,8 @@ void run_command(const RunOptions& options, Report& report) {
   for (const std::string& warning : document.warnings) report.warn(warning);
 
   if (limit != 0) give_up_stalled_pipes_from(deadline_after(from_seconds(limit)));
+  LiveWarnings warnings;
+  chosen.on_warning = warnings.handler();
   Stream stream(document.config, chosen);
   RunOutputs outputs(options, stream.config(), report);
   std::vector<std::unique_ptr<StreamTask>> tasks;
@@ -212,14 +277,14 @@ void run_command(const RunOptions& options, Report& report) {
                                .recorder = recording ? &recording->recorder() : nullptr,
                                .recorded = recorded};
   for (const auto& task : tasks) duties.tasks.push_back(task.get());
-  for (const std::string& warning : stream.warnings()) report.warn(warning);
+  for (const std::string& warning : warnings.take()) report.warn_for_now(warning);
   announce(stream, limit, report);
 
   const TimePoint start = Clock::now();
   const TimePoint end = limit == 0 ? kNever : start + from_seconds(limit);
   give_up_stalled_pipes_from(end);
   StreamDriver driver(stream, document.config, document.workload, duties);
-  Timeline timeline = watch(stream, driver, start, end, recording, report);
+  Timeline timeline = watch(stream, driver, start, end, recording, warnings, report);
   if (driver.error()) give_up_stalled_pipes_from(kAtOnce);
   driver.finish();
   const double seconds = to_seconds(Clock::now() - start);
@@ -240,6 +305,7 @@ void run_command(const RunOptions& options, Report& report) {
   if (totals.tx_queues != 0 && driver.generators().empty() && tasks.empty()) {
     report.warn("nothing was sent, since there is no bench_tx section");
   }
+  require_placed_packets(stream, report);
   outputs.close(report);
 }
 

@@ -22,6 +22,9 @@ struct ConfigOptions {
 void check_command(const ConfigOptions& options, Report& report);
 
 struct RunOptions {
+  /// Whether the packets come from a file that can be read again, and not from a network or a pipe.
+  bool is_repeatable() const;
+
   ConfigOptions config;
   StreamOptions stream;
   std::optional<double> seconds;  ///< 0 is no limit.

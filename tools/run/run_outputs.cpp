@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "measure/overwriting.h"
+
 namespace gpuwire::detail {
 namespace {
 
@@ -34,7 +36,8 @@ void check_format(const std::string& path, const ReorderConfig& stage, Report& r
 
 }  // namespace
 
-RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report& report) {
+RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report& report)
+    : is_repeatable_(options.is_repeatable()) {
   if (options.output.empty()) return;
   std::vector<const ReorderConfig*> stages;
   for (const InterfaceConfig& interface : running.interfaces) {
@@ -55,16 +58,17 @@ RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report&
                                  path_of_input(options.replay.path), options.record};
   for (const ReorderConfig* stage : stages) {
     const std::string path = is_shared ? options.output : path_for(options.output, stage->name);
-    for (const std::string& written : SampleFile::paths_for(path)) {
+    for (const std::string& written : sample_file_paths(path)) {
       if (std::any_of(taken.begin(), taken.end(),
                       [&](auto& other) { return is_same_file(written, other); })) {
         throw Error(Layer::config, "--output would overwrite " + written + ", which this run uses",
                     "Choose another name.");
       }
+      if (is_repeatable_ && !is_pipe_or_device(path)) require_replaceable(written);
       taken.push_back(written);
     }
     check_format(path, *stage, report);
-    files_.try_emplace(stage->name, path, *stage);
+    files_.try_emplace(stage->name, path, *stage, is_repeatable_);
   }
 }
 
@@ -87,7 +91,7 @@ void RunOutputs::close(Report& report) {
                        {{"output/bytes", written}, {"output/unwritten_bytes", unwritten}});
 }
 
-void RunOutputs::close(Entry& entry, Report& report) {
+void RunOutputs::close(Entry& entry, Report& report) const {
   SampleFile& file = entry.file;
   std::error_code ignored;
   if (file.is_empty() && !is_pipe_or_device(entry.path) &&
@@ -95,13 +99,14 @@ void RunOutputs::close(Entry& entry, Report& report) {
     return report.warn("there were no samples, so " + entry.path + " is left as it was");
   try {
     if (!report.error()) {
+      if (!is_repeatable_ && !is_pipe_or_device(entry.path)) move_aside(entry.path, report);
       file.commit();
       return report.print(fmt::format("Wrote {} bytes to {}", file.bytes(), entry.path));
     }
   } catch (const Error& error) {
     report.fail(error);
   }
-  if (file.is_empty()) return;
+  if (file.is_empty() || file.is_deleted()) return;
   const std::string kept = file.keep();
   report.warn("the samples up to the error are in " + kept);
   report.print(fmt::format("Output incomplete: path={} bytes={} unwritten_bytes={}", kept,

@@ -20,12 +20,14 @@ class RunOutputs {
 
  private:
   struct Entry {
-    Entry(const std::string& where, const ReorderConfig& stage) : path(where), file(where, stage) {}
+    Entry(const std::string& where, const ReorderConfig& stage, bool is_from_capture)
+        : path(where), file(where, stage, is_from_capture) {}
     std::string path;
     SampleFile file;
   };
-  static void close(Entry& entry, Report& report);
+  void close(Entry& entry, Report& report) const;
 
+  const bool is_repeatable_;
   std::map<std::string, Entry> files_;
 };
 

@@ -4,6 +4,8 @@
 
 #include <filesystem>
 
+#include "measure/overwriting.h"
+
 namespace gpuwire::detail {
 
 StreamDriver::Recorded choose_recorded(const RunOptions& options, const Config& running) {
@@ -26,25 +28,23 @@ StreamDriver::Recorded choose_recorded(const RunOptions& options, const Config& 
 }
 
 Recording::Recording(const RunOptions& options) : options_(options) {
+  if (options.is_repeatable()) require_replaceable(options.record);
   std::error_code absent;
   if (!is_pipe_or_device(options.record) && std::filesystem::exists(options.record, absent))
     replacement_.emplace(options.record);
   recorder_.emplace(replacement_ ? replacement_->partial_path() : options.record, options.recorder);
 }
 
-void Recording::replace_old_file() {
-  if (!replacement_) return;
+void Recording::replace_old_file_if_started(Report& report) {
+  if (!replacement_ || recorder_->counters().records == 0) return;
   try {
+    if (!options_.is_repeatable()) move_aside(options_.record, report);
     replacement_->commit();
   } catch (const Error&) {
     replacement_->keep();
     throw;
   }
   replacement_.reset();
-}
-
-void Recording::replace_old_file_if_started() {
-  if (recorder_->counters().records != 0) replace_old_file();
 }
 
 void Recording::conclude(Stream& stream, StreamDriver::Recorded recorded, Report& report) {
@@ -54,8 +54,10 @@ void Recording::conclude(Stream& stream, StreamDriver::Recorded recorded, Report
   } catch (const Error& error) {
     report.fail(error);
   }
-  if (!report.error() || recorder.counters().records != 0) replace_old_file();
-  if (replacement_)
+  if (!replacement_ || !replacement_->is_deleted()) replace_old_file_if_started(report);
+  if (!replacement_ && options_.is_repeatable() && !is_pipe_or_device(options_.record))
+    mark_as_made_from_capture(options_.record);
+  if (replacement_ && recorder.counters().records == 0)
     report.warn("nothing was recorded, so " + options_.record + " is left as it was");
   const RecordCounters seen = recorder.counters();
   std::uint64_t no_buffer = 0;
@@ -66,10 +68,11 @@ void Recording::conclude(Stream& stream, StreamDriver::Recorded recorded, Report
   }
   const std::string unit = recorded == StreamDriver::Recorded::batches ? "batches" : "packets";
   const std::string format = options_.recorder.format == RecordFormat::pcap ? "pcap" : "raw";
-  report.print(fmt::format(
-      "Record complete: format={} method={} {}={} bytes={} dropped_slow_disk={} "
-      "dropped_unwritten={}",
-      format, recorder.method(), unit, seen.records, seen.bytes, no_buffer, seen.unwritten));
+  report.print(
+      fmt::format("Record {}: format={} method={} {}={} bytes={} dropped_slow_disk={} "
+                  "dropped_unwritten={}",
+                  recorder.error() ? "incomplete" : "complete", format, recorder.method(), unit,
+                  seen.records, seen.bytes, no_buffer, seen.unwritten));
   report.extras.insert(report.extras.end(), {{"record/path", options_.record},
                                              {"record/format", format},
                                              {"record/method", std::string(recorder.method())},

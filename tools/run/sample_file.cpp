@@ -2,6 +2,7 @@
 
 #include "base/diagnostics.h"
 #include "base/text.h"
+#include "measure/overwriting.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -23,17 +24,10 @@ bool SampleFile::is_sigmf(const std::string& path) {
   return path.ends_with(kSigmfData);
 }
 
-std::vector<std::string> SampleFile::paths_for(const std::string& path) {
-  std::vector<std::string> paths{path, path + ".gaps.csv", path + ".meta.json"};
-  if (is_sigmf(path))
-    paths.push_back(path.substr(0, path.size() - kSigmfData.size()) + ".sigmf-meta");
-  return paths;
-}
-
-SampleFile::SampleFile(const std::string& path, const ReorderConfig& stage)
-    : npy_(is_npy(path)), metadata_(stage), samples_(path) {
+SampleFile::SampleFile(const std::string& path, const ReorderConfig& stage, bool is_from_capture)
+    : npy_(is_npy(path)), metadata_(stage, is_from_capture), samples_(path) {
   if (!samples_.is_regular()) return;
-  const std::vector<std::string> paths = paths_for(path);
+  const std::vector<std::string> paths = sample_file_paths(path);
   gaps_file_.emplace(paths[1]).write(GapList::kHeading);
   gaps_file_->reserve(kReservedBytes);
   metadata_file_.emplace(paths[2]).reserve(kReservedBytes / 16);
@@ -72,7 +66,11 @@ void SampleFile::write_samples(const Batch& batch) {
 }
 
 void SampleFile::update_if_due() {
-  if (update_due_ != kNever && Clock::now() >= update_due_) update();
+  const TimePoint now = Clock::now();
+  if (now >= update_due_) update();
+  if (now < check_due_) return;
+  check_due_ = now + kUpdateInterval;
+  samples_.check();
 }
 
 /// The samples go first, so that nothing ever describes more than the file holds.
@@ -92,7 +90,7 @@ void SampleFile::describe_samples() {
   };
   gaps_file_->write(to_csv(std::exchange(gaps_.settled, {})));
   gaps_file_->set_ending(to_csv(gaps_.ending()));
-  metadata_file_->set_ending(metadata_.to_json(batches_));
+  metadata_file_->set_ending(metadata_.to_json(batches_, samples_.size()));
   if (sigmf_file_) sigmf_file_->set_ending(metadata_.to_sigmf());
 }
 

@@ -15,15 +15,14 @@ namespace gpuwire::detail {
 /// Error.
 class SampleFile {
  public:
-  SampleFile(const std::string& path, const ReorderConfig& stage);
+  SampleFile(const std::string& path, const ReorderConfig& stage, bool is_from_capture);
 
-  /// The path itself, and those of the files beside it.
-  static std::vector<std::string> paths_for(const std::string& path);
   static bool is_npy(const std::string& path);
   static bool is_sigmf(const std::string& path);
 
   void append(const Batch& batch);
-  /// Call several times a second. It keeps the partial files valid, in case the process is killed.
+  /// Call several times a second. It keeps the partial files valid, in case the process is killed,
+  /// and throws if they have been deleted.
   void update_if_due();
   /// For a batch that comes after a failure.
   void count_unwritten(const Batch& batch) { offered_bytes_ += batch.size_bytes(); }
@@ -32,6 +31,8 @@ class SampleFile {
   std::uint64_t written_bytes() const;
   std::uint64_t unwritten_bytes() const { return offered_bytes_ - written_bytes(); }
   bool is_empty() const { return offered_bytes_ == 0; }
+
+  bool is_deleted() const { return samples_.is_deleted(); }
 
   void commit();
   /// Ends the files after a failure, and returns where the samples are.
@@ -55,6 +56,7 @@ class SampleFile {
   std::uint64_t batches_ = 0;
   std::uint64_t offered_bytes_ = 0;
   TimePoint update_due_ = kNever;
+  TimePoint check_due_;
 };
 
 }  // namespace gpuwire::detail

@@ -29,8 +29,8 @@ std::vector<std::uint64_t> values_on(const ReorderMethod& method, const std::str
 
 }  // namespace
 
-SampleMetadata::SampleMetadata(const ReorderConfig& stage)
-    : stage_(stage), format_(make_format(stage)) {}
+SampleMetadata::SampleMetadata(const ReorderConfig& stage, bool is_from_capture)
+    : is_from_capture_(is_from_capture), stage_(stage), format_(make_format(stage)) {}
 
 void SampleMetadata::add(const Batch& batch, std::uint64_t number) {
   if (segments_.empty()) {
@@ -106,7 +106,7 @@ std::string SampleMetadata::npy_header(std::uint64_t batches) const {
   return header + '\n';
 }
 
-std::string SampleMetadata::to_json(std::uint64_t batches) const {
+std::string SampleMetadata::to_json(std::uint64_t batches, std::uint64_t file_bytes) const {
   using Json = nlohmann::ordered_json;
   const std::vector<std::uint64_t> lengths = shape(batches);
   Json axes = Json::array();
@@ -128,6 +128,8 @@ std::string SampleMetadata::to_json(std::uint64_t batches) const {
   const std::optional<DataTypes>& types = format_.types;
   return to_text({{"version", 1},
                   {"stage", stage_.name},
+                  {"source", is_from_capture_ ? "capture" : "live"},
+                  {"file_bytes", file_bytes},
                   {"shape", lengths},
                   {"dtype", numpy_type()},
                   {"type", name_of(types ? types->output_type : SampleType::uint8)},

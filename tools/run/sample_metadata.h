@@ -12,7 +12,7 @@ namespace gpuwire::detail {
 /// What the samples of a file are, and when they were taken. docs/output.md describes its forms.
 class SampleMetadata {
  public:
-  explicit SampleMetadata(const ReorderConfig& stage);
+  SampleMetadata(const ReorderConfig& stage, bool is_from_capture);
 
   /// `number` is the batch's place in the file.
   void add(const Batch& batch, std::uint64_t number);
@@ -22,7 +22,7 @@ class SampleMetadata {
 
   /// Its length does not depend on that number.
   std::string npy_header(std::uint64_t batches) const;
-  std::string to_json(std::uint64_t batches) const;
+  std::string to_json(std::uint64_t batches, std::uint64_t file_bytes) const;
   std::string to_sigmf() const;
 
   /// SigMF's name for the type, if it has one.
@@ -43,6 +43,7 @@ class SampleMetadata {
   std::vector<std::uint64_t> shape(std::uint64_t batches) const;
   std::vector<std::string> axis_names() const;
 
+  bool is_from_capture_;
   ReorderConfig stage_;
   StreamFormat format_;
   std::vector<std::uint64_t> batch_shape_;

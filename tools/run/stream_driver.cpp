@@ -7,6 +7,8 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::uint32_t kLeastVerified = 3;
+/// What is queued at the end is generated or replayed, so it is not worth keeping the user waiting.
+constexpr Duration kTimeToSendTheRest = 1s;
 
 }  // namespace
 
@@ -143,7 +145,7 @@ void StreamDriver::finish() {
   for (Generator& generator : generators_) generator.stop();
   for (StreamTask* task : options_.tasks) task->stop();
   generator_threads_.clear();
-  stream_.stop();
+  stream_.stop(kTimeToSendTheRest);
   consumer_threads_.clear();
 }
 

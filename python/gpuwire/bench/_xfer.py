@@ -69,7 +69,7 @@ class XferLoop:
             for _ in range(iters):
                 if look_up:
                     look_up[0](look_up[1], look_up[2])
-                if not submit(request, offsets, offsets, size):
+                if not submit(request, offsets, offsets, size, data_ready=True):
                     while not request.wait(patience):
                         if _interrupted():
                             return
@@ -97,7 +97,7 @@ class XferLoop:
                 if look_up:
                     look_up[0](look_up[1], look_up[2])
                 request, offsets = next(requests), next(all_offsets)
-                submit(request, offsets, offsets, size)
+                submit(request, offsets, offsets, size, data_ready=True)
                 pending.append(request)
                 submitted += 1
             while not pending[0].wait(patience):

@@ -82,7 +82,11 @@ class PacketReceiver final : public RxEngine {
     return drops_ += since_last.tp_drops;
   }
 
-  void close(Diagnostics& diagnostics) override {
+  bool is_nearly_full() const override {
+    return (ring_.status(next_ - views_.size() + ring_.frames() / 4 * 3) & TP_STATUS_USER) != 0;
+  }
+
+  void explain(Diagnostics& diagnostics) override {
     clear_error();
     if (went_down_)
       diagnostics.warn(
@@ -115,6 +119,10 @@ class PacketReceiver final : public RxEngine {
     const auto size = static_cast<std::uint32_t>(frame.size());
     PacketView view = view_of_frame(frame.data(), size, parse_ethernet(frame.data(), size));
     view.missing = missing;
+    // A frame that GRO has joined, or that this host has sent, has one of these too.
+    const bool is_vouched_for =
+        (header.tp_status & (TP_STATUS_CSUM_VALID | TP_STATUS_CSUMNOTREADY)) != 0;
+    verify_checksums(view, is_vouched_for ? ChecksumReport::good : ChecksumReport::unchecked);
     view.time_ns = to_ns(header.tp_sec, header.tp_nsec);
     view.time_source =
         (header.tp_status & TP_STATUS_TS_RAW_HARDWARE) != 0 ? TimeSource::nic : TimeSource::kernel;

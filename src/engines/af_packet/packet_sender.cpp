@@ -52,7 +52,7 @@ class PacketSender final : public TxEngine {
     return sent;
   }
 
-  void close(Diagnostics& diagnostics) override {
+  void explain(Diagnostics& diagnostics) override {
     if (waited_)
       diagnostics.warn(fmt::format("interface '{}': sending waited for the link of {}",
                                    link_.name(), link_.device()));

@@ -66,7 +66,7 @@ class XdpReceiver final : public SlotEngine {
 
   void interrupt() override { missed_.end(); }
 
-  void close(Diagnostics& diagnostics) override {
+  void explain(Diagnostics& diagnostics) override {
     const auto ran_dry = [](auto& each) {
       return each->statistics().rx_fill_ring_empty_descs != 0;
     };
@@ -135,8 +135,9 @@ class XdpReceiver final : public SlotEngine {
       if (joined != nullptr) std::memcpy(joined + at, &socket.spec.frames[part.addr], part.len);
       at += part.len;
     }
-    views_.emplace_back(view_of_frame(data, size, parse_ethernet(data, size))).buffer =
-        joined == nullptr ? buffer : 0;
+    PacketView& view = views_.emplace_back(view_of_frame(data, size, parse_ethernet(data, size)));
+    view.buffer = joined == nullptr ? buffer : 0;
+    verify_checksums(view, ChecksumReport::unchecked);  // XDP passes no verdict on.
     return true;
   }
 

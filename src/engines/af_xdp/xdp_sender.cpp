@@ -41,11 +41,14 @@ class XdpSender final : public TxEngine {
     return sent;
   }
 
-  void close(Diagnostics& diagnostics) override {
+  void close() override {
     const std::scoped_lock turn(socket_.turn);
     for (const TimePoint end = deadline_after(kTimeToLeave);
          socket_.completed != socket_.submitted && Clock::now() < end; kick())
       std::this_thread::sleep_for(100us);
+  }
+
+  void explain(Diagnostics& diagnostics) override {
     limit_.explain(interface_, diagnostics);
     const std::string& device = socket_.spec.device;
     if (waited_)

@@ -4,11 +4,15 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <tuple>
 #include <vector>
+
+#include "gpuwire/config.h"
 
 namespace gpuwire::detail {
 
-/// A link's connections, from the oldest on. Each has an `id` and is_usable().
+/// A link's connections, from the oldest on. Each has an `id`, an atomic `heard_at` that starts as
+/// 0, is_usable(), and has_left(), which says that its peer seems to want no more.
 template <class Connection>
 class ConnectionList {
  public:
@@ -26,27 +30,38 @@ class ConnectionList {
       return list_ = source_.list_;
     }
 
-    /// The connection to send on. For `id` 0, the one that last received data, or else the newest.
-    /// May be null.
+    /// The connection to send on: the one with that id, or for 0 the one that `reply_to` gives. May
+    /// be null.
     Connection* choose(std::uint32_t id) {
-      const std::uint32_t wanted =
-          id != 0 ? id : source_.last_heard.load(std::memory_order_relaxed);
-      Connection* newest = nullptr;
-      for (const auto& connection : get()) {
-        if (!connection->is_usable()) continue;
-        if (connection->id == wanted) return connection.get();
-        newest = connection.get();
+      const bool stays = source_.reply_to_ == ReplyTo::first;
+      const std::uint32_t wanted = id != 0 ? id : stays ? source_.chosen_.load() : 0;
+      Connection* best = nullptr;
+      for (const auto& each : get()) {
+        if (!each->is_usable()) continue;
+        if (each->id == wanted && (id != 0 || !each->has_left())) return each.get();
+        if (best == nullptr || merit(*each, stays) > merit(*best, stays)) best = each.get();
       }
-      return id == 0 ? newest : nullptr;
+      if (id != 0 || best == nullptr) return nullptr;
+      source_.chosen_ = best->id;
+      return best;
     }
 
    private:
+    /// A peer that has sent something comes before one that has not, and then the first or the
+    /// last.
+    static auto merit(const Connection& connection, bool prefers_first) {
+      const std::int64_t heard_at = connection.heard_at;
+      const std::int64_t sign = prefers_first ? -1 : 1;
+      return std::tuple(heard_at != 0, !prefers_first || !connection.has_left(), sign * heard_at,
+                        sign * connection.id);
+    }
+
     ConnectionList& source_;
     std::uint64_t version_ = 0;
     List list_;
   };
 
-  explicit ConnectionList(std::size_t most) : most_(most) {}
+  ConnectionList(std::size_t most, ReplyTo reply_to) : most_(most), reply_to_(reply_to) {}
 
   List copy() const {
     const std::scoped_lock lock(mutex_);
@@ -67,10 +82,19 @@ class ConnectionList {
     if (std::erase_if(list_, [&](auto& each) { return is_over(*each); }) != 0) ++version_;
   }
 
-  std::atomic<std::uint32_t> last_heard{0};  ///< A connection's id.
+  /// The receiver calls this when data has come on a connection.
+  void note_data_from(Connection& connection) {
+    const std::int64_t before = connection.heard_at.load(std::memory_order_relaxed);
+    if (before == 0 || (reply_to_ == ReplyTo::last && before != speakers_))
+      connection.heard_at = ++speakers_;
+  }
 
  private:
   const std::size_t most_;
+  const ReplyTo reply_to_;
+  std::int64_t speakers_ = 0;  ///< The latest `heard_at`. Only the receiver touches it.
+  std::atomic<std::uint32_t> chosen_{
+      0};  ///< The id of the connection that was last chosen by default.
   mutable std::mutex mutex_;
   List list_;
   std::atomic<std::uint64_t> version_{0};

@@ -103,9 +103,13 @@ class RxEngine {
   virtual void gather(std::size_t /*index*/) {}
   /// Packets that were lost before receive() could see them, so far.
   virtual std::uint64_t kernel_drops() { return 0; }
+  /// Whether the buffer in front of receive() is about to overflow. True if that cannot be known.
+  virtual bool is_nearly_full() const { return true; }
+  /// Adds what the user should know so far. It is called several times a second, and after close().
+  virtual void explain(Diagnostics& /*notes*/) {}
   /// Ends a receive() that could block past its deadline.
   virtual void interrupt() {}
-  /// The last call. Adds what the user should know to `diagnostics`.
+  /// After the last receive(). Adds what only the end of the input shows.
   virtual void close(Diagnostics& /*notes*/) {}
 };
 
@@ -123,7 +127,7 @@ struct RemoteAccess {
   }
 };
 
-/// One thread at a time calls it, but for interrupt(). Failures throw Error.
+/// One thread at a time calls it, unless a member says otherwise. Failures throw Error.
 class TxEngine {
  public:
   /// When the engine has finished with the memory of packets that send() has taken.
@@ -172,9 +176,14 @@ class TxEngine {
   virtual Reaped reap(const Dispatch& /*dispatch*/, bool /*waits*/) { return {}; }
   /// Whether the next send() may have Dispatch::may_keep.
   virtual bool can_keep() const { return false; }
-  /// From now on send() gives up rather than waits.
+  /// From now on send() gives up rather than waits. Any thread may call this.
   void interrupt() { interrupted_ = true; }
-  virtual void close(Diagnostics& /*notes*/) {}
+  /// If it has a connection, whose peer may pause and go on: the bytes that send() has taken and
+  /// that have yet to leave. Any thread may call this.
+  virtual std::optional<std::size_t> connected_backlog() const { return std::nullopt; }
+  /// Adds what the user should know so far. It is called several times a second, and after close().
+  virtual void explain(Diagnostics& /*notes*/) {}
+  virtual void close() {}
 
  protected:
   bool gives_up(const Dispatch& dispatch) const {

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "engines/common/engine.h"
+#include "packet/checksum.h"
 
 namespace gpuwire::detail {
 
@@ -55,6 +56,7 @@ inline void redescribe(PacketView& view, PacketView other) {
   other.time_source = view.time_source;
   other.buffer = view.buffer;
   other.nic_tag = view.nic_tag;
+  other.key.rejection = view.key.rejection;
   view = other;
 }
 

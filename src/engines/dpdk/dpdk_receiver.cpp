@@ -144,6 +144,7 @@ class DpdkReceiver final : public RxEngine {
     PacketView& view = views_.emplace_back(describe(frame));
     view.missing = frame.size - view.packet.size;
     view.nic_tag = frame.mark;
+    verify_checksums(view, frame.checksums);
     if (frame.is_queues_own) view.buffer = views_.size();
     if (!frame.ticks || !link_.setup().stamps) return;
     view.time_ns = static_cast<std::int64_t>(

@@ -81,10 +81,9 @@ class DpdkSender final : public TxEngine {
   bool can_keep() const override { return opened_ - closed_ < loans_.size() / 2; }
 
   /// A receiver in the same stream stops next, and a driver does not say when its ring is empty.
-  void close(Diagnostics& diagnostics) override {
-    std::this_thread::sleep_for(kTimeToEmptyRing);
-    limit_.explain(link_.spec.name, diagnostics);
-  }
+  void close() override { std::this_thread::sleep_for(kTimeToEmptyRing); }
+
+  void explain(Diagnostics& diagnostics) override { limit_.explain(link_.spec.name, diagnostics); }
 
  private:
   /// Tries until it succeeds, or the stream gives up.

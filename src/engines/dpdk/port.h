@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "engines/common/patterns.h"
+#include "packet/checksum.h"
 
 namespace gpuwire::detail {
 
@@ -20,6 +21,7 @@ struct DpdkFrame {
   std::uint32_t mark = 0;              ///< Of the rule that took it.
   std::optional<std::uint64_t> ticks;  ///< When it arrived or is to leave, by the NIC's clock.
   bool is_queues_own = false;          ///< Some virtual devices pass on the sender's buffers.
+  ChecksumReport checksums = ChecksumReport::unchecked;
 };
 
 /// Packets that are sent from the stream's own memory. It must outlast the port.

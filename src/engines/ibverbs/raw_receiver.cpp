@@ -106,6 +106,14 @@ class RawReceiver final : public SlotEngine {
                                : view_of_frame(head, size, parse_ethernet(head, size));
   }
 
+  /// The NIC's flag covers only IPv4.
+  ChecksumReport checksums_of(ibv_cq_ex* completion, const PacketView& view) const {
+    if ((ibv_wc_read_wc_flags(completion) & IBV_WC_IP_CSUM_OK) != 0) return ChecksumReport::good;
+    const bool checks =
+        (link_.device.limits.orig_attr.device_cap_flags & IBV_DEVICE_RAW_IP_CSUM) != 0;
+    return checks && view.key.has_ipv4 ? ChecksumReport::not_good : ChecksumReport::unchecked;
+  }
+
   void describe(ibv_cq_ex* completion) {
     const auto slot = static_cast<std::uint32_t>(completion->wr_id);
     const std::uint32_t size = ibv_wc_read_byte_len(completion);
@@ -118,6 +126,7 @@ class RawReceiver final : public SlotEngine {
     }
     PacketView& view = views_.emplace_back(scattered ? *scattered : view_of_slot(slot, size));
     view.buffer = take(slot);
+    verify_checksums(view, checksums_of(completion, view));
     if (has_field(IBV_WC_EX_WITH_FLOW_TAG)) view.nic_tag = ibv_wc_read_flow_tag(completion);
     if (!has_field(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)) return;
     view.time_ns = static_cast<std::int64_t>(ibv_wc_read_completion_wallclock_ns(completion));

@@ -53,7 +53,7 @@ class RawSender final : public TxEngine {
     return progress_.take_finished();
   }
 
-  void close(Diagnostics& diagnostics) override { limit_.explain(link_.name, diagnostics); }
+  void explain(Diagnostics& diagnostics) override { limit_.explain(link_.name, diagnostics); }
 
  private:
   void open() {

@@ -29,6 +29,7 @@ class RoceConnection : public std::enable_shared_from_this<RoceConnection> {
   rdma_cm_id* cm_id() const { return route_.get(); }
   ibv_qp* pair() const { return pair_.get(); }
   bool is_usable() const { return established && !ended; }
+  bool has_left() const { return ended; }
   /// Posts up to `count` of the free slots, in chains. A completion's wr_id is this connection's
   /// id, above the slot. False if the queue pair refuses.
   bool expect(const ReceiveSlots& slots, IndexQueue& free, std::size_t count);
@@ -36,6 +37,7 @@ class RoceConnection : public std::enable_shared_from_this<RoceConnection> {
   const std::uint32_t id;
   FlowKey key;
   std::array<in6_addr, 2> ipv6{};
+  std::atomic<std::int64_t> heard_at{0};
   std::atomic<bool> established{false};
   std::atomic<bool> ended{false};
   std::atomic<bool> retired{false};  ///< By the receiver, which has all its slots back.

@@ -36,7 +36,8 @@ void RoceInbox::notify() const {
 RoceLink::RoceLink(const InterfaceConfig& interface, Diagnostics& diagnostics)
     : name(interface.name),
       config(interface.roce_config.value_or(RoceConfig{})),
-      diagnostics_(diagnostics) {
+      diagnostics_(diagnostics),
+      connections_(kMostConnections, interface.socket_config->reply_to) {
   const SocketConfig& socket = *interface.socket_config;
   if (socket.mode == SocketMode::client)
     remote_ = SocketAddress::resolve(*parse_endpoint(socket.remote_addr), AF_UNSPEC);
@@ -158,7 +159,10 @@ std::optional<rdma_cm_event> RoceLink::next_event(TimePoint deadline) const {
 }
 
 void RoceLink::keep(const std::stop_token& stop) {
+  const TimePoint started = Clock::now();
   while (!stop.stop_requested()) {
+    // A client may be started a moment before its server.
+    if (established_ != 0 || Clock::now() - started > 3s) review(false);
     try {
       connections_.remove_if([&](const RoceConnection& connection) {
         return connection.retired || (connection.ended && inbox() == nullptr);
@@ -250,11 +254,16 @@ void RoceLink::on_caller(CmPtr<rdma_cm_id> route, const rdma_conn_param& caller)
   }
 }
 
-void RoceLink::close(Diagnostics& diagnostics) {
+void RoceLink::close(Diagnostics& /*diagnostics*/) {
   connection_thread_ = {};
   for (const auto& connection : connections_.copy()) connection->end();
+  review(true);
+}
+
+void RoceLink::review(bool is_final) {
+  std::vector<std::string> warnings;
   const auto warn = [&](const std::string& what) {
-    diagnostics.warn(fmt::format("interface '{}' {}", name, what));
+    warnings.push_back(fmt::format("interface '{}' {}", name, what));
   };
   if (remote_ && established_ == 0)
     warn(fmt::format("could not connect to {}: {}", remote_->to_string("roce"), call_failure_));
@@ -263,6 +272,7 @@ void RoceLink::close(Diagnostics& diagnostics) {
     warn(fmt::format("turned {} calls away, for want of room; raise rx_depth", turned_away_));
   if (failure_ != IBV_WC_SUCCESS)
     warn(std::string("lost a connection: ") + verbs().wc_status_str(failure_));
+  diagnostics_.review(this, warnings, is_final);
 }
 
 }  // namespace gpuwire::detail

@@ -74,6 +74,7 @@ class RoceLink final : public NetworkLink {
   void on_caller(CmPtr<rdma_cm_id> route, const rdma_conn_param& caller);
   std::shared_ptr<RoceConnection> make_connection(CmPtr<rdma_cm_id> route);
   void start_call();
+  void review(bool is_final);
 
   Diagnostics& diagnostics_;
   std::optional<SocketAddress> local_;
@@ -87,7 +88,7 @@ class RoceLink final : public NetworkLink {
   std::unique_ptr<RoceInbox> inbox_;
   std::atomic<RoceInbox*> published_inbox_{nullptr};
   std::map<std::string, Exposure> exposed_;
-  ConnectionList<RoceConnection> connections_{kMostConnections};
+  ConnectionList<RoceConnection> connections_;
   std::atomic<ibv_wc_status> failure_{IBV_WC_SUCCESS};
 
   // For the connection thread.

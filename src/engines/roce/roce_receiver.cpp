@@ -95,7 +95,7 @@ class RoceReceiver final : public SlotEngine {
           add_view(slot, id, completion.opcode == IBV_WC_RECV ? completion.byte_len : 0);
       view.has_immediate = (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
       view.nic_tag = view.has_immediate ? ntohl(completion.imm_data) : 0;
-      link_.connections().last_heard.store(id, std::memory_order_relaxed);
+      if (connection != nullptr) link_.connections().note_data_from(*connection);
       return;
     }
     if (completion.status == IBV_WC_LOC_LEN_ERR) {

@@ -45,7 +45,12 @@ class RoceSender final : public TxEngine {
     return progress_.take_finished();
   }
 
-  void close(Diagnostics& diagnostics) override {
+  std::optional<std::size_t> connected_backlog() const override {
+    const auto all = link_.connections().copy();
+    return std::ranges::any_of(all, &RoceConnection::is_usable) ? std::optional(0U) : std::nullopt;
+  }
+
+  void explain(Diagnostics& diagnostics) override {
     if (refusal_ != nullptr)
       diagnostics.warn(fmt::format("interface '{}' could not {}", link_.name, refusal_));
   }

@@ -23,9 +23,11 @@ void hang_up(int socket) {
 
 }  // namespace
 
-TcpLink::TcpLink(const InterfaceConfig& interface, bool stamps)
+TcpLink::TcpLink(const InterfaceConfig& interface, bool stamps, Diagnostics& diagnostics)
     : SocketLink(interface, device_of_socket(interface), stamps),
-      message_size_(interface.socket_config->message_size) {
+      diagnostics_(diagnostics),
+      message_size_(interface.socket_config->message_size),
+      connections_(kMostConnections, interface.socket_config->reply_to) {
   const SocketConfig& config = *interface.socket_config;
   const auto local = parse_endpoint(config.local_addr);
   if (local) local_ = SocketAddress::resolve(*local, AF_UNSPEC);
@@ -60,6 +62,7 @@ FileDescriptor TcpLink::open_socket() {
 void TcpLink::keep(const std::stop_token& stop) {
   TimePoint next_call;
   while (!stop.stop_requested()) {
+    review(false);
     connections_.remove_if([&](TcpConnection& connection) {
       if (!is_over(connection)) return false;
       connection.broken = true;
@@ -154,25 +157,33 @@ void TcpLink::visit_sockets(const std::function<void(int)>& visit) {
   if (anchor_) visit(anchor_.get());
 }
 
-void TcpLink::close(Diagnostics& diagnostics) {
+void TcpLink::close(Diagnostics& /*diagnostics*/) {
   connection_thread_ = {};
+  review(true);
   const std::scoped_lock lock(mutex_);
   for (const auto& connection : connections_.copy()) hang_up(connection->socket.get());
   connections_.remove_if([](const TcpConnection&) { return true; });
   anchor_ = {};
-  if (remote_ && made_ == 0) {
-    diagnostics.warn(fmt::format("interface '{}' never reached {}: {}", name(),
-                                 remote_->to_string("tcp"), describe_errno(call_failure_)));
+}
+
+void TcpLink::review(bool is_final) {
+  std::vector<std::string> warnings;
+  std::unique_lock lock(mutex_);
+  if (remote_ && made_ == 0 && (is_final || Clock::now() - started_ > kTimeToConnect)) {
+    warnings.push_back(fmt::format("interface '{}' has never reached {}: {}", name(),
+                                   remote_->to_string("tcp"), describe_errno(call_failure_)));
   } else if (remote_ && made_ > 1) {
-    diagnostics.warn(fmt::format(
+    warnings.push_back(fmt::format(
         "interface '{}' connected {} times; what was on its way at each break may be lost", name(),
         made_));
   }
   if (turned_away_ != 0) {
-    diagnostics.warn(
+    warnings.push_back(
         fmt::format("interface '{}' turned {} callers away, since it had {} connections", name(),
                     turned_away_, kMostConnections));
   }
+  lock.unlock();
+  diagnostics_.review(this, warnings, is_final);
 }
 
 }  // namespace gpuwire::detail

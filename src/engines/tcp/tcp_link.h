@@ -9,12 +9,16 @@ namespace gpuwire::detail {
 
 struct TcpConnection {
   bool is_usable() const { return !broken; }
+  /// A peer that has only closed its sending side stays, if it has been written to since.
+  bool has_left() const { return read_ended && !was_written_after_end; }
 
   FileDescriptor socket;
   std::uint32_t id = 0;
   FlowKey key;
   std::array<in6_addr, 2> ipv6{};
+  std::atomic<std::int64_t> heard_at{0};
   std::atomic<bool> read_ended{false};
+  std::atomic<bool> was_written_after_end{false};
   std::atomic<bool> broken{false};  ///< Nothing more can be sent.
   std::atomic<TimePoint> last_used{Clock::now()};
   std::mutex sending;  ///< Keeps the packets of several queues from running into one another.
@@ -30,7 +34,7 @@ class TcpLink final : public SocketLink {
   static constexpr std::size_t kMostConnections = 1024;
 
   /// Throws Error.
-  TcpLink(const InterfaceConfig& interface, bool stamps);
+  TcpLink(const InterfaceConfig& interface, bool stamps, Diagnostics& diagnostics);
 
   std::unique_ptr<RxEngine> add_source(const Source& source) override;
   std::unique_ptr<TxEngine> add_sink(const Sink& sink) override;
@@ -50,7 +54,10 @@ class TcpLink final : public SocketLink {
   void call(const std::stop_token& stop);
   void adopt(FileDescriptor socket);
   bool is_over(TcpConnection& connection) const;
+  void review(bool is_final);
 
+  Diagnostics& diagnostics_;
+  const TimePoint started_ = Clock::now();
   std::optional<std::uint32_t> message_size_;
   SocketAddress local_{};
   std::optional<SocketAddress> remote_;  ///< Set for a client.
@@ -60,7 +67,7 @@ class TcpLink final : public SocketLink {
   std::atomic<bool> sends_{false};
   int call_failure_ = ETIMEDOUT;
 
-  ConnectionList<TcpConnection> connections_{kMostConnections};
+  ConnectionList<TcpConnection> connections_;
   std::mutex mutex_;  ///< For adding to that.
   std::uint32_t made_ = 0;
   std::uint64_t turned_away_ = 0;

@@ -107,7 +107,7 @@ class TcpReceiver final : public RxEngine {
       views_.push_back(view);
     }
     if (!ended) {
-      link_.connections().last_heard.store(connection.id, std::memory_order_relaxed);
+      link_.connections().note_data_from(connection);
       return;
     }
     connection.last_used = Clock::now();

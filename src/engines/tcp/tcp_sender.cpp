@@ -8,11 +8,11 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::size_t kParts = 1024;
-constexpr Duration kTimeToDrain = 500ms;
 
 class TcpSender final : public TxEngine {
  public:
-  explicit TcpSender(TcpLink& link) : connections_(link.connections()), parts_(kParts) {}
+  explicit TcpSender(TcpLink& link)
+      : link_(link), connections_(link.connections()), parts_(kParts) {}
 
   std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) override {
     TcpConnection* connection = nullptr;
@@ -22,6 +22,7 @@ class TcpSender final : public TxEngine {
     }
     const std::scoped_lock lock(connection->sending);
     const int socket = connection->socket.get();
+    if (connection->read_ended) connection->was_written_after_end = true;
     std::size_t sent = 0;
     std::size_t begun = 0;  // The bytes of packets[sent] that have left.
     while (sent < packets.size()) {
@@ -46,16 +47,17 @@ class TcpSender final : public TxEngine {
     return sent;
   }
 
-  /// A receiver in the same stream stops next, and should have had everything by then.
-  void close(Diagnostics& /*notes*/) override {
-    const Dispatch leaving{.deadline = deadline_after(kTimeToDrain)};
-    for (const auto& connection : connections_.get()) {
+  std::optional<std::size_t> connected_backlog() const override {
+    std::optional<std::size_t> bytes;
+    for (const auto& connection : link_.connections().copy()) {
+      const int socket = connection->socket.get();
       int waiting = 0;
-      while (!connection->broken && ioctl(connection->socket.get(), SIOCOUTQNSD, &waiting) == 0 &&
-             waiting != 0 && !gives_up(leaving)) {
-        std::this_thread::sleep_for(1ms);
-      }
+      // After a reset, the kernel goes on counting bytes that will never leave.
+      if (!connection->broken && await(socket, POLLHUP, kAtOnce) == 0 &&
+          ioctl(socket, SIOCOUTQNSD, &waiting) == 0)
+        bytes = bytes.value_or(0) + waiting;
     }
+    return bytes;
   }
 
  private:
@@ -79,6 +81,7 @@ class TcpSender final : public TxEngine {
     return sendmsg(socket, &message, MSG_NOSIGNAL);
   }
 
+  TcpLink& link_;
   ConnectionList<TcpConnection>::Snapshot connections_;
   std::vector<iovec> parts_;
 };

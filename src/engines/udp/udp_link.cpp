@@ -19,6 +19,7 @@ constexpr int kSendBufferBytes = 8 << 20;
 UdpLink::UdpLink(const InterfaceConfig& interface, bool stamps, Diagnostics& diagnostics)
     : SocketLink(interface, device_of_socket(interface), stamps),
       diagnostics_(diagnostics),
+      reply_to_(interface.socket_config->reply_to),
       gro_(interface.socket_config->gro) {
   const SocketConfig& config = *interface.socket_config;
   const auto local = parse_endpoint(config.local_addr);
@@ -67,6 +68,35 @@ std::string UdpLink::only_peer() const {
   return only_peer_->port() != 0 ? only_peer_->to_string() : only_peer_->host();
 }
 
+bool UdpLink::note_sender(const SocketAddress& from) {
+  if (!follows_peer_) return true;
+  if (reply_to_ == ReplyTo::first && !(is_peer_open_ && is_peer_open_.exchange(false)))
+    return !has_sink_ || peer_.load().value_or(from) == from;
+  peer_.store(from);
+  return true;
+}
+
+/// A server learns that its client has gone from the ICMP errors that its datagrams cause.
+void UdpLink::ask_for_bounces(int socket) const {
+  if (!has_sink_ || !follows_peer_ || reply_to_ != ReplyTo::first) return;
+  set_option(socket, IPPROTO_IP, IP_RECVERR, 1);
+  if (local_.family() == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_RECVERR, 1);
+}
+
+bool UdpLink::take_bounces(int socket) {
+  const int code = errno;
+  SocketAddress to{};
+  for (msghdr message{.msg_name = &to, .msg_namelen = sizeof to};
+       recvmsg(socket, &message, MSG_ERRQUEUE) >= 0; message.msg_namelen = sizeof to) {
+    if (code == ECONNREFUSED && peer_.load() == to) is_peer_open_ = true;
+  }
+  errno = code;
+  return has_sink_ && follows_peer_ && reply_to_ == ReplyTo::first &&
+         (code == ECONNREFUSED || code == EHOSTUNREACH || code == ENETUNREACH ||
+          code == EHOSTDOWN || code == EACCES || code == EMSGSIZE || code == EPROTO ||
+          code == ENOPROTOOPT);
+}
+
 void UdpLink::open_socket(bool shared_port) {
   FileDescriptor fd(socket(local_.family(), SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!fd) refuse_bind(local_.to_string(), errno);
@@ -80,6 +110,7 @@ void UdpLink::open_socket(bool shared_port) {
   if (gro_) set_option(fd.get(), SOL_UDP, UDP_GRO, 1);
   if (local_.ipv4().value_or(0) == 0) set_option(fd.get(), IPPROTO_IP, IP_PKTINFO, 1);
   timestamps().request(fd.get());
+  ask_for_bounces(fd.get());
 
   if (bind(fd.get(), &local_.any, local_.length()) != 0) refuse_bind(local_.to_string(), errno);
   if (sockets_.empty())
@@ -104,6 +135,8 @@ std::unique_ptr<RxEngine> UdpLink::add_source(const Source& source) {
 }
 
 std::unique_ptr<TxEngine> UdpLink::add_sink(const Sink& /*sink*/) {
+  has_sink_ = true;
+  for (const FileDescriptor& socket : sockets_) ask_for_bounces(socket.get());
   return make_udp_sender(*this, sockets_[0].get());
 }
 

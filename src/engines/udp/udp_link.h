@@ -17,9 +17,14 @@ class UdpLink final : public SocketLink {
   void steer(const FlowTable& flows, const Steering& steering) override;
 
   const SocketAddress& local() const { return local_; }
-  /// Where to send: remote_addr, or for a server the sender of the latest datagram.
-  SharedAddress& peer() { return peer_; }
-  bool follows_peer() const { return follows_peer_; }
+  /// Where to send: remote_addr, or for a server the client that reply_to gives.
+  std::optional<SocketAddress> peer() const { return peer_.load(); }
+  /// A receiver calls this with the sender of a wanted datagram. Returns false if the server goes
+  /// on sending to another client.
+  bool note_sender(const SocketAddress& from);
+  /// Call after a socket has reported an error. Returns whether that was only the network's answer
+  /// to a datagram which had been sent.
+  bool take_bounces(int socket);
   /// Whether a datagram from there is wanted: a server with a remote_addr accepts no other.
   bool hears(const SocketAddress& from) const { return !only_peer_ || is_only_peer(from); }
   std::string only_peer() const;
@@ -28,6 +33,7 @@ class UdpLink final : public SocketLink {
  private:
   void visit_sockets(const std::function<void(int)>& visit) override;
   bool is_only_peer(const SocketAddress& from) const;
+  void ask_for_bounces(int socket) const;
   void open_socket(bool shared_port);
   void set_up_multicast(const InterfaceConfig& interface,
                         const std::optional<SocketAddress>& remote);
@@ -37,6 +43,9 @@ class UdpLink final : public SocketLink {
   SharedAddress peer_;
   std::optional<SocketAddress> only_peer_;  ///< A port of 0 and a wildcard host stand for any.
   bool follows_peer_ = false;
+  const ReplyTo reply_to_;
+  std::atomic<bool> is_peer_open_{true};  ///< There is no client yet, or its port has closed.
+  std::atomic<bool> has_sink_{false};
   bool gro_;
   bool gso_ = false;
   bool shares_port_ = false;

@@ -56,7 +56,9 @@ class UdpReceiver final : public RxEngine {
                                                 : take_singles(receive_space);
       if (!views_.empty()) return {views_, drained};
       if (deadline == kAtOnce || Clock::now() >= deadline) return {.packets = {}, .drained = true};
-      await(socket_, POLLIN, deadline);
+      if ((await(socket_, POLLIN, deadline) & POLLERR) == 0) continue;
+      errno = take_error(socket_);
+      link_->take_bounces(socket_);
     }
   }
 
@@ -75,20 +77,31 @@ class UdpReceiver final : public RxEngine {
   }
 
   std::uint64_t kernel_drops() override {
-    std::array<std::uint32_t, SK_MEMINFO_VARS> info{};
-    socklen_t length = sizeof info;
-    drops_known_ = getsockopt(socket_, SOL_SOCKET, SO_MEMINFO, info.data(), &length) == 0;
+    const std::optional<MemoryInfo> info = memory_info();
+    drops_known_ = info.has_value();
     // The kernel's count is 32 bits wide.
-    if (drops_known_) drops_ += info[SK_MEMINFO_DROPS] - static_cast<std::uint32_t>(drops_);
+    if (info) drops_ += (*info)[SK_MEMINFO_DROPS] - static_cast<std::uint32_t>(drops_);
     return drops_;
   }
 
-  void close(Diagnostics& diagnostics) override {
+  bool is_nearly_full() const override {
+    const std::optional<MemoryInfo> info = memory_info();
+    return !info || (*info)[SK_MEMINFO_RMEM_ALLOC] >= (*info)[SK_MEMINFO_RCVBUF] / 4 * 3;
+  }
+
+  void explain(Diagnostics& diagnostics) override {
     if (other_peer_) {
       diagnostics.warn(fmt::format(
           "interface '{}' accepts only its remote_addr, {}, so datagrams from others, such as {}, "
           "were dropped as unmatched",
           link_->name(), link_->only_peer(), other_peer_->to_string()));
+    }
+    if (unanswered_) {
+      diagnostics.warn(
+          fmt::format("interface '{}' sends only to its first client, and so not to others, such "
+                      "as {}. To answer "
+                      "whoever sent last, set socket_config.reply_to: last",
+                      link_->name(), unanswered_->to_string()));
     }
     if (!drops_known_) {
       diagnostics.warn(
@@ -108,6 +121,15 @@ class UdpReceiver final : public RxEngine {
     std::array<in6_addr, 2> ipv6{};
     alignas(cmsghdr) std::array<char, kControlBytes> control{};
   };
+
+  using MemoryInfo = std::array<std::uint32_t, SK_MEMINFO_VARS>;
+
+  std::optional<MemoryInfo> memory_info() const {
+    MemoryInfo info{};
+    socklen_t length = sizeof info;
+    if (getsockopt(socket_, SOL_SOCKET, SO_MEMINFO, info.data(), &length) != 0) return std::nullopt;
+    return info;
+  }
 
   std::byte* scratch(std::size_t index) const { return scratch_.data() + index * kLongestMessage; }
 
@@ -137,7 +159,8 @@ class UdpReceiver final : public RxEngine {
 
   /// After a call that failed.
   std::size_t none() const {
-    if (errno == EAGAIN || errno == EINTR || errno == ENOMEM) return 0;
+    if (errno == EAGAIN || errno == EINTR || errno == ENOMEM || link_->take_bounces(socket_))
+      return 0;
     throw Error(Layer::system,
                 fmt::format("interface '{}' cannot receive: {}", link_->name(), describe_errno()),
                 "Check the state of the network interface.");
@@ -286,10 +309,10 @@ class UdpReceiver final : public RxEngine {
       view.ipv6 = reinterpret_cast<const std::byte*>(slot.ipv6.data());
     }
     if (!link_->hears(from)) {
-      view.key.is_from_other_peer = true;
+      view.key.rejection = Rejection::other_peer;
       if (!other_peer_) other_peer_ = from;
-    } else if (link_->follows_peer()) {
-      link_->peer().store(from);
+    } else if (!link_->note_sender(from) && !unanswered_) {
+      unanswered_ = from;
     }
 
     int segment = 0;
@@ -324,6 +347,7 @@ class UdpReceiver final : public RxEngine {
   std::uint64_t drops_ = 0;
   bool drops_known_ = true;
   std::optional<SocketAddress> other_peer_;  ///< The first sender that was rejected.
+  std::optional<SocketAddress> unanswered_;  ///< The first sender that was not the server's client.
 };
 
 }  // namespace

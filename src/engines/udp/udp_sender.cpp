@@ -26,8 +26,9 @@ class UdpSender final : public TxEngine {
 
   std::size_t send(std::span<const Packet> packets, const Dispatch& dispatch) override {
     std::size_t sent = 0;
+    bool has_bounced = false;
     while (sent < packets.size()) {
-      const std::optional<SocketAddress> peer = link_->peer().load();
+      const std::optional<SocketAddress> peer = link_->peer();
       if (!peer) {
         if (gives_up(dispatch)) break;
         std::this_thread::sleep_for(1ms);
@@ -38,12 +39,15 @@ class UdpSender final : public TxEngine {
       if (dispatch.remote_port != 0) peer_.v4.sin_port = htons(dispatch.remote_port);
       const int got = transmit(packets.subspan(sent));
       for (int i = 0; i < got; ++i) sent += counts_[i];
-      if (got < 0 && (!recover(errno, packets[sent]) || gives_up(dispatch))) break;
+      // An earlier datagram's error fails one call, and says nothing of this datagram.
+      has_bounced = got < 0 && errno != EAGAIN && link_->take_bounces(socket_) &&
+                    (!has_bounced || errno == ECONNREFUSED);
+      if (got < 0 && (!(has_bounced || recover(errno, packets[sent])) || gives_up(dispatch))) break;
     }
     return sent;
   }
 
-  void close(Diagnostics& diagnostics) override {
+  void explain(Diagnostics& diagnostics) override {
     if (refusal_ == 0) return;
     diagnostics.warn(fmt::format("interface '{}' could not send some packets to {}: {}",
                                  link_->name(), peer_.to_string(), describe_errno(refusal_)));

@@ -148,7 +148,7 @@ std::vector<std::shared_ptr<NetworkLink>> open_links(Plan& plan, const StreamOpt
                                          diagnostics);
         break;
       case EngineKind::tcp:
-        link = std::make_shared<TcpLink>(config, options.tap);
+        link = std::make_shared<TcpLink>(config, options.tap, diagnostics);
         break;
       case EngineKind::af_packet:
         link = std::make_shared<PacketLink>(config, find_device(config.address), options.tap,

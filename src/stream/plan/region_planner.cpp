@@ -14,6 +14,9 @@ constexpr std::size_t kMostKernelBuffer = std::size_t{256} << 20;
 /// A config for a socket sizes its buffers for payloads, and a capture brings headers too.
 constexpr std::size_t kCaptureHeadroom = 128;
 constexpr std::size_t kMostPerPoll = 256;
+/// A stage's chunks can list one packet for so many of their bytes.
+constexpr std::size_t kDensePacketBytes = 256;
+constexpr std::size_t kMostDensePackets = std::size_t{1} << 20;
 constexpr std::size_t kTapBytes = std::size_t{128} << 20;
 constexpr std::size_t kTapChunkBytes = std::size_t{1} << 20;
 constexpr std::size_t kSpareSendingBytes = std::size_t{32} << 20;
@@ -228,10 +231,14 @@ StageSpec RegionPlanner::for_stage(const InterfaceConfig& interface, const Reord
 ChunkPool::Spec RegionPlanner::for_stage_input(const InterfaceConfig& interface,
                                                const QueueConfig& queue, const StageSpec& stage,
                                                bool is_inline) {
+  // On a live stream, the whole region holds packets for a stage that is behind.
+  const bool is_live = stage.wait_policy == WaitPolicy::while_buffered;
   // Only the stage sees these packets, and it needs their headers too, so they are not split.
   ChunkPool::Spec chunks =
       chunks_of(interface, queue, std::span(queue.memory_regions).last(1), batch_size_of(queue),
-                is_inline ? 2 : plan_.config.rx_meta_buffers);
+                is_inline && !is_live ? 2
+                : is_live             ? SIZE_MAX
+                                      : plan_.config.rx_meta_buffers);
   chunks.has_labels = false;
   chunks.has_times = true;
   Placement& packets = chunks.segments[0].placement;
@@ -241,6 +248,10 @@ ChunkPool::Spec RegionPlanner::for_stage_input(const InterfaceConfig& interface,
     plan_.substitute(packets.name + ": pinned memory, since the host keeps several queues in step");
   }
   if (stage.config.reorder_type == ReorderType::gpu) pin_for_stage(packets, *stage.output.gpu());
+  if (is_live && packets.kind != MemoryKind::device) {
+    chunks.dense_capacity = static_cast<std::uint32_t>(std::min(
+        chunks.capacity * chunks.segments[0].stride() / kDensePacketBytes, kMostDensePackets));
+  }
   return chunks;
 }
 

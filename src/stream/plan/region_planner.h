@@ -30,7 +30,7 @@ class RegionPlanner {
   ChunkPool::Spec for_sending(const InterfaceConfig& interface, const QueueConfig& queue);
   ChunkPool::Spec for_tap(const InterfaceConfig& interface) const;
   StageSpec for_stage(const InterfaceConfig& interface, const ReorderConfig& stage);
-  /// A stage that `is_inline` frees each chunk at once, and so needs few.
+  /// A stage that `is_inline` frees each chunk at once, and so needs few if its source can wait.
   ChunkPool::Spec for_stage_input(const InterfaceConfig& interface, const QueueConfig& queue,
                                   const StageSpec& stage, bool is_inline);
   /// For the few packets that reach a stage through another poller than expected.

@@ -9,8 +9,8 @@ namespace gpuwire::detail {
 /// its own back at once. Several writers may fill them.
 class ChunkInput final : public StageInput {
  public:
-  ChunkInput(std::shared_ptr<ChunkPool> chunks, const std::atomic<TimePoint>& read_until)
-      : StageInput(read_until), chunks_(std::move(chunks)), in_use_(chunks_->spec().chunks) {}
+  ChunkInput(std::shared_ptr<ChunkPool> chunks, const PollerStatus& poller)
+      : StageInput(poller), chunks_(std::move(chunks)), in_use_(chunks_->spec().chunks) {}
 
   const std::shared_ptr<ChunkPool>& chunks() const { return chunks_; }
 
@@ -21,7 +21,8 @@ class ChunkInput final : public StageInput {
     // A chunk in device memory may still be on its way there.
     if (!current_ || chunks_->hold_of(*current_) != nullptr) return 0;
     const ChunkPool::Chunk& chunk = (*chunks_)[*current_];
-    const std::size_t count = std::min(most.value_or(SIZE_MAX), chunk.count - next_);
+    const std::size_t count =
+        std::min(most.value_or(chunks_->spec().capacity), chunk.count - next_);
     stage.read(chunk.used().subspan(next_, count), {chunk.times_ns + next_});
     if ((next_ += count) == chunk.count) {
       in_use_[fed_++ % in_use_.size()] = *std::exchange(current_, std::nullopt);
@@ -35,6 +36,7 @@ class ChunkInput final : public StageInput {
  private:
   std::uint64_t fed() const override { return fed_; }
   std::size_t capacity() const override { return in_use_.size(); }
+  bool has_room() const override { return chunks_->has_free(); }
   void release(std::uint64_t until) override {
     for (; released_ < until; ++released_) chunks_->recycle(in_use_[released_ % in_use_.size()]);
   }

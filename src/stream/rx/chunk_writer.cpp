@@ -33,6 +33,12 @@ ChunkWriter::~ChunkWriter() {
   if (index_) pool_.release(*index_);
 }
 
+bool ChunkWriter::is_stage_behind() const {
+  const ChunkPool::Spec& chunks = pool_.spec();
+  return chunks.dense_capacity > chunks.capacity && !borrows_ && !spec_.source_gpu &&
+         pool_.filled().size() >= std::max<std::size_t>(chunks.chunks / 8, 2);
+}
+
 bool ChunkWriter::open_chunk(TimePoint deadline) {
   if (!index_) index_ = pool_.take(deadline);
   // Pairs with the store in end_poll(), after the lender's last read.
@@ -43,6 +49,7 @@ bool ChunkWriter::open_chunk(TimePoint deadline) {
   const GpuEvent* hold = pool_.hold_of(*index_);
   if (hold != nullptr && !hold->wait_until(deadline)) return false;
   chunk_ = &pool_[*index_];
+  is_dense_ = is_stage_behind();
   for (std::size_t i = 0; i < segment_writers_.size(); ++i)
     segment_writers_[i].start(chunk_->data[i]);
   return true;
@@ -61,6 +68,8 @@ bool ChunkWriter::await_loans(TimePoint deadline) {
 
 ReceiveSpace ChunkWriter::receive_space() {
   if (segment_writers_.size() != 1) return {};
+  // An engine would give each datagram the room of the longest. A copy lays small ones end to end.
+  if (is_dense_ && 2 * last_packet_bytes_ < pool_.max_packet_size()) return {};
   pool_.lent.store(chunk_, std::memory_order_release);
   lends_ = true;
   return segment_writers_[0].receive_space(chunk_->count);
@@ -69,7 +78,10 @@ ReceiveSpace ChunkWriter::receive_space() {
 void ChunkWriter::append(std::span<const PacketView> views, const FlowTable::Rule* rule,
                          TimePoint now, std::int64_t arrival_ns) {
   const std::uint32_t first = chunk_->count;
-  if (first == 0 && spec_.linger) deadline_ = now + *spec_.linger;
+  if (first == 0 && spec_.linger) {
+    first_packet_at_ = now;
+    deadline_ = now + *spec_.linger;
+  }
   // Each field is stored where it belongs. A struct that is built first and then copied is read
   // back in other widths than it was written, which waits for every earlier store.
   if (ChunkPool::Label* label = chunk_->labels) {
@@ -104,7 +116,14 @@ void ChunkWriter::append(std::span<const PacketView> views, const FlowTable::Rul
     skipped += pool_.segments()[segment].bytes;
   }
   chunk_->count += views.size();
+  last_packet_bytes_ = views.back().packet.size;
   if (room() == 0) flush();
+}
+
+void ChunkWriter::on_deadline(TimePoint now) {
+  if (!is_stage_behind()) return flush();
+  is_dense_ = true;
+  deadline_ = now + *spec_.linger;
 }
 
 /// A body on a GPU gets the part of its head that belongs to its segment, from a kernel.

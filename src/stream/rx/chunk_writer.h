@@ -33,6 +33,10 @@ class ChunkWriter final : public PacketWriter {
   }
   ReceiveSpace receive_space() override;
   std::size_t room() const override {
+    if (is_dense_) {
+      return std::min<std::size_t>(pool_.spec().dense_capacity - chunk_->count,
+                                   segment_writers_[0].room());
+    }
     const std::size_t places = pool_.spec().capacity - chunk_->count;
     return is_in_place_ ? std::min(places, spec_.loans->available()) : places;
   }
@@ -42,12 +46,16 @@ class ChunkWriter final : public PacketWriter {
 
   TimePoint deadline() const override { return deadline_; }
   TimePoint filling_since() const override {
-    return deadline_ == kNever ? kNever : deadline_ - *spec_.linger;
+    return deadline_ == kNever ? kNever : first_packet_at_;
   }
   void flush() override;
+  void on_deadline(TimePoint now) override;
   bool abandoned() const override { return pool_.free().closed(); }
 
  private:
+  /// Whether chunks are piling up for a stage. The open one is then filled before it is passed on,
+  /// so that the region holds as many packets as it has bytes for.
+  bool is_stage_behind() const;
   bool open_chunk(TimePoint deadline);
   bool await_loans(TimePoint deadline);
   void refer_to(std::span<const PacketView> views);
@@ -66,6 +74,9 @@ class ChunkWriter final : public PacketWriter {
   std::optional<std::uint32_t> index_;
   ChunkPool::Chunk* chunk_ = nullptr;  ///< Null while index_ is empty or still in a GPU's use.
   TimePoint deadline_ = kNever;
+  TimePoint first_packet_at_;
+  bool is_dense_ = false;  ///< The open chunk takes packets for as long as it has bytes for them.
+  std::size_t last_packet_bytes_ = 0;
   bool lends_ = false;
 };
 

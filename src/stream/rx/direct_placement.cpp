@@ -31,7 +31,8 @@ bool DirectPlacement::is_for_stage(const PacketView& view) {
   if (!can_match_ || view.missing != 0 || view.packet.size > longest_) return false;
   if (known_key_ == view.key) return true;
   const std::size_t flow = table_.match(view);
-  if (flow == routes_.size() || !routes_[flow] || view.key.is_from_other_peer) return false;
+  if (flow == routes_.size() || !routes_[flow] || view.key.rejection != Rejection::none)
+    return false;
   if (table_.goes_by_key()) known_key_ = view.key;
   return true;
 }

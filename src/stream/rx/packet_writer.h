@@ -14,6 +14,7 @@ struct QueueAccounts {
   SharedCounter copied;
   SharedCounter kernel;
   SharedCounter unmatched;
+  SharedCounter checksum;
   SharedCounter oversize;
   SharedCounter no_buffer;
 };
@@ -55,6 +56,8 @@ class PacketWriter {
   /// When it got the first of those; kNever if it has none, or no deadline.
   virtual TimePoint filling_since() const { return kNever; }
   virtual void flush() = 0;
+  /// Call once deadline() has passed.
+  virtual void on_deadline(TimePoint /*now*/) { flush(); }
   /// Its consumer has failed, and will make no more room.
   virtual bool abandoned() const = 0;
 

@@ -91,7 +91,8 @@ RxCounters RxQueue::counters() const {
   return {accounts.packets.get(),
           accounts.bytes.get(),
           accounts.bursts.get(),
-          {{"kernel", accounts.kernel.get()},
+          {{"checksum", accounts.checksum.get()},
+           {"kernel", accounts.kernel.get()},
            {"no_buffer", accounts.no_buffer.get()},
            {"oversize", accounts.oversize.get()},
            {"unmatched", accounts.unmatched.get()}}};

@@ -151,9 +151,8 @@ bool RingInput::suits(const Stage& stage, const RxEngine::Traits& engine) {
          (lending.has_room_before_body || !has_samples_in_head(stage, lending));
 }
 
-RingInput::RingInput(const Stage& stage, const RxEngine::Traits& engine,
-                     const std::atomic<TimePoint>& read_until)
-    : StageInput(read_until),
+RingInput::RingInput(const Stage& stage, const RxEngine::Traits& engine, const PollerStatus& poller)
+    : StageInput(poller),
       lending_(engine.lending),
       mask_(std::bit_floor(std::min<std::size_t>(lending_.most, kMostEntries)) - 1),
       joins_heads_(has_samples_in_head(stage, lending_)),

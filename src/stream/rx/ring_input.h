@@ -14,8 +14,7 @@ class RingInput final : public StageInput {
   /// Whether the stage can read the packets of an engine with these traits in place.
   static bool suits(const Stage& stage, const RxEngine::Traits& engine);
 
-  RingInput(const Stage& stage, const RxEngine::Traits& engine,
-            const std::atomic<TimePoint>& read_until);
+  RingInput(const Stage& stage, const RxEngine::Traits& engine, const PollerStatus& poller);
 
   /// For one poller. `consumer` is notified of new packets.
   std::shared_ptr<PacketWriter> make_writer(const PacketWriter::Role& role, RxEngine& engine,
@@ -30,6 +29,7 @@ class RingInput final : public StageInput {
 
   std::uint64_t fed() const override { return fed_; }
   std::size_t capacity() const override { return mask_ + 1; }
+  bool has_room() const override { return written_ - released_ <= mask_; }
   void release(std::uint64_t until) override { released_.store(until, std::memory_order_release); }
 
   const Lending lending_;

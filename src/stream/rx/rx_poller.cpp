@@ -10,6 +10,10 @@ namespace {
 
 /// The longest sleep, and so the longest that a request to stop or change goes unseen.
 constexpr Duration kTick = 10ms;
+/// How often a poller that has no room looks at how full the buffer in front of it is.
+constexpr Duration kStalledTick = 1ms;
+/// Other traffic may come before the stream does.
+constexpr Duration kTimeToMatch = 500ms;
 /// A poller keeps polling for this long after a packet, so that the next sender need not wake it.
 constexpr Duration kSpin = 100us;
 /// After stop(), a sender that keeps going is listened to for this long.
@@ -128,13 +132,35 @@ void RxPoller::run(const std::stop_token& stop, bool spins) {
   std::optional<GpuScope> scope;  // Otherwise each copy from the GPU would switch contexts.
   diagnostics_.guard([&] { scope.emplace(traits_.lends_gpu); });
   while (!stop.stop_requested()) {
-    if (change_waiting_) {
-      turn.unlock();
-      while (change_waiting_) std::this_thread::yield();
-      turn.lock();
-    }
+    admit_change();
     if (!take_step(turn, spins && now_ < last_packet_ + kSpin ? kAtOnce : wake_, false)) return;
   }
+}
+
+void RxPoller::admit_change() {
+  if (!change_waiting_) return;
+  step_mutex_.unlock();
+  while (change_waiting_) std::this_thread::yield();
+  step_mutex_.lock();
+}
+
+StageBacklog::State RxPoller::poll_for_waiting_stage() {
+  using enum StageBacklog::State;
+  if (ended_ || group_.stopping) return idle;
+  admit_change();
+  stalled_ = nullptr;
+  // The packets of a poll lie in the stage's slots, so there can be no second poll before it reads.
+  if (routing_.direct) return !routing_.has_one_writer || engine_->is_nearly_full() ? full : idle;
+  const TimePoint before = last_packet_;
+  try {
+    take_in(kAtOnce, false);
+  } catch (const std::exception& exception) {
+    // The stage is in the middle of a packet, so the exception must not pass through it.
+    diagnostics_.fail(as_error(exception));
+    group_.stops_waiting = group_.stopping = true;
+  }
+  ended_ = false;  // The next step finds the end again.
+  return last_packet_ != before && stalled_ == nullptr ? growing : idle;
 }
 
 void RxPoller::poll() noexcept {
@@ -162,6 +188,15 @@ bool RxPoller::take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline,
 }
 
 void RxPoller::step(TimePoint deadline, bool polled) {
+  if (!take_in(deadline, polled)) return;
+  if (routing_.own_queue != nullptr) {
+    const TimePoint due = routing_.own_queue->service();
+    wake_ = std::min(wake_, due);
+  }
+  if (stalled_ != nullptr) wait_for_room(polled ? kAtOnce : std::min(wake_, now_ + kStalledTick));
+}
+
+bool RxPoller::take_in(TimePoint deadline, bool polled) {
   const bool stopping = group_.stopping;
   const TimePoint step_start = now_;
   const bool receives = pending_.packets.empty();
@@ -171,7 +206,8 @@ void RxPoller::step(TimePoint deadline, bool polled) {
     if (stopping && give_up_ == kNever)
       give_up_ = deadline_after(traits_.recorded ? 0ns : kDrainTime);
     ended_ = stopping && Clock::now() >= give_up_;
-    if (ended_) return drop_backlog();
+    if (ended_) drop_backlog();
+    if (ended_) return false;
     receive(stopping ? kAtOnce : deadline);
   }
   now_ = Clock::now();
@@ -187,18 +223,23 @@ void RxPoller::step(TimePoint deadline, bool polled) {
   // A poll whose packets had to wait says nothing of what has arrived since.
   const bool caught_up = receives && stalled_ == nullptr && pending_.drained;
   ended_ = stalled_ == nullptr && (pending_.ended || (stopping && caught_up));
-  if (ended_) return;
+  if (ended_) return false;
 
+  // Waiting with several writers would hold up the others.
+  const bool is_full =
+      stalled_ != nullptr && (!routing_.has_one_writer || engine_->is_nearly_full());
+  if (is_full != status_.is_full.load(std::memory_order_relaxed)) status_.is_full = is_full;
   note_progress(step_start, caught_up);
   wake_ = now_ + kTick;
   for (const auto& writer : routing_.writers) {
-    if (now_ >= writer->deadline() || (polled && writer.get() != routing_.tap)) writer->flush();
+    if (polled && writer.get() != routing_.tap) writer->flush();
+    if (now_ >= writer->deadline()) writer->on_deadline(now_);
     wake_ = std::min(wake_, writer->deadline());
   }
   note_flushes();
   if (now_ >= next_drop_check_) count_lost();
-  if (routing_.own_queue != nullptr) wake_ = std::min(wake_, routing_.own_queue->service());
-  if (stalled_ != nullptr) wait_for_room(polled ? kAtOnce : wake_);
+  if (now_ >= next_review_) review(false);
+  return true;
 }
 
 /// Timeouts are judged as of a time before which everything has been read. The clock alone will not
@@ -218,7 +259,8 @@ void RxPoller::note_flushes() {
   }
   if (oldest <= flushing_.second) return;
   // Pairs with StageInput::read_until(), and follows the packets that were passed on.
-  flushed_until_.store(oldest == kNever ? read_until_ : flushing_.first, std::memory_order_release);
+  status_.flushed_until.store(oldest == kNever ? read_until_ : flushing_.first,
+                              std::memory_order_release);
   flushing_ = {read_until_, now_};
 }
 
@@ -241,8 +283,11 @@ void RxPoller::receive(TimePoint deadline) {
 /// many, which is 0 if the first has to wait.
 std::size_t RxPoller::steer(std::span<const PacketView> views) {
   const PacketView& view = views.front();
-  if (view.key.is_from_other_peer) [[unlikely]] {
-    routing_.unmatched_accounts->unmatched.add();
+  if (view.key.rejection != Rejection::none) [[unlikely]] {
+    const bool is_damaged = view.key.rejection == Rejection::checksum;
+    (is_damaged ? routing_.unmatched_accounts->checksum : routing_.unmatched_accounts->unmatched)
+        .add();
+    checksum_drops_ += is_damaged ? 1 : 0;
     return 1;
   }
   const std::size_t index = marks_.match(*routing_.table, view);
@@ -264,7 +309,10 @@ std::size_t RxPoller::steer(std::span<const PacketView> views) {
 
   if (!matched_ && (rule != nullptr || (writer != nullptr && routing_.routes.empty())))
     group_.any_matched = matched_ = true;
-  if (!matched_) traffic_summary_.count(view);
+  if (!matched_) {
+    traffic_summary_.count(view);
+    unmatched_since_ = std::min(unmatched_since_, now_);
+  }
   if (writer == nullptr) {
     routing_.unmatched_accounts->unmatched.add();
   } else if (!fits) {
@@ -272,6 +320,7 @@ std::size_t RxPoller::steer(std::span<const PacketView> views) {
     oversize_bytes_ = std::max(oversize_bytes_, size);
   } else if (!writer->open(kAtOnce)) {
     writer->role().accounts->no_buffer.add();
+    ++no_buffer_drops_;
   } else if (matched_ && routing_.tap == nullptr && routing_.table->goes_by_key()) {
     const std::size_t count =
         count_alike(views.first(std::min(views.size(), writer->room())), writer->role().longest);
@@ -330,40 +379,60 @@ void RxPoller::drop_backlog() {
   for (Received rest; !rest.drained && !rest.ended && Clock::now() < end; engine_->release()) {
     rest = engine_->receive({.longest = routing_.longest}, kAtOnce);
     routing_.lost->no_buffer.add(rest.packets.size());
+    no_buffer_drops_ += rest.packets.size();
   }
 }
 
 void RxPoller::count_lost() {
   const std::uint64_t lost = engine_->kernel_drops();
-  routing_.lost->kernel.add(lost - std::exchange(lost_, lost));
+  routing_.lost->kernel.add(lost - status_.kernel_drops.exchange(lost));
   next_drop_check_ = now_ + kTick;
 }
 
 void RxPoller::finish() {
   for (const auto& writer : routing_.writers) diagnostics_.guard([&] { writer->flush(); });
-  flushed_until_.store(kNever, std::memory_order_release);
+  status_.flushed_until.store(kNever, std::memory_order_release);
   count_lost();
   engine_->close(diagnostics_);
-  report_drops();
+  review(true);
 }
 
-void RxPoller::report_drops() {
+void RxPoller::review(bool is_final) {
+  next_review_ = now_ + Diagnostics::kReviewInterval;
+  Diagnostics notes;
+  const auto note_drops = [&](std::uint64_t packets, const char* cause) {
+    if (packets != 0)
+      notes.warn(fmt::format("interface '{}' lost {} packets {}", interface_, packets, cause));
+  };
+  note_drops(
+      status_.kernel_drops,
+      "that the kernel or the NIC dropped, since they were not read in time. Raise the packet "
+      "region's num_bufs and net.core.rmem_max, or give the queue a cpu_core");
+  note_drops(no_buffer_drops_,
+             "for which no buffer was free. Take and release bursts sooner, or raise the packet "
+             "region's num_bufs");
+  note_drops(checksum_drops_,
+             "whose IPv4 or UDP checksum was wrong. Check the cables and the sender");
   if (oversize_bytes_ != 0) {
-    diagnostics_.warn(
+    notes.warn(
         fmt::format("interface '{}' dropped packets of up to {} bytes as oversize; raise the "
                     "region's buf_size, or max_payload_size",
                     interface_, oversize_bytes_));
   }
-  const std::string traffic = traffic_summary_.describe();
-  if (group_.any_matched || traffic.empty()) return;
-  const std::string message = fmt::format(
-      "no packet matched a flow of interface '{}'. The traffic was:{}", interface_, traffic);
-  // A capture whose every packet was rejected has produced nothing at all.
-  if (traits_.recorded && !group_.stopping && routing_.unmatched == nullptr) {
-    diagnostics_.fail(Error(Layer::input, message, "Change rx.flows to match one of these."));
-  } else {
-    diagnostics_.warn(message);
+  engine_->explain(notes);
+  if (!group_.any_matched && unmatched_since_ != kNever &&
+      (is_final || now_ - unmatched_since_ >= kTimeToMatch)) {
+    const std::string message =
+        fmt::format("no packet matched a flow of interface '{}'. The traffic was:{}", interface_,
+                    traffic_summary_.describe());
+    // A capture whose every packet was rejected has produced nothing at all.
+    if (is_final && traits_.recorded && !group_.stopping && routing_.unmatched == nullptr) {
+      diagnostics_.fail(Error(Layer::input, message, "Change rx.flows to match one of these."));
+    } else {
+      notes.warn(message);
+    }
   }
+  diagnostics_.review(this, notes.warnings(), is_final);
 }
 
 }  // namespace gpuwire::detail

@@ -74,8 +74,9 @@ class RxPoller {
 
   LoanedBuffers& loans() { return loans_; }
   RxEngine& engine() { return *engine_; }
-  /// Every packet that arrived before this has been passed on to its stage.
-  const std::atomic<TimePoint>& flushed_until() const { return flushed_until_; }
+  const PollerStatus& status() const { return status_; }
+  /// For a stage that runs on this poller's thread, while it waits for an output buffer.
+  StageBacklog::State poll_for_waiting_stage();
 
   // For the thread that changes or stops the stream.
 
@@ -98,6 +99,10 @@ class RxPoller {
   /// Needs step_mutex_, which it gives up if the poller ends. Returns whether it goes on.
   bool take_step(std::unique_lock<std::mutex>& turn, TimePoint deadline, bool polled);
   void step(TimePoint deadline, bool polled);
+  /// The part of a step that passes packets to the writers. Returns false if the input has ended.
+  bool take_in(TimePoint deadline, bool polled);
+  /// Lets a live change take the lock, which the calling thread holds.
+  void admit_change();
   void note_progress(TimePoint step_start, bool caught_up);
   void note_flushes();
   void receive(TimePoint deadline);
@@ -108,7 +113,7 @@ class RxPoller {
   void drop_backlog();
   void count_lost();
   void finish();
-  void report_drops();
+  void review(bool is_final);
 
   const std::string interface_;
   const std::unique_ptr<RxEngine> engine_;
@@ -131,17 +136,20 @@ class RxPoller {
   std::int64_t arrival_ns_ = 0;
   TimePoint last_packet_;
   TimePoint read_until_;  ///< Every packet that arrived before this has been read.
-  std::atomic<TimePoint> flushed_until_{kAtOnce};
+  PollerStatus status_;
   /// A value of read_until_, and when it was taken. It waits for the chunks that were open then.
   std::pair<TimePoint, TimePoint> flushing_;
   TimePoint behind_since_;
   Duration time_behind_{};  ///< Spent reading since then, without catching up.
   TimePoint wake_;
   TimePoint next_drop_check_;
+  TimePoint next_review_;
+  TimePoint unmatched_since_ = kNever;
   TimePoint give_up_ = kNever;
   Duration grace_;  ///< Time left for waiting once the group is impatient.
   bool ended_ = false;
-  std::uint64_t lost_ = 0;
+  std::uint64_t no_buffer_drops_ = 0;
+  std::uint64_t checksum_drops_ = 0;
 
   PacketView inner_;  ///< Of the packet in hand, if its flow takes headers off.
   std::vector<std::byte> scratch_;

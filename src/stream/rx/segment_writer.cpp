@@ -51,7 +51,12 @@ void SegmentWriter::make_room() {
 ReceiveSpace SegmentWriter::receive_space(std::size_t index) {
   make_room();
   const std::span<std::byte> rest = window().subspan(round_up(cursor_, kAlignment) - window_start_);
-  return {rest.first(std::min(rest.size(), (capacity_ - index) * stride_)), stride_};
+  return {rest.first(std::min(rest.size(), (capacity_ - std::min(index, capacity_)) * stride_)),
+          stride_};
+}
+
+std::size_t SegmentWriter::room() const {
+  return (capacity_ * stride_ - round_up(cursor_, kAlignment)) / stride_;
 }
 
 std::byte* SegmentWriter::store(std::span<const std::byte> packet, std::size_t index) {

@@ -19,6 +19,8 @@ class SegmentWriter {
   void start(std::byte* chunk);
   /// Where an engine may put the packets from `index` on.
   ReceiveSpace receive_space(std::size_t index);
+  /// How many more packets of the greatest length fit behind the last.
+  std::size_t room() const;
   // These return where the packet is, or will be after finish().
   std::byte* store(std::span<const std::byte> packet, std::size_t index);
   /// From device memory, but for its first bytes if `head` has those. That may be the longer.

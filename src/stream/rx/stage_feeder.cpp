@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/thread.h"
+#include "reorder/stage_warnings.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -24,7 +25,9 @@ constexpr int kMostRounds = 256;
 }  // namespace
 
 StageFeeder::StageFeeder(const StageSpec& spec, Diagnostics& diagnostics)
-    : Reorder(std::make_unique<Stage>(spec, &diagnostics)), diagnostics_(diagnostics) {}
+    : Reorder(std::make_unique<Stage>(spec, &diagnostics)), diagnostics_(diagnostics) {
+  stage().set_backlog(*this);
+}
 
 StageFeeder::~StageFeeder() {
   end_input();
@@ -60,12 +63,28 @@ bool StageFeeder::has_readable_packets() {
   return false;
 }
 
+StageBacklog::State StageFeeder::hold_packets() {
+  if (is_discarding_) return State::full;
+  release_pushes(stage().completed_so_far());
+  const State polled = poll_ ? poll_() : State::idle;
+  is_discarding_ = polled == State::full ||
+                   std::ranges::any_of(inputs_, [](const auto& each) { return each->is_full(); });
+  return is_discarding_ ? State::full : polled;
+}
+
+std::uint64_t StageFeeder::dropped_packets() const {
+  std::uint64_t drops = 0;
+  for (const auto& input : inputs_) drops = std::max(drops, input->kernel_drops());
+  return drops;
+}
+
 /// Gives each input one turn. Returns whether any packet has gone on.
 bool StageFeeder::read_inputs(TimePoint now) {
   InputMerger& merger = stage().merger();
   const auto most =
       merger.is_merging() ? std::optional(InputMerger::kPacketsPerTurn) : std::nullopt;
   stage().set_time(now);
+  is_discarding_ = false;
   std::size_t count = 0;
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     if (merger.is_blocked(i)) continue;
@@ -87,7 +106,7 @@ bool StageFeeder::read_inputs(TimePoint now) {
 
 bool StageFeeder::is_push_due(TimePoint now, bool is_idle) {
   if (push_deadline_ == kNever) return false;
-  if (stage().needs_push() || now >= push_deadline_) return true;
+  if (stage().needs_push() || is_discarding_ || now >= push_deadline_) return true;
   const std::size_t bytes = unpushed_ * stage().packet_bytes();
   return bytes >= kMostUnpushedBytes ||
          (is_idle && bytes >= kBytesForIdleGpu && released_ == pushed_) ||
@@ -106,8 +125,11 @@ void StageFeeder::release_finished(TimePoint now) {
   if (stage().gpu() && now < next_gpu_poll_ && pushed_ - released_ < StageInput::kMostPushes / 2)
     return;
   next_gpu_poll_ = now + kGpuPollInterval;
-  const std::uint64_t completed = stage().completed();
-  if (completed == released_) return;
+  release_pushes(stage().completed());
+}
+
+void StageFeeder::release_pushes(std::uint64_t completed) {
+  if (completed <= released_) return;
   released_ = completed;
   for (const auto& input : inputs_) input->release_push(completed);
 }
@@ -121,6 +143,10 @@ TimePoint StageFeeder::service() {
     is_idle = !read_inputs(now);
     if (is_push_due(now, is_idle)) push();
     release_finished(now);
+  }
+  if (now >= next_review_) {
+    explain_stage(stage(), false);
+    next_review_ = now + Diagnostics::kReviewInterval;
   }
   if (!is_idle) return now;
 
@@ -138,7 +164,7 @@ TimePoint StageFeeder::service() {
   if (stage().merger().is_waiting()) next = std::min(next, now + kMergePollInterval);
   if (released_ != pushed_ || has_readable_packets())
     next = std::min(next, now + kGpuSleepInterval);
-  return std::min(next, push_deadline_);
+  return std::min({next, push_deadline_, next_review_});
 }
 
 void StageFeeder::wait(TimePoint deadline, bool spins) {

@@ -13,7 +13,7 @@ namespace gpuwire::detail {
 /// A stream's reorder stage: reads its inputs in turn, decides when the GPU is given the packets
 /// read so far, and releases them once it has finished. A thread of its own runs it, or its only
 /// poller does.
-class StageFeeder final : public Reorder {
+class StageFeeder final : public Reorder, StageBacklog {
  public:
   StageFeeder(const StageSpec& spec, Diagnostics& diagnostics);
   StageFeeder(const StageFeeder&) = delete;
@@ -30,6 +30,8 @@ class StageFeeder final : public Reorder {
   void expect_interfaces(std::size_t count) { open_interfaces_ = count; }
   /// The thread runs the stage until its input has ended, and finishes it.
   void start_thread(std::string name, std::optional<int> core);
+  /// Without a thread: while the stage waits for an output buffer, `poll` takes packets in.
+  void set_poll(std::function<State()> poll) { poll_ = std::move(poll); }
   bool has_thread() const { return has_thread_; }
   /// For the writers of its inputs.
   Notifier& notifier() { return notifier_; }
@@ -48,6 +50,9 @@ class StageFeeder final : public Reorder {
   using Reorder::stage;
 
  private:
+  State hold_packets() override;
+  std::uint64_t dropped_packets() const override;
+  void release_pushes(std::uint64_t completed);
   void end_input();
   bool has_packets() const;
   bool has_readable_packets();
@@ -65,6 +70,9 @@ class StageFeeder final : public Reorder {
   std::uint64_t released_ = 0;
   TimePoint next_gpu_poll_;
   TimePoint last_packet_;
+  TimePoint next_review_;
+  std::function<State()> poll_;
+  bool is_discarding_ = false;  ///< The backlog has been full in this round of reading.
   bool has_thread_ = false;
   alignas(64) Notifier notifier_;
   alignas(64) std::atomic<bool> input_ended_{false};

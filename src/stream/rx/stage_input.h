@@ -7,18 +7,29 @@
 
 namespace gpuwire::detail {
 
+/// What a poller tells the stages that it feeds.
+struct PollerStatus {
+  /// Every packet that arrived before this has been passed on to its stage.
+  std::atomic<TimePoint> flushed_until{kAtOnce};
+  /// It is waiting for room, and cannot wait much longer without losing packets.
+  std::atomic<bool> is_full{false};
+  std::atomic<std::uint64_t> kernel_drops{0};
+};
+
 /// The packets that one poller has for a stage. The stage's thread calls all of this.
 class StageInput {
  public:
-  /// The poller has passed on every packet that arrived before `read_until`.
-  explicit StageInput(const std::atomic<TimePoint>& read_until) : read_until_(read_until) {}
+  explicit StageInput(const PollerStatus& poller) : poller_(poller) {}
   StageInput(const StageInput&) = delete;
   StageInput& operator=(const StageInput&) = delete;
   virtual ~StageInput() = default;
 
   /// Pairs with the poller's store, which follows its packets. So call this before has_packets().
-  TimePoint read_until() const { return read_until_.load(std::memory_order_acquire); }
+  TimePoint read_until() const { return poller_.flushed_until.load(std::memory_order_acquire); }
   virtual bool has_packets() const = 0;
+  /// Whether this input has no room left, and neither has what lies in front of its poller.
+  bool is_full() const { return poller_.is_full && !has_room(); }
+  std::uint64_t kernel_drops() const { return poller_.kernel_drops; }
   /// Has the stage read some packets, and returns how many. Given `most`, it reads no more.
   virtual std::size_t feed(Stage& stage, std::optional<std::size_t> most) = 0;
   /// Whether what has been read since the last push is a large part of the poller's room.
@@ -40,9 +51,10 @@ class StageInput {
   virtual std::uint64_t fed() const = 0;
   virtual std::size_t capacity() const = 0;
   virtual void release(std::uint64_t until) = 0;
+  virtual bool has_room() const = 0;
 
  private:
-  const std::atomic<TimePoint>& read_until_;
+  const PollerStatus& poller_;
   std::array<std::uint64_t, kMostPushes> fed_by_push_{};
   std::uint64_t fed_at_push_ = 0;
 };

@@ -30,8 +30,8 @@ class StageWiring::Builder {
     std::vector<StageWiring> wirings(feeds_.size());
     // A CPU stage on its poller's own thread finds the packets in the cache, and frees them at
     // once.
-    is_inline_ =
-        !stage().gpu() && spec_.inputs == 1 && feeds_[0].has_own_poller && !config_.cpu_core;
+    is_inline_ = !stage().gpu() && spec_.inputs == 1 && feeds_[0].has_own_poller &&
+                 !config_.cpu_core && !shares_worker();
     if (config_.reorder_engine != ReorderEngine::hw || !try_direct(wirings[0])) {
       for (std::size_t i = 0; i < feeds_.size(); ++i)
         add_inputs(*feeds_[i].interface, feeds_[i].pollers, wirings[i]);
@@ -45,7 +45,9 @@ class StageWiring::Builder {
                                  .queue = feed.queue->id};
     }
     feeder->expect_interfaces(feeds_.size());
-    if (!is_inline_) {
+    if (is_inline_) {
+      feeder->set_poll([poller = first_.poller] { return poller->poll_for_waiting_stage(); });
+    } else {
       feeder->start_thread(
           fmt::format("gw-stage{}.{}", feeds_[0].interface - plan_.config.interfaces.data(),
                       first_.queue->id),
@@ -56,6 +58,15 @@ class StageWiring::Builder {
 
  private:
   Stage& stage() const { return feeder->stage(); }
+
+  /// Whether waiting for an output buffer on the queue's worker would hold up another stage there.
+  bool shares_worker() const {
+    const RxConfig& rx = feeds_[0].interface->rx;
+    return spec_.wait_policy == WaitPolicy::while_buffered &&
+           std::ranges::any_of(rx.reorder_configs, [&](const ReorderConfig& other) {
+             return &other != &config_ && detail::queue_of(rx, other) == first_.queue;
+           });
+  }
 
   bool is_first_to_scatter() const {
     return feeds_[0].has_own_poller &&
@@ -72,7 +83,7 @@ class StageWiring::Builder {
     for (const Feeds& each : feeds_) {
       for (const Feed& feed : each.pollers) {
         ++spec.inputs;
-        if (!feed.poller->traits().lossless) spec.wait_policy = WaitPolicy::brief;
+        if (!feed.poller->traits().lossless) spec.wait_policy = WaitPolicy::while_buffered;
         spec.longest_packet = std::max(spec.longest_packet,
                                        longest_packet(plan_.config, *each.interface, *feed.queue));
       }
@@ -162,13 +173,12 @@ class StageWiring::Builder {
   }
 
   RingInput* add_ring(const RxEngine::Traits& traits, const Feed& feed) const {
-    return &feeder->add_input(
-        std::make_unique<RingInput>(stage(), traits, feed.poller->flushed_until()));
+    return &feeder->add_input(std::make_unique<RingInput>(stage(), traits, feed.poller->status()));
   }
 
   ChunkInput* add_chunks(const ChunkPool::Spec& chunks, const Feed& feed) const {
     return &feeder->add_input(std::make_unique<ChunkInput>(
-        std::make_shared<ChunkPool>(chunks, diagnostics_), feed.poller->flushed_until()));
+        std::make_shared<ChunkPool>(chunks, diagnostics_), feed.poller->status()));
   }
 
   const ReorderConfig& config_;

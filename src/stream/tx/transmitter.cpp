@@ -1,5 +1,7 @@
 #include "stream/tx/transmitter.h"
 
+#include <fmt/core.h>
+
 #include "base/thread.h"
 
 namespace gpuwire::detail {
@@ -10,13 +12,18 @@ constexpr Duration kDirectTimeout = 100ms;
 constexpr Duration kSpinBeforeTime = 200us;
 /// A NIC that schedules gets packets this long before their time.
 constexpr Duration kLead = 1ms;
+/// How long a queue that is ending waits for its next packet to leave: with a peer that is
+/// connected and may only be pausing, and without one.
+constexpr Duration kLongestPeerPause = 20s;
+constexpr Duration kLongestStall = 1s;
 
 }  // namespace
 
-Transmitter::Transmitter(const QueueConfig& config, std::shared_ptr<ChunkPool> chunks,
-                         std::unique_ptr<TxEngine> engine, TxAccounts& accounts,
-                         Diagnostics& diagnostics)
-    : direct_(config.poll_mode == PollMode::direct),
+Transmitter::Transmitter(const std::string& interface, const QueueConfig& config,
+                         std::shared_ptr<ChunkPool> chunks, std::unique_ptr<TxEngine> engine,
+                         TxAccounts& accounts, Diagnostics& diagnostics)
+    : name_(fmt::format("send queue {} of interface '{}'", config.id, interface)),
+      direct_(config.poll_mode == PollMode::direct),
       core_(config.cpu_core),
       chunks_(std::move(chunks)),
       engine_(std::move(engine)),
@@ -65,6 +72,21 @@ void Transmitter::process(std::uint32_t index) {
     fail(exception);
   }
   in_flight_.end_burst(index);
+  if (accounts_.unsent.get() != unsent_at_review_ && !abandoned_ && Clock::now() >= next_review_)
+    review(false);
+}
+
+void Transmitter::review(bool is_final) {
+  next_review_ = deadline_after(Diagnostics::kReviewInterval);
+  unsent_at_review_ = accounts_.unsent.get();
+  Diagnostics notes;
+  engine_->explain(notes);
+  if (unsent_at_review_ != 0) {
+    notes.warn(
+        fmt::format("{} has left {} packets unsent, since they were refused or had no receiver",
+                    name_, unsent_at_review_));
+  }
+  diagnostics_.review(&accounts_, notes.warnings(), is_final);
 }
 
 void Transmitter::fail(const std::exception& exception) {
@@ -178,16 +200,32 @@ void Transmitter::abandon() {
   alarm_.notify();
 }
 
+bool Transmitter::send_backlog(TimePoint deadline) {
+  std::pair<std::uint64_t, std::optional<std::size_t>> seen;
+  for (TimePoint changed_at = Clock::now();;) {
+    const bool is_flushed = flush(deadline_after(1ms));
+    const std::optional<std::size_t> backlog = engine_->connected_backlog();
+    if (is_flushed && backlog.value_or(0) == 0) return true;
+    const TimePoint now = Clock::now();
+    const std::pair progress(accounts_.packets.get() + accounts_.unsent.get(), backlog);
+    if (std::exchange(seen, progress) != progress) changed_at = now;
+    if (now >= deadline || now - changed_at >= (backlog ? kLongestPeerPause : kLongestStall))
+      return is_flushed;
+    if (is_flushed) std::this_thread::sleep_for(1ms);
+  }
+}
+
 void Transmitter::finish(TimePoint deadline) {
   if (std::exchange(finished_, true)) return;
-  if (!flush(deadline)) abandon();
+  if (!send_backlog(deadline)) abandon();
   thread_ = {};
   const std::scoped_lock turn(direct_turn_);
   abandoned_ = true;
   // A burst that was submitted just as the queue closed has missed the thread.
   while (const auto index = chunks_->filled().try_pop()) process(*index);
 
-  engine_->close(diagnostics_);
+  engine_->close();
+  review(true);
 }
 
 std::optional<TxBurst> Transmitter::acquire(Duration timeout) noexcept {

@@ -16,8 +16,9 @@ namespace gpuwire::detail {
 /// direct queue, on the application's.
 class Transmitter {
  public:
-  Transmitter(const QueueConfig& config, std::shared_ptr<ChunkPool> chunks,
-              std::unique_ptr<TxEngine> engine, TxAccounts& accounts, Diagnostics& diagnostics);
+  Transmitter(const std::string& interface, const QueueConfig& config,
+              std::shared_ptr<ChunkPool> chunks, std::unique_ptr<TxEngine> engine,
+              TxAccounts& accounts, Diagnostics& diagnostics);
 
   const Composer& composer() const { return composer_; }
   /// Applies from the next burst on.
@@ -25,7 +26,8 @@ class Transmitter {
   void start(const std::string& thread_name);
   /// Takes no more bursts.
   void close();
-  /// After close(): counts what has not left by the deadline as unsent, and ends the thread.
+  /// After close(): sends what is queued while packets keep leaving, until the deadline at the
+  /// latest. It counts the rest as unsent, and ends the thread.
   void finish(TimePoint deadline);
 
   std::optional<TxBurst> acquire(Duration timeout) noexcept;
@@ -46,7 +48,11 @@ class Transmitter {
   void drain(const TxEngine::Dispatch& dispatch = {});
   bool reaps_sent() const { return traits_.completion == TxEngine::Completion::on_reap; }
   bool wait_for_time(std::int64_t time_ns);
+  /// Returns whether everything has left.
+  bool send_backlog(TimePoint deadline);
+  void review(bool is_final);
 
+  const std::string name_;  ///< For warnings.
   const bool direct_;
   const std::optional<int> core_;
   std::shared_ptr<ChunkPool> chunks_;
@@ -64,6 +70,8 @@ class Transmitter {
 
   std::mutex direct_turn_;
   bool finished_ = false;
+  TimePoint next_review_;
+  std::uint64_t unsent_at_review_ = 0;
   std::atomic<std::uint64_t> submitted_{0};
   std::atomic<bool> abandoned_{false};
   Notifier alarm_;

@@ -140,6 +140,31 @@ TEST_P(Transport, StartsBlocksAfterAStreamsWork) {
   }
 }
 
+TEST_P(Transport, StartsRequestsOfBothKindsAfterTheDefaultStreamsWork) {
+  if (!is_on_gpu(GetParam().local)) GTEST_SKIP() << "it tests local GPU memory";
+  open_filled(5 << 20);
+  const Layers layers(*engine_, *view_, *target_);
+  Request request = session_->request();
+  const detail::Buffer staged(size_, {MemoryKind::host_pinned});
+  const detail::Buffer scratch(size_, {MemoryKind::device});
+  const detail::GpuScope scope(0);
+  for (unsigned turn = 3; turn < 9; ++turn) {
+    const Bytes data = noise(size_, turn);
+    std::memcpy(staged.data(), data.data(), size_);
+    for (int delay = 0; delay < 20; ++delay)
+      detail::cuda::copy(scratch.data(), staged.data(), size_, detail::cuda::kDefaultStream);
+    detail::cuda::copy(view_->registration->data(), staged.data(), size_,
+                       detail::cuda::kDefaultStream);
+    if (turn % 2 == 0) {
+      ASSERT_EQ(layers.move_all(true).wait(kMaxWait), Status::done);
+    } else {
+      request.write({0, 0, 1000});
+      ASSERT_EQ(request.wait(kMaxWait), Status::done);
+    }
+    EXPECT_EQ(target_->get(kMargin, 1000), Bytes(data.begin(), data.begin() + 1000)) << turn;
+  }
+}
+
 TEST_P(Transport, ReadsButNeverWritesAReadOnlyRegistration) {
   open_filled(5000);
   const Layers layers(*engine_, *view_, *target_);

@@ -106,6 +106,28 @@ TEST_P(Wired, FramesOfEverySizeArriveWholeAndInOrder) {
   EXPECT_FALSE(stream_->error());
 }
 
+TEST_P(Wired, DropsAndCountsFramesWithAWrongChecksum) {
+  if (GetParam().kind == MemoryKind::device && GetParam().is_zero_copy)
+    GTEST_SKIP() << "only a NIC can check what it has put in GPU memory";
+  open(burst_config());
+  std::vector<Bytes> frames;
+  std::vector<Bytes> sound;
+  for (const std::size_t size : {18, 19, 1001}) {
+    for (const bool ipv6 : {false, true}) {
+      const Bytes good = with_checksums(frame(noise(size, size), {.ipv6 = ipv6}));
+      sound.push_back(frames.emplace_back(good));
+      frames.emplace_back(good).back() ^= 1;
+      if (!ipv6) frames.emplace_back(good)[22] ^= 1;  // The time to live.
+    }
+  }
+  RxQueue& queue = stream_->rx("port");
+  send_all(frames, [&] { return accounted_for(queue); });
+  stream_->stop();
+  EXPECT_TRUE(packets_of(hear(queue)) == sound);
+  EXPECT_EQ(queue.counters().dropped.at("checksum"), 9);
+  EXPECT_THAT(stream_->warnings(), Contains(HasSubstr("9 packets whose IPv4 or UDP checksum")));
+}
+
 TEST_P(Wired, ABurstStaysAsItIsWhileTheRingsGoRoundAndAfterTheStream) {
   open(burst_config());
   RxQueue& queue = stream_->rx("port");

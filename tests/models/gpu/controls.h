@@ -16,6 +16,7 @@ struct Controls {
   std::atomic<bool> uploads_overtake{false};
   std::atomic<bool> orders_nic_writes{true};
   std::atomic<std::uint64_t> bytes_copied_by_pollers{0};
+  std::atomic<std::uint64_t> stream_calls{0};  ///< Calls that queue work or ask about a stream.
 };
 
 inline Controls& controls() {

@@ -146,6 +146,7 @@ StreamPoint& point_of(cuda::EventHandle event) {
 }  // namespace
 
 void require_context() {
+  ++controls().stream_calls;
   if (cuda::current_context() != nullptr) return;
   std::fputs("CUDA was called on a thread that has no context. A GpuScope is missing.\n", stderr);
   std::abort();
@@ -195,6 +196,13 @@ void cuda::record(EventHandle event, CudaStream stream) {
 
 bool cuda::is_done(EventHandle event) {
   return model::scheduler().query(model::point_of(event));
+}
+
+bool cuda::is_idle(CudaStream stream) {
+  model::require_context();
+  model::StreamPoint end;
+  model::scheduler().record(end, stream);
+  return model::scheduler().query(end);
 }
 
 void cuda::make_wait(CudaStream stream, EventHandle event) {

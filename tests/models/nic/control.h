@@ -25,6 +25,8 @@ struct Settings {
   bool has_clock = true;
   bool has_rss = true;
   bool allows_raw_packets = true;
+  /// Whether a frame's checksums are right. Without it, the NIC does not check them.
+  std::function<bool(const std::vector<std::uint8_t>&)> checks_frame;
   std::uint32_t completion_bytes = 64;
   std::array<int, 2> numa_nodes{-1, -1};
   /// Runs in ibv_reg_mr. While it blocks, the NICs go on working.

@@ -210,6 +210,7 @@ ibv_wc_status Model::deliver(Pair& to, const Bytes& bytes, std::optional<std::ui
   arrival.status = scatter(to, to.receives.front().parts, bytes);
   arrival.opcode = IBV_WC_RECV;
   arrival.mark = mark;
+  if (settings.checks_frame && settings.checks_frame(bytes)) arrival.wc_flags = IBV_WC_IP_CSUM_OK;
   arrival.byte_len = bytes.size();
   arrival.imm_data = immediate.value_or(0);
   arrival.time_ns = std::chrono::system_clock::now().time_since_epoch().count() - kClockLagNs;

@@ -56,6 +56,7 @@ int describe(ibv_context* /*context*/, const ibv_query_device_ex_input* /*input*
              ibv_device_attr_ex* able, std::size_t /*size*/) {
   *able = {};
   ibv_device_attr& most = able->orig_attr;
+  most.device_cap_flags = Locked()->settings.checks_frame ? IBV_DEVICE_RAW_IP_CSUM : 0;
   most.max_qp_wr = most.max_cqe = 32768;
   most.max_sge = most.max_sge_rd = 30;
   most.max_qp_rd_atom = most.max_qp_init_rd_atom = 16;
@@ -107,6 +108,9 @@ ibv_cq_ex* gpuwire::test::nic::create_cq_ex(ibv_context* context, ibv_cq_init_at
   queue->end_poll = [](ibv_cq_ex* self) {
     Locked()->require(std::exchange(static_cast<Queue*>(self)->is_polling, false),
                       "a poll that failed to start is not ended");
+  };
+  queue->read_wc_flags = [](ibv_cq_ex* self) {
+    return static_cast<Queue*>(self)->current.wc_flags;
   };
   // Those that were not asked for stay null.
   if ((wanted->wc_flags & IBV_WC_EX_WITH_BYTE_LEN) != 0)

@@ -23,6 +23,7 @@ RendezvousOptions rendezvous_for(const PairOptions& options, const Record& setti
       .connect_timeout = from_seconds(options.connect_timeout),
       .peer_timeout = from_seconds(options.peer_timeout),
       .settings = {{"the command", report.command}},
+      .secret = "benchmark",  // No secret at all: a benchmark exposes only scratch memory.
       .on_listening = options.on_listening,
       .cancelled = [gone = options.is_peer_gone] { return interrupted() || (gone && gone()); }};
   for (const auto& [key, cell] : settings) {

@@ -101,8 +101,10 @@ class TrialSetup {
                                      bursts * packets_in(kTxBurstBytes), trial_.size});
     InterfaceConfig& sender = config.interfaces.emplace_back();
     sender.name = name("tx", queue);
-    sender.socket_config = {
-        SocketMode::client, address(sender_port(queue)), address(ports_[0]), {}, offloads_};
+    sender.socket_config = {.mode = SocketMode::client,
+                            .local_addr = address(sender_port(queue)),
+                            .remote_addr = address(ports_[0]),
+                            .gso = offloads_};
     sender.tx.queues = {{.memory_regions = {name("sent", queue)},
                          .batch_size = packets_in(kTxBurstBytes),
                          .cpu_core = trial_.tx_core(queue),

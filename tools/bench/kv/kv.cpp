@@ -48,10 +48,10 @@ class KvBench {
         engine_({.address = pair.address(),
                  .transport = options.xfer.backend,
                  .channels = options.xfer.channels,
+                 .block_workers = options.workers,
                  .peer_timeout = from_seconds(options.xfer.pair.peer_timeout),
                  .request_timeout = from_seconds(options.xfer.request_timeout),
-                 .rdma = options.xfer.rdma,
-                 .block_workers = options.workers}) {}
+                 .rdma = options.xfer.rdma}) {}
 
   void run() {
     const GpuScope scope(gpu_);  // Posts with a CUDA context, as the baseline copy does.
@@ -132,7 +132,8 @@ class KvBench {
     }
     const BlockSelection own{lists_[0], indices_[0]};
     const BlockSelection theirs{lists_[1], indices_[1]};
-    return is_write_ ? remote_->write(own, theirs) : remote_->read(own, theirs);
+    const BlockRequestOptions ready{.data_ready = true};
+    return is_write_ ? remote_->write(own, theirs, ready) : remote_->read(own, theirs, ready);
   }
 
   static void finish(const BlockRequest& request) {

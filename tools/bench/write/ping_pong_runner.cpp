@@ -53,7 +53,8 @@ class HostPort {
     // done.
     Request& request = requests_[turn % 2];
     if (judge(request.wait()) != Result::ok) return Result::failed;
-    return judge(request.write(pieces_, {.signal = Signal{plan_.signal(), turn}}));
+    return judge(
+        request.write(pieces_, {.data_ready = true, .signal = Signal{plan_.signal(), turn}}));
   }
 
   Result flush() {

@@ -80,7 +80,7 @@ class SeriesWriter {
         const double seconds = to_seconds(Clock::now() - starts[(turn - requests_.size()) / tenth]);
         peak_rate_ = std::max(peak_rate_, static_cast<double>(tenth * series.per_ring) / seconds);
       }
-      request.write(pieces_);
+      request.write(pieces_, {.data_ready = true});
     }
     for (Request& request : requests_) finish(request);
   }

@@ -112,13 +112,13 @@ void run_sides(const WriteOptions& options, Report& report,
     if (const auto error = before_meeting.error()) throw Error(*error);
     return false;
   };
-  Report unheard;
-  unheard.command = report.command;
-  unheard.silence();
+  Report silent;
+  silent.command = report.command;
+  silent.silence();
   const std::jthread server = start_thread("gw-server", {}, [&] {
     bool has_met = false;
     try {
-      run_side(options, serving, gpu, unheard, [&](Side& side) {
+      run_side(options, serving, gpu, silent, [&](Side& side) {
         has_met = true;
         body(side);
       });

@@ -40,7 +40,7 @@ template <bool kLookUp>
 void XferLoop::run_as(std::uint32_t iters) {
   const std::uint64_t per_iter = pieces_.size() / plan_.pieces;
   const std::uint64_t total = iters * per_iter;
-  const RequestOptions plain;
+  const RequestOptions ready{.data_ready = true};
   std::uint64_t submitted = 0;
   const bool times_phases = !posted_.empty();
   samples_us_.clear();
@@ -57,7 +57,7 @@ void XferLoop::run_as(std::uint32_t iters) {
       if constexpr (kLookUp) ends_.engine.session(ends_.local, ends_.descriptor);
       const TimePoint before = times_phases ? Clock::now() : kAtOnce;
       (requests_[submitted % requests_.size()].*submit_)(
-          std::span(pieces_).subspan(slot * plan_.pieces, plan_.pieces), plain);
+          std::span(pieces_).subspan(slot * plan_.pieces, plan_.pieces), ready);
       if (!times_phases) continue;
       const TimePoint after = posted_[submitted % posted_.size()] = Clock::now();
       phases_.post.push_back(to_seconds(after - before) * 1e6);

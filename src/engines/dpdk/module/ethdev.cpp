@@ -129,8 +129,8 @@ class Ethdev final : public DpdkPort {
         rte_flow_create(port_, &rule.attributes, rule.items.data(), rule.actions.data(), &ignored);
     if (made == nullptr) return nullptr;
     return std::shared_ptr<rte_flow>(made, [port = port_](rte_flow* flow) {
-      rte_flow_error unheard{};
-      rte_flow_destroy(port, flow, &unheard);
+      rte_flow_error error{};
+      rte_flow_destroy(port, flow, &error);
     });
   }
 
@@ -160,7 +160,8 @@ class Ethdev final : public DpdkPort {
           head->pkt_len,
           (head->ol_flags & RTE_MBUF_F_RX_FDIR_ID) != 0 ? head->hash.fdir.hi : 0,
           (head->ol_flags & stamped_) != 0 ? std::optional(ticks_of(head)) : std::nullopt,
-          head->pool == pools.heads()};
+          head->pool == pools.heads(),
+          checksums_of(*head)};
       rte_prefetch0(data_of(head));
     }
     return count;
@@ -272,12 +273,25 @@ class Ethdev final : public DpdkPort {
     return mtu;
   }
 
+  /// mlx5 reports a wrong checksum as unknown, and not as bad.
+  ChecksumReport checksums_of(const rte_mbuf& packet) const {
+    const std::uint64_t of_udp = packet.ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK;
+    const bool is_good =
+        (of_udp == RTE_MBUF_F_RX_L4_CKSUM_GOOD || of_udp == RTE_MBUF_F_RX_L4_CKSUM_NONE) &&
+        (packet.ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) != RTE_MBUF_F_RX_IP_CKSUM_BAD;
+    if (is_good) return ChecksumReport::good;
+    return checks_udp_ ? ChecksumReport::not_good : ChecksumReport::unchecked;
+  }
+
   void configure(const Setup& setup) {
     const auto has_bodies = [](const std::vector<Queue>& queues) {
       return std::any_of(queues.begin(), queues.end(),
                          [](auto& each) { return each.bodies.stride != 0; });
     };
     rte_eth_conf wanted{};
+    wanted.rxmode.offloads =
+        info_.rx_offload_capa & (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM);
+    checks_udp_ = (wanted.rxmode.offloads & RTE_ETH_RX_OFFLOAD_UDP_CKSUM) != 0;
     if (has_bodies(setup.rx))
       wanted.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_BUFFER_SPLIT | RTE_ETH_RX_OFFLOAD_SCATTER;
     if (has_bodies(setup.tx)) wanted.txmode.offloads |= RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
@@ -331,6 +345,7 @@ class Ethdev final : public DpdkPort {
   std::deque<QueuePools> tx_;
   int ticks_at_ = 0;
   std::uint64_t stamped_ = 0;  ///< An mbuf's flag, as is the next.
+  bool checks_udp_ = false;
   std::uint64_t scheduled_ = 0;
   std::uint64_t earlier_drops_ = 0;
   std::atomic<std::uint64_t> own_drops_{0};

@@ -21,9 +21,9 @@ struct IpcGrant {
     if (opening.remote.on_gpu()) {
       remote_gpu = cuda::find_device(std::string(fields.text()));
       refusal = fields.text();
-      // Release 0.1 has none.
-      if (!refusal.empty() && !fields.ended()) fallback = fields.get<IpcFallback>();
-      if (refusal.empty()) {
+      if (!refusal.empty()) {
+        fallback = fields.get<IpcFallback>();
+      } else {
         handle = fields.get<cuda::IpcHandle>();
         offset = fields.get<std::uint64_t>();
       }

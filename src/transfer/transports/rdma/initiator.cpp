@@ -153,19 +153,9 @@ struct PlannedPath {
 std::vector<PlannedPath> plan_paths(Nics& nics, const SessionSetup& opening) {
   const std::vector<NicChoice> own = nics.choose_for(*opening.local);
   std::vector<RemoteNic> theirs;
-  try {
-    const Message answer = opening.ask(pack(PairUse::list_nics, NicPair{}));
-    for (Reader fields(answer); theirs.empty() || !fields.ended();)
-      theirs.push_back(fields.get<RemoteNic>());
-  } catch (const Error&) {
-    // Release 0.1 knows one NIC on each side. Any other cause makes this fail as well.
-    const Message answer = opening.ask({});
-    Reader fields(answer);
-    const auto key = fields.get<RemoteKey>();
-    const auto ordering =
-        fields.ended() ? RemoteOrdering{key.key, 1} : fields.get<RemoteOrdering>();
-    return {{0, {key, ordering, 0, 1}, false}};
-  }
+  const Message answer = opening.ask({});
+  for (Reader fields(answer); theirs.empty() || !fields.ended();)
+    theirs.push_back(fields.get<RemoteNic>());
   const std::size_t own_nearest = own.size() - (own.back().is_nearest ? 0 : 1);
   const std::size_t their_nearest =
       theirs.size() - (theirs.size() > 1 && theirs.back().is_nearest == 0 ? 1 : 0);

@@ -7,7 +7,7 @@
 
 namespace gpuwire::detail {
 
-/// The answer to a plain ask, for the target's first NIC.
+/// How one of the target's NICs reaches the region. Its key keeps writes in order, for signals.
 struct RemoteKey {
   enum Reach : std::uint32_t { host, dma_buf, peermem, staged };
 
@@ -16,8 +16,7 @@ struct RemoteKey {
   Reach reach;
 };
 
-/// Follows the RemoteKey, whose key keeps writes in order and is used for signals. Version 0.1
-/// sends none.
+/// The key that data uses, which lets the NIC reorder its writes.
 struct RemoteOrdering {
   std::uint32_t relaxed_key;
   std::uint32_t kernels_see_order;  ///< 0 if the memory's GPU may show a signal before its data.
@@ -27,11 +26,10 @@ struct RemoteOrdering {
 enum class PairUse : std::uint16_t {
   connection,  ///< They replace the initiator's earlier ones.
   lease,
-  relay,      ///< For the lease too. Each gets a slot, through which GPU memory is staged.
-  list_nics,  ///< There are none. The answer is RemoteNics, the nearest first.
+  relay,  ///< For the lease too. Each gets a slot, through which GPU memory is staged.
 };
 
-/// Follows the PairUse: each side's index of its NIC. Release 0.1 takes only zeros.
+/// Follows the PairUse: each side's index of its NIC.
 struct NicPair {
   static constexpr std::size_t kMostNics = 64;
 
@@ -41,7 +39,7 @@ struct NicPair {
   auto operator<=>(const NicPair&) const = default;
 };
 
-/// A NIC by which the target's region can be reached.
+/// A NIC by which the target's region can be reached. A grant lists them, the nearest first.
 struct RemoteNic {
   RemoteKey key;
   RemoteOrdering ordering;

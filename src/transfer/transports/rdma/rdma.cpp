@@ -28,16 +28,21 @@ class Rdma final : public Transport {
     return open_rdma_route(resources_, nics_, opening);
   }
 
+  /// Leaves out a NIC that cannot register the region, unless none can.
   Message grant(const SetupMessage& setup_message) override {
-    const RemoteNic first = offer(*setup_message.region, {0, true});
-    return pack(first.key, first.ordering);
+    const Region& region = *setup_message.region;
+    Message answer;
+    Diagnostics failures;
+    for (const NicChoice& nic : nics_.choose_for(region))
+      failures.guard([&] { append(answer, offer(region, nic)); });
+    if (const auto error = failures.error(); error && answer.empty()) throw Error(*error);
+    return answer;
   }
 
   Message serve(const SetupMessage& setup_message) override {
     Reader fields(setup_message.details);
     const auto use = fields.get<PairUse>();
     const auto nics = fields.get<NicPair>();
-    if (use == PairUse::list_nics) return list_nics(*setup_message.region);
     if (use > PairUse::relay || (use == PairUse::relay && !setup_message.region->on_gpu()) ||
         nics.initiator >= NicPair::kMostNics)
       Reader::refuse();
@@ -106,16 +111,6 @@ class Rdma final : public Transport {
             ordering,
             nic.index,
             nic.is_nearest ? 1U : 0U};
-  }
-
-  /// Leaves out a NIC that cannot register the region, unless none can.
-  Message list_nics(const Region& region) {
-    Message answer;
-    Diagnostics failures;
-    for (const NicChoice& nic : nics_.choose_for(region))
-      failures.guard([&] { append(answer, offer(region, nic)); });
-    if (const auto error = failures.error(); error && answer.empty()) throw Error(*error);
-    return answer;
   }
 
   Resources& resources_;

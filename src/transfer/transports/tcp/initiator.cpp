@@ -34,8 +34,7 @@ class Channel : public EventLoop::Source {
         connection_(opening.connection),
         outgoing_(std::move(payloads.outgoing)),
         incoming_(std::move(payloads.incoming)),
-        socket_(std::move(target.socket)),
-        takes_chains_(target.handshake.words[ChunkHeader::kChainsWord] == 1) {
+        socket_(std::move(target.socket)) {
     await_answer();
   }
 
@@ -88,7 +87,7 @@ class Channel : public EventLoop::Source {
           unsent_.pop().chunks->complete(TransferStatus::cancelled);
           continue;
         }
-        if (takes_chains_ && first.is_part()) {
+        if (first.is_part()) {
           if (first.work().are_parts_starting()) return SocketIo::State::busy;
           make_chain(first);
         }
@@ -174,7 +173,6 @@ class Channel : public EventLoop::Source {
   std::shared_ptr<Payload> outgoing_;
   std::shared_ptr<Payload> incoming_;
   FileDescriptor socket_;
-  const bool takes_chains_;
   Fifo<TcpChunk> unsent_;  ///< A chain stays here until all of it has been sent.
   Fifo<TcpChunk> unanswered_;
   SocketIo out_;

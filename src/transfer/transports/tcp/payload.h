@@ -97,8 +97,6 @@ class SocketIo {
 struct ChunkHeader {
   enum Kind : std::uint32_t { read, write, write_and_signal, chained };
   static constexpr std::size_t kLongestChain = 128;
-  /// This word of a channel's handshake is 1 if the target takes chains. Release 0.1 does not.
-  static constexpr std::size_t kChainsWord = 2;
 
   RegionIdentity region;
   Kind kind;

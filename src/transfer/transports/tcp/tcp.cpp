@@ -197,7 +197,6 @@ class Tcp : public Transport {
         setup_message.initiator->is_remote_engine ? resources_.block_workers() : resources_.workers;
     WorkerState& state = state_of(workers.next());
     Handshake::Words words{};
-    words[ChunkHeader::kChainsWord] = 1;
     const auto responder = std::make_shared<Responder>(
         state, std::move(socket), make_payload_(region, words), region, setup_message.initiator);
     state.worker.call([&] {

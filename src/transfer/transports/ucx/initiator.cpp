@@ -274,7 +274,6 @@ std::unique_ptr<Route> open_ucx_route(Resources& resources, const std::shared_pt
   Sides sides{opening.local->data, ucx->map(*opening.local), 0, nullptr};
   const Message grant = opening.ask({});
   Reader fields(grant);
-  if (fields.get<std::uint8_t>() == 0 && opening.automatic) decline("the peer has no RDMA NIC");
   const auto address = fields.bytes();
   const auto packed_key = fields.bytes();
   sides.remote = fields.get<std::uint64_t>();

@@ -3,7 +3,6 @@
 #include "transfer/transports/ucx/ucx.h"
 
 #include "transfer/transports/ucx/initiator.h"
-#include "verbs/ports.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -30,7 +29,6 @@ class Ucx : public Transport {
   explicit Ucx(Resources& resources) : resources_(resources) {}
 
   std::unique_ptr<Route> open(const SessionSetup& opening) override {
-    if (opening.automatic && active_rdma_ports().empty()) decline("there is no RDMA NIC");
     return open_ucx_route(resources_, context(), opening);
   }
 
@@ -49,7 +47,7 @@ class Ucx : public Transport {
       enter_gpu_of(*region);
       if (served.address.empty()) served.address = UcxWorker::open(served.worker);
     });
-    return pack(static_cast<std::uint8_t>(active_rdma_ports().empty() ? 0 : 1), served.address,
+    return pack(served.address,
                 std::span<const std::byte>(static_cast<const std::byte*>(key), length),
                 reinterpret_cast<std::uint64_t>(region->data));
   }
