@@ -14,13 +14,18 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     def add(path: str, text: str) -> None:
         files.append(File.generated(config, path, content=text))
 
-    for page, name in [("index.md", "README.md"), ("contributing.md", "CONTRIBUTING.md")]:
+    for page, name in [
+        ("index.md", "README.md"),
+        ("changelog.md", "CHANGELOG.md"),
+        ("contributing.md", "CONTRIBUTING.md"),
+    ]:
         add(
             page,
             (ROOT / name)
             .read_text()
             .replace("](docs/", "](")
             .replace("](CONTRIBUTING", "](contributing")
+            .replace("](CHANGELOG", "](changelog")
             .replace("](LICENSE", "](LICENSE.txt"),
         )
     add("LICENSE.txt", (ROOT / "LICENSE").read_text())
@@ -44,6 +49,7 @@ def on_page_markdown(markdown: str, **_: object) -> str:
         text, up, path = link.groups()
         return f"`{path}`" if (ROOT / path).is_dir() else f"[{text}]({up}{path}.txt)"
 
+    markdown = markdown.replace("](../CHANGELOG", "](changelog")
     return re.sub(
         r"\[([^]]+)\]\(((?:\.\./)*)\.\./((?:examples|plugins|include)[^)]*)\)", relink, markdown
     )

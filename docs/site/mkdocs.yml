@@ -28,6 +28,7 @@ plugins:
 nav:
 - Overview: index.md
 - installing.md
+- changelog.md
 - Tutorials: [tutorials/radio.md, tutorials/detector.md, tutorials/kv-cache.md]
 - How-to guides: [tuning.md, nixl.md, recording.md, inference.md, plugins.md, reports.md, coming-from.md]
 - Reference:

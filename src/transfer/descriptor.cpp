@@ -17,7 +17,9 @@ Descriptor read_fields(Reader& fields) {
     read.packed_regions = fields.bytes();
     if (read.packed_regions.size() % sizeof(DescribedRegion) != 0) Reader::refuse();
   } else {
-    read.is_read_only = fields.get<std::uint8_t>() != 0;
+    const auto is_read_only = fields.get<std::uint8_t>();
+    if (is_read_only > 1) Reader::refuse();
+    read.is_read_only = is_read_only == 1;
     read.region = fields.get<RegionIdentity>();
   }
   return read;

@@ -29,7 +29,7 @@ class OrdinaryFiles : public testing::Test {
   /// Runs a line in the scratch folder. `run` is the command, with its output going to `out`.
   Outcome shell(const std::string& line) const {
     return Process({"sh", "-ec",
-                    "cd " + scratch_.path("") + "; rm -f out; run() { " + program("gpuwire") +
+                    "cd " + scratch_.path("") + "; rm -f out out.*; run() { " + program("gpuwire") +
                         " run --output out \"$@\"; }; " + line})
         .finish();
   }

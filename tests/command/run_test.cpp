@@ -75,7 +75,7 @@ TEST_F(RunCommand, WritesANumPyArray) {
 
 TEST_F(RunCommand, LeavesAnExistingOutputAloneOnBadInput) {
   scratch_.write("out", "precious");
-  const std::vector<std::string> good = on_capture({0, 1});
+  const std::vector<std::string> good = on_capture({0, 1}) + words("--force");
   EXPECT_EQ(run_gpuwire(good + to_file_ + setting({"version=9"})).status, 2);
   EXPECT_EQ(run_gpuwire(good + to_file_ + setting({"memory_regions.batches.buf_size=8"})).status,
             2);

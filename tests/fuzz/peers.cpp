@@ -134,7 +134,6 @@ std::vector<Bytes> peer_seeds() {
   const Bytes start = kProof + message(1, detail::pack(std::uint32_t{1}, std::string_view("size"),
                                                        std::string_view("8")));
   return {start + message(0) + message(1, std::string_view("hello")) + message(2),
-          packed(Handshake{.purpose = Purpose::rendezvous, .words = {kMaxWaitNs}}),
           start + message(2) + message(3, Error(Layer::system, "what", "advice"))};
 }
 

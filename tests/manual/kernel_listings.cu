@@ -15,7 +15,7 @@ __device__ double steer() {
 
 __device__ void handle(const gpuwire_packet& /*packet*/) {}
 
-__global__ void channelise(std::span<float2> /*samples*/, std::span<const std::uint8_t> /*mask*/) {}
+__global__ void channelise(float2* /*samples*/, const std::uint8_t* /*present*/) {}
 
 #include "device_2.inc"
 #include "plugins_1.inc"

@@ -113,6 +113,15 @@ def test_what_a_live_run_wrote_survives_every_later_run(folder, flag):
         }
 
 
+def test_the_files_that_were_beside_a_live_runs_samples_are_kept_and_refuse_nothing(folder):
+    output = folder.path / "night.npy"
+    folder.observe(1, "--output", output)
+    output.rename(folder.path / "renamed.npy")
+    assert folder.convert("--output", output).status == 0
+    [kept] = folder.path.glob("night.2*.meta.json")
+    assert '"live"' in kept.read_text()
+
+
 @pytest.mark.parametrize("flag", ["--output", "--record"])
 @pytest.mark.parametrize("has_old_file", [False, True])
 def test_a_run_ends_and_fails_when_its_folder_is_deleted(folder, flag, has_old_file):

@@ -62,6 +62,8 @@ def test_a_tutorial_prints_and_draws_what_it_promises(name, promised, tmp_path):
     for words in promised:
         assert f"`{words}`" in page.read_text()
         assert words in printed
+    if name == "kv-cache":
+        assert (tmp_path / "descriptor").stat().st_mode & 0o077 == 0
     [picture] = re.findall(r"\.\./images/(\w+\.png)", page.read_text())
     assert (tmp_path / picture).read_bytes().startswith(b"\x89PNG")
 

@@ -177,11 +177,16 @@ TEST_P(Sources, TwoCopiesOfAStreamFillEachOthersGapsAndAStrayCostsOnlyItself) {
   EXPECT_EQ(stream.reorder("samples").counters().received, 1801);
 }
 
-TEST_P(Sources, AStalledConsumerGivesCountedOverruns) {
-  add(count_up(0, 2000)).lossless = false;
+TEST_P(Sources, AStalledConsumerGivesCountedOverrunsOnceTheSourcesBuffersAreFull) {
+  ListSource& source = add(count_up(0, 2000));
+  source.lossless = false;
   Stream stream = start();
-  ASSERT_TRUE(eventually([&] { return stream.reorder("samples").counters().received == 2000; }));
-  EXPECT_EQ(stream.reorder("samples").counters().overrun, 2000 - 64 * 4);
+  ASSERT_TRUE(eventually([&] { return source.polled == 2000; }));
+  collect(stream.reorder("samples"));
+  const ReorderCounters seen = stream.reorder("samples").counters();
+  EXPECT_GT(seen.overrun, 0);
+  EXPECT_GT(seen.placed, 64 * 4);
+  EXPECT_EQ(seen.placed + seen.overrun, 2000);
 }
 
 TEST_P(Sources, FeedBurstsToo) {

@@ -125,8 +125,8 @@ TEST_F(Udp, SendsFromGpuMemory) {
   EXPECT_EQ(peer.receive(), noise(5, 2));
 }
 
-TEST_F(Udp, RepliesToWhoeverSpokeLast) {
-  Stream stream = serve();
+TEST_F(Udp, CanReplyToWhoeverSpokeLast) {
+  Stream stream = serve({"interfaces.socket_config.reply_to=last"});
   for (const std::uint8_t word : {1, 2}) {
     const Peer peer;
     peer.send(port_, {word});

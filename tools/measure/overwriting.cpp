@@ -127,7 +127,8 @@ std::vector<std::string> sample_file_paths(const std::string& path) {
 
 void move_aside(const std::string& path, Report& report) {
   const std::vector<std::string> old = sample_file_paths(path);
-  if (is_forced || std::ranges::none_of(old, holds_data)) return;
+  const bool has_samples = holds_data(path);
+  if (is_forced || (!has_samples && std::ranges::all_of(old, can_be_made_again))) return;
   // A link stays, so that the new file goes where it leads.
   const std::string target =
       std::filesystem::is_symlink(path) ? std::filesystem::weakly_canonical(path).string() : path;
@@ -139,7 +140,10 @@ void move_aside(const std::string& path, Report& report) {
     for (std::size_t i = 1; i < std::min(old.size(), kept.size()); ++i) {
       if (exists(old[i])) rename_unless_taken(old[i], kept[i]);
     }
-    return report.warn(fmt::format("moved the earlier {} to {}", path, kept[0]));
+    return report.warn(
+        has_samples ? fmt::format("moved the earlier {} to {}", path, kept[0])
+                    : fmt::format("moved the files that an earlier run left beside {} to {}.*",
+                                  path, kept[0]));
   }
 }
 

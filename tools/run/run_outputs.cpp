@@ -64,9 +64,9 @@ RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report&
         throw Error(Layer::config, "--output would overwrite " + written + ", which this run uses",
                     "Choose another name.");
       }
-      if (is_repeatable_ && !is_pipe_or_device(path)) require_replaceable(written);
       taken.push_back(written);
     }
+    if (is_repeatable_) require_replaceable(path);
     check_format(path, *stage, report);
     files_.try_emplace(stage->name, path, *stage, is_repeatable_);
   }
@@ -99,7 +99,10 @@ void RunOutputs::close(Entry& entry, Report& report) const {
     return report.warn("there were no samples, so " + entry.path + " is left as it was");
   try {
     if (!report.error()) {
-      if (!is_repeatable_ && !is_pipe_or_device(entry.path)) move_aside(entry.path, report);
+      // The files beside the samples may be all that is left of a live run.
+      const bool keeps_old =
+          !is_repeatable_ || !std::ranges::all_of(sample_file_paths(entry.path), can_be_made_again);
+      if (keeps_old && !is_pipe_or_device(entry.path)) move_aside(entry.path, report);
       file.commit();
       return report.print(fmt::format("Wrote {} bytes to {}", file.bytes(), entry.path));
     }
