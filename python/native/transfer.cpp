@@ -134,6 +134,7 @@ void make_engine(PyEngine* self, const std::string& address, std::uint16_t port,
 }  // namespace
 
 RegisteredLoan::~RegisteredLoan() {
+  if (registration.use_count() == 0) return;  // A benchmark's harness owns it.
   if (const WithoutGil unlocked; registration->deregister()) {
     registration.reset();
     return;

@@ -71,14 +71,14 @@ def test_a_tensor_keeps_its_buffer_from_reuse_and_outlives_the_stream(stream):
     np.testing.assert_array_equal(kept, expected[1:])
 
 
-def test_hoarding_batches_is_explained(tmp_path):
+def test_hoarding_batches_is_explained(tmp_path, caplog):
     capture = write_capture(tmp_path / "a.pcap", map(frame_of, range(20 * SLOTS)))
     with gpuwire.Stream(config(), pcap=capture) as stream:
         stage = stream.reorder()
         kept = []
-        with pytest.warns(RuntimeWarning, match="no free buffer"):
-            while (batch := stage.next(1.5)) is not None:
-                kept.append(np.from_dlpack(batch))
+        while (batch := stage.next(1.5)) is not None:
+            kept.append(np.from_dlpack(batch))
+        assert "no free buffer" in caplog.text
         held = len(kept)
         kept.clear()
         assert held + sum(1 for _ in stage) == 20
@@ -93,10 +93,11 @@ def test_read_capture_orders_rows_and_leaves_gaps_as_zeros(tmp_path):
     np.testing.assert_array_equal(samples, [samples_of(n) * (n in numbers) for n in range(16)])
 
 
-def test_read_capture_says_when_nothing_matches(tmp_path):
+def test_read_capture_says_when_nothing_matches(tmp_path, caplog):
     capture = write_capture(tmp_path / "a.pcap", [frame_of(0, port=6000)])
-    with pytest.raises(gpuwire.Error, match="no batch"), pytest.warns(match="127.0.0.1:6000"):
+    with pytest.raises(gpuwire.Error, match="no batch"):
         gpuwire.read_capture(config(), capture)
+    assert "127.0.0.1:6000" in caplog.text
 
 
 def test_a_file_that_is_no_capture_is_named(tmp_path):
