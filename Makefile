@@ -1,13 +1,15 @@
 # The commands of the README. CMake does the building; see CMakePresets.json.
 
 JOBS ?= $(shell nproc)
+# Many tests wait for a timeout or for another process, so two share each core.
+TEST_JOBS ?= $(shell echo $$((2 * $(JOBS))))
 CMAKE_FLAGS ?=
 PREFIX ?= /usr/local
 
 TESTED = -DGPUWIRE_TESTS=ON -DGPUWIRE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/venv/bin/python \
          -DONNXRUNTIME_ROOT=$(CURDIR)/build/inference/env
 
-.PHONY: build demo test test-vm lint format install deb wheel docs clean
+.PHONY: build demo test inference-env all-targets test-vm lint format install deb wheel docs clean
 
 build:
 	cmake --preset default $(CMAKE_FLAGS)
@@ -22,10 +24,18 @@ test:
 	scripts/install-packages build bypass test
 	scripts/fetch-prometheus || echo "The test with Prometheus will be skipped" >&2
 	scripts/python-env
-	scripts/inference-env || echo "The tests of the inference examples will be skipped" >&2
 	cmake --preset default $(TESTED) $(CMAKE_FLAGS)
+	$(MAKE) -j 2 inference-env all-targets
+	cmake --preset default
+	$(MAKE) all-targets
+	ctest --test-dir build -j $(TEST_JOBS) --output-on-failure --no-tests=error
+
+# The first mostly waits for downloads, so it runs beside the second. Only one example needs it.
+inference-env:
+	scripts/inference-env || echo "The tests of the inference examples will be skipped" >&2
+
+all-targets:
 	cmake --build build -j $(JOBS)
-	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error
 
 test-vm:
 	scripts/install-packages build bypass test vm

@@ -30,4 +30,4 @@ add_test(NAME Package.InstallsAndBuildsOutsideTheTree
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package_test.sh ${PROJECT_BINARY_DIR}
                  ${CMAKE_CXX_COMPILER} "${CMAKE_CXX_FLAGS}"
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(Package.InstallsAndBuildsOutsideTheTree PROPERTIES LABELS package)
+set_tests_properties(Package.InstallsAndBuildsOutsideTheTree PROPERTIES LABELS package COST 100)

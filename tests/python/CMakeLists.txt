@@ -3,10 +3,11 @@ function(add_pytest name interpreter)
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(Python.${name} PROPERTIES
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;GPUWIRE_BIN=${PROJECT_BINARY_DIR}/bin"
-    LABELS python TIMEOUT 1800)
+    LABELS python TIMEOUT 1800 COST 100) # They are the longest, so they start first.
 endfunction()
 
-add_pytest(Package ${Python_EXECUTABLE} tests/python -k "not wheel")
+add_pytest(Package ${Python_EXECUTABLE} tests/python -k "not wheel and not test_manual")
+add_pytest(Manual ${Python_EXECUTABLE} tests/python/test_manual.py)
 
 # It is compiled just as this build is, so that ccache has every object.
 set(settings -Cbuild-dir=${PROJECT_BINARY_DIR}/wheel)
@@ -20,10 +21,10 @@ set_property(TEST Python.Wheel APPEND PROPERTY ENVIRONMENT
 # With PyTorch and the model, which scripts/inference-env fetches.
 set(inference ${PROJECT_BINARY_DIR}/inference)
 if(EXISTS ${inference}/data/model.onnx)
-  add_pytest(Inference ${inference}/env/bin/python
-             tests/python/test_inference.py tests/python/test_prefill_decode.py
-             tests/python/test_tensors.py)
-  set_property(TEST Python.Inference APPEND PROPERTY ENVIRONMENT
+  add_pytest(Inference ${inference}/env/bin/python tests/python/test_inference.py)
+  add_pytest(Torch ${inference}/env/bin/python
+             tests/python/test_prefill_decode.py tests/python/test_tensors.py)
+  set_property(TEST Python.Inference Python.Torch APPEND PROPERTY ENVIRONMENT
                GPUWIRE_INFERENCE_DATA=${inference}/data)
   set_tests_properties(Python.Inference PROPERTIES RUN_SERIAL TRUE) # Its UDP must lose nothing.
 endif()

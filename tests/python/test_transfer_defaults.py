@@ -114,8 +114,13 @@ class Cupy:
         tensor.fill(value)
 
 
+class CupyPerThread(Cupy):
+    def on_new_stream(self):
+        return self.cupy.cuda.Stream.ptds
+
+
 @needs_gpu
-@pytest.mark.parametrize("library", [Torch, Cupy])
+@pytest.mark.parametrize("library", [Torch, Cupy, CupyPerThread])
 @pytest.mark.parametrize("has_own_stream", [False, True])
 @pytest.mark.parametrize("api", ["blocks", "session"])
 @pytest.mark.parametrize("transport", ["auto", "tcp"])

@@ -1,6 +1,7 @@
 #include "support/frames.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace gpuwire::test {
 
@@ -16,16 +17,16 @@ Bytes big_endian(std::uint64_t value, int bytes) {
   return result;
 }
 
-// A sanitizer would spend much of its time here.
-__attribute__((no_sanitize("address", "thread", "undefined"))) Bytes noise(std::size_t size,
-                                                                           std::uint64_t seed) {
-  constexpr std::uint64_t kModulus = 0x7fffffff;  // Of std::minstd_rand.
-  std::uint64_t state = std::max<std::uint64_t>((seed * 7919 + 1) % kModulus, 1);
-  Bytes result(size);
-  for (std::uint8_t *at = result.data(), *end = at + size; at != end; ++at) {
-    state = state * 48271 % kModulus;
-    *at = state >> 7 & 255;
+Bytes noise(std::size_t size, std::uint64_t seed) {
+  Bytes result((size + 7) / 8 * 8);
+  std::uint64_t state = seed * 0xd1342543de82ef95;
+  for (std::uint8_t *at = result.data(), *end = at + result.size(); at != end; at += 8) {
+    state += 0x9e3779b97f4a7c15;
+    const std::uint64_t mixed = (state ^ state >> 30) * 0xbf58476d1ce4e5b9;
+    const std::uint64_t word = mixed ^ mixed >> 31;
+    std::memcpy(at, &word, 8);
   }
+  result.resize(size);
   return result;
 }
 

@@ -429,7 +429,9 @@ TEST_F(Transfer, ARegistrationsEndKeepsAllocatedMemoryThatASilentPeerCanReach) {
   memory.reset();
   EXPECT_TRUE(is_mapped());
   silent.reset();
-  EXPECT_TRUE(eventually([&] { return target.allocate(1).deregister() && !is_mapped(); }));
+  std::byte other{};  // The engine looks for peers that have gone when a registration ends.
+  EXPECT_TRUE(
+      eventually([&] { return target.register_memory(&other, 1).deregister() && !is_mapped(); }));
 }
 
 TEST_F(Transfer, ARegistrationsEndWaitsWhileASilentPeerCanReachTheCallersMemory) {
