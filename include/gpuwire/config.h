@@ -22,8 +22,10 @@ template <class T>
 class Defaulted {
  public:
   constexpr Defaulted() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor): it stands for a T.
   constexpr Defaulted(T value) : value_(value), is_set_(true) {}
 
+  // NOLINTNEXTLINE(google-explicit-constructor)
   constexpr operator T() const { return value_; }
   constexpr bool is_set() const { return is_set_; }
 

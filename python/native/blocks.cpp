@@ -188,7 +188,7 @@ void close_remote(RemoteEngine& self) {
 
 /// A block that ends normally lets its requests finish, as one that writes a file flushes it.
 void exit_remote(RemoteEngine& self, const nb::args& exception) {
-  if (exception.size() == 0 || exception[0].is_none()) wait_all(self, {});
+  if (exception.empty() || exception[0].is_none()) wait_all(self, {});
   close_remote(self);
 }
 

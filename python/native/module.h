@@ -51,7 +51,7 @@ void bind_context(nb::class_<T, Bases...>& type, void (T::*end)(), void (T::*abo
   type.def(
       "__exit__",
       [end, abort](T& self, const nb::args& exception) {
-        const bool has_raised = exception.size() != 0 && !exception[0].is_none();
+        const bool has_raised = !exception.empty() && !exception[0].is_none();
         (self.*(has_raised && abort != nullptr ? abort : end))();
       },
       nb::sig("def __exit__(self, *args: object) -> None"));

@@ -107,6 +107,7 @@ TEST_F(Meeting, TellsAStrangerNothingAndSaysThatItRefusedOne) {
 TEST_F(Meeting, KeepsItsDefaultSecretFromOtherUsers) {
   auto listener = start(true);
   const Rendezvous caller = start(false).get();
+  listener.get();
   EXPECT_EQ(std::filesystem::status("/tmp/gpuwire-" + std::to_string(geteuid()) + ".secret")
                 .permissions(),
             std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
