@@ -13,12 +13,28 @@
 #include "gpuwire/export.h"
 #include "gpuwire/memory.h"
 #include "gpuwire/packet.h"
+#include "gpuwire/segment.h"
 
 namespace gpuwire {
 
 namespace detail {
 class BatchPool;
 struct BatchAccess;
+struct BatchLayout;
+
+/// What a batch tells of itself besides its samples and its mask.
+struct BatchHeader {
+  std::int64_t id = 0;
+  std::int64_t index = 0;
+  std::optional<std::int64_t> utc_ns{};
+  std::int64_t arrival_ns = 0;
+  std::optional<std::uint64_t> device_timestamp{};
+  std::optional<std::uint32_t> uncertain_slot{};
+  bool follows_resync = false;
+  bool is_idle = false;  ///< For an empty batch: the source chose not to send it.
+  double indices_per_second = 0;
+  Segment segment{};
+};
 
 /// A C++ type, as Batch::view() checks it.
 struct ElementType {
@@ -54,6 +70,14 @@ constexpr ElementType element_type_of() {
 
 }  // namespace detail
 
+/// A slot that got fewer samples than it holds. It is absent, and has zeros after those samples.
+struct ShortSlot {
+  std::uint32_t slot = 0;
+  std::uint32_t samples = 0;  ///< In the unit of Batch::shape()'s last axis.
+
+  bool operator==(const ShortSlot&) const = default;
+};
+
 /// The samples of consecutive packets, in order, with zeros for those that are absent.
 /// Destroying it returns its buffer. It may outlive the stream, and move between threads.
 class GPUWIRE_API Batch {
@@ -74,8 +98,16 @@ class GPUWIRE_API Batch {
   Timestamp arrival() const noexcept;
   /// The slot of a packet that ended a silence so long that the counter may have wrapped unseen.
   std::optional<std::size_t> uncertain_slot() const noexcept;
-  /// Whether this is the first batch since the sender restarted its counter.
+  /// Whether this is the first batch of a segment other than the stream's first.
   bool follows_resync() const noexcept;
+  const Segment& segment() const noexcept { return header_.segment; }
+  /// The time at which a camera took the frame, in the ticks of its own clock.
+  std::optional<std::uint64_t> device_timestamp() const noexcept {
+    return header_.device_timestamp;
+  }
+  /// Whether no packet came for it. Such a batch only keeps time. All of a stage's share one buffer
+  /// of zeros, so do not write to it.
+  bool is_empty() const noexcept;
 
   /// Where data() and present() point.
   MemoryKind memory() const noexcept;
@@ -106,9 +138,13 @@ class GPUWIRE_API Batch {
   /// One slot for each packet, SPEAD heap or video line. A GigE Vision frame's last is shorter.
   std::size_t slots() const noexcept;
   std::size_t slot_bytes() const noexcept;
-  /// One byte for each slot: 1 if it is filled, else 0.
+  /// One byte for each slot: 1 if all of its samples have come, else 0.
   const std::uint8_t* present() const noexcept;
   std::size_t present_count() const noexcept;
+  /// The absent slots that hold some samples. Always host memory.
+  std::span<const ShortSlot> short_slots() const noexcept;
+  /// Whether the slot is absent because its source chose to send nothing.
+  bool is_idle(std::size_t slot) const noexcept;
   /// The stage's keep_header_bytes for each slot, with zeros for those absent. Always host memory.
   std::span<const std::byte> headers() const noexcept;
 
@@ -121,12 +157,15 @@ class GPUWIRE_API Batch {
   friend class detail::BatchPool;
   friend struct detail::BatchAccess;
   Batch(std::shared_ptr<detail::BatchPool> pool, std::uint32_t buffer,
+        const detail::BatchHeader& header, std::shared_ptr<const detail::BatchLayout> layout,
         std::optional<CudaStream> stream) noexcept;
   void* address() const noexcept;
   void check_view(const detail::ElementType& type) const;
 
   std::shared_ptr<detail::BatchPool> pool_;
   std::uint32_t buffer_;
+  detail::BatchHeader header_;
+  std::shared_ptr<const detail::BatchLayout> layout_;
   std::optional<CudaStream> stream_;
 };
 

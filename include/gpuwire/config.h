@@ -147,6 +147,7 @@ enum class SampleType {
   uint9, uint10, uint11, uint12, uint13, uint14, uint15, uint16, uint32,
   fp16, bf16, fp32, fp64,
   bfp8, bfp9, bfp10, bfp11, bfp12, bfp13, bfp14, bfp15, bfp16,
+  mono10packed, mono12packed,
 };
 // clang-format on
 enum class Endianness { host, network };
@@ -163,7 +164,9 @@ struct DataTypes {
   bool complex = false;
   bool swap_iq = false;
   bool saturate = false;  ///< Says that values which the output cannot hold are meant to clip.
-  bool input_from_header = false;  ///< For VDIF. The YAML says so by leaving input_type out.
+  bool input_from_header = false;  ///< The YAML says so by leaving input_type out.
+
+  bool operator==(const DataTypes&) const = default;
 };
 
 enum class ByteOrder { big, little };
@@ -210,6 +213,8 @@ struct Vita49Method {
   std::uint32_t packets_per_batch = 64;
   std::vector<std::uint64_t> stream_ids{};
   std::optional<Ratio> sample_rate{};
+  /// Whether UTC seconds include the leap seconds. By default the times of arrival decide.
+  std::optional<bool> leap_seconds{};
 };
 
 struct VdifMethod {
@@ -232,11 +237,28 @@ struct Rfc4175Method {
   std::uint32_t height = 0;
   std::uint32_t line_bytes = 0;
   std::optional<Ratio> frame_rate{};
+  bool line_pairs = false;  ///< For 4:2:0, where line_bytes are those of two lines.
 };
 
 struct GvspMethod {
   std::uint32_t frame_bytes = 0;
   std::optional<std::uint32_t> height{};
+};
+
+struct ByteOffsetMethod {
+  std::vector<AxisField> fields{};
+  std::uint32_t batch_bytes = 0;
+  std::optional<std::uint32_t> slot_bytes{};  ///< Default: batch_bytes.
+};
+
+enum class OranDirection { uplink, downlink };
+
+struct OranMethod {
+  std::vector<std::uint64_t> eaxc_ids{};
+  std::uint32_t resource_blocks = 273;
+  std::uint32_t subcarrier_spacing = 30;  ///< In kHz.
+  std::uint32_t symbols_per_batch = 14;
+  std::optional<OranDirection> direction{};  ///< Default: the first seen.
 };
 
 class Decoder;
@@ -256,6 +278,8 @@ struct ReorderMethod {
   std::optional<RtpMethod> rtp{};
   std::optional<Rfc4175Method> rfc4175{};
   std::optional<GvspMethod> gvsp{};
+  std::optional<ByteOffsetMethod> byte_offset{};
+  std::optional<OranMethod> oran{};
 };
 
 enum class ReorderType { automatic, cpu, gpu };

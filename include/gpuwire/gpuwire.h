@@ -12,6 +12,7 @@
 #include "gpuwire/recorder.h"
 #include "gpuwire/remote_engine.h"
 #include "gpuwire/reorder.h"
+#include "gpuwire/segment.h"
 #include "gpuwire/stream.h"
 #include "gpuwire/topology.h"
 #include "gpuwire/transfer.h"

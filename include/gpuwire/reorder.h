@@ -32,11 +32,13 @@ struct ReorderCounters {
   std::uint64_t overrun = 0;  ///< Every output buffer was held, and there was no room to wait in.
   std::uint64_t outside = 0;  ///< It has a value that is not on one of the axes.
   std::uint64_t control = 0;  ///< It belongs to the protocol, and carries no samples.
-  std::uint64_t padded = 0;   ///< Placed, but too short for its slot. Reports call this `short`.
+  std::uint64_t padded = 0;   ///< Slots that got too few samples. Reports call this `short`.
   std::uint64_t missing = 0;  ///< Slots never filled, between the lowest and the highest placed.
+  std::uint64_t idle = 0;     ///< Slots for which the source chose to send nothing.
   std::uint64_t batches = 0;
-  std::uint64_t withheld = 0;  ///< Incomplete batches kept back by `missing_action: drop`.
-  std::uint64_t resyncs = 0;
+  std::uint64_t empty_batches = 0;  ///< Delivered with no packet at all, and not in `batches`.
+  std::uint64_t withheld = 0;       ///< Incomplete batches kept back by `missing_action: drop`.
+  std::uint64_t resyncs = 0;        ///< The segments after the first.
 
   bool operator==(const ReorderCounters&) const = default;
 };
@@ -48,6 +50,33 @@ struct SlotCounters {
   std::uint64_t lost = 0;
   /// Filled without a copy, by `reorder_engine: hw`.
   std::uint64_t direct = 0;
+};
+
+/// One source of a stage, such as an antenna. It counts the batches that have been delivered.
+struct SourceCounters {
+  std::string name;           ///< Such as "antenna 3". Empty if the stage has a single source.
+  std::uint64_t filled = 0;   ///< Slots.
+  std::uint64_t missing = 0;  ///< Slots.
+  std::uint64_t late = 0;     ///< Packets.
+  bool is_left_out = false;   ///< Its time disagrees with the other sources' at present.
+};
+
+/// Something that has happened to a stream.
+struct StreamEvent {
+  enum class Kind {
+    gap,              ///< `slots` are missing, in the batch or the outage that starts at `index`.
+    segment,          ///< A new segment begins at `index`.
+    source_left_out,  ///< The time of `source` disagrees with the others'.
+    source_back,      ///< It agrees again.
+  };
+
+  Kind kind = Kind::gap;
+  /// Counts the stage's events from 0. A number is skipped if its event was not taken in time.
+  std::uint64_t number = 0;
+  std::uint64_t segment = 0;
+  std::int64_t index = 0;  ///< On the time axis.
+  std::uint64_t slots = 0;
+  std::optional<std::size_t> source{};  ///< Its place in Reorder::sources().
 };
 
 class Reorder;
@@ -117,6 +146,11 @@ class GPUWIRE_API Reorder {
 
   ReorderCounters counters() const noexcept;
   SlotCounters slot_counters() const noexcept;
+  /// In the order of the cells of a batch's row.
+  std::vector<SourceCounters> sources() const;
+  /// The oldest of the last 1024 events that has not been taken. Empty after `timeout`, or at once
+  /// if the input has ended and none is left.
+  std::optional<StreamEvent> next_event(std::chrono::nanoseconds timeout) noexcept;
   const std::string& name() const noexcept;
   /// "cpu" or "gpu".
   std::string_view backend() const noexcept;

@@ -46,14 +46,16 @@ def read_capture(
     stage: str | None = None,
     *,
     overrides: Sequence[str] = (),
+    segment: int | None = None,
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """Return a capture's samples, and which of its slots were filled.
 
     They are those of `gpuwire run --output`: whole batches from the first to the last, with zeros
     for what is absent. The batches are joined along time, or stacked if `order` puts another axis
-    first. `stage` names the reorder stage, if the config has several.
+    first. `stage` names the reorder stage, if the config has several. `segment` chooses one
+    segment, which is needed if they differ in shape or type.
     """
-    parts = []
+    parts: list[tuple[int, NDArray[Any], NDArray[np.bool_]]] = []
     count = 0
     last_id = None
     longest_gap = _Gap(0, 0)
@@ -65,6 +67,8 @@ def read_capture(
             threading.Thread(target=_discard, args=(other,), daemon=True).start()
         for batch in chosen:
             with batch:
+                if batch.is_empty or segment not in (None, batch.segment.number):
+                    continue
                 if last_id is not None and not batch.follows_resync:
                     gap = _Gap((batch.id - last_id - 1) % 2**64, batch.index)
                     longest_gap = max(longest_gap, gap)
@@ -74,12 +78,22 @@ def read_capture(
                 if size > room:
                     raise _too_large(pcap, size, longest_gap)
                 parts.append((count, batch.copy(), batch.present.copy()))
+                first, last = parts[0][1], parts[-1][1]
+                if (first.shape, first.dtype) != (last.shape, last.dtype):
+                    raise Error(
+                        "input",
+                        f"the batches of {os.fspath(pcap)} change from {first.dtype} {first.shape}"
+                        f" to {last.dtype} {last.shape} at segment {batch.segment.number}",
+                        "Choose one segment, such as with segment=0.",
+                    )
                 count += 1
                 joins = batch._time_axis == 0
         if not parts:
             raise Error(
                 "input",
-                f"{os.fspath(pcap)} gave reorder '{chosen.name}' no batch: {chosen.counters()}",
+                f"{os.fspath(pcap)} gave reorder '{chosen.name}' no batch"
+                + ("" if segment is None else f" in segment {segment}")
+                + f": {chosen.counters()}",
                 "Compare the config with what `gpuwire inspect` finds in the capture.",
             )
 

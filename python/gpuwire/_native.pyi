@@ -54,6 +54,91 @@ class Array:
 
 def _log_warnings(timeout: float) -> None: ...
 
+class Segment:
+    """
+    A stretch of a stream with one clock and one description. What neither the
+    stream nor the config gives is None.
+    """
+
+    @property
+    def number(self) -> int:
+        """Counts from 0 in each stage."""
+
+    @property
+    def sample_rate(self) -> float | None:
+        """In Hz."""
+
+    @property
+    def frequency(self) -> float | None:
+        """The centre of the band, in Hz."""
+
+    @property
+    def bandwidth(self) -> float | None:
+        """In Hz."""
+
+    @property
+    def gain(self) -> float | None:
+        """In dB."""
+
+    @property
+    def width(self) -> int | None:
+        """Of an image, in pixels."""
+
+    @property
+    def height(self) -> int | None: ...
+
+    @property
+    def pixel_format(self) -> int | None:
+        """GenICam's code."""
+
+class SourceCounters:
+    """One source of a stage, such as an antenna."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def filled(self) -> int:
+        """Slots."""
+
+    @property
+    def missing(self) -> int:
+        """Slots."""
+
+    @property
+    def late(self) -> int:
+        """Packets."""
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether its time disagrees with the other sources' at present."""
+
+class StreamEvent:
+    """Something that has happened to a stream."""
+
+    @property
+    def kind(self) -> str:
+        """'gap', 'segment', 'source_left_out' or 'source_back'."""
+
+    @property
+    def number(self) -> int:
+        """It skips the events that were not taken in time."""
+
+    @property
+    def segment(self) -> int: ...
+
+    @property
+    def index(self) -> int:
+        """On the time axis."""
+
+    @property
+    def slots(self) -> int:
+        """Those that a gap lacks."""
+
+    @property
+    def source(self) -> int | None:
+        """Its place in Reorder.sources()."""
+
 class Batch(Array):
     """
     Samples in order, with zeros for those that are absent. Its shape is the stage's axes, and
@@ -84,7 +169,30 @@ class Batch(Array):
 
     @property
     def follows_resync(self) -> bool:
-        """Whether it is the first since the sender restarted its counter."""
+        """Whether it is the first of a segment other than the stream's first."""
+
+    @property
+    def segment(self) -> Segment: ...
+
+    @property
+    def device_timestamp(self) -> int | None:
+        """When a camera took the frame, in the ticks of its own clock."""
+
+    @property
+    def is_empty(self) -> bool:
+        """
+        Whether no packet came for it. It only keeps time, and must not be written to.
+        """
+
+    @property
+    def short_slots(self) -> dict[int, int]:
+        """
+        The samples in each slot that got too few, by its index in the flattened mask.
+        """
+
+    @property
+    def idle(self) -> numpy.typing.NDArray[numpy.bool_]:
+        """For each slot, whether its source chose to send nothing."""
 
     @property
     def present_count(self) -> int: ...
@@ -136,6 +244,14 @@ class Reorder:
         """
         received = placed + duplicate + late + malformed + overrun + outside + control,
         and others.
+        """
+
+    def sources(self) -> list[SourceCounters]:
+        """The counters of each source."""
+
+    def next_event(self, timeout: float | None = None) -> StreamEvent | None:
+        """
+        The oldest of the last 1024 events, or None after `timeout` seconds or at the end.
         """
 
 def _available_memory() -> int: ...

@@ -14,7 +14,8 @@ class BatchLoan final : public Loan {
   BatchLoan(Batch taken, HeldBufferCounter& held_buffers)
       : Loan(BatchAccess::pool(taken).spec().placement.gpu()),
         batch(std::move(taken)),
-        count_(held_buffers.add(BatchAccess::pool(batch).spec().buffers - 1)) {}
+        count_(batch.is_empty() ? nullptr
+                                : held_buffers.add(BatchAccess::pool(batch).spec().buffers - 1)) {}
   ~BatchLoan() override {
     after_users([&](std::optional<CudaStream> stream) {
       Batch leaving = std::move(batch);
@@ -40,7 +41,10 @@ class PyBatch : public Array {
         uncertain_slot(loan->batch.uncertain_slot()),
         follows_resync(loan->batch.follows_resync()),
         present_count(loan->batch.present_count()),
-        time_axis(BatchAccess::pool(loan->batch).format().time_axis) {
+        time_axis(BatchAccess::layout(loan->batch).format.time_axis),
+        segment(loan->batch.segment()),
+        device_timestamp(loan->batch.device_timestamp()),
+        is_empty(loan->batch.is_empty()) {
     if (const auto time = loan->batch.time()) time_ns = time->time_since_epoch().count();
   }
 
@@ -60,6 +64,22 @@ class PyBatch : public Array {
     return copied;
   }
 
+  std::map<std::uint32_t, std::uint32_t> short_slots() const {
+    std::map<std::uint32_t, std::uint32_t> lengths;
+    for (const ShortSlot& each : batch().short_slots()) lengths[each.slot] = each.samples;
+    return lengths;
+  }
+
+  nb::object idle() const {
+    nb::list shape;
+    for (const std::size_t length : batch().mask_shape()) shape.append(length);
+    nb::object mask = nb::module_::import_("numpy").attr("empty")(shape, "bool");
+    const ForeignMemory memory(mask, true);
+    for (std::size_t slot = 0; slot < batch().slots(); ++slot)
+      memory.bytes()[slot] = static_cast<std::byte>(batch().is_idle(slot));
+    return mask;
+  }
+
   void end() { release(); }
 
   std::int64_t id;
@@ -70,6 +90,9 @@ class PyBatch : public Array {
   bool follows_resync;
   std::size_t present_count;
   std::size_t time_axis;
+  Segment segment;
+  std::optional<std::uint64_t> device_timestamp;
+  bool is_empty;
 
  private:
   const Batch& batch() const { return dynamic_cast<const BatchLoan&>(*loan()).batch; }
@@ -96,9 +119,55 @@ std::optional<PyBatch> next_batch(StreamPart<Reorder>& self, Timeout timeout,
   return PyBatch(loan);
 }
 
+std::optional<StreamEvent> next_event(StreamPart<Reorder>& self, Timeout timeout) {
+  const std::shared_ptr<Reorder> stage = self.open();
+  std::optional<StreamEvent> event;
+  wait_for(timeout, [&](Duration slice) {
+    const TimePoint end = detail::deadline_after(slice);
+    event = stage->next_event(slice);
+    return event || Clock::now() < end;  // It gives up early only when the input has ended.
+  });
+  return event;
+}
+
+void bind_descriptions(nb::module_& module) {
+  nb::class_<Segment>(module, "Segment",
+                      "A stretch of a stream with one clock and one description. What neither the\n"
+                      "stream nor the config gives is None.")
+      .def_ro("number", &Segment::number, "Counts from 0 in each stage.")
+      .def_ro("sample_rate", &Segment::sample_rate, "In Hz.")
+      .def_ro("frequency", &Segment::frequency, "The centre of the band, in Hz.")
+      .def_ro("bandwidth", &Segment::bandwidth, "In Hz.")
+      .def_ro("gain", &Segment::gain, "In dB.")
+      .def_ro("width", &Segment::width, "Of an image, in pixels.")
+      .def_ro("height", &Segment::height)
+      .def_ro("pixel_format", &Segment::pixel_format, "GenICam's code.");
+  nb::class_<SourceCounters>(module, "SourceCounters", "One source of a stage, such as an antenna.")
+      .def_prop_ro("name", [](const SourceCounters& self) { return to_text(self.name); })
+      .def_ro("filled", &SourceCounters::filled, "Slots.")
+      .def_ro("missing", &SourceCounters::missing, "Slots.")
+      .def_ro("late", &SourceCounters::late, "Packets.")
+      .def_ro("is_left_out", &SourceCounters::is_left_out,
+              "Whether its time disagrees with the other sources' at present.");
+  nb::class_<StreamEvent>(module, "StreamEvent", "Something that has happened to a stream.")
+      .def_prop_ro(
+          "kind",
+          [](const StreamEvent& self) {
+            constexpr std::array kNames{"gap", "segment", "source_left_out", "source_back"};
+            return kNames.at(static_cast<std::size_t>(self.kind));
+          },
+          "'gap', 'segment', 'source_left_out' or 'source_back'.")
+      .def_ro("number", &StreamEvent::number, "It skips the events that were not taken in time.")
+      .def_ro("segment", &StreamEvent::segment)
+      .def_ro("index", &StreamEvent::index, "On the time axis.")
+      .def_ro("slots", &StreamEvent::slots, "Those that a gap lacks.")
+      .def_ro("source", &StreamEvent::source, "Its place in Reorder.sources().");
+}
+
 }  // namespace
 
 void bind_batches(nb::module_& module) {
+  bind_descriptions(module);
   nb::class_<PyBatch, Array> batch(
       module, "Batch",
       "Samples in order, with zeros for those that are absent. Its shape is the "
@@ -113,7 +182,17 @@ void bind_batches(nb::module_& module) {
       .def_ro("uncertain_slot", &PyBatch::uncertain_slot,
               "The slot of a packet that ended a silence in which the counter may have wrapped.")
       .def_ro("follows_resync", &PyBatch::follows_resync,
-              "Whether it is the first since the sender restarted its counter.")
+              "Whether it is the first of a segment other than the stream's first.")
+      .def_ro("segment", &PyBatch::segment, nb::rv_policy::copy)
+      .def_ro("device_timestamp", &PyBatch::device_timestamp,
+              "When a camera took the frame, in the ticks of its own clock.")
+      .def_ro("is_empty", &PyBatch::is_empty,
+              "Whether no packet came for it. It only keeps time, and must not be written to.")
+      .def_prop_ro("short_slots", &PyBatch::short_slots,
+                   "The samples in each slot that got too few, by its index in the flattened mask.")
+      .def_prop_ro("idle", &PyBatch::idle,
+                   nb::sig("def idle(self) -> numpy.typing.NDArray[numpy.bool_]"),
+                   "For each slot, whether its source chose to send nothing.")
       .def_ro("present_count", &PyBatch::present_count)
       .def_ro("_time_axis", &PyBatch::time_axis)
       .def_prop_ro("present", &PyBatch::present, "For each slot, whether it is filled.")
@@ -139,7 +218,12 @@ void bind_batches(nb::module_& module) {
             return Counters(named.begin(), named.end());
           },
           "received = placed + duplicate + late + malformed + overrun + outside + control,\nand "
-          "others.");
+          "others.")
+      .def(
+          "sources", [](const Stage& self) { return self.open()->sources(); },
+          "The counters of each source.")
+      .def("next_event", next_event, "timeout"_a = nb::none(),
+           "The oldest of the last 1024 events, or None after `timeout` seconds or at the end.");
   module.def("_available_memory", [] { return detail::available_memory(); });
 }
 

@@ -7,6 +7,7 @@ gpuwire_add_layer(OBJECT USES memory net SOURCES
   numbers.cpp
   problems.cpp
   schema.cpp
+  sdp.cpp
   stage_schema.cpp
   tree.cpp
   validate.cpp

@@ -30,7 +30,7 @@ constexpr std::uint64_t kMostSpareBatches = 32;
 /// The largest that the stage's batches can be.
 std::uint64_t largest_batch(ReorderConfig stage) {
   if (stage.data_types && stage.data_types->input_from_header)
-    stage.data_types->input_type = SampleType::uint1;
+    stage.data_types->input_type = stage.method.vdif ? SampleType::uint1 : SampleType::uint4;
   if (const auto bytes = slot_bytes_of(stage)) return batch_bytes_of(stage, *bytes);
   return std::max(batch_bytes_of(stage, kJumboPacket),
                   std::min(batch_bytes_of(stage, kMaxPacketSize), kRoomyBatchBytes));

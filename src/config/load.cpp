@@ -5,6 +5,7 @@
 #include "base/posix.h"
 #include "config/defaults.h"
 #include "config/schema.h"
+#include "config/sdp.h"
 #include "config/validate.h"
 #include "gpuwire/error.h"
 
@@ -74,7 +75,9 @@ Document read_tree(Node tree, const std::string& file, const std::vector<std::st
 
 Document read_document(std::string_view text, const std::string& file,
                        const std::vector<std::string>& overrides, bool with_workload) {
-  return read_tree(parse_yaml(text, file), file, overrides, with_workload);
+  const std::string from_sdp = is_sdp(text) ? yaml_of_sdp(text, file) : "";
+  return read_tree(parse_yaml(from_sdp.empty() ? text : from_sdp, file), file, overrides,
+                   with_workload);
 }
 
 }  // namespace

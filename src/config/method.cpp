@@ -20,7 +20,7 @@ std::uint64_t packets_per_batch(const ReorderMethod& method) {
 std::vector<BatchAxis> with_ids(std::uint64_t per_batch, const char* name,
                                 const std::vector<std::uint64_t>& ids) {
   if (ids.empty()) return {{"time", per_batch}};
-  return {{"time", per_batch}, {name, ids.size()}};
+  return {{"time", per_batch}, {name, ids.size(), ids}};
 }
 
 }  // namespace
@@ -32,6 +32,8 @@ MethodKind kind_of(const ReorderMethod& method) {
   if (method.rtp) return MethodKind::rtp;
   if (method.rfc4175) return MethodKind::rfc4175;
   if (method.gvsp) return MethodKind::gvsp;
+  if (method.byte_offset) return MethodKind::byte_offset;
+  if (method.oran) return MethodKind::oran;
   if (method.decoder) return MethodKind::decoder;
   return method.axes.empty() ? MethodKind::counter : MethodKind::axes;
 }
@@ -44,10 +46,22 @@ std::vector<BatchAxis> axes_of(const ReorderMethod& method) {
       return with_ids(method.vita49->packets_per_batch, "stream", method.vita49->stream_ids);
     case MethodKind::vdif:
       return with_ids(method.vdif->frames_per_batch, "thread", method.vdif->threads);
+    case MethodKind::byte_offset: {
+      const std::uint32_t bytes = method.byte_offset->batch_bytes;
+      return {{"time", bytes / std::max(method.byte_offset->slot_bytes.value_or(bytes), 1U)}};
+    }
+    case MethodKind::oran: {
+      std::vector<BatchAxis> axes =
+          with_ids(method.oran->symbols_per_batch, "eaxc", method.oran->eaxc_ids);
+      axes.push_back({"block", method.oran->resource_blocks});
+      return axes;
+    }
     case MethodKind::rtp:
       return {{"time", method.rtp->packets_per_batch}};
     case MethodKind::rfc4175:
-      return {{"time", 1}, {"line", method.rfc4175->height}};
+      return {{"time", 1},
+              {"line", method.rfc4175->line_pairs ? (method.rfc4175->height + 1) / 2
+                                                  : method.rfc4175->height}};
     case MethodKind::gvsp: {
       // A camera's packets carry more than 256 bytes each.
       const std::uint32_t bytes = method.gvsp->frame_bytes;
@@ -58,9 +72,11 @@ std::vector<BatchAxis> axes_of(const ReorderMethod& method) {
   }
   std::vector<BatchAxis> axes;
   for (const AxisConfig& axis : listed_axes(method)) {
-    axes.push_back({axis.name, axes.empty()          ? axis.per_batch
-                               : axis.values.empty() ? axis.count
-                                                     : axis.values.size()});
+    axes.push_back({axis.name,
+                    axes.empty()          ? axis.per_batch
+                    : axis.values.empty() ? axis.count
+                                          : axis.values.size(),
+                    axis.values, static_cast<std::uint64_t>(axis.base.value_or(0)), axis.step});
   }
   return axes;
 }
@@ -75,6 +91,9 @@ std::uint64_t slots_per_batch(const ReorderMethod& method) {
 
 std::optional<std::uint32_t> slot_bytes_of(const ReorderConfig& config) {
   const ReorderMethod& method = config.method;
+  if (method.byte_offset)
+    return method.byte_offset->slot_bytes.value_or(method.byte_offset->batch_bytes);
+  if (method.oran && config.data_types) return resource_block_bytes(config.data_types->input_type);
   if (method.spead) return method.spead->heap_bytes;
   if (method.rfc4175) return method.rfc4175->line_bytes;
   if (method.decoder && method.decoder->slot_bytes() != 0) return method.decoder->slot_bytes();
@@ -99,7 +118,11 @@ std::uint32_t lowest_offset(const ReorderConfig& config) {
   for (const AxisConfig& axis : method.axes) {
     for (const AxisField& part : axis.fields) lowest = std::min(lowest, part.field.bit_offset / 8);
   }
-  if (!method.axes.empty()) return lowest;
+  if (method.byte_offset) {
+    for (const AxisField& part : method.byte_offset->fields)
+      lowest = std::min(lowest, part.field.bit_offset / 8);
+  }
+  if (kind_of(method) != MethodKind::counter) return lowest;
   return std::min({lowest, method.sequence_number.bit_offset / 8,
                    method.batch_number.value_or(method.sequence_number).bit_offset / 8});
 }
@@ -108,7 +131,7 @@ double counter_cycle(const ReorderConfig& config) {
   const ReorderMethod& method = config.method;
   if (method.vita49) return 16;
   if (method.rtp || method.gvsp) return 65536;
-  if (method.vdif || method.rfc4175) return 0;
+  if (method.vdif || method.rfc4175 || method.byte_offset || method.oran) return 0;
   if (kind_of(method) == MethodKind::counter)
     return static_cast<double>(highest_value(method.sequence_number)) + 1;
   const AxisConfig& time = listed_axes(method).front();
@@ -118,7 +141,7 @@ double counter_cycle(const ReorderConfig& config) {
 
 void fill_sample_order(MethodKind kind, DataTypes& types) {
   using enum MethodKind;
-  const bool is_big_endian = kind == vita49 || kind == rtp || kind == rfc4175;
+  const bool is_big_endian = kind == vita49 || kind == rtp || kind == rfc4175 || kind == oran;
   if (!types.endianness.is_set())
     types.endianness = is_big_endian ? Endianness::network : Endianness::host;
   if (!types.bit_order.is_set())
@@ -146,7 +169,8 @@ std::optional<double> bytes_per_second_of(const ReorderConfig& config) {
 }
 
 bool fills_slots_in_pieces(const ReorderMethod& method) {
-  return method.spead || method.rfc4175 || (method.decoder && method.decoder->slot_bytes() != 0);
+  return method.spead || method.rfc4175 || method.byte_offset || method.oran ||
+         (method.decoder && method.decoder->slot_bytes() != 0);
 }
 
 }  // namespace gpuwire::detail

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/export.h"
+#include "config/sample_types.h"
 #include "gpuwire/config.h"
 
 namespace gpuwire::detail {
@@ -16,11 +17,23 @@ constexpr std::size_t kMaxAxes = 8;
 constexpr std::size_t kMaxAxisFields = 16;
 
 /// `counter` stands for seq_packets_per_batch and seq_batch_number.
-enum class MethodKind { counter, axes, decoder, vita49, vdif, spead, rtp, rfc4175, gvsp };
+enum class MethodKind {
+  counter,
+  byte_offset,
+  axes,
+  decoder,
+  oran,
+  vita49,
+  vdif,
+  spead,
+  rtp,
+  rfc4175,
+  gvsp
+};
 
 constexpr auto names_of(MethodKind) {
-  return std::array{"counter", "axes", "decoder", "vita49", "vdif",
-                    "spead",   "rtp",  "rfc4175", "gvsp"};
+  return std::array{"counter", "byte_offset", "axes", "decoder", "oran", "vita49",
+                    "vdif",    "spead",       "rtp",  "rfc4175", "gvsp"};
 }
 
 GPUWIRE_TOOLS_API MethodKind kind_of(const ReorderMethod& method);
@@ -28,6 +41,11 @@ GPUWIRE_TOOLS_API MethodKind kind_of(const ReorderMethod& method);
 /// Whether the packet's header says where its samples start.
 inline bool finds_samples_itself(const ReorderMethod& method) {
   return kind_of(method) > MethodKind::axes;
+}
+
+/// Whether the stream can say what type its samples are.
+inline bool gives_sample_type(MethodKind kind) {
+  return kind == MethodKind::vdif || kind == MethodKind::vita49;
 }
 
 /// The axes that the config lists: those of `axes` or of `spead`.
@@ -38,6 +56,14 @@ inline const std::vector<AxisConfig>& listed_axes(const ReorderMethod& method) {
 struct BatchAxis {
   std::string name;
   std::uint64_t length = 0;
+  // What packets have on an axis after time: the values listed, or else `base` and its steps.
+  std::vector<std::uint64_t> values{};
+  std::uint64_t base = 0;
+  Ratio step{};
+
+  std::uint64_t value_at(std::uint64_t index) const {
+    return values.empty() ? base + index * step.numerator / step.denominator : values[index];
+  }
 };
 
 /// A batch's axes, time first. For GigE Vision the length is the most packets that a frame may
@@ -46,6 +72,11 @@ std::vector<BatchAxis> axes_of(const ReorderMethod& method);
 
 /// Saturates at 2^32.
 std::uint64_t slots_per_batch(const ReorderMethod& method);
+
+/// The bytes of O-RAN's resource block of 12 subcarriers.
+inline std::uint32_t resource_block_bytes(SampleType type) {
+  return 3 * bits_of(type) + (kind_of(type) == SampleKind::block_floating ? 1 : 0);
+}
 
 /// The sample bytes of a slot, if the config gives them.
 std::optional<std::uint32_t> slot_bytes_of(const ReorderConfig& config);
@@ -70,8 +101,7 @@ std::uint32_t lowest_offset(const ReorderConfig& config);
 
 /// Whether the stage's offsets count from the UDP payload.
 inline bool counts_from_udp_payload(const ReorderConfig& config) {
-  return config.offset_base == OffsetBase::udp_payload ||
-         kind_of(config.method) > MethodKind::decoder;
+  return config.offset_base == OffsetBase::udp_payload || kind_of(config.method) > MethodKind::oran;
 }
 
 /// How many time indices pass before the sender's counter repeats, or 0 if it never does.

@@ -14,28 +14,36 @@ namespace gpuwire::detail {
 
 /// In the order of the enumerators. A name gives the type's kind and its bits.
 constexpr std::array kSampleTypeNames{
-    "int1",   "int2",   "int3",   "int4",   "int5",   "int6",   "int7",   "int8",
-    "int9",   "int10",  "int11",  "int12",  "int13",  "int14",  "int15",  "int16",
-    "int24",  "int32",  "uint1",  "uint2",  "uint3",  "uint4",  "uint5",  "uint6",
-    "uint7",  "uint8",  "uint9",  "uint10", "uint11", "uint12", "uint13", "uint14",
-    "uint15", "uint16", "uint32", "fp16",   "bf16",   "fp32",   "fp64",   "bfp8",
-    "bfp9",   "bfp10",  "bfp11",  "bfp12",  "bfp13",  "bfp14",  "bfp15",  "bfp16"};
-static_assert(kSampleTypeNames.size() == static_cast<std::size_t>(SampleType::bfp16) + 1);
+    "int1",         "int2",        "int3",   "int4",   "int5",   "int6",   "int7",   "int8",
+    "int9",         "int10",       "int11",  "int12",  "int13",  "int14",  "int15",  "int16",
+    "int24",        "int32",       "uint1",  "uint2",  "uint3",  "uint4",  "uint5",  "uint6",
+    "uint7",        "uint8",       "uint9",  "uint10", "uint11", "uint12", "uint13", "uint14",
+    "uint15",       "uint16",      "uint32", "fp16",   "bf16",   "fp32",   "fp64",   "bfp8",
+    "bfp9",         "bfp10",       "bfp11",  "bfp12",  "bfp13",  "bfp14",  "bfp15",  "bfp16",
+    "mono10packed", "mono12packed"};
+static_assert(kSampleTypeNames.size() == static_cast<std::size_t>(SampleType::mono12packed) + 1);
 
 /// The values that share one exponent byte in O-RAN's block floating point.
 constexpr std::uint32_t kBfpBlockSamples = 24;
 
 enum class SampleKind { signed_integer, unsigned_integer, floating, block_floating };
 
+/// GigE Vision's, which have two pixels in three bytes, with the low bits of both in the middle
+/// one.
+constexpr bool is_packed_pixel(SampleType type) {
+  return type == SampleType::mono10packed || type == SampleType::mono12packed;
+}
+
 constexpr SampleKind kind_of(SampleType type) {
   const std::string_view name = kSampleTypeNames.at(static_cast<std::size_t>(type));
   if (name.starts_with("int")) return SampleKind::signed_integer;
-  if (name.starts_with("uint")) return SampleKind::unsigned_integer;
+  if (name.starts_with("uint") || is_packed_pixel(type)) return SampleKind::unsigned_integer;
   return name.starts_with("bfp") ? SampleKind::block_floating : SampleKind::floating;
 }
 
-/// For block floating point, the bits of a mantissa.
+/// On the wire. For block floating point, the bits of a mantissa.
 constexpr std::uint32_t bits_of(SampleType type) {
+  if (is_packed_pixel(type)) return 12;
   std::uint32_t bits = 0;
   for (const char letter : std::string_view(kSampleTypeNames.at(static_cast<std::size_t>(type)))) {
     if (letter <= '9') bits = bits * 10 + (letter - '0');
@@ -64,8 +72,8 @@ constexpr bool is_output_type(SampleType type) {
 
 constexpr const char* kInputTypesAdvice =
     "Use the type that the sender has: int1 to int16, uint1 to uint16, int24, int32, uint32, fp16, "
-    "fp32, or bfp8 "
-    "to bfp16. For I and Q, give the type of one, and complex: true. Without data_types, bytes are "
+    "fp32, bfp8 to bfp16, mono10packed or mono12packed. For I and Q, give the type of one, and "
+    "complex: true. Without data_types, bytes are "
     "copied.";
 constexpr const char* kOutputTypesAdvice =
     "Use fp16, bf16, fp32 or fp64; or int8, uint8, int16, uint16 or int32, which saturate. Without "
@@ -78,7 +86,7 @@ struct SampleGroup {
 };
 
 inline bool has_pairs(const DataTypes& types) {
-  return types.complex || types.swap_iq;
+  return types.complex || types.swap_iq || is_packed_pixel(types.input_type);
 }
 
 inline SampleGroup group_of(const std::optional<DataTypes>& types) {

@@ -55,7 +55,7 @@ void read_type(Fields& fields, std::string_view key, SampleType& target) {
 
 void read_types(const Value& value, detail::MethodKind method, DataTypes& types) {
   Fields fields(value);
-  types.input_from_header = method == detail::MethodKind::vdif && !fields.take("input_type");
+  types.input_from_header = detail::gives_sample_type(method) && !fields.take("input_type");
   if (!types.input_from_header) read_type(fields, "input_type", types.input_type);
   read_type(fields, "output_type", types.output_type);
   fields.optional("endianness", types.endianness);
@@ -103,6 +103,7 @@ void read_fields(Fields& fields, Vita49Method& method) {
   fields.optional("packets_per_batch", method.packets_per_batch);
   fields.optional("stream_ids", method.stream_ids);
   read_ratio(fields, "sample_rate", method.sample_rate);
+  fields.optional("leap_seconds", method.leap_seconds);
 }
 
 void read_fields(Fields& fields, VdifMethod& method) {
@@ -125,11 +126,26 @@ void read_fields(Fields& fields, Rfc4175Method& method) {
   fields.required("height", method.height);
   fields.required("line_bytes", method.line_bytes);
   read_ratio(fields, "frame_rate", method.frame_rate);
+  fields.optional("line_pairs", method.line_pairs);
 }
 
 void read_fields(Fields& fields, GvspMethod& method) {
   fields.required("frame_bytes", method.frame_bytes);
   fields.optional("height", method.height);
+}
+
+void read_fields(Fields& fields, ByteOffsetMethod& method) {
+  fields.required("fields", method.fields);
+  fields.required("batch_bytes", method.batch_bytes);
+  fields.optional("slot_bytes", method.slot_bytes);
+}
+
+void read_fields(Fields& fields, OranMethod& method) {
+  fields.optional("eaxc_ids", method.eaxc_ids);
+  fields.optional("resource_blocks", method.resource_blocks);
+  fields.optional("subcarrier_spacing", method.subcarrier_spacing);
+  fields.optional("symbols_per_batch", method.symbols_per_batch);
+  fields.optional("direction", method.direction);
 }
 
 namespace {
@@ -161,13 +177,15 @@ void read_method(const Value& written, ReorderMethod& method) {
   read_protocol(fields, "rtp", method.rtp);
   read_protocol(fields, "rfc4175", method.rfc4175);
   read_protocol(fields, "gvsp", method.gvsp);
+  read_protocol(fields, "byte_offset", method.byte_offset);
+  read_protocol(fields, "oran", method.oran);
   fields.finish();  // A misspelt method gets its suggestion first.
   const bool is_counter = by_count || by_number;
   if (node.children.size() != 1 ||
       (!is_counter && detail::kind_of(method) == detail::MethodKind::counter)) {
     return written.error(
         "needs exactly one of seq_packets_per_batch, seq_batch_number, axes, vita49, vdif, "
-        "spead, rtp, rfc4175 and gvsp",
+        "spead, rtp, rfc4175, gvsp, byte_offset and oran",
         "Give one of them.");
   }
   if (!is_counter) return;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <cmath>
 
 #include "config/names.h"
@@ -26,6 +27,7 @@ class MethodChecker {
   bool check(const std::string& parent) {
     const int chosen = (method_.vita49 ? 1 : 0) + (method_.vdif ? 1 : 0) + (method_.spead ? 1 : 0) +
                        (method_.rtp ? 1 : 0) + (method_.rfc4175 ? 1 : 0) + (method_.gvsp ? 1 : 0) +
+                       (method_.byte_offset ? 1 : 0) + (method_.oran ? 1 : 0) +
                        (method_.decoder || !method_.axes.empty() ? 1 : 0);
     if (chosen > 1) refuse(parent, "has more than one method", "Keep one.");
     if (problems_.is_unsound(parent)) return false;
@@ -35,7 +37,7 @@ class MethodChecker {
     }
     const std::string path =
         child_path(parent, kind_ == MethodKind::decoder ? "axes" : name_of(kind_));
-    if (kind_ <= MethodKind::decoder) check_axes(path);
+    if (kind_ == MethodKind::axes || kind_ == MethodKind::decoder) check_axes(path);
     if (kind_ == MethodKind::decoder) {
       range(method_.decoder->header_bytes(), 0, kMaxPacketSize, parent + ".decoder.header_bytes");
       range(method_.decoder->slot_bytes(), 0, kMaxSlotBytes, parent + ".decoder.slot_bytes");
@@ -144,14 +146,19 @@ class MethodChecker {
     forbid(kind_ == MethodKind::decoder && !axis.fields.empty(), path + ".fields",
            "is not used with a decoder");
     if (kind_ != MethodKind::axes) return std::nullopt;
-    if (axis.fields.empty() || axis.fields.size() > kMaxAxisFields) {
+    return check_fields(axis.fields, path);
+  }
+
+  std::optional<long double> check_fields(const std::vector<AxisField>& fields,
+                                          const std::string& path) {
+    if (fields.empty() || fields.size() > kMaxAxisFields) {
       refuse(
-          path + ".fields", axis.fields.empty() ? "is missing" : "has too many",
+          path + ".fields", fields.empty() ? "is missing" : "has too many",
           fmt::format("Give 1 to {}, like [{{bit_offset: 32, bit_width: 16}}].", kMaxAxisFields));
       return std::nullopt;
     }
     long double highest = 0;
-    for (std::size_t i = 0; const AxisField& part : axis.fields) {
+    for (std::size_t i = 0; const AxisField& part : fields) {
       const std::string at = item_path(path, "fields", i++);
       if (!check_field(part.field, at) ||
           !range(part.times, 1, std::uint64_t{1} << 59, at + ".times"))
@@ -234,6 +241,23 @@ class MethodChecker {
       if (sound_ && video->frame_rate &&
           (to_double(*video->frame_rate) > 90000 || to_double(*video->frame_rate) < 0.001))
         refuse(path + ".frame_rate", "is out of range", "Give 0.001 to 90000 frames a second.");
+    } else if (const auto& run = method_.byte_offset) {
+      if (check_fields(run->fields, path) >= 0x1p90L)
+        refuse(path + ".fields", "can add up to 2^90 or more", "Lower their times.");
+      range(run->batch_bytes, 1, run->slot_bytes ? kMaxFrameBytes : kMaxSlotBytes,
+            path + ".batch_bytes");
+      if (run->slot_bytes && range(*run->slot_bytes, 1, kMaxSlotBytes, path + ".slot_bytes") &&
+          run->batch_bytes % *run->slot_bytes != 0)
+        refuse(path + ".slot_bytes", "does not divide batch_bytes",
+               "Give the bytes of a part of a batch, such as a chirp.");
+    } else if (const auto& oran = method_.oran) {
+      check_ids(oran->eaxc_ids, UINT16_MAX, path + ".eaxc_ids");
+      range(oran->resource_blocks, 1, 1024, path + ".resource_blocks");
+      range(oran->symbols_per_batch, 1, 4096, path + ".symbols_per_batch");
+      const std::uint32_t spacing = oran->subcarrier_spacing;
+      if (spacing % 15 != 0 || !std::has_single_bit(spacing / 15) || spacing > 960)
+        refuse(path + ".subcarrier_spacing", "is none of 5G's",
+               "Give it in kHz: 15, 30, 60, 120, 240, 480 or 960.");
     } else if (const auto& camera = method_.gvsp) {
       range(camera->frame_bytes, 1, kMaxFrameBytes, path + ".frame_bytes");
       if (camera->height) range(*camera->height, 1, kMaxFrameBytes, path + ".height");

@@ -39,6 +39,10 @@ void check_whole_samples(const ReorderConfig& stage, const std::string& path, Pr
         path + key, "is not a whole number of " + samples,
         fmt::format("With these data_types it must be a multiple of {}.", group_of(types).bytes));
   };
+  if (method.byte_offset)
+    require_groups(*slot_bytes_of(stage), method.byte_offset->slot_bytes
+                                              ? ".method.byte_offset.slot_bytes"
+                                              : ".method.byte_offset.batch_bytes");
   if (method.spead) require_groups(method.spead->heap_bytes, ".method.spead.heap_bytes");
   if (method.rfc4175) require_groups(method.rfc4175->line_bytes, ".method.rfc4175.line_bytes");
   if (method.decoder) require_groups(method.decoder->slot_bytes(), ".method.decoder.slot_bytes");
@@ -63,6 +67,10 @@ void check_method_keys(const ReorderConfig& stage, const std::string& path, Prob
   if (stage.cyclic_sequence && kind_of(method) != MethodKind::counter)
     problems.error(path + ".cyclic_sequence", "is for the two seq_ methods",
                    "Remove it. A time axis has a modulus.");
+  if (method.oran && !stage.data_types)
+    problems.error(
+        path + ".data_types", "is missing, and oran needs it",
+        "Give the samples' type, like {input_type: bfp9, output_type: fp32, complex: true}.");
   check_order(stage, path + ".order", problems);
   if (!method.gvsp || !method.gvsp->height) return;
   const std::uint64_t values = samples_in(stage.data_types, method.gvsp->frame_bytes);

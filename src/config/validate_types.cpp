@@ -48,8 +48,8 @@ void check_types(const DataTypes& types, MethodKind method, const std::string& p
     problems.error(path + ".input_type", fmt::format("{} is no input", name_of(types.input_type)),
                    kInputTypesAdvice);
   }
-  if (types.input_from_header && method != MethodKind::vdif)
-    problems.error(path + ".input_type", "is missing", "Only vdif's header gives it.");
+  if (types.input_from_header && !gives_sample_type(method))
+    problems.error(path + ".input_type", "is missing", "This method's packets do not give it.");
   if (!is_output_type(types.output_type)) {
     problems.error(path + ".output_type",
                    fmt::format("{} is no output", name_of(types.output_type)), kOutputTypesAdvice);

@@ -5,6 +5,7 @@ gpuwire_add_layer(OBJECT USES packet verbs SOURCES
   capture/capture.cpp
   capture/fragments.cpp
   capture/input.cpp
+  capture/socket_filter.cpp
   capture/merged_datagrams.cpp
   capture/pcap.cpp
   capture/pcapng.cpp

@@ -59,6 +59,11 @@ std::optional<std::uint32_t> SocketAddress::ipv4() const {
   return std::nullopt;
 }
 
+bool SocketAddress::is_one_host() const {
+  return !is_multicast() &&
+         (family() == AF_INET ? *ipv4() != 0 : !IN6_IS_ADDR_UNSPECIFIED(&v6.sin6_addr));
+}
+
 bool SocketAddress::is_multicast() const {
   return family() == AF_INET ? *ipv4() >> 28 == 14 : IN6_IS_ADDR_MULTICAST(&v6.sin6_addr);
 }

@@ -27,6 +27,8 @@ union SocketAddress {
   /// In host byte order; also for an IPv4 address mapped into IPv6.
   std::optional<std::uint32_t> ipv4() const;
   bool is_multicast() const;
+  /// Neither a group nor the wildcard.
+  bool is_one_host() const;
   /// Whether it has the same host and port.
   bool operator==(const SocketAddress& other) const;
   bool is_loopback() const;

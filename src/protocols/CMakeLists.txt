@@ -1,11 +1,13 @@
 gpuwire_add_layer(OBJECT USES packet SOURCES
   axes.cpp
+  byte_offset.cpp
   cell_lookup.cpp
   counter.cpp
   frame_numbers.cpp
   gvsp.cpp
   held_packets.cpp
   layout.cpp
+  oran.cpp
   protocol.cpp
   rejections.cpp
   rfc4175.cpp
@@ -16,4 +18,6 @@ gpuwire_add_layer(OBJECT USES packet SOURCES
   user_decoder.cpp
   vdif.cpp
   vita49.cpp
-  vita49_count.cpp)
+  vita49_clock.cpp
+  vita49_context.cpp
+  vita49_timeline.cpp)

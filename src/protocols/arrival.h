@@ -29,7 +29,11 @@ struct Arrival {
   const std::byte* kept_header = nullptr;
   bool continues = false;  ///< It is a further piece of the packet before it, and is not counted.
   bool is_unwrapped = false;  ///< A timestamp has shown how often its counter wrapped.
+  /// The time indices just before this one for which its source chose to send nothing. An arrival
+  /// with no bytes may be there only to say this.
+  std::uint32_t idle_before = 0;
 
+  bool only_tells_of_idle() const { return bytes == 0 && idle_before != 0; }
   Int128 time() const { return Int128{time_high} << 64 | time_low; }
   void set_time(Int128 value) {
     time_low = static_cast<std::uint64_t>(value);

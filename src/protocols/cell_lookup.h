@@ -44,6 +44,7 @@ class IdAxis {
   explicit IdAxis(const std::vector<std::uint64_t>& ids) : listed_(ids) {}
 
   bool is_listed() const { return !listed_.empty(); }
+  bool has_first() const { return first_.has_value(); }
   std::uint64_t first() const { return first_.value_or(0); }
 
   std::uint32_t find(std::uint64_t id) {

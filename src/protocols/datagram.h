@@ -9,6 +9,9 @@
 
 namespace gpuwire::detail {
 
+/// A protocol may ask for more of the header of a shorter packet than of the others.
+constexpr std::uint32_t kLongPacketBytes = 512;
+
 /// A packet as a decoder sees it. Its header and its samples may be in different memory.
 struct Datagram {
   const std::byte* data = nullptr;  ///< Where the mover reads it. Null for a damaged packet.
@@ -17,15 +20,16 @@ struct Datagram {
   std::uint32_t size = 0;
   /// The offset of data[0]: 42 where offsets count from a frame that the packet does not have.
   std::uint8_t first_offset = 0;
-  std::uint8_t copied_last_byte = 0;  ///< If `header` is a copy.
   /// So many first bytes are only at `header`, and must be copied to `data` before samples are
   /// read.
   std::uint16_t bytes_in_head = 0;
   std::int64_t arrival_ns = 0;
   const std::byte* kept_header = nullptr;  ///< For keep_header_bytes.
+  std::uint32_t copied_last_word = 0;      ///< If `header` is a copy.
 
-  std::uint32_t last_byte() const {
-    return header == data ? load8(data + size - 1) : copied_last_byte;
+  /// Big-endian. The datagram must have four bytes.
+  std::uint32_t last_word() const {
+    return header == data ? load_be32(data + size - 4) : copied_last_word;
   }
 };
 

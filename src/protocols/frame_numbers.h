@@ -25,6 +25,11 @@ class FrameNumbers {
     return number_new({timestamp, 0, sequence, offset});
   }
 
+  /// The same for a packet of an interlaced frame's second field, which may have a timestamp of its
+  /// own.
+  std::int64_t number_of_second_field(std::uint32_t timestamp, std::int64_t sequence,
+                                      std::uint64_t offset, std::uint32_t bytes);
+
   /// For a packet whose frame's number the caller already has.
   void note_packet(std::uint32_t bytes) { longest_ = bytes > longest_ ? bytes : longest_; }
   /// Whether that is the frame whose number was confirmed last.
@@ -42,8 +47,10 @@ class FrameNumbers {
     std::int64_t number;
     std::int64_t sequence;
     std::uint64_t offset;
+    bool is_second_field = false;
   };
 
+  double frames_by_sequence(const Frame& from, const Frame& to) const;
   std::optional<std::int64_t> number_new(Frame frame);
   void confirm(const Frame& frame);
 

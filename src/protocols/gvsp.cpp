@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "config/sample_types.h"
+
 namespace gpuwire::detail {
 namespace {
 
@@ -23,6 +25,16 @@ constexpr RejectReason kGvspTooLong{&ReorderCounters::malformed,
 constexpr RejectReason kGvspTooSmall{&ReorderCounters::malformed,
                                      "were malformed: with {0} bytes in each, a frame has more "
                                      "than {1}. Raise the camera's packet size"};
+constexpr RejectReason kGvspOtherHeight{
+    &ReorderCounters::malformed,
+    "were malformed: the camera announces images of {0} rows, and height is {1}. Correct height"};
+constexpr RejectReason kGvspOtherSize{
+    &ReorderCounters::malformed,
+    "were malformed: the camera announces images of {0} bytes, and frame_bytes is {1}, so their "
+    "rows would be cut wrongly. Correct frame_bytes"};
+constexpr RejectReason kGvspOtherWidth{&ReorderCounters::malformed,
+                                       "were malformed: the camera announces pixels of {0} bits, "
+                                       "and input_type has {1}. Correct input_type"};
 
 class GvspProtocol final : public Protocol {
  public:
@@ -43,14 +55,67 @@ class GvspProtocol final : public Protocol {
     flush();
   }
 
+  std::optional<std::uint64_t> device_timestamp(Int128 index) const override {
+    const Int128 modulus = format_.time.modulus;
+    const auto block_id =
+        static_cast<std::uint64_t>(index - floor_div(index - 1, modulus) * modulus);
+    const Leader& leader = leaders_[block_id % leaders_.size()];
+    return leader.block_id == block_id ? std::optional(leader.timestamp) : std::nullopt;
+  }
+
   std::vector<std::string> warnings() const override {
-    if (!image_ || image_->bytes == format_.frame_bytes) return {};
+    if (!image_ || image_->bytes == format_.frame_bytes || image_->has_chunks ||
+        fault_.reason != nullptr)
+      return {};
     return {
         fmt::format("the camera announces images of {} by {} in {} bytes, and frame_bytes is {}",
                     image_->width, image_->height, image_->bytes, format_.frame_bytes)};
   }
 
  private:
+  struct Leader {
+    std::uint64_t block_id = 0;
+    std::uint64_t timestamp = 0;
+  };
+  /// How the config contradicts the last leader.
+  struct Fault {
+    const RejectReason* reason = nullptr;
+    std::uint64_t announced = 0;
+    std::uint64_t configured = 0;
+  };
+
+  Fault find_fault(const GvspImage& image) const {
+    const std::uint32_t bits = image.pixel_format >> 16 & 0xff;
+    const bool has_one_value = image.pixel_format >> 24 == 1;
+    if (format_.types && has_one_value && bits != bits_of(format_.types->input_type))
+      return {&kGvspOtherWidth, bits, bits_of(format_.types->input_type)};
+    if (format_.frame_rows == 0) return {};
+    if (image.height != format_.frame_rows)
+      return {&kGvspOtherHeight, image.height, format_.frame_rows};
+    if (image.bytes != format_.frame_bytes)
+      return {&kGvspOtherSize, image.bytes, format_.frame_bytes};
+    return {};
+  }
+
+  [[gnu::noinline]] void read_leader(std::uint64_t block_id, const GvspImage& image) {
+    const Leader& earlier = leaders_[block_id % leaders_.size()];
+    // A camera numbers each acquisition from 1.
+    const bool is_restart = earlier.block_id == block_id && earlier.timestamp != image.timestamp;
+    if (is_restart || (image_ && !image_->is_like(image))) {
+      start_now();
+      restart();
+      started_ = false;
+      first_count_ = 0;
+      format_.grid.cells = most_packets_;
+      leaders_.fill({});
+    }
+    image_ = image;
+    fault_ = find_fault(image);
+    leaders_[block_id % leaders_.size()] = {block_id, image.timestamp};
+    format_.description = {
+        .width = image.width, .height = image.height, .pixel_format = image.pixel_format};
+  }
+
   void read_one(const Datagram& datagram) {
     const std::uint32_t size = datagram.size - std::min(trailer_bytes_, datagram.size);
     const GvspHeader header = parse_gvsp(datagram.header, size);
@@ -59,10 +124,13 @@ class GvspProtocol final : public Protocol {
     // Block 0 is a test packet, with which the receiver finds the largest size that gets through.
     if (header.format == GvspHeader::kLeader || header.format == GvspHeader::kTrailer ||
         header.block_id == 0) {
-      if (const auto image = parse_gvsp_leader(header, datagram.header, size)) image_ = image;
+      const auto image = parse_gvsp_leader(header, datagram.header, size);
+      if (image && header.block_id != 0) read_leader(header.block_id, *image);
       return reject(kControlPacket);
     }
     if (header.format != GvspHeader::kPayload) return reject(kGvspFormat, header.format);
+    if (fault_.reason != nullptr)
+      return reject(*fault_.reason, fault_.announced, fault_.configured);
     if (!has_extended_ids_) choose_ids(header.has_extended_ids);
     if (header.packet_id == 0 || header.has_extended_ids != *has_extended_ids_)
       return reject(kGvspTooShort);
@@ -93,7 +161,8 @@ class GvspProtocol final : public Protocol {
     if (packets == 0) {
       reject(kGvspTooSmall, format_.slot_bytes, most_packets_);
     } else if (arrival.cell >= packets) {
-      reject(kGvspPastFrame, format_.frame_bytes);
+      const bool is_chunk = image_ && image_->has_chunks && image_->bytes <= format_.frame_bytes;
+      reject(is_chunk ? kControlPacket : kGvspPastFrame, format_.frame_bytes);
     } else {
       reject(kGvspTooLong, arrival.bytes, format_.slot_bytes);
     }
@@ -134,6 +203,8 @@ class GvspProtocol final : public Protocol {
   std::uint32_t most_packets_;
   std::optional<bool> has_extended_ids_;
   std::optional<GvspImage> image_;
+  Fault fault_;
+  std::array<Leader, 2048> leaders_{};  ///< By block id, for more than a window can have open.
   bool started_ = false;
   HeldPackets::List first_;
   std::array<std::uint32_t, 8> first_sizes_{};
@@ -145,14 +216,17 @@ class GvspProtocol final : public Protocol {
 std::optional<GvspImage> parse_gvsp_leader(const GvspHeader& header, const std::byte* at,
                                            std::uint32_t size) {
   constexpr std::uint32_t kImagePayload = 1;
+  constexpr std::uint32_t kWithChunks = 0x4000;
   const std::byte* const leader = at + header.payload_offset;
   if (header.format != GvspHeader::kLeader || size < header.payload_offset + 36 ||
-      load_be16(leader + 2) != kImagePayload)
+      (load_be16(leader + 2) & ~kWithChunks) != kImagePayload)
     return std::nullopt;
   GvspImage image{load_be32(leader + 12), load_be32(leader + 16), load_be32(leader + 20)};
   const std::uint64_t bits_per_pixel = image.pixel_format >> 16 & 0xff;
   image.bytes = ceil_div<std::uint64_t>(bits_per_pixel * image.width * image.height, 8) +
                 std::uint64_t{load_be16(leader + 32)} * image.height + load_be16(leader + 34);
+  image.timestamp = load_be64(leader + 4);
+  image.has_chunks = (load_be16(leader + 2) & kWithChunks) != 0;
   return image;
 }
 

@@ -13,6 +13,13 @@ struct GvspImage {
   std::uint32_t width = 0;
   std::uint32_t height = 0;
   std::uint64_t bytes = 0;  ///< With its padding.
+  std::uint64_t timestamp = 0;
+  bool has_chunks = false;  ///< Other data follows the image in its block.
+
+  bool is_like(const GvspImage& other) const {
+    return pixel_format == other.pixel_format && width == other.width && height == other.height &&
+           bytes == other.bytes && has_chunks == other.has_chunks;
+  }
 };
 
 struct GvspHeader {
@@ -43,7 +50,7 @@ inline GvspHeader parse_gvsp(const std::byte* at, std::uint32_t size) {
   return header;
 }
 
-/// Empty unless the packet is the leader of an image with no chunks after it.
+/// Empty unless the packet is the leader of an image.
 GPUWIRE_TOOLS_API std::optional<GvspImage> parse_gvsp_leader(const GvspHeader& header,
                                                              const std::byte* at,
                                                              std::uint32_t size);

@@ -32,6 +32,17 @@ class HeldPackets {
   const Arrival& front(const List& list) const { return entries_[list.head].arrival; }
   const Arrival& back(const List& list) const { return entries_[list.tail].arrival; }
 
+  std::size_t capacity_bytes() const { return hold_area_.size(); }
+
+  /// Null if `predicate` picks none.
+  template <class Predicate>
+  const Arrival* find_if(const List& list, Predicate predicate) const {
+    for (std::uint32_t at = list.head; at != kNone; at = entries_[at].next) {
+      if (predicate(entries_[at].arrival)) return &entries_[at].arrival;
+    }
+    return nullptr;
+  }
+
   template <class Visit>
   void for_each(const List& list, Visit visit) const {
     for (std::uint32_t at = list.head; at != kNone; at = entries_[at].next)

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "protocols/axes.h"
+#include "protocols/byte_offset.h"
 #include "protocols/counter.h"
 #include "protocols/gvsp.h"
+#include "protocols/oran.h"
 #include "protocols/rfc4175.h"
 #include "protocols/rtp.h"
 #include "protocols/spead.h"
@@ -32,6 +34,10 @@ std::unique_ptr<Protocol> make_protocol(const Protocol::Context& context, std::u
       return make_rfc4175_protocol(context);
     case MethodKind::gvsp:
       return make_gvsp_protocol(context);
+    case MethodKind::byte_offset:
+      return make_byte_offset_protocol(context);
+    case MethodKind::oran:
+      return make_oran_protocol(context);
     case MethodKind::counter:
       break;
   }

@@ -16,7 +16,7 @@ class ArrivalSink {
  public:
   virtual ~ArrivalSink() = default;
   virtual void admit(std::span<const Arrival> arrivals) = 0;
-  /// The sender has started again, and the arrivals that follow do not continue those before.
+  /// Ends the segment. The protocol may then change the format, until its next arrival.
   virtual void restart() = 0;
 };
 
@@ -26,7 +26,7 @@ class Protocol {
  public:
   struct Context {
     const ReorderConfig& config;
-    StreamFormat& format;  ///< The protocol may complete this, until it outputs its first arrival.
+    StreamFormat& format;  ///< The protocol may change this until a segment's first arrival.
     HeldPackets& held;
     Rejections& rejections;
     ArrivalSink& sink;
@@ -40,17 +40,27 @@ class Protocol {
   virtual std::uint32_t header_bytes() const = 0;
   /// How much it reads of most, which is fetched into the cache ahead of time.
   virtual std::uint32_t usual_header_bytes() const { return header_bytes(); }
+  /// How much it may read of one with kLongPacketBytes or more.
+  virtual std::uint32_t header_bytes_of_long() const { return header_bytes(); }
+  virtual bool reads_last_word() const { return false; }
   virtual void read(std::span<const Datagram> datagrams) = 0;
 
   /// Whether it holds the first packets, to learn something from those that follow.
   virtual bool is_starting() const { return false; }
   /// Stops waiting for those.
   virtual void start_now() {}
+  /// Whether it holds later packets until the next ones show their places.
+  virtual bool has_doubts() const { return false; }
+  virtual void settle_doubts() {}
   /// At the end of the stream: accounts for every packet that it holds.
   virtual void finish() { start_now(); }
 
   virtual std::optional<std::int64_t> utc_ns(Int128 index, Int128 base) const {
     return format_.time.utc_ns(index, base);
+  }
+  /// By the sender's own clock, for the batch that starts at that index.
+  virtual std::optional<std::uint64_t> device_timestamp(Int128 /*index*/) const {
+    return std::nullopt;
   }
   /// What the user should know, besides the rejections.
   virtual std::vector<std::string> warnings() const { return {}; }
@@ -87,6 +97,7 @@ class Protocol {
     arrival.kept_header = datagram.kept_header;
     arrival.time_low = arrival.cell = arrival.slot_offset = 0;
     arrival.time_high = 0;
+    arrival.idle_before = 0;
     arrival.continues = arrival.is_unwrapped = false;
     return arrival;
   }
@@ -97,6 +108,23 @@ class Protocol {
     drop_last();
     return true;
   }
+  /// Makes the last arrival, which starts `offset` bytes into its slot, a piece for each slot in
+  /// time that it has bytes of.
+  [[gnu::noinline]] void cut_into_slots(Arrival& first, std::uint32_t offset,
+                                        std::uint32_t slot_bytes) {
+    first.slot_offset = offset;
+    Arrival rest = first;
+    for (Arrival* piece = &first; piece->slot_offset + piece->bytes > slot_bytes;
+         piece = &add(rest)) {
+      piece->bytes = slot_bytes - piece->slot_offset;
+      rest.samples += piece->bytes;
+      rest.bytes -= piece->bytes;
+      rest.slot_offset = rest.idle_before = 0;
+      rest.continues = true;
+      rest.set_time(rest.time() + 1);
+    }
+  }
+  const Arrival& last_arrival() const { return next_[-1]; }
   void drop_last() { --next_; }
   [[gnu::noinline]] void flush() {
     sink_.admit({arrivals_.data(), std::exchange(next_, arrivals_.data())});

@@ -16,9 +16,12 @@ constexpr RejectReason kRfc4175PastLine{
     "were malformed: {0} bytes from pixel {1} on do not fit in a line. Check width and line_bytes"};
 constexpr RejectReason kRfc4175PastFrame{
     &ReorderCounters::outside, "were outside: they hold lines such as {0}, and height is {1}"};
-constexpr RejectReason kRfc4175Interlaced{&ReorderCounters::outside,
-                                          "were outside: they hold the second field of an "
-                                          "interlaced picture, and only progressive video is read"};
+constexpr RejectReason kRfc4175OddLine{
+    &ReorderCounters::malformed,
+    "were malformed: they hold line {0}, and with line_pairs only even lines are sent"};
+constexpr RejectReason kRfc4175OtherField{
+    &ReorderCounters::outside,
+    "were outside: they hold a second field, and the frames before them were progressive"};
 constexpr RejectReason kRfc4175Timestamp{
     &ReorderCounters::malformed,
     "were malformed: their timestamps belong to no frame. Check width, height and line_bytes"};
@@ -32,7 +35,10 @@ class Rfc4175Protocol final : public RtpSession {
         method_(*context.config.method.rfc4175),
         group_pixels_(method_.width / std::gcd(method_.width, method_.line_bytes)),
         group_bytes_(method_.line_bytes / std::gcd(method_.width, method_.line_bytes)),
+        line_shift_(method_.line_pairs ? 1 : 0),
+        rows_(format_.grid.cells),
         frames_(frame_bytes()) {
+    format_.description = {.width = method_.width, .height = method_.height};
     if (!method_.frame_rate) {
       format_.time.base = 0;
       return;
@@ -52,8 +58,22 @@ class Rfc4175Protocol final : public RtpSession {
     });
   }
 
+  bool is_starting() const override { return !first_.empty(); }
+  void start_now() override {
+    if (is_starting()) start();
+    flush();
+  }
+  void finish() override {
+    RtpSession::finish();
+    start_now();
+  }
+
  private:
-  std::uint64_t frame_bytes() const { return std::uint64_t{method_.height} * method_.line_bytes; }
+  /// In an arrival's cell, until it has its row.
+  static constexpr std::uint32_t kSecondField = 1 << 15;
+  static constexpr std::uint32_t kFieldPacketsToChange = 8;
+
+  std::uint64_t frame_bytes() const { return std::uint64_t{rows_} * method_.line_bytes; }
   std::uint32_t offset_of(const Rfc4175Segment& segment) const {
     return segment.pixel / group_pixels_ * group_bytes_;
   }
@@ -66,10 +86,10 @@ class Rfc4175Protocol final : public RtpSession {
     }
     for (std::uint32_t i = 0; i < payload.size(); ++i) {
       const Rfc4175Segment segment = payload[i];
-      if (segment.is_second_field) {
-        reject(kRfc4175Interlaced);
-      } else if (segment.line >= method_.height) {
+      if (segment.line >= method_.height) {
         reject(kRfc4175PastFrame, segment.line, method_.height);
+      } else if ((segment.line & line_shift_) != 0) {
+        reject(kRfc4175OddLine, segment.line);
       } else if (segment.pixel >= method_.width || segment.pixel % group_pixels_ != 0 ||
                  offset_of(segment) + segment.bytes > method_.line_bytes) {
         reject(kRfc4175PastLine, segment.bytes, segment.pixel);
@@ -87,37 +107,39 @@ class Rfc4175Protocol final : public RtpSession {
     constexpr std::uint32_t kHeaderBytes = kRtpFixedBytes + 8;
     const std::byte* const at = datagram.header;
     if (datagram.size < kHeaderBytes || load_be16(at) != usual_start_) return false;
-    // With the bit for a second field or a further segment, the line or the pixel is out of range.
+    // With the bit for the other field or a further segment, the line or the pixel is out of range.
     const std::uint32_t bytes = load_be16(at + 14);
-    const std::uint32_t line = load_be16(at + 16);
+    const std::uint32_t line = load_be16(at + 16) ^ usual_field_;
+    const std::uint32_t row = row_of(line, usual_field_ != 0);
     const std::uint32_t pixel = load_be16(at + 18);
     const std::uint32_t offset = pixel / group_pixels_ * group_bytes_;
     const RtpHeader header = read_rtp_fields(at);
     Position position;
     if (kHeaderBytes + bytes + trailer_bytes_ != datagram.size || line >= method_.height ||
-        pixel >= method_.width || pixel % group_pixels_ != 0 ||
-        offset + bytes > method_.line_bytes || header.timestamp != usual_timestamp_ ||
-        !take_usual(header, position))
+        row >= rows_ || (line & line_shift_) != 0 || pixel >= method_.width ||
+        pixel % group_pixels_ != 0 || offset + bytes > method_.line_bytes ||
+        header.timestamp != usual_timestamp_ || !take_usual(header, position))
       return false;
     Arrival& arrival = add(datagram, kHeaderBytes, bytes);
     arrival.set_time(usual_time_);
-    arrival.cell = line;
+    arrival.cell = row;
     arrival.slot_offset = offset;
     frames_.note_packet(bytes);
     return true;
   }
 
   [[gnu::noinline]] void read_one(const Datagram& datagram) {
-    const RtpHeader header = parse_rtp(datagram);
+    RtpHeader header = parse_rtp(datagram);
     if (!header.is_valid) return reject(kRtpInvalid);
     if (header.is_rtcp) return reject(kControlPacket);
     const Rfc4175Payload payload(datagram, header);
     if (!check(header, payload)) return;
+    header.sequence_high = payload.sequence_high();
     const auto add_segments = [&](auto next) {
       for (std::uint32_t i = 0, at = payload.pixels_offset(); i < payload.size(); ++i) {
         const Rfc4175Segment segment = payload[i];
         Arrival& arrival = add(datagram, at, segment.bytes);
-        arrival.cell = segment.line;
+        arrival.cell = segment.line | (segment.is_second_field ? kSecondField : 0);
         arrival.slot_offset = offset_of(segment);
         arrival.continues = i != 0;
         at += segment.bytes;
@@ -125,23 +147,89 @@ class Rfc4175Protocol final : public RtpSession {
       }
     };
     take(header, add_segments, [&](const Position& position, Arrival& arrival) {
+      const std::uint32_t field = arrival.cell & kSecondField;
+      if (!started_) return hold_first(position, arrival);
       if (!set_frame(position, payload.pixel_bytes(), arrival)) return drop_last();
-      if (!method_.frame_rate && !frames_.is_confirmed(header.timestamp)) return;
+      if (!method_.frame_rate && field == 0 && !frames_.is_confirmed(header.timestamp)) return;
       usual_start_ = header.marker ? usual_start_ : kPlainRtp << 8 | header.payload_type;
       usual_timestamp_ = header.timestamp;
-      usual_time_ = static_cast<std::int64_t>(arrival.time());
+      usual_field_ = field;
+      usual_time_ = static_cast<std::int64_t>(last_arrival().time());
     });
   }
 
+  std::uint32_t row_of(std::uint32_t line, bool is_second_field) const {
+    return counts_in_fields_ ? (line >> line_shift_) * 2 + (is_second_field ? 1 : 0)
+                             : line >> line_shift_;
+  }
+
+  /// ST 2110-20 numbers the lines of each field from 0, and other senders number those of the
+  /// frame. The last arrival waits until a line shows which, and that is within the first frame.
+  void hold_first(const Position& position, Arrival& arrival) {
+    const std::uint32_t row = arrival.cell % kSecondField >> line_shift_;
+    const std::uint32_t field = arrival.cell / kSecondField;
+    has_second_field_ |= field != 0;
+    has_other_parity_ |= row % 2 != field;
+    arrival.time_low = static_cast<std::uint64_t>(position.sequence);
+    arrival.time_high = static_cast<std::int32_t>(position.timestamp);
+    first_bytes_ += arrival.bytes;
+    const bool is_clear = row >= (rows_ + 1) / 2 || (has_second_field_ && has_other_parity_);
+    if (!is_clear && first_bytes_ <= frame_bytes() && hold_last(first_)) return;
+    Arrival own = arrival;
+    drop_last();
+    has_other_parity_ = has_other_parity_ && row < (rows_ + 1) / 2;
+    start();
+    if (!set_frame(position, own.bytes, add(own))) drop_last();
+  }
+
+  void start() {
+    started_ = true;
+    counts_in_fields_ = has_second_field_ && has_other_parity_;
+    held_.release(first_, [&](const Arrival& held) {
+      const Position position{static_cast<std::int64_t>(held.time_low),
+                              static_cast<std::uint32_t>(held.time_high)};
+      if (!set_frame(position, held.bytes, add(held))) drop_last();
+    });
+  }
+
+  /// Gives the arrival its time and its row. False if it has none.
   bool set_frame(const Position& position, std::uint32_t packet_bytes, Arrival& arrival) {
+    const bool is_second_field = arrival.cell >= kSecondField;
+    const std::uint32_t line = arrival.cell % kSecondField;
+    if (is_second_field && !counts_in_fields_ && (line >> line_shift_) % 2 == 0) {
+      // Many of these mean that the video has become interlaced.
+      if (++unexpected_fields_ < kFieldPacketsToChange) {
+        if (!arrival.continues) reject(kRfc4175OtherField);
+        return false;
+      }
+      const Arrival own = arrival;
+      drop_last();
+      restart();
+      counts_in_fields_ = true;
+      usual_start_ = UINT32_MAX;
+      return set_frame(position, packet_bytes, add(own));
+    }
+    has_second_field_ |= is_second_field;
+    const std::uint32_t row = arrival.cell = row_of(line, is_second_field);
+    if (row >= rows_) {
+      if (!arrival.continues) reject(kRfc4175PastFrame, row, method_.height);
+      return false;
+    }
     if (method_.frame_rate) {
-      arrival.time_low = position.timestamp;
+      // A second field's timestamp is its frame's, or half a frame later.
+      const auto quarter =
+          static_cast<std::uint32_t>(kVideoClock / to_double(*method_.frame_rate) / 4);
+      arrival.set_time(position.timestamp - (is_second_field ? quarter : 0));
       return true;
     }
     if (!arrival.continues) {
-      frame_ = frames_.number_of(
-          position.timestamp, position.sequence,
-          std::uint64_t{arrival.cell} * method_.line_bytes + arrival.slot_offset, packet_bytes);
+      const std::uint64_t lines_before =
+          !has_second_field_ ? row : row / 2 + (is_second_field ? (rows_ + 1) / 2 : 0);
+      const std::uint64_t offset = lines_before * method_.line_bytes + arrival.slot_offset;
+      frame_ = is_second_field
+                   ? frames_.number_of_second_field(position.timestamp, position.sequence, offset,
+                                                    packet_bytes)
+                   : frames_.number_of(position.timestamp, position.sequence, offset, packet_bytes);
       if (!frame_) reject(kRfc4175Timestamp);
     }
     arrival.set_time(frame_.value_or(0));
@@ -149,22 +237,38 @@ class Rfc4175Protocol final : public RtpSession {
   }
 
   bool set_held_time(const Position& position, Arrival& arrival) override {
-    return set_frame(position, arrival.bytes, arrival);
+    if (started_) return set_frame(position, arrival.bytes, arrival);
+    hold_first(position, arrival);
+    return true;
   }
 
+  void end_sender() override { start_now(); }
   void forget_sender() override {
     frames_ = FrameNumbers(frame_bytes());
     usual_start_ = UINT32_MAX;
+    started_ = has_second_field_ = has_other_parity_ = false;
+    first_bytes_ = unexpected_fields_ = 0;
   }
 
   const Rfc4175Method method_;
   /// The fewest pixels that take whole bytes.
   const std::uint32_t group_pixels_;
   const std::uint32_t group_bytes_;
+  const std::uint32_t line_shift_;  ///< From a line's number to its row's.
+  const std::uint32_t rows_;
   FrameNumbers frames_;
   std::optional<std::int64_t> frame_;  ///< Of the packet in hand.
 
+  bool started_ = false;
+  bool counts_in_fields_ = false;
+  bool has_second_field_ = false;
+  bool has_other_parity_ = false;  ///< A first field has had an odd row, or a second an even one.
+  std::uint32_t unexpected_fields_ = 0;
+  HeldPackets::List first_;
+  std::uint64_t first_bytes_ = 0;
+
   // For read_usual().
+  std::uint32_t usual_field_ = 0;
   std::uint32_t usual_start_ = UINT32_MAX;  ///< The first two bytes.
   std::uint32_t usual_timestamp_ = 0;
   std::int64_t usual_time_ = 0;

@@ -42,6 +42,8 @@ class Rfc4175Payload {
     return {load_be16(at), load_be16(at + 2) & 0x7fff, load_be16(at + 4) & 0x7fff,
             load8(at + 2) >> 7 != 0};
   }
+  /// Valid unless size() is 0.
+  std::uint32_t sequence_high() const { return load_be16(list_ - kSequenceBytes); }
   std::uint32_t pixels_offset() const { return pixels_offset_; }
   std::uint32_t pixel_bytes() const { return pixel_bytes_; }
   /// After the last segment. ST 2110-20 lets a frame's last packet be padded.

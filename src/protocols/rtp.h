@@ -19,6 +19,8 @@ struct RtpHeader {
   std::uint32_t ssrc = 0;
   std::uint32_t payload_offset = 0;
   std::uint32_t payload_bytes = 0;
+  /// The high half of a 32-bit sequence number, which some payload formats add.
+  std::optional<std::uint32_t> sequence_high{};
 };
 
 /// The first byte of a packet with no CSRCs, extension or padding.
@@ -47,7 +49,7 @@ inline RtpHeader parse_rtp(const Datagram& datagram) {
   if ((load8(at) & 0x10) != 0)
     offset += offset + 4 <= size ? 4 + 4 * load_be16(at + offset + 2) : 4;
   const bool is_padded = (load8(at) & 0x20) != 0;
-  const std::uint32_t padding = is_padded ? datagram.last_byte() : 0;
+  const std::uint32_t padding = is_padded ? datagram.last_word() & 0xff : 0;
   header.is_valid = offset + padding <= size && is_padded == (padding != 0);
   header.payload_offset = offset;
   header.payload_bytes = header.is_valid ? size - offset - padding : 0;

@@ -32,6 +32,7 @@ const RejectReason* RtpSession::judge(const RtpHeader& header, Position& positio
   if (ssrc_ == UINT64_MAX) {
     ssrc_ = header.ssrc;
     newest_ = position = {header.sequence, header.timestamp};
+    extended_offset_ = header.sequence_high.value_or(0) << 16;
   }
   if (header.ssrc != ssrc_ && header.ssrc != second_leg_ssrc_) {
     // RFC 7198 gives the second leg an SSRC of its own.
@@ -42,8 +43,14 @@ const RejectReason* RtpSession::judge(const RtpHeader& header, Position& positio
 
   const std::int64_t step = position.sequence - newest_.sequence;
   const std::int64_t ticks = static_cast<std::int32_t>(header.timestamp - newest_.timestamp);
-  if (ticks_per_packet_ != 0 && ticks % ticks_per_packet_ == 0 &&
-      (ticks / ticks_per_packet_ - step) % 65536 == 0) {
+  const std::uint32_t extended = header.sequence_high.value_or(0) << 16 | header.sequence;
+  const std::int64_t long_step =
+      static_cast<std::int32_t>(extended - extended_offset_ - newest_.sequence);
+  // Some senders leave the high half at zero, so the timestamp has to bear it out.
+  if (header.sequence_high && long_step != step && long_step > 0 && ticks > 0) {
+    position.sequence = newest_.sequence + long_step;
+  } else if (ticks_per_packet_ != 0 && ticks % ticks_per_packet_ == 0 &&
+             (ticks / ticks_per_packet_ - step) % 65536 == 0) {
     position.sequence = newest_.sequence + ticks / ticks_per_packet_;
     position.is_certain = true;
   } else if (std::abs(step) >= kLongestPlainStep) {
@@ -57,6 +64,7 @@ const RejectReason* RtpSession::judge(const RtpHeader& header, Position& positio
   };
   accept(position, is_near(newest_.sequence) || is_near(last_sequence_));
   last_sequence_ = position.sequence;
+  if (position.sequence == newest_.sequence) extended_offset_ = extended - position.sequence;
   return nullptr;
 }
 
@@ -95,6 +103,7 @@ void RtpSession::dismiss_doubtful() {
 }
 
 void RtpSession::follow_restart() {
+  end_sender();
   restart();
   forget_sender();
   ++restarts_;

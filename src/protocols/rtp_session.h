@@ -13,6 +13,7 @@ namespace gpuwire::detail {
 /// ordinary packet shows that it has not, and a long run of them shows that it has.
 class RtpSession : public Protocol {
  public:
+  bool reads_last_word() const override { return true; }
   void finish() override;
   std::vector<std::string> warnings() const override;
 
@@ -55,6 +56,8 @@ class RtpSession : public Protocol {
 
   /// For arrivals that were held. False if the packet has no place in time.
   virtual bool set_held_time(const Position& position, Arrival& arrival) = 0;
+  /// Places the packets that it holds, before a restart.
+  virtual void end_sender() {}
   /// Forgets what it has learned of the sender.
   virtual void forget_sender() {}
 
@@ -106,6 +109,8 @@ class RtpSession : public Protocol {
   std::uint32_t restarts_ = 1;
   Position newest_;
   std::int64_t last_sequence_ = 0;
+  std::uint32_t extended_offset_ =
+      0;  ///< From an unwrapped sequence number to the sender's long one.
   std::int64_t ticks_per_packet_ = 0;  ///< 0 unless it seems to be constant.
   std::vector<Seen> seen_;             ///< By sequence number.
   std::uint64_t copies_among_new_ = 0;

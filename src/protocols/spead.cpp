@@ -54,7 +54,9 @@ class SpeadProtocol final : public Protocol {
   explicit SpeadProtocol(const Context& context)
       : Protocol(context),
         cells_(context.config.method.spead->axes, format_),
-        heap_bytes_(format_.slot_bytes) {
+        heap_bytes_(format_.slot_bytes),
+        table_(format_.grid.cells),
+        unlisted_(std::bit_ceil(std::max(1024U, 2 * format_.grid.cells))) {
     for (const AxisConfig& axis : context.config.method.spead->axes) {
       if (axis.item == kSpeadHeapCount) count_axis_ = items_.size();
       items_.push_back(*axis.item);
@@ -134,7 +136,7 @@ class SpeadProtocol final : public Protocol {
     arrival.slot_offset = offset;
     if (offset == 0 && bytes != heap_bytes_) {
       const std::uint64_t count = pattern_.standard(at, kSpeadHeapCount);
-      unlisted_[unlisted_count_++ % unlisted_.size()] = {count, time, cell, arrival.bytes};
+      unlisted_[unlisted_count_++ & (unlisted_.size() - 1)] = {count, time, cell, arrival.bytes};
       if (waiting_bytes_ != 0) list_heaps();
     }
     return true;
@@ -197,7 +199,7 @@ class SpeadProtocol final : public Protocol {
       static_cast<std::uint64_t>(std::min<Int128>(format_.time.modulus, UINT64_MAX));
   SpeadPattern pattern_;
   SpeadHeapTable table_;
-  std::array<FirstPacket, 1024> unlisted_{};  ///< The latest.
+  std::vector<FirstPacket> unlisted_;  ///< The latest. Its size is a power of two.
   std::size_t unlisted_count_ = 0;
   std::uint64_t waiting_bytes_ = 0;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <vector>
 
 #include "protocols/held_packets.h"
@@ -37,13 +38,16 @@ class SpeadHeapTable {
     HeldPackets::List waiting;  ///< The packets that came before that one.
   };
 
-  SpeadHeapTable() : entries_(kSets * kWays) {}
+  /// For so many senders, whose heaps may all interleave.
+  explicit SpeadHeapTable(std::size_t senders)
+      : set_bits_(std::max<int>(kLeastSetBits, static_cast<int>(std::bit_width(senders)))),
+        entries_(kWays << set_bits_) {}
 
   /// The entry of that heap. If there is none, the oldest of a few goes to evict() and is reused.
   template <class Evict>
   Entry& find_or_add(std::uint64_t count, Evict evict) {
     // Senders share out the counts in strides, so the set comes from all of a count's bits.
-    Entry* const set = &entries_[(count * 0x9e3779b97f4a7c15 >> (64 - kSetBits)) * kWays];
+    Entry* const set = &entries_[(count * 0x9e3779b97f4a7c15 >> (64 - set_bits_)) * kWays];
     Entry* oldest = set;
     for (Entry* entry = set; entry != set + kWays; ++entry) {
       if (entry->count == count) return *entry;
@@ -56,10 +60,10 @@ class SpeadHeapTable {
   std::vector<Entry>& entries() { return entries_; }
 
  private:
-  static constexpr std::size_t kSetBits = 11;
-  static constexpr std::size_t kSets = 1 << kSetBits;
+  static constexpr int kLeastSetBits = 11;
   static constexpr std::size_t kWays = 4;
 
+  int set_bits_;
   std::vector<Entry> entries_;
   std::uint64_t clock_ = 0;
 };

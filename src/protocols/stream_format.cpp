@@ -13,6 +13,7 @@ TimeScale scale_of(const AxisConfig& axis) {
                   .step_denominator = static_cast<std::int64_t>(axis.step.denominator),
                   .modulus = static_cast<Int128>(modulus_of(axis)),
                   .max_gap = static_cast<std::int64_t>(axis.max_gap),
+                  .checks_grid = true,
                   .rate = axis.rate,
                   .epoch_ns = axis.epoch_ns};
   if (axis.base) scale.base = static_cast<Int128>(*axis.base);
@@ -36,6 +37,11 @@ std::optional<std::int64_t> TimeScale::utc_ns(Int128 index, Int128 base_value) c
   return static_cast<std::int64_t>(ns);
 }
 
+std::uint32_t StreamFormat::samples_in(std::uint32_t bytes) const {
+  return static_cast<std::uint32_t>(detail::samples_in(types, bytes) /
+                                    (types && types->complex ? 2 : 1));
+}
+
 std::uint64_t StreamFormat::batch_bytes(std::uint32_t bytes) const {
   return fill == SlotFill::frame ? output_bytes(types, frame_bytes)
                                  : output_bytes(types, bytes) * grid.slots();
@@ -54,7 +60,10 @@ StreamFormat make_format(const ReorderConfig& config) {
       format.indices_per_second = to_double(*rate) / to_double(axes[0].step);
   }
   format.time.counter_cycle = counter_cycle(config);
-  if (fills_slots_in_pieces(method)) format.fill = SlotFill::pieces;
+  format.cells_are_sources = !method.gvsp && !method.rfc4175 && !method.oran;
+  format.ids_continue = format.method == MethodKind::counter;
+  format.is_one_run = method.vita49 || method.byte_offset;
+  if (fills_slots_in_pieces(method) || format.is_one_run) format.fill = SlotFill::pieces;
   if (method.gvsp) {
     format.fill = SlotFill::frame;
     format.frame_bytes = method.gvsp->frame_bytes;

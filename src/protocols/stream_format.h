@@ -5,6 +5,7 @@
 
 #include "base/export.h"
 #include "config/method.h"
+#include "gpuwire/segment.h"
 #include "protocols/arrival.h"
 
 namespace gpuwire::detail {
@@ -16,6 +17,8 @@ struct TimeScale {
   std::optional<Int128> base;  ///< Empty for the first value modulo the step.
   Int128 modulus = 0;          ///< 0 if it never wraps.
   std::int64_t max_gap = 1 << 20;
+  /// A value between two steps may be of a source that is out of step, and not only jitter.
+  bool checks_grid = false;
   double counter_cycle = 0;  ///< As counter_cycle().
   std::optional<Ratio> rate;
   std::optional<std::int64_t> epoch_ns;
@@ -39,6 +42,10 @@ struct Grid {
     if (inner_cells == cells) return row * cells + cell;
     return (cell / inner_cells * rows + row) * inner_cells + cell % inner_cells;
   }
+  std::uint32_t row_of(std::uint32_t slot) const { return slot / inner_cells % rows; }
+  std::uint32_t cell_of(std::uint32_t slot) const {
+    return slot / inner_cells / rows * inner_cells + slot % inner_cells;
+  }
 };
 
 enum class SlotFill {
@@ -47,8 +54,8 @@ enum class SlotFill {
   frame,   ///< One does, but the slots are cuts through one run of bytes, and the last is shorter.
 };
 
-/// All that shapes a stage's batches. What the config leaves open is filled in from the first
-/// packets, before any is placed. From then on it does not change.
+/// All that shapes a stage's batches. What the config leaves open is filled in from a segment's
+/// first packets, before any is placed. It changes only between segments.
 struct StreamFormat {
   MethodKind method = MethodKind::counter;
   TimeScale time;
@@ -64,11 +71,23 @@ struct StreamFormat {
   std::uint32_t channels = 1;  ///< Those whose samples alternate within a slot, if the header says.
   /// Time indices in a second, or 0 if that is not known.
   double indices_per_second = 0;
+  /// Without its number. A protocol may add to it what it learns later.
+  Segment description;
+  /// Each cell has a sender of its own. Otherwise the cells are parts of one sender's frame.
+  bool cells_are_sources = false;
+  /// Each source's slots are cuts through one run of samples, which may end anywhere.
+  bool is_one_run = false;
+  bool ids_continue = false;  ///< Batch ids go on through a new segment, whatever the index does.
 
   /// The bytes on the wire of the last cell of a row.
   std::uint32_t last_cell_bytes() const {
     return fill == SlotFill::frame ? frame_bytes - (grid.cells - 1) * slot_bytes : slot_bytes;
   }
+  std::uint32_t bytes_of_cell(std::uint32_t cell) const {
+    return cell + 1 == grid.cells ? last_cell_bytes() : slot_bytes;
+  }
+  /// The whole samples in so many bytes on the wire, counting a complex one as one.
+  std::uint32_t samples_in(std::uint32_t bytes) const;
   /// After conversion, for slots of `bytes`.
   std::uint64_t batch_bytes(std::uint32_t bytes) const;
 };

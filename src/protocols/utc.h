@@ -18,9 +18,16 @@ constexpr std::int64_t unix_time_after(std::int64_t start, std::int64_t seconds)
   return time;
 }
 
+constexpr std::int64_t kUnixYear2000 = 946684800;
+
+/// For seconds since 1970 that include the leap seconds, and times from 2000 on.
+constexpr std::int64_t unix_time_of_utc_count(std::int64_t seconds) {
+  constexpr std::int64_t kLeapSecondsBefore2000 = 22;
+  return unix_time_after(kUnixYear2000, seconds - kLeapSecondsBefore2000 - kUnixYear2000);
+}
+
 /// For times from 2000 on.
 constexpr std::int64_t unix_time_of_gps(std::int64_t seconds) {
-  constexpr std::int64_t kUnixYear2000 = 946684800;
   constexpr std::int64_t kGpsYear2000 = 630720013;
   return unix_time_after(kUnixYear2000, seconds - kGpsYear2000);
 }

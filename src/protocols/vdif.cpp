@@ -28,6 +28,14 @@ constexpr RejectReason kVdifWidth{&ReorderCounters::malformed,
                                   "were malformed: they have samples of {0} bits, and only 1, 2, "
                                   "4, 8, 16 and 32 can be converted. "
                                   "Leave data_types out to copy their bytes"};
+constexpr RejectReason kVdifOtherWidth{
+    &ReorderCounters::malformed,
+    "were malformed: their headers announce samples of {0} bits, and input_type has {1}. Correct "
+    "input_type, or leave it out"};
+constexpr RejectReason kVdifOtherStation{
+    &ReorderCounters::outside,
+    "were outside: they are from station {0:#x}, and their thread is taken from station {1:#x}. "
+    "Give each station its own flow"};
 constexpr RejectReason kVdifOtherType{
     &ReorderCounters::malformed,
     "were malformed: their samples, of {0} bits, are not of the type of the first frame's"};
@@ -72,6 +80,7 @@ class VdifProtocol final : public Protocol {
       : Protocol(context),
         frames_per_second_(context.config.method.vdif->frames_per_second),
         threads_(context.config.method.vdif->threads),
+        stations_(format_.grid.cells),
         learns_types_(format_.types && format_.types->input_from_header) {
     format_.time.base = 0;
     format_.indices_per_second = frames_per_second_;
@@ -92,9 +101,34 @@ class VdifProtocol final : public Protocol {
   }
 
  private:
+  static constexpr std::uint32_t kNoStation = UINT32_MAX;
+
+  /// The one that a thread is taken from.
+  struct Station {
+    std::uint32_t id = kNoStation;
+    std::uint32_t others_in_a_row = 0;
+  };
+
+  /// Another station is followed only when the first has been silent for a second.
+  [[gnu::noinline]] bool try_to_follow(Station& station, std::uint32_t other) {
+    if (station.id != kNoStation) {
+      if (++station.others_in_a_row <= std::max(frames_per_second_, 8U)) {
+        reject(kVdifOtherStation, other, station.id);
+        return false;
+      }
+      restart();
+      const std::uint32_t silent = station.id;
+      for (Station& each : stations_) {
+        if (each.id == silent) each = {other};
+      }
+    }
+    station.id = other;
+    return true;
+  }
+
   void read_one(const Datagram& datagram) {
     const std::uint32_t size = datagram.size - std::min(trailer_bytes_, datagram.size);
-    const VdifHeader header = parse_vdif(datagram.header, size);
+    const VdifHeader header = parse_vdif(datagram.header, size, has_serial_number_);
     if (!header.fits) return reject(kVdifLength, size, header.frame_bytes);
     if (header.is_invalid) return reject(kVdifInvalid);
     if (header.frame >= frames_per_second_)
@@ -105,21 +139,34 @@ class VdifProtocol final : public Protocol {
                     threads_.first());
     }
     if (!first_ && !learn(datagram.header, size)) return;
-    if (learns_types_ && (header.bits != first_->bits || header.is_complex != first_->is_complex))
+    if (format_.types && (header.bits != first_->bits || header.is_complex != first_->is_complex))
       return reject(kVdifOtherType, header.bits);
     std::int64_t seconds = header.seconds;
     if (header.epoch != first_->epoch) seconds += seconds_to_epoch(header.epoch);
+    const std::int64_t time = seconds * frames_per_second_ + header.frame;
+    Station& station = stations_[thread];
+    if (station.id != header.station && !try_to_follow(station, header.station)) return;
+    station.others_in_a_row = 0;
     Arrival& arrival = add(datagram, header.payload_offset, size - header.payload_offset);
-    arrival.set_time(seconds * frames_per_second_ + header.frame);
+    arrival.set_time(time);
     arrival.cell = thread;
   }
 
   [[gnu::noinline]] bool learn(const std::byte* at, std::uint32_t size) {
     const VdifHeader header = parse_vdif(at, size);
-    if (learns_types_ && 32 % header.bits != 0) {
+    // Any other width leaves padding in each word.
+    if (format_.types && 32 % header.bits != 0) {
       reject(kVdifWidth, header.bits);
       return false;
     }
+    if (format_.types && !learns_types_ && bits_of(format_.types->input_type) != header.bits) {
+      reject(kVdifOtherWidth, header.bits, bits_of(format_.types->input_type));
+      return false;
+    }
+    has_serial_number_ = header.has_serial_number;
+    const double samples = 8.0 * (size - header.payload_offset) / header.bits / header.channels /
+                           (header.is_complex ? 2 : 1);
+    format_.description.sample_rate = samples * frames_per_second_;
     if (learns_types_) describe_samples(header, *format_.types);
     format_.channels = header.channels;
     first_ = header;
@@ -138,7 +185,9 @@ class VdifProtocol final : public Protocol {
 
   std::uint32_t frames_per_second_;
   IdAxis threads_;
+  std::vector<Station> stations_;  ///< For each thread.
   bool learns_types_;
+  std::optional<bool> has_serial_number_;
   std::optional<VdifHeader> first_;
 };
 

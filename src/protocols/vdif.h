@@ -9,7 +9,8 @@ namespace gpuwire::detail {
 struct VdifHeader {
   static constexpr std::uint32_t kMostBytes = 40;
 
-  bool is_invalid = false;  ///< The sender says that the frame holds no data.
+  bool has_serial_number = false;
+  bool is_invalid = false;  ///< The sender says that the frame, or a channel of it, holds no data.
   std::uint32_t seconds = 0;
   std::uint32_t epoch = 0;  ///< Half years since 2000.
   std::uint32_t frame = 0;  ///< Within the second.
@@ -24,15 +25,18 @@ struct VdifHeader {
   bool fits = false;  ///< Its length is the packet's.
 };
 
-inline VdifHeader parse_vdif(const std::byte* at, std::uint32_t size) {
+/// The VDIF transport protocol, VTP, puts a serial number of 8 bytes before the frame. Unless
+/// `has_serial_number` is known, the frame's length decides.
+inline VdifHeader parse_vdif(const std::byte* at, std::uint32_t size,
+                             std::optional<bool> has_serial_number = std::nullopt) {
   const auto length_at = [&](std::uint32_t start) {
     return (load_le32(at + start + 8) & 0xffffff) * 8;
   };
   VdifHeader header;
   if (size < 16) return header;
-  // The VDIF transport protocol, VTP, puts a serial number of 8 bytes before the frame.
-  const std::uint32_t start =
-      length_at(0) != size && size >= 24 && length_at(8) == size - 8 ? 8 : 0;
+  header.has_serial_number =
+      size >= 24 && (has_serial_number ? *has_serial_number : length_at(8) == size - 8);
+  const std::uint32_t start = header.has_serial_number ? 8 : 0;
   const auto word = [&](std::uint32_t index) {
     return load_le32(at + start + std::size_t{4} * index);
   };
@@ -49,7 +53,14 @@ inline VdifHeader parse_vdif(const std::byte* at, std::uint32_t size) {
   header.station = word(3) & 0xffff;
   header.payload_offset = start + (is_legacy ? 16 : 32);
   header.fits = start + header.frame_bytes == size && header.payload_offset <= size;
-  if (header.fits && !is_legacy) header.extension = word(4);
+  if (!header.fits || is_legacy) return header;
+  header.extension = word(4);
+  // Version 4 has a bit for each channel, which says whether it is valid.
+  if (const std::uint32_t bits = header.extension >> 16 & 0xff;
+      header.extension >> 24 == 4 && bits - 1 < 64) {
+    const std::uint64_t mask = word(6) | std::uint64_t{word(7)} << 32;
+    header.is_invalid |= ~mask << (64 - bits) != 0;
+  }
   return header;
 }
 

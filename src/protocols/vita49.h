@@ -23,9 +23,11 @@ struct Vita49Header {
   std::uint64_t fraction = 0;
   std::uint32_t payload_offset = 0;
   std::uint32_t payload_bytes = 0;
+  bool has_trailer = false;
   bool is_valid = false;
 
   bool has_samples() const { return type <= 1; }
+  bool has_extension_data() const { return type == 2 || type == 3; }
 };
 
 inline Vita49Header parse_vita49(const std::byte* at, std::uint32_t size) {
@@ -43,8 +45,8 @@ inline Vita49Header parse_vita49(const std::byte* at, std::uint32_t size) {
   const std::uint32_t seconds_at = class_at + (first >> 27 & 1) * 8;
   const std::uint32_t fraction_at = seconds_at + ((first >> 22 & 3) != 0 ? 4 : 0);
   header.payload_offset = fraction_at + ((first >> 20 & 3) != 0 ? 8 : 0);
-  std::uint32_t after_payload =
-      header.type < Vita49Header::kContextType ? (first >> 26 & 1) * 4 : 0;
+  header.has_trailer = header.type < Vita49Header::kContextType && (first >> 26 & 1) != 0;
+  std::uint32_t after_payload = header.has_trailer ? 4 : 0;
   if (header.type > 7 || header.packet_bytes != size || header.payload_offset > size) return header;
 
   if (class_at == 8) header.stream_id = load_be32(at + 4);

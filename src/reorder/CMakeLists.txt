@@ -1,12 +1,13 @@
 gpuwire_add_layer(OBJECT USES protocols SOURCES
+  arrival_filter.cpp
   batch.cpp
   batch_pool.cpp
+  claim_check.cpp
   conversion.cpp
   cpu_kernels.cpp
   cpu_mover.cpp
   device_reader.cpp
   direct_slots.cpp
-  arrival_filter.cpp
   gpu_mover.cpp
   header_gather.cpp
   input_merger.cpp
@@ -15,11 +16,14 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   packet_uploader.cpp
   piece_coverage.cpp
   reorder.cpp
+  sequencer.cpp
+  sequencer_jumps.cpp
+  slot_accounts.cpp
+  source_table.cpp
   split_groups.cpp
   stage.cpp
   stage_warnings.cpp
   time_axis.cpp
-  window_claims.cpp
   window.cpp)
 gpuwire_add_cuda(gpu_kernels.cu gpu_kernels_absent.cpp)
 target_link_libraries(gpuwire_reorder PRIVATE hwy::hwy)

@@ -10,15 +10,27 @@
 
 namespace gpuwire::detail {
 
-/// Stands before the window. It holds a stream's first packets until they show its packet size and
-/// where it is in time, since the very first may be odd in either. From then on it turns away the
-/// packets that are too long, and looks out for silences.
+/// When each packet of a push arrived.
+struct ArrivalTimes {
+  const std::int64_t* each = nullptr;  ///< Null if all have the time below.
+  std::int64_t all = 0;
+
+  std::int64_t operator[](std::size_t packet) const { return each != nullptr ? each[packet] : all; }
+  ArrivalTimes from(std::size_t packet) const {
+    return {each != nullptr ? each + packet : each, all};
+  }
+};
+
+/// Stands before the sequencer. It holds a segment's first packets until they show its packet size
+/// and where it is in time, since the very first may be odd in either. From then on it turns away
+/// the packets that are too long, begins a segment when the size changes for good, and looks out
+/// for silences.
 class GPUWIRE_TOOLS_API ArrivalFilter final : public ArrivalSink {
  public:
-  /// on_open() is called once, when `format` is complete.
+  /// on_open() is called when `format` is complete for a segment, and on_close() after its end.
   ArrivalFilter(StreamFormat& format, std::size_t buffer_bytes, HeldPackets& held,
-                Rejections& rejections, Window& window, InputMerger& merger,
-                std::function<void()> on_open);
+                Rejections& rejections, Sequencer& sequencer, Window& window, InputMerger& merger,
+                std::function<void()> on_open, std::function<void()> on_close);
 
   void admit(std::span<const Arrival> arrivals) override;
   void restart() override;
@@ -26,10 +38,16 @@ class GPUWIRE_TOOLS_API ArrivalFilter final : public ArrivalSink {
   /// The packets that it holds.
   std::uint64_t waiting() const { return waiting_packets_; }
   std::uint32_t slot_bytes() const { return format_.slot_bytes; }
+  /// Whether the packets themselves have given the size of a slot.
+  bool learns_size() const { return learns_size_; }
+  bool holds_resized() const { return !resized_.empty(); }
   /// Makes do with the packets that it has.
   void open_now();
+  /// Takes the packets of another size that it holds for odd ones.
+  void dismiss_resized();
 
-  /// For a burst that a kernel has placed. False, changing nothing, if a silence came before any.
+  /// For a burst that a kernel has placed. False, changing nothing, if a silence or a pause came
+  /// before any.
   bool observe_without_silence(const ArrivalTimes& times, std::size_t packets);
   /// Likewise. `longest` is the most sample bytes that one had.
   void count_malformed(std::uint64_t packets, std::uint32_t longest);
@@ -49,15 +67,21 @@ class GPUWIRE_TOOLS_API ArrivalFilter final : public ArrivalSink {
   void hold(const Arrival& arrival);
   bool can_be_slot(std::uint32_t bytes);
   std::optional<Int128> confirmed_time() const;
-  void pass(std::span<const Arrival> arrivals);
+  /// Returns how many it has dealt with. The others belong to a segment that has yet to open.
+  std::size_t pass(std::span<const Arrival> arrivals);
+  void pass_one(const Arrival& arrival);
+  void hold_resized(const Arrival& arrival);
 
   StreamFormat& format_;
   std::size_t buffer_bytes_;
   HeldPackets& held_;
   Rejections& rejections_;
+  Sequencer& sequencer_;
   Window& window_;
   InputMerger& merger_;
   std::function<void()> on_open_;
+  std::function<void()> on_close_;
+  const std::uint32_t configured_slot_bytes_;
 
   bool is_open_ = false;
   HeldPackets::List first_;
@@ -66,6 +90,9 @@ class GPUWIRE_TOOLS_API ArrivalFilter final : public ArrivalSink {
   std::array<std::uint32_t, kMostEarlyPackets> sizes_{};
   std::size_t early_count_ = 0;
   std::uint32_t unfit_bytes_ = 0;
+  bool learns_size_ = false;
+  HeldPackets::List resized_;  ///< A run of packets of one size, which is not the slots'.
+  std::uint32_t resized_count_ = 0;
   SilenceMonitor silence_;
 };
 

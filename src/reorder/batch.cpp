@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/host_device.h"
@@ -40,13 +41,20 @@ std::optional<SampleType> sample_type_of(const detail::ElementType& type) {
 }  // namespace
 
 Batch::Batch(std::shared_ptr<detail::BatchPool> pool, std::uint32_t buffer,
+             const detail::BatchHeader& header, std::shared_ptr<const detail::BatchLayout> layout,
              std::optional<CudaStream> stream) noexcept
-    : pool_(std::move(pool)), buffer_(buffer), stream_(stream) {}
+    : pool_(std::move(pool)),
+      buffer_(buffer),
+      header_(header),
+      layout_(std::move(layout)),
+      stream_(stream) {}
 
 Batch& Batch::operator=(Batch&& other) noexcept {
   Batch taken(std::move(other));
   std::swap(pool_, taken.pool_);
   std::swap(buffer_, taken.buffer_);
+  std::swap(header_, taken.header_);
+  std::swap(layout_, taken.layout_);
   std::swap(stream_, taken.stream_);
   return *this;
 }
@@ -56,29 +64,29 @@ Batch::~Batch() {
 }
 
 std::int64_t Batch::id() const noexcept {
-  return pool_->delivery(buffer_).id;
+  return header_.id;
 }
 
 std::int64_t Batch::index() const noexcept {
-  return pool_->delivery(buffer_).index;
+  return header_.index;
 }
 
 std::optional<std::chrono::sys_time<std::chrono::nanoseconds>> Batch::time() const noexcept {
-  const std::optional<std::int64_t> ns = pool_->delivery(buffer_).utc_ns;
+  const std::optional<std::int64_t> ns = header_.utc_ns;
   if (!ns) return std::nullopt;
   return std::chrono::sys_time<std::chrono::nanoseconds>(std::chrono::nanoseconds(*ns));
 }
 
 Timestamp Batch::arrival() const noexcept {
-  return {pool_->delivery(buffer_).arrival_ns, pool_->spec().time_source};
+  return {header_.arrival_ns, pool_->spec().time_source};
 }
 
 std::optional<std::size_t> Batch::uncertain_slot() const noexcept {
-  return pool_->delivery(buffer_).uncertain_slot;
+  return header_.uncertain_slot;
 }
 
 bool Batch::follows_resync() const noexcept {
-  return pool_->delivery(buffer_).follows_resync;
+  return header_.follows_resync;
 }
 
 MemoryKind Batch::memory() const noexcept {
@@ -86,20 +94,20 @@ MemoryKind Batch::memory() const noexcept {
 }
 
 std::optional<SampleType> Batch::sample_type() const noexcept {
-  const std::optional<DataTypes>& types = pool_->format().types;
+  const std::optional<DataTypes>& types = layout_->format.types;
   return types ? std::optional(types->output_type) : std::nullopt;
 }
 
 bool Batch::is_complex() const noexcept {
-  return pool_->format().types && pool_->format().types->complex;
+  return layout_->format.types && layout_->format.types->complex;
 }
 
 std::span<const std::size_t> Batch::shape() const noexcept {
-  return pool_->shape();
+  return layout_->shape;
 }
 
 std::span<const std::size_t> Batch::mask_shape() const noexcept {
-  return pool_->mask_shape();
+  return layout_->mask_shape;
 }
 
 void Batch::check_view(const detail::ElementType& type) const {
@@ -124,23 +132,23 @@ void Batch::check_view(const detail::ElementType& type) const {
 }
 
 std::size_t Batch::size_bytes() const noexcept {
-  return pool_->extents().batch_bytes;
+  return layout_->extents.batch_bytes;
 }
 
 std::span<const std::byte> Batch::headers() const noexcept {
-  return pool_->headers(buffer_);
+  return pool_->headers(buffer_).first(slots() * layout_->format.kept_header_bytes);
 }
 
 void* Batch::address() const noexcept {
-  return pool_->data(buffer_);
+  return is_empty() ? pool_->empty_data_.data() : pool_->data(buffer_);
 }
 
 std::size_t Batch::slots() const noexcept {
-  return pool_->slots();
+  return layout_->format.grid.slots();
 }
 
 std::size_t Batch::slot_bytes() const noexcept {
-  return pool_->slot_bytes();
+  return layout_->slot_bytes;
 }
 
 const std::uint8_t* Batch::present() const noexcept {
@@ -148,7 +156,19 @@ const std::uint8_t* Batch::present() const noexcept {
 }
 
 std::size_t Batch::present_count() const noexcept {
-  return pool_->delivery(buffer_).count;
+  return pool_->entries_[buffer_].delivery.count - short_slots().size();
+}
+
+std::span<const ShortSlot> Batch::short_slots() const noexcept {
+  return pool_->notes(buffer_).short_slots;
+}
+
+bool Batch::is_idle(std::size_t slot) const noexcept {
+  return header_.is_idle || std::ranges::binary_search(pool_->notes(buffer_).idle_slots, slot);
+}
+
+bool Batch::is_empty() const noexcept {
+  return buffer_ == pool_->empty_buffer();
 }
 
 void Batch::copy_data(std::span<std::byte> to, std::size_t offset) const {

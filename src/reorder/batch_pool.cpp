@@ -12,19 +12,23 @@ BatchPool::BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnos
       stride_(round_up<std::size_t>(spec.buffer_bytes, 256)),
       mask_stride_(round_up<std::size_t>(slots(), 16)),
       data_(stride_ * spec.buffers, spec.placement, diagnostics),
-      entries_(spec.buffers),
+      entries_(spec.buffers + 1),
       free_(spec.buffers),
       ready_(spec.buffers) {
   Placement for_masks = spec.placement;
   if (for_masks.kind == MemoryKind::huge) for_masks.kind = MemoryKind::host;
   for_masks.supplied = nullptr;
-  masks_ = Buffer(mask_stride_ * spec.buffers, for_masks);
+  masks_ = Buffer(mask_stride_ * entries_.size(), for_masks);
+  for_masks.prefault = false;
+  empty_data_ = Buffer(stride_, for_masks);
   if (format_.kept_header_bytes != 0) {
-    headers_ = Buffer(mask_stride_ * spec.buffers * format_.kept_header_bytes,
+    headers_ = Buffer(mask_stride_ * entries_.size() * format_.kept_header_bytes,
                       {.name = "the kept headers", .advice = "Lower keep_header_bytes."});
   }
-  shape_.reserve(kMaxAxes + 1);
-  mask_shape_.reserve(kMaxAxes);
+  parked_.reserve(spec.buffers);
+  layout_->format = format_;
+  layout_->shape.reserve(kMaxAxes + 1);
+  layout_->mask_shape.reserve(kMaxAxes);
 
   const std::optional<int> gpu = spec.placement.gpu();
   const GpuScope scope(gpu);
@@ -34,7 +38,7 @@ BatchPool::BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnos
       entry.ready.emplace();
       entry.released.emplace();
     }
-    free_.push(buffer++);
+    if (buffer != empty_buffer()) free_.push(buffer++);
   }
 }
 
@@ -49,23 +53,38 @@ BatchPool::~BatchPool() {
 }
 
 void BatchPool::fix_format() {
+  const auto shape_of = [](const StreamFormat& each) {
+    return std::tie(each.slot_bytes, each.types, each.fill, each.grid.cells, each.frame_bytes,
+                    each.frame_rows, each.channels);
+  };
+  const bool is_first = layout_->shape.empty();
+  if (!is_first && shape_of(format_) == shape_of(layout_->format)) return;
+  // Only a change of shape allocates memory.
+  if (!is_first) layout_ = std::make_shared<BatchLayout>();
   const std::optional<DataTypes>& types = format_.types;
   const std::size_t sample_bytes =
       types ? bits_of(types->output_type) / 8 * (types->complex ? 2 : 1) : 1;
   const std::uint64_t batch_bytes = format_.batch_bytes(format_.slot_bytes);
-  slot_bytes_ = static_cast<std::uint32_t>(output_bytes(types, format_.slot_bytes));
-  extents_ = {format_.slot_bytes, format_.slot_bytes, slot_bytes_, batch_bytes};
+  const auto slot_bytes = static_cast<std::uint32_t>(output_bytes(types, format_.slot_bytes));
+  BatchLayout& layout = *layout_;
+  layout.format = format_;
+  layout.slot_bytes = slot_bytes;
+  layout.extents = {format_.slot_bytes, format_.slot_bytes, slot_bytes, batch_bytes};
+  layout.sample_bytes = sample_bytes;
   if (format_.fill != SlotFill::packet) {
-    extents_.group_input_bytes = group_of(types).bytes;
-    extents_.group_output_bytes =
+    layout.extents.group_input_bytes = group_of(types).bytes;
+    layout.extents.group_output_bytes =
         static_cast<std::uint32_t>(output_bytes(types, group_of(types).bytes));
   }
-  for (const BatchAxis& axis : format_.axes) mask_shape_.push_back(axis.length);
-  shape_.assign(mask_shape_.begin(), mask_shape_.end());
-  if (format_.fill != SlotFill::frame) return shape_.push_back(slot_bytes_ / sample_bytes);
-  shape_.pop_back();
-  if (format_.frame_rows != 0) shape_.push_back(format_.frame_rows);
-  shape_.push_back(batch_bytes / sample_bytes / std::max(format_.frame_rows, 1U));
+  for (const BatchAxis& axis : format_.axes) layout.mask_shape.push_back(axis.length);
+  layout.shape = layout.mask_shape;
+  if (format_.fill == SlotFill::frame) {
+    layout.shape.pop_back();
+    if (format_.frame_rows != 0) layout.shape.push_back(format_.frame_rows);
+    layout.shape.push_back(batch_bytes / sample_bytes / std::max(format_.frame_rows, 1U));
+  } else {
+    layout.shape.push_back(slot_bytes / sample_bytes);
+  }
 }
 
 const GpuEvent* BatchPool::pending_use(std::uint32_t buffer) const {
@@ -82,28 +101,96 @@ bool BatchPool::in_production(std::uint32_t buffer) const {
 void BatchPool::publish(const Delivery& delivery, std::optional<CudaStream> stream) {
   Entry& entry = entries_[delivery.buffer];
   entry.delivery = delivery;
+  entry.empties_given = 0;
+  if (entry.layout != layout_) entry.layout = layout_;
   entry.release_pending = false;
   if (stream) entry.ready->record(*stream);
   (delivery.withheld ? free_ : ready_).push(delivery.buffer);
 }
 
+void BatchPool::park(std::uint32_t buffer, bool is_next) {
+  parked_.insert(is_next ? parked_.begin() : parked_.end(), buffer);
+  ++parked_count_;
+}
+
+/// An earlier one's user may have written to it after all.
+void BatchPool::clear_empty_buffer() {
+  Entry& entry = entries_[empty_buffer()];
+  if (std::exchange(entry.release_pending, false)) entry.released->wait();
+  std::uint8_t* const empty_mask = mask(empty_buffer());
+  if (spec_.placement.kind == MemoryKind::device) {
+    cuda::clear(empty_data_.data(), empty_data_.size(), copy_stream_->get());
+    cuda::clear(empty_mask, mask_stride_, copy_stream_->get());
+    copy_stream_->synchronize();
+  } else {
+    std::memset(empty_data_.data(), 0, entry.layout->extents.batch_bytes);
+    std::memset(empty_mask, 0, mask_stride_);
+  }
+}
+
+/// Needs `parking_`.
+std::optional<Batch> BatchPool::give_empty(Entry& following,
+                                           std::optional<CudaStream> stream) noexcept {
+  Entry& entry = entries_[empty_buffer()];
+  entry.for_gpu = stream.has_value();
+  entry.layout = following.layout;
+  const std::uint64_t given = following.empties_given++;
+  try {
+    const GpuScope scope(spec_.placement.gpu());
+    if (given == 0 && empties_alive_ == 0) clear_empty_buffer();
+  } catch (const Error&) {
+    has_lost_batch_ = true;
+    return std::nullopt;
+  }
+  const EmptyBatches& empties = following.delivery.empties;
+  const BatchHeader& next = following.delivery.header;
+  const std::uint64_t before = empties.count - given;
+  BatchHeader header{
+      .id = static_cast<std::int64_t>(next.id - before),
+      .index = static_cast<std::int64_t>(next.index - before * entry.layout->format.grid.rows),
+      .arrival_ns = next.arrival_ns,
+      .is_idle = empties.are_idle,
+      .indices_per_second = next.indices_per_second,
+      .segment = next.segment};
+  if (empties.first_utc_ns && next.utc_ns) {
+    const Int128 whole_run = Int128{*next.utc_ns} - *empties.first_utc_ns;
+    header.utc_ns =
+        static_cast<std::int64_t>(*empties.first_utc_ns + whole_run * given / empties.count);
+  }
+  ++empties_alive_;
+  return Batch(shared_from_this(), empty_buffer(), header, entry.layout, stream);
+}
+
 std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream> stream) noexcept {
   const TimePoint deadline = deadline_after(timeout);
-  std::optional<std::uint32_t> buffer = parked_.exchange(kNoBuffer);
-  if (buffer == kNoBuffer) buffer = ready_.pop(deadline);
-  if (!buffer) return std::nullopt;
+  std::optional<std::uint32_t> buffer;
+  while (!buffer) {
+    if (parked_count_ != 0) {
+      const std::scoped_lock lock(parking_);
+      if (parked_.empty()) continue;
+      Entry& first = entries_[parked_.front()];
+      if (first.empties_given < first.delivery.empties.count) return give_empty(first, stream);
+      buffer = parked_.front();
+      parked_.erase(parked_.begin());
+      --parked_count_;
+    } else if (!(buffer = ready_.pop(deadline))) {
+      return std::nullopt;
+    } else if (entries_[*buffer].delivery.empties.count != 0) {
+      const std::scoped_lock lock(parking_);
+      park(*std::exchange(buffer, std::nullopt), false);
+    }
+  }
 
-  entries_[*buffer].for_gpu = stream.has_value();
-  const std::optional<GpuEvent>& ready = entries_[*buffer].ready;
-  if (!ready) return Batch(shared_from_this(), *buffer, std::nullopt);
+  Entry& entry = entries_[*buffer];
+  entry.for_gpu = stream.has_value();
   try {
-    if (stream) {
+    if (entry.ready && stream) {
       const GpuScope scope(spec_.placement.gpu());
-      ready->block(*stream);
-    } else if (!ready->wait_until(deadline)) {
-      std::uint32_t vacant = kNoBuffer;
-      if (parked_.compare_exchange_strong(vacant, *buffer)) return std::nullopt;
-      ready->wait();
+      entry.ready->block(*stream);
+    } else if (entry.ready && !entry.ready->wait_until(deadline)) {
+      const std::scoped_lock lock(parking_);
+      park(*buffer, true);
+      return std::nullopt;
     }
   } catch (const Error&) {
     // The GPU has failed. The stage meets the same failure, and reports it.
@@ -111,12 +198,14 @@ std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream>
     free_.push(*buffer);
     return std::nullopt;
   }
-  return Batch(shared_from_this(), *buffer, stream);
+  return Batch(shared_from_this(), *buffer, entry.delivery.header, entry.layout, stream);
 }
 
 void BatchPool::release(std::uint32_t buffer, std::optional<CudaStream> stream) noexcept {
   Entry& entry = entries_[buffer];
-  if (stream) {
+  std::unique_lock lock(parking_, std::defer_lock);
+  if (buffer == empty_buffer()) lock.lock();
+  if (stream && entry.released) {
     try {
       const GpuScope scope(spec_.placement.gpu());
       entry.released->record(*stream);
@@ -125,7 +214,11 @@ void BatchPool::release(std::uint32_t buffer, std::optional<CudaStream> stream) 
       // A stream that cannot take an event runs no more work on the buffer.
     }
   }
-  free_.push(buffer);
+  if (lock) {
+    --empties_alive_;
+  } else {
+    free_.push(buffer);
+  }
 }
 
 void BatchPool::copy_to_host(std::uint32_t buffer, std::span<std::byte> to,

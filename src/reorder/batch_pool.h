@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -10,10 +11,21 @@
 #include "gpuwire/batch.h"
 #include "memory/buffer.h"
 #include "memory/gpu.h"
+#include "protocols/stream_format.h"
+#include "reorder/delivery.h"
 #include "reorder/slot_extents.h"
-#include "reorder/window.h"
 
 namespace gpuwire::detail {
+
+/// The shape and type of a batch. Segments share one for as long as it stays the same.
+struct BatchLayout {
+  StreamFormat format;  ///< Its time scale and its description are those of the first such segment.
+  std::uint32_t slot_bytes = 0;  ///< Of output.
+  SlotExtents extents;
+  std::size_t sample_bytes = 1;  ///< Of output. A complex sample counts as one.
+  std::vector<std::size_t> shape;
+  std::vector<std::size_t> mask_shape;
+};
 
 /// The output buffers of a stage, and their way to the application and back.
 class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPool> {
@@ -38,22 +50,20 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
   std::uint8_t* mask(std::uint32_t buffer) const {
     return masks_.as<std::uint8_t>().data() + buffer * mask_stride_;
   }
-  const Delivery& delivery(std::uint32_t buffer) const { return entries_[buffer].delivery; }
-
+  SlotNotes& notes(std::uint32_t buffer) { return entries_[buffer].notes; }
   std::span<std::byte> headers(std::uint32_t buffer) const {
-    const std::size_t each = format_.kept_header_bytes;
-    return headers_.as<std::byte>().subspan(buffer * mask_stride_ * each, slots() * each);
+    const std::size_t each = mask_stride_ * kept_header_bytes_;
+    return headers_.as<std::byte>().subspan(buffer * each, each);
   }
 
-  /// The stage completes this and calls fix_format(), before the first publish().
+  // For the stage's thread. It completes the format and calls fix_format() for each segment, once
+  // every batch of the one before has been published.
   StreamFormat& format() { return format_; }
   const StreamFormat& format() const { return format_; }
   void fix_format();
   std::uint32_t slots() const { return format_.grid.slots(); }
-  std::uint32_t slot_bytes() const { return slot_bytes_; }
-  const SlotExtents& extents() const { return extents_; }
-  std::span<const std::size_t> shape() const { return shape_; }
-  std::span<const std::size_t> mask_shape() const { return mask_shape_; }
+  std::uint32_t slot_bytes() const { return layout_->slot_bytes; }
+  const SlotExtents& extents() const { return layout_->extents; }
 
   // The stage's side.
 
@@ -71,7 +81,7 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
   // The application's side.
 
   std::optional<Batch> next(Duration timeout, std::optional<CudaStream> stream) noexcept;
-  bool ended() const { return ready_.ended() && parked_.load() == kNoBuffer; }
+  bool ended() const { return ready_.ended() && parked_count_ == 0; }
   bool was_taken_for_gpu(std::uint32_t buffer) const { return entries_[buffer].for_gpu; }
   /// Whether a batch was given up because the GPU failed.
   bool has_lost_batch() const { return has_lost_batch_; }
@@ -80,38 +90,54 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
 
  private:
   friend struct BatchAccess;
+  friend class gpuwire::Batch;
 
   struct Entry {
     Delivery delivery;
+    SlotNotes notes;
+    std::shared_ptr<const BatchLayout> layout;
+    std::uint64_t empties_given = 0;
     std::optional<GpuEvent> ready;
     std::optional<GpuEvent> released;
     bool release_pending = false;
     bool for_gpu = false;  ///< The application took it with a CUDA stream.
   };
 
+  /// The buffer that every empty batch shares. It comes after the stage's own.
+  std::uint32_t empty_buffer() const { return static_cast<std::uint32_t>(spec_.buffers); }
+  /// Needs `parking_`.
+  void park(std::uint32_t buffer, bool is_next);
+  std::optional<Batch> give_empty(Entry& following, std::optional<CudaStream> stream) noexcept;
+  void clear_empty_buffer();
+
   Spec spec_;
   StreamFormat format_;
+  const std::size_t kept_header_bytes_ = format_.kept_header_bytes;
   std::size_t stride_;
   std::size_t mask_stride_;
-  std::uint32_t slot_bytes_ = 0;
-  SlotExtents extents_;
-  std::vector<std::size_t> shape_;
-  std::vector<std::size_t> mask_shape_;
+  std::shared_ptr<BatchLayout> layout_ = std::make_shared<BatchLayout>();
   Buffer data_;
+  Buffer empty_data_;
   Buffer masks_;
   Buffer headers_;
   std::vector<Entry> entries_;
   std::optional<GpuStream> copy_stream_;
   IndexQueue free_;
   IndexQueue ready_;
-  /// Taken from ready_ by a next() whose time ran out before the GPU had finished it.
-  std::atomic<std::uint32_t> parked_{kNoBuffer};
+  std::mutex parking_;
+  /// Taken from ready_ and not handed out yet, since empty batches come before them or the GPU had
+  /// not finished them in time.
+  std::vector<std::uint32_t> parked_;
+  std::atomic<std::size_t> parked_count_{0};
+  std::size_t empties_alive_ = 0;
   std::atomic<bool> has_lost_batch_{false};
 };
 
 /// For bindings, which learn only later which streams use a batch.
 struct BatchAccess {
   static const BatchPool& pool(const Batch& batch) { return *batch.pool_; }
+  static const BatchLayout& layout(const Batch& batch) { return *batch.layout_; }
+  static const BatchHeader& header(const Batch& batch) { return batch.header_; }
   /// What ends its production on a GPU; null if the host made it.
   static const GpuEvent* ready(const Batch& batch) {
     const std::optional<GpuEvent>& event = batch.pool_->entries_[batch.buffer_].ready;

@@ -54,6 +54,10 @@ Conversion make_conversion(const std::optional<DataTypes>& types) {
   } else {
     conversion.msb_first = conversion.input_bits > 8 && types->endianness == Endianness::network;
   }
+  if (is_packed_pixel(types->input_type)) {
+    conversion.low_pixel_bits = types->input_type == SampleType::mono10packed ? 2 : 4;
+    conversion.msb_first = false;
+  }
   conversion.has_pairs = has_pairs(*types);
   conversion.swaps_pairs = types->swap_iq;
   conversion.group = group_of(types);

@@ -84,6 +84,8 @@ struct Conversion {
   bool has_exponents = false;  ///< Block floating point.
   bool has_pairs = false;
   bool swaps_pairs = false;
+  /// 2 or 4 for packed pixels, which have so many low bits apart from their high eight.
+  std::uint8_t low_pixel_bits = 0;
   /// Whether the arithmetic has to be in doubles for the result to be rounded only once.
   bool wide = false;
   bool is_identity = true;  ///< No offset and no scale.
@@ -117,14 +119,23 @@ struct Conversion {
     return load8(samples + std::size_t{index / kBfpBlockSamples} * group.bytes) & 15;
   }
 
+  /// A packed pixel, from the 12 bits at its place.
+  GPUWIRE_HD std::int32_t join_pixel(std::int32_t code, bool is_second) const {
+    const std::int32_t high = is_second ? code >> 4 : code & 255;
+    return high << low_pixel_bits | ((is_second ? code : code >> 8) & ((1 << low_pixel_bits) - 1));
+  }
+
   GPUWIRE_HD std::int32_t load(const std::byte* samples, std::uint32_t index) const {
-    const std::uint32_t bit = bit_of(swaps_pairs ? index ^ 1 : index);
+    if (swaps_pairs) index ^= 1;
+    const std::uint32_t bit = bit_of(index);
     const std::uint32_t bytes = (bit % 8 + input_bits + 7) / 8;
     std::uint32_t word = 0;
     for (std::uint32_t i = 0; i < bytes; ++i)
       word |= load8(samples + bit / 8 + i) << (msb_first ? 24 - 8 * i : 8 * i);
     // The sample, in the highest bits.
     const std::uint32_t top = word << (msb_first ? bit % 8 : 32 - input_bits - bit % 8);
+    if (low_pixel_bits != 0)
+      return join_pixel(static_cast<std::int32_t>(top >> 20), index % 2 == 1);
     if (!is_signed) return static_cast<std::int32_t>(top >> (32 - input_bits));
     const std::int32_t value = static_cast<std::int32_t>(top) >> (32 - input_bits);
     return has_exponents ? value * (1 << exponent_of(samples, index)) : value;

@@ -14,19 +14,22 @@ struct CounterName {
 };
 
 /// In the order of the closing line.
-constexpr std::array<CounterName, 13> kReorderCounters{{{"received", &ReorderCounters::received},
-                                                        {"placed", &ReorderCounters::placed},
-                                                        {"duplicate", &ReorderCounters::duplicate},
-                                                        {"late", &ReorderCounters::late},
-                                                        {"malformed", &ReorderCounters::malformed},
-                                                        {"overrun", &ReorderCounters::overrun},
-                                                        {"missing", &ReorderCounters::missing},
-                                                        {"batches", &ReorderCounters::batches},
-                                                        {"resyncs", &ReorderCounters::resyncs},
-                                                        {"withheld", &ReorderCounters::withheld},
-                                                        {"outside", &ReorderCounters::outside},
-                                                        {"control", &ReorderCounters::control},
-                                                        {"short", &ReorderCounters::padded}}};
+constexpr std::array<CounterName, 15> kReorderCounters{
+    {{"received", &ReorderCounters::received},
+     {"placed", &ReorderCounters::placed},
+     {"duplicate", &ReorderCounters::duplicate},
+     {"late", &ReorderCounters::late},
+     {"malformed", &ReorderCounters::malformed},
+     {"overrun", &ReorderCounters::overrun},
+     {"missing", &ReorderCounters::missing},
+     {"batches", &ReorderCounters::batches},
+     {"resyncs", &ReorderCounters::resyncs},
+     {"withheld", &ReorderCounters::withheld},
+     {"outside", &ReorderCounters::outside},
+     {"control", &ReorderCounters::control},
+     {"short", &ReorderCounters::padded},
+     {"idle", &ReorderCounters::idle},
+     {"empty_batches", &ReorderCounters::empty_batches}}};
 
 inline std::vector<std::pair<std::string, std::uint64_t>> name_counters(
     const ReorderCounters& seen) {

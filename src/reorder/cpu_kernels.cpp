@@ -163,6 +163,14 @@ void decode(const CpuConverter::Tables& tables, const Conversion& conversion, co
   } else {
     std::memcpy(to, from, count * sizeof(std::int32_t));
   }
+  if (conversion.low_pixel_bits != 0) {
+    const Conversion pixels{.low_pixel_bits =
+                                conversion.low_pixel_bits};  // `to` cannot alias this.
+    for (std::size_t pair = 0; pair < i; pair += 2) {
+      to[pair] = pixels.join_pixel(to[pair], false);
+      to[pair + 1] = pixels.join_pixel(to[pair + 1], true);
+    }
+  }
   for (std::uint32_t pair = 0; conversion.swaps_pairs && pair < i; pair += 2)
     std::swap(to[pair], to[pair + 1]);
   for (; i < count; ++i) to[i] = conversion.load(from, i);

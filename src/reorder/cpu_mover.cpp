@@ -87,6 +87,7 @@ void CpuMover::finalize(const Delivery& delivery, const SlotSet& present) {
       const auto [first, bytes] = pool().extents().of(slot);
       std::memset(pool().data(delivery.buffer) + first, 0, bytes);
     }
+    for (const ShortSlot& each : pool().notes(delivery.buffer).short_slots) mask[each.slot] = 0;
   }
   // Non-temporal stores are not ordered by the release in publish().
   if (bypass_cache_) finish_cpu_stores();

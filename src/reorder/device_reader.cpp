@@ -10,10 +10,11 @@ constexpr std::uint32_t kListings = 1024;
 
 }  // namespace
 
-DeviceReader::DeviceReader(const Layout& layout, int gpu, PacketReader& reader, Window& window,
-                           GpuMover& mover)
+DeviceReader::DeviceReader(const Layout& layout, int gpu, PacketReader& reader,
+                           Sequencer& sequencer, Window& window, GpuMover& mover)
     : layout_(layout),
       reader_(reader),
+      sequencer_(sequencer),
       window_(window),
       mover_(mover),
       device_tallies_(kMostPendingClaims * kTallyStripes * sizeof(ClaimTally),
@@ -53,7 +54,7 @@ void DeviceReader::settle() {
 
 bool DeviceReader::try_claim(const Push& push) {
   const std::span<const Packet> packets = push.packets;
-  if (replays_left_ != 0 || !window_.is_steady() || packets.empty() || packets.size() > INT32_MAX) {
+  if (replays_left_ != 0 || !reader_.is_steady() || packets.empty() || packets.size() > INT32_MAX) {
     return false;
   }
   // The batches that these packets and those in flight need if none is lost, and then some.
@@ -75,7 +76,7 @@ bool DeviceReader::try_claim(const Push& push) {
   Claim claim{.layout = layout_,
               .packets = packets.data(),
               .packet_size = reader_.arrival_filter().slot_bytes(),
-              .first_raw = window_.base_raw(),
+              .first_raw = window_.raw_at(window_.base() * slots),
               .tallies = &device_tallies_.as<ClaimTally>()[index * kTallyStripes]};
   if (listings_left_ != 0) {
     claim.unplaced = &device_unplaced_.as<Unplaced>()[index * kMostUnplaced];
@@ -115,10 +116,14 @@ void DeviceReader::settle_oldest() {
   });
 
   const Push& push = oldest.push;
-  std::optional<Window::Discards> discards;
-  if (tally.irregular == 0 && tally.listed <= kMostUnplaced) {
-    discards = window_.judge({oldest.first_batch, runs, host_list(settled_).first(tally.listed),
-                              push.packets.size(), tally.padded != 0});
+  std::optional<Discards> discards;
+  // A packet of another size may be short, or the first of a new segment.
+  const bool has_odd_size =
+      tally.padded != 0 || (tally.too_long != 0 && reader_.arrival_filter().learns_size());
+  if (tally.irregular == 0 && tally.listed <= kMostUnplaced && !has_odd_size) {
+    discards = check_claim(sequencer_, window_,
+                           {oldest.first_batch, runs, host_list(settled_).first(tally.listed),
+                            push.packets.size(), Int128{layout_.max_raw} + 1});
   }
   listings_left_ = !discards || tally.listed > tally.malformed
                        ? kListings
@@ -128,7 +133,13 @@ void DeviceReader::settle_oldest() {
     mover_.accept_claim();
     window_.set_time(push.time);
     reader_.arrival_filter().count_malformed(tally.malformed, tally.too_long);
-    window_.admit(oldest.first_batch, runs, push.arrivals, tally.padded, *discards);
+    window_.count_discarded(discards->duplicate, discards->late);
+    for (std::int64_t batch = oldest.first_batch; const Run& run : runs) {
+      if (run.count != 0)
+        window_.count_claimed(batch, run.count, run.lowest_slot, run.highest_slot,
+                              push.arrivals[run.first_packet]);
+      ++batch;
+    }
     mover_.mark();
     ++settled_;
     ++claimed_bursts_;

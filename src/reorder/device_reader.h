@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include "reorder/claim_check.h"
 #include "reorder/gpu_mover.h"
 #include "reorder/packet_reader.h"
 
@@ -17,8 +18,8 @@ namespace gpuwire::detail {
 /// list their duplicates, late packets and strays for a while, and the window counts just those.
 class DeviceReader {
  public:
-  DeviceReader(const Layout& layout, int gpu, PacketReader& reader, Window& window,
-               GpuMover& mover);
+  DeviceReader(const Layout& layout, int gpu, PacketReader& reader, Sequencer& sequencer,
+               Window& window, GpuMover& mover);
 
   /// Ends in one mover.mark() for the burst, now or in a later call.
   void push(std::span<const Packet> packets, TimePoint now, const ArrivalTimes& times);
@@ -58,6 +59,7 @@ class DeviceReader {
 
   Layout layout_;
   PacketReader& reader_;
+  Sequencer& sequencer_;
   Window& window_;
   GpuMover& mover_;
 

@@ -23,10 +23,21 @@ DirectSlots::DirectSlots(const Spec& spec, const Layout& layout, BatchPool& pool
   mover.set_reservations([this](std::int64_t batch) { return adopt(batch); });
 }
 
+std::optional<DirectSlots::InOrder> DirectSlots::next_in_order() const {
+  const std::int64_t position = window_.highest() + 1;
+  const std::int64_t first = window_.base() * window_.rows();
+  if (!reader_.is_steady() || window_.accounts().packets() < 2 || position < first)
+    return std::nullopt;
+  // A batch with a gap holds the window back, until packets beyond the window push it out.
+  const bool has_no_gap =
+      window_.filled_count(window_.base()) == position - first && position < first + window_.rows();
+  return InOrder{position, window_.raw_at(position), has_no_gap ? INT64_MAX : window_.end()};
+}
+
 void DirectSlots::prepare() {
   if (are_abandoned_) free_abandoned();
   if (posts() && is_aiming_) return;
-  const auto next = are_abandoned_ || pause_left_ != 0 ? std::nullopt : window_.next_in_order();
+  const auto next = are_abandoned_ || pause_left_ != 0 ? std::nullopt : next_in_order();
   if (!are_abandoned_ && !(next && is_aiming_ && next->position == next_.position))
     release_from(INT64_MIN);
   if (next && posts() && spare_ == kNoBuffer) spare_ = mover_.take_idle();

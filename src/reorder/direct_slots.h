@@ -42,6 +42,12 @@ class DirectSlots final : public SlotTargets {
   void stop_aiming();
 
  private:
+  /// The packet that comes next if the stream goes on in order.
+  struct InOrder {
+    std::int64_t position = 0;
+    std::uint64_t raw = 0;
+    std::int64_t limit = 0;  ///< Packets in order before this position are placed as they come.
+  };
   /// A buffer that is set aside for a batch.
   struct Reservation {
     std::int64_t batch = 0;
@@ -50,6 +56,8 @@ class DirectSlots final : public SlotTargets {
     bool is_adopted = false;   ///< The window has it.
   };
 
+  /// Empty if the window would not simply place it.
+  std::optional<InOrder> next_in_order() const;
   Reservation& reservation(std::uint64_t number) { return ring_[number % ring_.size()]; }
   Reservation* find(std::int64_t batch);
   Reservation* reserve(std::int64_t batch);
@@ -74,7 +82,7 @@ class DirectSlots final : public SlotTargets {
   std::uint32_t spare_ = kNoBuffer;  ///< Takes over an open batch that the NIC may still write.
 
   bool is_aiming_ = false;
-  Window::InOrder next_;
+  InOrder next_;
   // Of that packet, so that most need no division.
   std::int64_t batch_end_ = 0;
   const std::byte* next_slot_ = nullptr;

@@ -450,6 +450,11 @@ struct PackedCodec {
     if (!conversion.is_signed) {
 #pragma unroll
       for (std::int32_t& sample : samples) sample &= (1 << conversion.input_bits) - 1;
+      if (conversion.low_pixel_bits != 0) {
+#pragma unroll
+        for (std::uint32_t i = 0; i < kSamples; ++i)
+          samples[i] = conversion.join_pixel(samples[i], i % 2 == 1);
+      }
     } else if (conversion.has_exponents) {
 #pragma unroll
       for (std::uint32_t i = 0; i < kSamples; ++i)

@@ -407,16 +407,18 @@ __global__ void locate_kernel(const Layout layout, const Packet* packets, std::u
 
 /// One warp for each packet.
 __global__ void gather_kernel(bool from_udp_payload, const Packet* packets, std::uint32_t count,
-                              Datagram* datagrams, std::byte* headers, std::uint32_t stride) {
+                              Datagram* datagrams, std::byte* headers, std::uint32_t stride,
+                              std::uint32_t bytes_of_long) {
   const std::uint32_t index = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
   if (index >= count) return;
   Datagram datagram = find_datagram(packets[index], from_udp_payload);
   std::byte* const copy = headers + std::size_t{index} * stride;
-  for (std::uint32_t i = threadIdx.x % kWarp; i < min(stride, datagram.size); i += kWarp)
-    copy[i] = datagram.data[i];
+  const std::uint32_t bytes =
+      min(datagram.size < kLongPacketBytes ? stride : bytes_of_long, datagram.size);
+  for (std::uint32_t i = threadIdx.x % kWarp; i < bytes; i += kWarp) copy[i] = datagram.data[i];
   if (threadIdx.x % kWarp != 0) return;
   datagram.header = copy;
-  if (datagram.size != 0) datagram.copied_last_byte = load8(datagram.data + datagram.size - 1);
+  if (datagram.size >= 4) datagram.copied_last_word = load_be32(datagram.data + datagram.size - 4);
   datagrams[index] = datagram;
 }
 
@@ -437,7 +439,7 @@ MoveKernel fixed_kernel(const Conversion& conversion) {
 
 template <std::uint32_t kOutputBytes>
 MoveKernel kernel_to(const Conversion& conversion) {
-  switch (conversion.has_exponents ? 0 : conversion.input_bits) {
+  switch (conversion.has_exponents || conversion.low_pixel_bits != 0 ? 0 : conversion.input_bits) {
     case 2:
       return fixed_kernel<2, kOutputBytes>(conversion);
     case 4:
@@ -550,9 +552,9 @@ void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t co
 
 void launch_gather(bool from_udp_payload, const Packet* packets, std::uint32_t count,
                    Datagram* datagrams, std::byte* headers, std::uint32_t stride,
-                   CudaStream stream) {
+                   std::uint32_t bytes_of_long, CudaStream stream) {
   launch(gather_kernel, ceil_div(count * kWarp, kThreads), stream, from_udp_payload, packets, count,
-         datagrams, headers, stride);
+         datagrams, headers, stride, bytes_of_long);
 }
 
 }  // namespace gpuwire::detail

@@ -169,6 +169,6 @@ void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t co
 /// read them. `stride` is a multiple of 16.
 void launch_gather(bool from_udp_payload, const Packet* packets, std::uint32_t count,
                    Datagram* datagrams, std::byte* headers, std::uint32_t stride,
-                   CudaStream stream);
+                   std::uint32_t bytes_of_long, CudaStream stream);
 
 }  // namespace gpuwire::detail

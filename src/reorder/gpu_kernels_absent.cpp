@@ -40,7 +40,7 @@ void launch_locate(const Layout&, const Packet*, std::uint32_t, Located*, CudaSt
 }
 
 void launch_gather(bool, const Packet*, std::uint32_t, Datagram*, std::byte*, std::uint32_t,
-                   CudaStream) {
+                   std::uint32_t, CudaStream) {
   cuda::check_launch();
 }
 

@@ -37,7 +37,7 @@ void GpuMover::expect_pinned_packets() {
 
 void GpuMover::start() {
   Mover::start();
-  load_kernels(conversion());  // The packets may have named another input type.
+  if (pool().format().types && pool().format().types->input_from_header) load_kernels(conversion());
 }
 
 GpuOutput GpuMover::output() const {
@@ -162,6 +162,14 @@ void GpuMover::commit() {
   Finalization due{.mode = FinalizeMode::deliver, .unverified = unverified_};
   for (const Delivery& delivery : deliveries_) due.buffers[due.count++] = delivery.buffer;
   finalize(due);
+  for (const Delivery& delivery : deliveries_) {
+    for (const ShortSlot& each : pool().notes(delivery.buffer).short_slots) {
+      auto* const in_mask = reinterpret_cast<std::byte*>(pool().mask(delivery.buffer) + each.slot);
+      jobs_after_.push_back({nullptr, in_mask, 1, SideJob::Kind::zero});
+      if (jobs_after_.size() == kMostJobs) launch_jobs(jobs_after_);
+    }
+  }
+  launch_jobs(jobs_after_);
   for (const Delivery& delivery : deliveries_) pool().publish(delivery, stream_.get());
   deliveries_.clear();
 }
@@ -169,7 +177,7 @@ void GpuMover::commit() {
 void GpuMover::finalize(Finalization finalize) {
   if (finalize.count == 0) return;
   finalize.extents = pool().extents();
-  finalize.host_masks = piece_masks_.as<std::uint8_t>().data();
+  finalize.host_masks = moves_pieces() ? piece_masks_.as<std::uint8_t>().data() : nullptr;
   // A claim in flight may put a late packet into these buffers, which the finalization has to
   // erase.
   for (const ClaimStream& claims : claim_streams_) {

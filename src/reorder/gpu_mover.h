@@ -6,6 +6,7 @@
 #include "reorder/gpu_kernels.h"
 #include "reorder/mover.h"
 #include "reorder/packet_uploader.h"
+#include "reorder/window.h"
 
 namespace gpuwire::detail {
 

@@ -23,7 +23,8 @@ void HeaderGather::read(std::span<const Packet> packets, const ArrivalTimes& tim
     const std::span<Datagram> datagrams = datagrams_of(piece);
     launch_gather(reader_.from_udp_payload(), packets.data() + piece * piece_,
                   static_cast<std::uint32_t>(datagrams.size()), datagrams.data(),
-                  headers_.data() + piece % 2 * piece_ * stride_, stride_, stream_.get());
+                  headers_.data() + piece % 2 * piece_ * stride_, stride_,
+                  reader_.header_bytes_of_long(), stream_.get());
     gathered_[piece % 2].record(stream_.get());
   };
   gather(0);

@@ -11,20 +11,25 @@ constexpr Duration kLongestStall = 1s;
 
 }  // namespace
 
-InputMerger::InputMerger(std::size_t inputs, Duration timeout, HeldPackets& held, Window& window)
-    : timeout_(timeout), held_(held), window_(window), inputs_(inputs > 1 ? inputs : 0) {}
+InputMerger::InputMerger(std::size_t inputs, Duration timeout, HeldPackets& held,
+                         Sequencer& sequencer, Window& window)
+    : timeout_(timeout),
+      held_(held),
+      sequencer_(sequencer),
+      window_(window),
+      inputs_(inputs > 1 ? inputs : 0) {}
 
 void InputMerger::admit(std::span<const Arrival> arrivals) {
   if (current_ == nullptr) {
     if (!started_) flush();
     started_ = started_ || !arrivals.empty();
-    return window_.admit(arrivals);
+    return sequencer_.admit(arrivals);
   }
   Input& input = *current_;
   input.last_packet = now_;
   input.is_quiet = false;
   while (!arrivals.empty()) {
-    const std::size_t inside = started_ ? window_.admit_inside(arrivals) : 0;
+    const std::size_t inside = started_ ? sequencer_.admit_inside(arrivals) : 0;
     if (inside != 0) note_inside(input);
     if (inside == arrivals.size()) return;
     admit_outside(input, arrivals[inside]);
@@ -33,7 +38,7 @@ void InputMerger::admit(std::span<const Arrival> arrivals) {
 }
 
 void InputMerger::admit_outside(Input& input, const Arrival& arrival) {
-  if (started_ && window_.side_of(arrival) == Window::Side::behind) {
+  if (started_ && sequencer_.side_of(arrival) == Sequencer::Side::behind) {
     // A backlog must not be taken for a sender that has started again.
     if (has_other_flowing(input)) return window_.count_late(arrival);
     if (!input.held.empty()) flush();
@@ -44,7 +49,7 @@ void InputMerger::admit_outside(Input& input, const Arrival& arrival) {
   } else {
     flush();
   }
-  window_.admit({&arrival, 1});
+  sequencer_.admit({&arrival, 1});
 }
 
 bool InputMerger::hold(Input& input, const Arrival& arrival) {
@@ -65,7 +70,8 @@ void InputMerger::note_inside(Input& input) {
   input.slots_ahead = 0;
   if (input.held.empty()) return;
   release_if(
-      input, [&](const Arrival& each) { return window_.side_of(each) == Window::Side::far_ahead; },
+      input,
+      [&](const Arrival& each) { return sequencer_.side_of(each) == Sequencer::Side::far_ahead; },
       [&](const Arrival& each) { window_.count_late(each); });
 }
 
@@ -77,7 +83,7 @@ bool InputMerger::has_other_flowing(const Input& input) const {
 
 /// Such as what was left of a stream from before its sender started again.
 bool InputMerger::is_astray(const Input& input, const Arrival& arrival) {
-  return started_ && input.is_astray && window_.side_of(arrival) == Window::Side::far_ahead &&
+  return started_ && input.is_astray && sequencer_.side_of(arrival) == Sequencer::Side::far_ahead &&
          has_other_flowing(input);
 }
 
@@ -134,10 +140,11 @@ bool InputMerger::release_inside() {
     for (Input& input : inputs_) {
       std::size_t count = 0;
       const auto admit_released = [&] {
-        window_.admit(std::span(released_).first(std::exchange(count, 0)));
+        sequencer_.admit(std::span(released_).first(std::exchange(count, 0)));
       };
       any |= release_if(
-          input, [&](const Arrival& each) { return window_.side_of(each) <= Window::Side::inside; },
+          input,
+          [&](const Arrival& each) { return sequencer_.side_of(each) <= Sequencer::Side::inside; },
           [&](const Arrival& each) {
             input.last_inside = now_;
             released_[count++] = each;
@@ -157,18 +164,18 @@ void InputMerger::release_earliest() {
   std::int64_t lowest = INT64_MAX;
   for (Input& input : inputs_) {
     held_.for_each(input.held, [&](const Arrival& each) {
-      const std::int64_t position = window_.position_of(each);
+      const std::int64_t position = sequencer_.position_of(each);
       if (position >= lowest) return;
       lowest = position;
       earliest = &each;
       owner = &input;
     });
   }
-  if (!std::exchange(started_, true)) window_.start(earliest->time());
+  if (!std::exchange(started_, true)) sequencer_.begin_segment(earliest->time());
   owner->last_inside = now_;
   release_if(
       *owner, [&](const Arrival& each) { return &each == earliest; },
-      [&](const Arrival& each) { window_.admit({&each, 1}); });
+      [&](const Arrival& each) { sequencer_.admit({&each, 1}); });
   release_inside();
 }
 

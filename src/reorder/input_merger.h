@@ -3,7 +3,7 @@
 #include <array>
 #include <vector>
 
-#include "reorder/window.h"
+#include "reorder/sequencer.h"
 
 namespace gpuwire::detail {
 
@@ -17,7 +17,8 @@ class InputMerger {
   static constexpr std::size_t kPacketsPerTurn = 64;
 
   /// An input is quiet once it has had no packet for `timeout` while another waited for it.
-  InputMerger(std::size_t inputs, Duration timeout, HeldPackets& held, Window& window);
+  InputMerger(std::size_t inputs, Duration timeout, HeldPackets& held, Sequencer& sequencer,
+              Window& window);
 
   /// The packets that follow are from this input. Those of an input past the last are not merged.
   void select(std::size_t input, TimePoint now) {
@@ -65,6 +66,7 @@ class InputMerger {
 
   const Duration timeout_;
   HeldPackets& held_;
+  Sequencer& sequencer_;
   Window& window_;
   std::vector<Input> inputs_;
   std::array<Arrival, kPacketsPerTurn> released_;

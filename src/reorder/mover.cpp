@@ -15,12 +15,13 @@ constexpr int kWaitBudgetShare = 10;
 
 /// Room for the packets that the method may have to hold at once.
 std::size_t hold_bytes_for(const StreamFormat& format) {
-  if (format.fill == SlotFill::pieces) return std::size_t{32} << 20;
-  return std::size_t{format.method <= MethodKind::decoder ? 2U : 8U} << 20;
+  const bool has_sources = format.cells_are_sources && format.grid.cells > 1;
+  return std::size_t{format.fill == SlotFill::pieces || has_sources ? 32U : 8U} << 20;
 }
 
 bool may_have_split_groups(const StreamFormat& format) {
-  return format.fill != SlotFill::packet && group_of(format.types).bytes > 1;
+  return format.fill != SlotFill::packet && format.types &&
+         (format.types->input_from_header || group_of(format.types).bytes > 1);
 }
 
 }  // namespace
@@ -174,7 +175,18 @@ void Mover::compare(const Arrival& duplicate, std::uint32_t buffer, std::uint32_
            (duplicate.bytes - head) / group_bytes * group_bytes, SideJob::Kind::compare});
 }
 
-void Mover::deliver(const Delivery& delivery, const SlotSet& present) {
+void Mover::pad(std::uint32_t buffer, std::uint32_t slot, std::uint32_t bytes) {
+  const SlotExtents& extents = pool_->extents();
+  const SlotExtents::Extent extent = extents.of(slot);
+  const std::uint32_t kept = bytes / extents.group_input_bytes * extents.group_output_bytes;
+  add_job({nullptr, pool_->data(buffer) + extent.first + kept, extent.bytes - kept,
+           SideJob::Kind::zero});
+}
+
+void Mover::deliver(const Delivery& delivery, const SlotSet& present, SlotNotes& notes) {
+  std::swap(pool_->notes(delivery.buffer), notes);
+  notes.short_slots.clear();
+  notes.idle_slots.clear();
   const std::uint32_t slots = pool_->slots();
   const std::size_t kept = pool_->format().kept_header_bytes;
   for (std::uint32_t slot = 0; kept != 0 && delivery.count < slots && slot < slots; ++slot) {
@@ -210,6 +222,7 @@ std::uint32_t Mover::take_idle() {
 }
 
 void Mover::discard(std::uint32_t buffer) {
+  pool_->notes(buffer).short_slots.clear();
   finalize({.buffer = buffer, .withheld = true}, SlotSet());
   commit();
 }

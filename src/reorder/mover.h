@@ -8,7 +8,6 @@
 #include "reorder/side_job.h"
 #include "reorder/split_groups.h"
 #include "reorder/stage_backlog.h"
-#include "reorder/window.h"
 
 namespace gpuwire::detail {
 
@@ -26,14 +25,15 @@ class Mover : public WindowSink {
   /// `working` is memory that the mover reads well.
   Mover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy, const Placement& working);
 
-  /// Call once the pool's format is complete, before anything is placed.
+  /// Call when the pool's format is complete for a segment, before anything is placed.
   virtual void start();
 
   std::uint32_t acquire(std::int64_t batch) override;
   void place(std::span<const Arrival> arrivals, std::uint32_t buffer,
              const std::uint32_t* slots) final;
   void compare(const Arrival& duplicate, std::uint32_t buffer, std::uint32_t slot) final;
-  void deliver(const Delivery& delivery, const SlotSet& present) final;
+  void pad(std::uint32_t buffer, std::uint32_t slot, std::uint32_t bytes) final;
+  void deliver(const Delivery& delivery, const SlotSet& filled, SlotNotes& notes) final;
 
   // For direct placement.
   /// `reserved` gives the buffer that is set aside for a batch, or kNoBuffer.
@@ -82,7 +82,8 @@ class Mover : public WindowSink {
     std::uint32_t bytes;
   };
   virtual void move_pieces(std::span<const Piece> pieces) = 0;
-  /// Writes the mask, zeroes the absent slots, and publishes the batch.
+  /// Writes the mask, zeroes the slots that are not filled, and publishes the batch. The pool's
+  /// notes list the filled slots that the mask must leave out.
   virtual void finalize(const Delivery& delivery, const SlotSet& present) = 0;
 
   /// A free buffer that is safe for this mover to write, or kNoBuffer at the deadline.

@@ -39,14 +39,18 @@ void set_counted(Arrival& arrival, const Located& packet, std::int64_t arrival_n
 }  // namespace
 
 PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffers, BatchPool& pool,
-                           HeldPackets& held, Window& window, InputMerger& merger, Mover& mover)
+                           HeldPackets& held, Sequencer& sequencer, Window& window,
+                           InputMerger& merger, Mover& mover)
     : held_(held),
+      sequencer_(sequencer),
       mover_(mover),
-      arrival_filter_(pool.format(), pool.spec().buffer_bytes, held, rejections_, window, merger,
-                      [&pool, &mover] {
-                        pool.fix_format();
-                        mover.start();
-                      }),
+      arrival_filter_(
+          pool.format(), pool.spec().buffer_bytes, held, rejections_, sequencer, window, merger,
+          [&pool, &mover] {
+            pool.fix_format();
+            mover.start();
+          },
+          [&mover] { mover.commit(); }),
       protocol_(make_protocol({config, pool.format(), held, rejections_, arrival_filter_},
                               cycle_buffers)),
       from_udp_payload_(counts_from_udp_payload(config)),
@@ -149,9 +153,15 @@ void PacketReader::start_now() {
   arrival_filter_.open_now();
 }
 
+void PacketReader::settle_doubts() {
+  protocol_->settle_doubts();
+  arrival_filter_.dismiss_resized();
+}
+
 void PacketReader::finish() {
   protocol_->finish();
   arrival_filter_.open_now();
+  arrival_filter_.dismiss_resized();
 }
 
 }  // namespace gpuwire::detail

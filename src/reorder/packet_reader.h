@@ -14,11 +14,15 @@ class PacketReader {
  public:
   /// `cycle_buffers` is the output region's num_bufs as configured, for cyclic_sequence.
   PacketReader(const ReorderConfig& config, std::size_t cycle_buffers, BatchPool& pool,
-               HeldPackets& held, Window& window, InputMerger& merger, Mover& mover);
+               HeldPackets& held, Sequencer& sequencer, Window& window, InputMerger& merger,
+               Mover& mover);
 
   bool from_udp_payload() const { return from_udp_payload_; }
   /// How much of each datagram the host must be able to read.
   std::uint32_t header_bytes() const { return std::max(protocol_->header_bytes(), kept_bytes_); }
+  std::uint32_t header_bytes_of_long() const {
+    return std::max(protocol_->header_bytes_of_long(), kept_bytes_);
+  }
 
   /// Set if a packet's place follows from its counter alone, so that any thread can work it out.
   const std::optional<Layout>& counter_layout() const { return counter_layout_; }
@@ -34,7 +38,10 @@ class PacketReader {
 
   /// Whether the stream's first packets are being held.
   bool is_starting() const { return arrival_filter_.waiting() != 0 || protocol_->is_starting(); }
+  /// Whether no packet is being held, so that the window alone decides about the next.
+  bool is_steady() const { return sequencer_.is_steady() && !arrival_filter_.holds_resized(); }
   void start_now();
+  void settle_doubts();
   void finish();
 
   ArrivalFilter& arrival_filter() { return arrival_filter_; }
@@ -50,6 +57,7 @@ class PacketReader {
   void keep_headers(std::span<Datagram> datagrams);
 
   HeldPackets& held_;
+  const Sequencer& sequencer_;
   Mover& mover_;
   Rejections rejections_;
   ArrivalFilter arrival_filter_;

@@ -1,57 +1,78 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory_resource>
 #include <vector>
+
+#include "memory/buffer.h"
 
 namespace gpuwire::detail {
 
-/// Which bytes of each slot have come, where several packets fill one. A slot has a sorted list of
-/// runs, and runs that touch are joined. Most senders cut a slot into equal pieces, and then a bit
-/// for each takes the place of the list.
+/// Which bytes of each slot have come, where several packets fill one. Most senders cut a slot into
+/// a few equal pieces, and then a bit stands for each. Otherwise a slot has one run of bytes of its
+/// own, which is all that pieces in order need, and any further runs in a sorted map.
 class PieceCoverage {
  public:
   enum class Outcome { added, completes, overlaps, no_room };
 
-  PieceCoverage(std::size_t slots, std::uint32_t slot_bytes);
+  explicit PieceCoverage(std::size_t slots);
+
+  /// Every slot must be empty.
+  void set_slot_bytes(std::uint32_t bytes);
 
   /// The piece must lie within the slot, and the slot must not be whole yet.
   Outcome add(std::size_t slot, std::uint32_t first, std::uint32_t bytes) {
-    std::uint64_t& pieces = equal_pieces_[slot];
-    if (bytes != piece_bytes_ || first % bytes != 0 || pieces == kInRuns)
+    Slot& own = slots_[slot];
+    if (bytes == slot_bytes_ && own.equal_pieces == 0) return Outcome::completes;
+    if (bytes != piece_bytes_ || first % bytes != 0 || own.equal_pieces == kInRuns)
       return add_run(slot, first, bytes);
     const std::uint64_t piece = std::uint64_t{1} << first / bytes;
-    if ((pieces & piece) != 0) return Outcome::overlaps;
-    pieces |= piece;
-    return pieces == all_pieces_ ? Outcome::completes : Outcome::added;
+    if ((own.equal_pieces & piece) != 0) return Outcome::overlaps;
+    own.equal_pieces |= piece;
+    return own.equal_pieces == all_pieces_ ? Outcome::completes : Outcome::added;
   }
-  /// Whether all of those bytes have come.
-  bool covers(std::size_t slot, std::uint32_t first, std::uint32_t bytes) const;
+
+  // These are for a slot that is not whole.
+  /// Whether any of those bytes has come, or all of them.
+  bool overlaps(std::size_t slot, std::uint32_t first, std::uint32_t bytes) const {
+    return count_come(slot, first, bytes) != 0;
+  }
+  bool covers(std::size_t slot, std::uint32_t first, std::uint32_t bytes) const {
+    return count_come(slot, first, bytes) == bytes;
+  }
+  /// How many bytes have come, if they are all at the slot's start. Otherwise 0.
+  std::uint32_t leading_bytes(std::size_t slot) const;
+
   void clear(std::size_t first_slot, std::size_t count);
 
  private:
-  /// In equal_pieces_, for a slot that has a list.
+  /// In place of the bits, for a slot that has runs.
   static constexpr std::uint64_t kInRuns = UINT64_MAX;
 
-  struct Run {
-    std::uint32_t first = 0;
-    std::uint32_t end = 0;   ///< 0 in an empty slot.
-    std::uint32_t next = 0;  ///< 0 for none.
+  struct Slot {
+    std::uint64_t equal_pieces = 0;
+    std::uint32_t first = 0;  ///< Of its own run.
+    std::uint32_t end = 0;
+    std::uint32_t bytes = 0;  ///< In all of its runs.
   };
 
+  static std::uint64_t key_of(std::size_t slot, std::uint32_t byte) { return slot << 32 | byte; }
   Outcome add_run(std::size_t slot, std::uint32_t first, std::uint32_t bytes);
-  void learn(std::uint32_t first, std::uint32_t bytes);
-  Outcome insert(std::size_t slot, std::uint32_t first, std::uint32_t end);
-  std::uint32_t take_spare();
-  void give_back(std::uint32_t spare);
+  void insert(std::size_t slot, std::uint32_t first, std::uint32_t end);
+  std::uint32_t count_come(std::size_t slot, std::uint32_t first, std::uint32_t bytes) const;
 
-  std::uint32_t slot_bytes_;
+  std::uint32_t slot_bytes_ = 0;
   std::uint32_t piece_bytes_ = UINT32_MAX;  ///< That value unless the stream has equal pieces.
   bool has_begun_ = false;
   std::uint64_t all_pieces_ = UINT64_MAX;
-  std::vector<std::uint64_t> equal_pieces_;  ///< For each slot.
-  std::vector<Run> runs_;                    ///< The first of each slot, and then the spares.
-  std::uint32_t free_ = 0;
-  std::size_t spares_in_use_ = 0;
+  std::vector<Slot> slots_;
+
+  Buffer storage_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unsynchronized_pool_resource nodes_{&arena_};
+  /// The first byte of each further run, by the key of its end.
+  std::pmr::map<std::uint64_t, std::uint32_t> runs_{&nodes_};
 };
 
 }  // namespace gpuwire::detail

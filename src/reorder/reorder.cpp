@@ -21,7 +21,8 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
                          .buffers = output.num_bufs,
                          .buffer_bytes = output.buf_size,
                          .cycle_buffers = output.num_bufs,
-                         .packets_on_device = source == MemoryKind::device};
+                         .packets_on_device = source == MemoryKind::device,
+                         .has_clock = false};
   spec.config.reorder_type = detail::choose_backend(config.reorder_type, source, output.kind);
   if (spec.config.reorder_type == ReorderType::gpu) {
     if (!detail::needs_gpu(source)) {
@@ -80,6 +81,15 @@ SlotCounters Reorder::slot_counters() const noexcept {
   return stage_->slot_counters();
 }
 
+std::vector<SourceCounters> Reorder::sources() const {
+  return stage_->sources().counters();
+}
+
+std::optional<StreamEvent> Reorder::next_event(std::chrono::nanoseconds timeout) noexcept {
+  if (stage_->has_lost_feeder()) return std::nullopt;
+  return stage_->events().pop(detail::deadline_after(timeout));
+}
+
 const std::string& Reorder::name() const noexcept {
   return stage_->spec().config.name;
 }
@@ -106,7 +116,7 @@ void ManualReorder::drain() {
 
 void ManualReorder::finish() {
   stage().finish();
-  stage().pool().close();
+  stage().close();
 }
 
 std::vector<std::string> ManualReorder::warnings() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -20,6 +21,17 @@ class SlotSet {
   void insert(std::size_t slot) { words_[slot / kBits] |= std::uint64_t{1} << slot % kBits; }
   std::span<std::uint64_t> words() { return words_; }
   void clear() { std::fill(words_.begin(), words_.end(), 0); }
+
+  /// Visits each of the first `slots` that it lacks, in order.
+  template <class Visit>
+  void for_each_absent(std::uint32_t slots, Visit visit) const {
+    for (std::uint32_t first = 0; first < slots; first += kBits) {
+      for (std::uint64_t absent = ~words_[first / kBits]; absent != 0; absent &= absent - 1) {
+        const std::uint32_t slot = first + std::countr_zero(absent);
+        if (slot < slots) visit(slot);
+      }
+    }
+  }
 
   /// From a mask with one byte for each slot.
   void assign(std::span<const std::uint8_t> mask) {

@@ -44,10 +44,13 @@ Stage::Stage(const StageSpec& spec, Diagnostics* diagnostics)
       pool_(make_pool(spec, &diagnostics_)),
       mover_(make_mover(spec, gpu_, pool_)),
       held_(mover_->hold_area(), spec.config.keep_header_bytes),
-      window_(spec.config, pool_->format(), held_, *mover_),
+      sources_(pool_->format(), events_),
+      window_(spec.config, pool_->format(), sources_, events_, *mover_),
+      sequencer_(spec.config, pool_->format(), spec.has_clock, held_, sources_, window_),
       merger_(spec.inputs, spec.timeout != 0ns ? spec.timeout : kDefaultMergeTimeout, held_,
-              window_),
-      reader_(spec_.config, spec.cycle_buffers, *pool_, held_, window_, merger_, *mover_) {
+              sequencer_, window_),
+      reader_(spec_.config, spec.cycle_buffers, *pool_, held_, sequencer_, window_, merger_,
+              *mover_) {
   if (spec.packets_on_device) expect_packets_on_device();
 }
 
@@ -72,7 +75,7 @@ DirectSlots& Stage::place_directly(const DirectSlots::Spec& spec) {
 void Stage::expect_packets_on_device() {
   const GpuScope scope(gpu_);
   if (const std::optional<Layout>& layout = reader_.counter_layout()) {
-    device_reader_ = std::make_unique<DeviceReader>(*layout, *gpu_, reader_, window_,
+    device_reader_ = std::make_unique<DeviceReader>(*layout, *gpu_, reader_, sequencer_, window_,
                                                     dynamic_cast<GpuMover&>(*mover_));
   } else {
     gather_ = std::make_unique<HeaderGather>(*gpu_, reader_);
@@ -116,6 +119,7 @@ std::uint64_t Stage::end_push() {
     reader_.end_push();
     mover_->mark();
   }
+  last_packet_at_ = now_;
   starting_since_ =
       reader_.is_starting() ? starting_since_.value_or(now_) : std::optional<TimePoint>();
   publish_counters();
@@ -139,6 +143,16 @@ void Stage::drain() {
 }
 
 TimePoint Stage::next_timeout() const {
+  return std::min(batch_deadline(), doubt_deadline());
+}
+
+TimePoint Stage::doubt_deadline() const {
+  const bool has_doubts = sequencer_.holds_repeats() || reader_.protocol().has_doubts() ||
+                          reader_.arrival_filter().holds_resized();
+  return spec_.is_live && has_doubts ? last_packet_at_ + sequencer_.pause() : kNever;
+}
+
+TimePoint Stage::batch_deadline() const {
   const std::optional<TimePoint> oldest =
       starting_since_ ? starting_since_ : window_.oldest_arrival();
   return oldest && spec_.timeout != Duration::zero() ? *oldest + spec_.timeout : kNever;
@@ -149,11 +163,14 @@ void Stage::expire(TimePoint now) {
   const GpuScope scope(gpu_);
   if (device_reader_) device_reader_->settle();
   if (direct_) direct_->stop_aiming();
-  if (starting_since_) {
+  if (now >= doubt_deadline()) reader_.settle_doubts();
+  sequencer_.settle_repeats();
+  const bool has_timed_out = now >= batch_deadline();
+  if (starting_since_ && has_timed_out) {
     window_.set_time(*std::exchange(starting_since_, std::nullopt));
     reader_.start_now();
   }
-  window_.expire(now - spec_.timeout);
+  if (has_timed_out) sequencer_.expire(now - spec_.timeout);
   reader_.end_push();
   mover_->commit();
   publish_counters();
@@ -172,14 +189,20 @@ void Stage::finish() {
   starting_since_.reset();
   reader_.finish();
   merger_.flush();
-  window_.finish();
+  sequencer_.end_segment();
   mover_->drain();
   publish_counters();
   explain_stage(*this, true);
 }
 
+void Stage::close() {
+  pool_->close();
+  events_.close();
+}
+
 void Stage::publish_counters() {
   Snapshot now{window_.counters(), window_.slot_counters()};
+  now.slots.lost = lost_ = std::max(lost_, now.slots.lost);
   now.slots.direct = mover_->placed_directly();
   for (const CounterName& counter : kReorderCounters)
     now.packets.*counter.member += reader_.rejections().counters().*counter.member;

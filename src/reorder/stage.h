@@ -20,6 +20,8 @@ struct StageSpec {
   std::size_t buffer_bytes = 0;
   std::size_t cycle_buffers = 0;  ///< The region's num_bufs as configured, for cyclic_sequence.
   bool packets_on_device = false;
+  bool has_clock = true;  ///< Each packet has its own time of arrival.
+  bool is_live = false;   ///< Packets that are in doubt must not wait for ever for the next.
   WaitPolicy wait_policy = WaitPolicy::none;
   Duration timeout{};  ///< 0 for none.
   TimeSource time_source = TimeSource::worker;
@@ -68,6 +70,8 @@ class GPUWIRE_TOOLS_API Stage {
   TimePoint next_timeout() const;
   void expire(TimePoint now);
   void finish();
+  /// After finish(), or a failure: no batch and no event will follow.
+  void close();
 
   // For the feeding thread.
   const Window& window() const { return window_; }
@@ -88,6 +92,8 @@ class GPUWIRE_TOOLS_API Stage {
   std::optional<int> gpu() const { return gpu_; }
   ReorderCounters counters() const;
   SlotCounters slot_counters() const;
+  const SourceTable& sources() const { return sources_; }
+  EventQueue& events() { return events_; }
   Diagnostics& diagnostics() const { return diagnostics_; }
   /// Whether a stream feeds it, and this is a forked child, which has none of the stream's threads.
   bool has_lost_feeder() const {
@@ -108,6 +114,9 @@ class GPUWIRE_TOOLS_API Stage {
   };
   using Words = std::array<std::uint64_t, sizeof(Snapshot) / sizeof(std::uint64_t)>;
 
+  /// When the batches' timeout next passes, and when held packets have waited long enough.
+  TimePoint batch_deadline() const;
+  TimePoint doubt_deadline() const;
   void publish_counters();
   Snapshot snapshot() const;
 
@@ -118,7 +127,10 @@ class GPUWIRE_TOOLS_API Stage {
   std::shared_ptr<BatchPool> pool_;
   std::unique_ptr<Mover> mover_;
   HeldPackets held_;
+  EventQueue events_;
+  SourceTable sources_;
   Window window_;
+  Sequencer sequencer_;
   InputMerger merger_;
   PacketReader reader_;
   // For packets in device memory, one of these two.
@@ -128,6 +140,8 @@ class GPUWIRE_TOOLS_API Stage {
   std::optional<TimePoint> starting_since_;  ///< While the first packets are held.
   const StageBacklog* backlog_ = nullptr;
   TimePoint now_;
+  TimePoint last_packet_at_;
+  std::uint64_t lost_ = 0;  ///< The most that has been published.
   std::uint64_t pushes_ = 0;
   bool finished_ = false;
   ProcessStamp stamp_;

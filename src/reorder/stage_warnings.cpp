@@ -58,9 +58,11 @@ std::vector<std::string> describe_losses(const Stage& stage, bool has_finished) 
         "Release batches sooner, or raise num_bufs of region '{}' or of the packets' region",
         window.overrun, stage.spec().config.memory_region);
   });
-  add_if(seen.padded != 0, [&] {
+  // A run of samples ends inside a slot more often than not.
+  add_if(seen.padded != 0 && !(format.is_one_run && format.fill == SlotFill::pieces), [&] {
     return fmt::format(
-        "{} packets were short, and were padded with zeros to {} sample bytes. Check {}",
+        "{} slots were short of their {} sample bytes. They keep their samples, and are not "
+        "present. Check {}",
         seen.padded, format.slot_bytes,
         format.fill == SlotFill::frame ? "frame_bytes and packet_size" : "packet_size");
   });
@@ -85,8 +87,8 @@ std::vector<std::string> describe_losses(const Stage& stage, bool has_finished) 
   });
   add_if(seen.resyncs != 0, [&] {
     return fmt::format(
-        "the sender's counter restarted or jumped {} times, and the output goes on from there "
-        "without a gap",
+        "the stream restarted or jumped {} times, or changed its description. The output goes on "
+        "from each new segment without a gap",
         seen.resyncs);
   });
   // A sender may announce itself for a while before its samples begin.
@@ -125,6 +127,7 @@ void explain_stage(const Stage& stage, bool has_finished) {
     warnings.push_back(fmt::format(
         "packets with {} sample bytes were malformed, since a batch of them would not fit a buffer",
         unfit));
+  for (const std::string& warning : stage.sources().warnings()) warnings.push_back(warning);
   for (const std::string& warning : stage.reader().protocol().warnings())
     warnings.push_back(warning);
   // Validation has judged every other conversion.

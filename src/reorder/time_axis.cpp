@@ -25,6 +25,10 @@ std::int64_t TimeAxis::start(const TimeScale& scale, std::uint32_t rows, Int128 
   unambiguous_ =
       modulus_ == 0 ? kFar : limited(modulus_ * denominator_ / numerator_ / 2 - (rounds ? 1 : 0));
   near_.value_range = 0;
+  const bool checks_grid = scale.checks_grid && !has_jitter_ && denominator_ == 1 && rounds &&
+                           numerator_ < Int128{1} << 58;
+  near_.remainder_on_grid =
+      checks_grid ? static_cast<std::uint64_t>(numerator_) : Near::kAnyRemainder;
   return static_cast<std::int64_t>(index - origin_);
 }
 
@@ -34,9 +38,26 @@ Int128 TimeAxis::shorter_way(Int128 difference) const {
   return 2 * ahead <= modulus_ ? ahead : ahead - modulus_;
 }
 
-std::int64_t TimeAxis::position_exactly(Int128 value, std::int64_t near) {
+Int128 TimeAxis::unwrap(Int128 value, std::int64_t near) const {
   const Int128 near_value = base_ + floor_div(index_of(near) * numerator_, denominator_);
-  const Int128 unwrapped = near_value + shorter_way(value - near_value);
+  return near_value + shorter_way(value - near_value);
+}
+
+std::int64_t TimeAxis::work_out_offset(Int128 value, std::int64_t near) {
+  const Int128 halves = 2 * (unwrap(value, near) - base_) + numerator_;
+  const Int128 remainder = halves - floor_div(halves, 2 * numerator_) * 2 * numerator_;
+  const auto offset = static_cast<std::int64_t>((remainder - near_.remainder_on_grid) / 2);
+  if (std::abs(offset) != 1) return offset;
+  tolerate_jitter();  // The sender rounds its timestamps.
+  return 0;
+}
+
+void TimeAxis::shift_grid(std::int64_t offset) {
+  if (near_.remainder_on_grid != Near::kAnyRemainder) near_.remainder_on_grid += 2 * offset;
+}
+
+std::int64_t TimeAxis::position_exactly(Int128 value, std::int64_t near) {
+  const Int128 unwrapped = unwrap(value, near);
   // In halves of the step's denominator, so that rounding to the nearest is rounding down.
   const Int128 halves = 2 * (unwrapped - base_) * denominator_ + numerator_;
   const Int128 index = floor_div(halves, 2 * numerator_);

@@ -19,15 +19,21 @@ class TimeAxis {
 
   /// The values around the anchor. A copy of this can stay in registers.
   struct Near {
-    /// False if the value is too far away. The position is one of those that it can stand for.
+    static constexpr std::uint64_t kAnyRemainder = UINT64_MAX;
+
+    /// False if the value is too far away, or off the grid. The position is one of those that it
+    /// can stand for.
     bool find(Int128 value, std::int64_t& position) const {
       const auto offset = static_cast<AxisValue>(value - lowest_value);
       const auto units = static_cast<std::uint64_t>(offset);
       if (offset >> 64 != 0 || units >= value_range) return false;
-      position =
-          lowest_position +
-          static_cast<std::int64_t>(divisor == 1 ? units : (units * multiplier + addend) / divisor);
-      return true;
+      if (divisor == 1) {
+        position = lowest_position + static_cast<std::int64_t>(units);
+        return true;
+      }
+      const std::uint64_t halves = units * multiplier + addend;
+      position = lowest_position + static_cast<std::int64_t>(halves / divisor);
+      return remainder_on_grid == kAnyRemainder || halves % divisor == remainder_on_grid;
     }
 
     Int128 lowest_value = 0;
@@ -36,6 +42,7 @@ class TimeAxis {
     std::uint64_t multiplier = 1;
     std::uint64_t addend = 0;
     std::uint64_t divisor = 1;
+    std::uint64_t remainder_on_grid = kAnyRemainder;
   };
 
   /// Of all that the value can stand for, the position nearest to `near`. A tie goes forward.
@@ -48,6 +55,21 @@ class TimeAxis {
   /// A position this close to another cannot be nearer to it in another turn of the counter.
   std::int64_t unambiguous() const { return unambiguous_; }
 
+  /// How far the value lies from the nearest step, for a value at about that position. Always 0
+  /// once the stream has shown jitter, and where the scale does not check its grid.
+  std::int64_t offset_from_grid(Int128 value, std::int64_t near) {
+    return near_.remainder_on_grid == Near::kAnyRemainder ? 0 : work_out_offset(value, near);
+  }
+  bool is_small_offset(std::int64_t offset) const {
+    return Int128{4} * std::abs(offset) < numerator_;
+  }
+  /// Makes values with that offset the ones that are on the grid.
+  void shift_grid(std::int64_t offset);
+  void tolerate_jitter() {
+    has_jitter_ = true;
+    near_.remainder_on_grid = Near::kAnyRemainder;
+  }
+
   /// How many steps `to` is ahead of `from`, the shorter way round, up to kFar.
   std::int64_t steps_between(Int128 from, Int128 to) const;
   /// Whether the axis wraps, and the value is fewer than `steps` from 0.
@@ -58,6 +80,8 @@ class TimeAxis {
 
  private:
   std::int64_t position_exactly(Int128 value, std::int64_t near);
+  std::int64_t work_out_offset(Int128 value, std::int64_t near);
+  Int128 unwrap(Int128 value, std::int64_t near) const;
   Int128 shorter_way(Int128 difference) const;
   void anchor_at(Int128 value, std::int64_t position, Int128 remainder);
 
@@ -67,6 +91,7 @@ class TimeAxis {
   Int128 base_ = 0;
   Int128 origin_ = 0;  ///< The index of position 0.
   std::int64_t unambiguous_ = 0;
+  bool has_jitter_ = false;
   Near near_;
 };
 

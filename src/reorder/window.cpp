@@ -8,14 +8,6 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::int64_t kLeastReach = 64;
-constexpr std::int64_t kLeastStaleRun = 16;
-/// A jump forward that is longer than this and lands near zero is a restart rather than loss.
-constexpr std::int64_t kLongestGapToZero = 1024;
-/// Packets that agree with each other before a jump forward is believed, or a restart.
-constexpr std::uint32_t kPacketsToConfirmGap = 2;
-constexpr std::uint32_t kPacketsToConfirmRestart = 8;
-
 /// A packet counts once, however many pieces it has.
 void count(const Arrival& arrival, std::uint64_t& counter) {
   counter += arrival.continues ? 0 : 1;
@@ -23,43 +15,75 @@ void count(const Arrival& arrival, std::uint64_t& counter) {
 
 }  // namespace
 
-Window::Window(const ReorderConfig& config, const StreamFormat& format, HeldPackets& held,
-               WindowSink& sink)
+Window::Window(const ReorderConfig& config, const StreamFormat& format, SourceTable& sources,
+               EventQueue& events, WindowSink& sink)
     : format_(format),
-      held_(held),
+      sources_(sources),
+      events_(events),
       sink_(sink),
       width_(config.open_batches),
-      withhold_(config.missing_action == MissingAction::drop),
-      has_pieces_(format.fill == SlotFill::pieces),
-      ids_continue_(format.method == MethodKind::counter),
-      open_(std::bit_ceil(config.open_batches)),
-      coverage_(has_pieces_ ? open_.size() * format.grid.slots() : 0, format.slot_bytes),
       rows_(format.grid.rows),
-      reach_(std::max(kLeastReach, 2 * width_ * rows_)) {
-  for (OpenBatch& batch : open_) batch.present = SlotSet(format.grid.slots());
+      withhold_(config.missing_action == MissingAction::drop),
+      open_(std::bit_ceil(config.open_batches)),
+      coverage_(format.fill == SlotFill::pieces ? open_.size() * format.grid.slots() : 0) {
+  for (OpenBatch& batch : open_) batch.filled = SlotSet(format.grid.slots());
 }
 
-void Window::start(Int128 value) {
+void Window::begin_segment(Int128 value) {
+  const std::int64_t live_from = (base_ - width_) * rows_;
+  end_segment();
   grid_ = format_.grid;
   slots_ = grid_.slots();
-  slot_bytes_ = format_.slot_bytes;
-  last_cell_bytes_ = format_.last_cell_bytes();
-  longest_gap_ = std::max(format_.time.max_gap, ids_continue_ ? 4 * reach_ : 0);
-  reach_ahead_ = std::min(reach_, longest_gap_);
+  has_pieces_ = format_.fill == SlotFill::pieces;
+  coverage_.set_slot_bytes(format_.slot_bytes);
+  accounts_.begin_segment(grid_);
 
-  started_ = true;
   delivered_ = false;
   base_ = 0;
   highest_ = axis_.start(format_.time, grid_.rows, value);
+  sources_.move_live(live_from, highest_ - 1);
   id_offset_ = static_cast<std::uint64_t>(floor_div(axis_.index_of(0), rows_));
-  stale_run_ = 0;
+  const bool is_later = std::exchange(has_ended_segment_, false);
+  counters_.resyncs += is_later ? 1 : 0;
+  resynced_ |= is_later;
+  if (!is_later) return;
+  StreamEvent event = event_at(highest_);
+  event.kind = StreamEvent::Kind::segment;
+  events_.push(event);
 }
 
-bool Window::would_accept(Int128 first, Int128 next) const {
-  TimeAxis axis;
-  const std::int64_t from = axis.start(format_.time, format_.grid.rows, first);
-  const std::int64_t to = axis.position_of(next, from);
-  return to >= (1 - width_) * rows_ && to - from <= reach_;
+void Window::end_segment() {
+  if (accounts_.packets() == 0) return;
+  if (has_pieces_ && format_.is_one_run) keep_last_pieces();
+  advance_to(base_ + width_);
+  accounts_.end_segment();
+  has_ended_segment_ = true;
+}
+
+void Window::end_segment_in_outage(std::int64_t position, std::uint32_t cell) {
+  StreamEvent event = event_at(highest_ + 1);
+  event.slots = static_cast<std::uint64_t>(Int128{position} * grid_.cells + cell -
+                                           accounts_.range().high - 1);
+  end_segment();
+  accounts_.count_outage(event.slots);
+  events_.push(event);
+}
+
+/// A run of samples may end inside a slot. That slot is short, and nothing of it is lost.
+void Window::keep_last_pieces() {
+  for (std::uint32_t source = 0; source < sources_.size(); ++source) {
+    const std::int64_t position = sources_.has_several() ? sources_.position(source) : highest_;
+    if (position < base_ * rows_ || buffer_of(batch_of(position)) == kNoBuffer) continue;
+    const std::int64_t number = batch_of(position);
+    const std::uint32_t slot = slot_at(position, source);
+    const std::uint32_t bytes = coverage_.leading_bytes(in_coverage(number, slot));
+    OpenBatch& batch = open(number);
+    if (bytes == 0 || batch.filled.contains(slot)) continue;
+    sink_.pad(batch.buffer, slot, bytes);
+    batch.filled.insert(slot);
+    ++batch.count;
+    mark_short(batch, slot, bytes);
+  }
 }
 
 std::int64_t Window::batch_of(std::int64_t position) const {
@@ -68,14 +92,14 @@ std::int64_t Window::batch_of(std::int64_t position) const {
   return base_ + (offset >= 0 ? offset : offset - rows_ + 1) / rows_;
 }
 
-std::optional<Window::InOrder> Window::next_in_order() const {
-  const std::int64_t position = highest_ + 1;
-  if (!is_steady() || must_restart_ || packets_since_resync_ < 2 || position < base_ * rows_)
-    return std::nullopt;
-  // A batch with a gap holds the window back, until packets beyond the window push it out.
-  const bool has_no_gap =
-      batch_of(position) == base_ && open(base_).count == position - base_ * rows_;
-  return InOrder{position, raw_at(position), has_no_gap ? INT64_MAX : (base_ + width_) * rows_};
+int Window::side_of(std::int64_t position) const {
+  if (position >= end()) return 1;
+  if (position >= base_ * rows_) return 0;
+  return !delivered_ && batch_of(highest_) - batch_of(position) < width_ ? 0 : -1;
+}
+
+std::uint32_t Window::slot_at(std::int64_t position, std::uint32_t cell) const {
+  return grid_.slot(static_cast<std::uint32_t>(position - batch_of(position) * rows_), cell);
 }
 
 std::uint64_t Window::raw_at(std::int64_t position) const {
@@ -88,61 +112,31 @@ std::uint32_t Window::buffer_of(std::int64_t batch) const {
   return batch >= base_ && batch < base_ + width_ ? open(batch).buffer : kNoBuffer;
 }
 
-void Window::admit(std::span<const Arrival> arrivals) {
-  while (!arrivals.empty()) {
-    const std::size_t taken = fill_open(arrivals);
-    if (taken == 0) admit(arrivals.front());
-    arrivals = arrivals.subspan(std::max<std::size_t>(taken, 1));
-  }
+StreamEvent Window::event_at(std::int64_t position) const {
+  return {.segment = counters_.resyncs,
+          .index = static_cast<std::int64_t>(axis_.index_of(position))};
 }
 
-std::size_t Window::admit_inside(std::span<const Arrival> arrivals) {
-  std::size_t done = 0;
-  while (done < arrivals.size()) {
-    const std::size_t taken = fill_open(arrivals.subspan(done));
-    if (taken == 0 && side_of(arrivals[done]) != Side::inside) break;
-    if (taken == 0) admit(arrivals[done]);
-    done += std::max<std::size_t>(taken, 1);
-  }
-  return done;
-}
-
-Window::Side Window::side_of(const Arrival& arrival) {
-  if (must_restart_) return Side::inside;
-  const std::int64_t position = position_of(arrival);
-  const std::int64_t number = batch_of(position);
-  if (number >= base_ + width_) return position - highest_ > reach_ ? Side::far_ahead : Side::ahead;
-  // Until the first delivery, the window can still move back.
-  return number >= base_ || (!delivered_ && batch_of(highest_) - number < width_) ? Side::inside
-                                                                                  : Side::behind;
-}
-
-void Window::count_late(const Arrival& arrival) {
-  count(arrival, counters_.late);
-}
-
-/// The usual case, with one update of the accounts: admits packets for as long as they take empty
-/// places in one batch that already has some. Returns how many.
-std::size_t Window::fill_open(std::span<const Arrival> arrivals) {
-  if (!is_steady() || must_restart_ || after_silence_ || reach_ahead_ < rows_) return 0;
+std::size_t Window::fill(std::span<const Arrival> arrivals) {
+  if (after_silence_) return 0;
   const std::int64_t newest = batch_of(highest_);
   std::int64_t number = newest;
   if (newest != base_ && width_ * rows_ <= axis_.unambiguous())
-    number = std::min(newest, batch_of(position_of(arrivals.front())));
+    number = std::min(newest, batch_of(axis_.position_of(arrivals.front().time(), highest_)));
   if (buffer_of(number) == kNoBuffer) return 0;
   return has_pieces_ ? fill<true>(number, arrivals) : fill<false>(number, arrivals);
 }
 
 template <bool kPieces>
 std::size_t Window::fill(std::int64_t number, std::span<const Arrival> arrivals) {
-  const std::uint32_t buffer = buffer_of(number);
   OpenBatch& batch = open(number);
   const std::int64_t start = number * rows_;
   // Copies can stay in registers.
   const Grid grid = grid_;
-  const std::uint32_t slot_bytes = slot_bytes_;
-  const std::span<std::uint64_t> present = batch.present.words();
-  const std::size_t first_slot = index_of(number) * slots_;
+  const std::uint32_t slot_bytes = format_.slot_bytes;
+  const std::span<std::uint64_t> taken_slots = batch.filled.words();
+  const std::size_t first_slot = in_coverage(number, 0);
+  std::int64_t* const source_positions = sources_.has_several() ? sources_.positions() : nullptr;
   // A counter with few values can stand for two rows of one batch. Only the exact way tells which.
   TimeAxis::Near near = rows_ <= axis_.unambiguous() ? axis_.near() : TimeAxis::Near{};
   near.lowest_position -= start;
@@ -150,23 +144,24 @@ std::size_t Window::fill(std::int64_t number, std::span<const Arrival> arrivals)
   std::array<std::uint32_t, WindowSink::kMostAtOnce> slots;
   std::uint32_t* next_slot = slots.data();
   std::uint32_t low = UINT32_MAX;
-  std::uint32_t high =
-      highest_ - start < rows_ ? static_cast<std::uint32_t>(highest_ - start) * grid.cells : 0;
+  std::uint32_t high = 0;
   std::uint32_t filled = 0;
   std::uint32_t uncounted = 0;
   for (const Arrival& arrival : arrivals.first(std::min(arrivals.size(), slots.size()))) {
     std::int64_t row = 0;
     if (!near.find(arrival.time(), row) || static_cast<std::uint64_t>(row) >= grid.rows)
         [[unlikely]] {
-      row =
-          axis_.position_of(arrival.time(), std::max(highest_, start + high / grid.cells)) - start;
-      if (static_cast<std::uint64_t>(row) >= grid.rows) break;
+      const std::int64_t reached = std::max(highest_, start + high / grid.cells);
+      row = axis_.position_of(arrival.time(), reached) - start;
+      if (static_cast<std::uint64_t>(row) >= grid.rows ||
+          axis_.offset_from_grid(arrival.time(), reached) != 0)
+        break;
     }
     const std::uint32_t counted = static_cast<std::uint32_t>(row) * grid.cells + arrival.cell;
     const std::uint32_t slot = grid.slot(row, arrival.cell);
-    std::uint64_t& word = present[slot / SlotSet::kBits];
+    std::uint64_t& word = taken_slots[slot / SlotSet::kBits];
     const std::uint64_t bit = std::uint64_t{1} << slot % SlotSet::kBits;
-    if ((word & bit) != 0) break;
+    if (((word & bit) | arrival.idle_before) != 0) break;
     if constexpr (kPieces) {
       using enum PieceCoverage::Outcome;
       const auto outcome = coverage_.add(first_slot + slot, arrival.slot_offset, arrival.bytes);
@@ -175,10 +170,12 @@ std::size_t Window::fill(std::int64_t number, std::span<const Arrival> arrivals)
       filled += outcome == completes ? 1 : 0;
       uncounted += arrival.continues ? 1 : 0;
     } else {
+      if (arrival.bytes != slot_bytes && arrival.bytes < format_.bytes_of_cell(arrival.cell))
+          [[unlikely]]
+        break;
       word |= bit;
-      if (arrival.bytes != slot_bytes && is_short(arrival)) [[unlikely]]
-        ++counters_.padded;
     }
+    if (source_positions != nullptr) source_positions[arrival.cell] = start + row;
     *next_slot++ = slot;
     low = std::min(low, counted);
     high = std::max(high, counted);
@@ -188,223 +185,160 @@ std::size_t Window::fill(std::int64_t number, std::span<const Arrival> arrivals)
   if constexpr (!kPieces) filled = taken;
   highest_ = std::max(highest_, start + high / grid.cells);
   batch.count += filled;
-  filled_ += filled;
+  accounts_.count_filled(filled);
   counters_.placed += taken - uncounted;
-  sink_.place(arrivals.first(taken), buffer, slots.data());
+  sink_.place(arrivals.first(taken), batch.buffer, slots.data());
   const Int128 first = Int128{number} * slots_;
   count_placed(batch, taken, {first + low, first + high}, arrivals.front().arrival_ns);
   return taken;
 }
 
-void Window::admit(const Arrival& arrival) {
-  if (std::exchange(must_restart_, false)) {
-    dismiss_suspects();
-    resync(arrival.time());
-  }
-  std::int64_t position = axis_.position_of(arrival.time(), highest_);
-  const auto is_in_reach = [&](std::int64_t from) {
-    return position - from >= -reach_ && position - from <= reach_ahead_;
-  };
-  if (!early_.empty()) {
-    // The stream may go on from the early packet, by when a short counter has wrapped.
-    const std::int64_t after_early = axis_.position_of(arrival.time(), early_position_);
-    if (std::abs(after_early - early_position_) < std::abs(position - highest_))
-      position = after_early;
-  }
-  if (!is_in_reach(highest_) && (early_.empty() || !is_in_reach(early_position_)))
-    return suspect(arrival);
-  if (!suspects_.empty()) dismiss_suspects();
-  place(arrival, position);
-  place_early();
-}
-
-void Window::resync(Int128 value) {
-  deliver_all();
-  counters_.missing += missing_since_resync();
-  packets_since_resync_ = 0;
-  filled_before_resync_ = filled_;
-  ++counters_.resyncs;
-  resynced_ = true;
-  start(value);
-}
-
-void Window::suspect(const Arrival& arrival) {
-  bool confirms = true;
-  if (!suspects_.empty()) {
-    const Arrival& last = held_.back(suspects_);
-    const std::int64_t apart = axis_.steps_between(last.time(), arrival.time());
-    // A copy of a stray packet, or a further piece of its slot, does not count as a second stray.
-    confirms = !arrival.continues && (apart != 0 || arrival.cell != last.cell);
-    if (!confirms && !has_pieces_) return count(arrival, counters_.late);
-    if (std::abs(apart) > std::max(reach_, kLongestGapToZero)) dismiss_suspects();
-  }
-  const bool is_held = held_.add(suspects_, arrival);
-  if (!is_held) count(arrival, counters_.late);
-  if (suspects_.empty()) return;
-  confirmations_ += confirms ? 1 : 0;
-
-  const Int128 first = held_.front(suspects_).time();
-  const std::int64_t jump = axis_.position_of(first, highest_) - highest_;
-  const bool to_zero =
-      axis_.is_near_zero(first, reach_) && jump > std::max(kLongestGapToZero, 2 * reach_);
-  // With one packet placed so far, that one is more likely the stray.
-  const bool is_gap = jump > 0 && jump <= longest_gap_ && !to_zero && packets_since_resync_ != 1;
-  // Slots too large to hold eight of are believed when there is no more room.
-  if (is_held && confirmations_ < (is_gap ? kPacketsToConfirmGap : kPacketsToConfirmRestart))
-    return;
-  confirmations_ = 0;
-  if (!is_gap) resync(first);
-  std::int64_t near = is_gap ? highest_ + jump : highest_;
-  held_.release(suspects_, [&](const Arrival& each) {
-    const std::uint64_t resyncs = counters_.resyncs;
-    const std::int64_t position = axis_.position_of(each.time(), near);
-    place(each, position);
-    place_early();
-    near = counters_.resyncs == resyncs ? std::max(near, position) : highest_;
-  });
-}
-
-void Window::dismiss_suspects() {
-  held_.release(suspects_, [&](const Arrival& each) { count(each, counters_.late); });
-  confirmations_ = 0;
+Window::Spot Window::spot_of(const Arrival& arrival, std::int64_t position) const {
+  if (const int side = side_of(position); side != 0) return side > 0 ? Spot::beyond : Spot::behind;
+  const std::int64_t number = batch_of(position);
+  if (buffer_of(number) == kNoBuffer) return Spot::vacant;
+  const std::uint32_t slot = slot_at(position, arrival.cell);
+  const bool is_taken = open(number).filled.contains(slot) ||
+                        (has_pieces_ && coverage_.overlaps(in_coverage(number, slot),
+                                                           arrival.slot_offset, arrival.bytes));
+  return is_taken ? Spot::taken : Spot::vacant;
 }
 
 void Window::place(const Arrival& arrival, std::int64_t position) {
+  if (arrival.only_tells_of_idle())
+    return mark_idle(arrival.cell, position - arrival.idle_before, position);
+  highest_ = std::max(highest_, position);
+  if (side_of(position) < 0) return count_late(arrival);
   const std::int64_t number = batch_of(position);
-  if (number >= base_ + width_ && !make_room(arrival, position)) return;
-  if (position > highest_) {
-    highest_ = position;
-    stale_run_ = -1;  // This packet does not count towards a run either.
-  }
-  if (number < base_) {
-    if (delivered_ || batch_of(highest_) - number >= width_) {
-      count_stale(arrival, position, counters_.late);
-      return;
-    }
-    base_ = number;
-  }
+  base_ = std::min(base_, number);
 
   OpenBatch& batch = open(number);
-  const auto row = static_cast<std::uint32_t>(position - number * rows_);
-  const std::uint32_t slot = grid_.slot(row, arrival.cell);
+  const std::uint32_t slot = slot_at(position, arrival.cell);
   if (batch.buffer == kNoBuffer) {
     batch.buffer = sink_.acquire(number);
-    if (batch.buffer != kNoBuffer) batch.present.clear();
+    if (batch.buffer != kNoBuffer) batch.filled.clear();
   }
+  std::int64_t& of_source = sources_.positions()[sources_.source_of(arrival.cell)];
+  of_source = std::max(of_source, position);
   using enum PieceCoverage::Outcome;
   const auto outcome = batch.buffer == kNoBuffer ? no_room : occupy(arrival, number, slot);
-  if (outcome == overlaps) return count_duplicate(arrival, position, slot);
-  if (outcome == no_room) {
-    stale_run_ = 0;
-    return count(arrival, counters_.overrun);
-  }
+  if (outcome == overlaps) return count_duplicate(arrival, number, slot);
+  if (outcome == no_room) return count(arrival, counters_.overrun);
   count(arrival, counters_.placed);
-  if (!has_pieces_ && is_short(arrival)) ++counters_.padded;
+  if (!has_pieces_ && arrival.bytes < format_.bytes_of_cell(arrival.cell)) {
+    mark_short(batch, slot, arrival.bytes);
+  } else if (outcome == completes) {
+    accounts_.count_filled(1);
+  }
   if (std::exchange(after_silence_, false) && !batch.uncertain_slot) batch.uncertain_slot = slot;
+  if (arrival.idle_before != 0) mark_idle(arrival.cell, position - arrival.idle_before, position);
   sink_.place({&arrival, 1}, batch.buffer, &slot);
   const Int128 counted = Int128{position} * grid_.cells + arrival.cell;
   count_placed(batch, 1, {counted, counted}, arrival.arrival_ns);
-}
-
-/// For a packet beyond the window. One alone may be corrupt, so the window moves only for two, and
-/// only as far as the nearer needs. Returns whether this one is then inside.
-bool Window::make_room(const Arrival& arrival, std::int64_t position) {
-  if (!early_.empty()) {
-    const bool is_same = arrival.continues ||
-                         (position == early_position_ && arrival.cell == held_.front(early_).cell);
-    if (is_same && !has_pieces_) {
-      ++counters_.duplicate;
-      return false;
-    }
-    if (is_same && held_.add(early_, arrival)) return false;
-    advance_to(batch_of(std::min(position, early_position_)) - width_ + 1);
-    deliver_full();
-    place_early();
-    if (batch_of(position) < base_ + width_) return true;
-  }
-  early_position_ = position;
-  if (held_.add(early_, arrival)) return false;
-  advance_to(batch_of(position) - width_ + 1);
-  deliver_full();
-  return true;
-}
-
-void Window::place_early() {
-  if (early_.empty() || batch_of(early_position_) >= base_ + width_) return;
-  const std::int64_t position = early_position_;
-  const std::uint64_t resyncs = counters_.resyncs;
-  held_.release(early_, [&](const Arrival& each) {
-    place(each, counters_.resyncs == resyncs ? position : axis_.position_of(each.time(), highest_));
-  });
 }
 
 /// Marks the arrival's place as taken, and its slot as filled if that is then whole.
 PieceCoverage::Outcome Window::occupy(const Arrival& arrival, std::int64_t number,
                                       std::uint32_t slot) {
   OpenBatch& batch = open(number);
-  if (batch.present.contains(slot)) return PieceCoverage::Outcome::overlaps;
+  if (batch.filled.contains(slot)) return PieceCoverage::Outcome::overlaps;
   if (has_pieces_) {
     const auto outcome =
-        coverage_.add(index_of(number) * slots_ + slot, arrival.slot_offset, arrival.bytes);
+        coverage_.add(in_coverage(number, slot), arrival.slot_offset, arrival.bytes);
     if (outcome != PieceCoverage::Outcome::completes) return outcome;
   }
-  batch.present.insert(slot);
+  batch.filled.insert(slot);
   ++batch.count;
-  ++filled_;
   return PieceCoverage::Outcome::completes;
 }
 
-void Window::count_duplicate(const Arrival& arrival, std::int64_t position, std::uint32_t slot) {
-  const std::int64_t number = batch_of(position);
-  if (!count_stale(arrival, position, counters_.duplicate) || arrival.continues) return;
+void Window::mark_short(OpenBatch& batch, std::uint32_t slot, std::uint32_t bytes) {
+  batch.notes.short_slots.push_back({slot, format_.samples_in(bytes)});
+  accounts_.count_short();
+  ++counters_.padded;
+}
+
+/// The source chose to send nothing for the positions from `from` up to `to`.
+void Window::mark_idle(std::uint32_t cell, std::int64_t from, std::int64_t to) {
+  if (accounts_.packets() == 0) return;
+  from = std::max(from, static_cast<std::int64_t>(floor_div(accounts_.range().low, grid_.cells)));
+  if (from >= to) return;
+  accounts_.count_idle(to - from);
+  for (std::int64_t position = std::max(from, base_ * rows_); position < to; ++position)
+    open(batch_of(position)).notes.idle_slots.push_back(slot_at(position, cell));
+  // The batches that the window has passed over since its last delivery.
+  if (delivered_ && from <= next_undelivered_ * rows_) idle_batches_ = base_ - next_undelivered_;
+}
+
+void Window::count_late(const Arrival& arrival) {
+  if (arrival.continues) return;
+  ++counters_.late;
+  sources_.count_late(sources_.source_of(arrival.cell), event_at(highest_));
+}
+
+void Window::count_duplicate(const Arrival& arrival, std::int64_t number, std::uint32_t slot) {
+  if (arrival.continues) return;
   // Comparing the first few, and then a few more, is enough to notice a second sender.
-  if (counters_.duplicate > 64 && counters_.duplicate % 1024 != 0) return;
-  if (!has_pieces_ ||
-      coverage_.covers(index_of(number) * slots_ + slot, arrival.slot_offset, arrival.bytes))
+  if (++counters_.duplicate > 64 && counters_.duplicate % 1024 != 0) return;
+  if (open(number).filled.contains(slot) ||
+      coverage_.covers(in_coverage(number, slot), arrival.slot_offset, arrival.bytes))
     sink_.compare(arrival, open(number).buffer, slot);
 }
 
-/// A restart soon after the start stays within reach, and shows only as an unbroken run of packets
-/// that bring nothing new. One batch that is delayed or repeated is too short to count as one.
-/// Returns false if it has followed such a restart, and placed the packet after all.
-bool Window::count_stale(const Arrival& arrival, std::int64_t position, std::uint64_t& counter) {
-  const std::pair place_of_it(position, arrival.cell);
-  if (!arrival.continues && (stale_run_ <= 0 || place_of_it != last_stale_)) ++stale_run_;
-  if (!arrival.continues) last_stale_ = place_of_it;
-  if (stale_run_ <= std::max<std::int64_t>(kLeastStaleRun, slots_ + slots_ / 2)) {
-    count(arrival, counter);
-    return true;
-  }
-  resync(arrival.time());
-  place(arrival, highest_);
-  return false;
-}
-
-void Window::count_placed(OpenBatch& batch, std::uint32_t packets, const SlotRange& range,
+void Window::count_placed(OpenBatch& batch, std::uint32_t packets, const SlotAccounts::Range& range,
                           std::int64_t arrival_ns) {
   if (batch.packets == 0) batch.arrival_ns = arrival_ns;
   // A first packet that stayed alone while other batches filled may have had a corrupt counter.
   if (batch.packets == 0 ||
-      (batch.packets == 1 && batch.placed_before + 1 != packets_since_resync_)) {
+      (batch.packets == 1 && batch.placed_before + 1 != accounts_.packets())) {
     batch.timer = now_;
-    batch.placed_before = packets_since_resync_;
+    batch.placed_before = accounts_.packets();
   }
   batch.last_arrival = now_;
   batch.packets += packets;
-  const bool first = packets_since_resync_ == 0;
-  placed_range_ = {first ? range.low : std::min(placed_range_.low, range.low),
-                   first ? range.high : std::max(placed_range_.high, range.high)};
-  packets_since_resync_ += packets;
-  stale_run_ = 0;
-  if (batch.count == slots_) deliver_full();
+  accounts_.count_packets(packets, range);
+  deliver_settled();
+}
+
+void Window::count_claimed(std::int64_t batch, std::uint32_t packets, std::uint32_t lowest_slot,
+                           std::uint32_t highest_slot, std::int64_t arrival_ns) {
+  const std::int64_t start = batch * rows_;
+  highest_ = std::max(highest_, start + highest_slot);
+  advance_to_include(start);
+  OpenBatch& claimed = open(batch);
+  if (claimed.buffer == kNoBuffer) claimed.buffer = sink_.acquire(batch);
+  claimed.count += packets;
+  accounts_.count_filled(packets);
+  counters_.placed += packets;
+  count_placed(claimed, packets, {start + lowest_slot, start + highest_slot}, arrival_ns);
+}
+
+void Window::count_discarded(std::uint64_t duplicate, std::uint64_t late) {
+  counters_.duplicate += duplicate;
+  for (; late != 0; --late) count_late({});
 }
 
 void Window::note_silence(double half_cycles) {
-  if (packets_since_resync_ == 0) return;
-  const auto rows = (placed_range_.high - placed_range_.low) / grid_.cells + 1;
-  if (half_cycles < static_cast<double>(packets_since_resync_) / static_cast<double>(rows)) return;
+  if (accounts_.packets() == 0) return;
+  const auto rows = (accounts_.range().high - accounts_.range().low) / grid_.cells + 1;
+  if (half_cycles < static_cast<double>(accounts_.packets()) / static_cast<double>(rows)) return;
   after_silence_ = true;
   ++silences_;
+}
+
+void Window::advance_to_include(std::int64_t position) {
+  if (position < end()) return;
+  // The packet at that position is on its way in, so what it leaves behind lies within the stream.
+  const Int128 first_slot = Int128{position} * grid_.cells;
+  if (accounts_.packets() != 0) accounts_.count_packets(0, {first_slot, first_slot});
+  advance_to(batch_of(position) - width_ + 1);
+  deliver_settled();
+}
+
+void Window::jump_to(std::int64_t position) {
+  sources_.move_live((base_ - width_) * rows_, position - 1);
+  advance_to_include(position);
+  highest_ = position;
 }
 
 void Window::advance_to(std::int64_t base) {
@@ -413,48 +347,72 @@ void Window::advance_to(std::int64_t base) {
   base_ = base;
 }
 
-void Window::deliver_full() {
-  while (open(base_).count == slots_) deliver_oldest();
+void Window::deliver_settled() {
+  while (is_settled(open(base_))) deliver_oldest();
 }
 
-void Window::deliver_all() {
-  advance_to(base_ + width_);
-  if (early_.empty()) return;
-  base_ = batch_of(early_position_);
-  place_early();
-  advance_to(base_ + width_);
-}
-
-void Window::identify(Delivery& delivery) {
-  if (!delivered_ && counters_.resyncs != 0 && ids_continue_) id_offset_ = next_id_ - base_;
+BatchHeader Window::describe_oldest() {
+  if (!delivered_ && counters_.resyncs != 0 && format_.ids_continue) id_offset_ = next_id_ - base_;
   const std::uint64_t id = id_offset_ + base_;
   next_id_ = id + 1;
   const Int128 index = axis_.index_of(base_ * rows_);
-  delivery.id = static_cast<std::int64_t>(id);
-  delivery.index = static_cast<std::int64_t>(index);
-  delivery.utc_ns = protocol_->utc_ns(index, axis_.base());
+  OpenBatch& batch = open(base_);
+  Segment segment = format_.description;
+  segment.number = counters_.resyncs;
+  return {.id = static_cast<std::int64_t>(id),
+          .index = static_cast<std::int64_t>(index),
+          .utc_ns = protocol_->utc_ns(index, axis_.base()),
+          .arrival_ns = batch.arrival_ns,
+          .device_timestamp = protocol_->device_timestamp(index),
+          .uncertain_slot = std::exchange(batch.uncertain_slot, std::nullopt),
+          .follows_resync = resynced_,
+          .indices_per_second = format_.indices_per_second,
+          .segment = segment};
+}
+
+/// Accounts for the batches that the window has passed over since its last delivery.
+void Window::count_empties(Delivery& delivery) {
+  const std::int64_t count = delivered_ ? base_ - next_undelivered_ : 0;
+  const bool are_idle = std::exchange(idle_batches_, 0) >= count;
+  if (count == 0) return;
+  StreamEvent gap = event_at(next_undelivered_ * rows_);
+  gap.slots = accounts_.count_empty_batches(count, are_idle);
+  if (gap.slots != 0) events_.push(gap);
+  (withhold_ ? counters_.withheld : counters_.empty_batches) += count;
+  if (withhold_) return;
+  const Int128 first_index = axis_.index_of(next_undelivered_ * rows_);
+  delivery.empties = {static_cast<std::uint64_t>(count),
+                      protocol_->utc_ns(first_index, axis_.base()), are_idle};
 }
 
 void Window::deliver_oldest() {
   OpenBatch& batch = open(base_);
-  if (batch.packets != 0) {
-    Delivery delivery{.buffer = batch.buffer,
-                      .count = batch.count,
-                      .follows_resync = resynced_,
-                      .withheld = withhold_ && batch.count < slots_,
-                      .arrival_ns = batch.arrival_ns,
-                      .uncertain_slot = std::exchange(batch.uncertain_slot, std::nullopt)};
-    identify(delivery);
-    delivered_ = true;
-    sink_.deliver(delivery, batch.present);
-    ++(delivery.withheld ? counters_.withheld : counters_.batches);
-    resynced_ = resynced_ && delivery.withheld;
-    last_delivered_arrival_ = batch.last_arrival;
-    if (has_pieces_) coverage_.clear(index_of(base_) * slots_, slots_);
-    batch.buffer = kNoBuffer;
-    batch.count = batch.packets = 0;
+  std::vector<std::uint32_t>& idle = batch.notes.idle_slots;
+  if (batch.packets == 0) {
+    idle_batches_ += is_settled(batch) ? 1 : 0;
+    idle.clear();
+    ++base_;
+    return;
   }
-  ++base_;
+  std::erase_if(idle, [&](std::uint32_t slot) { return batch.filled.contains(slot); });
+  std::ranges::sort(idle);
+  const bool is_complete = is_settled(batch) && batch.notes.short_slots.empty();
+  Delivery delivery{batch.buffer, batch.count, withhold_ && !is_complete, describe_oldest()};
+  count_empties(delivery);
+  StreamEvent event = event_at(base_ * rows_);
+  event.slots = accounts_.count_batch(base_, batch.count, batch.filled, batch.notes);
+  if (event.slots != 0) events_.push(event);
+  sources_.review(event_at(highest_));
+
+  delivered_ = true;
+  sink_.deliver(delivery, batch.filled, batch.notes);
+  ++(delivery.withheld ? counters_.withheld : counters_.batches);
+  resynced_ = resynced_ && delivery.withheld;
+  last_delivered_arrival_ = batch.last_arrival;
+  if (has_pieces_) coverage_.clear(in_coverage(base_, 0), slots_);
+  batch.buffer = kNoBuffer;
+  batch.count = batch.packets = 0;
+  next_undelivered_ = ++base_;
 }
 
 std::optional<TimePoint> Window::oldest_arrival() const {
@@ -467,42 +425,24 @@ std::optional<TimePoint> Window::oldest_arrival() const {
   return std::nullopt;
 }
 
-void Window::expire(TimePoint cutoff) {
-  for (auto oldest = oldest_arrival(); oldest && *oldest <= cutoff; oldest = oldest_arrival()) {
-    while (open(base_).packets == 0) ++base_;
-    deliver_oldest();
-    deliver_full();
-    place_early();
-  }
-}
-
-void Window::finish() {
-  dismiss_suspects();
-  if (started_) deliver_all();
-}
-
-std::uint64_t Window::missing_since_resync() const {
-  if (packets_since_resync_ == 0) return 0;
-  return static_cast<std::uint64_t>(placed_range_.high - placed_range_.low + 1) -
-         (filled_ - filled_before_resync_);
+void Window::expire_oldest() {
+  while (open(base_).packets == 0) deliver_oldest();
+  deliver_oldest();
+  deliver_settled();
 }
 
 ReorderCounters Window::counters() const {
   ReorderCounters all = counters_;
-  all.missing += missing_since_resync();
+  all.missing = accounts_.missing();
+  all.idle = accounts_.idle();
   return all;
 }
 
 SlotCounters Window::slot_counters() const {
-  SlotCounters slots{.filled = filled_, .lost = counters_.missing};
-  if (packets_since_resync_ == 0) return slots;
-  // Of the slots before the window, those that were not filled never will be.
-  const Int128 end = std::min(placed_range_.high + 1, Int128{base_} * slots_);
-  std::uint64_t filled_before = filled_ - filled_before_resync_;
-  for (const OpenBatch& batch : open_) filled_before -= batch.count;
-  if (end > placed_range_.low)
-    slots.lost += static_cast<std::uint64_t>(end - placed_range_.low) - filled_before;
-  return slots;
+  std::uint64_t in_window = 0;
+  for (const OpenBatch& batch : open_) in_window += batch.count + batch.notes.idle_slots.size();
+  return {.filled = accounts_.filled(),
+          .lost = accounts_.missing_before(Int128{base_} * slots_, in_window)};
 }
 
 }  // namespace gpuwire::detail

@@ -22,6 +22,17 @@ ReorderCounters final_counters(const Reorder& stage) {
   return seen;
 }
 
+void add_sources(const Reorder& stage, const Labels& labels, std::vector<CounterSample>& samples) {
+  for (const SourceCounters& source : stage.sources()) {
+    if (source.name.empty()) continue;
+    const Labels own = with_label(labels, "source", source.name);
+    samples.push_back({"source_filled", "Slots that the source filled.", own, source.filled});
+    samples.push_back({"source_missing", "The source's missing slots.", own, source.missing});
+    samples.push_back({"source_late", "The source's packets that were discarded for their time.",
+                       own, source.late});
+  }
+}
+
 void add_receiver(Receiver& receiver, const Labels& labels, std::vector<CounterSample>& samples) {
   const RxCounters seen = receiver.queue().counters();
   samples.push_back(
@@ -37,6 +48,7 @@ void add_receiver(Receiver& receiver, const Labels& labels, std::vector<CounterS
       samples.push_back({"reorder_" + name, "The reorder stage's counter '" + name + "'.",
                          with_label(labels, "stage", stage->name()), count});
     }
+    add_sources(*stage, with_label(labels, "stage", stage->name()), samples);
   }
 }
 

@@ -80,10 +80,12 @@ TEST_F(Examples, Direct) {
 }
 
 TEST_F(Examples, ReadACaptureInABuildWithoutCuda) {
-  const Outcome outcome =
-      Process({program("read_capture_no_cuda"), "examples/demo.yaml", "samples",
-               scratch_.write("c", capture_of(counted_frames({127, 128, 130}, 12)))})
-          .finish();
+  std::vector<Bytes> frames;
+  for (const std::uint32_t counter : {127, 128, 130})
+    frames.push_back(frame(counted(counter, 12), {.dst_port = 18991}));
+  const Outcome outcome = Process({program("read_capture_no_cuda"), "examples/demo.yaml", "samples",
+                                   scratch_.write("c", capture_of(frames))})
+                              .finish();
   EXPECT_EQ(outcome.out, "batch 0: 1 of 128 packets\nbatch 1: 2 of 128 packets\n") << outcome.err;
 }
 

@@ -229,6 +229,28 @@ TEST_F(Inspect, FindsSourcesThatShareACounterWhicheverSocketTheyComeFrom) {
   EXPECT_EQ(placed_and_missing(), "599 1");
 }
 
+TEST_F(Inspect, PrefersATimeAtTheEndToAnAngleAtTheStart) {
+  std::vector<Bytes> payloads;
+  payloads.reserve(400);
+  for (std::uint64_t i = 0; i < 400; ++i) {
+    payloads.push_back(little_endian(i * 4767 / 10 % 36000, 2) + random_bytes(298, i) +
+                       little_endian(5'000'000 + i * 55296 / 100, 4) + Bytes{0x37, 0x22});
+  }
+  inspect_payloads(payloads);
+  EXPECT_THAT(read_text(config_),
+              AllOf(HasSubstr("bit_offset: 2400"), HasSubstr("payload_byte_offset: 0")));
+  EXPECT_EQ(placed_and_missing(), "400 0");
+}
+
+TEST_F(Inspect, BelievesALengthFieldOverSamplesThatHardlyVary) {
+  std::vector<Bytes> payloads;
+  payloads.reserve(100);
+  for (std::uint64_t i = 0; i < 100; ++i)
+    payloads.push_back(big_endian(i, 4) + big_endian(210, 2) + Bytes(10, 0xff) +
+                       random_bytes(200, i));
+  EXPECT_EQ(inspect_payloads(payloads).json["/results/0/samples_offset"], "6");
+}
+
 TEST_F(Inspect, CopesWithEachPacketTwice) {
   for (const bool is_vita : {false, true}) {
     std::vector<Bytes> payloads;

@@ -32,15 +32,14 @@ class RunCommand : public testing::Test {
 };
 
 TEST_F(RunCommand, WritesZerosForAbsentBatchesAndListsTheGaps) {
-  const Outcome outcome = run_gpuwire(on_capture({1, 2, 14, 100000, 100001}) + to_file_);
+  const Outcome outcome = run_gpuwire(on_capture({1, 2, 14, 200, 201}) + to_file_);
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_TRUE(read_bytes(out_) == Bytes(8) + noise(8, 1) + noise(8, 2) + Bytes(88) + noise(8, 14) +
-                                      Bytes(799880) + noise(8, 100000) + noise(8, 100001) +
-                                      Bytes(16));
+                                      Bytes(1480) + noise(8, 200) + noise(8, 201) + Bytes(16));
   EXPECT_EQ(read_text(out_ + ".gaps.csv"),
             "kind,first_slot,slots,first_byte,bytes\nbefore_first,0,1,0,8\nmissing,3,11,24,88\n"
-            "missing,15,99985,120,799880\nafter_last,100002,2,800016,16\n");
-  EXPECT_EQ(outcome.json["/reorder/0/missing"], "99996");
+            "missing,15,185,120,1480\nafter_last,202,2,1616,16\n");
+  EXPECT_EQ(outcome.json["/reorder/0/missing"], "196");
   EXPECT_THAT(
       outcome.out,
       testing::ContainsRegex(

@@ -8,6 +8,7 @@ gpuwire_add_test_objects(conformance
   local_transports_test.cpp
   loss_test.cpp
   protocol_property_test.cpp
+  faulty_source_test.cpp
   protocol_test.cpp
   reorder_property_test.cpp
   udp_direct_test.cpp)

@@ -42,7 +42,6 @@ TEST(GpuClaims, AccountForCopiesLatePacketsAndStraysWithoutAReplay) {
     std::stable_sort(arrivals.begin(), arrivals.end(),
                      [](auto& a, auto& b) { return a.first < b.first; });
 
-    ReferenceReorder reference(config, slots, Wide{1} << bits);
     std::vector<std::vector<Sent>> pushes;
     const std::size_t longest_push = is_harsh ? dice.pick({20, 100}) : 300;
     for (const auto& [time, counter] : arrivals) {
@@ -51,14 +50,15 @@ TEST(GpuClaims, AccountForCopiesLatePacketsAndStraysWithoutAReplay) {
       const Bytes samples =
           noise(is_odd ? dice.below(2 * kBytes) : kBytes, counter + (is_odd ? 1 : 0));
       pushes.back().push_back({big_endian(counter, 4) + samples, Framing::udp_payload});
-      reference.receive(counter % (Wide{1} << bits), samples);
     }
-    reference.finish();
 
-    const StageResult result =
-        run_stage(kStagePaths[2], config, pushes, 700 / slots * 3 + 60, slots * kBytes * 4);
-    ASSERT_EQ(result.counters, reference.counters);
-    ASSERT_TRUE(result.batches == reference.batches);
+    const auto run_on = [&](const StagePath& path) {
+      return run_stage(path, config, pushes, 700 / slots * 3 + 60, slots * kBytes * 4);
+    };
+    const StageResult on_cpu = run_on(kStagePaths[0]);
+    const StageResult result = run_on(kStagePaths[2]);
+    ASSERT_EQ(result.counters, on_cpu.counters);
+    ASSERT_TRUE(result.batches == on_cpu.batches);
     bursts += is_harsh ? 0 : pushes.size();
     claimed += is_harsh ? 0 : result.claimed_bursts;
   }

@@ -60,8 +60,11 @@ TEST_P(Loss, PaddingIsCountedAndNamesTheKey) {
   config_.packet_size = 16;
   const StageResult result = run(numbered(640));
   EXPECT_EQ(result.counters.padded, 640);
-  EXPECT_THAT(result.warnings, HasSubstr("640 packets were short, and were padded with zeros to 16 "
-                                         "sample bytes. Check packet_size"));
+  EXPECT_THAT(result.warnings, AllOf(HasSubstr("640 slots were short of their 16 sample bytes"),
+                                     HasSubstr("Check packet_size")));
+  EXPECT_EQ(result.counters.missing, 0);
+  EXPECT_THAT(result.batches.at(0).present, testing::Each(0));
+  EXPECT_EQ(result.facts.at(0).short_slots.at(1), (ShortSlot{1, 8}));
 }
 
 TEST_P(Loss, OneCorruptCounterCostsAtMostTwoSlotsAndShiftsNothing) {

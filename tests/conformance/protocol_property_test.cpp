@@ -189,6 +189,11 @@ void Broadcast::send_vita49() {
 }
 
 void Broadcast::send_vdif() {
+  while (config_.data_types && (32 % detail::bits_of(config_.data_types->input_type) != 0))
+    config_.data_types = any_types();
+  group_ = detail::group_of(config_.data_types).bytes;
+  const std::uint32_t bits =
+      config_.data_types ? detail::bits_of(config_.data_types->input_type) : 2;
   VdifMethod& method = config_.method.vdif.emplace(VdifMethod{pick({2U, 5U}), 10});
   if (one_in(2)) method.threads = {1, 1023, 0};
   const std::size_t threads = std::max<std::size_t>(1, method.threads.size());
@@ -200,10 +205,11 @@ void Broadcast::send_vdif() {
     const std::uint64_t index = first_id_ * method.frames_per_batch + slot / threads;
     const Bytes serial = has_serial_numbers ? little_endian(slot, 8) : Bytes();
     const VdifFields fields{
-        index / 10, index % 10, threads == 1 ? 3 : method.threads[slot % threads], 40, 2,
+        index / 10, index % 10, threads == 1 ? 3 : method.threads[slot % threads], 40, bits,
         false,      is_legacy};
     outgoing_.push_back({serial + vdif_frame(fields, samples_of(slot)), {slot}});
-    if (one_in(15)) outgoing_.push_back({vdif_frame({.is_invalid = true}, samples_of(0)), {}});
+    if (one_in(15))
+      outgoing_.push_back({serial + vdif_frame({.is_invalid = true}, samples_of(0)), {}});
   }
 }
 
@@ -294,7 +300,8 @@ void Broadcast::send_gvsp() {
   const std::size_t frame_bytes = any_size(1, 3000);
   GvspFields fields{
       .packet_bytes = std::min(frame_bytes, frame_bytes / pick({1, 2, 11}) + 1 + below(20)),
-      .has_extended_ids = one_in(2)};
+      .has_extended_ids = one_in(2),
+      .pixel_format = 0x02080000};  // It leaves the type open.
   make_samples((frame_bytes - 1) / fields.packet_bytes + 1, fields.packet_bytes, frame_bytes);
   config_.method.gvsp = {static_cast<std::uint32_t>(frame_bytes)};
   deepest_shuffle_ = 3;

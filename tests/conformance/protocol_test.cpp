@@ -96,6 +96,99 @@ TEST_P(Protocols, Vita49FallsBackOnTheCountIfTheSampleRateIsWrong) {
   EXPECT_THAT(result.facts.at(0).shape, ElementsAre(4, 32));
 }
 
+TEST_P(Protocols, Vita49LeavesOutWhatTheTrailerMarks) {
+  config_.method.vita49 = {4};
+  for (std::uint32_t i = 0; i < 12; ++i)
+    send(vita(i, {.has_trailer = true,
+                  .trailer = i == 5   ? 0x40000000U
+                             : i == 9 ? 0x01001000U
+                                      : 0x1000U}));
+  const StageResult result = run();
+  EXPECT_EQ(result.samples(),
+            noise_of(0, 5) + Bytes(64) + noise_of(6, 9) + Bytes(64) + noise_of(10, 12));
+  EXPECT_THAT(result.warnings, HasSubstr("2 packets of stream 0x0 were marked by their trailer"));
+}
+
+TEST_P(Protocols, Vita49TakesItsTypeFromTheContextAndFollowsAChange) {
+  config_.method.vita49 = {4};
+  config_.data_types = {.output_type = SampleType::int16, .input_from_header = true};
+  for (int i = 0; i < 16; ++i) {
+    if (i % 4 == 0) send(i < 8 ? vita_context(0, 16000, 16) : vita_context(0, 32000, 8));
+    send(vita(i));
+  }
+  const StageResult result = run();
+  const auto as = [](SampleType type) {
+    return DataTypes{type, SampleType::int16, Endianness::network};
+  };
+  EXPECT_EQ(result.samples(), convert(as(SampleType::int16), noise_of(0, 8)) +
+                                  convert(as(SampleType::int8), noise_of(8, 16)));
+  EXPECT_THAT(result.facts.at(1).shape, ElementsAre(4, 16));
+  EXPECT_THAT(result.facts.at(2).shape, ElementsAre(4, 32));
+  EXPECT_EQ(result.facts.at(2).segment,
+            (Segment{.number = 1, .sample_rate = 32000, .frequency = 1e8, .gain = 3.5}));
+}
+
+TEST_P(Protocols, Vita49RefusesAWidthThatTheContextContradicts) {
+  config_.method.vita49 = {4};
+  config_.data_types = {.input_type = SampleType::int8};
+  send_all({vita_context(0, 16000, 16), vita(0), vita(1)});
+  const StageResult result = run();
+  EXPECT_EQ(result.counters.malformed, 2);
+  EXPECT_THAT(result.warnings, HasSubstr("16 bits, and input_type has 8"));
+}
+
+TEST_P(Protocols, Vita49TakesLeapSecondsOffOnlyIfTheArrivalsOrTheKeySaySo) {
+  constexpr std::int64_t kSecond = 1'000'000'000;
+  for (const auto& [arrival, key, time] : std::vector<std::tuple<int, std::optional<bool>, int>>{
+           {0, std::nullopt, 0}, {-27, std::nullopt, -27}, {-27, false, 0}, {900, true, -27}}) {
+    config_.method.vita49 = {.packets_per_batch = 4, .leap_seconds = key};
+    sent_.clear();
+    for (int i = 0; i < 4; ++i) send(vita(i), (1'700'000'000 + arrival) * kSecond);
+    EXPECT_EQ(run().facts.at(0).time_ns, (1'700'000'000 + time) * kSecond);
+  }
+}
+
+TEST_P(Protocols, Vita49TakesExtensionDataOnlyByItsId) {
+  for (int i = 0; i < 8; ++i) send(vita(i, {.type = 3, .stream_id = 7}));
+  config_.method.vita49 = {4};
+  EXPECT_EQ(run().counters.control, 8);
+  config_.method.vita49 = {4, {7}};
+  EXPECT_EQ(run().samples(), noise_of(0, 8));
+}
+
+TEST_P(Protocols, VdifFollowsOneStationUntilItFallsSilent) {
+  config_.method.vdif = {4, 8};
+  for (std::uint64_t i = 0; i < 32; ++i) {
+    if (i < 16 && i != 5) send(vdif_frame({.seconds = i / 8, .frame = i % 8}, noise(64, i)));
+    send(vdif_frame({.seconds = i / 8, .frame = i % 8, .station = 7}, noise(64, 100 + i)));
+  }
+  const StageResult result = run();
+  EXPECT_EQ(result.samples(),
+            noise_of(0, 5) + Bytes(64) + noise_of(6, 16) + Bytes(192) + noise_of(123, 132));
+  EXPECT_EQ(result.counters.resyncs, 1);
+  EXPECT_THAT(result.warnings, HasSubstr("from station 0x7"));
+}
+
+TEST_P(Protocols, VdifKnowsItsSerialNumbersInTheSecondThatEqualsItsLength) {
+  config_.method.vdif = {1, 1};
+  for (std::uint64_t i = 0; i < 20; ++i)
+    send(little_endian(i, 8) + vdif_frame({.seconds = i}, noise(64, i)));
+  EXPECT_EQ(run().samples(), noise_of(0, 20));
+}
+
+TEST_P(Protocols, VdifRefusesAnotherWidthAndFramesWithAnInvalidChannel) {
+  config_.method.vdif = {4, 4};
+  config_.data_types = {.input_type = SampleType::uint8};
+  const Bytes frame = vdif_frame({.bits = 8}, noise(64, 0));
+  send_all({vdif_frame({}, noise(64, 0)), with(frame, 18, {2, 4, 0, 0, 0, 0, 1}),
+            with(frame, 18, {2, 4, 0, 0, 0, 0, 3})});
+  const StageResult result = run();
+  EXPECT_EQ(
+      result.counters,
+      (ReorderCounters{.received = 3, .placed = 1, .malformed = 1, .control = 1, .batches = 1}));
+  EXPECT_THAT(result.warnings, HasSubstr("2 bits, and input_type has 8"));
+}
+
 TEST_P(Protocols, VdifLeavesInvalidAndLyingFramesOut) {
   config_.method.vdif = {4, 4};
   const auto frame = [](std::uint64_t i, bool invalid = false) {
@@ -149,6 +242,20 @@ TEST_P(Protocols, SpeadNeverMixesTwoHeapsThatShareACount) {
   EXPECT_THAT(result.warnings, HasSubstr("two heaps had the count 2 at once"));
 }
 
+TEST_P(Protocols, SpeadTakesThousandsOfInterleavedHeaps) {
+  constexpr std::uint32_t kSources = 3000;
+  config_.method.spead = {16,
+                          {{.item = 0x1600, .per_batch = 1}, {.item = 0x4101, .count = kSources}}};
+  for (std::uint64_t n = 0; n < std::uint64_t{4} * kSources; ++n) {
+    const std::uint64_t time = n / kSources / 2;
+    send(spead_packets({time * kSources + n % kSources + 1,
+                        {{0x1600, time}, {0x4101, n % kSources}, {0x4300, 0, false}},
+                        8},
+                       Bytes(16))[n / kSources % 2]);
+  }
+  EXPECT_EQ(run().counters.placed, 4 * kSources);
+}
+
 TEST_P(Protocols, RtpMergesTwoLegsThatEachLosePackets) {
   config_.method.rtp = {16};
   config_.open_batches = 0;
@@ -188,6 +295,56 @@ TEST_P(Protocols, RtpCountsAnOutageLongerThanItsSequenceNumbers) {
   EXPECT_EQ(run().counters.missing, 70000 - 8);
 }
 
+TEST_P(Protocols, RtpKeepsTimeThroughASuppressedSilence) {
+  config_.method.rtp = {4};
+  for (std::uint64_t i = 0; i < 10; ++i)
+    send(rtp_packet({i, i == 7 ? 99999 : i * 160}, noise(64, i)));
+  send(rtp_packet({.sequence = 10, .timestamp = 1600, .payload_type = 13}, {60}));
+  for (std::uint64_t i = 61; i < 68; ++i) send(rtp_packet({i - 50, i * 160}, noise(64, i)));
+  const StageResult result = run();
+  EXPECT_EQ(result.samples(), noise_of(0, 10) + Bytes(std::size_t{51} * 64) + noise_of(61, 68));
+  EXPECT_EQ(result.counters, (ReorderCounters{.received = 18,
+                                              .placed = 17,
+                                              .control = 1,
+                                              .idle = 51,
+                                              .batches = 5,
+                                              .empty_batches = 12}));
+  EXPECT_THAT(result.facts.at(3).idle_slots, ElementsAre(0));
+}
+
+TEST_P(Protocols, Rfc4175WeavesFieldsHoweverTheyAreNumberedAndStamped) {
+  for (std::uint64_t variant = 0; variant < 8; ++variant) {
+    SCOPED_TRACE(variant);
+    config_.method.rfc4175 = {8, 6, 20,
+                              (variant & 1) != 0 ? std::optional(Ratio{25}) : std::nullopt};
+    sent_.clear();
+    for (std::uint64_t n = 0; n < 30; ++n) {
+      const std::uint64_t field = n / 3 % 2;
+      const std::uint64_t row = n % 3 * 2 + field;
+      send(rtp_packet({n, n / 6 * 3600 + ((variant & 2) != 0 ? field * 1800 : 0)},
+                      Bytes{0, 0, 0, 20} +
+                          big_endian(field << 15 | ((variant & 4) != 0 ? row : row / 2), 2) +
+                          Bytes(2) + noise(20, n / 6 * 6 + row)));
+    }
+    EXPECT_EQ(run().samples(), noise_of(0, 30, 20));
+  }
+}
+
+TEST_P(Protocols, Rfc4175TakesPairsOfLinesAndAnOutageLongerThanHalfOfItsShortNumbers) {
+  config_.method.rfc4175 = {8, 8, 24, Ratio{60}, true};
+  for (const std::uint64_t frame : {0, 1, 12, 13}) {
+    for (std::uint64_t row = 0; row < 4; ++row) {
+      const std::uint64_t sequence = frame * 4000 + row;
+      send(rtp_packet({sequence, frame * 1500}, big_endian(sequence >> 16, 2) + Bytes{0, 24} +
+                                                    big_endian(2 * row, 2) + Bytes(2) +
+                                                    noise(24, row)));
+    }
+  }
+  EXPECT_EQ(run().counters,
+            (ReorderCounters{
+                .received = 16, .placed = 16, .missing = 40, .batches = 4, .empty_batches = 10}));
+}
+
 TEST_P(Protocols, Rfc4175PlacesNothingOfAPacketWithABadSegment) {
   config_.method.rfc4175 = {8, 4, 20};
   RtpFields rtp;
@@ -217,6 +374,62 @@ TEST_P(Protocols, GvspKeepsAPacketPastTheFrameOut) {
       result.counters,
       (ReorderCounters{.received = 16, .placed = 6, .malformed = 6, .control = 4, .batches = 2}));
   EXPECT_THAT(result.facts.at(0).shape, ElementsAre(1, 5, 50));
+}
+
+TEST_P(Protocols, GvspTellsEachFramesTimeAndLeavesItsChunksOut) {
+  config_.method.gvsp = {300, 5};
+  config_.data_types = {SampleType::mono12packed, SampleType::uint16};
+  // Three acquisitions of one frame each.
+  for (std::uint64_t shot = 0; shot < 3; ++shot)
+    send_all(gvsp_packets({1, 70, false, 40, 0x010c0006, 1000 + shot, 150},
+                          noise(300, shot) + Bytes(150)));
+  const StageResult result = run();
+  EXPECT_EQ(result.samples(), convert(config_.data_types, noise_of(0, 3, 300)));
+  EXPECT_EQ(
+      result.counters,
+      (ReorderCounters{.received = 27, .placed = 15, .control = 12, .batches = 3, .resyncs = 2}));
+  EXPECT_EQ(result.facts.at(1).device_timestamp, 1001);
+  EXPECT_EQ(result.facts.at(1).segment,
+            (Segment{.number = 1, .width = 40, .height = 5, .pixel_format = 0x010c0006}));
+}
+
+TEST_P(Protocols, GvspRefusesAShapeThatTheLeaderContradicts) {
+  config_.method.gvsp = {250, 5};
+  for (std::uint64_t id = 1; id <= 3; ++id)
+    send_all(gvsp_packets({id, 100, false, id == 2 ? 25U : 50U}, noise(250, id)));
+  const StageResult result = run();
+  EXPECT_EQ(result.samples(), noise(250, 1) + noise(250, 3));
+  EXPECT_THAT(result.warnings, HasSubstr("10 rows, and height is 5"));
+}
+
+TEST_P(Protocols, OranTellsIdleBlocksAndSymbolsFromLostOnes) {
+  config_.method.oran = {.eaxc_ids = {3, 9}, .resource_blocks = 5};
+  config_.data_types = {
+      .input_type = SampleType::bfp9, .bit_order = BitOrder::msb, .complex = true};
+  Bytes expected;
+  for (std::uint64_t symbol = 0, sequence = 0; symbol < 70; ++symbol) {
+    const bool rests = symbol >= 20 && symbol < 45;
+    for (const std::uint32_t id : {3, 9}) {
+      const Bytes low = noise(56, symbol + id);
+      const Bytes high = symbol == 50 ? Bytes() : noise(84, symbol);
+      const bool is_lost = symbol == 60 && id == 9;
+      expected = expected + (rests || is_lost ? Bytes(140) : low + high + Bytes(84 - high.size()));
+      std::vector<std::pair<std::uint32_t, Bytes>> sections{{2, high}, {0, low}};
+      if (high.empty()) sections.erase(sections.begin());
+      if (!rests && !is_lost)
+        sent_.push_back({oran_frame({id, sequence, symbol, id == 3, symbol > 9}, sections)});
+    }
+    sequence += rests ? 0 : 1;
+  }
+  const StageResult result = run();
+  EXPECT_TRUE(result.samples() == convert(config_.data_types, expected));
+  EXPECT_EQ(result.counters, (ReorderCounters{.received = 89,
+                                              .placed = 89,
+                                              .missing = 5,
+                                              .idle = 256,
+                                              .batches = 4,
+                                              .empty_batches = 1}));
+  EXPECT_THAT(result.facts.at(0).shape, ElementsAre(14, 2, 5, 12));
 }
 
 /// Takes each field from a byte of the header, unchecked.

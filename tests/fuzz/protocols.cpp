@@ -35,9 +35,10 @@ void check_batch(const Batch& batch, bool slots_are_even) {
       "the mask has the count");
   const Bytes data = bytes_of({batch.data(), batch.size_bytes()});
   for (std::size_t slot = 0; slots_are_even && slot < mask.size(); ++slot) {
-    require(mask[slot] != 0 || slice(data, slot * batch.slot_bytes(), batch.slot_bytes()) ==
-                                   Bytes(batch.slot_bytes()),
-            "an absent slot is zeros");
+    require(
+        mask[slot] != 0 || std::ranges::count(batch.short_slots(), slot, &ShortSlot::slot) != 0 ||
+            slice(data, slot * batch.slot_bytes(), batch.slot_bytes()) == Bytes(batch.slot_bytes()),
+        "an absent slot is zeros");
   }
 }
 
@@ -46,12 +47,14 @@ bool feed_stage(const ReorderMethod& method, const Bytes& input) {
   const int options = input[0];
   ReorderConfig config{
       .reorder_type = ReorderType::cpu, .method = method, .offset_base = OffsetBase::udp_payload};
-  config.payload_byte_offset = method.axes.empty() ? 0 : 12;
+  config.payload_byte_offset = method.axes.empty() && !method.byte_offset ? 0 : 12;
   config.open_batches = 2 + (options & 3);
   config.keep_header_bytes = options & 4;
   config.trailer_bytes = options >> 6;
   if ((options & 8) != 0) config.data_types = {SampleType::int12, SampleType::fp16};
   if ((options & 16) != 0 && method.vdif) config.data_types = {.input_from_header = true};
+  if ((options & 9) == 9 && method.vita49) config.data_types = {.input_from_header = true};
+  if (method.oran) config.data_types = {SampleType::bfp9, SampleType::fp16};
   if ((options & 32) != 0 && method.vita49) config.method.vita49 = {4, {0, 1}};
   if ((options & 16) != 0 && method.vita49) config.method.vita49->sample_rate = {8000};
   if ((options & 16) != 0 && method.rfc4175) config.method.rfc4175->frame_rate = {60};
@@ -61,8 +64,9 @@ bool feed_stage(const ReorderMethod& method, const Bytes& input) {
       nullptr);
 
   const auto take = [&] {
-    while (const auto batch = stage.pool().next({}, std::nullopt))
-      check_batch(*batch, !method.gvsp);
+    while (const auto batch = stage.pool().next({}, std::nullopt)) {
+      if (!batch->is_empty()) check_batch(*batch, !method.gvsp);
+    }
   };
   std::uint64_t pushed = 0;
   for (const Bytes& payload : split_packets(input)) {
@@ -142,7 +146,26 @@ std::vector<Bytes> video_frames() {
 std::vector<Bytes> gvsp_frames() {
   std::vector<Bytes> packets;
   for (std::uint64_t id = 1; id < 5; ++id)
-    packets = packets + gvsp_packets({id, 32, false, 9}, noise(90, id));
+    packets = packets + gvsp_packets({id, 32, false, 9, 0x02080000}, noise(90, id));
+  return packets;
+}
+
+std::vector<Bytes> oran_messages() {
+  std::vector<Bytes> packets;
+  packets.reserve(20);
+  for (std::uint32_t i = 0; i < 20; ++i) {
+    const Bytes frame = oran_frame({i % 2, i / 2, i / 2 + i / 10 * 9},
+                                   {{0, noise(56, i)}, {2 + i % 3 / 2, noise(28, i)}});
+    packets.push_back(slice(frame, 14, frame.size()));
+  }
+  return packets;
+}
+
+std::vector<Bytes> offset_packets() {
+  std::vector<Bytes> packets;
+  packets.reserve(20);
+  for (std::uint64_t i = 0; i < 20; ++i)
+    packets.push_back(big_endian(65400 + 17 * i, 2) + Bytes(10) + noise(17, i));
   return packets;
 }
 
@@ -181,7 +204,7 @@ bool inspect_packets(const Bytes& input) {
 std::vector<Bytes> every_kind() {
   std::vector<Bytes> seeds;
   for (const auto make : {axes_packets, vita49_packets, vdif_packets, spead_heaps, rtp_packets,
-                          video_frames, gvsp_frames})
+                          video_frames, gvsp_frames, oran_messages})
     seeds.push_back(seeds_of(make())[0]);
   return seeds;
 }
@@ -196,6 +219,16 @@ const FuzzTarget kVdifFuzz{
     "vdif",
     [](const Bytes& input) { return feed_stage({.vdif = VdifMethod{2, 4, {0, 1}}}, input); },
     [] { return seeds_of(vdif_packets()); }};
+const FuzzTarget kOranFuzz{
+    "oran",
+    [](const Bytes& input) { return feed_stage({.oran = OranMethod{{0, 1}, 4, 30, 2}}, input); },
+    [] { return seeds_of(oran_messages()); }};
+const FuzzTarget kByteOffsetFuzz{
+    "byte_offset",
+    [](const Bytes& input) {
+      return feed_stage({.byte_offset = ByteOffsetMethod{{{{0, 16}}}, 48, 12}}, input);
+    },
+    [] { return seeds_of(offset_packets()); }};
 const FuzzTarget kSpeadFuzz{"spead", feed_spead, [] { return seeds_of(spead_heaps()); }};
 const FuzzTarget kRtpFuzz{
     "rtp", [](const Bytes& input) { return feed_stage({.rtp = RtpMethod{4}}, input); },

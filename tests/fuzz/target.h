@@ -20,13 +20,13 @@ struct FuzzTarget {
 extern const FuzzTarget kCaptureFuzz, kConfigFuzz, kDescriptorFuzz, kPacketFuzz, kPeerFuzz,
     kResultFuzz, kTransferFuzz, kWindowFuzz;
 extern const FuzzTarget kAxesFuzz, kGvspFuzz, kInspectFuzz, kRfc4175Fuzz, kRtpFuzz, kSpeadFuzz,
-    kVdifFuzz, kVita49Fuzz;
+    kVdifFuzz, kVita49Fuzz, kOranFuzz, kByteOffsetFuzz;
 
 inline std::vector<const FuzzTarget*> fuzz_targets() {
-  return {&kCaptureFuzz, &kConfigFuzz, &kDescriptorFuzz, &kPacketFuzz,
-          &kPeerFuzz,    &kResultFuzz, &kTransferFuzz,   &kWindowFuzz,
-          &kAxesFuzz,    &kGvspFuzz,   &kInspectFuzz,    &kRfc4175Fuzz,
-          &kRtpFuzz,     &kSpeadFuzz,  &kVdifFuzz,       &kVita49Fuzz};
+  return {&kCaptureFuzz, &kConfigFuzz,     &kDescriptorFuzz, &kPacketFuzz,  &kPeerFuzz,
+          &kResultFuzz,  &kTransferFuzz,   &kWindowFuzz,     &kAxesFuzz,    &kGvspFuzz,
+          &kOranFuzz,    &kByteOffsetFuzz, &kInspectFuzz,    &kRfc4175Fuzz, &kRtpFuzz,
+          &kSpeadFuzz,   &kVdifFuzz,       &kVita49Fuzz};
 }
 
 /// How long a false peer waits for its turn to speak. The fuzzer has no time for more than a

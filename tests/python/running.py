@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+import re
 import struct
 import subprocess
 from pathlib import Path
@@ -48,6 +49,11 @@ def write_frames(path, frames, times_us=None):
 
 def write_payloads(path, payloads, port=5000, times_us=None):
     return write_frames(path, [udp_frame(payload, port) for payload in payloads], times_us)
+
+
+def write_for(config, path, payloads):
+    """A capture of datagrams to that config's port."""
+    return write_payloads(path, payloads, int(re.search(r"udp://.*:(\d+)", config.read_text())[1]))
 
 
 def read_payloads(path):

@@ -20,6 +20,7 @@ from running import (
     read_payloads,
     run_capture,
     write_config,
+    write_for,
     write_frames,
     write_payloads,
 )
@@ -62,7 +63,9 @@ def between_first_and_last(samples):
 )
 def test_packets_cut_from_difi_leave_a_gap_of_their_length(tmp_path, method, lost):
     packets = difi_packets()
-    capture = write_payloads(tmp_path / "in.pcap", packets[:40] + packets[40 + lost :])
+    capture = write_for(
+        EXAMPLES / "difi.yaml", tmp_path / "in.pcap", packets[:40] + packets[40 + lost :]
+    )
     offsets = [f"{STAGE}offset_base=udp_payload", f"{STAGE}payload_byte_offset=28"]
     run = run_capture(EXAMPLES / "difi.yaml", capture, f"{STAGE}method={method}", *offsets)
     assert run.has(missing=lost, placed=100 - lost), run.text
@@ -98,7 +101,7 @@ def test_difi_batches_tell_their_shape_time_and_headers(path, period_ps, backend
 def test_sigmf_validates_the_output(tmp_path):
     sigmf = pytest.importorskip("sigmf")
     packets = difi_packets()
-    capture = write_payloads(tmp_path / "in.pcap", packets)
+    capture = write_for(EXAMPLES / "difi.yaml", tmp_path / "in.pcap", packets)
     method = f"{STAGE}method={{vita49: {{sample_rate: 1e6, packets_per_batch: 1}}}}"
     run = run_capture(EXAMPLES / "difi.yaml", capture, method, output="iq.sigmf-data")
     recording = sigmf.sigmffile.fromfile(str(run.output.with_suffix(".sigmf-meta")))
@@ -112,7 +115,7 @@ def test_sigmf_validates_the_output(tmp_path):
 @needs_captures
 def test_lwa_drx(tmp_path):
     frames = cut((CAPTURES / "drx-test.dat").read_bytes(), 4128)
-    capture = write_payloads(tmp_path / "in.pcap", frames)
+    capture = write_for(EXAMPLES / "lwa_drx.yaml", tmp_path / "in.pcap", frames)
     run = run_capture(EXAMPLES / "lwa_drx.yaml", capture)
     assert run.has(placed=32, late=0), run.text
     samples, first = run.samples, run.meta["segments"][0]
@@ -153,7 +156,9 @@ def test_chdr(tmp_path):
         header = 7 << 53 | step << 32 | 8000 << 16 | 2 + channel
         payloads.append(struct.pack("<QQ", header, 11 + (6400 + step) * 3992) + words.tobytes())
     payloads.insert(9, struct.pack("<Q", 1 << 53) + bytes(32))  # A stream's status.
-    run = run_capture(EXAMPLES / "chdr.yaml", write_payloads(tmp_path / "in.pcap", payloads))
+    run = run_capture(
+        EXAMPLES / "chdr.yaml", write_for(EXAMPLES / "chdr.yaml", tmp_path / "in.pcap", payloads)
+    )
     assert run.has(received=128, missing=0), run.text
     np.testing.assert_array_equal(run.samples[0], as_complex(iq)[..., 0] / 32768, strict=True)
 
@@ -165,7 +170,7 @@ def test_sls(tmp_path):
         for frame, image in enumerate(images)
         for packet, part in enumerate(cut(image.tobytes(), 8192))
     ]
-    capture = write_payloads(tmp_path / "in.pcap", payloads)
+    capture = write_for(EXAMPLES / "sls.yaml", tmp_path / "in.pcap", payloads)
     run = run_capture(EXAMPLES / "sls.yaml", capture)
     np.testing.assert_array_equal(run.samples.reshape(images.shape), images, strict=True)
     found, again = inspect(tmp_path, capture)
@@ -189,8 +194,11 @@ def test_oran(tmp_path):
     capture = write_frames(tmp_path / "in.pcap", list(oran_frames(mantissas, exponents)))
     run = run_capture(EXAMPLES / "oran.yaml", capture)
     assert run.has(missing=0, batches=2, resyncs=0), run.text
-    expected = as_complex(mantissas << exponents).reshape(28, 4, 3276)
+    expected = as_complex(mantissas << exponents)
     np.testing.assert_array_equal(run.samples, expected, strict=True)
+    found, again = inspect(tmp_path, capture)
+    assert found["method"] == "oran"
+    np.testing.assert_array_equal(again.samples, expected, strict=True)
 
 
 @needs_program("tshark")
@@ -255,21 +263,22 @@ def test_a_silence_that_a_short_counter_cannot_measure_is_uncertain(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:reorder")
-def test_read_capture_names_a_gap_that_memory_cannot_hold(tmp_path):
+def test_read_capture_names_a_gap_that_memory_cannot_hold(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpuwire._capture._available_memory", lambda: 10**8)
     stage = {**time_stage(max_gap=2**31), "packet_size": 60000}
-    capture = write_payloads(tmp_path / "in.pcap", counted([0, 1, 2, 2**30, 2**30 + 1]))
-    with pytest.raises(gpuwire.Error, match=f"before time index {2**30}"):
+    capture = write_payloads(tmp_path / "in.pcap", counted([0, 1, 2, *range(8192, 8240)]))
+    with pytest.raises(gpuwire.Error, match="before time index 8192"):
         gpuwire.read_capture(write_config(tmp_path, stage), capture)
 
 
 def test_a_long_gap_takes_no_memory(tmp_path):
     stage = {**time_stage(), "packet_size": 8000}
-    capture = write_payloads(tmp_path / "in.pcap", counted([0, 1, 2, 10**6, 10**6 + 1]))
+    capture = write_payloads(tmp_path / "in.pcap", counted([0, 1, 2, *range(10**5, 10**5 + 40)]))
     config = write_config(tmp_path, stage)
-    # The limit is on private memory. The gap alone is 8 GB, and the regions are 48 MiB.
+    # The limit is on private memory. The gap alone is 800 MB, and the regions are 48 MiB.
     limited = ["sh", "-c", 'ulimit -d 200000 && exec "$@"', "sh", PROGRAMS / "gpuwire"]
     result = tmp_path / "result.json"
     arguments = ["run", config, "--pcap", capture, "--output", tmp_path / "out", "--json", result]
     subprocess.run([*limited, *arguments], check=True, capture_output=True)
-    assert json.loads(result.read_text())["reorder"][0]["missing"] == 10**6 - 3
-    assert (tmp_path / "out").stat().st_size == (10**6 + 4) * 8000
+    assert json.loads(result.read_text())["reorder"][0]["missing"] == 10**5 - 3
+    assert (tmp_path / "out").stat().st_size == (10**5 + 40) * 8000

@@ -241,7 +241,7 @@ def test_mark5b_file_gives_the_values_of_baseband(tmp_path):
     path = Path(pytest.importorskip("baseband.data").SAMPLE_MARK5B)
     with baseband.open(str(path), "rb", kday=56000, nchan=8) as file:
         expected = [file.read_frame().data.ravel() for _ in range(4)]
-    capture = write_payloads(tmp_path / "in.pcap", cut(path.read_bytes(), 10016))
+    capture = write_payloads(tmp_path / "in.pcap", cut(path.read_bytes(), 10016), port=46227)
     epoch = f"{STAGE}method.axes.0.epoch=2012-03-14T00:00:00Z"  # MJD 56000.
     run = run_capture(EXAMPLES / "mark5b.yaml", capture, epoch)
     np.testing.assert_array_equal(run.samples, expected)

@@ -54,7 +54,7 @@ def test_a_warning_is_logged_while_the_stream_runs_and_again_with_its_last_numbe
         return [each for each in caplog.records if "malformed" in each.message]
 
     port = free_port()
-    with gpuwire.Stream(counter_config(port)) as stream:
+    with gpuwire.Stream(counter_config(port, packet_size=1000)) as stream:
         send_to(port, numbered(range(32)) + numbered(range(32, 40), 1200))
         assert eventually(malformed)
         assert any("malformed" in text for text in stream.warnings)

@@ -15,10 +15,19 @@ Bytes vita_packet(const VitaFields& fields, const Bytes& samples) {
   if (fields.is_difi) body = body + big_endian(0x6a621e, 4) + Bytes(4);
   if (fields.tsi != 0) body = body + big_endian(fields.seconds, 4);
   if (fields.tsf != 0) body = body + big_endian(fields.fraction, 8);
-  body = body + samples + Bytes(fields.has_trailer ? 4 : 0, 0x5a);
+  body = body + samples + (fields.has_trailer ? big_endian(fields.trailer, 4) : Bytes());
   return big_endian(fields.type << 4 | (fields.is_difi ? 8 : 0) | (fields.has_trailer ? 4 : 0), 1) +
          big_endian(fields.tsi << 6 | fields.tsf << 4 | fields.count % 16, 1) +
          big_endian(body.size() / 4 + 1, 2) + body;
+}
+
+Bytes vita_context(std::uint32_t stream_id, std::uint64_t sample_rate, std::uint32_t bits,
+                   std::uint64_t frequency) {
+  // The frequency, a gain of 1.5 and 2 dB in its two stages, the rate and the format.
+  return vita_packet({.type = 4, .stream_id = stream_id},
+                     big_endian(0x08a08000, 4) + big_endian(frequency << 20, 8) +
+                         big_endian(0x010000c0, 4) + big_endian(sample_rate << 20, 8) +
+                         big_endian(0xa0000000 | (bits - 1) * 65, 4) + Bytes(4));
 }
 
 Bytes vdif_frame(const VdifFields& fields, const Bytes& samples) {
@@ -28,7 +37,7 @@ Bytes vdif_frame(const VdifFields& fields, const Bytes& samples) {
                        4) +
          little_endian(fields.frame | fields.epoch << 24, 4) +
          little_endian((header + samples.size()) / 8, 4) +
-         little_endian(0x4142 | fields.thread << 16 | (fields.bits - 1) << 26 |
+         little_endian(fields.station | fields.thread << 16 | (fields.bits - 1) << 26 |
                            (fields.is_complex ? 1U << 31 : 0),
                        4) +
          Bytes(header - 16) + samples;
@@ -95,13 +104,29 @@ std::vector<Bytes> gvsp_packets(const GvspFields& fields, const Bytes& frame) {
                           : Bytes(2) + big_endian(fields.block_id, 2) + Bytes{format} +
                                 big_endian(id, 3) + body);
   };
-  const std::size_t height = frame.size() / fields.width;
-  add(1, big_endian(1, 4) + Bytes(8) + big_endian(0x01080001, 4) + big_endian(fields.width, 4) +
+  const std::size_t height =
+      (frame.size() - fields.chunk_bytes) * 8 / (fields.pixel_format >> 16 & 0xff) / fields.width;
+  add(1, big_endian(fields.chunk_bytes != 0 ? 0x4001 : 1, 4) + big_endian(fields.timestamp, 8) +
+             big_endian(fields.pixel_format, 4) + big_endian(fields.width, 4) +
              big_endian(height, 4) + Bytes(12));
   for (std::size_t at = 0; at < frame.size(); at += fields.packet_bytes)
     add(3, slice(frame, at, fields.packet_bytes));
   add(2, big_endian(1, 4) + big_endian(height, 4));
   return packets;
+}
+
+Bytes oran_frame(const OranFields& fields,
+                 const std::vector<std::pair<std::uint32_t, Bytes>>& sections) {
+  const std::uint64_t slot = fields.symbol / 14;
+  Bytes body = big_endian(fields.eaxc_id, 2) + big_endian(fields.sequence, 1) + Bytes{0x80, 0x90} +
+               big_endian(slot / 20, 1) +
+               big_endian(slot / 2 % 10 << 12 | slot % 2 << 6 | fields.symbol % 14, 2);
+  for (const auto& [first, samples] : sections) {
+    body = body + big_endian(1 << 20 | first << 8 | samples.size() / 28, 4) +
+           (fields.has_compression_headers ? Bytes{0x91, 0} : Bytes()) + samples;
+  }
+  return Bytes(12, 2) + (fields.has_vlan_tag ? Bytes{0x81, 0, 0, 2} : Bytes()) +
+         Bytes{0xae, 0xfe, 0x10, 0} + big_endian(body.size(), 2) + body + Bytes(6);
 }
 
 }  // namespace gpuwire::test

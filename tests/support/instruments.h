@@ -20,8 +20,13 @@ struct VitaFields {
   std::uint64_t seconds = 0;
   std::uint64_t fraction = 0;
   bool has_trailer = false;
+  std::uint32_t trailer = 0x41040000;  ///< Valid data, and no loss of samples.
 };
 Bytes vita_packet(const VitaFields& fields, const Bytes& samples);
+
+/// A context packet of DIFI's, for complex samples.
+Bytes vita_context(std::uint32_t stream_id, std::uint64_t sample_rate, std::uint32_t bits,
+                   std::uint64_t frequency = 100'000'000);
 
 struct VdifFields {
   std::uint64_t seconds = 0;
@@ -32,6 +37,7 @@ struct VdifFields {
   bool is_complex = false;
   bool is_legacy = false;
   bool is_invalid = false;
+  std::uint32_t station = 0x4142;
 };
 Bytes vdif_frame(const VdifFields& fields, const Bytes& samples);
 
@@ -74,8 +80,22 @@ struct GvspFields {
   std::size_t packet_bytes = 1000;  ///< Of pixels.
   bool has_extended_ids = false;
   std::size_t width = 1;
+  std::uint32_t pixel_format = 0x01080001;  ///< Mono8.
+  std::uint64_t timestamp = 0;
+  std::size_t chunk_bytes = 0;  ///< Those at the end of the frame that are not of the image.
 };
-/// A leader for Mono8, the pixels, and a trailer.
+/// A leader, the pixels, and a trailer.
 std::vector<Bytes> gvsp_packets(const GvspFields& fields, const Bytes& frame);
+
+struct OranFields {
+  std::uint32_t eaxc_id = 0;
+  std::uint64_t sequence = 0;
+  std::uint64_t symbol = 0;  ///< From the start of frame 0, at 30 kHz.
+  bool has_vlan_tag = false;
+  bool has_compression_headers = false;
+};
+/// An Ethernet frame with a section for each first block and its samples, of bfp9.
+Bytes oran_frame(const OranFields& fields,
+                 const std::vector<std::pair<std::uint32_t, Bytes>>& sections);
 
 }  // namespace gpuwire::test

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "config/defaults.h"
 #include "config/sample_types.h"
 
 namespace gpuwire {
@@ -15,7 +14,7 @@ std::ostream& operator<<(std::ostream& out, const ReorderCounters& c) {
              << " late=" << c.late << " malformed=" << c.malformed << " overrun=" << c.overrun
              << " missing=" << c.missing << " batches=" << c.batches << " resyncs=" << c.resyncs
              << " withheld=" << c.withheld << " outside=" << c.outside << " control=" << c.control
-             << " short=" << c.padded;
+             << " short=" << c.padded << " idle=" << c.idle << " empty_batches=" << c.empty_batches;
 }
 
 namespace test {
@@ -105,7 +104,13 @@ Bytes convert(const std::optional<DataTypes>& types, const Bytes& input) {
       values.push_back(
           std::ldexp(read_sample(*types, input, 8 * at + 8 + i * bits), input[at] % 16));
   }
-  for (std::size_t first = 0; name != "bfp" && first + bits <= input.size() * 8; first += bits)
+  for (std::size_t at = 0; name == "mono" && at + 3 <= input.size(); at += 3) {
+    const int low = 1 << (bits - 8);
+    values.push_back(input[at] * low + input[at + 1] % low);
+    values.push_back(input[at + 2] * low + (input[at + 1] >> 4) % low);
+  }
+  for (std::size_t first = 0; name != "bfp" && name != "mono" && first + bits <= input.size() * 8;
+       first += bits)
     values.push_back(read_sample(*types, input, first));
   if (types->complex || types->swap_iq) values.resize(values.size() / 2 * 2);
   Bytes output;
@@ -131,280 +136,42 @@ Delivered copy_of(const Batch& batch) {
   return copy;
 }
 
-static ReorderConfig with_defaults(ReorderConfig config) {
-  detail::fill_stage_defaults(config, std::nullopt);
-  return config;
+Wide SentSamples::distance(Wide value, Wide index) const {
+  const Wide cycle = axes_.modulus * axes_.step_denominator;
+  const Wide ahead =
+      (value - axes_.base.value_or(0)) * axes_.step_denominator - index * axes_.step_numerator;
+  return cycle == 0 ? ahead : ahead - divide_down(2 * ahead + cycle, 2 * cycle) * cycle;
 }
 
-ReferenceReorder::ReferenceReorder(ReorderConfig config, std::int64_t rows, Wide modulus,
-                                   const std::optional<ReferenceAxes>& axes)
-    : config_(with_defaults(std::move(config))),
-      is_counter_(!axes),
-      axes_(axes.value_or(ReferenceAxes{})),
-      rows_(rows),
-      modulus_(modulus),
-      reach_(std::max<std::int64_t>(64, 2 * rows * config_.open_batches)) {
-  if (is_counter_) axes_.max_gap = std::max(axes_.max_gap, 4 * reach_);
-}
-
-Wide ReferenceReorder::batch_of(Wide index) const {
-  return divide_down(index, rows_);
-}
-
-/// Rounded to the nearest.
-Wide ReferenceReorder::steps_in(Wide units) const {
-  return divide_down(2 * units * axes_.step_denominator + axes_.step_numerator,
-                     2 * axes_.step_numerator);
-}
-
-Wide ReferenceReorder::shorter_way(Wide units) const {
-  if (modulus_ == 0) return units;
-  const Wide ahead = (units % modulus_ + modulus_) % modulus_;
-  return 2 * ahead <= modulus_ ? ahead : ahead - modulus_;
-}
-
-Wide ReferenceReorder::index_near(Wide value, Wide near) const {
-  const Wide near_value = base_ + divide_down(near * axes_.step_numerator, axes_.step_denominator);
-  return steps_in(near_value + shorter_way(value - near_value) - base_);
-}
-
-/// Also chooses the base.
-Wide ReferenceReorder::first_index(Wide value) {
-  const Wide past_step = value * axes_.step_denominator % axes_.step_numerator;
-  base_ = axes_.base.value_or(
-      -divide_down(axes_.step_denominator - 2 * past_step, 2 * axes_.step_denominator));
-  return steps_in(value - base_);
-}
-
-void ReferenceReorder::receive_malformed() {
-  ++counters.received;
-  ++counters.malformed;
-}
-
-void ReferenceReorder::receive_outside() {
-  ++counters.received;
-  ++counters.outside;
-}
-
-std::vector<ReferenceReorder::Sample> ReferenceReorder::early_packets() const {
-  std::vector<Sample> all;
-  for (const Sample& packet : first_) {
-    const auto is_same = [&](const Sample& other) {
-      return other.value == packet.value && other.cell == packet.cell;
-    };
-    if (std::none_of(all.begin(), all.end(), is_same)) all.push_back(packet);
-  }
-  return all;
-}
-
-std::optional<Wide> ReferenceReorder::confirmed_start() {
-  const std::vector<Sample> all = early_packets();
-  for (auto first = all.begin(); first != all.end(); ++first) {
-    const Wide from = first_index(first->value);
-    for (auto next = first + 1; next != all.end(); ++next) {
-      const Wide to = index_near(next->value, from);
-      if (batch_of(from) - batch_of(to) < config_.open_batches && to - from <= reach_)
-        return first->value;
+bool SentSamples::explains(const Delivered& batch) const {
+  const std::size_t size = batch.data.size() / batch.present.size();
+  // Without a base, a step starts wherever the segment's first packet did.
+  const Wide leeway = axes_.step_numerator == axes_.step_denominator ? 0
+                      : axes_.base                                   ? axes_.step_numerator / 2
+                                                                     : 3 * axes_.step_numerator / 2;
+  for (std::int64_t cell = 0; cell < std::ssize(axes_.first_slots); ++cell) {
+    for (std::int64_t row = 0; row < axes_.rows; ++row) {
+      const std::size_t slot = axes_.first_slots[cell] + row * axes_.row_stride;
+      const Bytes got(&batch.data[slot * size], &batch.data[slot * size] + size);
+      const bool is_present = batch.present[slot] != 0;
+      if (!is_present && got == Bytes(size)) continue;
+      const auto is_source = [&](const Sample& sent) {
+        if (sent.converted.size() > size || (is_present && sent.converted.size() != size) ||
+            !std::equal(sent.converted.begin(), sent.converted.end(), got.begin()))
+          return false;
+        // A batch's index has only 64 bits.
+        const Wide turn = Wide{1} << 64;
+        return got == sent.converted + Bytes(size - sent.converted.size()) &&
+               std::ranges::any_of(std::array<Wide, 3>{0, turn, -turn}, [&](Wide turns) {
+                 return (turns == 0 || axes_.step_numerator == 1) &&
+                        size_of(distance(sent.value, turns + batch.index + row)) <= leeway;
+               });
+      };
+      if (!by_cell_.contains(cell) || std::ranges::none_of(by_cell_.at(cell), is_source))
+        return false;
     }
   }
-  return std::nullopt;
-}
-
-void ReferenceReorder::receive(Wide value, const Bytes& samples, std::int64_t cell) {
-  if (config_.packet_size ? samples.size() > *config_.packet_size
-                          : convert(config_.data_types, samples).empty())
-    return receive_malformed();
-  ++counters.received;
-  if (highest_) return admit({value, cell, samples});
-  first_.push_back({value, cell, samples});
-  const std::vector<Sample> all = early_packets();
-  const bool size_is_clear =
-      config_.packet_size || (all.size() > 1 && all[0].bytes.size() == all[1].bytes.size());
-  if (all.size() == 8 || (size_is_clear && confirmed_start())) start();
-}
-
-void ReferenceReorder::end_push() {
-  if (rows_ * cells() == 1) start();
-}
-
-void ReferenceReorder::start() {
-  if (first_.empty()) return;
-  std::map<std::size_t, int> sizes;
-  for (const Sample& packet : early_packets()) ++sizes[packet.bytes.size()];
-  std::size_t size = sizes.rbegin()->first;
-  for (const auto& [each, count] : sizes) size = count > 1 ? each : size;
-  if (!config_.packet_size) config_.packet_size = size;
-  restart(confirmed_start().value_or(first_[0].value));
-  for (const Sample& packet : std::exchange(first_, {})) {
-    if (packet.bytes.size() > *config_.packet_size) {
-      ++counters.malformed;
-    } else {
-      admit(packet);
-    }
-  }
-}
-
-void ReferenceReorder::admit(const Sample& packet) {
-  Wide index = index_near(packet.value, *highest_);
-  const auto is_in_reach = [&](Wide of) {
-    return index - of >= -reach_ && index - of <= std::min(reach_, axes_.max_gap);
-  };
-  if (early_) {
-    const Wide other = index_near(packet.value, early_->second);
-    if (size_of(other - early_->second) < size_of(index - *highest_)) index = other;
-  }
-  if (!is_in_reach(*highest_) && !(early_ && is_in_reach(early_->second))) return hold(packet);
-  dismiss();
-  place(packet, index);
-  place_early();
-}
-
-void ReferenceReorder::dismiss() {
-  counters.late += held_.size();
-  held_.clear();
-}
-
-void ReferenceReorder::hold(const Sample& packet) {
-  if (!held_.empty()) {
-    const Wide apart = size_of(steps_in(shorter_way(packet.value - held_.back().value)));
-    if (apart == 0 && packet.cell == held_.back().cell) {
-      ++counters.late;
-      return;
-    }
-    if (apart > std::max<Wide>(reach_, 1024)) dismiss();
-  }
-  held_.push_back(packet);
-  const Wide first = held_[0].value;
-  const Wide jump = index_near(first, *highest_) - *highest_;
-  const bool is_near_zero =
-      modulus_ != 0 && first * axes_.step_denominator < reach_ * axes_.step_numerator;
-  const bool restarted = jump < 0 || jump > axes_.max_gap || placed_.size() == 1 ||
-                         (is_near_zero && jump > std::max<Wide>(1024, 2 * reach_));
-  if (held_.size() < (restarted ? 8U : 2U)) return;
-  if (restarted) restart(first);
-  Wide near = *highest_ + (restarted ? 0 : jump);
-  for (const Sample& each : std::exchange(held_, {})) {
-    const std::uint64_t resyncs = counters.resyncs;
-    const Wide index = index_near(each.value, near);
-    place(each, index);
-    place_early();
-    near = counters.resyncs == resyncs ? std::max(near, index) : *highest_;
-  }
-}
-
-void ReferenceReorder::restart(Wide value) {
-  if (highest_) {
-    end_epoch();
-    ++counters.resyncs;
-    resynced_ = true;
-  }
-  highest_ = first_index(value);
-  oldest_ = batch_of(*highest_);
-  delivered_ = false;
-  stale_.clear();
-}
-
-void ReferenceReorder::move_window_to(Wide batch) {
-  while (batch >= oldest_ + config_.open_batches) {
-    if (open_.empty()) {
-      oldest_ = batch - config_.open_batches + 1;
-    } else {
-      deliver_oldest();
-    }
-  }
-  deliver_full();
-}
-
-void ReferenceReorder::place_early() {
-  if (!early_ || batch_of(early_->second) >= oldest_ + config_.open_batches) return;
-  const auto [packet, index] = *std::exchange(early_, std::nullopt);
-  place(packet, index);
-}
-
-void ReferenceReorder::place(const Sample& packet, Wide index) {
-  const Wide batch = batch_of(index);
-  if (early_ && batch >= oldest_ + config_.open_batches) {
-    if (index == early_->second && packet.cell == early_->first.cell) {
-      ++counters.duplicate;
-      return;
-    }
-    move_window_to(std::min(batch, batch_of(early_->second)));
-    place_early();
-  }
-  if (batch >= oldest_ + config_.open_batches) {
-    early_ = {packet, index};
-    return;
-  }
-
-  const bool advances = index > *highest_;
-  highest_ = std::max(*highest_, index);
-  if (!delivered_ && batch_of(*highest_) - batch < config_.open_batches)
-    oldest_ = std::min(oldest_, batch);
-  const std::int64_t slot = axes_.first_slots[packet.cell] +
-                            static_cast<std::int64_t>(index - batch * rows_) * axes_.row_stride;
-  if (batch >= oldest_ && open_[batch].emplace(slot, packet.bytes).second) {
-    ++counters.placed;
-    counters.padded += packet.bytes.size() < *config_.packet_size ? 1 : 0;
-    placed_.push_back(index * cells() + packet.cell);
-    stale_.clear();
-    return deliver_full();
-  }
-  if (advances) {
-    stale_.clear();
-  } else if (stale_.empty() || stale_.back() != std::pair(index, packet.cell)) {
-    stale_.emplace_back(index, packet.cell);
-  }
-  if (std::ssize(stale_) > std::max<std::int64_t>(16, rows_ * cells() * 3 / 2)) {
-    restart(packet.value);
-    return place(packet, *highest_);
-  }
-  ++(batch < oldest_ ? counters.late : counters.duplicate);
-}
-
-void ReferenceReorder::deliver_full() {
-  while (open_.contains(oldest_) && std::ssize(open_[oldest_]) == rows_ * cells()) deliver_oldest();
-}
-
-void ReferenceReorder::deliver_oldest() {
-  const Wide number = oldest_++;
-  const std::int64_t slots = rows_ * cells();
-  const auto batch = open_.extract(number);
-  if (!batch) return;
-  if (!delivered_ && last_id_ && is_counter_) id_shift_ = *last_id_ + 1 - number;
-  delivered_ = true;
-  last_id_ = number + id_shift_;
-  if (config_.missing_action == MissingAction::drop && std::ssize(batch.mapped()) < slots) {
-    ++counters.withheld;
-    return;
-  }
-  const std::size_t size = convert(config_.data_types, Bytes(*config_.packet_size)).size();
-  Delivered out{static_cast<std::int64_t>(*last_id_), resynced_, Bytes(slots), Bytes(slots * size),
-                static_cast<std::int64_t>(number * rows_)};
-  for (const auto& [slot, samples] : batch.mapped()) {
-    const Bytes converted = convert(config_.data_types, samples);
-    std::copy(converted.begin(), converted.end(), &out.data[slot * size]);
-    out.present[slot] = 1;
-  }
-  batches.push_back(out);
-  ++counters.batches;
-  resynced_ = false;
-}
-
-void ReferenceReorder::end_epoch() {
-  while (!open_.empty()) deliver_oldest();
-  if (early_) oldest_ = batch_of(early_->second);
-  place_early();
-  while (!open_.empty()) deliver_oldest();
-  if (placed_.empty()) return;
-  const auto [low, high] = std::minmax_element(placed_.begin(), placed_.end());
-  counters.missing += static_cast<std::uint64_t>(*high - *low + 1) - placed_.size();
-  placed_.clear();
-}
-
-void ReferenceReorder::finish() {
-  start();
-  dismiss();
-  end_epoch();
+  return true;
 }
 
 }  // namespace test

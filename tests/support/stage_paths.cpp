@@ -13,7 +13,13 @@ BatchFacts facts_of(const Batch& batch) {
   BatchFacts facts{.shape = {batch.shape().begin(), batch.shape().end()},
                    .arrival_ns = batch.arrival().ns,
                    .uncertain_slot = batch.uncertain_slot(),
-                   .headers = bytes_of(batch.headers())};
+                   .headers = bytes_of(batch.headers()),
+                   .segment = batch.segment(),
+                   .device_timestamp = batch.device_timestamp(),
+                   .short_slots = {batch.short_slots().begin(), batch.short_slots().end()}};
+  for (std::size_t slot = 0; slot < batch.slots(); ++slot) {
+    if (batch.is_idle(slot)) facts.idle_slots.push_back(slot);
+  }
   if (const auto time = batch.time()) facts.time_ns = time->time_since_epoch().count();
   return facts;
 }
@@ -66,6 +72,15 @@ StageResult run_stage(const StagePath& path, ReorderConfig config,
   StageResult result;
   const auto take = [&] {
     while (const auto batch = stage.pool().next(0s, CudaStream{})) {
+      if (batch->is_empty()) {
+        // A long gap has too many to look at each.
+        if (result.empty_ids.size() < 4) {
+          const Delivered empty = copy_of(*batch);
+          EXPECT_EQ(empty.data + empty.present, Bytes(batch->size_bytes() + batch->slots()));
+        }
+        result.empty_ids.push_back(batch->id());
+        continue;
+      }
       result.batches.push_back(copy_of(*batch));
       result.facts.push_back(facts_of(*batch));
     }
@@ -89,6 +104,8 @@ StageResult run_stage(const StagePath& path, ReorderConfig config,
   stage.finish();
   take();
   result.counters = stage.counters();
+  result.sources = stage.sources().counters();
+  while (const auto event = stage.events().pop({})) result.events.push_back(*event);
   result.warnings = detail::join(stage.diagnostics().warnings(), "\n");
   result.claimed_bursts = stage.claimed_bursts();
   return result;

@@ -49,11 +49,18 @@ struct BatchFacts {
   std::int64_t arrival_ns = 0;
   std::optional<std::size_t> uncertain_slot;
   Bytes headers;
+  Segment segment;
+  std::optional<std::uint64_t> device_timestamp;
+  std::vector<ShortSlot> short_slots;
+  std::vector<std::size_t> idle_slots;
 };
 
 struct StageResult {
-  std::vector<Delivered> batches;
-  std::vector<BatchFacts> facts;  ///< For each of those.
+  std::vector<Delivered> batches;  ///< Without the empty ones.
+  std::vector<BatchFacts> facts;   ///< For each of those.
+  std::vector<std::int64_t> empty_ids;
+  std::vector<SourceCounters> sources;
+  std::vector<StreamEvent> events;
   ReorderCounters counters;
   std::string warnings;
   std::uint64_t claimed_bursts = 0;

@@ -1,5 +1,7 @@
 #include "support/streams.h"
 
+#include <set>
+
 #include <cstring>
 
 #include "memory/gpu.h"
@@ -147,17 +149,35 @@ std::vector<Delivered> collect(Reorder& stage, std::size_t count) {
   while (batches.size() < count) {
     const auto batch = stage.next(20s);
     if (!batch) break;
-    batches.push_back(copy_of(*batch));
+    if (!batch->is_empty()) batches.push_back(copy_of(*batch));
   }
   return batches;
 }
 
-ReferenceReorder expected_for(const std::vector<std::uint32_t>& counters, std::size_t samples,
-                              const std::optional<DataTypes>& types) {
-  ReferenceReorder reference({.data_types = types}, 4, Wide{1} << 32);
-  for (const std::uint32_t counter : counters) reference.receive(counter, noise(samples, counter));
-  reference.finish();
-  return reference;
+Expected expected_for(const std::vector<std::uint32_t>& counters, std::size_t samples,
+                      const std::optional<DataTypes>& types, std::int64_t slots) {
+  std::set<std::uint32_t> placed;
+  Expected expected;
+  for (const std::uint32_t counter : counters) {
+    ++expected.counters.received;
+    ++(counter > counters[0] + 1'000'000 ? expected.counters.late
+       : placed.insert(counter).second   ? expected.counters.placed
+                                         : expected.counters.duplicate);
+  }
+  for (const std::uint32_t counter : placed) {
+    const Bytes converted = convert(types, noise(samples, counter));
+    const std::int64_t id = counter / slots;
+    if (expected.batches.empty() || expected.batches.back().id != id)
+      expected.batches.push_back(
+          {id, false, Bytes(slots), Bytes(slots * converted.size()), id * slots});
+    expected.batches.back().present[counter % slots] = 1;
+    std::ranges::copy(converted, &expected.batches.back().data[counter % slots * converted.size()]);
+  }
+  expected.counters.missing = *placed.rbegin() - *placed.begin() + 1 - placed.size();
+  expected.counters.batches = expected.batches.size();
+  expected.counters.empty_batches =
+      expected.batches.back().id - expected.batches.front().id + 1 - expected.batches.size();
+  return expected;
 }
 
 }  // namespace gpuwire::test

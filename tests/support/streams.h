@@ -37,10 +37,15 @@ std::vector<Bytes> payloads_of(const std::vector<Heard>& packets);
 std::vector<Bytes> packets_of(const std::vector<Heard>& packets);
 /// What was handed on, plus what was dropped for any reason.
 std::uint64_t accounted_for(const RxQueue& queue);
-/// Takes batches until it has `count` or the stage ends.
+/// Takes batches until it has `count` that are not empty, or the stage ends.
 std::vector<Delivered> collect(Reorder& stage, std::size_t count = SIZE_MAX);
-/// What stage "samples" must make of counted() payloads.
-ReferenceReorder expected_for(const std::vector<std::uint32_t>& counters, std::size_t samples = 8,
-                              const std::optional<DataTypes>& types = std::nullopt);
+struct Expected {
+  std::vector<Delivered> batches;
+  ReorderCounters counters;
+};
+/// What stage "samples" must make of counted() payloads, none of which is late. A counter that is a
+/// million ahead of the first is a stray.
+Expected expected_for(const std::vector<std::uint32_t>& counters, std::size_t samples = 8,
+                      const std::optional<DataTypes>& types = std::nullopt, std::int64_t slots = 4);
 
 }  // namespace gpuwire::test

@@ -31,6 +31,7 @@ gpuwire_add_test_objects(unit
   timing_test.cpp
   transfer_test.cpp
   udp_test.cpp
+  sdp_test.cpp
   window_test.cpp)
 target_link_libraries(gpuwire_test_unit PRIVATE rapidcheck hwy::hwy gpuwire_nixl_backend)
 set(parts LABELS unit LINK gpuwire_test_unit gpuwire_test_allocations gpuwire_bench gpuwire_report

@@ -117,7 +117,7 @@ TEST_P(Sources, OneGivesTheBatchesOfTheReferenceAndGetsEveryBufferBack) {
     const ListSource& source = add(counters, split);
     {
       Stream stream = start();
-      const ReferenceReorder expected = expected_for(counters);
+      const Expected expected = expected_for(counters);
       EXPECT_EQ(collect(stream.reorder("samples")), expected.batches);
       EXPECT_EQ(stream.engine("port"), "user");
       EXPECT_EQ(stream.rx("port").counters().packets, counters.size());

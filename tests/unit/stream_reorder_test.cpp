@@ -38,7 +38,8 @@ TEST_P(StreamReorder, OrdersAndConvertsADamagedStream) {
   std::vector<std::uint32_t> counters = count_up(3, 900);
   for (std::size_t i = 0; i + 3 < counters.size(); i += 5) std::swap(counters[i], counters[i + 3]);
   std::erase_if(counters, [](std::uint32_t counter) { return counter % 97 == 0; });
-  counters.insert(counters.begin() + 400, {counters[399], 7000000});
+  counters.insert(counters.begin() + 400, 7000000);
+  counters.insert(counters.begin(), counters.front());
   Stream stream =
       start({"memory_regions.batches.num_bufs=256",
              "interfaces.rx.reorder_configs.data_types={input_type: int12, output_type: bf16}"});
@@ -46,7 +47,7 @@ TEST_P(StreamReorder, OrdersAndConvertsADamagedStream) {
   stream.stop();
 
   Reorder& stage = stream.reorder("samples");
-  const ReferenceReorder expected =
+  const Expected expected =
       expected_for(counters, 999, DataTypes{SampleType::int12, SampleType::bf16});
   EXPECT_EQ(collect(stage), expected.batches);
   EXPECT_EQ(stage.counters(), expected.counters);

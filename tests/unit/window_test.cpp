@@ -85,7 +85,7 @@ TEST_F(Window, ReachesBackUntilTheFirstDeliveryEvenAcrossAWrap) {
 TEST_F(Window, SendsATieForward) {
   use_low_bits(4);
   push({0, 8});
-  EXPECT_EQ(finish(), "0:1000 2:1000");
+  EXPECT_EQ(finish(), "0:1000 1:0000 2:1000");
   EXPECT_EQ(counters().missing, 7);
 }
 
@@ -109,7 +109,7 @@ TEST_F(Window, NeverShowsAnEarlierBatchsData) {
   push({0, 1, 2, 3});
   EXPECT_EQ(take(), "0:1111");
   push_packets({big_endian(5, 4) + Bytes{1, 2, 3}});
-  EXPECT_EQ(finish(), "1:0100");
+  EXPECT_EQ(finish(), "1:0000");
   EXPECT_EQ(last_.data, (Bytes(8) + Bytes{1, 2, 3} + Bytes(21)));
 }
 
@@ -125,10 +125,13 @@ TEST_F(Window, CountsOverrunsWhileTheApplicationHoldsEveryBuffer) {
   push(count_up(0, 14));
   EXPECT_EQ(take(), "0:1111 1:1111");
   push({14, 15});
-  EXPECT_EQ(finish(), "3:0011");
-  EXPECT_EQ(
-      counters(),
-      (ReorderCounters{.received = 16, .placed = 10, .overrun = 6, .missing = 6, .batches = 3}));
+  EXPECT_EQ(finish(), "2:0000 3:0011");
+  EXPECT_EQ(counters(), (ReorderCounters{.received = 16,
+                                         .placed = 10,
+                                         .overrun = 6,
+                                         .missing = 6,
+                                         .batches = 3,
+                                         .empty_batches = 1}));
 }
 
 TEST_F(Window, WithholdsIncompleteBatchesOnRequest) {
@@ -151,11 +154,23 @@ TEST_F(Window, DoesNotCountLossAfterAStrayThatCameFirst) {
   EXPECT_EQ(counters(), (ReorderCounters{.received = 13, .placed = 12, .late = 1, .batches = 3}));
 }
 
-TEST_F(Window, CountsAnOutageAsLossAndKeepsThePacketThatEndsIt) {
-  push({0, 1, 100000, 100001});
-  EXPECT_EQ(finish(), "0:1100 25000:1100");
-  EXPECT_EQ(last_.data, noise(8, 100000) + noise(8, 100001) + Bytes(16));
-  EXPECT_EQ(counters().missing, 99998);
+TEST_F(Window, CountsAnOutageAsLossAndKeepsTimeWithEmptyBatches) {
+  output_.num_bufs = 12;
+  push({0, 1});
+  push(count_up(100000, 100034));
+  EXPECT_THAT(finish(), AllOf(testing::StartsWith("0:1100 1:0000 2:0000"),
+                              HasSubstr("24999:0000 25000:1111")));
+  EXPECT_EQ(last_.data, noise(8, 100032) + noise(8, 100033) + Bytes(16));
+  EXPECT_EQ(
+      counters(),
+      (ReorderCounters{
+          .received = 36, .placed = 36, .missing = 99998, .batches = 10, .empty_batches = 24999}));
+}
+
+TEST_F(Window, TakesTwoStraysThatAgreeForNoOutage) {
+  push({0, 1, 2, 3, 1000000, 1000001, 4, 5, 6, 7});
+  EXPECT_EQ(finish(), "0:1111 1:1111");
+  EXPECT_EQ(counters(), (ReorderCounters{.received = 10, .placed = 8, .late = 2, .batches = 2}));
 }
 
 TEST_F(Window, FollowsADistantRestartWithoutLoss) {
@@ -170,11 +185,11 @@ TEST_F(Window, FollowsADistantRestartWithoutLoss) {
   }
 }
 
-TEST_F(Window, FollowsARestartSoonAfterTheStartWithinSeventeenPackets) {
+TEST_F(Window, FollowsARestartSoonAfterTheStartWithoutLoss) {
   push(count_up(0, 40));
   push(count_up(0, 40));
   EXPECT_EQ(counters().resyncs, 1);
-  EXPECT_EQ(counters().late, 16);
+  EXPECT_EQ(counters().placed, 80);
 }
 
 TEST_F(Window, RefusesPacketsAfterItsEnd) {

@@ -10,6 +10,7 @@ gpuwire_add_layer(STATIC USES report SOURCES
   propose_axes.cpp
   propose_counter.cpp
   propose_gvsp.cpp
+  propose_oran.cpp
   propose_rtp.cpp
   propose_spead.cpp
   propose_vdif.cpp

@@ -85,6 +85,25 @@ std::bitset<Head::kBytes> find_steady_bytes(const Neighbours& neighbours) {
   return steady;
 }
 
+/// Where a field from `first` on says that the samples begin, by giving their length. It must have
+/// ended by then, and that place must be no later than `latest`.
+std::optional<std::uint32_t> find_by_length(const Neighbours& neighbours, std::uint32_t first,
+                                            std::uint32_t latest) {
+  for (std::uint32_t at = 0; !neighbours.empty() && at + 2 <= latest; ++at) {
+    for (const std::uint32_t low : {0, 1}) {
+      const auto start_in = [&](const Head* head) {
+        return head->size - (head->bytes[at + low] | head->bytes[at + 1 - low] << 8);
+      };
+      const std::uint32_t start = start_in(neighbours[0].first);
+      const auto agrees = [&](const auto& pair) { return start_in(pair.second) == start; };
+      if (start >= std::max(first, at + 2) && start <= latest &&
+          std::ranges::all_of(neighbours, agrees))
+        return start;
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<Analysis> analyse(const Heads& all, std::optional<Selector> selector) {
   Heads heads;
   Analysis analysis{.selector = selector};
@@ -143,7 +162,9 @@ std::optional<std::uint32_t> find_samples(const Neighbours& neighbours, std::uin
   std::uint32_t start = first;
   for (std::uint32_t at = start; at < std::min<std::uint32_t>(longest, Head::kBytes); ++at) {
     if (steady[at]) start = at + 1;
-    if (at + 1 - start == kConvincingRun) return start;
+    // A packet's first samples may hardly vary, and then look like a header.
+    if (at + 1 - start == kConvincingRun)
+      return find_by_length(neighbours, first, start).value_or(start);
   }
   return std::nullopt;
 }

@@ -47,15 +47,17 @@ class Chooser {
       : group_(std::move(group)),
         all_(all),
         packets_(in_capture_order<KeptPacket>(group_, &SurveyedFlow::kept)) {
-    for (const KeptPacket* packet : packets_) bytes_ += packet->view.payload_size;
+    for (const KeptPacket* packet : packets_) bytes_ += packet->payload().size();
   }
 
   std::optional<Choice> choose(const std::optional<Analysis>& analysis) {
     KeptPackets whole = packets_;
-    std::erase_if(whole,
-                  [](const KeptPacket* packet) { return packet->is_copy || !packet->view.whole; });
+    std::erase_if(whole, [](const KeptPacket* packet) {
+      return packet->is_copy || (packet->view.key.has_ports && !packet->view.whole);
+    });
+    if (!group_.front()->key.has_ports) return best_of(propose_oran(whole));
     for (const auto propose :
-         {propose_spead, propose_vita49, propose_vdif, propose_gvsp, propose_rtp}) {
+         {propose_spead, propose_vita49, propose_vdif, propose_gvsp, propose_rtp, propose_oran}) {
       std::optional<Choice> choice = best_of(propose(whole));
       if (choice && faults_of(*choice) < kMostFaults) return choice;
     }

@@ -24,6 +24,22 @@ gpuwire:
           {keys}
 )";
 
+constexpr std::string_view kEcpriConfig =
+    R"(# Reorders eCPRI over Ethernet, as `gpuwire inspect` found it.
+# For a GPU, add `reorder_type: gpu` to the stage. To receive live, put your NIC in address.
+gpuwire:
+  cfg:
+    version: 1
+    interfaces:
+    - address: loopback
+      rx:
+        flows:
+        - {{id: 1, match: {{ecpri: {{msg_type: 0}}}}}}
+        reorder_configs:
+        - name: samples
+          {}
+)";
+
 /// No more than it takes to tell the group from the other flows.
 std::string match_of(const FlowGroup& group, const std::optional<Selector>& selector,
                      const std::vector<SurveyedFlow>& all) {
@@ -54,6 +70,7 @@ std::string match_of(const FlowGroup& group, const std::optional<Selector>& sele
 std::string config_for(const FlowGroup& group, const Proposal& proposal,
                        const std::vector<SurveyedFlow>& all) {
   const SurveyedFlow& flow = *group.front();
+  if (!flow.key.has_ports) return fmt::format(kEcpriConfig, join(proposal.keys, "\n          "));
   const std::string flex_items =
       proposal.selector ? fmt::format("        flex_items:\n        - {{id: 0, offset: {}}}\n",
                                       proposal.selector->offset)

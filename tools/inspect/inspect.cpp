@@ -246,7 +246,7 @@ void inspect_command(const InspectOptions& options, Report& report) {
   if (options.config.empty() || chosen) return;
   throw Error(
       Layer::input,
-      "no UDP flow has a protocol or a counter that could be found, so there is no config to write",
+      "no flow has a protocol or a counter that could be found, so there is no config to write",
       "It takes 8 packets of a flow, and more if they are shuffled. Or start from "
       "examples/demo.yaml.");
 }

@@ -46,6 +46,7 @@ std::vector<Proposal> propose_vdif(const KeptPackets& packets);
 std::vector<Proposal> propose_spead(const KeptPackets& packets);
 /// Or rfc4175, if that is what the packets carry.
 std::vector<Proposal> propose_rtp(const KeptPackets& packets);
+std::vector<Proposal> propose_oran(const KeptPackets& packets);
 std::vector<Proposal> propose_gvsp(const KeptPackets& packets);
 std::vector<Proposal> propose_axes(const Heads& all);
 Proposal propose_counter(const Analysis& analysis);

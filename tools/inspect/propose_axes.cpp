@@ -17,25 +17,39 @@ struct HeaderNumbers {
   std::vector<Column> columns;
 };
 
-HeaderNumbers read_numbers(const Heads& heads) {
-  std::uint32_t end = Head::kBytes;
-  for (const Head* head : heads) end = std::min(end, head->size);
-  HeaderNumbers numbers;
+/// Those in the first `end` bytes of the heads, which lie at `offset` in their packets.
+void add_numbers(const Heads& heads, std::uint32_t end, std::uint32_t offset,
+                 HeaderNumbers& numbers) {
   for (std::uint32_t at = 0; at < end; ++at) {
     for (std::uint32_t bytes = 1; bytes <= 8 && at + bytes <= end; bytes *= 2) {
       for (const ByteOrder order : {ByteOrder::big, ByteOrder::little}) {
         if (bytes == 1 && order == ByteOrder::little) continue;
-        const BitField field{8 * at, 8 * bytes, order};
-        Column column{read_counts(heads, field), field.bit_width,
-                      at % std::min(bytes, 4U) != 0 ? 1 : 0};
+        Column column{read_counts(heads, {8 * at, 8 * bytes, order}), 8 * bytes,
+                      ((offset + at) % std::min(bytes, 4U) != 0 ? 1 : 0) + (offset != 0 ? 2 : 0)};
         if (std::count(column.values.begin(), column.values.end(), column.values[0]) ==
             std::ssize(heads))
           continue;
-        numbers.fields.push_back(field);
+        numbers.fields.push_back({8 * (offset + at), 8 * bytes, order});
         numbers.columns.push_back(std::move(column));
       }
     }
   }
+}
+
+HeaderNumbers read_numbers(const Heads& heads) {
+  const auto [shortest, longest] = std::ranges::minmax(heads, {}, &Head::size);
+  HeaderNumbers numbers;
+  add_numbers(heads, std::min<std::uint32_t>(shortest->size, Head::kBytes), 0, numbers);
+  if (shortest->size != longest->size || shortest->size < Head::kBytes + Head::kTailBytes)
+    return numbers;
+  std::vector<Head> tails(heads.size());
+  Heads of_tails;
+  for (Head& tail : tails) {
+    std::ranges::copy(heads[of_tails.size()]->tail, tail.bytes.data());
+    tail.size = Head::kTailBytes;
+    of_tails.push_back(&tail);
+  }
+  add_numbers(of_tails, Head::kTailBytes, shortest->size - Head::kTailBytes, numbers);
   return numbers;
 }
 
@@ -87,7 +101,11 @@ Proposal proposal_for(const Heads& heads, const std::vector<BitField>& fields,
   if (const auto doubt = axes.doubt()) proposal.doubts.push_back(*doubt);
   std::uint32_t longest = 0;
   for (const Head* head : heads) longest = std::max(longest, head->size);
-  add_sample_keys(proposal, find_samples(neighbours_of(heads, axes), end, longest), end, longest);
+  // With a field at the end, nothing says that the packets have a header.
+  const bool has_header = end <= Head::kBytes;
+  add_sample_keys(
+      proposal, has_header ? find_samples(neighbours_of(heads, axes), end, longest) : std::nullopt,
+      has_header ? end : 0, longest);
   return proposal;
 }
 

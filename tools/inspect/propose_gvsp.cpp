@@ -17,7 +17,12 @@ std::string pixel_types_key(std::uint32_t format) {
   if (bits == 8 || (!has_one_value && id >= 0x14 && id <= 0x17))
     return data_types_key("uint8", "uint8");
   if (has_one_value ? bits == 16 : bits == 48) return data_types_key("uint16", "uint16");
-  // The formats whose names end in "p". The older "Packed" ones split a pixel's bits apart.
+  // The older formats whose names end in "Packed": Mono, and the four Bayer patterns.
+  if (has_one_value && bits == 12 && (id == 0x04 || (id >= 0x26 && id <= 0x29)))
+    return data_types_key("mono10packed", "uint16");
+  if (has_one_value && bits == 12 && (id == 0x06 || (id >= 0x2a && id <= 0x2d)))
+    return data_types_key("mono12packed", "uint16");
+  // Those whose names end in "p".
   if (has_one_value && (bits == 10 || bits == 12) && id >= 0x46 && id <= 0x59)
     return data_types_key(fmt::format("uint{}", bits), "uint16");
   return "";

@@ -60,11 +60,14 @@ struct VideoSurvey {
   std::set<std::int32_t> timestamps;  ///< From the first.
   bool has_marker = false;
   bool is_interlaced = false;
+  bool has_other_parity = false;  ///< A first field has an odd line, or a second an even one.
+  bool has_line_pairs = false;
   Ratio pixel_bytes{0};  ///< 0 unless some line is cut in two.
 };
 
 VideoSurvey survey_video(const std::vector<RtpPacket>& packets) {
   VideoSurvey seen;
+  std::optional<std::uint32_t> first_timestamp;
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::map<std::uint32_t, std::uint32_t>> lines;
   for (const auto& [datagram, header] : packets) {
     const Rfc4175Payload payload(datagram, header);
@@ -73,15 +76,21 @@ VideoSurvey survey_video(const std::vector<RtpPacket>& packets) {
       continue;
     ++seen.fitting;
     seen.has_marker |= header.marker;
-    seen.timestamps.insert(
-        static_cast<std::int32_t>(header.timestamp - packets[0].header.timestamp));
+    if (!payload[0].is_second_field) {
+      first_timestamp = first_timestamp.value_or(header.timestamp);
+      seen.timestamps.insert(static_cast<std::int32_t>(header.timestamp - *first_timestamp));
+    }
     for (std::uint32_t i = 0; i < payload.size(); ++i) {
       const Rfc4175Segment segment = payload[i];
       seen.is_interlaced |= segment.is_second_field;
+      seen.has_other_parity |= segment.is_second_field != (segment.line % 2 == 1);
       seen.height = std::max(seen.height, segment.line + 1);
       lines[{header.timestamp, segment.line}][segment.pixel] = segment.bytes;
     }
   }
+  if (seen.is_interlaced && seen.has_other_parity) seen.height *= 2;
+  seen.has_line_pairs = !seen.is_interlaced && !seen.has_other_parity && seen.height > 2;
+  seen.height += seen.has_line_pairs ? 1 : 0;
   for (const auto& [line, segments] : lines) {
     std::uint32_t bytes = 0;
     for (const auto& [pixel, length] : segments) {
@@ -125,13 +134,15 @@ Proposal video_proposal(const VideoSurvey& seen) {
   const std::optional<std::string> rate = find_video_rate(seen.timestamps);
   Proposal proposal{
       .method = "rfc4175",
-      .keys = {fmt::format("method: {{rfc4175: {{width: {}, height: {}, line_bytes: {}{}}}}}",
+      .keys = {fmt::format("method: {{rfc4175: {{width: {}, height: {}, line_bytes: {}{}{}}}}}",
                            width, seen.height, seen.line_bytes,
-                           rate ? ", frame_rate: " + *rate : "")},
+                           rate ? ", frame_rate: " + *rate : "",
+                           seen.has_line_pairs ? ", line_pairs: true" : "")},
       .facts = {{"Protocol",
                  fmt::format("RFC 4175 video, {} by {}, in {} bytes a line{}", width, seen.height,
                              seen.line_bytes, rate ? ", at " + *rate + " frames a second" : "")}},
-      .view = {.kind = SampleView::Kind::picture, .rows = seen.height}};
+      .view = {.kind = SampleView::Kind::picture,
+               .rows = seen.height / (seen.has_line_pairs ? 2 : 1)}};
   // In 4:2:2, each second value is luma.
   if (bits == 16 || bits == 20) proposal.view.stride = 2, proposal.view.first = 1;
   if (bits == 24 || bits == 30) proposal.view.stride = 3, proposal.view.first = 1;
@@ -146,8 +157,7 @@ Proposal video_proposal(const VideoSurvey& seen) {
         "width is a guess, since no line is cut in two. Take it from the SDP");
   if (!seen.has_marker || seen.timestamps.size() < 2)
     proposal.doubts.emplace_back("the capture may hold less than a frame, so check height");
-  if (seen.is_interlaced)
-    proposal.doubts.emplace_back("the video is interlaced, and only its first fields are read");
+  if (seen.is_interlaced) proposal.facts[0].second += ", interlaced";
   return proposal;
 }
 

@@ -9,10 +9,10 @@
 namespace gpuwire::detail {
 namespace {
 
-/// From the sample rate that extended headers of versions 1, 3 and 4 have; or 0.
+/// From the sample rate that extended headers of versions 1 and 3 have; or 0.
 double announced_frame_rate(const VdifHeader& header, double samples_per_frame) {
   const std::uint32_t version = header.extension >> 24;
-  if (version != 1 && version != 3 && version != 4) return 0;
+  if (version != 1 && version != 3) return 0;
   const double complex_rate =
       (header.extension & 0x7fffff) * ((header.extension >> 23 & 1) != 0 ? 1e6 : 1e3);
   return complex_rate * (header.is_complex ? 1 : 2) / samples_per_frame;

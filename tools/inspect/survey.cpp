@@ -79,9 +79,14 @@ class Survey {
         std::min(is_udp ? view.payload_offset : view.network_offset, view.packet.size);
     const std::uint32_t size = is_udp ? view.payload_size : view.packet.size - start;
     ++flow->packets;
-    flow->bytes += size;
-    flow->shortest = std::min(flow->shortest, size);
-    flow->longest = std::max(flow->longest, size);
+    // A capture may have kept only the start of a datagram.
+    const bool is_cut = is_udp && !view.whole && start >= kUdpBytes;
+    const std::uint32_t sent =
+        is_cut ? std::max(load_be16(view.packet.data + start - 4), size + kUdpBytes) - kUdpBytes
+               : size;
+    flow->bytes += sent;
+    flow->shortest = std::min(flow->shortest, sent);
+    flow->longest = std::max(flow->longest, sent);
     flow->first_ns = std::min(flow->first_ns, view.time_ns);
     flow->last_ns = std::max(flow->last_ns, view.time_ns);
     if ((is_ip(view) && !is_udp) || heads_ == kMostHeads) return;
@@ -94,7 +99,10 @@ class Survey {
                                                .number = heads_,
                                                .hash = std::hash<std::string_view>()(payload)});
     std::copy_n(payload.begin(), std::min(payload.size(), Head::kBytes), head.bytes.data());
-    if (is_udp && kept_bytes_ < kMostKeptBytes) keep(view, *flow);
+    if (size >= Head::kTailBytes)
+      std::ranges::copy(payload.substr(size - Head::kTailBytes), head.tail.data());
+    if ((is_udp || view.key.ether_type == kEtherEcpri) && kept_bytes_ < kMostKeptBytes)
+      keep(view, *flow);
   }
 
   std::vector<SurveyedFlow> flows;

@@ -15,8 +15,11 @@ namespace gpuwire::detail {
 /// The start of a UDP payload, or of what follows the Ethernet header in a frame that is not IP.
 struct Head {
   static constexpr std::size_t kBytes = 124;
+  static constexpr std::size_t kTailBytes = 16;
 
   std::array<std::uint8_t, kBytes> bytes{};
+  std::array<std::uint8_t, kTailBytes>
+      tail{};              ///< The last bytes, where some senders put the time.
   std::uint32_t size = 0;  ///< Of the whole.
   std::int64_t time_ns = 0;
   std::uint64_t number = 0;  ///< Its place in the capture.
@@ -25,7 +28,7 @@ struct Head {
 
 using Heads = std::vector<const Head*>;
 
-/// A copy of a whole UDP packet.
+/// A copy of a UDP or eCPRI packet.
 struct KeptPacket {
   std::vector<std::byte> bytes;
   PacketView view;  ///< Of those bytes.
@@ -33,6 +36,7 @@ struct KeptPacket {
   bool is_copy = false;
 
   std::span<const std::byte> payload() const {
+    if (!view.key.has_ports) return std::span(bytes).subspan(view.network_offset);
     return std::span(bytes).subspan(view.payload_offset, view.payload_size);
   }
 };
@@ -51,7 +55,7 @@ struct SurveyedFlow {
   std::int64_t first_ns = INT64_MAX;
   std::int64_t last_ns = INT64_MIN;
   std::vector<Head> heads;       ///< Of its first packets; none for IP that is not UDP.
-  std::vector<KeptPacket> kept;  ///< Its first packets, for UDP.
+  std::vector<KeptPacket> kept;  ///< Its first packets, for UDP and eCPRI.
   /// If the capture holds each packet more than once, the further ones. `heads` lacks them.
   std::uint64_t copies = 0;
 };

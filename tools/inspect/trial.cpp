@@ -53,7 +53,8 @@ class TrialRun {
 
   void feed(const PacketView& view) {
     if (flows_.match(view) != 0) return;
-    result_.matched_bytes += view.payload_size;
+    result_.matched_bytes +=
+        view.key.has_ports ? view.payload_size : view.packet.size - view.network_offset;
     stage_.push({&view.packet, 1}, {}, {.all = view.time_ns});
     take_batches();
   }
@@ -72,6 +73,7 @@ class TrialRun {
   void take_batches() {
     constexpr std::uint64_t kBytesOfGrace = std::uint64_t{256} << 20;
     while (const std::optional<Batch> batch = stage_.pool().next(0s, std::nullopt)) {
+      if (batch->is_empty()) continue;
       note_gaps(*batch);
       keep_samples(*batch);
       // A wrong config can make a whole batch of zeros for each packet, which would take hours.
@@ -106,7 +108,7 @@ class TrialRun {
     const std::size_t wanted = view_.kind == SampleView::Kind::spectrum  ? kSpectrumValues
                                : view_.kind == SampleView::Kind::picture ? 1
                                                                          : 0;
-    const std::size_t sources = stage_.pool().format().grid.cells;
+    const std::size_t sources = BatchAccess::layout(batch).format.grid.cells;
     for (std::size_t slot = 0; slot < batch.slots() && samples.size() < wanted; slot += sources) {
       if (batch.present()[slot] != 0)
         append_samples(batch, slot * batch.slot_bytes(), batch.slot_bytes(), samples);

@@ -89,6 +89,10 @@ Totals add_up(Stream& stream) {
       totals.discarded += discarded(seen);
       totals.filled += stream.reorder(stage.name).slot_counters().filled;
       totals.missing += seen.missing;
+      totals.resyncs += seen.resyncs;
+      for (const SourceCounters& source : stream.reorder(stage.name).sources()) {
+        if (source.is_left_out) totals.left_out.push_back(source.name);
+      }
       ++totals.stages;
     }
   }
@@ -115,6 +119,11 @@ std::string describe_rates(const Totals& before, const Totals& now, double secon
         fmt::format("{} missing{} ({:.{}f}% loss)", now.missing,
                     now.discarded != 0 ? fmt::format(", {} discarded", now.discarded) : "",
                     loss > 0 ? std::max(100 * loss, 0.001) : 0, loss < 0.099 ? 3 : 1));
+  }
+  if (now.resyncs != 0) parts.push_back(fmt::format("{} segments", now.resyncs + now.stages));
+  if (const std::size_t count = now.left_out.size(); count != 0) {
+    parts.push_back(now.left_out.front() +
+                    (count > 1 ? fmt::format(" and {} more", count - 1) : "") + " left out");
   }
   return join(parts, "; ");
 }

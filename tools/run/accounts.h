@@ -19,6 +19,8 @@ struct Totals {
   std::uint64_t discarded = 0;  ///< Late, malformed or overrun.
   std::uint64_t filled = 0;     ///< Slots.
   std::uint64_t missing = 0;    ///< Likewise.
+  std::uint64_t resyncs = 0;
+  std::vector<std::string> left_out;  ///< The names of those sources.
   std::size_t rx_queues = 0;
   std::size_t tx_queues = 0;
   std::size_t stages = 0;

@@ -10,6 +10,12 @@
 
 namespace gpuwire::detail {
 
+/// Where a batch starts in a file.
+struct FilePlace {
+  std::uint64_t slot = 0;
+  std::uint64_t byte = 0;
+};
+
 /// Works out the rows of FILE.gaps.csv from the batches of a file, in order.
 class GapList {
  public:
@@ -25,8 +31,7 @@ class GapList {
     std::string to_csv() const;
   };
 
-  /// `number` is the batch's place in the file.
-  void add(const Batch& batch, std::uint64_t number);
+  void add(const Batch& batch, const FilePlace& place);
 
   /// Rows that no later batch can change. The caller takes them.
   std::vector<Row> settled;
@@ -34,20 +39,24 @@ class GapList {
   std::vector<Row> ending() const;
 
  private:
+  static constexpr std::uint8_t kIdle = 2;
+
   /// The last batch. Its absent slots at the end are `missing` only if another batch follows.
   struct LastBatch {
-    std::uint64_t number = 0;
-    std::vector<std::uint8_t> present;  ///< Empty if all are.
+    FilePlace place;
+    std::vector<std::uint8_t> present;   ///< Empty if all are. kIdle marks an idle slot.
+    std::vector<ShortSlot> short_slots;  ///< In order.
     std::optional<std::size_t> uncertain_slot;
     bool is_first = true;  ///< No slot has been filled before it, since the start or a resync.
   };
 
   void list_last_batch(bool ends, std::vector<Row>& rows) const;
-  Row row_of(std::string_view kind, std::uint64_t batch, std::uint32_t slot) const;
+  Row row_of(std::string_view kind, std::uint32_t slot) const;
   std::uint32_t place_in_time(std::uint32_t slot) const;
 
   Grid grid_;
   SlotExtents extents_;
+  std::size_t sample_bytes_ = 1;
   std::optional<LastBatch> last_;
   std::vector<Row> open_;  ///< The row that reaches the start of the last batch, if any.
 };

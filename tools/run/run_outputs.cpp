@@ -10,12 +10,9 @@
 namespace gpuwire::detail {
 namespace {
 
-/// "out.npy" becomes "out.STAGE.npy".
 std::string path_for(const std::string& output, std::string stage) {
   std::replace(stage.begin(), stage.end(), '/', '_');
-  std::filesystem::path path(output);
-  const std::string extension = path.extension();
-  return path.replace_extension().string() + "." + stage + extension;
+  return path_with_part(output, stage);
 }
 
 void check_format(const std::string& path, const ReorderConfig& stage, Report& report) {
@@ -72,9 +69,9 @@ RunOutputs::RunOutputs(const RunOptions& options, const Config& running, Report&
   }
 }
 
-std::map<std::string, SampleFile*> RunOutputs::by_stage() {
-  std::map<std::string, SampleFile*> files;
-  for (auto& [stage, entry] : files_) files[stage] = &entry.file;
+std::map<std::string, SampleFiles*> RunOutputs::by_stage() {
+  std::map<std::string, SampleFiles*> files;
+  for (auto& [stage, entry] : files_) files[stage] = &entry;
   return files;
 }
 
@@ -83,28 +80,29 @@ void RunOutputs::close(Report& report) {
   std::uint64_t written = 0;
   std::uint64_t unwritten = 0;
   for (auto& [stage, entry] : files_) {
-    close(entry, report);
-    written += entry.file.written_bytes();
-    unwritten += entry.file.unwritten_bytes();
+    for (SampleFile& file : entry.all()) {
+      close(file, report);
+      written += file.written_bytes();
+      unwritten += file.unwritten_bytes();
+    }
   }
   report.extras.insert(report.extras.end(),
                        {{"output/bytes", written}, {"output/unwritten_bytes", unwritten}});
 }
 
-void RunOutputs::close(Entry& entry, Report& report) const {
-  SampleFile& file = entry.file;
+void RunOutputs::close(SampleFile& file, Report& report) const {
+  const std::string& path = file.path();
   std::error_code ignored;
-  if (file.is_empty() && !is_pipe_or_device(entry.path) &&
-      std::filesystem::exists(entry.path, ignored))
-    return report.warn("there were no samples, so " + entry.path + " is left as it was");
+  if (file.is_empty() && !is_pipe_or_device(path) && std::filesystem::exists(path, ignored))
+    return report.warn("there were no samples, so " + path + " is left as it was");
   try {
     if (!report.error()) {
       // The files beside the samples may be all that is left of a live run.
       const bool keeps_old =
-          !is_repeatable_ || !std::ranges::all_of(sample_file_paths(entry.path), can_be_made_again);
-      if (keeps_old && !is_pipe_or_device(entry.path)) move_aside(entry.path, report);
+          !is_repeatable_ || !std::ranges::all_of(sample_file_paths(path), can_be_made_again);
+      if (keeps_old && !is_pipe_or_device(path)) move_aside(path, report);
       file.commit();
-      return report.print(fmt::format("Wrote {} bytes to {}", file.bytes(), entry.path));
+      return report.print(fmt::format("Wrote {} bytes to {}", file.bytes(), path));
     }
   } catch (const Error& error) {
     report.fail(error);

@@ -14,21 +14,15 @@ class RunOutputs {
   /// Throws Error. Existing files are left as they are until close().
   RunOutputs(const RunOptions& options, const Config& running, Report& report);
 
-  std::map<std::string, SampleFile*> by_stage();
+  std::map<std::string, SampleFiles*> by_stage();
   /// Commits the files, or if the report has failed keeps what they hold beside any old ones.
   void close(Report& report);
 
  private:
-  struct Entry {
-    Entry(const std::string& where, const ReorderConfig& stage, bool is_from_capture)
-        : path(where), file(where, stage, is_from_capture) {}
-    std::string path;
-    SampleFile file;
-  };
-  void close(Entry& entry, Report& report) const;
+  void close(SampleFile& file, Report& report) const;
 
   const bool is_repeatable_;
-  std::map<std::string, Entry> files_;
+  std::map<std::string, SampleFiles> files_;
 };
 
 }  // namespace gpuwire::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,13 +21,17 @@ class SampleFile {
   static bool is_npy(const std::string& path);
   static bool is_sigmf(const std::string& path);
 
+  const std::string& path() const { return path_; }
+  /// False if the file's format cannot describe the batch together with those that it has.
+  bool can_take(const Batch& batch) const;
   void append(const Batch& batch);
   /// Call several times a second. It keeps the partial files valid, in case the process is killed,
   /// and throws if they have been deleted.
   void update_if_due();
+  void update();
   /// For a batch that comes after a failure.
   void count_unwritten(const Batch& batch) { offered_bytes_ += batch.size_bytes(); }
-  std::uint64_t bytes() const { return batches_ * metadata_.batch_bytes(); }
+  std::uint64_t bytes() const { return end_.byte; }
   // After commit() or keep(), and without a NumPy header.
   std::uint64_t written_bytes() const;
   std::uint64_t unwritten_bytes() const { return offered_bytes_ - written_bytes(); }
@@ -40,9 +45,9 @@ class SampleFile {
 
  private:
   void write_samples(const Batch& batch);
-  void update();
   void describe_samples();
 
+  std::string path_;
   bool npy_;
   SampleMetadata metadata_;
   GapList gaps_;
@@ -53,10 +58,29 @@ class SampleFile {
   std::vector<std::byte> piece_;
 
   std::optional<std::int64_t> last_id_;
-  std::uint64_t batches_ = 0;
+  FilePlace end_;
   std::uint64_t offered_bytes_ = 0;
   TimePoint update_due_ = kNever;
   TimePoint check_due_;
 };
+
+/// A stage's file, and the numbered ones that follow it when the samples change their shape or
+/// type.
+class SampleFiles {
+ public:
+  SampleFiles(const std::string& path, const ReorderConfig& stage, bool is_from_capture);
+
+  void append(const Batch& batch);
+  SampleFile& last() { return files_.back(); }
+  std::list<SampleFile>& all() { return files_; }
+
+ private:
+  ReorderConfig stage_;
+  bool is_from_capture_;
+  std::list<SampleFile> files_;
+};
+
+/// "out.npy" becomes "out.PART.npy".
+std::string path_with_part(const std::string& path, const std::string& part);
 
 }  // namespace gpuwire::detail

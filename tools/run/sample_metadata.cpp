@@ -13,52 +13,82 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::size_t kMostSegments = 10000;
+using Json = nlohmann::ordered_json;
 
-std::string to_text(const nlohmann::ordered_json& json) {
-  return json.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
+std::string to_text(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-/// The value at each index of an axis after time, if the config lists them.
-std::vector<std::uint64_t> values_on(const ReorderMethod& method, const std::string& axis) {
-  if (method.vita49 && axis == "stream") return method.vita49->stream_ids;
-  if (method.vdif && axis == "thread") return method.vdif->threads;
-  const AxisConfig* const found = find_by(listed_axes(method), &AxisConfig::name, axis);
-  return found != nullptr ? found->values : std::vector<std::uint64_t>();
+/// Ends a list that is an object's first member, and goes on with these members.
+std::string after_list(const Json& members) {
+  return "\n  ]," + to_text(members, 2).substr(1) + "\n";
+}
+
+template <class Value>
+void put_if_known(Json& object, const char* key, const std::optional<Value>& value) {
+  if (value) object[key] = *value;
+}
+
+void describe_type(Json& object, const std::optional<DataTypes>& types) {
+  object["type"] = name_of(types ? types->output_type : SampleType::uint8);
+  object["complex"] = types && types->complex;
+}
+
+Json rate_or_null(double rate) {
+  return rate > 0 ? Json(rate) : Json();
 }
 
 }  // namespace
 
 SampleMetadata::SampleMetadata(const ReorderConfig& stage, bool is_from_capture)
-    : is_from_capture_(is_from_capture), stage_(stage), format_(make_format(stage)) {}
+    : is_from_capture_(is_from_capture), stage_name_(stage.name), format_(make_format(stage)) {}
 
-void SampleMetadata::add(const Batch& batch, std::uint64_t number) {
-  if (segments_.empty()) {
-    format_ = BatchAccess::pool(batch).format();
+bool SampleMetadata::has_same_layout(const Batch& batch) const {
+  const auto type_of = [](const StreamFormat& format) {
+    return format.types ? std::pair(format.types->output_type, format.types->complex)
+                        : std::pair(SampleType::uint8, false);
+  };
+  return batch_shape_.empty() || (std::ranges::equal(batch_shape_, batch.shape()) &&
+                                  type_of(format_) == type_of(BatchAccess::layout(batch).format));
+}
+
+bool SampleMetadata::has_same_rate(const Batch& batch) const {
+  const double rate = BatchAccess::header(batch).indices_per_second;
+  // A rate that was learned from timestamps differs a little each time.
+  return batch_shape_.empty() || std::abs(rate - indices_per_second_) <= 1e-4 * rate;
+}
+
+void SampleMetadata::add(const Batch& batch, const FilePlace& place) {
+  const StreamFormat& format = BatchAccess::layout(batch).format;
+  const BatchHeader& header = BatchAccess::header(batch);
+  if (batch_shape_.empty()) {
+    format_ = format;
     batch_shape_.assign(batch.shape().begin(), batch.shape().end());
     batch_bytes_ = batch.size_bytes();
+    indices_per_second_ = header.indices_per_second;
   } else if (!batch.follows_resync()) {
     return;
   }
-  if (segments_.size() == kMostSegments) {
-    ++segments_left_out_;
-    return;
-  }
-  const auto time = batch.time();
-  segments_.push_back({number, batch.index(),
-                       time ? std::optional(time->time_since_epoch().count()) : std::nullopt,
-                       batch.arrival().ns});
+  is_mixed_ |= !has_same_layout(batch);
+  last_start_ = place.byte;
+  last_batch_bytes_ = batch.size_bytes();
+  segments_.push_back({place, header, {batch.shape().begin(), batch.shape().end()}, format.types});
+}
+
+std::uint64_t SampleMetadata::in_whole_batches(std::uint64_t bytes) const {
+  if (!is_mixed_) return batch_bytes_ != 0 ? bytes - bytes % batch_bytes_ : 0;
+  return bytes < last_start_ ? bytes : bytes - (bytes - last_start_) % last_batch_bytes_;
 }
 
 /// NumPy has complex numbers only of fp32 and fp64.
 bool SampleMetadata::has_pair_axis() const {
   const std::optional<DataTypes>& types = format_.types;
-  return types && types->complex && types->output_type != SampleType::fp32 &&
+  return !is_mixed_ && types && types->complex && types->output_type != SampleType::fp32 &&
          types->output_type != SampleType::fp64;
 }
 
 std::string SampleMetadata::numpy_type() const {
-  if (!format_.types) return "|u1";
+  if (!format_.types || is_mixed_) return "|u1";
   const SampleType type = format_.types->output_type;
   const std::uint32_t bytes = bits_of(type) / 8;
   if (format_.types->complex && !has_pair_axis()) return fmt::format("<c{}", 2 * bytes);
@@ -69,8 +99,9 @@ std::string SampleMetadata::numpy_type() const {
   return fmt::format("{}{}{}", bytes == 1 ? '|' : '<', kind, bytes);
 }
 
-std::vector<std::uint64_t> SampleMetadata::shape(std::uint64_t batches) const {
-  if (batch_shape_.empty()) return {0};
+std::vector<std::uint64_t> SampleMetadata::shape(std::uint64_t bytes) const {
+  if (batch_shape_.empty() || is_mixed_) return {bytes};
+  const std::uint64_t batches = bytes / batch_bytes_;
   std::vector<std::uint64_t> shape = batch_shape_;
   if (has_pair_axis()) shape.push_back(2);
   if (is_flat()) return {std::accumulate(shape.begin(), shape.end(), batches, std::multiplies())};
@@ -92,12 +123,12 @@ std::vector<std::string> SampleMetadata::axis_names() const {
   return names;
 }
 
-std::string SampleMetadata::npy_header(std::uint64_t batches) const {
+std::string SampleMetadata::npy_header(std::uint64_t bytes) const {
   using namespace std::string_view_literals;
   constexpr std::string_view kVersion1 = "\x93NUMPY\x01\x00"sv;
   const std::size_t length = is_flat() ? 128 : 256;
   std::vector<std::string> lengths;
-  for (const std::uint64_t each : shape(batches)) lengths.push_back(std::to_string(each));
+  for (const std::uint64_t each : shape(bytes)) lengths.push_back(std::to_string(each));
   std::string header =
       fmt::format("{}{}{}{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", kVersion1,
                   static_cast<char>(length - 10), '\0', numpy_type(), join(lengths),
@@ -106,40 +137,62 @@ std::string SampleMetadata::npy_header(std::uint64_t batches) const {
   return header + '\n';
 }
 
-std::string SampleMetadata::to_json(std::uint64_t batches, std::uint64_t file_bytes) const {
-  using Json = nlohmann::ordered_json;
-  const std::vector<std::uint64_t> lengths = shape(batches);
+SampleMetadata::Entries SampleMetadata::take_segments(std::uint64_t bytes) {
+  Entries entries;
+  for (const SegmentStart& start : std::exchange(segments_, {})) {
+    if (start.place.byte >= bytes) break;
+    const BatchHeader& header = start.header;
+    Json json{{"first_slot", start.place.slot},
+              {"first_byte", start.place.byte},
+              {"index", header.index},
+              {"time", header.utc_ns ? Json(format_utc(*header.utc_ns)) : Json()},
+              {"time_ns", header.utc_ns ? Json(*header.utc_ns) : Json()},
+              {"arrival_ns", header.arrival_ns},
+              {"number", header.segment.number},
+              {"batch_shape", start.batch_shape},
+              {"indices_per_second", rate_or_null(header.indices_per_second)}};
+    describe_type(json, start.types);
+    put_if_known(json, "sample_rate", header.segment.sample_rate);
+    put_if_known(json, "frequency", header.segment.frequency);
+    put_if_known(json, "bandwidth", header.segment.bandwidth);
+    put_if_known(json, "gain", header.segment.gain);
+    put_if_known(json, "pixel_format", header.segment.pixel_format);
+    put_if_known(json, "device_timestamp", header.device_timestamp);
+
+    const std::uint64_t values = std::accumulate(batch_shape_.begin(), batch_shape_.end(),
+                                                 std::uint64_t{1}, std::multiplies());
+    Json capture{
+        {"core:sample_start", start.place.byte / batch_bytes_ * (values / sigmf_channels())}};
+    if (header.utc_ns) capture["core:datetime"] = format_utc(*header.utc_ns);
+    put_if_known(capture, "core:frequency", header.segment.frequency);
+
+    const char* const separator = std::exchange(has_taken_segment_, true) ? ",\n    " : "\n    ";
+    entries.json += separator + to_text(json, -1);
+    entries.sigmf += separator + to_text(capture, -1);
+  }
+  return entries;
+}
+
+std::string SampleMetadata::json_ending(std::uint64_t bytes, std::uint64_t file_bytes) const {
+  const std::vector<std::uint64_t> lengths = shape(bytes);
   Json axes = Json::array();
   for (std::size_t i = 0; const std::string& name : axis_names()) {
     Json& axis = axes.emplace_back(Json{{"name", name}, {"length", lengths[i++]}});
-    if (const auto values = values_on(stage_.method, name); !values.empty())
-      axis["values"] = values;
+    const BatchAxis* const found = find_by(format_.axes, &BatchAxis::name, name);
+    if (found != nullptr && !found->values.empty()) axis["values"] = found->values;
   }
-  Json segments = Json::array();
-  for (const Segment& segment : segments_) {
-    if (segment.first_batch >= batches) break;
-    segments.push_back({{"first_slot", segment.first_batch * format_.grid.slots()},
-                        {"first_byte", segment.first_batch * batch_bytes_},
-                        {"index", segment.index},
-                        {"time", segment.time_ns ? Json(format_utc(*segment.time_ns)) : Json()},
-                        {"time_ns", segment.time_ns ? Json(*segment.time_ns) : Json()},
-                        {"arrival_ns", segment.arrival_ns}});
-  }
-  const std::optional<DataTypes>& types = format_.types;
-  return to_text({{"version", 1},
-                  {"stage", stage_.name},
-                  {"source", is_from_capture_ ? "capture" : "live"},
-                  {"file_bytes", file_bytes},
-                  {"shape", lengths},
-                  {"dtype", numpy_type()},
-                  {"type", name_of(types ? types->output_type : SampleType::uint8)},
-                  {"complex", types && types->complex},
-                  {"axes", axes},
-                  {"batch_shape", batch_shape_},
-                  {"indices_per_second",
-                   format_.indices_per_second > 0 ? Json(format_.indices_per_second) : Json()},
-                  {"segments", segments},
-                  {"segments_left_out", segments_left_out_}});
+  Json json{{"version", 1},
+            {"stage", stage_name_},
+            {"source", is_from_capture_ ? "capture" : "live"},
+            {"file_bytes", file_bytes},
+            {"shape", lengths},
+            {"dtype", numpy_type()},
+            {"axes", axes},
+            {"batch_shape", batch_shape_},
+            {"indices_per_second", rate_or_null(indices_per_second_)},
+            {"segments_left_out", 0}};
+  describe_type(json, is_mixed_ ? std::nullopt : format_.types);
+  return after_list(json);
 }
 
 std::optional<std::string> SampleMetadata::sigmf_type(const std::optional<DataTypes>& types) {
@@ -154,27 +207,22 @@ std::optional<std::string> SampleMetadata::sigmf_type(const std::optional<DataTy
                      bits, bits == 8 ? "" : "_le");
 }
 
-std::string SampleMetadata::to_sigmf() const {
-  using Json = nlohmann::ordered_json;
-  const std::uint64_t values = std::accumulate(batch_shape_.begin(), batch_shape_.end(),
-                                               std::uint64_t{1}, std::multiplies());
-  const std::uint64_t channels = values % format_.channels == 0 ? format_.channels : 1;
+std::uint64_t SampleMetadata::sigmf_channels() const {
+  return !batch_shape_.empty() && batch_shape_.back() % format_.channels == 0 ? format_.channels
+                                                                              : 1;
+}
+
+std::string SampleMetadata::sigmf_ending() const {
   Json global{{"core:datatype", sigmf_type(format_.types).value()},
               {"core:version", "1.0.0"},
-              {"core:num_channels", channels},
+              {"core:num_channels", sigmf_channels()},
               {"core:recorder", fmt::format("gpuwire {}", version())}};
   // SigMF's channels alternate sample by sample, and a batch's sources slot by slot.
-  if (format_.grid.cells == 1 && format_.indices_per_second > 0 && !batch_shape_.empty()) {
-    const std::uint64_t per_index = batch_shape_.back() / channels;
-    global["core:sample_rate"] = format_.indices_per_second * static_cast<double>(per_index);
+  if (format_.grid.cells == 1 && indices_per_second_ > 0) {
+    const std::uint64_t per_index = batch_shape_.back() / sigmf_channels();
+    global["core:sample_rate"] = indices_per_second_ * static_cast<double>(per_index);
   }
-  Json captures = Json::array();
-  for (const Segment& segment : segments_) {
-    Json& capture = captures.emplace_back(
-        Json{{"core:sample_start", segment.first_batch * (values / channels)}});
-    if (segment.time_ns) capture["core:datetime"] = format_utc(*segment.time_ns);
-  }
-  return to_text({{"global", global}, {"captures", captures}, {"annotations", Json::array()}});
+  return after_list({{"global", global}, {"annotations", Json::array()}});
 }
 
 }  // namespace gpuwire::detail

@@ -6,50 +6,75 @@
 
 #include "gpuwire/batch.h"
 #include "protocols/stream_format.h"
+#include "run/gap_list.h"
 
 namespace gpuwire::detail {
 
 /// What the samples of a file are, and when they were taken. docs/output.md describes its forms.
+///
+/// Both JSON files start with their list of segments, so that each segment is written only once.
 class SampleMetadata {
  public:
+  static constexpr std::string_view kJsonStart = "{\n  \"segments\": [";
+  static constexpr std::string_view kSigmfStart = "{\n  \"captures\": [";
+
+  /// The text of some more segments.
+  struct Entries {
+    std::string json;
+    std::string sigmf;
+  };
+
   SampleMetadata(const ReorderConfig& stage, bool is_from_capture);
 
-  /// `number` is the batch's place in the file.
-  void add(const Batch& batch, std::uint64_t number);
-  std::uint64_t batch_bytes() const { return batch_bytes_; }
+  /// Whether its shape and type are those of the batches so far.
+  bool has_same_layout(const Batch& batch) const;
+  bool has_same_rate(const Batch& batch) const;
+  void add(const Batch& batch, const FilePlace& place);
+  std::size_t untaken_segments() const { return segments_.size(); }
+  /// The bytes of the whole batches among a file's first `bytes`.
+  std::uint64_t in_whole_batches(std::uint64_t bytes) const;
 
-  // Each of these is for a file of that many batches.
+  // Each of these is for a file with that many bytes of samples.
 
   /// Its length does not depend on that number.
-  std::string npy_header(std::uint64_t batches) const;
-  std::string to_json(std::uint64_t batches, std::uint64_t file_bytes) const;
-  std::string to_sigmf() const;
+  std::string npy_header(std::uint64_t bytes) const;
+  Entries take_segments(std::uint64_t bytes);
+  /// What follows the segments.
+  std::string json_ending(std::uint64_t bytes, std::uint64_t file_bytes) const;
+  std::string sigmf_ending() const;
 
   /// SigMF's name for the type, if it has one.
   static std::optional<std::string> sigmf_type(const std::optional<DataTypes>& types);
 
  private:
-  /// A stretch of the file without a resync.
-  struct Segment {
-    std::uint64_t first_batch = 0;
-    std::int64_t index = 0;
-    std::optional<std::int64_t> time_ns;
-    std::int64_t arrival_ns = 0;
+  struct SegmentStart {
+    FilePlace place;
+    BatchHeader header;
+    std::vector<std::uint64_t> batch_shape;
+    std::optional<DataTypes> types;
   };
 
-  bool is_flat() const { return format_.method == MethodKind::counter; }
+  bool is_flat() const { return format_.method == MethodKind::counter || is_mixed_; }
   bool has_pair_axis() const;
   std::string numpy_type() const;
-  std::vector<std::uint64_t> shape(std::uint64_t batches) const;
+  std::vector<std::uint64_t> shape(std::uint64_t bytes) const;
   std::vector<std::string> axis_names() const;
+  std::uint64_t sigmf_channels() const;
 
   bool is_from_capture_;
-  ReorderConfig stage_;
+  std::string stage_name_;
+  // Those of the first batch.
   StreamFormat format_;
   std::vector<std::uint64_t> batch_shape_;
   std::uint64_t batch_bytes_ = 0;
-  std::vector<Segment> segments_;
-  std::uint64_t segments_left_out_ = 0;
+  double indices_per_second_ = 0;
+
+  bool is_mixed_ = false;  ///< Its segments differ in shape or type, so it is only bytes.
+  std::uint64_t last_start_ =
+      0;  ///< The first byte of the last segment, and the size of its batches.
+  std::uint64_t last_batch_bytes_ = 0;
+  std::vector<SegmentStart> segments_;
+  bool has_taken_segment_ = false;
 };
 
 }  // namespace gpuwire::detail

@@ -97,17 +97,17 @@ void StreamDriver::consume_bursts(RxQueue& queue, Recorded kind) {
   }
 }
 
-void StreamDriver::consume_batches(Reorder& stage, SampleFile* output, Verifier* verifier) {
+void StreamDriver::consume_batches(Reorder& stage, SampleFiles* output, Verifier* verifier) {
   while (!stage.ended()) {
     std::optional<Batch> batch = stage.next(100ms);
     if (failed_) {
-      if (batch && output != nullptr) output->count_unwritten(*batch);
+      if (batch && output != nullptr) output->last().count_unwritten(*batch);
       continue;
     }
     guard([&] {
       if (batch && output != nullptr) output->append(*batch);
-      if (output != nullptr) output->update_if_due();
-      if (batch && verifier != nullptr) verifier->offer(*batch);
+      if (output != nullptr) output->last().update_if_due();
+      if (batch && !batch->is_empty() && verifier != nullptr) verifier->offer(*batch);
     });
     if (batch && options_.recorder != nullptr && options_.recorded == Recorded::batches)
       options_.recorder->write(std::move(*batch), Duration::max());

@@ -22,7 +22,7 @@ class StreamDriver {
   enum class Recorded { tap, bursts, batches };
   struct Options {
     /// By stage name. They must outlive it.
-    std::map<std::string, SampleFile*> outputs;
+    std::map<std::string, SampleFiles*> outputs;
     /// The part of a consumer's time that may go to checking generated data.
     double verify_share = 0.5;
     /// These must outlive it too.
@@ -54,7 +54,7 @@ class StreamDriver {
   void plan_verifiers(const Workload& workload, double share);
   void start_consumers(const Workload& workload);
   void consume_bursts(RxQueue& queue, Recorded kind);
-  void consume_batches(Reorder& stage, SampleFile* output, Verifier* verifier);
+  void consume_batches(Reorder& stage, SampleFiles* output, Verifier* verifier);
   void start_consumer(std::optional<int> core, std::function<void()> body);
   void guard(const std::function<void()>& body);
 

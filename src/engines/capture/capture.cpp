@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "engines/capture/fragments.h"
 #include "engines/capture/merged_datagrams.h"
+#include "engines/capture/socket_filter.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -49,8 +50,8 @@ std::unique_ptr<RecordReader> read_by_content(CaptureInput& input) {
 
 class CaptureEngine final : public RxEngine {
  public:
-  CaptureEngine(const std::string& path, Fragments fragments)
-      : input_(path), joins_(fragments == Fragments::join) {
+  CaptureEngine(const std::string& path, Fragments fragments, const SocketFilter& filter = {})
+      : input_(path), joins_(fragments == Fragments::join), filter_(filter) {
     // Wrong input is best refused before anything starts, but nothing can interrupt this wait.
     if (input_.is_ready(deadline_after(500ms))) begin();
   }
@@ -62,7 +63,10 @@ class CaptureEngine final : public RxEngine {
   Received receive(const ReceiveSpace& /*landing*/, TimePoint /*deadline*/) override {
     if (!reader_ && !ended_) begin();
     for (;;) {
-      if (const auto ready = reassembler_.next()) return deliver(*ready, *parse_record(*ready));
+      if (const auto ready = reassembler_.next()) {
+        if (take(*ready, *parse_record(*ready))) return {{&view_, 1}};
+        continue;
+      }
       if (ended_) return conclude();
       const std::optional<CaptureRecord> record = reader_->next();
       ended_ = !record;
@@ -72,10 +76,9 @@ class CaptureEngine final : public RxEngine {
       }
       ++packets_;
       if (const auto layers = parse_record(*record)) {
-        if (joins_ && reassembler_.take(*record, *layers)) continue;
-        const Received received = deliver(*record, *layers);
+        if ((joins_ && reassembler_.take(*record, *layers)) || !take(*record, *layers)) continue;
         merged_.observe(view_);  // What went out in fragments was one datagram.
-        return received;
+        return {{&view_, 1}};
       } else {
         ++foreign_;
         foreign_link_ = record->link_type;
@@ -95,6 +98,11 @@ class CaptureEngine final : public RxEngine {
                       input_.name(), packets_));
     } else if (packets_ == 0) {
       diagnostics.warn(input_.name() + " holds no packets");
+    }
+    if (!has_passed_ && other_port_) {
+      diagnostics.warn(
+          fmt::format("{} has no packets to {}, which local_addr gives. It has some to port {}",
+                      input_.name(), filter_.describe(), *other_port_));
     }
     warn_of(cut_short_, "packets that its snapshot length cut short; capture with -s 0");
     warn_of(reassembler_.unjoined(),
@@ -128,9 +136,15 @@ class CaptureEngine final : public RxEngine {
             "Capture as Ethernet, Linux cooked, raw IP or BSD loopback."};
   }
 
-  Received deliver(const CaptureRecord& record, const Layers& layers) {
+  /// False if the socket would not have got it.
+  bool take(const CaptureRecord& record, const Layers& layers) {
     view_ = (record.link_type == DLT_EN10MB ? view_of_frame : view_of_datagram)(
         record.bytes.data(), static_cast<std::uint32_t>(record.bytes.size()), layers);
+    if (!filter_.passes(view_)) {
+      if (view_.key.has_ports) other_port_ = view_.key.dst_port;
+      return false;
+    }
+    has_passed_ = true;
     view_.time_ns = record.time_ns;
     view_.time_source = TimeSource::capture;
     if (record.is_cut && !view_.whole) {
@@ -138,7 +152,7 @@ class CaptureEngine final : public RxEngine {
       // With no UDP length to give it away, a cut frame would pass for a short one.
       if (!view_.key.has_ports) view_.packet.framing = Framing::damaged;
     }
-    return {{&view_, 1}};
+    return true;
   }
 
   Received conclude() {
@@ -158,6 +172,9 @@ class CaptureEngine final : public RxEngine {
   CaptureInput input_;
   std::unique_ptr<RecordReader> reader_;
   const bool joins_;
+  const SocketFilter filter_;
+  std::optional<std::uint16_t> other_port_;
+  bool has_passed_ = false;
   Reassembler reassembler_;
   MergedDatagrams merged_;
   PacketView view_;
@@ -171,7 +188,8 @@ class CaptureEngine final : public RxEngine {
 
 class CaptureLink final : public NetworkLink {
  public:
-  explicit CaptureLink(const std::string& path) : engine_(open_capture(path)) {}
+  CaptureLink(const std::string& path, const InterfaceConfig& interface)
+      : engine_(std::make_unique<CaptureEngine>(path, Fragments::join, SocketFilter(interface))) {}
   std::unique_ptr<RxEngine> add_source(const Source& /*source*/) override {
     return std::move(engine_);
   }
@@ -185,8 +203,9 @@ class CaptureLink final : public NetworkLink {
 
 }  // namespace
 
-std::unique_ptr<NetworkLink> open_capture_link(const std::string& path) {
-  return std::make_unique<CaptureLink>(path);
+std::unique_ptr<NetworkLink> open_capture_link(const std::string& path,
+                                               const InterfaceConfig& interface) {
+  return std::make_unique<CaptureLink>(path, interface);
 }
 
 std::unique_ptr<RxEngine> open_capture(const std::string& path, Fragments fragments) {

@@ -19,7 +19,9 @@ GPUWIRE_TOOLS_API std::unique_ptr<RxEngine> open_capture(const std::string& path
                                                          Fragments fragments = Fragments::join);
 
 /// The same as a link with one source and no sink.
-std::unique_ptr<NetworkLink> open_capture_link(const std::string& path);
+/// If the interface is a UDP socket, it gives what that would have got.
+std::unique_ptr<NetworkLink> open_capture_link(const std::string& path,
+                                               const InterfaceConfig& interface);
 
 /// A pipe may never end. While the result lives, it interrupts the capture once `stops` is true.
 [[nodiscard]] GPUWIRE_TOOLS_API std::jthread interrupt_when(RxEngine& capture,

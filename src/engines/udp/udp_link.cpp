@@ -168,12 +168,19 @@ void UdpLink::set_up_multicast(const InterfaceConfig& interface,
   errno = ENODEV;
   bool done = index != 0 || any;
   if (done && joins) {
-    group_req request{};
-    request.gr_interface = index;
-    std::copy_n(reinterpret_cast<const char*>(&local_), local_.length(),
-                reinterpret_cast<char*>(&request.gr_group));
-    done =
-        set_option(sockets_[0].get(), ipv4 ? IPPROTO_IP : IPPROTO_IPV6, MCAST_JOIN_GROUP, request);
+    const auto to_storage = [](const SocketAddress& from) {
+      sockaddr_storage storage{};
+      std::copy_n(reinterpret_cast<const char*>(&from), from.length(),
+                  reinterpret_cast<char*>(&storage));
+      return storage;
+    };
+    const int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
+    // Routers ignore a join to a source-specific group that names no source.
+    done = only_peer_ && only_peer_->is_one_host()
+               ? set_option(sockets_[0].get(), level, MCAST_JOIN_SOURCE_GROUP,
+                            group_source_req{index, to_storage(local_), to_storage(*only_peer_)})
+               : set_option(sockets_[0].get(), level, MCAST_JOIN_GROUP,
+                            group_req{index, to_storage(local_)});
   }
   if (done && sends) {
     done = ipv4 ? set_option(sockets_[0].get(), IPPROTO_IP, IP_MULTICAST_IF,

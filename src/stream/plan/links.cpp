@@ -155,7 +155,7 @@ std::vector<std::shared_ptr<NetworkLink>> open_links(Plan& plan, const StreamOpt
                                             diagnostics);
         break;
       case EngineKind::capture:
-        link = open_capture_link(options.pcap);
+        link = open_capture_link(options.pcap, config);
         break;
       case EngineKind::user:
         link = make_user_link(config, options.sources.at(config.name));

@@ -144,9 +144,7 @@ bool RingInput::suits(const Stage& stage, const RxEngine::Traits& engine) {
   if (!lending.is_for_every_packet || lending.most < kLeastEntries) return false;
   if (stage.gpu() ? lending.pinned_for != stage.gpu() : lending.split != 0) return false;
   if (lending.split == 0) return true;
-  // RTP's padding is told by a packet's last byte, which the host cannot read.
-  const MethodKind method = kind_of(stage.spec().config.method);
-  return method != MethodKind::rtp && method != MethodKind::rfc4175 &&
+  return !stage.reader().protocol().reads_last_word() &&
          usual_start(stage, lending) + stage.reader().header_bytes() <= lending.split &&
          (lending.has_room_before_body || !has_samples_in_head(stage, lending));
 }

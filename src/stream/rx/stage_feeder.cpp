@@ -182,7 +182,7 @@ void StageFeeder::run() {
     stage().finish();
   });
   for (const auto& input : inputs_) input->close();
-  stage().pool().close();
+  stage().close();
 }
 
 }  // namespace gpuwire::detail

@@ -79,6 +79,7 @@ class StageWiring::Builder {
     spec.wait_policy = WaitPolicy::full;
     spec.timeout = std::chrono::microseconds(traits.recorded ? 0 : first_.queue->timeout_us);
     spec.time_source = traits.time_source;
+    spec.is_live = !traits.recorded;
     spec.inputs = 0;
     for (const Feeds& each : feeds_) {
       for (const Feed& feed : each.pollers) {

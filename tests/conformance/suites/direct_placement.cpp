@@ -3,6 +3,7 @@
 #include "conformance/suites/wires.h"
 #include "support/dice.h"
 #include "support/sockets.h"
+#include "support/stage_paths.h"
 
 namespace gpuwire::test {
 
@@ -74,7 +75,9 @@ void DirectlyPlaced::pass(const std::vector<Bytes>& payloads) {
 
 void DirectlyPlaced::take_batches() {
   while (delivered_.size() < stage().counters().batches) {
-    held_.emplace_back(stage().next(kMaxWait).value(), delivered_.size());
+    Batch batch = stage().next(kMaxWait).value();
+    if (batch.is_empty()) continue;
+    held_.emplace_back(std::move(batch), delivered_.size());
     delivered_.push_back(copy_of(held_.back().first));
     if (held_.size() < 20) continue;
     ASSERT_TRUE(copy_of(held_.front().first) == delivered_[held_.front().second]);
@@ -113,10 +116,9 @@ TEST_P(DirectlyPlaced, AStreamInOrderNeedsNoCopyOnceTheFirstBuffersAreUsedUp) {
   } else {
     EXPECT_NEAR(direct, 1000, 150);  // Half of the packets came in trains.
   }
-  ReferenceReorder reference({}, 16, Wide{1} << 32);
-  for (std::uint32_t i = 5; i < 4005; ++i) reference.receive(i, noise(sample_bytes_, i));
-  reference.finish();
-  EXPECT_TRUE(delivered_ == reference.batches);
+  std::vector<std::uint32_t> counters(4000);
+  std::iota(counters.begin(), counters.end(), 5);
+  EXPECT_TRUE(delivered_ == expected_for(counters, sample_bytes_, std::nullopt, 16).batches);
 }
 
 TEST_P(DirectlyPlaced, GivesTheBatchesOfSoftwareThroughLossDisorderAndOddPackets) {
@@ -126,13 +128,11 @@ TEST_P(DirectlyPlaced, GivesTheBatchesOfSoftwareThroughLossDisorderAndOddPackets
     Dice dice(seed);
     const auto slots = std::array{4U, 16U, 50U}[seed % 3];
     open(slots);
-    ReferenceReorder reference({.packet_size = sample_bytes_}, slots, Wide{1} << 32);
     std::vector<Bytes> payloads;
     const auto add = [&](std::uint32_t counter, std::optional<std::size_t> bytes = {}) {
       // A copy has other samples, which must not replace the first.
       const Bytes samples = noise(bytes.value_or(sample_bytes_), payloads.size());
       payloads.push_back(big_endian(counter, 4) + samples);
-      reference.receive(counter, samples);
     };
     // A NIC's buffers are aimed again only after its whole ring has gone round.
     const std::size_t calm = GetParam().engine == Engine::automatic ? 150 : 1500;
@@ -169,10 +169,18 @@ TEST_P(DirectlyPlaced, GivesTheBatchesOfSoftwareThroughLossDisorderAndOddPackets
           break;
         default:
           payloads.emplace_back(dice.below(4));
-          reference.receive_malformed();
       }
     }
-    reference.finish();
+    std::vector<Sent> sent;
+    sent.reserve(payloads.size());
+    for (const Bytes& payload : payloads) sent.push_back({payload, Framing::udp_payload});
+    const StageResult reference =
+        run_stage(kStagePaths[0],
+                  {.payload_byte_offset = 4,
+                   .packet_size = sample_bytes_,
+                   .method = {{0, 32}, slots},
+                   .offset_base = OffsetBase::udp_payload},
+                  {sent}, payloads.size() / slots + 200, slots * sample_bytes_);
     pass(payloads);
     finish();
     EXPECT_EQ(stage().counters(), reference.counters);

@@ -180,15 +180,19 @@ void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t co
 
 void launch_gather(bool from_udp_payload, const Packet* packets, std::uint32_t count,
                    Datagram* datagrams, std::byte* headers, std::uint32_t stride,
-                   CudaStream stream) {
+                   std::uint32_t bytes_of_long, CudaStream stream) {
   model::defer(stream, [=] {
     for (std::uint32_t i = 0; i < count; ++i) {
       std::byte* const header = headers + std::size_t{i} * stride;
       Datagram& datagram = datagrams[i] = find_datagram(packets[i], from_udp_payload);
       std::memset(header, 0xcd, stride);
-      std::copy_n(datagram.data, std::min(stride, datagram.size), header);
+      std::copy_n(
+          datagram.data,
+          std::min(datagram.size < kLongPacketBytes ? stride : bytes_of_long, datagram.size),
+          header);
       datagram.header = header;
-      if (datagram.size != 0) datagram.copied_last_byte = load8(datagram.data + datagram.size - 1);
+      if (datagram.size >= 4)
+        datagram.copied_last_word = load_be32(datagram.data + datagram.size - 4);
     }
   });
 }

@@ -1,29 +1,66 @@
-// The window's side of a claim: whether a burst that a kernel has placed in no order comes out as
-// it would packet by packet.
+#include "reorder/claim_check.h"
 
 #include <algorithm>
 #include <array>
 
 #include "reorder/gpu_kernels.h"
-#include "reorder/window.h"
 
 namespace gpuwire::detail {
+namespace {
+
+/// Whether the packets that the claim has placed would each have been placed on arrival.
+bool would_be_placed(const Window& window, const ClaimedBurst& burst) {
+  const std::int64_t first = burst.first;
+  const std::span<const Run> runs = burst.runs;
+  const std::int64_t rows = window.rows();
+  const std::int64_t width = window.width();
+  const auto count_of = [&](std::int64_t number) {
+    const std::uint32_t brought = number >= first ? runs[number - first].count : 0;
+    return brought + window.filled_count(number);
+  };
+  std::int64_t reached = window.batch_of(window.highest());
+  std::int64_t low = window.highest();
+  std::int64_t high = window.highest();
+  std::int64_t last_pushed_out = -1;  // The last packet of the batches that `number` pushes out.
+  for (std::int64_t i = 0; i < std::ssize(runs); ++i) {
+    if (i >= width && runs[i - width].count != 0) {
+      last_pushed_out = std::max<std::int64_t>(last_pushed_out, runs[i - width].last_packet);
+    }
+    const Run& run = runs[i];
+    if (run.count == 0) continue;
+    const std::int64_t number = first + i;
+    // No packet is late, and with no batch skipped none is a jump.
+    if (number < window.base() || run.first_packet < last_pushed_out || number > reached + 1)
+      return false;
+    // Nor is one left waiting beyond the window.
+    if (run.count == 1 && number >= window.base() + width && count_of(number - width) != rows)
+      return false;
+    reached = std::max(reached, number);
+    low = std::min(low, number * rows + run.lowest_slot);
+    high = std::max(high, number * rows + run.highest_slot);
+  }
+  // Each packet was nearer than this to the highest before it, so it unwraps as the kernel took it.
+  const std::int64_t furthest = std::min(high - low, (width + 1) * rows);
+  return !window.is_after_silence() && furthest <= (burst.modulus - 1) / 2;
+}
 
 /// Accounts for the packets that a claim has left out. Whenever their fate depends on more than the
 /// runs tell, it gives up, and the burst is replayed.
-class Window::Judge {
+class UnplacedCounter {
  public:
-  Judge(const Window& window, const ClaimedBurst& burst) : window_(window), burst_(burst) {}
+  UnplacedCounter(const Sequencer& sequencer, const Window& window, const ClaimedBurst& burst)
+      : sequencer_(sequencer), window_(window), burst_(burst) {}
 
   std::optional<Discards> run() {
     for (std::size_t i = 0; i < burst_.runs.size(); ++i) {
       const Run& run = burst_.runs[i];
       least_last_[i] = run.last_packet;
       if (run.count != 0)
-        highest_ =
-            std::max(highest_, (burst_.first + std::int64_t(i)) * window_.rows_ + run.highest_slot);
+        highest_ = std::max(highest_,
+                            (burst_.first + std::int64_t(i)) * window_.rows() + run.highest_slot);
     }
-    if (!keep_first_copies() || !window_.accepts(burst_.first, burst_.runs)) return std::nullopt;
+    keep_first_copies();
+    if (!would_be_placed(window_, burst_)) return std::nullopt;
     find_deliveries();
     std::sort(burst_.unplaced.begin(), burst_.unplaced.end(),
               [](const Unplaced& a, const Unplaced& b) { return a.packet < b.packet; });
@@ -48,10 +85,10 @@ class Window::Judge {
     std::int64_t latest = -1;
   };
 
-  std::size_t run_of(const Unplaced& packet) const { return packet.offset / window_.rows_; }
+  std::size_t run_of(const Unplaced& packet) const { return packet.offset / window_.rows(); }
 
   /// Of copies that are alike, any may have taken the slot. This makes the first the placed one.
-  bool keep_first_copies() {
+  void keep_first_copies() {
     const auto order = [](const Unplaced& each) {
       return std::tuple(each.reason, each.offset, each.packet);
     };
@@ -63,7 +100,6 @@ class Window::Judge {
           std::exchange(previous, packet.offset) == packet.offset ||
           packet.rival == Unplaced::kEarlierClaim || packet.rival < packet.packet)
         continue;
-      if (burst_.has_short) return false;
       Run& run = burst_.runs[run_of(packet)];
       run.first_packet = std::min(run.first_packet, packet.packet);
       if (run.last_packet == packet.rival) {
@@ -72,14 +108,13 @@ class Window::Judge {
       }
       std::swap(packet.packet, packet.rival);
     }
-    return true;
   }
 
   /// A batch goes once it is full and the one before it has gone, or when two packets are beyond
   /// it.
   void find_deliveries() {
     const std::span<const Run> runs = burst_.runs;
-    const auto width = static_cast<std::size_t>(window_.width_);
+    const auto width = static_cast<std::size_t>(window_.width());
     std::array<std::int64_t, kMaxSpan + 1> first_from{};
     first_from[runs.size()] = kNot;
     for (std::size_t i = runs.size(); i-- > 0;)
@@ -88,12 +123,11 @@ class Window::Judge {
     Moment before;
     for (std::size_t i = 0; i < runs.size(); ++i) {
       const std::int64_t number = burst_.first + static_cast<std::int64_t>(i);
-      if (number < window_.base_) continue;
+      if (number < window_.base()) continue;
       const Run& run = runs[i];
-      const std::uint32_t earlier =
-          window_.buffer_of(number) != kNoBuffer ? window_.open(number).count : 0;
+      const std::uint32_t earlier = window_.filled_count(number);
       Moment moment{kNot, kNot};
-      if (run.count + earlier == window_.slots_) moment = before;
+      if (run.count + earlier == window_.rows()) moment = before;
       if (run.count != 0) {
         moment = {std::max<std::int64_t>(moment.earliest, least_last_[i]),
                   std::max<std::int64_t>(moment.latest, run.last_packet)};
@@ -113,9 +147,7 @@ class Window::Judge {
                                      [](auto& each) { return each.reason != Reason::malformed; });
     if (stale == 0) return true;
     // At the burst's end, the window would still be waiting to see what they lead to.
-    if (stale + std::max<std::int64_t>(window_.stale_run_, 0) > kLongestHarmlessRun ||
-        packets.back().packet + 1 == burst_.packets)
-      return false;
+    if (stale > kLongestHarmlessRun || packets.back().packet + 1 == burst_.packets) return false;
     return std::all_of(packets.begin(), packets.end(), [&](const Unplaced& each) {
       return each.reason == Reason::malformed ||
              (each.reason == Reason::outside ? count_outside(each, stale == 1)
@@ -125,20 +157,20 @@ class Window::Judge {
 
   /// Its counter stands for a position beyond the claim's batches, or for one before them.
   bool count_outside(const Unplaced& packet, bool is_alone) {
-    const Int128 modulus = window_.format_.time.modulus;
-    const Int128 ahead = Int128{burst_.first} * window_.rows_ + packet.offset;
+    const Int128 modulus = burst_.modulus;
+    const Int128 ahead = Int128{burst_.first} * window_.rows() + packet.offset;
     const bool may_be_ahead = ahead - highest_ <= modulus / 2 + 1;
     // A second stray could confirm a jump.
-    if (may_be_ahead && (ahead - highest_ <= window_.reach_ahead_ || !is_alone)) return false;
+    if (may_be_ahead && (ahead - highest_ <= sequencer_.reach_ahead() || !is_alone)) return false;
     ++discards_.late;
-    return window_.delivered_ || ahead - modulus < window_.highest_ - window_.reach_;
+    return window_.has_delivered() || ahead - modulus < window_.highest() - sequencer_.reach();
   }
 
   bool count_inside(const Unplaced& packet) {
-    const Int128 behind = highest_ - (Int128{burst_.first} * window_.rows_ + packet.offset);
+    const Int128 behind = highest_ - (Int128{burst_.first} * window_.rows() + packet.offset);
     const Moment& delivery = deliveries_[run_of(packet)];
-    if (packet.reason == Reason::contested || behind > (window_.format_.time.modulus - 1) / 2 ||
-        (delivery.latest < 0 && !window_.delivered_))
+    if (packet.reason == Reason::contested || behind > (burst_.modulus - 1) / 2 ||
+        (delivery.latest < 0 && !window_.has_delivered()))
       return false;
     const bool is_late = packet.reason == Reason::overtaken || packet.packet > delivery.latest;
     // A late packet's samples do not matter, unless it might have taken the slot.
@@ -147,72 +179,21 @@ class Window::Judge {
     return is_late || packet.packet < delivery.earliest;
   }
 
+  const Sequencer& sequencer_;
   const Window& window_;
   const ClaimedBurst& burst_;
-  std::int64_t highest_ = window_.highest_;           ///< After the burst.
+  std::int64_t highest_ = window_.highest();          ///< After the burst.
   std::array<std::uint32_t, kMaxSpan> least_last_{};  ///< Run::last_packet is only an upper bound.
   std::array<Moment, kMaxSpan> deliveries_;
   Discards discards_;
 };
 
-std::optional<Window::Discards> Window::judge(const ClaimedBurst& burst) const {
-  if (!burst.unplaced.empty()) return Judge(*this, burst).run();
-  return accepts(burst.first, burst.runs) ? std::optional(Discards{}) : std::nullopt;
-}
+}  // namespace
 
-bool Window::accepts(std::int64_t first, std::span<const Run> runs) const {
-  const auto count_of = [&](std::int64_t number) {
-    const std::uint32_t brought = number >= first ? runs[number - first].count : 0;
-    return brought + (buffer_of(number) != kNoBuffer ? open(number).count : 0);
-  };
-  std::int64_t reached = batch_of(highest_);
-  std::int64_t low = highest_;
-  std::int64_t high = highest_;
-  std::int64_t last_pushed_out = -1;  // The last packet of the batches that `number` pushes out.
-  for (std::int64_t i = 0; i < std::ssize(runs); ++i) {
-    if (i >= width_ && runs[i - width_].count != 0) {
-      last_pushed_out = std::max<std::int64_t>(last_pushed_out, runs[i - width_].last_packet);
-    }
-    const Run& run = runs[i];
-    if (run.count == 0) continue;
-    const std::int64_t number = first + i;
-    // No packet is late, and with no batch skipped none is suspect.
-    if (number < base_ || run.first_packet < last_pushed_out || number > reached + 1) return false;
-    // Nor is one left waiting beyond the window.
-    if (run.count == 1 && number >= base_ + width_ && count_of(number - width_) != slots_)
-      return false;
-    reached = std::max(reached, number);
-    low = std::min(low, number * rows_ + run.lowest_slot);
-    high = std::max(high, number * rows_ + run.highest_slot);
-  }
-  // Each packet was nearer than this to the highest before it, so it unwraps as the kernel took it.
-  const std::int64_t furthest = std::min(high - low, (width_ + 1) * rows_);
-  return !after_silence_ && furthest <= (format_.time.modulus - 1) / 2;
-}
-
-void Window::admit(std::int64_t first, std::span<const Run> runs, const ArrivalTimes& times,
-                   std::uint64_t padded, const Discards& discards) {
-  counters_.duplicate += discards.duplicate;
-  counters_.late += discards.late;
-  counters_.padded += padded;
-  for (std::int64_t number = first; const Run& run : runs) {
-    if (run.count != 0) {
-      const std::int64_t start = number * rows_;
-      highest_ = std::max(highest_, start + run.highest_slot);
-      if (number >= base_ + width_) {
-        advance_to(number - width_ + 1);
-        deliver_full();
-      }
-      OpenBatch& batch = open(number);
-      if (batch.buffer == kNoBuffer) batch.buffer = sink_.acquire(number);
-      batch.count += run.count;
-      filled_ += run.count;
-      counters_.placed += run.count;
-      count_placed(batch, run.count, {start + run.lowest_slot, start + run.highest_slot},
-                   times[run.first_packet]);
-    }
-    ++number;
-  }
+std::optional<Discards> check_claim(const Sequencer& sequencer, const Window& window,
+                                    const ClaimedBurst& burst) {
+  if (!burst.unplaced.empty()) return UnplacedCounter(sequencer, window, burst).run();
+  return would_be_placed(window, burst) ? std::optional(Discards{}) : std::nullopt;
 }
 
 }  // namespace gpuwire::detail
