@@ -27,7 +27,7 @@ function(gpuwire_add_test_program name)
   if(program_ON_GPU_MODEL)
     set(gpu gpuwire_test_gpu_model gpuwire_test_model_scenarios)
     # Those paths use no GPU, so the model would only repeat them.
-    set(prefix TEST_PREFIX model: TEST_FILTER "-Each/Transport.*/Shm*:Each/Transport.*/Tcp:Each/Transport.*/Ucx:Paths/*/Cpu")
+    set(prefix TEST_PREFIX model: TEST_FILTER "-Each/Transport.*/Shm*:Each/Transport.*/Tcp:Each/Transport.*/Ucx:Paths/*/Cpu*")
     list(APPEND program_LABELS model)
   endif()
   add_executable(${name})

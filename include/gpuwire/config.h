@@ -165,6 +165,8 @@ struct DataTypes {
   bool swap_iq = false;
   bool saturate = false;  ///< Says that values which the output cannot hold are meant to clip.
   bool input_from_header = false;  ///< The YAML says so by leaving input_type out.
+  /// No value lies across two 32-bit words. The bits that are left at the end of each are padding.
+  bool padded_words = false;
 
   bool operator==(const DataTypes&) const = default;
 };
@@ -226,6 +228,7 @@ struct VdifMethod {
 struct SpeadMethod {
   std::uint32_t heap_bytes = 0;
   std::vector<AxisConfig> axes{};
+  std::optional<std::uint64_t> item{};  ///< The id of the samples, if a heap has other arrays too.
 };
 
 struct RtpMethod {

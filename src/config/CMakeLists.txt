@@ -4,6 +4,7 @@ gpuwire_add_layer(OBJECT USES memory net SOURCES
   fields.cpp
   load.cpp
   method.cpp
+  method_checker.cpp
   numbers.cpp
   problems.cpp
   schema.cpp
@@ -12,7 +13,6 @@ gpuwire_add_layer(OBJECT USES memory net SOURCES
   tree.cpp
   validate.cpp
   validate_flows.cpp
-  validate_method.cpp
   validate_reorder.cpp
   validate_types.cpp
   workload.cpp

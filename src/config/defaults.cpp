@@ -30,8 +30,8 @@ constexpr std::uint64_t kMostSpareBatches = 32;
 /// The largest that the stage's batches can be.
 std::uint64_t largest_batch(ReorderConfig stage) {
   if (stage.data_types && stage.data_types->input_from_header)
-    stage.data_types->input_type = stage.method.vdif ? SampleType::uint1 : SampleType::uint4;
-  if (const auto bytes = slot_bytes_of(stage)) return batch_bytes_of(stage, *bytes);
+    stage.data_types->input_type = method_of(stage).narrowest_type.value_or(SampleType::uint8);
+  if (const auto bytes = shape_of(stage).slot_bytes) return batch_bytes_of(stage, *bytes);
   return std::max(batch_bytes_of(stage, kJumboPacket),
                   std::min(batch_bytes_of(stage, kMaxPacketSize), kRoomyBatchBytes));
 }
@@ -160,7 +160,7 @@ class DefaultsFiller {
                                   : interface.socket_config ? kMaxDatagramSize
                                                             : 0);
       for_gpu |= stage.reorder_type == ReorderType::gpu;
-      bytes += bytes_per_second_of(stage).value_or(0) * kPacketRegionSeconds /
+      bytes += bytes_per_second_of(stage) * kPacketRegionSeconds /
                static_cast<double>(interface.rx.queues.size());
     }
     longest = std::min<std::size_t>(longest, kMaxPacketSize);
@@ -192,7 +192,7 @@ class DefaultsFiller {
     const MemoryRegionConfig* output = region_named(stage.memory_region);
     const bool chooses_window = stage.open_batches == 0;
     fill_stage_defaults(stage, output != nullptr ? std::optional(output->num_bufs) : std::nullopt);
-    if (chooses_window && kind_of(stage.method) != MethodKind::counter)
+    if (chooses_window && !method_of(stage).is_counter)
       note(path + ".open_batches", std::to_string(stage.open_batches));
     note_protocol_defaults(stage, path);
     if (!stage.memory_region.empty() || is_written(path + ".memory_region")) return;
@@ -209,21 +209,20 @@ class DefaultsFiller {
   }
 
   void note_protocol_defaults(const ReorderConfig& stage, const std::string& path) {
-    const MethodKind kind = kind_of(stage.method);
-    if (!config_.origin || kind <= MethodKind::decoder) return;
+    const Method& method = method_of(stage);
+    if (!config_.origin || method.offsets == Method::Offsets::by_config) return;
     const auto note_unless_written = [&](const std::string& key, std::string_view value) {
       if (!is_written(path + key)) note(path + key, std::string(value));
     };
-    if (kind == MethodKind::vita49 || kind == MethodKind::rtp || kind == MethodKind::vdif) {
-      note_unless_written(fmt::format(".method.{}.{}_per_batch", name_of(kind),
-                                      kind == MethodKind::vdif ? "frames" : "packets"),
-                          std::to_string(axes_of(stage.method)[0].length));
+    if (method.per_batch_key != nullptr) {
+      note_unless_written(fmt::format(".method.{}.{}", method.name, method.per_batch_key),
+                          std::to_string(shape_of(stage).axes[0].length));
     }
     if (!stage.data_types || stage.data_types->input_from_header) return;
     const std::uint32_t bits = bits_of(stage.data_types->input_type);
     if (bits % 8 != 0)
       note_unless_written(".data_types.bit_order", name_of(stage.data_types->bit_order));
-    if (bits % 8 == 0 && bits > 8)
+    if (bits % 8 == 0 && bits > 8 && method.endianness)
       note_unless_written(".data_types.endianness", name_of(stage.data_types->endianness));
   }
 
@@ -236,16 +235,17 @@ class DefaultsFiller {
 }  // namespace
 
 void fill_stage_defaults(ReorderConfig& stage, std::optional<std::size_t> num_bufs) {
-  std::vector<AxisConfig>& axes = stage.method.spead ? stage.method.spead->axes : stage.method.axes;
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    if (axes[i].name.empty()) axes[i].name = i == 0 ? "time" : fmt::format("axis{}", i);
+  const Method& method = method_of(stage);
+  if (method.fill_defaults != nullptr) method.fill_defaults(stage.method);
+  if (std::optional<DataTypes>& types = stage.data_types) {
+    if (!types->endianness.is_set() && method.endianness) types->endianness = *method.endianness;
+    if (!types->bit_order.is_set()) types->bit_order = method.bit_order;
   }
-  const MethodKind kind = kind_of(stage.method);
-  if (stage.data_types) fill_sample_order(kind, *stage.data_types);
   if (stage.open_batches != 0) return;
-  const bool is_video = kind == MethodKind::rfc4175 || kind == MethodKind::gvsp;
-  const bool has_skew = is_video ? stage.flow_ids.size() > 1 || !stage.other_interfaces.empty()
-                                 : kind == MethodKind::rtp || axes_of(stage.method).size() > 1;
+  using enum Method::LongWindow;
+  const bool has_skew = method.long_window == with_legs
+                            ? stage.flow_ids.size() > 1 || !stage.other_interfaces.empty()
+                            : method.long_window == always || shape_of(stage).axes.size() > 1;
   // Two buffers are left for the application.
   const std::size_t most = std::max<std::size_t>(num_bufs.value_or(SIZE_MAX), 4) - 2;
   stage.open_batches = has_skew ? std::min<std::size_t>(kLongWindow, most) : 2;

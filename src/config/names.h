@@ -23,9 +23,6 @@ constexpr auto names_of(Offload) { return std::array{"tx_eth_src", "tx_checksum"
 constexpr auto names_of(TunnelType) { return std::array{"vxlan", "gre", "nvgre"}; }
 constexpr auto names_of(Endianness) { return std::array{"host", "network"}; }
 constexpr auto names_of(BitOrder) { return std::array{"msb", "lsb"}; }
-constexpr auto names_of(OranDirection) {
-  return std::array{"uplink", "downlink"};
-}
 constexpr auto names_of(ByteOrder) { return std::array{"big", "little"}; }
 constexpr auto names_of(ReorderType) { return std::array{"auto", "cpu", "gpu"}; }
 constexpr auto names_of(MissingAction) { return std::array{"passthrough", "drop"}; }

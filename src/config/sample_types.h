@@ -89,11 +89,19 @@ inline bool has_pairs(const DataTypes& types) {
   return types.complex || types.swap_iq || is_packed_pixel(types.input_type);
 }
 
+/// The values in each 32-bit word, if padding follows them. Otherwise 0.
+inline std::uint32_t values_in_padded_word(const DataTypes& types) {
+  const std::uint32_t bits = bits_of(types.input_type);
+  const std::uint32_t together = has_pairs(types) ? 2 : 1;
+  return types.padded_words && 32 % bits != 0 && bits < 16 ? 32 / (together * bits) * together : 0;
+}
+
 inline SampleGroup group_of(const std::optional<DataTypes>& types) {
   if (!types) return {};
   const std::uint32_t bits = bits_of(types->input_type);
   if (kind_of(types->input_type) == SampleKind::block_floating)
     return {1 + kBfpBlockSamples * bits / 8, kBfpBlockSamples};
+  if (const std::uint32_t values = values_in_padded_word(*types)) return {4, values};
   const std::uint32_t group_bits = std::lcm(has_pairs(*types) ? 2 * bits : bits, 8U);
   return {group_bits / 8, group_bits / bits};
 }
@@ -101,8 +109,9 @@ inline SampleGroup group_of(const std::optional<DataTypes>& types) {
 /// The values in `bytes`. A trailing part of a value, of a pair or of a block is left out.
 inline std::uint64_t samples_in(const std::optional<DataTypes>& types, std::uint64_t bytes) {
   if (!types) return bytes;
-  if (kind_of(types->input_type) == SampleKind::block_floating)
-    return bytes / group_of(types).bytes * kBfpBlockSamples;
+  if (kind_of(types->input_type) == SampleKind::block_floating ||
+      values_in_padded_word(*types) != 0)
+    return bytes / group_of(types).bytes * group_of(types).samples;
   const std::uint64_t count = bytes * 8 / bits_of(types->input_type);
   return has_pairs(*types) ? count / 2 * 2 : count;
 }

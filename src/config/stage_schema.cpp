@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "config/method.h"
+#include "config/method_keys.h"
 #include "config/numbers.h"
 #include "config/schema.h"
 
@@ -28,12 +29,6 @@ void read_parsed(Fields& fields, std::string_view key, Parse parse, const char* 
   }
 }
 
-template <class Target>
-void read_ratio(Fields& fields, std::string_view key, Target& target) {
-  read_parsed(fields, key, detail::parse_ratio, "a number above 0",
-              "Write it like 40960, 61.44e6 or \"1000000000/3\".", target);
-}
-
 void read_axis_value(Fields& fields, std::string_view key, std::optional<AxisValue>& target) {
   read_parsed(fields, key, detail::parse_axis_value, "a whole number", "Give one from 0 to 2^90.",
               target);
@@ -53,9 +48,9 @@ void read_type(Fields& fields, std::string_view key, SampleType& target) {
   }
 }
 
-void read_types(const Value& value, detail::MethodKind method, DataTypes& types) {
+void read_types(const Value& value, const detail::Method& method, DataTypes& types) {
   Fields fields(value);
-  types.input_from_header = detail::gives_sample_type(method) && !fields.take("input_type");
+  types.input_from_header = method.narrowest_type && !fields.take("input_type");
   if (!types.input_from_header) read_type(fields, "input_type", types.input_type);
   read_type(fields, "output_type", types.output_type);
   fields.optional("endianness", types.endianness);
@@ -66,10 +61,19 @@ void read_types(const Value& value, detail::MethodKind method, DataTypes& types)
   fields.optional("complex", types.complex);
   fields.optional("swap_iq", types.swap_iq);
   fields.optional("saturate", types.saturate);
+  fields.optional("padded_words", types.padded_words);
   fields.finish();
 }
 
 }  // namespace
+
+template <class Target>
+void detail::read_ratio(Fields& fields, std::string_view key, Target& target) {
+  read_parsed(fields, key, parse_ratio, "a number above 0",
+              "Write it like 40960, 61.44e6 or \"1000000000/3\".", target);
+}
+template void detail::read_ratio(Fields& fields, std::string_view key,
+                                 std::optional<Ratio>& target);
 
 void read_fields(Fields& fields, BitField& field) {
   fields.required("bit_offset", field.bit_offset);
@@ -87,11 +91,11 @@ void read_fields(Fields& fields, AxisConfig& axis) {
   fields.optional("name", axis.name);
   fields.optional("fields", axis.fields);
   fields.optional("item", axis.item);
-  read_ratio(fields, "step", axis.step);
+  detail::read_ratio(fields, "step", axis.step);
   read_axis_value(fields, "base", axis.base);
   fields.optional("per_batch", axis.per_batch);
   read_axis_value(fields, "modulus", axis.modulus);
-  read_ratio(fields, "rate", axis.rate);
+  detail::read_ratio(fields, "rate", axis.rate);
   read_parsed(fields, "epoch", detail::parse_utc, "a time",
               "Give seconds since 1970, or write it like 2024-01-31T12:00:00Z.", axis.epoch_ns);
   fields.optional("max_gap", axis.max_gap);
@@ -99,66 +103,7 @@ void read_fields(Fields& fields, AxisConfig& axis) {
   fields.optional("values", axis.values);
 }
 
-void read_fields(Fields& fields, Vita49Method& method) {
-  fields.optional("packets_per_batch", method.packets_per_batch);
-  fields.optional("stream_ids", method.stream_ids);
-  read_ratio(fields, "sample_rate", method.sample_rate);
-  fields.optional("leap_seconds", method.leap_seconds);
-}
-
-void read_fields(Fields& fields, VdifMethod& method) {
-  fields.optional("frames_per_batch", method.frames_per_batch);
-  fields.required("frames_per_second", method.frames_per_second);
-  fields.optional("threads", method.threads);
-}
-
-void read_fields(Fields& fields, SpeadMethod& method) {
-  fields.required("heap_bytes", method.heap_bytes);
-  fields.required("axes", method.axes);
-}
-
-void read_fields(Fields& fields, RtpMethod& method) {
-  fields.optional("packets_per_batch", method.packets_per_batch);
-}
-
-void read_fields(Fields& fields, Rfc4175Method& method) {
-  fields.required("width", method.width);
-  fields.required("height", method.height);
-  fields.required("line_bytes", method.line_bytes);
-  read_ratio(fields, "frame_rate", method.frame_rate);
-  fields.optional("line_pairs", method.line_pairs);
-}
-
-void read_fields(Fields& fields, GvspMethod& method) {
-  fields.required("frame_bytes", method.frame_bytes);
-  fields.optional("height", method.height);
-}
-
-void read_fields(Fields& fields, ByteOffsetMethod& method) {
-  fields.required("fields", method.fields);
-  fields.required("batch_bytes", method.batch_bytes);
-  fields.optional("slot_bytes", method.slot_bytes);
-}
-
-void read_fields(Fields& fields, OranMethod& method) {
-  fields.optional("eaxc_ids", method.eaxc_ids);
-  fields.optional("resource_blocks", method.resource_blocks);
-  fields.optional("subcarrier_spacing", method.subcarrier_spacing);
-  fields.optional("symbols_per_batch", method.symbols_per_batch);
-  fields.optional("direction", method.direction);
-}
-
 namespace {
-
-template <class Method>
-void read_protocol(Fields& fields, const char* key, std::optional<Method>& method) {
-  const std::optional<Value> value = fields.take(key);
-  if (!fields.has(key)) return;
-  // With no keys of its own, it has its defaults.
-  const Value map(*fields.value().node().find(key), detail::child_path(fields.value().path(), key),
-                  fields.value().context());
-  read(value.value_or(map), method.emplace());
-}
 
 void read_method(const Value& written, ReorderMethod& method) {
   // `method: rtp` is short for `method: {rtp: {}}`.
@@ -168,35 +113,16 @@ void read_method(const Value& written, ReorderMethod& method) {
     node.children = {{.key = detail::lower_case(node.text), .line = node.line}};
   }
   Fields fields(Value(node, written.path(), written.context()));
-  const auto by_count = fields.take("seq_packets_per_batch");
-  const auto by_number = fields.take("seq_batch_number");
-  fields.optional("axes", method.axes);
-  read_protocol(fields, "vita49", method.vita49);
-  read_protocol(fields, "vdif", method.vdif);
-  read_protocol(fields, "spead", method.spead);
-  read_protocol(fields, "rtp", method.rtp);
-  read_protocol(fields, "rfc4175", method.rfc4175);
-  read_protocol(fields, "gvsp", method.gvsp);
-  read_protocol(fields, "byte_offset", method.byte_offset);
-  read_protocol(fields, "oran", method.oran);
+  std::vector<std::string> choices;
+  bool is_chosen = false;
+  for (const detail::Method* each : detail::all_methods()) {
+    if (each->read_keys == nullptr) continue;
+    is_chosen |= each->read_keys(fields, method);
+    choices.emplace_back(each->keys);
+  }
   fields.finish();  // A misspelt method gets its suggestion first.
-  const bool is_counter = by_count || by_number;
-  if (node.children.size() != 1 ||
-      (!is_counter && detail::kind_of(method) == detail::MethodKind::counter)) {
-    return written.error(
-        "needs exactly one of seq_packets_per_batch, seq_batch_number, axes, vita49, vdif, "
-        "spead, rtp, rfc4175, gvsp, byte_offset and oran",
-        "Give one of them.");
-  }
-  if (!is_counter) return;
-  Fields inner(by_count ? *by_count : *by_number);
-  inner.required("sequence_number", method.sequence_number);
-  if (by_count) {
-    inner.required("packets_per_batch", method.packets_per_batch);
-  } else {
-    inner.required("batch_number", method.batch_number.emplace());
-  }
-  inner.finish();
+  if (node.children.size() != 1 || !is_chosen)
+    written.error("needs exactly one of " + detail::join(choices), "Give one of them.");
 }
 
 }  // namespace
@@ -210,7 +136,7 @@ void read_fields(Fields& fields, ReorderConfig& stage) {
   const std::optional<Value> method = fields.take("method");
   if (method) read_method(*method, stage.method);
   if (!method) fields.require("method");
-  if (detail::finds_samples_itself(stage.method) || !method ||
+  if (detail::method_of(stage).finds_samples || !method ||
       fields.value().context().problems.is_unsound(method->path())) {
     fields.optional("payload_byte_offset", stage.payload_byte_offset);
   } else {
@@ -219,7 +145,7 @@ void read_fields(Fields& fields, ReorderConfig& stage) {
   fields.optional("packet_size", stage.packet_size);
   fields.optional("trailer_bytes", stage.trailer_bytes);
   if (const auto types = fields.take("data_types"))
-    read_types(*types, detail::kind_of(stage.method), stage.data_types.emplace());
+    read_types(*types, detail::method_of(stage), stage.data_types.emplace());
   fields.optional("cpu_core", stage.cpu_core);
   fields.optional("order", stage.order);
   fields.optional("keep_header_bytes", stage.keep_header_bytes);

@@ -13,9 +13,7 @@ void check_config(const Config& config, Problems& problems);
 void check_flows(const InterfaceConfig& interface, const std::string& path, Problems& problems);
 void check_stages(const Config& config, const InterfaceConfig& interface, const std::string& parent,
                   Problems& problems);
-/// Returns whether a batch's shape can be relied on.
-bool check_method(const ReorderMethod& method, const std::string& path, Problems& problems);
-void check_types(const DataTypes& types, MethodKind method, const std::string& path,
+void check_types(const DataTypes& types, const Method& method, const std::string& path,
                  Problems& problems);
 void check_region(const MemoryRegionConfig& region, const std::string& path, Problems& problems);
 /// Returns the warnings. Throws Error.

@@ -4,9 +4,9 @@
 
 #include <bit>
 
+#include "config/method_checker.h"
 #include "config/names.h"
 #include "config/validate.h"
-#include "gpuwire/decoder.h"
 #include "memory/buffer.h"
 
 namespace gpuwire::detail {
@@ -16,11 +16,15 @@ constexpr std::uint32_t kMaxOpenBatches = 1024;
 constexpr std::uint32_t kMaxKeptHeaderBytes = 256;
 
 void check_order(const ReorderConfig& stage, const std::string& path, Problems& problems) {
+  const MethodShape shape = shape_of(stage);
   std::vector<std::string> names;
-  for (const BatchAxis& axis : axes_of(stage.method)) names.push_back(axis.name);
+  names.reserve(shape.axes.size());
+  for (const BatchAxis& axis : shape.axes) names.push_back(axis.name);
   if (stage.order.empty() || stage.order == names) return;
-  if (stage.method.gvsp) {
-    problems.error(path, "is not for gvsp, whose frames are runs of bytes", "Remove it.");
+  if (shape.fill == SlotFill::frame) {
+    problems.error(
+        path, fmt::format("is not for {}, whose frames are runs of bytes", method_of(stage).name),
+        "Remove it.");
   } else if (!std::is_permutation(names.begin(), names.end(), stage.order.begin(),
                                   stage.order.end())) {
     problems.error(path, "must name each axis once", "The axes are: " + join(names) + ".");
@@ -29,25 +33,19 @@ void check_order(const ReorderConfig& stage, const std::string& path, Problems& 
 
 /// A slot that several packets fill, and a frame, must be whole groups of samples.
 void check_whole_samples(const ReorderConfig& stage, const std::string& path, Problems& problems) {
-  const ReorderMethod& method = stage.method;
+  const MethodShape shape = shape_of(stage);
+  const bool is_frame = shape.fill == SlotFill::frame;
   const DataTypes& types = *stage.data_types;
   const std::string samples =
       fmt::format("{}{} samples", has_pairs(types) ? "pairs of " : "", name_of(types.input_type));
-  const auto require_groups = [&](std::uint64_t bytes, const char* key) {
-    if (bytes % group_of(types).bytes == 0) return;
+  const std::uint32_t bytes = is_frame ? shape.frame_bytes : shape.slot_bytes.value_or(0);
+  if (shape.size_key != nullptr && !types.input_from_header && bytes % group_of(types).bytes != 0) {
     problems.error(
-        path + key, "is not a whole number of " + samples,
+        fmt::format("{}.method.{}.{}", path, method_of(stage).name, shape.size_key),
+        "is not a whole number of " + samples,
         fmt::format("With these data_types it must be a multiple of {}.", group_of(types).bytes));
-  };
-  if (method.byte_offset)
-    require_groups(*slot_bytes_of(stage), method.byte_offset->slot_bytes
-                                              ? ".method.byte_offset.slot_bytes"
-                                              : ".method.byte_offset.batch_bytes");
-  if (method.spead) require_groups(method.spead->heap_bytes, ".method.spead.heap_bytes");
-  if (method.rfc4175) require_groups(method.rfc4175->line_bytes, ".method.rfc4175.line_bytes");
-  if (method.decoder) require_groups(method.decoder->slot_bytes(), ".method.decoder.slot_bytes");
-  if (method.gvsp) require_groups(method.gvsp->frame_bytes, ".method.gvsp.frame_bytes");
-  if (stage.packet_size && !method.gvsp && !types.input_from_header &&
+  }
+  if (stage.packet_size && !is_frame && !types.input_from_header &&
       leaves_bytes_over(types, *stage.packet_size)) {
     problems.error(path + ".packet_size", "is not a whole number of " + samples,
                    "It counts the bytes of samples in a packet, without the headers.");
@@ -56,46 +54,37 @@ void check_whole_samples(const ReorderConfig& stage, const std::string& path, Pr
 
 /// The keys beside `method` that only some methods take.
 void check_method_keys(const ReorderConfig& stage, const std::string& path, Problems& problems) {
-  const ReorderMethod& method = stage.method;
-  const std::string_view name = name_of(kind_of(method));
-  if (finds_samples_itself(method) && stage.payload_byte_offset != 0)
+  const Method& method = method_of(stage);
+  const std::string_view name = method.name;
+  if (method.finds_samples && stage.payload_byte_offset != 0)
     problems.warn(path + ".payload_byte_offset",
                   fmt::format("is ignored, since {} finds the samples itself", name));
-  if (stage.packet_size && slot_bytes_of(stage) != stage.packet_size)
+  if (stage.packet_size && shape_of(stage).slot_bytes != stage.packet_size)
     problems.warn(path + ".packet_size",
                   fmt::format("is ignored, since {} gives the size of a slot", name));
-  if (stage.cyclic_sequence && kind_of(method) != MethodKind::counter)
+  if (stage.cyclic_sequence && !method.is_counter)
     problems.error(path + ".cyclic_sequence", "is for the two seq_ methods",
                    "Remove it. A time axis has a modulus.");
-  if (method.oran && !stage.data_types)
-    problems.error(
-        path + ".data_types", "is missing, and oran needs it",
-        "Give the samples' type, like {input_type: bfp9, output_type: fp32, complex: true}.");
   check_order(stage, path + ".order", problems);
-  if (!method.gvsp || !method.gvsp->height) return;
-  const std::uint64_t values = samples_in(stage.data_types, method.gvsp->frame_bytes);
-  if (values / (stage.data_types && stage.data_types->complex ? 2 : 1) % *method.gvsp->height != 0)
-    problems.error(path + ".method.gvsp.height", "does not divide the frame into equal rows",
-                   "Check it and frame_bytes, or remove it.");
 }
 
 void check_output(const ReorderConfig& stage, const MemoryRegionConfig& output,
                   const std::string& path, Problems& problems) {
-  const std::uint64_t slots = slots_per_batch(stage.method);
+  const std::uint64_t slots = slots_per_batch(stage);
   if (std::max<std::uint64_t>(output.num_bufs, stage.open_batches + 2) * slots > INT32_MAX) {
     problems.error(path + ".memory_region", "its buffers hold 2^31 packets or more in all",
                    "Lower its num_bufs.");
   }
   // The window keeps 20 bytes for each slot that several packets fill.
   constexpr std::uint64_t kMostOpenSlots = 1 << 20;
-  if (fills_slots_in_pieces(stage.method) &&
+  if (shape_of(stage).fill == SlotFill::pieces &&
       std::bit_ceil(stage.open_batches) * slots > kMostOpenSlots) {
     problems.error(path + ".open_batches", "keeps more than 2^20 slots open",
                    "Lower it, or put fewer time indices in a batch.");
   }
   const bool knows_input = !stage.data_types || !stage.data_types->input_from_header;
   const std::uint64_t needed =
-      knows_input ? batch_bytes_of(stage, slot_bytes_of(stage).value_or(0)) : 0;
+      knows_input ? batch_bytes_of(stage, shape_of(stage).slot_bytes.value_or(0)) : 0;
   if (needed > kMaxBufferBytes) {
     problems.error(path + ".method",
                    fmt::format("gives batches of {} bytes, and the most is 2^36", needed),
@@ -107,7 +96,7 @@ void check_output(const ReorderConfig& stage, const MemoryRegionConfig& output,
                    fmt::format("Set the region's buf_size to {} or more.", needed));
   }
   const std::uint64_t cycle = output.num_bufs * slots;
-  if (stage.cyclic_sequence && kind_of(stage.method) == MethodKind::counter && cycle != 0 &&
+  if (stage.cyclic_sequence && method_of(stage).is_counter && cycle != 0 &&
       cycle - 1 > highest_value(stage.method.sequence_number)) {
     problems.error(
         path + ".cyclic_sequence",
@@ -127,8 +116,8 @@ void check_stage(const ReorderConfig& stage, const MemoryRegionConfig* output,
               problems);
   check_range(stage.packet_size.value_or(1), 1, kMaxPacketSize, path + ".packet_size", problems);
   if (stage.data_types)
-    check_types(*stage.data_types, kind_of(stage.method), path + ".data_types", problems);
-  if (check_method(stage.method, path + ".method", problems)) {
+    check_types(*stage.data_types, method_of(stage), path + ".data_types", problems);
+  if (MethodChecker::check(stage, path, problems)) {
     check_method_keys(stage, path, problems);
     if (stage.data_types && !problems.is_unsound(path + ".data_types.input_type"))
       check_whole_samples(stage, path, problems);

@@ -42,18 +42,22 @@ void check_levels(const DataTypes& types, const std::string& path, Problems& pro
 
 }  // namespace
 
-void check_types(const DataTypes& types, MethodKind method, const std::string& path,
+void check_types(const DataTypes& types, const Method& method, const std::string& path,
                  Problems& problems) {
   if (!is_input_type(types.input_type)) {
     problems.error(path + ".input_type", fmt::format("{} is no input", name_of(types.input_type)),
                    kInputTypesAdvice);
   }
-  if (types.input_from_header && !gives_sample_type(method))
+  if (types.input_from_header && !method.narrowest_type)
     problems.error(path + ".input_type", "is missing", "This method's packets do not give it.");
   if (!is_output_type(types.output_type)) {
     problems.error(path + ".output_type",
                    fmt::format("{} is no output", name_of(types.output_type)), kOutputTypesAdvice);
   }
+  if (types.padded_words &&
+      (kind_of(types.input_type) == SampleKind::block_floating ||
+       is_packed_pixel(types.input_type) || types.input_type == SampleType::int24))
+    problems.error(path + ".padded_words", "is for integers of up to 16 bits", "Remove it.");
   if (!has_size_within(types.scale, 0x1p60))
     problems.error(path + ".scale", "is out of range", "Give a size from 2^-60 to 2^60.");
   if (types.offset != 0 && !has_size_within(types.offset, 0x1p40))

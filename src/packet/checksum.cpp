@@ -60,6 +60,25 @@ void fill_checksums(std::span<std::byte> frame) {
   store_be16(&udp[6], finish_checksum(add_words(udp, sum)));
 }
 
+namespace {
+
+std::span<const std::byte> udp_of(const PacketView& view) {
+  return {view.header + view.payload_offset - kUdpBytes, view.payload_size + kUdpBytes};
+}
+
+std::uint32_t pseudo_sum_of(const PacketView& view) {
+  const std::byte* const ip = view.header + view.network_offset;
+  return pseudo_header_sum(
+      view.key.has_ipv4 ? std::span(ip + 12, 8) : std::span(ip + 8, kIpv6AddressesBytes),
+      kProtocolUdp, udp_of(view).size());
+}
+
+}  // namespace
+
+bool has_unfinished_checksum(const PacketView& view) {
+  return load_be16(&udp_of(view)[6]) != 0 && add_words(udp_of(view), pseudo_sum_of(view)) != 0xffff;
+}
+
 void verify_checksums(PacketView& view, ChecksumReport report) {
   if (report == ChecksumReport::good || !view.whole) return;
   const std::byte* const ip = view.header + view.network_offset;
@@ -69,12 +88,10 @@ void verify_checksums(PacketView& view, ChecksumReport report) {
     view.key.rejection = Rejection::checksum;
     return;
   }
-  const std::span udp(view.header + view.payload_offset - kUdpBytes, view.payload_size + kUdpBytes);
+  const std::span udp = udp_of(view);
   const std::uint32_t claimed = load_be16(&udp[6]);
   if (claimed == 0) return;
-  const std::uint32_t pseudo_sum =
-      pseudo_header_sum(is_ipv4 ? std::span(ip + 12, 8) : std::span(ip + 8, kIpv6AddressesBytes),
-                        kProtocolUdp, udp.size());
+  const std::uint32_t pseudo_sum = pseudo_sum_of(view);
   // A frame that never left this host has the part of the sum that a NIC would have finished.
   if (claimed == pseudo_sum) return;
   const bool is_bad = view.on_device()

@@ -31,6 +31,9 @@ GPUWIRE_TOOLS_API void fill_ipv4_checksum(std::byte* ip_header);
 /// Fills in the IPv4 header checksum and the UDP checksum, where a frame has them.
 void fill_checksums(std::span<std::byte> frame);
 
+/// Whether a whole UDP frame in host memory has a checksum, and that is not its datagram's.
+bool has_unfinished_checksum(const PacketView& view);
+
 /// Rejects a frame whose IPv4 or UDP checksum is wrong, as the kernel's stack would. A checksum of
 /// 0 counts as absent. The CPU verifies what the report leaves open, unless the frame's end is not
 /// in host memory behind its headers; the report then decides.

@@ -25,7 +25,7 @@ bool is_ecpri(const PacketView& view, const EcpriMatch& wanted) {
 FlowTable::FlowTable(const RxConfig& rx) : FlowTable(rx.flows, rx.flex_items) {
   for (Rule& rule : rules_) {
     const ReorderConfig* stage = stage_of(rx, rule.id);
-    if (stage == nullptr || kind_of(stage->method) != MethodKind::counter) continue;
+    if (stage == nullptr || !method_of(*stage).is_counter) continue;
     const BitField& field = stage->method.sequence_number;
     const std::uint32_t skipped = counts_from_udp_payload(*stage) ? 0 : 8 * kPlainHeaderBytes;
     if (field.bit_offset >= skipped)

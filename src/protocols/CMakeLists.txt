@@ -1,23 +1,8 @@
-gpuwire_add_layer(OBJECT USES packet SOURCES
-  axes.cpp
-  byte_offset.cpp
-  cell_lookup.cpp
-  counter.cpp
-  frame_numbers.cpp
-  gvsp.cpp
-  held_packets.cpp
-  layout.cpp
-  oran.cpp
-  protocol.cpp
-  rejections.cpp
-  rfc4175.cpp
-  rtp.cpp
-  rtp_session.cpp
-  spead.cpp
-  stream_format.cpp
-  user_decoder.cpp
-  vdif.cpp
-  vita49.cpp
-  vita49_clock.cpp
-  vita49_context.cpp
-  vita49_timeline.cpp)
+# Each method is a folder. Its files named recogniser* are part of `gpuwire inspect`.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp */*.cpp)
+list(FILTER sources EXCLUDE REGEX /recogniser)
+gpuwire_add_layer(OBJECT USES packet SOURCES ${sources})
+
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP readers)
+list(FILTER sources INCLUDE REGEX "/(description|writer)\\.cpp$")
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP descriptions)

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace gpuwire::detail {
 
@@ -38,6 +39,26 @@ struct Arrival {
   void set_time(Int128 value) {
     time_low = static_cast<std::uint64_t>(value);
     time_high = static_cast<std::int32_t>(value >> 64);
+  }
+};
+
+/// Arrivals that repeat those before them, a step further on each time round. Each source that
+/// takes a turn, or each piece of a slot, is a *lane*. Arrival n is lane n modulo their number.
+struct ArrivalRun {
+  std::span<const Arrival> lanes;  ///< The round before the run's first arrival.
+  std::uint32_t count = 0;
+  // What each round adds.
+  std::uint64_t time_step = 0;
+  std::uint32_t cell_step = 0;
+  std::uint32_t offset_step = 0;
+  std::ptrdiff_t address_step = 0;
+  std::int64_t last_arrival_ns = 0;
+  bool continues = false;  ///< All are further pieces of one packet.
+
+  std::uint32_t period() const { return static_cast<std::uint32_t>(lanes.size()); }
+  /// How many of the arrivals are of that lane.
+  std::uint32_t rounds_of(std::uint32_t lane) const {
+    return (count + period() - 1 - lane) / period();
   }
 };
 

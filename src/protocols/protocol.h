@@ -3,10 +3,12 @@
 #include <array>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "protocols/datagram.h"
 #include "protocols/held_packets.h"
 #include "protocols/rejections.h"
+#include "protocols/run_fields.h"
 #include "protocols/stream_format.h"
 
 namespace gpuwire::detail {
@@ -16,21 +18,27 @@ class ArrivalSink {
  public:
   virtual ~ArrivalSink() = default;
   virtual void admit(std::span<const Arrival> arrivals) = 0;
+  /// Takes the run's first arrivals, for as long as they need no thought, and returns how many.
+  virtual std::uint32_t admit(const ArrivalRun& run) = 0;
   /// Ends the segment. The protocol may then change the format, until its next arrival.
   virtual void restart() = 0;
+};
+
+/// What a protocol's reader works with. All of it outlives the reader.
+struct ProtocolContext {
+  const ReorderConfig& config;
+  std::size_t cycle_buffers;  ///< The output region's num_bufs as configured, for cyclic_sequence.
+  StreamFormat& format;       ///< The protocol may change this until a segment's first arrival.
+  HeldPackets& held;
+  Rejections& rejections;
+  ArrivalSink& sink;
 };
 
 /// Turns the packets of one stage into arrivals, in order. Each protocol has a function that parses
 /// one header and keeps no state, and one of these for what carries over from packet to packet.
 class Protocol {
  public:
-  struct Context {
-    const ReorderConfig& config;
-    StreamFormat& format;  ///< The protocol may change this until a segment's first arrival.
-    HeldPackets& held;
-    Rejections& rejections;
-    ArrivalSink& sink;
-  };
+  using Context = ProtocolContext;
 
   Protocol(const Protocol&) = delete;
   Protocol& operator=(const Protocol&) = delete;
@@ -44,6 +52,16 @@ class Protocol {
   virtual std::uint32_t header_bytes_of_long() const { return header_bytes(); }
   virtual bool reads_last_word() const { return false; }
   virtual void read(std::span<const Datagram> datagrams) = 0;
+
+  /// The fields by which a poller finds runs, and a number that changes whenever they do.
+  const RunFields& run_fields() const { return run_fields_; }
+  std::uint32_t run_fields_version() const { return run_fields_version_; }
+  /// Until end_rounds(), it keeps a copy of each arrival in `arrivals`.
+  void begin_rounds(std::vector<Arrival>& arrivals);
+  /// For a run whose first two rounds it has read since begin_rounds(). Takes as many of the
+  /// further packets as it can without reading them, and returns that number.
+  std::uint32_t take_rest_of_run(std::span<const Datagram> packets, std::uint32_t period);
+  void end_rounds() { round_arrivals_ = nullptr; }
 
   /// Whether it holds the first packets, to learn something from those that follow.
   virtual bool is_starting() const { return false; }
@@ -68,10 +86,25 @@ class Protocol {
  protected:
   explicit Protocol(const Context& context)
       : format_(context.format),
+        configured_types_(context.config.data_types),
         held_(context.held),
         trailer_bytes_(context.config.trailer_bytes),
         rejections_(context.rejections),
         sink_(context.sink) {}
+
+  /// The first two rounds of a run, which it has just read.
+  struct Rounds {
+    std::span<const Datagram> first;
+    std::span<const Datagram> second;
+  };
+
+  void set_run_fields(const RunFields& fields);
+  /// For a packet that the run fields do not fully describe, so that no run goes on from it.
+  void note_odd_packet() { has_read_odd_packet_ = true; }
+  /// Whether reading each of the run's packets would give just those arrivals.
+  virtual bool may_skip(const ArrivalRun& /*run*/, const Rounds& /*rounds*/) const { return true; }
+  /// Leaves the protocol as if it had read the run's packets.
+  virtual void skip(const ArrivalRun& /*run*/, const Rounds& /*rounds*/) {}
 
   /// Calls read_one() for each whole packet, and then hands the arrivals on. All that read_one()
   /// calls is inlined, so what is rare should be marked noinline.
@@ -126,9 +159,7 @@ class Protocol {
   }
   const Arrival& last_arrival() const { return next_[-1]; }
   void drop_last() { --next_; }
-  [[gnu::noinline]] void flush() {
-    sink_.admit({arrivals_.data(), std::exchange(next_, arrivals_.data())});
-  }
+  [[gnu::noinline]] void flush();
   void restart() {
     flush();
     sink_.restart();
@@ -136,9 +167,11 @@ class Protocol {
   [[gnu::cold, gnu::noinline]] void reject(const RejectReason& reason, std::uint64_t first = 0,
                                            std::uint64_t second = 0) {
     rejections_.add(reason, first, second);
+    note_odd_packet();
   }
 
   StreamFormat& format_;
+  const std::optional<DataTypes> configured_types_;
   HeldPackets& held_;
   const std::uint32_t trailer_bytes_;
 
@@ -153,10 +186,11 @@ class Protocol {
   ArrivalSink& sink_;
   std::array<Arrival, 64> arrivals_{};
   Arrival* next_ = arrivals_.data();
+  RunFields run_fields_;
+  std::uint32_t run_fields_version_ = 0;
+  std::vector<Arrival>* round_arrivals_ = nullptr;
+  bool has_read_odd_packet_ = false;
 };
-
-/// `num_bufs` is that of the stage's output region, for cyclic_sequence.
-std::unique_ptr<Protocol> make_protocol(const Protocol::Context& context, std::uint64_t num_bufs);
 
 /// The size for a slot, given those of a stream's first packets: the longest that comes twice, or
 /// else the longest.

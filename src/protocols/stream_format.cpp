@@ -47,28 +47,30 @@ std::uint64_t StreamFormat::batch_bytes(std::uint32_t bytes) const {
                                  : output_bytes(types, bytes) * grid.slots();
 }
 
+DataTypes with_input(DataTypes configured, const WireType& announced) {
+  configured.input_type = announced.type;
+  configured.complex |= announced.is_complex;
+  configured.endianness = announced.endianness;
+  configured.padded_words = announced.has_padded_words;
+  if (configured.levels.size() != std::uint64_t{1} << bits_of(announced.type))
+    configured.levels.clear();
+  return configured;
+}
+
 StreamFormat make_format(const ReorderConfig& config) {
-  const ReorderMethod& method = config.method;
-  StreamFormat format{.method = kind_of(method),
-                      .axes = axes_of(method),
+  const Method& method = method_of(config);
+  const MethodShape shape = shape_of(config);
+  StreamFormat format{.method = &method,
+                      .time = shape.time_axis != nullptr ? scale_of(*shape.time_axis) : TimeScale{},
+                      .axes = shape.axes,
+                      .fill = method.is_one_run ? SlotFill::pieces : shape.fill,
                       .types = config.data_types,
-                      .slot_bytes = slot_bytes_of(config).value_or(0),
-                      .kept_header_bytes = config.keep_header_bytes};
-  if (const std::vector<AxisConfig>& axes = listed_axes(method); !axes.empty()) {
-    format.time = scale_of(axes[0]);
-    if (const std::optional<Ratio>& rate = axes[0].rate)
-      format.indices_per_second = to_double(*rate) / to_double(axes[0].step);
-  }
-  format.time.counter_cycle = counter_cycle(config);
-  format.cells_are_sources = !method.gvsp && !method.rfc4175 && !method.oran;
-  format.ids_continue = format.method == MethodKind::counter;
-  format.is_one_run = method.vita49 || method.byte_offset;
-  if (fills_slots_in_pieces(method) || format.is_one_run) format.fill = SlotFill::pieces;
-  if (method.gvsp) {
-    format.fill = SlotFill::frame;
-    format.frame_bytes = method.gvsp->frame_bytes;
-    format.frame_rows = method.gvsp->height.value_or(0);
-  }
+                      .slot_bytes = shape.slot_bytes.value_or(0),
+                      .frame_bytes = shape.frame_bytes,
+                      .frame_rows = shape.frame_rows,
+                      .kept_header_bytes = config.keep_header_bytes,
+                      .indices_per_second = shape.indices_per_second};
+  format.time.counter_cycle = shape.counter_cycle;
 
   const BatchAxis time = format.axes.front();
   const auto rank = [&](const BatchAxis& axis) {

@@ -19,7 +19,7 @@ struct TimeScale {
   std::int64_t max_gap = 1 << 20;
   /// A value between two steps may be of a source that is out of step, and not only jitter.
   bool checks_grid = false;
-  double counter_cycle = 0;  ///< As counter_cycle().
+  double counter_cycle = 0;  ///< As in MethodShape.
   std::optional<Ratio> rate;
   std::optional<std::int64_t> epoch_ns;
 
@@ -48,37 +48,38 @@ struct Grid {
   }
 };
 
-enum class SlotFill {
-  packet,  ///< One packet fills a slot.
-  pieces,  ///< Several do, each at its own offset.
-  frame,   ///< One does, but the slots are cuts through one run of bytes, and the last is shorter.
+/// What a stream says of the type of its samples.
+struct WireType {
+  SampleType type = SampleType::uint8;
+  bool is_complex = false;
+  Endianness endianness = Endianness::host;
+  bool has_padded_words = false;
+
+  bool operator==(const WireType& other) const = default;
 };
 
 /// All that shapes a stage's batches. What the config leaves open is filled in from a segment's
 /// first packets, before any is placed. It changes only between segments.
 struct StreamFormat {
-  MethodKind method = MethodKind::counter;
+  const Method* method = nullptr;
   TimeScale time;
   std::vector<BatchAxis> axes;  ///< In the order of the layout.
   std::size_t time_axis = 0;    ///< Which of those is time.
   Grid grid;
   SlotFill fill = SlotFill::packet;
   std::optional<DataTypes> types;
-  std::uint32_t slot_bytes = 0;   ///< On the wire. 0 until it is known.
-  std::uint32_t frame_bytes = 0;  ///< With SlotFill::frame.
-  std::uint32_t frame_rows = 0;   ///< Likewise, if the config gives a height.
+  std::optional<WireType> announced_type;  ///< Also where the config gives another, or none.
+  std::uint32_t slot_bytes = 0;            ///< On the wire. 0 until it is known.
+  std::uint32_t frame_bytes = 0;           ///< With SlotFill::frame.
+  std::uint32_t frame_rows = 0;            ///< Likewise, if the config gives a height.
   std::uint32_t kept_header_bytes = 0;
   std::uint32_t channels = 1;  ///< Those whose samples alternate within a slot, if the header says.
   /// Time indices in a second, or 0 if that is not known.
   double indices_per_second = 0;
   /// Without its number. A protocol may add to it what it learns later.
   Segment description;
-  /// Each cell has a sender of its own. Otherwise the cells are parts of one sender's frame.
-  bool cells_are_sources = false;
-  /// Each source's slots are cuts through one run of samples, which may end anywhere.
-  bool is_one_run = false;
-  bool ids_continue = false;  ///< Batch ids go on through a new segment, whatever the index does.
 
+  bool learns_type() const { return types && types->input_from_header; }
   /// The bytes on the wire of the last cell of a row.
   std::uint32_t last_cell_bytes() const {
     return fill == SlotFill::frame ? frame_bytes - (grid.cells - 1) * slot_bytes : slot_bytes;
@@ -91,6 +92,9 @@ struct StreamFormat {
   /// After conversion, for slots of `bytes`.
   std::uint64_t batch_bytes(std::uint32_t bytes) const;
 };
+
+/// The config's types with the input that the stream has announced.
+DataTypes with_input(DataTypes configured, const WireType& announced);
 
 /// `config` must be valid.
 GPUWIRE_TOOLS_API StreamFormat make_format(const ReorderConfig& config);

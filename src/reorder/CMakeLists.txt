@@ -24,7 +24,8 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   stage.cpp
   stage_warnings.cpp
   time_axis.cpp
-  window.cpp)
+  window.cpp
+  window_runs.cpp)
 gpuwire_add_cuda(gpu_kernels.cu gpu_kernels_absent.cpp)
 target_link_libraries(gpuwire_reorder PRIVATE hwy::hwy)
 # Highway includes this file again for each instruction set.

@@ -47,6 +47,19 @@ void ArrivalFilter::admit(std::span<const Arrival> arrivals) {
   }
 }
 
+std::uint32_t ArrivalFilter::admit(const ArrivalRun& run) {
+  if (!is_open_ || holds_resized() || may_follow_silence(run.lanes, run.last_arrival_ns)) return 0;
+  const std::uint32_t taken = merger_.admit(run);
+  if (taken != 0) silence_.observe_run(taken, run.last_arrival_ns);
+  return taken;
+}
+
+bool ArrivalFilter::may_follow_silence(std::span<const Arrival> arrivals,
+                                       std::int64_t last_ns) const {
+  return silence_.may_have_paused(last_ns) &&
+         !std::ranges::all_of(arrivals, &Arrival::is_unwrapped);
+}
+
 void ArrivalFilter::restart() {
   open_now();
   dismiss_resized();
@@ -64,7 +77,8 @@ std::size_t ArrivalFilter::pass(std::span<const Arrival> arrivals) {
   const auto is_odd = [&](const Arrival& arrival) { return arrival.bytes - shortest > leeway; };
   bool has_odd = holds_resized();
   for (const Arrival& arrival : arrivals) has_odd |= is_odd(arrival);
-  if (!has_odd && silence_.observe_run(arrivals.size(), arrivals.back().arrival_ns)) {
+  if (!has_odd && !may_follow_silence(arrivals, arrivals.back().arrival_ns)) {
+    silence_.observe_run(arrivals.size(), arrivals.back().arrival_ns);
     merger_.admit(arrivals);
     return arrivals.size();
   }

@@ -33,6 +33,7 @@ class GPUWIRE_TOOLS_API ArrivalFilter final : public ArrivalSink {
                 std::function<void()> on_open, std::function<void()> on_close);
 
   void admit(std::span<const Arrival> arrivals) override;
+  std::uint32_t admit(const ArrivalRun& run) override;
   void restart() override;
 
   /// The packets that it holds.
@@ -64,6 +65,7 @@ class GPUWIRE_TOOLS_API ArrivalFilter final : public ArrivalSink {
     std::uint32_t cell = 0;
   };
 
+  bool may_follow_silence(std::span<const Arrival> arrivals, std::int64_t last_ns) const;
   void hold(const Arrival& arrival);
   bool can_be_slot(std::uint32_t bytes);
   std::optional<Int128> confirmed_time() const;

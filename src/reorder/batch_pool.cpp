@@ -55,7 +55,7 @@ BatchPool::~BatchPool() {
 void BatchPool::fix_format() {
   const auto shape_of = [](const StreamFormat& each) {
     return std::tie(each.slot_bytes, each.types, each.fill, each.grid.cells, each.frame_bytes,
-                    each.frame_rows, each.channels);
+                    each.frame_rows, each.channels, each.announced_type);
   };
   const bool is_first = layout_->shape.empty();
   if (!is_first && shape_of(format_) == shape_of(layout_->format)) return;

@@ -59,6 +59,7 @@ Conversion make_conversion(const std::optional<DataTypes>& types) {
     conversion.msb_first = false;
   }
   conversion.has_pairs = has_pairs(*types);
+  conversion.has_padded_words = values_in_padded_word(*types) != 0;
   conversion.swaps_pairs = types->swap_iq;
   conversion.group = group_of(types);
 

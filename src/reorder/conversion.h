@@ -83,6 +83,7 @@ struct Conversion {
   bool msb_first = false;
   bool has_exponents = false;  ///< Block floating point.
   bool has_pairs = false;
+  bool has_padded_words = false;  ///< A group is then one word.
   bool swaps_pairs = false;
   /// 2 or 4 for packed pixels, which have so many low bits apart from their high eight.
   std::uint8_t low_pixel_bits = 0;
@@ -105,12 +106,13 @@ struct Conversion {
 
   /// For the bytes of one packet.
   GPUWIRE_HD std::uint32_t samples_in(std::uint32_t bytes) const {
-    if (has_exponents) return bytes / group.bytes * kBfpBlockSamples;
+    if (has_exponents || has_padded_words) return bytes / group.bytes * group.samples;
     return bytes * 8 / input_bits & (has_pairs ? ~1U : ~0U);
   }
 
   /// Where sample `index` of a packet starts, before any swap.
   GPUWIRE_HD std::uint32_t bit_of(std::uint32_t index) const {
+    if (has_padded_words) return index / group.samples * 32 + index % group.samples * input_bits;
     return index * input_bits + (has_exponents ? 8 * (index / kBfpBlockSamples + 1) : 0);
   }
 

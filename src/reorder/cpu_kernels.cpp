@@ -369,7 +369,11 @@ void move_samples(const CpuConverter::Tables& tables, const Conversion& conversi
     const std::uint32_t samples = std::min(kBlock, count - first);
     for (std::size_t at = offset; at < std::min(bytes, offset + block_bytes); at += kLine)
       __builtin_prefetch(from + at + kReadAhead, 0, 2);
-    decode(tables, conversion, from + offset, samples, bytes - offset, block);
+    if (conversion.has_padded_words) {
+      for (std::uint32_t i = 0; i < samples; ++i) block[i] = conversion.load(from, first + i);
+    } else {
+      decode(tables, conversion, from + offset, samples, bytes - offset, block);
+    }
     std::byte* const out = to + std::size_t{first} * conversion.output_bytes;
     for (std::size_t i = encode_vectors(conversion, block, samples, out, bypass_cache); i < samples;
          ++i)

@@ -49,6 +49,13 @@ void CpuMover::move_pieces(std::span<const Piece> pieces) {
   for (const Piece& piece : pieces) defer(piece.samples, data + piece.offset, piece.bytes);
 }
 
+void CpuMover::move_rows(const Rows& rows) {
+  std::byte* const to = pool().data(0) + rows.first.offset;
+  for (std::uint32_t row = 0; row < rows.count; ++row)
+    defer(rows.first.samples + row * rows.samples_step, to + row * rows.offset_step,
+          rows.first.bytes);
+}
+
 void CpuMover::add_job(const SideJob& job) {
   if (job.kind == SideJob::Kind::copy) {
     std::memcpy(job.to, job.from, job.bytes);

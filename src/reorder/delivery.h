@@ -48,6 +48,10 @@ class WindowSink {
   /// Each of up to kMostAtOnce arrivals has the slot at its own index in `slots`.
   virtual void place(std::span<const Arrival> arrivals, std::uint32_t buffer,
                      const std::uint32_t* slots) = 0;
+  /// Each of the run's lanes has the slot at its own index in `slots`, and each round is
+  /// `slot_step` slots further on.
+  virtual void place(const ArrivalRun& run, std::uint32_t buffer, const std::uint32_t* slots,
+                     std::uint32_t slot_step) = 0;
   /// Zeroes the rest of a slot whose pieces have filled only its first `bytes`.
   virtual void pad(std::uint32_t buffer, std::uint32_t slot, std::uint32_t bytes) = 0;
   /// Looks whether a duplicate's samples differ from those that were placed before it.

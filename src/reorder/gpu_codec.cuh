@@ -491,4 +491,26 @@ struct PackedCodec {
   }
 };
 
+/// For words that end in padding. It reads each sample by itself.
+template <std::uint32_t kOutputBytes>
+struct PaddedWordCodec : PackedCodec<kOutputBytes> {
+  using Output = Encoder<kOutputBytes>;
+
+  struct Input {
+    static constexpr std::uint32_t kWords = 16;  // So that a thread takes one vector at a time.
+    typename Output::Samples samples;
+  };
+
+  __device__ static void load(Input& input, const std::byte* from, std::uint32_t sample,
+                              const Conversion& conversion) {
+#pragma unroll
+    for (std::int32_t& each : input.samples) each = conversion.load(from, sample++);
+  }
+  __device__ static uint4 convert(Input& input, const Conversion& conversion,
+                                  const typename Output::Entry* table) {
+    if (conversion.coding == Coding::table) return Output::look_up(input.samples, table);
+    return Output::encode_integers(input.samples, conversion);
+  }
+};
+
 }  // namespace gpuwire::detail

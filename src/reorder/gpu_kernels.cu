@@ -439,6 +439,7 @@ MoveKernel fixed_kernel(const Conversion& conversion) {
 
 template <std::uint32_t kOutputBytes>
 MoveKernel kernel_to(const Conversion& conversion) {
+  if (conversion.has_padded_words) return move_kernel<PaddedWordCodec<kOutputBytes>>;
   switch (conversion.has_exponents || conversion.low_pixel_bits != 0 ? 0 : conversion.input_bits) {
     case 2:
       return fixed_kernel<2, kOutputBytes>(conversion);

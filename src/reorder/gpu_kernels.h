@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "gpuwire/memory.h"
-#include "protocols/layout.h"
+#include "protocols/counter/layout.h"
 #include "reorder/side_job.h"
 #include "reorder/slot_extents.h"
 #include "reorder/unplaced.h"

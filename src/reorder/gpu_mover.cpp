@@ -109,6 +109,20 @@ void GpuMover::move_pieces(std::span<const Piece> pieces) {
   longest_piece_ = longest;
 }
 
+void GpuMover::move_rows(const Rows& rows) {
+  const auto& [samples, offset, bytes] = rows.first;
+  for (std::uint32_t row = 0; row < rows.count;) {
+    const std::uint32_t end = std::min<std::uint32_t>(rows.count, row + kListLength / 16);
+    Move* move = add_moves(end - row);
+    if (moves_pieces()) longest_piece_ = std::max(longest_piece_, bytes);
+    for (; row < end; ++row) {
+      const std::byte* const from = samples + row * rows.samples_step;
+      *move++ = moves_pieces() ? Move::piece(from, bytes, offset + row * rows.offset_step)
+                               : Move{from, bytes, rows.cell + row * rows.cell_step};
+    }
+  }
+}
+
 void GpuMover::add_job(const SideJob& job) {
   std::vector<SideJob>& jobs = job.kind == SideJob::Kind::compare ? jobs_after_
                                : job.kind == SideJob::Kind::join  ? joins_

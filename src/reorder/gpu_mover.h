@@ -62,6 +62,7 @@ class GpuMover final : public Mover {
   void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
                   const std::uint32_t* slots) override;
   void move_pieces(std::span<const Piece> pieces) override;
+  void move_rows(const Rows& rows) override;
   void finalize(const Delivery& delivery, const SlotSet& present) override;
   bool order_after(const GpuEvent& last_use) override;
   GpuOutput output() const;

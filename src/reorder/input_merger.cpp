@@ -37,6 +37,12 @@ void InputMerger::admit(std::span<const Arrival> arrivals) {
   }
 }
 
+std::uint32_t InputMerger::admit(const ArrivalRun& run) {
+  const std::uint32_t taken = started_ ? sequencer_.admit(run) : 0;
+  if (taken != 0 && current_ != nullptr) note_inside(*current_);
+  return taken;
+}
+
 void InputMerger::admit_outside(Input& input, const Arrival& arrival) {
   if (started_ && sequencer_.side_of(arrival) == Sequencer::Side::behind) {
     // A backlog must not be taken for a sender that has started again.

@@ -26,6 +26,10 @@ class InputMerger {
     now_ = now;
   }
   void admit(std::span<const Arrival> arrivals);
+  /// As Sequencer::admit().
+  std::uint32_t admit(const ArrivalRun& run);
+  /// Whether the selected input must not be read for now.
+  bool is_blocked() const { return current_ != nullptr && current_->is_blocked(); }
 
   bool is_merging() const { return !inputs_.empty(); }
   bool is_waiting() const { return waiting_since_ != kNever; }

@@ -15,7 +15,7 @@ constexpr int kWaitBudgetShare = 10;
 
 /// Room for the packets that the method may have to hold at once.
 std::size_t hold_bytes_for(const StreamFormat& format) {
-  const bool has_sources = format.cells_are_sources && format.grid.cells > 1;
+  const bool has_sources = format.method->cells_are_sources && format.grid.cells > 1;
   return std::size_t{format.fill == SlotFill::pieces || has_sources ? 32U : 8U} << 20;
 }
 
@@ -88,6 +88,61 @@ void Mover::place_pieces(std::span<const Arrival> arrivals, std::uint32_t buffer
     }
   }
   move_pieces({pieces.data(), next});
+}
+
+void Mover::place(const ArrivalRun& run, std::uint32_t buffer, const std::uint32_t* slots,
+                  std::uint32_t slot_step) {
+  const SlotExtents extents = pool_->extents();
+  const std::uint32_t group_bytes = moves_pieces() ? extents.group_input_bytes : 1;
+  const auto output_of = [&](std::uint32_t slot, std::uint32_t offset) -> std::uint64_t {
+    if (!moves_pieces()) return std::uint64_t{slot} * pool_->slot_bytes();
+    return (std::uint64_t{slot} * extents.input_bytes + offset) / group_bytes *
+           extents.group_output_bytes;
+  };
+  const auto rows_of = [&](std::uint32_t lane) -> Rows {
+    const Arrival& last = run.lanes[lane];
+    const std::uint32_t slot = slots[lane] + slot_step;
+    return {{last.samples + run.address_step,
+             buffer * pool_->stride() + output_of(slot, last.slot_offset + run.offset_step),
+             last.bytes},
+            run.rounds_of(lane),
+            run.address_step,
+            static_cast<std::int64_t>(output_of(slot_step, run.offset_step)),
+            buffer * pool_->slots() + slot,
+            static_cast<std::int32_t>(slot_step)};
+  };
+  const auto is_in_groups = [&](const Arrival& lane) {
+    return lane.slot_offset % group_bytes == 0 && lane.bytes % group_bytes == 0;
+  };
+  const std::uint32_t period = run.period();
+  if (group_bytes != 1 &&
+      (extents.input_bytes % group_bytes != 0 || run.offset_step % group_bytes != 0 ||
+       !std::ranges::all_of(run.lanes, is_in_groups))) {
+    for (std::uint32_t i = 0; i < run.count; ++i) {
+      const std::uint32_t round = i / period + 1;
+      Arrival piece = run.lanes[i % period];
+      piece.samples += round * run.address_step;
+      piece.slot_offset += round * run.offset_step;
+      place_piece(piece, buffer, slots[i % period] + round * slot_step);
+    }
+    return;
+  }
+
+  // Lanes that are evenly spaced are rows of one block.
+  Rows all = rows_of(0);
+  bool is_even = all.samples_step % period == 0 && all.offset_step % period == 0;
+  all.count = run.count;
+  all.samples_step /= period;
+  all.offset_step /= period;
+  all.cell_step /= static_cast<std::int32_t>(period);
+  for (std::uint32_t lane = 1; is_even && lane < period; ++lane) {
+    const Piece own = rows_of(lane).first;
+    is_even = own.bytes == all.first.bytes &&
+              own.samples == all.first.samples + lane * all.samples_step &&
+              own.offset == all.first.offset + lane * all.offset_step;
+  }
+  if (is_even) return move_rows(all);
+  for (std::uint32_t lane = 0; lane < std::min(period, run.count); ++lane) move_rows(rows_of(lane));
 }
 
 void Mover::keep_header(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) const {

@@ -31,6 +31,8 @@ class Mover : public WindowSink {
   std::uint32_t acquire(std::int64_t batch) override;
   void place(std::span<const Arrival> arrivals, std::uint32_t buffer,
              const std::uint32_t* slots) final;
+  void place(const ArrivalRun& run, std::uint32_t buffer, const std::uint32_t* slots,
+             std::uint32_t slot_step) final;
   void compare(const Arrival& duplicate, std::uint32_t buffer, std::uint32_t slot) final;
   void pad(std::uint32_t buffer, std::uint32_t slot, std::uint32_t bytes) final;
   void deliver(const Delivery& delivery, const SlotSet& filled, SlotNotes& notes) final;
@@ -82,6 +84,17 @@ class Mover : public WindowSink {
     std::uint32_t bytes;
   };
   virtual void move_pieces(std::span<const Piece> pieces) = 0;
+  /// Pieces of one size, evenly spaced in the packets' memory and in the pool. Where each fills a
+  /// slot, `cell` is the first one's buffer × slots + slot.
+  struct Rows {
+    Piece first;
+    std::uint32_t count;
+    std::ptrdiff_t samples_step;
+    std::int64_t offset_step;
+    std::uint32_t cell;
+    std::int32_t cell_step;
+  };
+  virtual void move_rows(const Rows& rows) = 0;
   /// Writes the mask, zeroes the slots that are not filled, and publishes the batch. The pool's
   /// notes list the filled slots that the mask must leave out.
   virtual void finalize(const Delivery& delivery, const SlotSet& present) = 0;

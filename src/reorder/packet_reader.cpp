@@ -43,6 +43,7 @@ PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffer
                            InputMerger& merger, Mover& mover)
     : held_(held),
       sequencer_(sequencer),
+      merger_(merger),
       mover_(mover),
       arrival_filter_(
           pool.format(), pool.spec().buffer_bytes, held, rejections_, sequencer, window, merger,
@@ -51,8 +52,8 @@ PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffer
             mover.start();
           },
           [&mover] { mover.commit(); }),
-      protocol_(make_protocol({config, pool.format(), held, rejections_, arrival_filter_},
-                              cycle_buffers)),
+      protocol_(pool.format().method->make_reader(
+          {config, cycle_buffers, pool.format(), held, rejections_, arrival_filter_})),
       from_udp_payload_(counts_from_udp_payload(config)),
       fills_batch_alone_(pool.slots() == 1),
       kept_bytes_(config.keep_header_bytes),
@@ -62,7 +63,8 @@ PacketReader::PacketReader(const ReorderConfig& config, std::size_t cycle_buffer
                    128U) -
           1) {
   window.set_protocol(*protocol_);
-  if (pool.format().method == MethodKind::counter && kept_bytes_ == 0)
+  round_arrivals_.reserve(2 * RunFields::kLongestPeriod);
+  if (pool.format().method->is_counter && kept_bytes_ == 0)
     counter_layout_ = make_layout(config, cycle_buffers);
 }
 
@@ -111,6 +113,19 @@ void PacketReader::read(std::span<Datagram> datagrams) {
     protocol_->read(some);
     held_.end_packets();
   }
+}
+
+std::size_t PacketReader::read_run(std::span<Datagram> packets, std::uint32_t period) {
+  const std::size_t rounds = 2 * std::size_t{period};
+  std::size_t done = 0;
+  protocol_->begin_rounds(round_arrivals_);
+  for (; done < rounds && !merger_.is_blocked(); done = std::min(done + kAtATime, rounds))
+    read(packets.subspan(done, std::min(kAtATime, rounds - done)));
+  const std::size_t rest =
+      done == rounds && kept_bytes_ == 0 ? protocol_->take_rest_of_run(packets, period) : 0;
+  protocol_->end_rounds();
+  packets_in_runs_ += rest;
+  return done + rest;
 }
 
 void PacketReader::read(std::span<const Located> packets, const ArrivalTimes& times) {

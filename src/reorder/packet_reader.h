@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "protocols/layout.h"
+#include "protocols/counter/layout.h"
 #include "reorder/arrival_filter.h"
 #include "reorder/mover.h"
 
@@ -31,7 +31,10 @@ class PacketReader {
   void read(std::span<const Packet> packets, const ArrivalTimes& times);
   /// For packets anywhere, with their headers where the host can read them.
   void read(std::span<Datagram> datagrams);
-  /// For counted packets that a kernel or a poller has read.
+  /// For a run that was found by the protocol's present run fields. It reads two rounds, and takes
+  /// what it can of the rest without reading it. Returns how many packets that makes.
+  std::size_t read_run(std::span<Datagram> packets, std::uint32_t period);
+  /// For counted packets that a kernel has read.
   void read(std::span<const Located> packets, const ArrivalTimes& times);
   /// Call before the memory of the packets read is reused.
   void end_push();
@@ -48,6 +51,7 @@ class PacketReader {
   const ArrivalFilter& arrival_filter() const { return arrival_filter_; }
   const Protocol& protocol() const { return *protocol_; }
   const Rejections& rejections() const { return rejections_; }
+  std::uint64_t packets_in_runs() const { return packets_in_runs_; }
 
  private:
   static constexpr std::size_t kAtATime = 32;
@@ -58,6 +62,7 @@ class PacketReader {
 
   HeldPackets& held_;
   const Sequencer& sequencer_;
+  const InputMerger& merger_;
   Mover& mover_;
   Rejections rejections_;
   ArrivalFilter arrival_filter_;
@@ -67,6 +72,8 @@ class PacketReader {
   bool fills_batch_alone_;  ///< One slot is a batch, which must not wait for a second.
   std::uint32_t kept_bytes_;
   std::vector<std::byte> kept_headers_;
+  std::vector<Arrival> round_arrivals_;
+  std::uint64_t packets_in_runs_ = 0;
   std::uint32_t last_fetched_byte_;
   std::array<Arrival, 2 * kAtATime> counted_{};  ///< Only what a counter gives is ever written.
 };

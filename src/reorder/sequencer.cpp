@@ -32,7 +32,7 @@ Sequencer::Sequencer(const ReorderConfig& config, const StreamFormat& format, bo
 
 void Sequencer::begin_segment(Int128 value) {
   flush_leaders();
-  longest_gap_ = std::max(format_.time.max_gap, format_.ids_continue ? 4 * reach_ : 0);
+  longest_gap_ = std::max(format_.time.max_gap, format_.method->is_counter ? 4 * reach_ : 0);
   reach_ahead_ = std::min(reach_, longest_gap_);
   has_begun_ = true;
   clock_.begin_segment();
@@ -64,6 +64,15 @@ void Sequencer::admit(std::span<const Arrival> arrivals) {
     if (taken == 0) admit(arrivals.front());
     arrivals = arrivals.subspan(std::max<std::size_t>(taken, 1));
   }
+}
+
+std::uint32_t Sequencer::admit(const ArrivalRun& run) {
+  if (!is_steady() || reach_ahead_ < window_.rows() ||
+      clock_.since_last(run.last_arrival_ns) >= ArrivalClock::kLeastPauseNs)
+    return 0;
+  const std::uint32_t taken = window_.fill(run);
+  if (taken != 0) clock_.note(run.last_arrival_ns);
+  return taken;
 }
 
 std::size_t Sequencer::admit_inside(std::span<const Arrival> arrivals) {

@@ -30,6 +30,8 @@ class Sequencer {
   bool would_accept(Int128 first, Int128 next) const;
 
   void admit(std::span<const Arrival> arrivals);
+  /// Admits the run's first arrivals, as far as Window::fill() takes them, and returns how many.
+  std::uint32_t admit(const ArrivalRun& run);
   /// Admits the packets up to the first that is not inside the window, and returns how many.
   std::size_t admit_inside(std::span<const Arrival> arrivals);
   enum class Side { behind, inside, ahead, far_ahead };

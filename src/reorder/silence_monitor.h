@@ -10,7 +10,7 @@ namespace gpuwire::detail {
 /// round. The next packet's counter then cannot say how many were lost.
 class SilenceMonitor {
  public:
-  /// `cycle` is as counter_cycle().
+  /// `cycle` is MethodShape::counter_cycle.
   explicit SilenceMonitor(double cycle = 0)
       : half_cycle_(cycle / 2),
         span_(static_cast<std::uint32_t>(std::clamp(cycle, 64.0, 65536.0))) {}
@@ -28,11 +28,15 @@ class SilenceMonitor {
     return half_cycles;
   }
 
-  /// Takes many packets by the time of the last. False, changing nothing, if one of them may have
-  /// ended a long pause.
-  bool observe_run(std::size_t packets, std::int64_t last_ns) {
+  /// Whether one of the packets up to this time may have ended a long pause.
+  bool may_have_paused(std::int64_t last_ns) const {
     const std::uint64_t elapsed = static_cast<std::uint64_t>(last_ns) - last_ns_;
-    if (elapsed > static_cast<std::uint64_t>(long_pause_ns_) || interval_ < span_ / 4) return false;
+    return elapsed > static_cast<std::uint64_t>(long_pause_ns_) ||
+           interval_ < std::min(span_ / 4, 64U);
+  }
+
+  /// Takes many packets by the time of the last.
+  void observe_run(std::size_t packets, std::int64_t last_ns) {
     last_ns_ = last_ns;
     if (packets < until_review_) {
       until_review_ -= packets;
@@ -40,7 +44,6 @@ class SilenceMonitor {
       interval_ += packets - until_review_;
       review();
     }
-    return true;
   }
 
  private:
@@ -52,7 +55,7 @@ class SilenceMonitor {
   /// The rate is measured over the last one or two spans, and afresh at shorter intervals.
   void review() {
     const Mark now{last_ns_, packets_ += interval_};
-    if (packets_ == 1) older_ = newer_ = now;
+    if (older_.packets == 0) older_ = newer_ = now;
     if (now.packets - newer_.packets >= span_) older_ = std::exchange(newer_, now);
     const auto elapsed = static_cast<double>(static_cast<std::int64_t>(now.ns - older_.ns));
     const double long_pause =

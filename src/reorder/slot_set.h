@@ -19,6 +19,19 @@ class SlotSet {
 
   bool contains(std::size_t slot) const { return (words_[slot / kBits] >> slot % kBits & 1) != 0; }
   void insert(std::size_t slot) { words_[slot / kBits] |= std::uint64_t{1} << slot % kBits; }
+  /// Inserts up to `count` slots from `first` on, and stops at one that it has. Returns how many.
+  std::uint32_t insert_while_absent(std::uint32_t first, std::uint32_t count) {
+    for (std::uint32_t done = 0; done < count;) {
+      std::uint64_t& word = words_[(first + done) / kBits];
+      const std::uint32_t bit = (first + done) % kBits;
+      const std::uint32_t wanted = std::min(kBits - bit, count - done);
+      const std::uint32_t absent = std::min<std::uint32_t>(wanted, std::countr_zero(word >> bit));
+      if (absent != 0) word |= UINT64_MAX >> (kBits - absent) << bit;
+      done += absent;
+      if (absent != wanted) return done;
+    }
+    return count;
+  }
   std::span<std::uint64_t> words() { return words_; }
   void clear() { std::fill(words_.begin(), words_.end(), 0); }
 

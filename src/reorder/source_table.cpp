@@ -14,7 +14,7 @@ constexpr std::size_t kMostNamedSources = 4;
 
 std::uint32_t count_sources(const StreamFormat& format) {
   const bool has_sources =
-      format.cells_are_sources && format.grid.cells <= SourceTable::kMostSources;
+      format.method->cells_are_sources && format.grid.cells <= SourceTable::kMostSources;
   return has_sources ? format.grid.cells : 1;
 }
 

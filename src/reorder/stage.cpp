@@ -105,13 +105,22 @@ void Stage::read(std::span<const Packet> packets, const ArrivalTimes& times) {
   reader_.read(packets, times);
 }
 
-void Stage::read(std::span<Datagram> datagrams) {
+void Stage::join_heads(std::span<const Datagram> datagrams) {
   for (const Datagram& each : datagrams) {
     if (each.bytes_in_head == 0 || each.data == nullptr) continue;
     mover_->add_job(
         {each.header, const_cast<std::byte*>(each.data), each.bytes_in_head, SideJob::Kind::join});
   }
+}
+
+void Stage::read(std::span<Datagram> datagrams) {
+  join_heads(datagrams);
   reader_.read(datagrams);
+}
+
+std::size_t Stage::read_run(std::span<Datagram> packets, std::uint32_t period) {
+  join_heads(packets.first(2 * std::size_t{period}));
+  return reader_.read_run(packets, period);
 }
 
 std::uint64_t Stage::end_push() {

@@ -55,9 +55,8 @@ class GPUWIRE_TOOLS_API Stage {
   void set_time(TimePoint now);
   void read(std::span<const Packet> packets, const ArrivalTimes& times);
   void read(std::span<Datagram> datagrams);
-  void read(std::span<const Located> packets, const ArrivalTimes& times) {
-    reader_.read(packets, times);
-  }
+  /// As PacketReader::read_run().
+  std::size_t read_run(std::span<Datagram> packets, std::uint32_t period);
   std::uint64_t end_push();
   /// Whether reading more before end_push() would only delay a batch, or is not allowed.
   bool needs_push() const { return !gpu_ || device_reader_ || mover_->holds_delivery(); }
@@ -100,6 +99,8 @@ class GPUWIRE_TOOLS_API Stage {
     return &diagnostics_ != &own_diagnostics_ && stamp_.is_inherited();
   }
   void give_up_waiting() { mover_->give_up_waiting(); }
+  /// Packets that were placed as the rest of a run, without being read.
+  std::uint64_t packets_in_runs() const { return reader_.packets_in_runs(); }
   /// Bursts that went the fast way for packets in device memory.
   std::uint64_t claimed_bursts() const {
     return device_reader_ ? device_reader_->claimed_bursts() : 0;
@@ -117,6 +118,7 @@ class GPUWIRE_TOOLS_API Stage {
   /// When the batches' timeout next passes, and when held packets have waited long enough.
   TimePoint batch_deadline() const;
   TimePoint doubt_deadline() const;
+  void join_heads(std::span<const Datagram> datagrams);
   void publish_counters();
   Snapshot snapshot() const;
 

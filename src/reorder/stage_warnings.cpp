@@ -17,24 +17,17 @@ std::string advice_on_late(const Stage& stage) {
              : advice + "; if a batch takes longer to fill than the queue's timeout_us, raise that";
 }
 
-const char* advice_on_silence(MethodKind method) {
-  if (method == MethodKind::counter)
+const char* advice_on_silence(const Method* method) {
+  if (method->is_counter)
     return "If the packets carry a timestamp, place them by it, with method.axes or their protocol";
   return "Nothing in the packets says how long";
 }
 
 const char* advice_on_zeros(const Stage& stage) {
-  const MethodKind method = stage.pool().format().method;
   if (stage.dropped_on_the_way() != 0)
     return "The kernel or the NIC has dropped packets, so deal with that first";
   if (stage.counters().overrun != 0) return "Deal with the overruns first";
-  if (method == MethodKind::counter)
-    return "If the counter rises by more than one, or several sources share it, use method.axes";
-  if (method == MethodKind::vdif) return "Check frames_per_second and threads";
-  if (method == MethodKind::vita49) return "Check stream_ids";
-  if (method == MethodKind::rfc4175) return "Check width, height and line_bytes";
-  if (method == MethodKind::gvsp) return "Check frame_bytes";
-  return "Check each axis's step, and that every source on it is sending";
+  return stage.pool().format().method->advice_on_gaps;
 }
 
 std::vector<std::string> describe_losses(const Stage& stage, bool has_finished) {
@@ -59,7 +52,7 @@ std::vector<std::string> describe_losses(const Stage& stage, bool has_finished) 
         window.overrun, stage.spec().config.memory_region);
   });
   // A run of samples ends inside a slot more often than not.
-  add_if(seen.padded != 0 && !(format.is_one_run && format.fill == SlotFill::pieces), [&] {
+  add_if(seen.padded != 0 && !(format.method->is_one_run && format.fill == SlotFill::pieces), [&] {
     return fmt::format(
         "{} slots were short of their {} sample bytes. They keep their samples, and are not "
         "present. Check {}",

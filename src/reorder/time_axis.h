@@ -70,6 +70,12 @@ class TimeAxis {
     near_.remainder_on_grid = Near::kAnyRemainder;
   }
 
+  /// How many steps a difference of two values is, or -1 if that is no whole number.
+  std::int64_t whole_steps_in(std::uint64_t difference) const {
+    if (numerator_ == denominator_) return static_cast<std::int64_t>(difference);
+    const Int128 units = difference * denominator_;
+    return units % numerator_ == 0 ? static_cast<std::int64_t>(units / numerator_) : -1;
+  }
   /// How many steps `to` is ahead of `from`, the shorter way round, up to kFar.
   std::int64_t steps_between(Int128 from, Int128 to) const;
   /// Whether the axis wraps, and the value is fewer than `steps` from 0.

@@ -27,6 +27,7 @@ Window::Window(const ReorderConfig& config, const StreamFormat& format, SourceTa
       open_(std::bit_ceil(config.open_batches)),
       coverage_(format.fill == SlotFill::pieces ? open_.size() * format.grid.slots() : 0) {
   for (OpenBatch& batch : open_) batch.filled = SlotSet(format.grid.slots());
+  lane_slots_.reserve(RunFields::kLongestPeriod);
 }
 
 void Window::begin_segment(Int128 value) {
@@ -54,7 +55,7 @@ void Window::begin_segment(Int128 value) {
 
 void Window::end_segment() {
   if (accounts_.packets() == 0) return;
-  if (has_pieces_ && format_.is_one_run) keep_last_pieces();
+  if (has_pieces_ && format_.method->is_one_run) keep_last_pieces();
   advance_to(base_ + width_);
   accounts_.end_segment();
   has_ended_segment_ = true;
@@ -147,6 +148,7 @@ std::size_t Window::fill(std::int64_t number, std::span<const Arrival> arrivals)
   std::uint32_t high = 0;
   std::uint32_t filled = 0;
   std::uint32_t uncounted = 0;
+  bool has_parts = batch.has_parts;
   for (const Arrival& arrival : arrivals.first(std::min(arrivals.size(), slots.size()))) {
     std::int64_t row = 0;
     if (!near.find(arrival.time(), row) || static_cast<std::uint64_t>(row) >= grid.rows)
@@ -166,6 +168,7 @@ std::size_t Window::fill(std::int64_t number, std::span<const Arrival> arrivals)
       using enum PieceCoverage::Outcome;
       const auto outcome = coverage_.add(first_slot + slot, arrival.slot_offset, arrival.bytes);
       if (outcome != added && outcome != completes) break;
+      has_parts |= outcome == added;
       word |= outcome == completes ? bit : 0;
       filled += outcome == completes ? 1 : 0;
       uncounted += arrival.continues ? 1 : 0;
@@ -183,6 +186,7 @@ std::size_t Window::fill(std::int64_t number, std::span<const Arrival> arrivals)
   const auto taken = static_cast<std::uint32_t>(next_slot - slots.data());
   if (taken == 0) return 0;
   if constexpr (!kPieces) filled = taken;
+  batch.has_parts = has_parts;
   highest_ = std::max(highest_, start + high / grid.cells);
   batch.count += filled;
   accounts_.count_filled(filled);
@@ -245,6 +249,7 @@ PieceCoverage::Outcome Window::occupy(const Arrival& arrival, std::int64_t numbe
   if (has_pieces_) {
     const auto outcome =
         coverage_.add(in_coverage(number, slot), arrival.slot_offset, arrival.bytes);
+    batch.has_parts |= outcome == PieceCoverage::Outcome::added;
     if (outcome != PieceCoverage::Outcome::completes) return outcome;
   }
   batch.filled.insert(slot);
@@ -352,7 +357,8 @@ void Window::deliver_settled() {
 }
 
 BatchHeader Window::describe_oldest() {
-  if (!delivered_ && counters_.resyncs != 0 && format_.ids_continue) id_offset_ = next_id_ - base_;
+  if (!delivered_ && counters_.resyncs != 0 && format_.method->is_counter)
+    id_offset_ = next_id_ - base_;
   const std::uint64_t id = id_offset_ + base_;
   next_id_ = id + 1;
   const Int128 index = axis_.index_of(base_ * rows_);
@@ -409,7 +415,7 @@ void Window::deliver_oldest() {
   ++(delivery.withheld ? counters_.withheld : counters_.batches);
   resynced_ = resynced_ && delivery.withheld;
   last_delivered_arrival_ = batch.last_arrival;
-  if (has_pieces_) coverage_.clear(in_coverage(base_, 0), slots_);
+  if (std::exchange(batch.has_parts, false)) coverage_.clear(in_coverage(base_, 0), slots_);
   batch.buffer = kNoBuffer;
   batch.count = batch.packets = 0;
   next_undelivered_ = ++base_;

@@ -45,6 +45,8 @@ class Window {
   /// The usual case: places packets for as long as they take vacant places in one batch that
   /// already has some. Returns how many.
   std::size_t fill(std::span<const Arrival> arrivals);
+  /// The same for a run, whose lanes must be in that batch too.
+  std::uint32_t fill(const ArrivalRun& run);
   Spot spot_of(const Arrival& arrival, std::int64_t position) const;
   /// Places the packet, or counts why it cannot. It must not be beyond the window.
   void place(const Arrival& arrival, std::int64_t position);
@@ -102,6 +104,7 @@ class Window {
     std::uint32_t buffer = kNoBuffer;
     std::uint32_t count = 0;    ///< Of `filled`.
     std::uint32_t packets = 0;  ///< Or pieces.
+    bool has_parts = false;     ///< It has had a piece that is less than a slot.
     TimePoint timer;            ///< When its timeout began.
     TimePoint last_arrival;
     std::uint64_t placed_before = 0;  ///< The segment's count at its first packet.
@@ -126,6 +129,19 @@ class Window {
 
   template <bool kPieces>
   std::size_t fill(std::int64_t number, std::span<const Arrival> arrivals);
+  /// Where a run's lanes lie in a batch.
+  struct RunPlaces {
+    std::int64_t batch = 0;
+    std::uint32_t row_step = 0;
+    std::uint32_t slot_step = 0;
+    std::uint32_t count = 0;  ///< The arrivals that stay inside the batch.
+  };
+  // window_runs.cpp has these.
+  RunPlaces locate(const ArrivalRun& run);
+  std::uint32_t occupy_slots(const ArrivalRun& run, const RunPlaces& places);
+  std::uint32_t occupy_pieces(const ArrivalRun& run, const RunPlaces& places,
+                              std::uint32_t& filled);
+
   PieceCoverage::Outcome occupy(const Arrival& arrival, std::int64_t number, std::uint32_t slot);
   void mark_short(OpenBatch& batch, std::uint32_t slot, std::uint32_t bytes);
   void mark_idle(std::uint32_t cell, std::int64_t from, std::int64_t to);
@@ -151,6 +167,7 @@ class Window {
   PieceCoverage coverage_;
   SlotAccounts accounts_{sources_};
   TimePoint now_;
+  std::vector<std::uint32_t> lane_slots_;  ///< For the run in hand.
 
   // Copied from the format when a segment begins.
   Grid grid_;

@@ -300,7 +300,12 @@ TEST_F(Inspect, ItAndRunNameGsoAndGroForMergedDatagrams) {
     }
     const std::string expected =
         std::string("several of ") + (is_vita ? "528" : "504") + " bytes, merged by GSO or GRO";
-    EXPECT_THAT(inspect_payloads(merged).err, HasSubstr(expected));
+    // A lidar's columns look the same, but such a datagram has a checksum of its own, or none.
+    EXPECT_THAT(inspect_payloads(merged).err, Not(HasSubstr("GSO")));
+    for (Bytes& each : merged) each = with_checksums(frame(each));
+    EXPECT_THAT(inspect(merged).err, Not(HasSubstr("GSO")));
+    for (Bytes& each : merged) each[40] ^= 0x55;
+    EXPECT_THAT(inspect(merged).err, HasSubstr(expected));
     EXPECT_THAT(run().err, HasSubstr(expected));
   }
 }

@@ -11,6 +11,7 @@ gpuwire_add_test_objects(conformance
   faulty_source_test.cpp
   protocol_test.cpp
   reorder_property_test.cpp
+  run_test.cpp
   udp_direct_test.cpp)
 target_link_libraries(gpuwire_test_conformance PRIVATE rapidcheck)
 set(parts LABELS conformance LINK gpuwire_test_conformance gpuwire_test_suites)

@@ -104,7 +104,11 @@ class Broadcast : public Dice {
       control_ += packet.slots.empty() ? copies : 0;
     }
     const auto depth = static_cast<std::ptrdiff_t>(1 + below(deepest_shuffle_));
-    for (auto group = wire.begin() + 1; wire.end() - group >= depth; group += depth)
+    // The first packet of samples stays first, since nothing can wait for what came before it.
+    const auto first =
+        std::ranges::find_if(outgoing_, [](auto& each) { return !each.slots.empty(); });
+    for (auto group = std::ranges::find(wire, first->payload) + 1; wire.end() - group >= depth;
+         group += depth)
       std::shuffle(group, group + depth, random_);
     received_ = wire.size();
 

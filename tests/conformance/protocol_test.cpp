@@ -1,6 +1,8 @@
 // What each protocol does with odd senders and lying headers. protocol_property_test.cpp has the
 // well-behaved ones.
 
+#include <cstring>
+
 #include "gpuwire/decoder.h"
 #include "support/instruments.h"
 #include "support/stage_paths.h"
@@ -187,6 +189,47 @@ TEST_P(Protocols, VdifRefusesAnotherWidthAndFramesWithAnInvalidChannel) {
       result.counters,
       (ReorderCounters{.received = 3, .placed = 1, .malformed = 1, .control = 1, .batches = 1}));
   EXPECT_THAT(result.warnings, HasSubstr("2 bits, and input_type has 8"));
+}
+
+TEST_P(Protocols, VdifSkipsThePaddingAtTheEndOfEachWord) {
+  for (const auto& [bits, is_complex, in_word] :
+       {std::tuple(10U, false, 3), {10U, true, 2}, {3U, false, 10}, {6U, true, 4}}) {
+    config_.method.vdif = {2, 4};
+    config_.data_types = {.output_type = SampleType::int16, .offset = 1, .input_from_header = true};
+    sent_.clear();
+    Bytes expected;
+    for (std::uint64_t i = 0; i < 4; ++i) {
+      const Bytes words = noise(104, i);
+      send(vdif_frame({.frame = i, .bits = bits, .is_complex = is_complex}, words));
+      for (std::size_t at = 0; at < words.size(); at += 4) {
+        std::uint32_t word = 0;
+        std::memcpy(&word, &words[at], 4);
+        for (int value = 0; value < in_word; ++value, word >>= bits)
+          expected = std::move(expected) + little_endian(word % (1U << bits) - 1, 2);
+      }
+    }
+    const StageResult result = run();
+    EXPECT_EQ(result.samples(), expected) << bits;
+    EXPECT_EQ(result.facts.at(0).segment.sample_rate, 4 * 26 * in_word / (is_complex ? 2 : 1));
+  }
+}
+
+TEST_P(Protocols, VdifBeginsASegmentWhenItsWidthChangesForGood) {
+  config_.method.vdif = {4, 16};
+  config_.data_types = {.output_type = SampleType::int8, .input_from_header = true};
+  for (std::uint64_t i = 0; i < 16; ++i)
+    send(vdif_frame({.frame = i, .bits = i == 2 || i >= 8 ? 8U : 2U}, noise(64, i)));
+  const StageResult result = run();
+  EXPECT_EQ(
+      result.counters,
+      (ReorderCounters{
+          .received = 16, .placed = 15, .malformed = 1, .missing = 1, .batches = 4, .resyncs = 1}));
+  EXPECT_THAT(result.facts.at(1).shape, ElementsAre(4, 256));
+  EXPECT_THAT(result.facts.at(2).shape, ElementsAre(4, 64));
+  EXPECT_EQ(result.batches.at(2).data, convert(DataTypes{.input_type = SampleType::uint8,
+                                                         .output_type = SampleType::int8,
+                                                         .offset = 128},
+                                               noise_of(8, 12)));
 }
 
 TEST_P(Protocols, VdifLeavesInvalidAndLyingFramesOut) {
@@ -391,6 +434,32 @@ TEST_P(Protocols, GvspTellsEachFramesTimeAndLeavesItsChunksOut) {
   EXPECT_EQ(result.facts.at(1).device_timestamp, 1001);
   EXPECT_EQ(result.facts.at(1).segment,
             (Segment{.number = 1, .width = 40, .height = 5, .pixel_format = 0x010c0006}));
+}
+
+TEST_P(Protocols, GvspTakesItsTypeFromTheLeader) {
+  config_.method.gvsp = {300, 5};
+  config_.data_types = {.output_type = SampleType::fp32, .input_from_header = true};
+  send(gvsp_packets({1, 70, false, 40, 0x010c0006}, noise(300, 9))[4]);
+  send_all(gvsp_packets({2, 70, false, 40, 0x010c0006}, noise(300, 0)));
+  send_all(gvsp_packets({3, 70, false, 30, 0x01100007}, noise(300, 1)));
+  const StageResult result = run();
+  EXPECT_EQ(result.samples(), convert(DataTypes{SampleType::mono12packed}, noise(300, 0)) +
+                                  convert(DataTypes{SampleType::uint16}, noise(300, 1)));
+  EXPECT_THAT(result.warnings, HasSubstr("no leader had yet given"));
+}
+
+TEST_P(Protocols, SpeadAsksWhichOfTwoItemsOfOneLengthIsWanted) {
+  use_spead();
+  for (std::uint64_t time = 0; time < 4; ++time) {
+    send_all(
+        spead_packets({time + 1, {{0x1600, time}, {0x4300, 0, false}, {0x4301, 64, false}}, 48},
+                      Bytes(64) + noise(64, time)));
+  }
+  const StageResult refused = run();
+  EXPECT_EQ(refused.counters.placed, 0);
+  EXPECT_THAT(refused.warnings, HasSubstr("items 0x4300 and 0x4301"));
+  config_.method.spead->item = 0x4301;
+  EXPECT_EQ(run().samples(), noise_of(0, 4));
 }
 
 TEST_P(Protocols, GvspRefusesAShapeThatTheLeaderContradicts) {

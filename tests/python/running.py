@@ -2,9 +2,9 @@
 
 import json
 import os
+import re
 import shutil
 import socket
-import re
 import struct
 import subprocess
 from pathlib import Path

@@ -82,6 +82,38 @@ def test_spead2_sends_antennas_and_bands(tmp_path, repeats_pointers, backend):
     assert "First heap" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.parametrize("packet_bytes", [200, 1472])
+@pytest.mark.parametrize("types", [{}, {"input_type": "int16"}])
+@pytest.mark.parametrize("described", [{"format": [("i", 16)]}, {"dtype": "<i2"}, {"dtype": ">i2"}])
+def test_spead2_describes_the_byte_order_of_samples_and_time(
+    tmp_path, described, types, packet_bytes
+):
+    spead2 = pytest.importorskip("spead2")
+    send = pytest.importorskip("spead2.send")
+    samples = np.random.default_rng(2).integers(-30000, 30000, (8, 300), np.int16)
+    items = send.ItemGroup(flavour=spead2.Flavour(4, 64, 48, 0))
+    items.add_item(0x1600, "timestamp", "", shape=(), dtype="<u4")
+    items.add_item(0x4300, "samples", "", shape=(300,), **described)
+    payloads = []
+    for step, row in enumerate(samples):
+        items["timestamp"].value = 252 + step
+        items["samples"].value = row
+        payloads += send.PacketGenerator(items.get_heap(), step + 1, packet_bytes)
+    capture = write_payloads(tmp_path / "in.pcap", payloads)
+    method = {"spead": {"heap_bytes": 600, "axes": [{"item": 0x1600, "per_batch": 4}]}}
+    stage = {"method": method, "data_types": {"output_type": "fp32", **types}}
+    run = run_capture(write_config(tmp_path, stage), capture)
+    assert run.has(missing=0, malformed=0, resyncs=0), run.text
+    np.testing.assert_array_equal(run.samples, samples.astype(np.float32), strict=True)
+    assert run.meta["segments"][0]["index"] == 252
+
+    stage["data_types"] = {"input_type": "int16", "output_type": "fp32"}
+    stage["data_types"]["endianness"] = "network" if described.get("dtype") == "<i2" else "host"
+    refused = run_capture(write_config(tmp_path, stage), capture, output="refused.npy")
+    assert refused.status == 1
+    assert "Correct endianness" in refused.text
+
+
 def ffmpeg(*arguments):
     command = ["ffmpeg", "-nostdin", "-loglevel", "error", *map(str, arguments)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=60).stdout

@@ -114,3 +114,19 @@ def test_a_capture_read_by_an_sdp_file_keeps_to_the_port_group_and_source(tmp_pa
     capture = write_frames(tmp_path / "in.pcap", frames)
     samples, _ = gpuwire.read_capture(tmp_path / "audio.sdp", capture)
     np.testing.assert_array_equal(samples[:, 0], range(64))
+
+
+@pytest.mark.parametrize("bits", [16, 2])
+def test_sigmf_without_data_types_gives_the_type_that_the_stream_announces(tmp_path, bits):
+    def frame(number):
+        return struct.pack("<IIII16x", 5, number, 12, 1 << 31 | bits - 1 << 26) + bytes(64)
+
+    capture = write_payloads(tmp_path / "in.pcap", [frame(number) for number in range(8)])
+    config = write_config(tmp_path, {"method": {"vdif": {"frames_per_second": 8}}})
+    run = run_capture(config, capture, output="out.sigmf-data")
+    if bits == 2:
+        assert run.status != 0
+        assert "uint2 samples, for which SigMF has no type" in run.text
+        return
+    described = json.loads((tmp_path / "out.sigmf-meta").read_text())["global"]
+    assert (described["core:datatype"], described["core:sample_rate"]) == ("cu16_le", 8 * 16)

@@ -3,6 +3,7 @@
 #include "config/defaults.h"
 #include "config/validate.h"
 #include "reorder/stage.h"
+#include "stream/rx/ring_input.h"
 #include "support/dice.h"
 #include "support/streams.h"
 
@@ -23,6 +24,56 @@ BatchFacts facts_of(const Batch& batch) {
   if (const auto time = batch.time()) facts.time_ns = time->time_since_epoch().count();
   return facts;
 }
+
+/// Stands for a poller and its engine, and has the stage read their ring on the caller's thread.
+class RingFeeder final : detail::RxEngine {
+ public:
+  explicit RingFeeder(detail::Stage& stage)
+      : stage_(stage), ring_(stage, {.lending = {.most = 512}}, status_) {}
+
+  void push(std::span<const Packet> packets, const std::int64_t* times_ns) {
+    std::vector<detail::PacketView> views;
+    for (const Packet& packet : packets) {
+      detail::PacketView& view = views.emplace_back(detail::PacketView{packet, packet.data});
+      if (packet.framing == Framing::ethernet)
+        detail::describe_frame(view, packet.data, packet.size);
+      view.time_source = TimeSource::nic;
+      view.time_ns = *times_ns++;
+    }
+    const detail::GpuScope scope(stage_.gpu());
+    stage_.set_time({});
+    for (std::span<const detail::PacketView> rest = views; !rest.empty();) {
+      writer_->open(detail::kAtOnce);
+      // The stage starts first, and then falls behind by several polls.
+      for (int polls = ++turns_ % 7; polls != 0 && !rest.empty() && writer_->open(detail::kAtOnce);
+           --polls) {
+        const std::size_t count =
+            std::min({rest.size(), writer_->room(), turns_ == 1 ? 4 : std::size_t{61}});
+        writer_->append(rest.first(count), nullptr, {}, 0);
+        rest = rest.subspan(count);
+      }
+      writer_->flush();
+      while (ring_.has_packets()) ring_.feed(stage_, std::nullopt);
+      ring_.note_push(0);
+      ring_.release_push(0);
+    }
+    stage_.end_push();
+  }
+
+ private:
+  detail::Received receive(const detail::ReceiveSpace& /*space*/,
+                           detail::TimePoint /*deadline*/) override {
+    return {};
+  }
+
+  detail::Stage& stage_;
+  detail::PollerStatus status_;
+  detail::QueueAccounts accounts_;
+  detail::Notifier notifier_;
+  detail::RingInput ring_;
+  std::shared_ptr<detail::PacketWriter> writer_ = ring_.make_writer({&accounts_}, *this, notifier_);
+  int turns_ = 0;
+};
 
 }  // namespace
 
@@ -46,10 +97,12 @@ StageResult run_stage(const StagePath& path, ReorderConfig config,
   std::vector<std::int64_t> times;
   for (const auto& push : pushes) {
     const std::size_t start = image.size();
+    std::size_t gap = dice.below(5);
     for (const Sent& packet : push) {
+      if (!path.finds_runs || dice.one_in(500)) gap = dice.below(5);
       offsets.push_back(image.size());
       times.push_back(packet.arrival_ns);
-      image = std::move(image) + packet.bytes + Bytes(dice.below(5), 0xee);
+      image = std::move(image) + packet.bytes + Bytes(gap, 0xee);
     }
     extents.emplace_back(start, image.size() - start);
   }
@@ -69,6 +122,9 @@ StageResult run_stage(const StagePath& path, ReorderConfig config,
                        .buffer_bytes = buffer_bytes,
                        .packets_on_device = path.packets == MemoryKind::device},
                       nullptr);
+  std::optional<RingFeeder> feeder;
+  if (path.finds_runs) feeder.emplace(stage);
+  if (path.finds_runs) stage.expect_packets_on_host();
   StageResult result;
   const auto take = [&] {
     while (const auto batch = stage.pool().next(0s, CudaStream{})) {
@@ -93,7 +149,8 @@ StageResult run_stage(const StagePath& path, ReorderConfig config,
     for (std::size_t i = 0; i < push.size(); ++i, ++next)
       packets[i] = {memory.data() + offsets[next], static_cast<std::uint32_t>(push[i].bytes.size()),
                     push[i].framing};
-    stage.push(packets, {}, arrivals);
+    if (feeder) feeder->push(packets, arrivals.each);
+    if (!feeder) stage.push(packets, {}, arrivals);
     if (dice.one_in(4)) stage.drain();
     for (const std::uint64_t done = stage.completed(); wiped < done; ++wiped) {
       const auto [start, length] = extents[wiped];
@@ -108,6 +165,7 @@ StageResult run_stage(const StagePath& path, ReorderConfig config,
   while (const auto event = stage.events().pop({})) result.events.push_back(*event);
   result.warnings = detail::join(stage.diagnostics().warnings(), "\n");
   result.claimed_bursts = stage.claimed_bursts();
+  result.packets_in_runs = stage.packets_in_runs();
   return result;
 }
 

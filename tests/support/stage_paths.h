@@ -15,6 +15,7 @@ struct StagePath {
   ReorderType type;
   MemoryKind packets;
   MemoryKind output;
+  bool finds_runs = false;  ///< The packets go through a poller's ring, as those of a NIC do.
 
   friend std::ostream& operator<<(std::ostream& out, const StagePath& each) {
     return out << each.name;
@@ -25,7 +26,9 @@ inline constexpr std::array kStagePaths{
     StagePath{"Cpu", ReorderType::cpu, MemoryKind::host, MemoryKind::host},
     StagePath{"GpuFromPinned", ReorderType::gpu, MemoryKind::host_pinned, MemoryKind::device},
     StagePath{"GpuFromDevice", ReorderType::gpu, MemoryKind::device, MemoryKind::device},
-    StagePath{"GpuToPinned", ReorderType::gpu, MemoryKind::device, MemoryKind::host_pinned}};
+    StagePath{"GpuToPinned", ReorderType::gpu, MemoryKind::device, MemoryKind::host_pinned},
+    StagePath{"CpuByRuns", ReorderType::cpu, MemoryKind::host, MemoryKind::host, true},
+    StagePath{"GpuByRuns", ReorderType::gpu, MemoryKind::host_pinned, MemoryKind::device, true}};
 
 class OnEachPath : public testing::TestWithParam<StagePath> {
  protected:
@@ -53,6 +56,8 @@ struct BatchFacts {
   std::optional<std::uint64_t> device_timestamp;
   std::vector<ShortSlot> short_slots;
   std::vector<std::size_t> idle_slots;
+
+  bool operator==(const BatchFacts&) const = default;
 };
 
 struct StageResult {
@@ -64,6 +69,7 @@ struct StageResult {
   ReorderCounters counters;
   std::string warnings;
   std::uint64_t claimed_bursts = 0;
+  std::uint64_t packets_in_runs = 0;
 
   /// The samples of all batches, with zeros for those that were not delivered.
   Bytes samples() const;

@@ -6,7 +6,7 @@
 #include "packet/bit_field.h"
 #include "packet/flow_table.h"
 #include "packet/frame_builder.h"
-#include "protocols/layout.h"
+#include "protocols/counter/layout.h"
 #include "support/streams.h"
 #include "support/testing.h"
 #include "support/views.h"

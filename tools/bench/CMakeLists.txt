@@ -3,6 +3,7 @@ gpuwire_add_layer(STATIC USES run SOURCES
   common/baselines.cpp
   common/checked_memory.cpp
   common/conversions.cpp
+  common/example_sender.cpp
   common/loopback_source.cpp
   common/options.cpp
   common/pair.cpp
@@ -17,7 +18,6 @@ gpuwire_add_layer(STATIC USES run SOURCES
   raw_lat/packet_timing.cpp
   raw_lat/raw_lat.cpp
   record/record.cpp
-  reorder/method_headers.cpp
   reorder/packet_set.cpp
   reorder/reorder.cpp
   reorder/reorder_harness.cpp

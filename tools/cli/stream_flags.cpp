@@ -6,6 +6,7 @@
 #include "bench/record/record.h"
 #include "bench/reorder/reorder.h"
 #include "cli/flag_kinds.h"
+#include "config/method.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -18,6 +19,13 @@ void add_packet_flags(CLI::App& command, Options& options) {
       ->transform(size_suffixes());
   add_list(command, "--convert", options.conversions,
            "copy, INPUT:OUTPUT[:complex|:swap_iq] or all");
+  std::vector<std::string> methods;
+  for (const Method* method : all_methods()) {
+    if (method->example != nullptr) methods.emplace_back(method->name);
+  }
+  methods.emplace_back("all");
+  add_list(command, "--method", options.methods, "How packets are placed")
+      ->transform(one_of(methods));
   command.add_option("--loss", options.loss, "The share of packets left out [0]")
       ->check(between(0, 0.5));
   command.add_option("--duplicate", options.duplicate, "The share sent twice [0]")
@@ -31,6 +39,11 @@ void add_bench_pipeline(CLI::App& bench, Invocation& invocation) {
   add_packet_flags(command, options);
   add_list(command, "--queues", options.queues, "Receiving queues, all into one stage")
       ->transform(size_suffixes());
+  add_list(command, "--sources", options.sources,
+           "Senders that take turns, where the method has an axis for them")
+      ->transform(size_suffixes());
+  add_count(command, "--shuffle", options.shuffle, "Packets in a group that arrives in any order",
+            1, 1024);
   add_count(command, "--batch", options.batch_bytes, "Sample bytes in a batch", 8, 0x1p32);
   add_count(command, "--ring", options.ring_bytes, "Sample bytes in the source's ring", 1, 0x1p40);
   command.add_option("--rate", options.rate_gbit_per_s, "Gb/s of samples [unpaced]")
@@ -47,9 +60,6 @@ void add_bench_reorder(CLI::App& bench, Invocation& invocation) {
   add_packet_flags(command, options);
   add_list(command, "--offset", options.offsets, "Where they start in the frame")
       ->transform(size_suffixes());
-  add_list(command, "--method", options.methods, "How packets are placed")
-      ->transform(
-          one_of({"counter", "axes", "vita49", "vdif", "spead", "rtp", "rfc4175", "gvsp", "all"}));
   command.add_option("--total", options.total_bytes, "Sample bytes in a push [256M]")
       ->transform(size_suffixes());
   command

@@ -9,13 +9,10 @@ gpuwire_add_layer(STATIC USES report SOURCES
   proposal.cpp
   propose_axes.cpp
   propose_counter.cpp
-  propose_gvsp.cpp
-  propose_oran.cpp
-  propose_rtp.cpp
-  propose_spead.cpp
-  propose_vdif.cpp
-  propose_vita49.cpp
-  spead_survey.cpp
   survey.cpp
   time_fit.cpp
   trial.cpp)
+
+file(GLOB recognisers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/protocols/*/recogniser*.cpp)
+target_sources(gpuwire_inspect PRIVATE ${recognisers})
+set_source_files_properties(${recognisers} PROPERTIES UNITY_GROUP recognisers)

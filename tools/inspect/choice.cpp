@@ -13,6 +13,10 @@ constexpr double kEqualFaults = 0.02;
 /// A protocol's reading with more than this must be a misreading.
 constexpr double kMostFaults = 1;
 
+#define GPUWIRE_LIST_RECOGNISER(name) std::pair(&name##_method, &propose_##name),
+constexpr std::array kRecognisers{GPUWIRE_PROTOCOLS(GPUWIRE_LIST_RECOGNISER)};
+#undef GPUWIRE_LIST_RECOGNISER
+
 template <class Packet, class Member>
 std::vector<const Packet*> in_capture_order(const FlowGroup& group, Member member) {
   std::vector<const Packet*> packets;
@@ -55,12 +59,13 @@ class Chooser {
     std::erase_if(whole, [](const KeptPacket* packet) {
       return packet->is_copy || (packet->view.key.has_ports && !packet->view.whole);
     });
-    if (!group_.front()->key.has_ports) return best_of(propose_oran(whole));
-    for (const auto propose :
-         {propose_spead, propose_vita49, propose_vdif, propose_gvsp, propose_rtp, propose_oran}) {
+    const bool is_udp = group_.front()->key.has_ports;
+    for (const auto& [method, propose] : kRecognisers) {
+      if (!is_udp && method().offsets != Method::Offsets::any_layer) continue;
       std::optional<Choice> choice = best_of(propose(whole));
-      if (choice && faults_of(*choice) < kMostFaults) return choice;
+      if (choice && (!is_udp || faults_of(*choice) < kMostFaults)) return choice;
     }
+    if (!is_udp) return std::nullopt;
     std::vector<Proposal> proposals = propose_axes(heads_of(group_));
     if (analysis) {
       // A short counter hides outages, so a field that takes longer to wrap goes before it.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "inspect/analysis.h"
+#include "protocols/registry.h"
 
 namespace gpuwire::detail {
 
@@ -41,13 +42,10 @@ void add_sample_keys(Proposal& proposal, std::optional<std::uint32_t> offset,
 
 // Each of these gives the best first, and nothing unless the packets are of its kind.
 
-std::vector<Proposal> propose_vita49(const KeptPackets& packets);
-std::vector<Proposal> propose_vdif(const KeptPackets& packets);
-std::vector<Proposal> propose_spead(const KeptPackets& packets);
-/// Or rfc4175, if that is what the packets carry.
-std::vector<Proposal> propose_rtp(const KeptPackets& packets);
-std::vector<Proposal> propose_oran(const KeptPackets& packets);
-std::vector<Proposal> propose_gvsp(const KeptPackets& packets);
+#define GPUWIRE_DECLARE_RECOGNISER(name) \
+  std::vector<Proposal> propose_##name(const KeptPackets& packets);
+GPUWIRE_PROTOCOLS(GPUWIRE_DECLARE_RECOGNISER)
+#undef GPUWIRE_DECLARE_RECOGNISER
 std::vector<Proposal> propose_axes(const Heads& all);
 Proposal propose_counter(const Analysis& analysis);
 

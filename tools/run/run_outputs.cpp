@@ -20,7 +20,7 @@ void check_format(const std::string& path, const ReorderConfig& stage, Report& r
   if (types && types->output_type == SampleType::bf16 && SampleFile::is_npy(path))
     report.warn(path + " holds bf16 bit patterns as uint16, since NumPy has no such type");
   if (!SampleFile::is_sigmf(path)) return;
-  if (!SampleMetadata::sigmf_type(types)) {
+  if (!SampleMetadata::sigmf_type(make_format(stage))) {
     throw Error(Layer::config, "SigMF has no type for 16-bit floats",
                 "Set output_type to fp32 or int16, or write a .npy file.");
   }

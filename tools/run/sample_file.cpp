@@ -6,7 +6,9 @@
 
 #include "base/diagnostics.h"
 #include "base/text.h"
+#include "config/names.h"
 #include "measure/overwriting.h"
+#include "reorder/batch_pool.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -47,10 +49,18 @@ SampleFile::SampleFile(const std::string& path, const ReorderConfig& stage, bool
 
 bool SampleFile::can_take(const Batch& batch) const {
   if (!batch.follows_resync() || !samples_.is_regular() || (!npy_ && !sigmf_file_)) return true;
-  return metadata_.has_same_layout(batch) && (npy_ || metadata_.has_same_rate(batch));
+  return metadata_.has_same_layout(batch) &&
+         (npy_ || (metadata_.has_same_rate(batch) && metadata_.has_same_sigmf_type(batch)));
 }
 
 void SampleFile::append(const Batch& batch) {
+  const StreamFormat& format = BatchAccess::layout(batch).format;
+  if (sigmf_file_ && !last_id_ && !SampleMetadata::sigmf_type(format)) {
+    throw Error(Layer::config,
+                fmt::format("the stream has {} samples, for which SigMF has no type",
+                            name_of(format.announced_type->type)),
+                "Convert them with `data_types: {output_type: fp32}`, or write a raw file.");
+  }
   // Unsigned, as the ids of a 64-bit counter may wrap.
   const std::uint64_t skipped =
       last_id_ && !batch.follows_resync()

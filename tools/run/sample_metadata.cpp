@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "config/derived.h"
@@ -161,8 +162,8 @@ SampleMetadata::Entries SampleMetadata::take_segments(std::uint64_t bytes) {
 
     const std::uint64_t values = std::accumulate(batch_shape_.begin(), batch_shape_.end(),
                                                  std::uint64_t{1}, std::multiplies());
-    Json capture{
-        {"core:sample_start", start.place.byte / batch_bytes_ * (values / sigmf_channels())}};
+    Json capture{{"core:sample_start", start.place.byte / batch_bytes_ *
+                                           (values / sigmf_channels() / raw_sample_bytes())}};
     if (header.utc_ns) capture["core:datetime"] = format_utc(*header.utc_ns);
     put_if_known(capture, "core:frequency", header.segment.frequency);
 
@@ -195,16 +196,32 @@ std::string SampleMetadata::json_ending(std::uint64_t bytes, std::uint64_t file_
   return after_list(json);
 }
 
-std::optional<std::string> SampleMetadata::sigmf_type(const std::optional<DataTypes>& types) {
-  if (!types) return "ru8";
-  const SampleKind kind = kind_of(types->output_type);
-  const std::uint32_t bits = bits_of(types->output_type);
-  if (kind == SampleKind::floating && bits == 16) return std::nullopt;
-  return fmt::format("{}{}{}{}", types->complex ? 'c' : 'r',
+std::optional<std::string> SampleMetadata::sigmf_type(const StreamFormat& format) {
+  const WireType in_file = format.types ? WireType{format.types->output_type, format.types->complex}
+                                        : format.announced_type.value_or(WireType{});
+  const SampleKind kind = kind_of(in_file.type);
+  const std::uint32_t bits = bits_of(in_file.type);
+  if (!std::has_single_bit(bits) || bits < (kind == SampleKind::floating ? 32 : 8))
+    return std::nullopt;
+  return fmt::format("{}{}{}{}", in_file.is_complex ? 'c' : 'r',
                      kind == SampleKind::floating         ? 'f'
                      : kind == SampleKind::signed_integer ? 'i'
                                                           : 'u',
-                     bits, bits == 8 ? "" : "_le");
+                     bits,
+                     bits == 8                                ? ""
+                     : in_file.endianness == Endianness::host ? "_le"
+                                                              : "_be");
+}
+
+std::uint64_t SampleMetadata::raw_sample_bytes() const {
+  const std::optional<WireType>& type = format_.announced_type;
+  return !format_.types && type ? std::max(bits_of(type->type) / 8 * (type->is_complex ? 2 : 1), 1U)
+                                : 1;
+}
+
+bool SampleMetadata::has_same_sigmf_type(const Batch& batch) const {
+  return batch_shape_.empty() ||
+         sigmf_type(format_) == sigmf_type(BatchAccess::layout(batch).format);
 }
 
 std::uint64_t SampleMetadata::sigmf_channels() const {
@@ -213,13 +230,13 @@ std::uint64_t SampleMetadata::sigmf_channels() const {
 }
 
 std::string SampleMetadata::sigmf_ending() const {
-  Json global{{"core:datatype", sigmf_type(format_.types).value()},
+  Json global{{"core:datatype", sigmf_type(format_).value_or("ru8")},
               {"core:version", "1.0.0"},
               {"core:num_channels", sigmf_channels()},
               {"core:recorder", fmt::format("gpuwire {}", version())}};
   // SigMF's channels alternate sample by sample, and a batch's sources slot by slot.
   if (format_.grid.cells == 1 && indices_per_second_ > 0) {
-    const std::uint64_t per_index = batch_shape_.back() / sigmf_channels();
+    const std::uint64_t per_index = batch_shape_.back() / sigmf_channels() / raw_sample_bytes();
     global["core:sample_rate"] = indices_per_second_ * static_cast<double>(per_index);
   }
   return after_list({{"global", global}, {"annotations", Json::array()}});

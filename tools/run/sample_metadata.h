@@ -29,6 +29,7 @@ class SampleMetadata {
   /// Whether its shape and type are those of the batches so far.
   bool has_same_layout(const Batch& batch) const;
   bool has_same_rate(const Batch& batch) const;
+  bool has_same_sigmf_type(const Batch& batch) const;
   void add(const Batch& batch, const FilePlace& place);
   std::size_t untaken_segments() const { return segments_.size(); }
   /// The bytes of the whole batches among a file's first `bytes`.
@@ -43,8 +44,8 @@ class SampleMetadata {
   std::string json_ending(std::uint64_t bytes, std::uint64_t file_bytes) const;
   std::string sigmf_ending() const;
 
-  /// SigMF's name for the type, if it has one.
-  static std::optional<std::string> sigmf_type(const std::optional<DataTypes>& types);
+  /// SigMF's name for the type, if it has one. Without `data_types`, that is the stream's own type.
+  static std::optional<std::string> sigmf_type(const StreamFormat& format);
 
  private:
   struct SegmentStart {
@@ -54,12 +55,14 @@ class SampleMetadata {
     std::optional<DataTypes> types;
   };
 
-  bool is_flat() const { return format_.method == MethodKind::counter || is_mixed_; }
+  bool is_flat() const { return format_.method->is_counter || is_mixed_; }
   bool has_pair_axis() const;
   std::string numpy_type() const;
   std::vector<std::uint64_t> shape(std::uint64_t bytes) const;
   std::vector<std::string> axis_names() const;
   std::uint64_t sigmf_channels() const;
+  /// The bytes that make one sample if they are copied as they came, and otherwise 1.
+  std::uint64_t raw_sample_bytes() const;
 
   bool is_from_capture_;
   std::string stage_name_;

@@ -74,7 +74,7 @@ void Traffic::describe_frame(const InterfaceConfig& interface) {
 
 void Traffic::match_stage(const Config& config, const ReorderConfig& stage) {
   layout_.reset();
-  if (kind_of(stage.method) != MethodKind::counter) return;  // It writes no other header.
+  if (!method_of(stage).is_counter) return;  // It writes no other header.
   const Layout layout = make_layout(stage, find_region(config, stage.memory_region)->num_bufs);
   base_ = layout.from_udp_payload ? kPlainHeaderBytes : 0;
   const bool fits = base_ + layout.first_byte >= skipped_ && base_ + layout.end_byte <= frame_.size;

@@ -6,7 +6,7 @@
 #include "config/workload.h"
 #include "packet/flow_table.h"
 #include "packet/frame_builder.h"
-#include "protocols/layout.h"
+#include "protocols/counter/layout.h"
 #include "traffic/pattern.h"
 
 namespace gpuwire::detail {

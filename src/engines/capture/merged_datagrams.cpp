@@ -2,6 +2,8 @@
 
 #include <bitset>
 
+#include "packet/checksum.h"
+
 namespace gpuwire::detail {
 namespace {
 
@@ -48,12 +50,16 @@ bool has_headers_every(const Payloads& payloads, std::size_t size) {
 void MergedDatagrams::observe(const PacketView& view) {
   constexpr std::size_t kMostPorts = 4;
   constexpr std::size_t kMostPayloads = 16;
+  constexpr std::size_t kMostExamined = 1024;
   if (!view.whole || view.payload_size <= kLongestPlainPayload ||
       (by_port_.size() == kMostPorts && !by_port_.contains(view.key.dst_port)))
     return;
   Payloads& payloads = by_port_[view.key.dst_port];
   const std::byte* const payload = view.packet.data + view.payload_offset;
-  if (payloads.size() < kMostPayloads) payloads.emplace_back(payload, payload + view.payload_size);
+  // The kernel merges only datagrams that have checksums, and does not work out one for the whole.
+  if (payloads.size() < kMostPayloads && ++examined_ <= kMostExamined &&
+      has_unfinished_checksum(view))
+    payloads.emplace_back(payload, payload + view.payload_size);
 }
 
 std::map<std::uint16_t, std::size_t> MergedDatagrams::find() const {

@@ -19,6 +19,7 @@ class MergedDatagrams {
 
  private:
   std::map<std::uint16_t, std::vector<std::vector<std::byte>>> by_port_;
+  std::size_t examined_ = 0;
 };
 
 }  // namespace gpuwire::detail

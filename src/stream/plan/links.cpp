@@ -21,7 +21,8 @@ namespace {
 bool has_short_counter(const InterfaceConfig& interface) {
   const std::vector<ReorderConfig>& stages = interface.rx.reorder_configs;
   return std::any_of(stages.begin(), stages.end(), [](const ReorderConfig& stage) {
-    return stage.cyclic_sequence || (counter_cycle(stage) > 0 && counter_cycle(stage) <= 1 << 24);
+    const double cycle = shape_of(stage).counter_cycle;
+    return stage.cyclic_sequence || (cycle > 0 && cycle <= 1 << 24);
   });
 }
 

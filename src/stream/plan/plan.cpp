@@ -226,7 +226,8 @@ class Planner {
       const std::string at = item_path(path, "rx.reorder_configs", i++);
       const bool has_frames =
           find_by(interface.rx.flows, &FlowConfig::id, stage.flow_ids.front())->actions.size() > 1;
-      if (has_frames || counts_from_udp_payload(stage) || stage.method.oran ||
+      if (has_frames || counts_from_udp_payload(stage) ||
+          method_of(stage).offsets == Method::Offsets::any_layer ||
           lowest_offset(stage) >= kPlainHeaderBytes)
         continue;
       refuse(Error(

@@ -112,8 +112,8 @@ NetworkLink::Source source_for(const Plan& plan, const InterfaceConfig& interfac
     if (plan.taps || scattering_stage(interface.rx, queue) != &stage) continue;
     const MemoryRegionConfig& output = *find_region(config, stage.memory_region);
     source.scatter = {.header_bytes = frame_header_bytes(stage),
-                      .slot_bytes = slot_bytes_of(stage).value_or(0),
-                      .slots = slots_per_batch(stage.method),
+                      .slot_bytes = shape_of(stage).slot_bytes.value_or(0),
+                      .slots = slots_per_batch(stage),
                       .buffers = std::max<std::size_t>(output.num_bufs / users[output.name],
                                                        stage.open_batches + 2),
                       .stride = round_up<std::size_t>(output.buf_size, 256),

@@ -2,7 +2,7 @@
 
 #include "config/derived.h"
 #include "packet/frame.h"
-#include "protocols/layout.h"
+#include "protocols/counter/layout.h"
 
 namespace gpuwire::detail {
 
@@ -11,7 +11,7 @@ std::uint32_t frame_header_bytes(const ReorderConfig& stage) {
 }
 
 const char* obstacle_to_scatter(const RxConfig& rx, const ReorderConfig& stage) {
-  if (kind_of(stage.method) != MethodKind::counter) return "it needs one of the two seq_ methods";
+  if (!method_of(stage).is_counter) return "it needs one of the two seq_ methods";
   if (stage.data_types) return "data_types has every sample converted";
   if (stage.trailer_bytes != 0 || stage.keep_header_bytes != 0)
     return "it takes neither trailer_bytes nor keep_header_bytes";

@@ -13,6 +13,8 @@ namespace {
 constexpr std::size_t kLeastEntries = 16;
 constexpr std::size_t kMostEntries = 16384;
 constexpr std::size_t kPacketsPerRead = 256;
+constexpr std::size_t kMostOfRun = 4096;
+constexpr std::size_t kPacketsAfterFailure = 32;
 /// A poller whose ring is full looks again after this long, so that the stage need not wake it.
 constexpr Duration kFullRingNap = 20us;
 
@@ -25,7 +27,7 @@ std::int64_t usual_start(const Stage& stage, const Lending& lending) {
 bool has_samples_in_head(const Stage& stage, const Lending& lending) {
   const ReorderConfig& config = stage.spec().config;
   return lending.split != 0 &&
-         (finds_samples_itself(config.method) ||
+         (method_of(config).finds_samples ||
           usual_start(stage, lending) + config.payload_byte_offset < lending.split);
 }
 
@@ -38,7 +40,9 @@ class RingInput::Writer final : public PacketWriter {
         ring_(ring),
         engine_(engine),
         consumer_(consumer),
-        loans_(ring.mask_ + 1) {}
+        loans_(ring.mask_ + 1) {
+    found_.reserve(ring.mask_ + 1);
+  }
 
   bool open(TimePoint deadline) override {
     while (written_ - reclaimed_ > ring_.mask_) {
@@ -59,29 +63,15 @@ class RingInput::Writer final : public PacketWriter {
     const std::size_t first = written_ & ring_.mask_;
     engine_.keep(views, &loans_[first]);
     written_ += views.size();
-    if (ring_.layout_) {
-      // Copies can stay in registers.
-      const Layout layout = *ring_.layout_;
-      Located* located = &ring_.located_[first];
-      std::int64_t* time_ns = &ring_.times_ns_[first];
-      for_each_datagram(views, arrival_ns,
-                        [&](const PacketView& /*view*/, const Datagram& datagram) {
-                          prefetch_beyond(located);
-                          prefetch_beyond(time_ns);
-                          *located++ = layout.locate(datagram);
-                          *time_ns++ = datagram.arrival_ns;
-                        });
-      return;
+    if (ring_.fields_version_.load(std::memory_order_relaxed) != finder_.version()) {
+      const auto [fields, version] = *ring_.run_fields_.get();
+      finder_.set_fields(fields, version);
     }
-    Datagram* next = &ring_.datagrams_[first];
-    for_each_datagram(views, arrival_ns, [&](const PacketView& view, Datagram datagram) {
-      prefetch_beyond(next);
-      if (ring_.joins_heads_ && !view.is_scattered) {
-        datagram.bytes_in_head = static_cast<std::uint16_t>(
-            std::min<std::size_t>(view.header + view.split - datagram.header, datagram.size));
-      }
-      *next++ = datagram;
-    });
+    const std::span<Datagram> datagrams = std::span(ring_.datagrams_).subspan(first, views.size());
+    if (!describe(views, arrival_ns, datagrams.data())) return finder_.skip(views.size());
+    finder_.find(datagrams, found_);
+    for (const PacketRun& run : found_) ring_.runs_[runs_written_++ % ring_.runs_.size()] = run;
+    found_.clear();
   }
 
   void end_poll() override {
@@ -102,6 +92,7 @@ class RingInput::Writer final : public PacketWriter {
     role().accounts->packets.add(written_ - std::exchange(published_, written_));
     role().accounts->bytes.add(std::exchange(bytes_, 0));
     role().accounts->bursts.add();
+    ring_.runs_written_.store(runs_written_, std::memory_order_release);
     ring_.written_.store(written_, std::memory_order_release);
     consumer_.notify();
   }
@@ -109,30 +100,41 @@ class RingInput::Writer final : public PacketWriter {
   bool abandoned() const override { return ring_.closed_; }
 
  private:
-  template <class Visit>
-  [[gnu::flatten]] void for_each_datagram(std::span<const PacketView> views,
-                                          std::int64_t arrival_ns, Visit visit) {
+  /// Returns whether the run fields of all of them lie where the host can read them.
+  [[gnu::flatten]] bool describe(std::span<const PacketView> views, std::int64_t arrival_ns,
+                                 Datagram* next) {
     const bool from_udp_payload = ring_.from_udp_payload_;
     const std::uint32_t header_bytes = ring_.header_bytes_;
+    const std::uint32_t fields_end = finder_.fields().end_byte();
     std::size_t bytes = 0;
+    bool has_fields = true;
     for (const PacketView& view : views) {
-      Datagram datagram = datagram_of(view, from_udp_payload);
+      prefetch_beyond(next);
+      Datagram& datagram = *next++ = datagram_of(view, from_udp_payload);
+      datagram.arrival_ns = view.time_source == TimeSource::worker ? arrival_ns : view.time_ns;
+      bytes += view.packet.size;
+      if (view.split == 0 || datagram.data == nullptr) continue;
+      const std::ptrdiff_t in_head = view.header + view.split - datagram.header;
+      has_fields &= in_head + datagram.first_offset >= fields_end;
       // Tags or options may have pushed the stage's header past the split.
-      if (view.split != 0 && datagram.data != nullptr && view.packet.size > view.split &&
-          datagram.header + header_bytes > view.header + view.split + datagram.first_offset)
+      if (view.packet.size > view.split && in_head + datagram.first_offset < header_bytes)
           [[unlikely]]
         datagram.data = nullptr;
-      datagram.arrival_ns = view.time_source == TimeSource::worker ? arrival_ns : view.time_ns;
-      visit(view, datagram);
-      bytes += view.packet.size;
+      if (ring_.joins_heads_ && !view.is_scattered)
+        datagram.bytes_in_head =
+            static_cast<std::uint16_t>(std::min<std::size_t>(in_head, datagram.size));
     }
     bytes_ += bytes;
+    return has_fields;
   }
 
   RingInput& ring_;
   RxEngine& engine_;
   Notifier& consumer_;
   std::vector<std::uintptr_t> loans_;
+  RunFinder finder_;
+  std::vector<PacketRun> found_;
+  std::uint64_t runs_written_ = 0;
   std::uint64_t written_ = 0;
   std::uint64_t published_ = 0;
   std::uint64_t reclaimed_ = 0;
@@ -156,32 +158,64 @@ RingInput::RingInput(const Stage& stage, const RxEngine::Traits& engine, const P
       joins_heads_(has_samples_in_head(stage, lending_)),
       from_udp_payload_(stage.reader().from_udp_payload()),
       header_bytes_(stage.reader().header_bytes()),
-      layout_(joins_heads_ ? std::nullopt : stage.reader().counter_layout()),
-      located_(layout_ ? mask_ + 1 : 0),
-      times_ns_(located_.size()),
-      datagrams_(layout_ ? 0 : mask_ + 1) {}
+      datagrams_(mask_ + 1),
+      // Each run ends at a packet of its own, and the stage is never two rings behind.
+      runs_(2 * (mask_ + 1)) {}
 
 std::shared_ptr<PacketWriter> RingInput::make_writer(const PacketWriter::Role& role,
                                                      RxEngine& engine, Notifier& consumer) {
   return std::make_shared<Writer>(*this, role, engine, consumer);
 }
 
-std::size_t RingInput::feed(Stage& stage, std::optional<std::size_t> most) {
-  if (seen_written_ == fed_) seen_written_ = written_.load(std::memory_order_acquire);
-  const std::size_t first = fed_ & mask_;
-  const std::size_t waiting = std::min<std::size_t>(seen_written_ - fed_, mask_ + 1 - first);
-  const std::size_t count = std::min(waiting, most.value_or(kPacketsPerRead));
-  if (count == 0) return 0;
-  // Another core wrote the descriptors and read the headers, so the next turn's are fetched now.
-  const std::size_t end = first + std::min(waiting, 2 * count);
-  if (layout_) {
-    for (std::size_t i = first + count; i < end; i += 2) __builtin_prefetch(&located_[i]);
-    for (std::size_t i = first + count; i < end; i += 8) __builtin_prefetch(&times_ns_[i]);
-    stage.read(std::span<const Located>(located_).subspan(first, count), {&times_ns_[first]});
-  } else {
-    for (std::size_t i = first; i < end; ++i) __builtin_prefetch(datagrams_[i].header, 0, 2);
-    stage.read(std::span(datagrams_).subspan(first, count));
+void RingInput::publish_run_fields(const Protocol& protocol) {
+  const std::uint32_t version = protocol.run_fields_version();
+  if (version == fields_version_.load(std::memory_order_relaxed)) return;
+  run_fields_.set(std::make_shared<const VersionedFields>(protocol.run_fields(), version));
+  fields_version_ = version;
+}
+
+void RingInput::find_next_run() {
+  for (; runs_read_ < seen_runs_written_; ++runs_read_) {
+    const PacketRun& next = runs_[runs_read_ % runs_.size()];
+    if (run_.end > fed_ && (next.first != run_.first || next.period != run_.period)) return;
+    run_ = next;
   }
+}
+
+std::size_t RingInput::feed(Stage& stage, std::optional<std::size_t> most) {
+  // A run is cheap however long it is, so it is worth looking whether the poller has extended it.
+  if (seen_written_ - fed_ < kPacketsPerRead) {
+    seen_written_ = written_.load(std::memory_order_acquire);
+    seen_runs_written_ = runs_written_.load(std::memory_order_acquire);
+  }
+  const std::size_t first = fed_ & mask_;
+  const std::span<Datagram> waiting =
+      std::span(datagrams_)
+          .subspan(first, std::min<std::size_t>(seen_written_ - fed_, mask_ + 1 - first));
+  if (waiting.empty()) return 0;
+  const Protocol& protocol = stage.reader().protocol();
+  find_next_run();
+  // The packets from `start` to `end` are those of the run that can be taken now.
+  const std::uint64_t start = std::max({run_.first, fed_, singly_until_}) - fed_;
+  const std::uint64_t end = std::min<std::uint64_t>(std::max(run_.end, fed_) - fed_,
+                                                    std::min(waiting.size(), start + kMostOfRun));
+  const std::size_t rounds = 2 * std::size_t{run_.period};
+  const bool has_run = run_.version == protocol.run_fields_version() &&
+                       end >= start + rounds + PacketRun::kLeastGain;
+
+  std::size_t count =
+      has_run && start == 0
+          ? rounds
+          : std::min({waiting.size(), most.value_or(kPacketsPerRead), has_run ? start : SIZE_MAX});
+  // Another core has read the headers, so they are fetched together.
+  for (const Datagram& datagram : waiting.first(count)) __builtin_prefetch(datagram.header, 0, 2);
+  if (has_run && start == 0) {
+    count = stage.read_run(waiting.first(end), run_.period);
+    if (count < rounds + PacketRun::kLeastGain) singly_until_ = fed_ + count + kPacketsAfterFailure;
+  } else {
+    stage.read(waiting.first(count));
+  }
+  publish_run_fields(protocol);
   fed_ += count;
   return count;
 }

@@ -1,14 +1,17 @@
 #pragma once
 
 #include "base/notifier.h"
+#include "base/published.h"
+#include "protocols/run_finder.h"
 #include "stream/rx/packet_writer.h"
 #include "stream/rx/stage_input.h"
 
 namespace gpuwire::detail {
 
-/// A stage's packets where the engine has received them. The poller reads each header once, and
-/// passes a descriptor through a ring. It gives the buffers back to the engine, in order, once the
-/// stage and the GPU have finished with them.
+/// A stage's packets where the engine has received them. The poller reads each header, and
+/// passes a descriptor through a ring. Through a second ring it says which of the packets form
+/// runs, and the stage reads only the first few descriptors of each. It gives the buffers back to
+/// the engine, in order, once the stage and the GPU have finished with them.
 class RingInput final : public StageInput {
  public:
   /// Whether the stage can read the packets of an engine with these traits in place.
@@ -26,6 +29,11 @@ class RingInput final : public StageInput {
 
  private:
   class Writer;
+  using VersionedFields = std::pair<RunFields, std::uint32_t>;
+
+  void publish_run_fields(const Protocol& protocol);
+  /// Makes run_ the first that ends after the packets fed so far, if there is one.
+  void find_next_run();
 
   std::uint64_t fed() const override { return fed_; }
   std::size_t capacity() const override { return mask_ + 1; }
@@ -38,17 +46,22 @@ class RingInput final : public StageInput {
   const bool joins_heads_;
   const bool from_udp_payload_;
   const std::uint32_t header_bytes_;
-  /// If set, the poller also reads the counter, and the ring holds `located_` and `times_ns_`.
-  const std::optional<Layout> layout_;
-  std::vector<Located> located_;
-  std::vector<std::int64_t> times_ns_;
   std::vector<Datagram> datagrams_;
+  std::vector<PacketRun> runs_;
+  Published<const VersionedFields> run_fields_;
+  std::atomic<std::uint32_t> fields_version_{0};
   std::atomic<bool> closed_{false};
 
   alignas(64) std::atomic<std::uint64_t> written_{0};  ///< Publishes the descriptors.
+  std::atomic<std::uint64_t> runs_written_{0};
   alignas(64) std::atomic<std::uint64_t> released_{0};
   alignas(64) std::uint64_t fed_ = 0;
   std::uint64_t seen_written_ = 0;
+  std::uint64_t runs_read_ = 0;
+  std::uint64_t seen_runs_written_ = 0;
+  PacketRun run_;
+  std::uint64_t singly_until_ =
+      0;  ///< After a run that gained nothing, no other is tried before this.
 };
 
 }  // namespace gpuwire::detail

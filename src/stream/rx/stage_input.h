@@ -30,7 +30,8 @@ class StageInput {
   /// Whether this input has no room left, and neither has what lies in front of its poller.
   bool is_full() const { return poller_.is_full && !has_room(); }
   std::uint64_t kernel_drops() const { return poller_.kernel_drops; }
-  /// Has the stage read some packets, and returns how many. Given `most`, it reads no more.
+  /// Has the stage read some packets, and returns how many. Given `most`, it reads no more, apart
+  /// from packets that it places at once.
   virtual std::size_t feed(Stage& stage, std::optional<std::size_t> most) = 0;
   /// Whether what has been read since the last push is a large part of the poller's room.
   bool needs_push() const {

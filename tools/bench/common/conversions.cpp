@@ -19,11 +19,9 @@ std::vector<NamedConversion> parse_conversions(const std::vector<std::string>& n
     const auto to = parse_name<SampleType>(parts[parts.size() > 1 ? 1 : 0]);
     if (name == "copy" || name == "all") conversions.push_back({"copy", std::nullopt});
     if (name == "all") {
-      for (int i = 0; i <= static_cast<int>(SampleType::int32); ++i) {
-        for (int o = static_cast<int>(SampleType::int32); o <= static_cast<int>(SampleType::fp64);
-             ++o) {
-          add(static_cast<SampleType>(i), static_cast<SampleType>(o));
-        }
+      using enum SampleType;
+      for (const SampleType input : {int4, int8, uint8, int12, int16, int32}) {
+        for (const SampleType output : {int32, fp16, bf16, fp32, fp64}) add(input, output);
       }
     } else if (from && to && is_input_type(*from) && is_output_type(*to) &&
                (parts.size() == 2 ||

@@ -1,114 +1,152 @@
 #include "bench/pipeline/receive_ring.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "base/host_device.h"
+#include "base/thread.h"
 #include "gpuwire/udp_header.h"
 #include "memory/gpu.h"
-#include "packet/frame.h"
-#include "traffic/pattern.h"
 
 namespace gpuwire::detail {
 
 class ReceiveRing::Source final : public PacketSource {
  public:
-  Source(const ReceiveRing& ring, std::size_t queue, const Pace& pace)
+  Source(ReceiveRing& ring, std::size_t queue, const Pace& pace, std::optional<int> core)
       : ring_(ring),
         first_(ring.queue_starts_[queue]),
-        end_(ring.queue_starts_[queue + 1]),
-        next_(first_),
-        pace_(pace) {}
+        frames_(ring.queue_starts_[queue + 1] - first_),
+        pace_(pace),
+        written_(ring.sender_.method().is_counter ? UINT64_MAX : frames_) {
+    if (!ring.sender_.method().is_counter)
+      writer_ = start_thread("gw-nic", core,
+                             [this](const std::stop_token& stop) { write_headers(stop); });
+  }
 
   SourceTraits traits() const override {
     const Placement& placement = ring_.spec_.placement;
     return {.memory = placement.kind,
             .gpu = placement.affinity,
-            .header_bytes = kHeaderBytes,
-            .buffers = end_ - first_,
+            .header_bytes = ring_.sender_.samples_offset(),
+            .buffers = frames_,
             .lossless = true};
   }
 
   std::size_t poll(std::span<SourcePacket> packets) override {
-    std::size_t count = std::min({packets.size(), kMostPerPoll, end_ - next_});
+    const std::uint64_t polled = laps_ * frames_ + next_;
+    std::size_t count = std::min({packets.size(), kMostPerPoll, frames_ - next_});
+    if (seen_written_ - polled < count) {
+      seen_written_ = written_.load(std::memory_order_acquire);  // Pairs with write_headers().
+      if (seen_written_ - polled < count) ring_.has_run_dry_ = true;
+      count = std::min<std::uint64_t>(count, seen_written_ - polled);
+    }
     if (pace_.packets_per_ns != 0) {
       const double arrived =
           static_cast<double>((Clock::now() - pace_.start).count()) * pace_.packets_per_ns -
-          static_cast<double>(laps_ * ring_.spec_.packets);
-      while (count != 0 && ring_.counters_[next_ + count - 1] > arrived) --count;
+          static_cast<double>(laps_ * ring_.is_sent_.size());
+      while (count != 0 && ring_.numbers_[first_ + next_ + count - 1] > arrived) --count;
     }
-    const std::uint32_t size = kHeaderBytes + ring_.spec_.sample_bytes;
+    const std::uint32_t size = ring_.sender_.samples_offset() + ring_.sender_.stream().sample_bytes;
+    std::size_t frame = first_ + next_;
     for (SourcePacket& packet : packets.first(count)) {
-      packet = {ring_.heads_.data() + next_ * ring_.head_stride_,
-                ring_.bodies_.data() + next_ * ring_.body_stride_, size};
-      ++next_;
+      packet = {ring_.head_of(frame), ring_.bodies_.data() + frame * ring_.body_stride_, size};
+      ++frame;
     }
-    if (next_ == end_) {
-      next_ = first_;
+    if ((next_ += count) == frames_) {
+      next_ = 0;
       ++laps_;
     }
     return count;
   }
 
-  void release(std::size_t /*count*/) noexcept override {}
+  void release(std::size_t count) noexcept override {
+    released_.store(released_.load(std::memory_order_relaxed) + count, std::memory_order_release);
+  }
 
  private:
   static constexpr std::size_t kMostPerPoll = 64;
 
-  const ReceiveRing& ring_;
-  const std::size_t first_;
-  const std::size_t end_;
-  alignas(64) std::size_t next_;
-  std::uint64_t laps_ = 0;
-  const Pace pace_;
-};
-
-ReceiveRing::ReceiveRing(const Spec& spec)
-    : spec_(spec),
-      is_split_(spec.placement.kind == MemoryKind::device),
-      head_stride_(kHeaderBytes + (is_split_ ? 0 : round_up(spec.sample_bytes, 64U))),
-      body_stride_(is_split_ ? round_up(spec.sample_bytes, 64U) : 0),
-      is_lost_(spec.packets) {
-  Random random(1);
-  for (std::uint32_t queue = 0; queue < spec.queues; ++queue) {
-    queue_starts_.push_back(counters_.size());
-    for (std::uint32_t counter = queue; counter < spec.packets; counter += spec.queues) {
-      is_lost_[counter] = random.happens(spec.loss);
-      if (!is_lost_[counter])
-        counters_.insert(counters_.end(), random.happens(spec.duplicate) ? 2 : 1, counter);
+  void write_headers(const std::stop_token& stop) {
+    constexpr std::uint64_t kAtATime = 1024;
+    constexpr std::size_t kFramesAhead = 16;
+    for (std::uint64_t written = frames_; !stop.stop_requested();) {
+      const std::size_t first = written % frames_;
+      const std::size_t count =
+          std::min({released_.load(std::memory_order_acquire) + frames_ - written, frames_ - first,
+                    kAtATime});
+      const std::uint64_t lap_start = written / frames_ * ring_.is_sent_.size();
+      for (std::size_t frame = first_ + first; frame < first_ + first + count; ++frame) {
+        std::byte* const payload = ring_.head_of(frame) + UdpHeader::kBytes;
+        __builtin_prefetch(payload + kFramesAhead * ring_.head_stride_, 1);
+        ring_.sender_.write_header(lap_start + ring_.numbers_[frame], payload);
+      }
+      written_.store(written += count, std::memory_order_release);
+      if (count < kAtATime / 4) std::this_thread::sleep_for(20us);
     }
   }
-  queue_starts_.push_back(counters_.size());
+
+  ReceiveRing& ring_;
+  const std::size_t first_;
+  const std::size_t frames_;
+  const Pace pace_;
+  alignas(64) std::size_t next_ = 0;
+  std::uint64_t laps_ = 0;
+  std::uint64_t seen_written_ = 0;
+  // These two count frames from the stream's start.
+  alignas(64) std::atomic<std::uint64_t> released_{0};
+  alignas(64) std::atomic<std::uint64_t> written_;
+  std::jthread writer_;
+};
+
+ReceiveRing::ReceiveRing(const Spec& spec, ExampleSender& sender)
+    : spec_(spec),
+      sender_(sender),
+      is_split_(spec.placement.kind == MemoryKind::device),
+      head_stride_(
+          round_up(sender.samples_offset() + (is_split_ ? 0 : sender.stream().sample_bytes), 64U)),
+      body_stride_(is_split_ ? round_up(sender.stream().sample_bytes, 64U) : 0) {
+  const ExampleStream& stream = sender.stream();
+  is_sent_.resize(spec.bytes / stream.sample_bytes / stream.packets_per_batch *
+                  stream.packets_per_batch);
+  if (sender.method().is_counter) sender.stage().method.sequence_number.modulus = is_sent_.size();
+  Random random(1);
+  std::vector<std::uint32_t> order(is_sent_.size());
+  std::iota(order.begin(), order.end(), 0);
+  // A stream has to begin in order for its clock to be learned.
+  for (std::size_t first = 1024; first + spec.shuffle <= order.size(); first += spec.shuffle)
+    random.shuffle(std::span(order).subspan(first, spec.shuffle));
+  for (std::uint32_t queue = 0; queue < spec.queues; ++queue) {
+    queue_starts_.push_back(numbers_.size());
+    for (std::size_t turn = queue; turn < order.size(); turn += spec.queues) {
+      is_sent_[order[turn]] = !random.happens(spec.loss);
+      if (is_sent_[order[turn]])
+        numbers_.insert(numbers_.end(), random.happens(spec.duplicate) ? 2 : 1, order[turn]);
+    }
+  }
+  queue_starts_.push_back(numbers_.size());
 
   Placement host = spec.placement;
   if (is_split_) host.kind = MemoryKind::host_pinned;
-  heads_ = Buffer(counters_.size() * head_stride_, host);
-  std::vector<std::byte> bodies(counters_.size() * body_stride_);
+  heads_ = Buffer(numbers_.size() * head_stride_, host);
+  std::vector<std::byte> bodies(numbers_.size() * body_stride_);
   const UdpHeader header({.ipv4_src = "192.0.2.1", .ipv4_dst = "192.0.2.2", .udp_dst = 4096});
-  for (std::size_t i = 0; i < counters_.size(); ++i) {
-    std::byte* const head = heads_.data() + i * head_stride_;
-    header.write(head, kHeaderBytes - UdpHeader::kBytes + spec.sample_bytes);
-    store_be32(head + UdpHeader::kBytes, counters_[i]);
-    write_samples(counters_[i],
-                  {is_split_ ? &bodies[i * body_stride_] : head + kHeaderBytes, spec.sample_bytes});
+  for (std::size_t i = 0; i < numbers_.size(); ++i) {
+    header.write(head_of(i), sender.samples_offset() - UdpHeader::kBytes + stream.sample_bytes);
+    sender.write_header(numbers_[i], head_of(i) + UdpHeader::kBytes);
+    std::memcpy(is_split_ ? &bodies[i * body_stride_] : head_of(i) + sender.samples_offset(),
+                sender.samples(numbers_[i]).data(), stream.sample_bytes);
   }
   if (!is_split_) return;
   bodies_ = Buffer(bodies.size(), spec.placement);
   copy_now(bodies_.data(), bodies.data(), bodies.size(), spec.placement.gpu());
 }
 
-std::vector<std::shared_ptr<PacketSource>> ReceiveRing::make_sources(const Pace& pace) const {
+std::vector<std::shared_ptr<PacketSource>> ReceiveRing::make_sources(
+    const Pace& pace, std::span<const std::optional<int>> cores) {
   std::vector<std::shared_ptr<PacketSource>> sources(spec_.queues);
-  for (std::size_t queue = 0; auto& source : sources)
-    source = std::make_shared<Source>(*this, queue++, pace);
+  for (std::size_t queue = 0; queue < sources.size(); ++queue)
+    sources[queue] = std::make_shared<Source>(*this, queue, pace, cores[queue]);
   return sources;
-}
-
-void ReceiveRing::write_samples(std::uint32_t counter, std::span<std::byte> to) {
-  Random random(counter);
-  for (std::size_t at = 0; at < to.size(); at += sizeof(std::uint64_t)) {
-    const std::uint64_t word = random.next();
-    std::memcpy(&to[at], &word, std::min(sizeof word, to.size() - at));
-  }
 }
 
 }  // namespace gpuwire::detail

@@ -16,12 +16,28 @@ constexpr Bits kCounter{26 * 8, 32, false};
 constexpr std::size_t kFrameAlignment = 64;
 constexpr std::size_t kPieceBytes = std::size_t{8} << 20;
 
+constexpr std::uint32_t kSources = 4;
+
+PacketSet::Spec sized_as(PacketSet::Spec spec, const ExampleSender& sender) {
+  if (sender.method().is_counter) return spec;
+  const ExampleStream& stream = sender.stream();
+  spec.batches = std::max(spec.batches * spec.slots / stream.packets_per_batch, 1U);
+  spec.slots = stream.packets_per_batch;
+  spec.sample_bytes = stream.sample_bytes;
+  spec.offset = sender.samples_offset();
+  return spec;
+}
+
 }  // namespace
 
-PacketSet::PacketSet(const Spec& spec)
-    : spec_(spec),
-      stride_(round_up<std::size_t>(spec.offset + spec.sample_bytes, kFrameAlignment)),
-      present_(std::size_t{kBursts} * spec.batches * spec.slots) {
+PacketSet::PacketSet(const Spec& wanted, const std::optional<DataTypes>& types,
+                     const Method* method)
+    : sender_(method != nullptr ? *method : *all_methods().front(),
+              {wanted.sample_bytes, wanted.slots, kSources, types}),
+      spec_(sized_as(wanted, sender_)),
+      stride_(round_up<std::size_t>(spec_.offset + spec_.sample_bytes, kFrameAlignment)),
+      present_(std::size_t{kBursts} * spec_.batches * spec_.slots) {
+  const Spec& spec = spec_;
   Schedule schedule(
       {.loss = spec.loss, .duplicate = spec.duplicate, .shuffle = spec.slots, .seed = 1});
   std::vector<std::uint64_t>& order = order_;
@@ -30,10 +46,14 @@ PacketSet::PacketSet(const Spec& spec)
     order.insert(order.end(), group.begin(), group.end());
     if (batch % spec.batches == 0) starts_[batch / spec.batches] = order.size();
   }
-  if (spec.method != MethodKind::counter) {
-    headers_.emplace(spec.method, spec.sample_bytes, spec.slots);
+  if (sender_.method().is_counter) {
+    sender_.stage().payload_byte_offset = spec.offset;
+    sender_.stage().method.sequence_number = {kCounter.offset, kCounter.width, ByteOrder::big,
+                                              present_.size()};
+  } else {
     // A 4-bit count can be followed only once a few packets have come in order.
-    std::partial_sort(order.begin(), order.begin() + 4,
+    std::partial_sort(order.begin(),
+                      order.begin() + std::min<std::ptrdiff_t>(4 * kSources, spec.slots / 2),
                       order.begin() + static_cast<std::ptrdiff_t>(starts_[1]));
   }
 
@@ -63,7 +83,8 @@ PacketSet::PacketSet(const Spec& spec)
       const std::uint64_t position = order[first + i];
       present_[position] = true;
       kCounter.write(&piece[i * stride + kCounter.first_byte()], position);
-      std::memcpy(&piece[i * stride + spec.offset], samples(position).data(), spec.sample_bytes);
+      std::memcpy(&piece[i * stride + spec.offset], sender_.samples(position).data(),
+                  spec.sample_bytes);
       packets.push_back({frames_.data() + (first + i) * stride, size, Framing::ethernet});
     }
     put(frames_.data() + first * stride, std::span(piece).first(count * stride));
@@ -74,20 +95,8 @@ PacketSet::PacketSet(const Spec& spec)
   }
 }
 
-ReorderConfig PacketSet::stage() const {
-  if (headers_) return headers_->stage();
-  return {.payload_byte_offset = spec_.offset,
-          .method = {
-              .sequence_number = {kCounter.offset, kCounter.width, ByteOrder::big, present_.size()},
-              .packets_per_batch = spec_.slots}};
-}
-
-std::uint64_t PacketSet::position_of(const Batch& batch) const {
-  return (batch.id() - (headers_ ? headers_->first_id() : 0)) * spec_.slots;
-}
-
 void PacketSet::prepare(std::uint64_t number) {
-  if (!headers_) return;
+  if (sender_.method().is_counter) return;
   const std::size_t first = starts_[number % kBursts];
   const std::size_t count = starts_[number % kBursts + 1] - first;
   const std::size_t bytes = spec_.offset - kPlainHeaderBytes;
@@ -96,7 +105,7 @@ void PacketSet::prepare(std::uint64_t number) {
   std::vector<std::byte> staged(on_device ? count * bytes : 0);
   for (std::size_t i = 0; i < count; ++i) {
     std::byte* const to = on_device ? &staged[i * bytes] : frames + i * stride_;
-    headers_->write(order_[first + i] + number / kBursts * present_.size(), to);
+    sender_.write_header(order_[first + i] + number / kBursts * present_.size(), to);
     // The counter's packets are read from memory, and so these must be.
     if (!on_device) evict_from_cache({to, bytes});
   }
@@ -108,10 +117,6 @@ void PacketSet::prepare(std::uint64_t number) {
 
 double PacketSet::packets_per_burst() const {
   return static_cast<double>(std::count(present_.begin(), present_.end(), true)) / kBursts;
-}
-
-std::span<const std::byte> PacketSet::samples(std::uint64_t position) const {
-  return {pattern_.of(position % present_.size()), spec_.sample_bytes};
 }
 
 }  // namespace gpuwire::detail

@@ -4,11 +4,10 @@
 #include <span>
 #include <vector>
 
-#include "bench/reorder/method_headers.h"
+#include "bench/common/example_sender.h"
 #include "config/workload.h"
 #include "gpuwire/batch.h"
 #include "memory/buffer.h"
-#include "traffic/pattern.h"
 
 namespace gpuwire::detail {
 
@@ -27,32 +26,28 @@ class PacketSet {
     std::uint32_t batches = 0;  ///< In a burst.
     double loss = 0;
     double duplicate = 0;
-    MethodKind method = MethodKind::counter;
   };
 
-  explicit PacketSet(const Spec& spec);
+  /// With the plain counter, unless a method is given, which may round the sizes.
+  PacketSet(const Spec& wanted, const std::optional<DataTypes>& types,
+            const Method* method = nullptr);
 
   const Spec& spec() const { return spec_; }
-  /// The stage that reads these frames.
-  ReorderConfig stage() const;
-  std::uint32_t packets_per_slot() const { return headers_ ? headers_->packets_per_slot() : 1; }
-  /// Of the first packet of that batch.
-  std::uint64_t position_of(const Batch& batch) const;
+  const ExampleSender& sender() const { return sender_; }
   /// Makes that burst ready to be pushed. The one kBursts before it must no longer be in use.
   void prepare(std::uint64_t number);
   std::span<const Packet> burst(std::uint64_t number) const { return bursts_[number % kBursts]; }
   /// The frames' memory, which is at least as long as the samples of a burst.
   const std::byte* memory() const { return frames_.data(); }
 
-  bool contains(std::uint64_t position) const { return present_[position % present_.size()]; }
+  /// For each position of the cycle.
+  const std::vector<bool>& is_sent() const { return present_; }
   /// The distinct packets of a burst, on average.
   double packets_per_burst() const;
-  std::span<const std::byte> samples(std::uint64_t position) const;
 
  private:
+  ExampleSender sender_;
   Spec spec_;
-  Pattern pattern_;
-  std::optional<MethodHeaders> headers_;
   std::vector<std::uint64_t> order_;  ///< The position of each frame, in the first cycle.
   std::array<std::size_t, kBursts + 1> starts_{};
   std::size_t stride_;

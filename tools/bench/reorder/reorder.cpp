@@ -6,7 +6,6 @@
 #include "bench/reorder/reorder.h"
 #include "bench/reorder/reorder_harness.h"
 #include "config/derived.h"
-#include "config/names.h"
 #include "measure/interrupt.h"
 #include "measure/preflight.h"
 #include "measure/samples.h"
@@ -18,17 +17,6 @@
 
 namespace gpuwire::detail {
 namespace {
-
-std::vector<MethodKind> parse_methods(const std::vector<std::string>& names) {
-  using enum MethodKind;
-  std::vector<MethodKind> methods;
-  for (const std::string& name : names) {
-    if (name == "all")
-      methods.insert(methods.end(), {axes, vita49, vdif, spead, rtp, rfc4175, gvsp});
-    if (name != "all") methods.push_back(parse_name<MethodKind>(name).value());
-  }
-  return methods;
-}
 
 std::vector<Table::Column> columns_for(bool with_methods) {
   std::vector<Table::Column> columns{
@@ -81,8 +69,7 @@ class ReorderBench {
       : options_(options),
         report_(report),
         methods_(parse_methods(options.methods)),
-        with_methods_(std::count(methods_.begin(), methods_.end(), MethodKind::counter) !=
-                      std::ssize(methods_)),
+        with_methods_(!std::ranges::all_of(methods_, &Method::is_counter)),
         table_(report, columns_for(with_methods_), options.csv),
         samples_(options.samples) {
     const PacketPathChoice path = choose_packet_path(options, options.source, report);
@@ -103,27 +90,26 @@ class ReorderBench {
                                                      {"loss", options_.loss},
                                                      {"duplicate", options_.duplicate},
                                                      {"iters", std::uint64_t{options_.iters}}});
-    const std::vector<PacketSet::Spec> specs = list_specs();
+    const auto specs = list_specs();
     report_.info(fmt::format("packets in {} memory, reordered by the {}; bytes counted: {}",
                              source_name_, gpu_ ? "GPU" : "CPU", counted()));
     preflight(report_, output_.gpu());
     check_cores(report_, 1);
     if (gpu_) check_gpu_is_idle(report_, options_.gpu);
     const GpuScope scope(output_.gpu());
-    PacketSet trial(spec_for(options_.sizes.front(), options_.offsets.front(), 1 << 20));
-    ReorderHarness(trial, conversions.front().types, output_).run_checked();
+    PacketSet trial(spec_for(options_.sizes.front(), options_.offsets.front(), 1 << 20),
+                    conversions.front().types);
+    ReorderHarness(trial, output_).run_checked();
 
-    for (const PacketSet::Spec& spec : specs) {
-      if (interrupted()) break;
-      PacketSet packets(spec);
-      // The same frames, but for their headers, are timed in turn under the plain counter.
-      PacketSet::Spec counted = spec;
-      counted.method = MethodKind::counter;
-      std::optional<PacketSet> plain;
-      if (spec.method != MethodKind::counter) plain.emplace(counted);
-      PlainCopy copy(packets, output_);
+    for (const auto& [spec, method] : specs) {
       for (const NamedConversion& conversion : conversions) {
-        if (!interrupted()) measure(packets, plain, copy, conversion);
+        if (interrupted()) break;
+        PacketSet packets(spec, conversion.types, method);
+        // The same frames, but for their headers, are timed in turn under the plain counter.
+        std::optional<PacketSet> plain;
+        if (!method->is_counter) plain.emplace(packets.spec(), packets.sender().stream().types);
+        PlainCopy copy(packets, output_);
+        measure(packets, plain, copy, conversion);
       }
     }
     if (interrupted()) report_.warn("interrupted; the table is incomplete");
@@ -138,34 +124,26 @@ class ReorderBench {
                          : options_.total_bytes;
   }
 
-  std::vector<PacketSet::Spec> list_specs() const {
-    std::vector<PacketSet::Spec> specs;
+  std::vector<std::pair<PacketSet::Spec, const Method*>> list_specs() const {
+    constexpr std::uint32_t kDeepestShuffle = 8192;  // A sequence number may have only 16 bits.
+    std::vector<std::pair<PacketSet::Spec, const Method*>> specs;
     for (const std::uint64_t size : options_.sizes) {
-      for (const MethodKind method : methods_) {
-        if (method != MethodKind::counter) specs.push_back(spec_for(size, method));
-        for (std::size_t i = 0; method == MethodKind::counter && i < options_.offsets.size(); ++i)
-          specs.push_back(spec_for(size, options_.offsets[i], options_.total_bytes));
+      for (const Method* method : methods_) {
+        for (std::size_t i = 0; method->is_counter && i < options_.offsets.size(); ++i)
+          specs.emplace_back(spec_for(size, options_.offsets[i], options_.total_bytes), method);
+        if (method->is_counter) continue;
+        PacketSet::Spec spec = spec_for(size, kPlainHeaderBytes, options_.total_bytes);
+        if (spec.slots < 32 || size % 8 != 0 || size < 256 || size > 16384) {
+          throw Error(Layer::config, fmt::format("--size {} does not suit --method", size),
+                      "Give a multiple of 8 from 256 to 16384, and a batch of 32 packets or more.");
+        }
+        const std::uint32_t packets = spec.slots * spec.batches;
+        spec.slots = std::min(spec.slots, kDeepestShuffle);
+        spec.batches = packets / spec.slots;
+        specs.emplace_back(spec, method);
       }
     }
     return specs;
-  }
-
-  PacketSet::Spec spec_for(std::uint64_t size, MethodKind method) const {
-    constexpr std::uint32_t kDeepestShuffle = 8192;  // RTP's count has 16 bits.
-    PacketSet::Spec spec =
-        spec_for(size, kPlainHeaderBytes + MethodHeaders::bytes_of(method), options_.total_bytes);
-    const std::uint32_t packets = spec.slots * spec.batches;
-    spec.slots = std::min(spec.slots, kDeepestShuffle) / MethodHeaders::kPacketsMultiple *
-                 MethodHeaders::kPacketsMultiple;
-    if (spec.slots == 0 || size % 8 != 0 || size < 256 || size > 16384) {
-      throw Error(
-          Layer::config, fmt::format("--size {} does not suit --method", size),
-          fmt::format("Give a multiple of 8 from 256 to 16384, and a batch of {} packets or more.",
-                      MethodHeaders::kPacketsMultiple));
-    }
-    spec.batches = packets / spec.slots;
-    spec.method = method;
-    return spec;
   }
 
   std::string counted() const {
@@ -205,9 +183,9 @@ class ReorderBench {
   void measure(PacketSet& packets, std::optional<PacketSet>& plain, PlainCopy& copy,
                const NamedConversion& conversion) {
     const PacketSet::Spec& spec = packets.spec();
-    ReorderHarness harness(packets, conversion.types, output_);
+    ReorderHarness harness(packets, output_);
     std::optional<ReorderHarness> counter;
-    if (plain) counter.emplace(*plain, conversion.types, output_);
+    if (plain) counter.emplace(*plain, output_);
     const std::uint32_t warm_up = std::max(2U, bursts_per_sample_);
     harness.prepare(warm_up);
     harness.run(warm_up);
@@ -227,7 +205,7 @@ class ReorderBench {
     Record point{{"sample_bytes", std::uint64_t{spec.sample_bytes}},
                  {"offset", std::uint64_t{spec.offset}},
                  {"convert", conversion.name}};
-    if (counter) point.emplace_back("method", std::string(name_of(spec.method)));
+    if (counter) point.emplace_back("method", std::string(packets.sender().method().name));
     for (std::uint32_t i = 0; i < options_.iters; ++i) {
       Record sample = point;
       sample.insert(sample.end(), {{"stage_us", stage_us[i]}, {"copy_us", copy_us[i]}});
@@ -264,7 +242,7 @@ class ReorderBench {
 
   const ReorderBenchOptions& options_;
   Report& report_;
-  std::vector<MethodKind> methods_;
+  std::vector<const Method*> methods_;
   bool with_methods_;
   Table table_;
   CsvFile samples_;

@@ -1,42 +1,20 @@
 #include "bench/reorder/reorder_harness.h"
 
-#include <fmt/core.h>
-
-#include "traffic/verifier.h"
-
 namespace gpuwire::detail {
 namespace {
 
 constexpr std::size_t kSlotsChecked = 512;
 
-[[noreturn]] void reject(const std::string& fault) {
-  throw Error(Layer::measurement, "the data check failed: the stage " + fault,
-              "Report this as a bug, with the result file.");
-}
-
-ReorderConfig stage_for(const PacketSet& packets, const std::optional<DataTypes>& types) {
-  ReorderConfig stage = packets.stage();
-  stage.data_types = types;
-  if (packets.spec().method != MethodKind::counter &&
-      packets.spec().sample_bytes % group_of(types).bytes != 0) {
-    throw Error(Layer::config, "--method needs a --size that is whole samples of each --convert",
-                fmt::format("Give a multiple of {}.", std::lcm(group_of(types).bytes, 8U)));
-  }
-  return stage;
-}
-
 }  // namespace
 
-ReorderHarness::ReorderHarness(PacketSet& packets, const std::optional<DataTypes>& types,
-                               const Placement& output)
+ReorderHarness::ReorderHarness(PacketSet& packets, const Placement& output)
     : packets_(packets),
-      types_(types),
-      stage_(stage_for(packets, types),
+      stage_(packets.sender().stage(),
              {.kind = output.kind,
               .affinity = output.affinity,
               // Enough for the bursts in flight and the open batches.
               .num_bufs = std::size_t{packets.spec().batches} * (output.gpu() ? 4 : 1) + 2,
-              .buf_size = output_bytes(types, packets.spec().sample_bytes) * packets.spec().slots},
+              .buf_size = packets.sender().batch_bytes()},
              packets.spec().placement.kind) {
   if (output.gpu()) consumer_.emplace();
 }
@@ -54,8 +32,15 @@ void ReorderHarness::run(std::uint32_t bursts) {
   discard_batches();
 }
 
+std::optional<Batch> ReorderHarness::next_batch(bool is_for_host) {
+  std::optional<Batch> batch =
+      consumer_ && !is_for_host ? stage_.next(0s, consumer_->get()) : stage_.next(0s);
+  if (batch && !first_id_) first_id_ = batch->id();
+  return batch;
+}
+
 void ReorderHarness::discard_batches() {
-  while (consumer_ ? stage_.next(0s, consumer_->get()) : stage_.next(0s)) {
+  while (next_batch(false)) {
   }
 }
 
@@ -65,35 +50,14 @@ void ReorderHarness::run_checked() {
     prepare(1);
     stage_.push(packets_.burst(pushed_++));
     stage_.drain();
-    for (; const auto batch = stage_.next(0s); ++checked) check(*batch);
+    const PacketSet::Spec& spec = packets_.spec();
+    for (; const auto batch = next_batch(true); ++checked)
+      packets_.sender().check(*batch, (batch->id() - *first_id_) * spec.slots, packets_.is_sent(),
+                              kSlotsChecked / spec.batches + 1);
   }
   const ReorderCounters seen = stage_.counters();
-  if (checked == 0 || seen.overrun + seen.malformed + seen.resyncs != 0) reject("lost packets");
-}
-
-void ReorderHarness::check(const Batch& batch) const {
-  const Conversion conversion = make_conversion(types_);
-  std::vector<std::uint8_t> present(batch.slots());
-  const std::uint32_t per_slot = packets_.packets_per_slot();
-  const std::size_t count = packets_.spec().slots;
-  std::vector<std::byte> actual(batch.size_bytes() / count);
-  std::vector<std::byte> expected(actual.size());
-  batch.copy_present(present);
-  const std::uint64_t first = packets_.position_of(batch);
-  const std::size_t step = count * packets_.spec().batches / kSlotsChecked | 1;
-  for (std::size_t packet = 0; packet < count; ++packet) {
-    const std::uint64_t position = first + packet;
-    bool whole = true;
-    for (std::uint32_t i = 0; i < per_slot; ++i)
-      whole &= packets_.contains(position - packet % per_slot + i);
-    if (present[packet / per_slot] != (whole ? 1 : 0))
-      reject(fmt::format("marked position {} wrongly", position));
-    if (packet % step != 0 && packet + 1 != count) continue;
-    batch.copy_data(actual, packet * actual.size());
-    convert_plainly(conversion, whole ? packets_.samples(position) : std::span<const std::byte>{},
-                    expected);
-    if (actual != expected) reject(fmt::format("wrote wrong samples at position {}", position));
-  }
+  if (checked == 0 || seen.overrun + seen.malformed + seen.resyncs != 0)
+    fail_data_check("lost packets");
 }
 
 }  // namespace gpuwire::detail

@@ -11,8 +11,7 @@ namespace gpuwire::detail {
 /// One stage, fed from a packet set, with a consumer that returns each batch at once.
 class ReorderHarness {
  public:
-  ReorderHarness(PacketSet& packets, const std::optional<DataTypes>& types,
-                 const Placement& output);
+  ReorderHarness(PacketSet& packets, const Placement& output);
 
   /// Call before run(), with at most PacketSet::kBursts unless the method is the counter.
   void prepare(std::uint32_t bursts);
@@ -22,14 +21,14 @@ class ReorderHarness {
   void run_checked();
 
  private:
+  std::optional<Batch> next_batch(bool is_for_host);
   void discard_batches();
-  void check(const Batch& batch) const;
 
   PacketSet& packets_;
-  std::optional<DataTypes> types_;
   std::optional<GpuStream> consumer_;
   ManualReorder stage_;
   std::uint64_t pushed_ = 0;
+  std::optional<std::int64_t> first_id_;
 };
 
 }  // namespace gpuwire::detail

@@ -94,10 +94,13 @@ class LatencyBench {
     const auto most = [](const auto& values) {
       return *std::max_element(values.begin(), values.end());
     };
-    Writer writer(side_, own, true, memory_for(own, other),
-                  plan_of(most(side_.sizes), most(options_.post_list)).extent());
-    PingPongRunner runner(side_, writer);
-    side_.pair.explain([&] { sweep(writer, runner, answering); });
+    const auto writer =
+        std::make_shared<Writer>(side_, own, true, memory_for(own, other),
+                                 plan_of(most(side_.sizes), most(options_.post_list)).extent());
+    if (options_.local) side_.lasting = writer;
+    PingPongRunner runner(side_, *writer);
+    side_.pair.explain([&] { sweep(*writer, runner, answering); });
+    side_.lasting.reset();
   }
 
   void sweep(Writer& writer, PingPongRunner& runner, const std::string& answering) {

@@ -56,11 +56,12 @@ Record shared_settings(const WriteOptions& options) {
 }
 
 void run_side(const WriteOptions& options, const PairOptions& meeting, int gpu, Report& report,
-              const std::function<void(Side&)>& body) {
+              std::shared_ptr<void>& lasting, const std::function<void(Side&)>& body) {
   report.gpu = gpu;
   Pair pair(meeting, shared_settings(options), report);
   pair.run([&] {
-    Side side{options, pair, report, pair.rank() == 1, gpu, options.surfaces, options.sizes, false};
+    Side side{options,          pair,          report, pair.rank() == 1, gpu,
+              options.surfaces, options.sizes, false,  lasting};
     const std::string bus = gpu < gpu_count() ? cuda::device_info(gpu).pci_address : "";
     const Message theirs = pair.exchange(pack(static_cast<std::uint8_t>(gpu < gpu_count()), bus));
     Reader fields(theirs);
@@ -96,7 +97,8 @@ void run_sides(const WriteOptions& options, Report& report,
   meeting.rank = options.server.empty() ? 0 : 1;
   meeting.master_ip = options.server.empty() ? options.listen : options.server;
   meeting.complete(report);
-  if (!options.local) return run_side(options, meeting, gpu, report, body);
+  std::array<std::shared_ptr<void>, 2> lasting;
+  if (!options.local) return run_side(options, meeting, gpu, report, lasting[0], body);
 
   // The server is a thread, since kernels of two processes would take turns on the GPU.
   std::promise<std::uint16_t> port;
@@ -115,10 +117,10 @@ void run_sides(const WriteOptions& options, Report& report,
   Report silent;
   silent.command = report.command;
   silent.silence();
-  const std::jthread server = start_thread("gw-server", {}, [&] {
+  std::jthread server = start_thread("gw-server", {}, [&] {
     bool has_met = false;
     try {
-      run_side(options, serving, gpu, silent, [&](Side& side) {
+      run_side(options, serving, gpu, silent, lasting[1], [&](Side& side) {
         has_met = true;
         body(side);
       });
@@ -130,9 +132,15 @@ void run_sides(const WriteOptions& options, Report& report,
   meeting.rank = 1;
   meeting.port = listening.get();
   try {
-    run_side(options, meeting, gpu, report, body);
-  } catch (const std::exception&) {
+    run_side(options, meeting, gpu, report, lasting[0], body);
+  } catch (const std::exception& exception) {
     client_failed = true;
+    server.join();
+    // A server that has failed refuses the connection, and its own error says why.
+    const std::optional<Error> cause = before_meeting.error();
+    if (cause && cause->layer() != Layer::connection &&
+        as_error(exception).layer() == Layer::connection)
+      throw Error(*cause);
     throw;
   }
 }

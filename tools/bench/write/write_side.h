@@ -19,6 +19,9 @@ struct Side {
   std::vector<std::uint64_t> sizes;
   /// Whether two processes would run kernels on one GPU.
   bool shares_gpu;
+  /// What is put here lasts until both sides have ended. With --local, a side may be writing
+  /// straight into the memory of one that has been interrupted.
+  std::shared_ptr<void>& lasting;
 
   /// The server's surface in a row where the client's is `surface`.
   std::string answering(const std::string& surface) const {

@@ -1,0 +1,54 @@
+#include "config/method_checker.h"
+#include "config/method_keys.h"
+#include "protocols/registry.h"
+#include "protocols/vdif/vdif.h"
+
+namespace gpuwire::detail {
+namespace {
+
+bool read_vdif_keys(Fields& methods, ReorderMethod& method) {
+  return read_method_keys(methods, "vdif", method.vdif, [](Fields& fields, VdifMethod& keys) {
+    fields.optional("frames_per_batch", keys.frames_per_batch);
+    fields.required("frames_per_second", keys.frames_per_second);
+    fields.optional("threads", keys.threads);
+  });
+}
+
+void check_vdif(const ReorderConfig& stage, MethodChecker& checker) {
+  const VdifMethod& keys = *stage.method.vdif;
+  checker.range(keys.frames_per_batch, 1, MethodChecker::kMaxSlots, ".frames_per_batch");
+  checker.range(keys.frames_per_second, 1, 1 << 24, ".frames_per_second");
+  checker.check_ids(keys.threads, 1023, ".threads");
+}
+
+MethodShape vdif_shape(const ReorderConfig& stage) {
+  const VdifMethod& keys = *stage.method.vdif;
+  return {.axes = axes_with_ids(keys.frames_per_batch, "thread", keys.threads),
+          .indices_per_second = static_cast<double>(keys.frames_per_second)};
+}
+
+ReorderConfig vdif_example(ExampleStream& stream) {
+  stream.sample_bytes -= stream.sample_bytes % 8;
+  return {.method = {.vdif = {{stream.fit_to_rows(stream.sources), 25600, stream.source_ids()}}}};
+}
+
+}  // namespace
+
+const Method& vdif_method() {
+  static constexpr Method kMethod{
+      .name = "vdif",
+      .narrowest_type = SampleType::uint1,
+      .bit_order = BitOrder::lsb,
+      .per_batch_key = "frames_per_batch",
+      .advice_on_gaps = "Check frames_per_second and threads",
+      .is_chosen = [](const ReorderMethod& method) { return method.vdif.has_value(); },
+      .read_keys = read_vdif_keys,
+      .check = check_vdif,
+      .shape = vdif_shape,
+      .make_reader = make_vdif_protocol,
+      .write_header = write_vdif_header,
+      .example = vdif_example};
+  return kMethod;
+}
+
+}  // namespace gpuwire::detail

@@ -1,0 +1,136 @@
+// Each method's writer and reader agree, and taking packets as runs changes no result.
+
+#include "config/method.h"
+#include "support/dice.h"
+#include "support/stage_paths.h"
+
+namespace gpuwire::test {
+namespace {
+
+/// A method's example stream, as its own writer sends it.
+struct WrittenStream {
+  WrittenStream(const detail::Method& method, detail::ExampleStream example, std::size_t batches)
+      : stage(method.example(example)) {
+    stage.data_types = example.types;
+    for (std::size_t number = 0; number < batches * example.packets_per_batch; ++number) {
+      Bytes header(256);
+      header_bytes = method.write_header(stage, example.sample_bytes, number,
+                                         reinterpret_cast<std::byte*>(header.data()));
+      header.resize(header_bytes);
+      const Bytes own = noise(example.sample_bytes, number);
+      payloads.push_back(header + own);
+      samples = std::move(samples) + convert(example.types, own);
+    }
+    batch_bytes = samples.size() / batches;
+  }
+
+  StageResult run(const StagePath& path) const {
+    std::vector<std::vector<Sent>> pushes;
+    for (std::size_t i = 0; i < payloads.size(); ++i) {
+      if (i % 700 == 0) pushes.emplace_back();
+      pushes.back().push_back(
+          {frame(payloads[i]), Framing::ethernet, static_cast<std::int64_t>(i) * 1000});
+    }
+    return run_stage(path, stage, pushes, 40, batch_bytes);
+  }
+
+  ReorderConfig stage;
+  std::size_t header_bytes = 0;
+  std::size_t batch_bytes = 0;
+  std::vector<Bytes> payloads;
+  Bytes samples;
+};
+
+class Runs : public OnEachPath {};
+
+TEST_P(Runs, EachMethodReadsWhatItWritesAndMuchOfThatAsRuns) {
+  for (const detail::Method* method : detail::all_methods()) {
+    for (const std::uint32_t sources : {1, 5}) {
+      if (method->example == nullptr) continue;
+      SCOPED_TRACE(std::string(method->name) + " from " + std::to_string(sources));
+      const WrittenStream stream(
+          *method,
+          {288, 1280, sources, DataTypes{SampleType::int16, SampleType::fp32, Endianness::host}},
+          3);
+      const StageResult result = stream.run(GetParam());
+      EXPECT_EQ(result.counters.placed, stream.payloads.size());
+      EXPECT_EQ(result.counters.missing + result.counters.resyncs, 0);
+      EXPECT_EQ(result.warnings, "");
+      EXPECT_TRUE(result.samples() == stream.samples);
+      // The reader takes each section of O-RAN's as a run by itself.
+      if (method->name != "oran") {
+        EXPECT_GT(result.packets_in_runs, stream.payloads.size() / 3);
+      }
+    }
+  }
+}
+
+void impair(WrittenStream& stream, Dice& dice) {
+  std::vector<Bytes>& all = stream.payloads;
+  for (std::size_t faults = dice.pick({1, 3, 12}); faults != 0; --faults) {
+    const auto at = all.begin() + static_cast<std::ptrdiff_t>(dice.below(all.size() - 200));
+    const auto length = static_cast<std::ptrdiff_t>(1 + dice.below(dice.pick({1, 8, 190})));
+    const std::vector<Bytes> some(at, at + length);
+    const std::size_t byte = dice.below(stream.header_bytes);
+    const auto flip = static_cast<std::uint8_t>(1 << dice.below(8));
+    switch (dice.below(6)) {
+      case 0:
+        all.erase(at, at + std::min<std::ptrdiff_t>(length, 50));
+        break;
+      case 1:
+        all.insert(at + length + dice.pick({0, 5}), some.begin(), some.end());
+        break;
+      case 2:
+        std::rotate(at, at + length, at + 200);
+        break;
+      case 3:
+        std::for_each(at, at + length, [&](Bytes& each) { each[byte] ^= flip; });
+        break;
+      case 4:
+        std::for_each(at, at + length, [&](Bytes& each) { each.resize(each.size() - 8); });
+        break;
+      default:
+        all.insert(all.end(), some.begin(), some.end());
+    }
+  }
+  // As one of several queues gets them: first its share of a stretch, and then the others'.
+  if (!dice.one_in(3)) return;
+  const std::vector<Bytes> in_order = all;
+  for (std::size_t i = 256; i < all.size() / 128 * 128; ++i)
+    all[i] = in_order[i / 128 * 128 + i % 64 * 2 + i / 64 % 2];
+}
+
+TEST_P(Runs, GiveWhatSinglePacketsGiveWhateverIsWrongWithTheStream) {
+  const int rounds = GetParam().type == ReorderType::cpu ? 12 : 3;
+  std::uint64_t packets_in_runs = 0;
+  for (const detail::Method* method : detail::all_methods()) {
+    for (int seed = 0; seed < rounds && method->example != nullptr; ++seed) {
+      SCOPED_TRACE(std::string(method->name) + " with seed " + std::to_string(seed));
+      Dice dice(seed * 31 + method->name.size());
+      const std::optional<DataTypes> types =
+          dice.one_in(2) ? std::optional(DataTypes{SampleType::int16, SampleType::fp16})
+                         : std::nullopt;
+      WrittenStream stream(*method, {288, dice.pick({256U, 640U}), dice.pick({1U, 2U, 7U}), types},
+                           4);
+      for (const detail::BatchAxis& axis : detail::shape_of(stream.stage).axes) {
+        if (seed % 3 == 0 && !axis.name.empty() && method->name != "gvsp")
+          stream.stage.order.insert(stream.stage.order.begin(), axis.name);
+      }
+      impair(stream, dice);
+      const StageResult singly = stream.run(kStagePaths[0]);
+      const StageResult result = stream.run(GetParam());
+      ASSERT_EQ(result.counters, singly.counters);
+      ASSERT_TRUE(result.batches == singly.batches);
+      ASSERT_TRUE(result.facts == singly.facts);
+      ASSERT_EQ(result.warnings, singly.warnings);
+      packets_in_runs += result.packets_in_runs;
+    }
+  }
+  EXPECT_GT(packets_in_runs, 2000 * rounds);
+}
+
+INSTANTIATE_TEST_SUITE_P(Paths, Runs, testing::Values(kStagePaths[4], kStagePaths[5]),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace gpuwire::test
