@@ -48,6 +48,10 @@ struct StreamOptions {
   /// Gets each warning within a second of its cause. While a cause lasts, the warning comes again
   /// with its new numbers at most every five seconds, and once more at the end.
   WarningHandler on_warning{};
+  /// A CUDA stream for the kernels of the reorder stages, in place of their own. One of a green
+  /// context gives them multiprocessors that the application's kernels do not use. It must be of
+  /// the stages' GPU, and outlive the Stream.
+  std::optional<CudaStream> cuda_stream{};
 };
 
 /// Memory that RoCE peers use without this side's help.

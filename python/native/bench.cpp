@@ -73,7 +73,7 @@ class PythonXferLoop final : public detail::TimedLoop {
 
 int bench(const std::vector<std::string>& program,
           const std::vector<std::filesystem::path>& arguments, const std::string& language,
-          nb::handle xfer, nb::handle batches) {
+          nb::handle xfer, nb::handle batches, nb::handle pipeline) {
   const detail::ForeignLoops loops{
       language, program,
       [xfer](const auto& options, const auto& point, const auto& ends) {
@@ -84,6 +84,18 @@ int bench(const std::vector<std::string>& program,
           StreamPart<Reorder> part{std::make_shared<SharedStream>(lend(stream)), &stage,
                                    "the stage"};
           return nb::cast<double>(batches(std::move(part), count, library));
+        });
+      },
+      [pipeline](Stream& stream, Reorder& stage, double seconds, const std::string& library) {
+        return in_python([&] {
+          StreamPart<Reorder> part{std::make_shared<SharedStream>(lend(stream)), &stage,
+                                   "the stage"};
+          std::vector<detail::TakenBatch> taken;
+          for (const nb::handle each : pipeline(std::move(part), seconds, library)) {
+            taken.push_back({nb::cast<std::int64_t>(each[0]), nb::cast<double>(each[1]),
+                             TimePoint(Duration(nb::cast<std::int64_t>(each[2])))});
+          }
+          return taken;
         });
       }};
   const WithoutGil unlocked;
@@ -97,7 +109,7 @@ void bind_bench(nb::module_& module) {
   module.def(
       "_bench", bench,
       nb::sig("def _bench(program: list[str], arguments: list[str], language: str, xfer: object, "
-              "batches: object, /) -> int"));
+              "batches: object, pipeline: object, /) -> int"));
 }
 
 }  // namespace gpuwire::python

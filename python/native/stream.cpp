@@ -209,10 +209,12 @@ void bind_stream(nb::module_& module) {
           [](PyStream* self, Typed<ConfigTag> config,
              const std::optional<std::filesystem::path>& pcap, bool portable,
              const std::vector<std::string>& overrides, const std::string& direction,
-             const std::vector<std::string>& interfaces, const std::optional<nb::dict>& memory) {
+             const std::vector<std::string>& interfaces, const std::optional<nb::dict>& memory,
+             StreamArgument cuda_stream) {
             StreamOptions options{portable, pcap.value_or(""), to_direction(direction), interfaces};
             for (const auto [region, array] : memory.value_or(nb::dict()))
               options.memory[nb::cast<std::string>(region)] = to_region_memory(array);
+            if (const auto user = to_stream(cuda_stream.object)) options.cuda_stream = user->handle;
             options.on_warning = logging_handler();
             PyStream made(to_config(config.object, overrides), options);
             log_warnings();
@@ -220,16 +222,17 @@ void bind_stream(nb::module_& module) {
           },
           "config"_a, nb::kw_only(), "pcap"_a = nb::none(), "portable"_a = false,
           "overrides"_a = nb::tuple(), "direction"_a = "both", "interfaces"_a = nb::tuple(),
-          "memory"_a = nb::none(),
+          "memory"_a = nb::none(), "cuda_stream"_a.none() = nb::none(), nb::keep_alive<1, 9>(),
           nb::sig(
               "def __init__(self, config: str | os.PathLike[str] | collections.abc.Mapping[str, "
               "typing.Any], *, pcap: str | os.PathLike[str] | None = None, portable: bool = False, "
               "overrides: collections.abc.Sequence[str] = (), direction: str = 'both', "
               "interfaces: collections.abc.Sequence[str] = (), memory: dict[str, typing.Any] | "
-              "None = None) -> None"),
+              "None = None, cuda_stream: object = None) -> None"),
           "`config` is a YAML file's path, or the same as a dict. The rest are as the flags of\n"
           "`gpuwire run`; each of `overrides` is a KEY.PATH=VALUE. `memory` gives, by a\n"
-          "region's name, an array or tensor for the region to use instead of allocating.")
+          "region's name, an array or tensor for the region to use instead of allocating.\n"
+          "`cuda_stream` runs the reorder stages' kernels, such as a stream of a green context.")
       .def("reorder", &PyStream::reorder, "name"_a = nb::none(),
            "A reorder stage. The only one needs no name.")
       .def("rx", &PyStream::rx, "interface"_a = nb::none(), "queue"_a = 0,

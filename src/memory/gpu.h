@@ -55,6 +55,12 @@ class GPUWIRE_TOOLS_API GpuStream {
   GpuStream() : GpuStream(cuda::Priority::highest) {}
   explicit GpuStream(cuda::Priority priority)
       : handle_(own_on_current_gpu(cuda::create_stream(priority), cuda::destroy_stream)) {}
+  /// Uses that stream of the current GPU, and leaves it to its owner. Without one, it makes its
+  /// own.
+  explicit GpuStream(std::optional<CudaStream> borrowed)
+      : handle_(borrowed ? own_on_current_gpu(*borrowed, [](void* /*stream*/) {})
+                         : own_on_current_gpu(cuda::create_stream(cuda::Priority::highest),
+                                              cuda::destroy_stream)) {}
   GpuStream(const GpuStream&) = delete;
   GpuStream& operator=(const GpuStream&) = delete;
   /// Waits for its work, so declare it after the memory which that work uses.

@@ -89,6 +89,10 @@ struct StreamFormat {
   }
   /// The whole samples in so many bytes on the wire, counting a complex one as one.
   std::uint32_t samples_in(std::uint32_t bytes) const;
+  /// Those of a batch before conversion. 0 until the size of a slot is known.
+  std::uint64_t wire_bytes() const {
+    return fill == SlotFill::frame ? frame_bytes : std::uint64_t{slot_bytes} * grid.slots();
+  }
   /// After conversion, for slots of `bytes`.
   std::uint64_t batch_bytes(std::uint32_t bytes) const;
 };

@@ -1,9 +1,11 @@
 gpuwire_add_layer(OBJECT USES protocols SOURCES
   arrival_filter.cpp
   batch.cpp
+  batch_conversion.cpp
   batch_pool.cpp
   claim_check.cpp
   conversion.cpp
+  copy_mover.cpp
   cpu_kernels.cpp
   cpu_mover.cpp
   device_reader.cpp
@@ -11,6 +13,7 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   gpu_mover.cpp
   header_gather.cpp
   input_merger.cpp
+  kernel_mover.cpp
   mover.cpp
   packet_reader.cpp
   packet_uploader.cpp
@@ -26,7 +29,7 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   time_axis.cpp
   window.cpp
   window_runs.cpp)
-gpuwire_add_cuda(gpu_kernels.cu gpu_kernels_absent.cpp)
+gpuwire_add_cuda("gpu_kernels.cu;gpu_small_kernels.cu" gpu_kernels_absent.cpp)
 target_link_libraries(gpuwire_reorder PRIVATE hwy::hwy)
 # Highway includes this file again for each instruction set.
 set_source_files_properties(cpu_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

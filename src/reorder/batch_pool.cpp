@@ -33,10 +33,24 @@ BatchPool::BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnos
   const std::optional<int> gpu = spec.placement.gpu();
   const GpuScope scope(gpu);
   if (gpu) copy_stream_.emplace();
+  if (spec.lists_gaps)
+    kept_bytes_ = Buffer(spec.buffers * mask_stride_ * sizeof(std::uint32_t),
+                         {MemoryKind::host_pinned, *gpu});
+  if (spec.converts_whole_batches) {
+    DataTypes types = *format_.types;
+    if (format_.learns_type()) types.input_type = *format_.method->narrowest_type;
+    const SampleGroup group = group_of(types);
+    const std::uint64_t known = format_.learns_type() ? 0 : format_.wire_bytes();
+    reserve_raw(known != 0
+                    ? known
+                    : ceil_div<std::uint64_t>(spec.buffer_bytes, output_bytes(types, group.bytes)) *
+                          group.bytes);
+  }
   for (std::uint32_t buffer = 0; Entry & entry : entries_) {
     if (gpu) {
       entry.ready.emplace();
       entry.released.emplace();
+      entry.converted.emplace();
     }
     if (buffer != empty_buffer()) free_.push(buffer++);
   }
@@ -48,6 +62,7 @@ BatchPool::~BatchPool() {
   ignored.guard([&] {
     for (const Entry& entry : entries_) {
       if (entry.release_pending) entry.released->wait();
+      if (entry.has_late_conversion) entry.converted->wait();
     }
   });
 }
@@ -60,7 +75,9 @@ void BatchPool::fix_format() {
   const bool is_first = layout_->shape.empty();
   if (!is_first && shape_of(format_) == shape_of(layout_->format)) return;
   // Only a change of shape allocates memory.
-  if (!is_first) layout_ = std::make_shared<BatchLayout>();
+  if (!is_first)
+    layout_ = std::make_shared<BatchLayout>(
+        BatchLayout{.raw = layout_->raw, .raw_stride = layout_->raw_stride});
   const std::optional<DataTypes>& types = format_.types;
   const std::size_t sample_bytes =
       types ? bits_of(types->output_type) / 8 * (types->complex ? 2 : 1) : 1;
@@ -71,6 +88,10 @@ void BatchPool::fix_format() {
   layout.slot_bytes = slot_bytes;
   layout.extents = {format_.slot_bytes, format_.slot_bytes, slot_bytes, batch_bytes};
   layout.sample_bytes = sample_bytes;
+  if (spec_.converts_whole_batches) {
+    layout.conversion = make_conversion(types);
+    reserve_raw(format_.wire_bytes());
+  }
   if (format_.fill != SlotFill::packet) {
     layout.extents.group_input_bytes = group_of(types).bytes;
     layout.extents.group_output_bytes =
@@ -90,7 +111,7 @@ void BatchPool::fix_format() {
 const GpuEvent* BatchPool::pending_use(std::uint32_t buffer) const {
   const Entry& entry = entries_[buffer];
   // A withheld batch is free as soon as it is published, which is before the GPU has finalized it.
-  const std::optional<GpuEvent>& last = entry.release_pending ? entry.released : entry.ready;
+  const std::optional<GpuEvent>& last = entry.release_pending ? entry.released : entry.complete();
   return last && !last->done() ? &*last : nullptr;
 }
 
@@ -104,6 +125,11 @@ void BatchPool::publish(const Delivery& delivery, std::optional<CudaStream> stre
   entry.empties_given = 0;
   if (entry.layout != layout_) entry.layout = layout_;
   entry.release_pending = false;
+  entry.has_late_conversion = false;
+  entry.awaits_conversion = spec_.converts_whole_batches && !delivery.withheld;
+  if (entry.awaits_conversion &&
+      (spec_.converts_at_once || !is_taken_with_stream_.load(std::memory_order_relaxed)))
+    convert(delivery.buffer, stream.value());
   if (stream) entry.ready->record(*stream);
   (delivery.withheld ? free_ : ready_).push(delivery.buffer);
 }
@@ -163,6 +189,8 @@ std::optional<Batch> BatchPool::give_empty(Entry& following,
 
 std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream> stream) noexcept {
   const TimePoint deadline = deadline_after(timeout);
+  if (is_taken_with_stream_.load(std::memory_order_relaxed) != stream.has_value())
+    is_taken_with_stream_.store(stream.has_value(), std::memory_order_relaxed);
   std::optional<std::uint32_t> buffer;
   while (!buffer) {
     if (parked_count_ != 0) {
@@ -184,10 +212,18 @@ std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream>
   Entry& entry = entries_[*buffer];
   entry.for_gpu = stream.has_value();
   try {
-    if (entry.ready && stream) {
+    if (entry.awaits_conversion) {
       const GpuScope scope(spec_.placement.gpu());
-      entry.ready->block(*stream);
-    } else if (entry.ready && !entry.ready->wait_until(deadline)) {
+      const CudaStream converting = stream.value_or(copy_stream_->get());
+      entry.ready->block(converting);
+      convert(*buffer, converting);
+      entry.converted->record(converting);
+      entry.has_late_conversion = true;
+      if (!stream) entry.converted->wait();
+    } else if (entry.ready && stream) {
+      const GpuScope scope(spec_.placement.gpu());
+      entry.complete()->block(*stream);
+    } else if (entry.ready && !entry.complete()->wait_until(deadline)) {
       const std::scoped_lock lock(parking_);
       park(*buffer, true);
       return std::nullopt;
@@ -224,7 +260,7 @@ void BatchPool::release(std::uint32_t buffer, std::optional<CudaStream> stream) 
 void BatchPool::copy_to_host(std::uint32_t buffer, std::span<std::byte> to,
                              const void* from) const {
   if (to.empty()) return;
-  if (entries_[buffer].ready) entries_[buffer].ready->wait();
+  if (entries_[buffer].ready) entries_[buffer].complete()->wait();
   if (spec_.placement.kind != MemoryKind::device) {
     std::memcpy(to.data(), from, to.size());
     return;

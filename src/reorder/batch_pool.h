@@ -13,7 +13,7 @@
 #include "memory/gpu.h"
 #include "protocols/stream_format.h"
 #include "reorder/delivery.h"
-#include "reorder/slot_extents.h"
+#include "reorder/gpu_kernels.h"
 
 namespace gpuwire::detail {
 
@@ -25,6 +25,20 @@ struct BatchLayout {
   std::size_t sample_bytes = 1;  ///< Of output. A complex sample counts as one.
   std::vector<std::size_t> shape;
   std::vector<std::size_t> mask_shape;
+  // If the pool converts whole batches.
+  Conversion conversion;
+  std::shared_ptr<const Buffer> raw;  ///< For each buffer, its samples as they came.
+  std::size_t raw_stride = 0;
+};
+
+/// The buffers that a mover fills.
+struct MoveTarget {
+  std::byte* data = nullptr;
+  std::size_t stride = 0;
+  std::uint32_t slot_bytes = 0;
+  SlotExtents extents;
+
+  std::byte* buffer(std::uint32_t index) const { return data + index * stride; }
 };
 
 /// The output buffers of a stage, and their way to the application and back.
@@ -36,6 +50,11 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
     std::size_t buffer_bytes = 0;
     TimeSource time_source = TimeSource::worker;
     std::size_t merge_bytes = 0;  ///< What the mover adds to its hold area, for an InputMerger.
+    bool lists_gaps = false;      ///< The mover calls list_gaps().
+    /// The mover fills raw buffers on the GPU, and each batch is converted in one piece: on the
+    /// consumer's CUDA stream if it gives one, and otherwise on the mover's. Needs `lists_gaps`.
+    bool converts_whole_batches = false;
+    bool converts_at_once = false;  ///< Always on the mover's stream.
   };
 
   BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnostics);
@@ -64,6 +83,7 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
   std::uint32_t slots() const { return format_.grid.slots(); }
   std::uint32_t slot_bytes() const { return layout_->slot_bytes; }
   const SlotExtents& extents() const { return layout_->extents; }
+  MoveTarget target() const;
 
   // The stage's side.
 
@@ -74,6 +94,10 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
   /// Whether the GPU is still producing the buffer's last batch.
   bool in_production(std::uint32_t buffer) const;
   void wait_until_produced(std::uint32_t buffer) const { entries_[buffer].ready->wait(); }
+  /// Notes which slots a kernel must zero. The buffer's notes must be complete.
+  void list_gaps(const Delivery& delivery, const SlotSet& filled);
+  /// For the buffer's last list_gaps().
+  BatchGaps gaps(std::uint32_t buffer) const { return gaps(buffer, *layout_); }
   /// Hands a batch over. With `stream`, it is complete once that has passed this point.
   void publish(const Delivery& delivery, std::optional<CudaStream> stream);
   void close() { ready_.close(); }
@@ -99,12 +123,24 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
     std::uint64_t empties_given = 0;
     std::optional<GpuEvent> ready;
     std::optional<GpuEvent> released;
+    std::optional<GpuEvent> converted;
+    bool has_gaps = false;
+    bool awaits_conversion = false;
+    bool has_late_conversion = false;  ///< It was converted when it was taken.
     bool release_pending = false;
     bool for_gpu = false;  ///< The application took it with a CUDA stream.
+
+    /// What ends its production on a GPU.
+    const std::optional<GpuEvent>& complete() const {
+      return has_late_conversion ? converted : ready;
+    }
   };
 
   /// The buffer that every empty batch shares. It comes after the stage's own.
   std::uint32_t empty_buffer() const { return static_cast<std::uint32_t>(spec_.buffers); }
+  BatchGaps gaps(std::uint32_t buffer, const BatchLayout& layout) const;
+  void reserve_raw(std::size_t bytes);
+  void convert(std::uint32_t buffer, CudaStream stream);
   /// Needs `parking_`.
   void park(std::uint32_t buffer, bool is_next);
   std::optional<Batch> give_empty(Entry& following, std::optional<CudaStream> stream) noexcept;
@@ -120,6 +156,8 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
   Buffer empty_data_;
   Buffer masks_;
   Buffer headers_;
+  Buffer kept_bytes_;
+  std::atomic<bool> is_taken_with_stream_{false};  ///< The application's last batch was.
   std::vector<Entry> entries_;
   std::optional<GpuStream> copy_stream_;
   IndexQueue free_;
@@ -140,7 +178,7 @@ struct BatchAccess {
   static const BatchHeader& header(const Batch& batch) { return batch.header_; }
   /// What ends its production on a GPU; null if the host made it.
   static const GpuEvent* ready(const Batch& batch) {
-    const std::optional<GpuEvent>& event = batch.pool_->entries_[batch.buffer_].ready;
+    const std::optional<GpuEvent>& event = batch.pool_->entries_[batch.buffer_].complete();
     return event ? &*event : nullptr;
   }
   /// Its buffer is not reused until `stream` has passed its end.

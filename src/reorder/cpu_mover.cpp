@@ -44,12 +44,12 @@ void CpuMover::fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffe
   }
 }
 
-void CpuMover::move_pieces(std::span<const Piece> pieces) {
+void CpuMover::move_pieces(std::span<const SamplePiece> pieces) {
   std::byte* const data = pool().data(0);
-  for (const Piece& piece : pieces) defer(piece.samples, data + piece.offset, piece.bytes);
+  for (const SamplePiece& piece : pieces) defer(piece.samples, data + piece.offset, piece.bytes);
 }
 
-void CpuMover::move_rows(const Rows& rows) {
+void CpuMover::move_rows(const Rows& rows, std::uint32_t /*cell*/, std::uint32_t /*cell_step*/) {
   std::byte* const to = pool().data(0) + rows.first.offset;
   for (std::uint32_t row = 0; row < rows.count; ++row)
     defer(rows.first.samples + row * rows.samples_step, to + row * rows.offset_step,

@@ -25,8 +25,8 @@ class CpuMover final : public Mover {
  private:
   void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
                   const std::uint32_t* slots) override;
-  void move_pieces(std::span<const Piece> pieces) override;
-  void move_rows(const Rows& rows) override;
+  void move_pieces(std::span<const SamplePiece> pieces) override;
+  void move_rows(const Rows& rows, std::uint32_t cell, std::uint32_t cell_step) override;
   void finalize(const Delivery& delivery, const SlotSet& present) override;
   bool order_after(const GpuEvent& /*last_use*/) override { return false; }
 

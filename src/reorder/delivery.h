@@ -34,6 +34,7 @@ struct Delivery {
 /// The slots of a batch that are absent without being lost.
 struct SlotNotes {
   std::vector<ShortSlot> short_slots;
+  std::vector<std::uint32_t> short_bytes;  ///< What each of those had on the wire.
   std::vector<std::uint32_t> idle_slots;
 };
 

@@ -11,7 +11,7 @@ constexpr std::uint32_t kListings = 1024;
 }  // namespace
 
 DeviceReader::DeviceReader(const Layout& layout, int gpu, PacketReader& reader,
-                           Sequencer& sequencer, Window& window, GpuMover& mover)
+                           Sequencer& sequencer, Window& window, KernelMover& mover)
     : layout_(layout),
       reader_(reader),
       sequencer_(sequencer),

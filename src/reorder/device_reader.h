@@ -4,7 +4,7 @@
 #include <span>
 
 #include "reorder/claim_check.h"
-#include "reorder/gpu_mover.h"
+#include "reorder/kernel_mover.h"
 #include "reorder/packet_reader.h"
 
 namespace gpuwire::detail {
@@ -19,7 +19,7 @@ namespace gpuwire::detail {
 class DeviceReader {
  public:
   DeviceReader(const Layout& layout, int gpu, PacketReader& reader, Sequencer& sequencer,
-               Window& window, GpuMover& mover);
+               Window& window, KernelMover& mover);
 
   /// Ends in one mover.mark() for the burst, now or in a later call.
   void push(std::span<const Packet> packets, TimePoint now, const ArrivalTimes& times);
@@ -61,7 +61,7 @@ class DeviceReader {
   PacketReader& reader_;
   Sequencer& sequencer_;
   Window& window_;
-  GpuMover& mover_;
+  KernelMover& mover_;
 
   Buffer device_tallies_;
   Buffer host_tallies_;

@@ -2,16 +2,14 @@
 
 #include <algorithm>
 
-#include "memory/cuda.h"
 #include "reorder/gpu_codec.cuh"
+#include "reorder/gpu_common.cuh"
 #include "reorder/gpu_kernels.h"
 
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::uint32_t kWarp = 32;
 constexpr std::uint32_t kSectorBytes = 32;
-constexpr std::uint32_t kAllLanes = 0xffffffff;
 
 // Tuned on Hopper. Small blocks wait for their claims at different times, and so cover for each
 // other.
@@ -31,6 +29,7 @@ struct MoveArguments {
   const Move* moves;                 ///< Null to use `claim`.
   bool pieces;
   Claim claim;
+  EvenPieces even;  ///< If it has any, they replace the moves.
 };
 
 /// One packet's work; nothing if `to` is null.
@@ -206,7 +205,12 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   if (threadIdx.x < round_up(packets, kWarp)) {
     const std::uint32_t index = first_packet + threadIdx.x;
     std::uint32_t& bytes = counts[threadIdx.x];
-    if (arguments.moves == nullptr) {
+    if (const EvenPieces& even = arguments.even; even.from != nullptr) {
+      const std::uint64_t start = std::uint64_t{index} * even.bytes;
+      jobs[threadIdx.x] = {even.from + start,
+                           output.data + std::uint64_t{index} * even.output_bytes};
+      bytes = even.total_bytes - start < even.bytes ? even.total_bytes - start : even.bytes;
+    } else if (arguments.moves == nullptr) {
       claim_slot(arguments, index, threadIdx.x < packets, jobs[threadIdx.x], bytes);
     } else if (threadIdx.x < packets) {
       const Move move = arguments.moves[index];
@@ -312,13 +316,6 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   }
 }
 
-/// One block for each job.
-__global__ void side_kernel(const __grid_constant__ Conversion conversion, const SideJob* jobs,
-                            std::uint32_t* conflict) {
-  const SideJob job = jobs[blockIdx.x];
-  if (!job.run(conversion, threadIdx.x, kThreads)) *conflict = 1;
-}
-
 /// A block takes one unplaced packet at a time.
 __global__ void examine_kernel(const __grid_constant__ MoveArguments arguments, Unplaced* list) {
   const Claim& claim = arguments.claim;
@@ -386,18 +383,11 @@ __global__ void finalize_kernel(const GpuOutput output,
   for (std::uint32_t gaps = __ballot_sync(kAllLanes, absent); gaps != 0; gaps &= gaps - 1) {
     const auto [first, bytes] =
         finalize.extents.of(slot - lane + __ffs(static_cast<int>(gaps)) - 1);
-    std::byte* to = output.at(buffer, 0) + first;
-    const std::uint32_t head = min(
-        bytes, static_cast<std::uint32_t>(-reinterpret_cast<std::uintptr_t>(to) % kVectorBytes));
-    const std::uint32_t vectors = (bytes - head) / kVectorBytes;
-    const std::uint32_t tail = head + vectors * kVectorBytes + lane;
-    if (lane < head) to[lane] = std::byte{0};
-    for (std::uint32_t i = lane; i < vectors; i += kWarp) {
-      reinterpret_cast<uint4*>(to + head)[i] = uint4{};
-    }
-    if (tail < bytes) to[tail] = std::byte{0};
+    zero_by_warp(output.at(buffer, 0) + first, bytes);
   }
 }
+
+__global__ void probe_kernel() {}
 
 __global__ void locate_kernel(const Layout layout, const Packet* packets, std::uint32_t count,
                               Located* located) {
@@ -470,10 +460,7 @@ MoveKernel kernel_for(const Conversion& conversion) {
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), dim3 blocks, CudaStream stream,
             const Arguments&... arguments) {
-  const void* addresses[] = {static_cast<const Parameters*>(&arguments)...};
-  cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, dim3(kThreads),
-                   const_cast<void**>(addresses), 0, static_cast<cudaStream_t>(stream));
-  cuda::check_launch();
+  launch_blocks(kernel, blocks, kThreads, stream, arguments...);
 }
 
 /// `bytes` is the most that one packet writes.
@@ -501,12 +488,13 @@ void load_kernels(const Conversion& conversion) {
        {reinterpret_cast<const void*>(kernel_for(conversion)),
         reinterpret_cast<const void*>(tally_kernel), reinterpret_cast<const void*>(finalize_kernel),
         reinterpret_cast<const void*>(locate_kernel), reinterpret_cast<const void*>(gather_kernel),
-        reinterpret_cast<const void*>(side_kernel),
+        reinterpret_cast<const void*>(probe_kernel),
         reinterpret_cast<const void*>(examine_kernel)}) {
     cudaFuncAttributes attributes{};
     cudaFuncGetAttributes(&attributes, kernel);
     cuda::check_launch();
   }
+  load_small_kernels();
 }
 
 void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
@@ -519,9 +507,17 @@ void launch_moves(const GpuOutput& output, const Conversion& conversion, const M
       stream);
 }
 
-void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::uint32_t count,
-                      std::uint32_t* conflict, CudaStream stream) {
-  launch(side_kernel, count, stream, conversion, jobs, conflict);
+void launch_conversion(const Conversion& conversion, const EvenPieces& pieces, std::byte* to,
+                       CudaStream stream) {
+  const auto count =
+      static_cast<std::uint32_t>(ceil_div<std::uint64_t>(pieces.total_bytes, pieces.bytes));
+  MoveArguments arguments{{to}, conversion, count, 0, 0, 0, nullptr, true, {}, pieces};
+  launch_move_kernel(arguments, pieces.output_bytes, stream);
+}
+
+void launch_probe(CudaStream stream) {
+  constexpr std::uint32_t kProbeThreads = 256;
+  launch_blocks(probe_kernel, 1, kProbeThreads, stream);
 }
 
 void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,

@@ -146,13 +146,48 @@ struct Finalization {
   const std::uint8_t* host_masks = nullptr;
 };
 
+/// For a batch whose slots the host has accounted for.
+struct BatchGaps {
+  static constexpr std::uint32_t kPresent = UINT32_MAX;
+
+  std::byte* data = nullptr;
+  std::uint8_t* mask = nullptr;
+  std::uint32_t slots = 0;
+  SlotExtents extents;
+  /// For each slot: kPresent, or how many of its first bytes stay. Null if all are present.
+  const std::uint32_t* kept_bytes = nullptr;
+};
+
+/// Samples that lie end to end, to be converted in pieces of one size. The last may be shorter.
+struct EvenPieces {
+  const std::byte* from = nullptr;
+  std::uint64_t total_bytes = 0;
+  std::uint32_t bytes = 0;
+  std::uint32_t output_bytes = 0;
+};
+
 /// Loads the kernels that `conversion` needs, so that the first packet does not wait for that.
 void load_kernels(const Conversion& conversion);
 /// `longest_piece` is 0 if the moves fill slots, and otherwise the most bytes that one reads.
 void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
                   std::uint32_t count, std::uint32_t longest_piece, CudaStream stream);
+/// Converts the pieces, and puts them end to end at `to`.
+void launch_conversion(const Conversion& conversion, const EvenPieces& pieces, std::byte* to,
+                       CudaStream stream);
+/// Does nothing, but has to wait for as much room on the GPU as an ordinary kernel.
+void launch_probe(CudaStream stream);
+
+// The blocks of these three are one warp with 32 registers, which fits beside most other kernels.
+
+/// Copies pieces as they are. Their offsets count from `to`, and none has more than `longest`
+/// bytes.
+void launch_copies(std::byte* to, const Move* moves, std::uint32_t count, std::uint32_t longest,
+                   CudaStream stream);
+/// Writes the mask, and zeroes what is not kept.
+void launch_gaps(const BatchGaps& gaps, CudaStream stream);
 void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::uint32_t count,
                       std::uint32_t* conflict, CudaStream stream);
+
 void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
                   std::uint32_t count, CudaStream stream);
 /// After a claim and before its tally: completes its list of unplaced packets, and copies it to

@@ -14,6 +14,22 @@ void launch_moves(const GpuOutput&, const Conversion&, const Move*, std::uint32_
   cuda::check_launch();
 }
 
+void launch_conversion(const Conversion&, const EvenPieces&, std::byte*, CudaStream) {
+  cuda::check_launch();
+}
+
+void launch_probe(CudaStream) {
+  cuda::check_launch();
+}
+
+void launch_copies(std::byte*, const Move*, std::uint32_t, std::uint32_t, CudaStream) {
+  cuda::check_launch();
+}
+
+void launch_gaps(const BatchGaps&, CudaStream) {
+  cuda::check_launch();
+}
+
 void launch_side_jobs(const Conversion&, const SideJob*, std::uint32_t, std::uint32_t*,
                       CudaStream) {
   cuda::check_launch();

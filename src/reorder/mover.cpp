@@ -19,8 +19,9 @@ std::size_t hold_bytes_for(const StreamFormat& format) {
   return std::size_t{format.fill == SlotFill::pieces || has_sources ? 32U : 8U} << 20;
 }
 
-bool may_have_split_groups(const StreamFormat& format) {
-  return format.fill != SlotFill::packet && format.types &&
+bool may_have_split_groups(const BatchPool& pool) {
+  const StreamFormat& format = pool.format();
+  return !pool.spec().converts_whole_batches && format.fill != SlotFill::packet && format.types &&
          (format.types->input_from_header || group_of(format.types).bytes > 1);
 }
 
@@ -28,21 +29,22 @@ bool may_have_split_groups(const StreamFormat& format) {
 
 Mover::Mover(std::shared_ptr<BatchPool> pool, WaitPolicy wait_policy, const Placement& working)
     : pool_(std::move(pool)),
-      conversion_(make_conversion(pool_->format().types)),
       hold_bytes_(hold_bytes_for(pool_->format()) + pool_->spec().merge_bytes),
-      working_(hold_bytes_ + (may_have_split_groups(pool_->format())
-                                  ? SplitGroups::kCells * SplitGroups::kCellBytes
-                                  : 0),
-               working),
+      working_(
+          hold_bytes_ +
+              (may_have_split_groups(*pool_) ? SplitGroups::kCells * SplitGroups::kCellBytes : 0),
+          working),
       wait_policy_(wait_policy),
       wait_budget_(kWaitBudget),
       wait_budget_time_(Clock::now()) {
-  if (may_have_split_groups(pool_->format()))
+  if (may_have_split_groups(*pool_))
     split_groups_.emplace(working_.as<std::byte>().subspan(hold_bytes_));
 }
 
 void Mover::start() {
-  conversion_ = make_conversion(pool_->format().types);
+  conversion_ =
+      make_conversion(pool_->spec().converts_whole_batches ? std::nullopt : pool_->format().types);
+  target_ = pool_->target();
 }
 
 void Mover::place(std::span<const Arrival> arrivals, std::uint32_t buffer,
@@ -50,7 +52,8 @@ void Mover::place(std::span<const Arrival> arrivals, std::uint32_t buffer,
   for (std::size_t i = 0; i < arrivals.size() && arrivals[i].kept_header != nullptr; ++i)
     keep_header(arrivals[i], buffer, slots[i]);
   for (std::size_t i = 0; reserved_ && i < arrivals.size(); ++i) {
-    const std::byte* const slot = pool_->data(buffer) + std::size_t{slots[i]} * pool_->slot_bytes();
+    const std::byte* const slot =
+        target_.buffer(buffer) + std::size_t{slots[i]} * target_.slot_bytes;
     placed_directly_ += arrivals[i].samples == slot ? 1 : 0;
   }
   if (!moves_pieces()) return fill_slots(arrivals, buffer, slots);
@@ -59,17 +62,17 @@ void Mover::place(std::span<const Arrival> arrivals, std::uint32_t buffer,
 
 void Mover::place_pieces(std::span<const Arrival> arrivals, std::uint32_t buffer,
                          const std::uint32_t* slots) {
-  const SlotExtents extents = pool_->extents();
+  const SlotExtents extents = target_.extents;
   const std::uint32_t group_bytes = extents.group_input_bytes;
-  const std::uint64_t batch = buffer * pool_->stride();
+  const std::uint64_t batch = buffer * target_.stride;
   const std::uint64_t slot_output =
       std::uint64_t{extents.input_bytes} / group_bytes * extents.group_output_bytes;
   // Only a packet of a frame can be short.
   const std::uint32_t least_bytes = extents.input_bytes % group_bytes != 0    ? UINT32_MAX
                                     : pool_->format().fill == SlotFill::frame ? extents.input_bytes
                                                                               : 1;
-  std::array<Piece, kMostAtOnce> pieces;
-  Piece* next = pieces.data();
+  std::array<SamplePiece, kMostAtOnce> pieces;
+  SamplePiece* next = pieces.data();
   for (const Arrival& arrival : arrivals) {
     const std::uint32_t slot = *slots++;
     std::uint32_t groups_before = arrival.slot_offset;
@@ -92,24 +95,22 @@ void Mover::place_pieces(std::span<const Arrival> arrivals, std::uint32_t buffer
 
 void Mover::place(const ArrivalRun& run, std::uint32_t buffer, const std::uint32_t* slots,
                   std::uint32_t slot_step) {
-  const SlotExtents extents = pool_->extents();
+  const SlotExtents extents = target_.extents;
   const std::uint32_t group_bytes = moves_pieces() ? extents.group_input_bytes : 1;
   const auto output_of = [&](std::uint32_t slot, std::uint32_t offset) -> std::uint64_t {
-    if (!moves_pieces()) return std::uint64_t{slot} * pool_->slot_bytes();
+    if (!moves_pieces()) return std::uint64_t{slot} * target_.slot_bytes;
     return (std::uint64_t{slot} * extents.input_bytes + offset) / group_bytes *
            extents.group_output_bytes;
   };
   const auto rows_of = [&](std::uint32_t lane) -> Rows {
     const Arrival& last = run.lanes[lane];
     const std::uint32_t slot = slots[lane] + slot_step;
-    return {{last.samples + run.address_step,
-             buffer * pool_->stride() + output_of(slot, last.slot_offset + run.offset_step),
-             last.bytes},
-            run.rounds_of(lane),
-            run.address_step,
-            static_cast<std::int64_t>(output_of(slot_step, run.offset_step)),
-            buffer * pool_->slots() + slot,
-            static_cast<std::int32_t>(slot_step)};
+    return {
+        {last.samples + run.address_step,
+         buffer * target_.stride + output_of(slot, last.slot_offset + run.offset_step), last.bytes},
+        run.rounds_of(lane),
+        run.address_step,
+        static_cast<std::int64_t>(output_of(slot_step, run.offset_step))};
   };
   const auto is_in_groups = [&](const Arrival& lane) {
     return lane.slot_offset % group_bytes == 0 && lane.bytes % group_bytes == 0;
@@ -134,15 +135,16 @@ void Mover::place(const ArrivalRun& run, std::uint32_t buffer, const std::uint32
   all.count = run.count;
   all.samples_step /= period;
   all.offset_step /= period;
-  all.cell_step /= static_cast<std::int32_t>(period);
   for (std::uint32_t lane = 1; is_even && lane < period; ++lane) {
-    const Piece own = rows_of(lane).first;
+    const SamplePiece own = rows_of(lane).first;
     is_even = own.bytes == all.first.bytes &&
               own.samples == all.first.samples + lane * all.samples_step &&
               own.offset == all.first.offset + lane * all.offset_step;
   }
-  if (is_even) return move_rows(all);
-  for (std::uint32_t lane = 0; lane < std::min(period, run.count); ++lane) move_rows(rows_of(lane));
+  const std::uint32_t first_cell = buffer * pool_->slots() + slot_step;
+  if (is_even) return move_rows(all, first_cell + slots[0], slot_step / period);
+  for (std::uint32_t lane = 0; lane < std::min(period, run.count); ++lane)
+    move_rows(rows_of(lane), first_cell + slots[lane], slot_step);
 }
 
 void Mover::keep_header(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) const {
@@ -153,10 +155,10 @@ void Mover::keep_header(const Arrival& arrival, std::uint32_t buffer, std::uint3
 
 /// For a piece that is short, or that starts or ends inside a group of samples.
 void Mover::place_piece(const Arrival& arrival, std::uint32_t buffer, std::uint32_t slot) {
-  const SlotExtents& extents = pool_->extents();
+  const SlotExtents& extents = target_.extents;
   const std::uint32_t group_bytes = extents.group_input_bytes;
   const std::uint64_t start = std::uint64_t{slot} * extents.input_bytes + arrival.slot_offset;
-  const std::uint64_t batch = buffer * pool_->stride();
+  const std::uint64_t batch = buffer * target_.stride;
   const std::byte* samples = arrival.samples;
   std::uint32_t bytes = arrival.bytes;
   std::uint64_t output =
@@ -186,7 +188,7 @@ void Mover::place_piece(const Arrival& arrival, std::uint32_t buffer, std::uint3
       arrival.bytes == (is_last ? format.last_cell_bytes() : format.slot_bytes))
     return;
   const SlotExtents::Extent extent = extents.of(slot);
-  add_job({nullptr, pool_->data(0) + output,
+  add_job({nullptr, target_.data + output,
            static_cast<std::uint32_t>(batch + extent.first + extent.bytes - output),
            SideJob::Kind::zero});
 }
@@ -217,30 +219,31 @@ void Mover::add_to_split_group(std::uint64_t output, std::uint32_t skipped, cons
 void Mover::compare(const Arrival& duplicate, std::uint32_t buffer, std::uint32_t slot) {
   if (!moves_pieces()) {
     return add_job({duplicate.samples,
-                    pool_->data(buffer) + std::size_t{slot} * pool_->slot_bytes(), duplicate.bytes,
-                    SideJob::Kind::compare});
+                    target_.buffer(buffer) + std::size_t{slot} * target_.slot_bytes,
+                    duplicate.bytes, SideJob::Kind::compare});
   }
-  const SlotExtents& extents = pool_->extents();
+  const SlotExtents& extents = target_.extents;
   const std::uint32_t group_bytes = extents.group_input_bytes;
   const std::uint64_t start = std::uint64_t{slot} * extents.input_bytes + duplicate.slot_offset;
   const auto head = static_cast<std::uint32_t>(round_up<std::uint64_t>(start, group_bytes) - start);
   if (duplicate.bytes < head + group_bytes) return;
   add_job({duplicate.samples + head,
-           pool_->data(buffer) + (start + head) / group_bytes * extents.group_output_bytes,
+           target_.buffer(buffer) + (start + head) / group_bytes * extents.group_output_bytes,
            (duplicate.bytes - head) / group_bytes * group_bytes, SideJob::Kind::compare});
 }
 
 void Mover::pad(std::uint32_t buffer, std::uint32_t slot, std::uint32_t bytes) {
-  const SlotExtents& extents = pool_->extents();
+  const SlotExtents& extents = target_.extents;
   const SlotExtents::Extent extent = extents.of(slot);
   const std::uint32_t kept = bytes / extents.group_input_bytes * extents.group_output_bytes;
-  add_job({nullptr, pool_->data(buffer) + extent.first + kept, extent.bytes - kept,
+  add_job({nullptr, target_.buffer(buffer) + extent.first + kept, extent.bytes - kept,
            SideJob::Kind::zero});
 }
 
 void Mover::deliver(const Delivery& delivery, const SlotSet& present, SlotNotes& notes) {
   std::swap(pool_->notes(delivery.buffer), notes);
   notes.short_slots.clear();
+  notes.short_bytes.clear();
   notes.idle_slots.clear();
   const std::uint32_t slots = pool_->slots();
   const std::size_t kept = pool_->format().kept_header_bytes;
@@ -249,8 +252,8 @@ void Mover::deliver(const Delivery& delivery, const SlotSet& present, SlotNotes&
       std::memset(&pool_->headers(delivery.buffer)[slot * kept], 0, kept);
   }
   if (split_groups_)
-    split_groups_->remove_between(delivery.buffer * pool_->stride(),
-                                  (delivery.buffer + 1) * pool_->stride());
+    split_groups_->remove_between(delivery.buffer * target_.stride,
+                                  (delivery.buffer + 1) * target_.stride);
   finalize(delivery, present);
 }
 

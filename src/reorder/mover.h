@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "reorder/batch_pool.h"
+#include "reorder/rows.h"
 #include "reorder/side_job.h"
 #include "reorder/split_groups.h"
 #include "reorder/stage_backlog.h"
@@ -77,24 +78,9 @@ class Mover : public WindowSink {
   /// Each packet fills its slot, with zeros after it if it is short.
   virtual void fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
                           const std::uint32_t* slots) = 0;
-  /// Whole groups of samples, and where in the pool they go.
-  struct Piece {
-    const std::byte* samples;
-    std::uint64_t offset;
-    std::uint32_t bytes;
-  };
-  virtual void move_pieces(std::span<const Piece> pieces) = 0;
-  /// Pieces of one size, evenly spaced in the packets' memory and in the pool. Where each fills a
-  /// slot, `cell` is the first one's buffer × slots + slot.
-  struct Rows {
-    Piece first;
-    std::uint32_t count;
-    std::ptrdiff_t samples_step;
-    std::int64_t offset_step;
-    std::uint32_t cell;
-    std::int32_t cell_step;
-  };
-  virtual void move_rows(const Rows& rows) = 0;
+  virtual void move_pieces(std::span<const SamplePiece> pieces) = 0;
+  /// Where each row fills a slot, `cell` is the first one's buffer × slots + slot.
+  virtual void move_rows(const Rows& rows, std::uint32_t cell, std::uint32_t cell_step) = 0;
   /// Writes the mask, zeroes the slots that are not filled, and publishes the batch. The pool's
   /// notes list the filled slots that the mask must leave out.
   virtual void finalize(const Delivery& delivery, const SlotSet& present) = 0;
@@ -106,6 +92,8 @@ class Mover : public WindowSink {
 
   BatchPool& pool() const { return *pool_; }
   const Conversion& conversion() const { return conversion_; }
+  /// Where the samples go: the pool's raw buffers, if it converts them itself.
+  const MoveTarget& target() const { return target_; }
   bool moves_pieces() const { return pool_->format().fill != SlotFill::packet; }
 
  private:
@@ -123,6 +111,7 @@ class Mover : public WindowSink {
 
   std::shared_ptr<BatchPool> pool_;
   Conversion conversion_;
+  MoveTarget target_;
   std::size_t hold_bytes_;
   Buffer working_;  ///< The hold area, and then the split groups' cells.
   std::optional<SplitGroups> split_groups_;

@@ -6,7 +6,8 @@
 
 #include "memory/buffer.h"
 #include "memory/gpu.h"
-#include "reorder/gpu_kernels.h"
+#include "reorder/pinned_ranges.h"
+#include "reorder/rows.h"
 
 namespace gpuwire::detail {
 
@@ -15,44 +16,39 @@ namespace gpuwire::detail {
 /// multiprocessors from the application for as long as the transfer lasts.
 class PacketUploader {
  public:
-  /// That GPU must be current for every call. `most_moves` is the longest list.
-  PacketUploader(int gpu, std::size_t bytes, std::size_t most_moves);
+  /// That GPU must be current for every call.
+  PacketUploader(int gpu, std::size_t bytes);
 
-  /// Takes some moves from the front of the list, and returns how many. Those that are worth it are
+  /// Takes some Rows from the front of the list, and returns how many. Those that are worth it are
   /// pointed at copies of their samples, which `stream` waits for. Launch them, and then call
   /// end_use().
-  std::size_t upload(std::span<Move> moves, CudaStream stream);
+  std::size_t upload(std::span<Rows> list, PinnedRanges& pinned, CudaStream stream);
   void end_use(CudaStream stream);
 
  private:
-  static constexpr std::size_t kMostRuns = 32;
+  static constexpr std::size_t kMostStretches = 32;
   static constexpr std::size_t kMostUploads = 64;
 
   /// Packets in order of address, with little between them.
-  struct PacketRun {
+  struct Stretch {
     std::uintptr_t begin = 0;
     std::uintptr_t end = 0;
     std::size_t sample_bytes = 0;
     std::uintptr_t shift = 0;  ///< From a packet to its copy; 0 if it has none.
-  };
-  /// Moves that follow each other in the list, and are in one run.
-  struct Stretch {
-    std::uint32_t moves = 0;
-    std::uint32_t run = 0;
   };
   struct Upload {
     std::uint64_t start = 0;  ///< In bytes that have gone through the ring.
     GpuEvent read;
   };
 
-  std::size_t find_runs(std::span<const Move> moves);
-  bool copy_run(PacketRun& run);
+  std::size_t find_stretches(std::span<const Rows> list);
+  bool copy_stretch(Stretch& stretch, PinnedRanges& pinned);
 
   Buffer ring_;
   std::uint64_t cursor_ = 0;
-  std::array<PacketRun, kMostRuns + 1> runs_;  ///< The last is for moves that are in none.
-  std::size_t run_count_ = 0;
-  std::vector<Stretch> stretches_;
+  std::array<Stretch, kMostStretches + 1> stretches_;  ///< The last is for Rows that are in none.
+  std::size_t stretch_count_ = 0;
+  std::vector<std::uint8_t> stretch_of_rows_;
   std::array<Upload, kMostUploads> uploads_;
   std::uint64_t started_ = 0;
   std::uint64_t awaited_ =

@@ -22,6 +22,7 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
                          .buffer_bytes = output.buf_size,
                          .cycle_buffers = output.num_bufs,
                          .packets_on_device = source == MemoryKind::device,
+                         .packets_on_host = source != MemoryKind::device,
                          .has_clock = false};
   spec.config.reorder_type = detail::choose_backend(config.reorder_type, source, output.kind);
   if (spec.config.reorder_type == ReorderType::gpu) {
@@ -33,9 +34,6 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
   }
   auto stage = std::make_unique<detail::Stage>(spec, nullptr);
   for (const std::string& warning : warnings) stage->diagnostics().warn(warning);
-  // A kernel that only copies reads a large push over PCIe as fast as a copy engine does, and takes
-  // less of the caller's time.
-  if (!spec.packets_on_device && spec.config.data_types) stage->expect_packets_on_host();
   return stage;
 }
 

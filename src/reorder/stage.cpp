@@ -2,9 +2,10 @@
 
 #include <bit>
 
+#include "reorder/copy_mover.h"
 #include "reorder/counter_names.h"
 #include "reorder/cpu_mover.h"
-#include "reorder/gpu_mover.h"
+#include "reorder/kernel_mover.h"
 #include "reorder/stage_warnings.h"
 
 namespace gpuwire::detail {
@@ -18,8 +19,10 @@ std::shared_ptr<BatchPool> make_pool(const StageSpec& spec, Diagnostics* diagnos
   const std::size_t merge_bytes =
       (spec.inputs > 1 ? spec.inputs : 0) * 2 * InputMerger::kPacketsPerTurn *
       round_up<std::size_t>(std::min<std::size_t>(spec.longest_packet, 16384), 512);
+  const bool is_copied = spec.config.reorder_type == ReorderType::gpu && spec.packets_on_host;
   return std::make_shared<BatchPool>(
-      BatchPool::Spec{spec.output, spec.buffers, spec.buffer_bytes, spec.time_source, merge_bytes},
+      BatchPool::Spec{spec.output, spec.buffers, spec.buffer_bytes, spec.time_source, merge_bytes,
+                      is_copied, is_copied && spec.config.data_types, spec.cuda_stream.has_value()},
       make_format(spec.config), diagnostics);
 }
 
@@ -27,7 +30,9 @@ std::unique_ptr<Mover> make_mover(const StageSpec& spec, std::optional<int> gpu,
                                   const std::shared_ptr<BatchPool>& pool) {
   if (!gpu) return std::make_unique<CpuMover>(pool, spec.wait_policy);
   const GpuScope scope(gpu);
-  return std::make_unique<GpuMover>(pool, spec.wait_policy);
+  if (spec.packets_on_host)
+    return std::make_unique<CopyMover>(pool, spec.wait_policy, spec.cuda_stream);
+  return std::make_unique<KernelMover>(pool, spec.wait_policy, spec.cuda_stream);
 }
 
 }  // namespace
@@ -56,11 +61,6 @@ Stage::Stage(const StageSpec& spec, Diagnostics* diagnostics)
 
 Stage::~Stage() = default;
 
-void Stage::expect_packets_on_host() {
-  const GpuScope scope(gpu_);
-  if (gpu_) dynamic_cast<GpuMover&>(*mover_).expect_pinned_packets();
-}
-
 void Stage::set_backlog(StageBacklog& backlog) {
   backlog_ = &backlog;
   mover_->set_backlog(backlog);
@@ -76,7 +76,7 @@ void Stage::expect_packets_on_device() {
   const GpuScope scope(gpu_);
   if (const std::optional<Layout>& layout = reader_.counter_layout()) {
     device_reader_ = std::make_unique<DeviceReader>(*layout, *gpu_, reader_, sequencer_, window_,
-                                                    dynamic_cast<GpuMover&>(*mover_));
+                                                    dynamic_cast<KernelMover&>(*mover_));
   } else {
     gather_ = std::make_unique<HeaderGather>(*gpu_, reader_);
   }

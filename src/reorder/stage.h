@@ -20,8 +20,10 @@ struct StageSpec {
   std::size_t buffer_bytes = 0;
   std::size_t cycle_buffers = 0;  ///< The region's num_bufs as configured, for cyclic_sequence.
   bool packets_on_device = false;
-  bool has_clock = true;  ///< Each packet has its own time of arrival.
-  bool is_live = false;   ///< Packets that are in doubt must not wait for ever for the next.
+  bool packets_on_host = false;           ///< All of them, and none in its slot already.
+  std::optional<CudaStream> cuda_stream;  ///< The application's, for the stage's kernels.
+  bool has_clock = true;                  ///< Each packet has its own time of arrival.
+  bool is_live = false;  ///< Packets that are in doubt must not wait for ever for the next.
   WaitPolicy wait_policy = WaitPolicy::none;
   Duration timeout{};  ///< 0 for none.
   TimeSource time_source = TimeSource::worker;
@@ -39,9 +41,8 @@ class GPUWIRE_TOOLS_API Stage {
   Stage(const StageSpec& spec, Diagnostics* diagnostics);
   ~Stage();
 
-  /// Call these before the first packet. StageSpec::packets_on_device calls the first.
+  // Call these before the first packet. StageSpec::packets_on_device calls the first.
   void expect_packets_on_device();
-  void expect_packets_on_host();
   void set_backlog(StageBacklog& backlog);
   /// Needs the reader's counter_layout(), no conversion, and one input, whose poller runs the
   /// stage.

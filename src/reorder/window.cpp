@@ -259,6 +259,7 @@ PieceCoverage::Outcome Window::occupy(const Arrival& arrival, std::int64_t numbe
 
 void Window::mark_short(OpenBatch& batch, std::uint32_t slot, std::uint32_t bytes) {
   batch.notes.short_slots.push_back({slot, format_.samples_in(bytes)});
+  batch.notes.short_bytes.push_back(bytes);
   accounts_.count_short();
   ++counters_.padded;
 }

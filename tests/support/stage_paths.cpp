@@ -120,11 +120,11 @@ StageResult run_stage(const StagePath& path, ReorderConfig config,
                        .output = {path.output},
                        .buffers = buffers,
                        .buffer_bytes = buffer_bytes,
-                       .packets_on_device = path.packets == MemoryKind::device},
+                       .packets_on_device = path.packets == MemoryKind::device,
+                       .packets_on_host = path.packets != MemoryKind::device},
                       nullptr);
   std::optional<RingFeeder> feeder;
   if (path.finds_runs) feeder.emplace(stage);
-  if (path.finds_runs) stage.expect_packets_on_host();
   StageResult result;
   const auto take = [&] {
     while (const auto batch = stage.pool().next(0s, CudaStream{})) {

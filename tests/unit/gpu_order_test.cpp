@@ -7,6 +7,7 @@
 #include "memory/gpu.h"
 #include "models/gpu/controls.h"
 #include "support/frames.h"
+#include "support/reference.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
@@ -36,7 +37,6 @@ void expect_each_batch_intact(MemoryKind source, std::uint32_t slots, std::uint3
   ManualReorder stage(
       {.payload_byte_offset = 4,
        .method = {{0, 32}, slots},
-       // A conversion that changes no byte, since a ManualReorder that only copies uploads nothing.
        .data_types = DataTypes{SampleType::uint8, SampleType::uint8},
        .offset_base = OffsetBase::udp_payload},
       {.kind = MemoryKind::device, .num_bufs = 8, .buf_size = std::size_t{slots} * sample_bytes},
@@ -114,6 +114,68 @@ TEST(GpuOrder, PacketsThatACopyEngineUploadsAreReadBeforeTheirRoomIsReused) {
     detail::model::controls().uploads_overtake = overtake;
     expect_each_batch_intact(MemoryKind::host_pinned, 500, 4100, 20);
   }
+}
+
+/// A stage for 64 packets of 1 KiB a batch, and a list of packets for it that lacks number 70.
+struct PinnedStream {
+  explicit PinnedStream(const std::optional<DataTypes>& types)
+      : stage({.payload_byte_offset = 4,
+               .method = {{0, 32}, 64},
+               .data_types = types,
+               .offset_base = OffsetBase::udp_payload},
+              {.kind = MemoryKind::device, .num_bufs = 8, .buf_size = 1 << 18},
+              MemoryKind::host_pinned) {
+    for (std::uint32_t counter = 0; counter < 256; ++counter) {
+      samples = std::move(samples) + (counter == 70 ? Bytes(1024) : noise(1024, counter));
+      if (counter == 70) continue;
+      const Bytes packet = big_endian(counter, 4) + noise(1024, counter);
+      std::byte* const at = memory.data() + packets.size() * 1088;
+      std::memcpy(at, packet.data(), packet.size());
+      packets.push_back({at, 1028, Framing::udp_payload});
+    }
+  }
+
+  detail::Buffer memory{std::size_t{256} * 1088, {MemoryKind::host_pinned}};
+  ManualReorder stage;
+  std::vector<Packet> packets;
+  Bytes samples;
+};
+
+TEST(BusyGpu, PinnedPacketsAndTheirGapsReachTheirBatchesWithoutAKernel) {
+  SKIP_WITHOUT_GPU();
+  PinnedStream stream(std::nullopt);
+  detail::model::controls().is_busy = true;
+  stream.stage.push(stream.packets);
+  Bytes taken;
+  for (int id = 0; id < 4; ++id) {
+    const std::optional<Batch> batch = stream.stage.next(5s);
+    if (!batch) break;
+    EXPECT_EQ(copy_of(*batch).present[6], id == 1 ? 0 : 1);
+    taken = std::move(taken) + copy_of(*batch).data;
+  }
+  detail::model::controls().is_busy = false;
+  EXPECT_TRUE(taken == stream.samples);
+}
+
+TEST(BusyGpu, AConsumerWithAStreamHasItsBatchesConvertedThere) {
+  SKIP_WITHOUT_GPU();
+  const DataTypes types{SampleType::int8, SampleType::fp32};
+  PinnedStream stream(types);
+  const detail::GpuScope scope(0);
+  const detail::GpuStream consumer;
+  EXPECT_FALSE(stream.stage.next(0s, consumer.get()));
+  detail::model::controls().is_busy = true;
+  stream.stage.push(stream.packets);
+  stream.stage.drain();  // It would wait for ever for a kernel of the stage's own.
+  detail::model::controls().is_busy = false;
+  Bytes taken;
+  // The last is taken without the stream, which must give the same.
+  for (int id = 0; id < 4; ++id)
+    taken =
+        std::move(taken) +
+        copy_of((id < 3 ? stream.stage.next(0s, consumer.get()) : stream.stage.next(0s)).value())
+            .data;
+  EXPECT_TRUE(taken == convert(types, stream.samples));
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ gpuwire_add_layer(STATIC USES run SOURCES
   ingest/ingest_plain.cpp
   ingest/ingest_stream.cpp
   kv/kv.cpp
-  pipeline/matmul_load.cpp
+  pipeline/gpu_load.cpp
   pipeline/pipeline.cpp
   pipeline/receive_ring.cpp
   raw_lat/packet_timing.cpp
@@ -30,8 +30,8 @@ gpuwire_add_layer(STATIC USES run SOURCES
   xfer/xfer_plan.cpp)
 
 if(GPUWIRE_HAS_CUDA)
-  target_sources(gpuwire_bench PRIVATE write/write_kernels.cu)
+  target_sources(gpuwire_bench PRIVATE pipeline/load_kernels.cu write/write_kernels.cu)
 else()
-  target_sources(gpuwire_bench PRIVATE write/write_kernels_absent.cpp)
+  target_sources(gpuwire_bench PRIVATE pipeline/load_kernels_absent.cpp write/write_kernels_absent.cpp)
 endif()
 gpuwire_unite_folders(streams ingest kv pipeline raw_lat record reorder)

@@ -17,6 +17,8 @@
 
 namespace gpuwire::detail {
 
+struct PipelineBenchOptions;
+
 /// Turns 4K and the like into a plain number.
 inline CLI::Validator size_suffixes() {
   return {[](std::string& text) -> std::string {
@@ -211,6 +213,7 @@ void add_xfer_peer_flags(CLI::App& command, XferOptions& options);
 std::function<void()> add_xfer_flags(CLI::App& command, XferOptions& options,
                                      Invocation& invocation);
 void add_bench_kv(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
+PipelineBenchOptions& add_bench_pipeline(CLI::App& bench, Invocation& invocation);
 XferOptions& add_bench_xfer(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);
 
 }  // namespace gpuwire::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "bench/batches/batches.h"
+#include "bench/pipeline/pipeline.h"
 #include "bench/xfer/xfer_loop.h"
 
 namespace gpuwire::detail {
@@ -11,9 +12,10 @@ struct ForeignLoops {
   std::vector<std::string> program;  ///< The words that start the benchmarks again.
   MakeXferLoop xfer;
   BatchLoop batches;
+  PipelineLoop pipeline;
 };
 
-/// Runs `xfer` or `batches`, whichever `arguments` begin with. Returns the exit status.
+/// Runs `xfer`, `batches` or `pipeline`, whichever `arguments` begin with. Returns the exit status.
 int execute_foreign_bench(const ForeignLoops& loops, const std::vector<std::string>& arguments);
 
 }  // namespace gpuwire::detail

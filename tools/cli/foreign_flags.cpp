@@ -45,6 +45,7 @@ int execute_foreign_bench(const ForeignLoops& loops, const std::vector<std::stri
     app.require_subcommand(1);
     add_xfer(app, loops, pointers, invocation);
     add_batches(app, loops, invocation);
+    add_bench_pipeline(app, invocation).foreign_loop = loops.pipeline;
     invocation.command = "bench";
     parse_with(app, pointers, invocation);
     if (!invocation.run) return;

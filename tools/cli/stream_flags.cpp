@@ -32,7 +32,9 @@ void add_packet_flags(CLI::App& command, Options& options) {
       ->check(between(0, 0.5));
 }
 
-void add_bench_pipeline(CLI::App& bench, Invocation& invocation) {
+}  // namespace
+
+PipelineBenchOptions& add_bench_pipeline(CLI::App& bench, Invocation& invocation) {
   CLI::App& command =
       add_command(bench, "pipeline", "Time one live stream, from polling to batches", invocation);
   PipelineBenchOptions& options = add_bench_flags(command, bench_pipeline, invocation);
@@ -49,9 +51,16 @@ void add_bench_pipeline(CLI::App& bench, Invocation& invocation) {
   command.add_option("--rate", options.rate_gbit_per_s, "Gb/s of samples [unpaced]")
       ->check(between(0.001, 1e5));
   command.add_option("--seconds", options.seconds, "For each row [1]")->check(between(0.01, 3600));
-  command.add_flag("--beside-matmul", options.beside_matmul,
-                   "Keep the GPU busy with bf16 matrix products");
+  add_list(command, "--beside", options.loads, "What keeps the GPU busy")
+      ->transform(one_of({"none", "matmul", "attention"}));
+  command.add_flag_callback(
+      "--beside-matmul", [&options] { options.loads = {"matmul"}; }, "The same as --beside matmul");
+  add_count(command, "--reserve-sms", options.reserved_multiprocessors,
+            "Multiprocessors for the stage alone, in a green context", 0, 1024);
+  return options;
 }
+
+namespace {
 
 void add_bench_reorder(CLI::App& bench, Invocation& invocation) {
   CLI::App& command =

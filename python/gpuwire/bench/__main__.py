@@ -2,7 +2,7 @@ import platform
 import sys
 
 from gpuwire import _native
-from gpuwire.bench._batches import time_batches
+from gpuwire.bench._batches import take_batches, time_batches
 from gpuwire.bench._xfer import XferLoop
 
 if __name__ == "__main__":
@@ -13,5 +13,6 @@ if __name__ == "__main__":
             f"Python {platform.python_version()}",
             XferLoop,
             time_batches,
+            take_batches,
         )
     )

@@ -1,4 +1,4 @@
-"""The timed loop of `batches`."""
+"""The timed loops of `batches` and `pipeline`."""
 
 import functools
 import importlib
@@ -26,3 +26,18 @@ def time_batches(stage: Reorder, count: int, library: str) -> float:
             batch.release()
             count -= 1
     return time.perf_counter() - start
+
+
+def take_batches(stage: Reorder, seconds: float, library: str) -> list[tuple[int, float, int]]:
+    """Return each batch's id, the share of it that is present, and when it became a tensor."""
+    to_tensor = _importer(library)
+    taken: list[tuple[int, float, int]] = []
+    end = time.perf_counter_ns() + int(seconds * 1e9)
+    for batch in stage:
+        to_tensor(batch)
+        now = time.perf_counter_ns()
+        taken.append((batch.id, batch.present_count / batch.slots, now))
+        batch.release()
+        if len(taken) > 1 and (now >= end or _interrupted()):
+            return taken
+    raise RuntimeError("the stream has ended")

@@ -346,6 +346,7 @@ Plan make_plan(const Config& config, const StreamOptions& options, Diagnostics& 
   for (const std::string& warning : validate(config)) diagnostics.warn(warning);
   Plan plan{config, {}, {}};
   plan.taps = options.tap;
+  plan.cuda_stream = options.cuda_stream;
   fill_defaults(plan.config);
   Planner(plan, options, false, diagnostics).make();
   return plan;

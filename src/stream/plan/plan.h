@@ -40,6 +40,7 @@ struct Plan {
   /// The caller's memory, by a region's name.
   std::map<std::string, std::shared_ptr<SuppliedMemory>> supplied{};
   bool taps = false;
+  std::optional<CudaStream> cuda_stream;  ///< As in StreamOptions.
 
   /// For one of this config's interfaces.
   EngineKind engine_of(const InterfaceConfig& interface) const {

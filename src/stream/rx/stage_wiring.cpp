@@ -81,9 +81,16 @@ class StageWiring::Builder {
     spec.time_source = traits.time_source;
     spec.is_live = !traits.recorded;
     spec.inputs = 0;
+    spec.cuda_stream = plan_.cuda_stream;
+    spec.packets_on_host =
+        traits.scatter.kind != Scatter::Kind::posted || config_.reorder_engine != ReorderEngine::hw;
     for (const Feeds& each : feeds_) {
       for (const Feed& feed : each.pollers) {
         ++spec.inputs;
+        const Placement packets =
+            placement_of(plan_, *each.interface, feed.queue->memory_regions.back());
+        if (packets.kind == MemoryKind::device || feed.poller->traits().lending.split != 0)
+          spec.packets_on_host = false;
         if (!feed.poller->traits().lossless) spec.wait_policy = WaitPolicy::while_buffered;
         spec.longest_packet = std::max(spec.longest_packet,
                                        longest_packet(plan_.config, *each.interface, *feed.queue));
@@ -159,15 +166,13 @@ class StageWiring::Builder {
           .queue = feed.queue->id, .longest = longest_packet(plan_.config, interface, *feed.queue)};
       if (!unwraps && RingInput::suits(stage(), traits)) {
         path.ring = add_ring(traits, feed);
-        if (traits.lending.split == 0) stage().expect_packets_on_host();
         is_inline_ = false;
         continue;
       }
       ChunkPool::Spec chunks =
           region_planner_.for_stage_input(interface, *feed.queue, spec_, is_inline_);
       if (traits.lending.is_supplied) region_planner_.yield_supplied(chunks);
-      chunks.segments[0].on_device() ? stage().expect_packets_on_device()
-                                     : stage().expect_packets_on_host();
+      if (chunks.segments[0].on_device()) stage().expect_packets_on_device();
       path.chunks = add_chunks(chunks, feed);
       wiring.from_others_ = path;
     }

@@ -12,6 +12,7 @@ namespace gpuwire::detail::model {
 
 struct Controls {
   std::atomic<bool> is_stalled{false};  ///< No work runs, so whoever waits for any is stuck.
+  std::atomic<bool> is_busy{false};     ///< No reorder kernel runs, but copies do.
   /// Copies to the GPU run as early as they may, and nothing else runs ahead of its time.
   std::atomic<bool> uploads_overtake{false};
   std::atomic<bool> orders_nic_writes{true};

@@ -8,6 +8,7 @@
 
 #include "gpuwire/error.h"
 #include "memory/cuda.h"
+#include "models/gpu/controls.h"
 #include "models/gpu/streams.h"
 #include "reorder/gpu_kernels.h"
 #include "support/failing_stream.h"
@@ -17,6 +18,14 @@ namespace gpuwire::detail {
 namespace {
 
 std::atomic<CudaStream> failing_stream;
+
+template <class Function>
+void defer_kernel(CudaStream stream, Function function) {
+  auto* const wait_for_room = new model::Operation;
+  wait_for_room->is_kernel = true;
+  model::enqueue(stream, wait_for_room);
+  model::defer(stream, std::move(function));
+}
 
 void convert(const Conversion& conversion, const std::byte* from, std::uint32_t bytes,
              std::byte* to) {
@@ -69,7 +78,7 @@ void load_kernels(const Conversion&) {}
 
 void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
                   std::uint32_t count, std::uint32_t longest_piece, CudaStream stream) {
-  model::defer(stream, [=] {
+  defer_kernel(stream, [=] {
     for (const Move& move : std::span(moves, count)) {
       if (longest_piece == 0) {
         fill_cell(output, conversion, move, kPlacedByWindow);
@@ -81,9 +90,46 @@ void launch_moves(const GpuOutput& output, const Conversion& conversion, const M
   });
 }
 
+void launch_conversion(const Conversion& conversion, const EvenPieces& pieces, std::byte* to,
+                       CudaStream stream) {
+  defer_kernel(stream, [=] {
+    for (std::uint64_t at = 0; at < pieces.total_bytes; at += pieces.bytes) {
+      convert(conversion, pieces.from + at,
+              std::min<std::uint64_t>(pieces.bytes, pieces.total_bytes - at),
+              to + at / pieces.bytes * pieces.output_bytes);
+    }
+  });
+}
+
+void launch_probe(CudaStream stream) {
+  if (model::controls().is_busy) defer_kernel(stream, [] {});
+}
+
+void launch_copies(std::byte* to, const Move* moves, std::uint32_t count, std::uint32_t longest,
+                   CudaStream stream) {
+  defer_kernel(stream, [=] {
+    for (const Move& move : std::span(moves, count)) {
+      if (move.piece_bytes() > longest) std::abort();
+      std::memcpy(to + move.piece_offset(), move.samples, move.piece_bytes());
+    }
+  });
+}
+
+void launch_gaps(const BatchGaps& gaps, CudaStream stream) {
+  defer_kernel(stream, [=] {
+    for (std::uint32_t slot = 0; slot < gaps.slots; ++slot) {
+      const std::uint32_t kept =
+          gaps.kept_bytes != nullptr ? gaps.kept_bytes[slot] : BatchGaps::kPresent;
+      gaps.mask[slot] = kept == BatchGaps::kPresent ? 1 : 0;
+      const auto [first, bytes] = gaps.extents.of(slot);
+      if (kept < bytes) std::memset(gaps.data + first + kept, 0, bytes - kept);
+    }
+  });
+}
+
 void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::uint32_t count,
                       std::uint32_t* conflict, CudaStream stream) {
-  model::defer(stream, [=] {
+  defer_kernel(stream, [=] {
     for (std::uint32_t index = count; index-- > 0;) {
       if (!jobs[index].run(conversion, 0, 1)) *conflict = 1;
     }
@@ -92,7 +138,7 @@ void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::ui
 
 void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
                   std::uint32_t count, CudaStream stream) {
-  model::defer(stream, [=] {
+  defer_kernel(stream, [=] {
     // A kernel's packets run in no order, so two claims in three go backwards.
     for (std::uint32_t step = 0; step < count; ++step) {
       const std::uint32_t index = claim.tag % 3 == 0 ? step : count - 1 - step;
@@ -134,7 +180,7 @@ void launch_claim(const GpuOutput& output, const Conversion& conversion, const C
 
 void launch_examine(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
                     Unplaced* list, CudaStream stream) {
-  model::defer(stream, [=] {
+  defer_kernel(stream, [=] {
     for (std::uint32_t i = 0; i < std::min(claim.tallies->listed, kMostUnplaced); ++i) {
       Unplaced& packet = list[i] = claim.unplaced[i];
       if (packet.reason != Unplaced::Reason::taken) continue;
@@ -147,14 +193,14 @@ void launch_examine(const GpuOutput& output, const Conversion& conversion, const
 }
 
 void launch_tally(ClaimTally* stripes, std::uint32_t, ClaimTally* total, CudaStream stream) {
-  model::defer(stream, [=] {
+  defer_kernel(stream, [=] {
     *total = *stripes;
     *stripes = {};
   });
 }
 
 void launch_finalize(const GpuOutput& output, const Finalization& finalize, CudaStream stream) {
-  model::defer(stream, [=] {
+  defer_kernel(stream, [=] {
     for (const std::uint32_t buffer : std::span(finalize.buffers, finalize.count)) {
       for (std::uint32_t slot = 0; slot < output.slots; ++slot) {
         std::uint32_t& owner = output.owners[buffer * output.slots + slot];
@@ -173,7 +219,7 @@ void launch_finalize(const GpuOutput& output, const Finalization& finalize, Cuda
 
 void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,
                    Located* located, CudaStream stream) {
-  model::defer(stream, [=] {
+  defer_kernel(stream, [=] {
     for (std::uint32_t i = 0; i < count; ++i) located[i] = layout.locate(packets[i]);
   });
 }
@@ -181,7 +227,7 @@ void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t co
 void launch_gather(bool from_udp_payload, const Packet* packets, std::uint32_t count,
                    Datagram* datagrams, std::byte* headers, std::uint32_t stride,
                    std::uint32_t bytes_of_long, CudaStream stream) {
-  model::defer(stream, [=] {
+  defer_kernel(stream, [=] {
     for (std::uint32_t i = 0; i < count; ++i) {
       std::byte* const header = headers + std::size_t{i} * stride;
       Datagram& datagram = datagrams[i] = find_datagram(packets[i], from_udp_payload);

@@ -103,6 +103,7 @@ class Scheduler {
     while (!is_reached(point)) {
       if (controls().is_stalled) return false;
       Operation* const operation = point.stream->first;
+      if (operation->is_kernel && controls().is_busy) return false;
       if (!run_until(operation->waits_for)) return false;
       if (operation->flag != nullptr && Clock::now() < operation->flag_deadline &&
           std::atomic_ref(*const_cast<std::uint32_t*>(operation->flag)) != operation->flag_value)

@@ -36,6 +36,7 @@ struct Operation {
   TimePoint flag_deadline;
   /// The host learns of its end from memory rather than from CUDA, so it runs without being asked.
   bool is_polled = false;
+  bool is_kernel = false;
   TimePoint queued;
   Operation* next = nullptr;
 };

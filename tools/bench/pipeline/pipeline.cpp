@@ -8,7 +8,8 @@
 
 #include "base/thread.h"
 #include "bench/common/conversions.h"
-#include "bench/pipeline/matmul_load.h"
+#include "bench/pipeline/gpu_load.h"
+#include "bench/pipeline/load_kernels.h"
 #include "bench/pipeline/receive_ring.h"
 #include "bench/write/write_kernels.h"
 #include "config/derived.h"
@@ -33,10 +34,11 @@ constexpr Duration kStallTime = 20s;
 
 /// One row of the table.
 struct PipelinePoint {
-  const Method* method;
+  const Method* method = nullptr;
   ExampleStream stream;
-  std::uint32_t queues;
+  std::uint32_t queues = 1;
   std::string conversion;
+  std::string load;
 };
 
 /// Thread 0 is the consumer, 1 the stage, and the rest are the queues'. They get every other core,
@@ -79,20 +81,23 @@ class PipelineBench {
         samples_(options.samples) {}
 
   void run() {
-    if (options_.beside_matmul) require_gpu(options_.gpu, "--beside-matmul");
+    if (options_.loads != std::vector<std::string>{"none"}) require_gpu(options_.gpu, "--beside");
     const std::vector<PipelinePoint> points = list_points();
-    report_.settings.insert(report_.settings.end(), {{"source", path_.source_name},
-                                                     {"batch_bytes", options_.batch_bytes},
-                                                     {"ring_bytes", options_.ring_bytes},
-                                                     {"loss", options_.loss},
-                                                     {"duplicate", options_.duplicate},
-                                                     {"shuffle", options_.shuffle},
-                                                     {"rate_gbit_per_s", options_.rate_gbit_per_s},
-                                                     {"beside_matmul", options_.beside_matmul}});
+    report_.settings.insert(report_.settings.end(),
+                            {{"source", path_.source_name},
+                             {"batch_bytes", options_.batch_bytes},
+                             {"ring_bytes", options_.ring_bytes},
+                             {"loss", options_.loss},
+                             {"duplicate", options_.duplicate},
+                             {"shuffle", options_.shuffle},
+                             {"rate_gbit_per_s", options_.rate_gbit_per_s},
+                             {"reserved_sms", std::uint64_t{options_.reserved_multiprocessors}}});
     preflight(report_, path_.output.gpu());
     check_cores(report_, *std::max_element(options_.queues.begin(), options_.queues.end()) + 2);
     if (path_.output.gpu()) check_gpu_is_idle(report_, options_.gpu);
     const GpuScope scope(path_.output.gpu());
+    if (path_.output.gpu())
+      shares_ = share_gpu(static_cast<int>(options_.reserved_multiprocessors));
     keeping_rows(table_, samples_, [&] {
       for (const PipelinePoint& point : points) {
         if (!interrupted()) measure(point);
@@ -120,35 +125,50 @@ class PipelineBench {
                                    {"launch_us", "Launch(us)", 1}};
     if (options_.methods != std::vector<std::string>{"counter"})
       all.insert(all.end(), {{"method", "Method", 0, 11}, {"sources", "Sources"}});
-    if (options_.beside_matmul) all.push_back({"matmul_ratio", "Matmul", 3});
+    if (std::ranges::count(options_.loads, "matmul") != 0)
+      all.push_back({"matmul_ratio", "Matmul", 3});
+    if (std::ranges::count(options_.loads, "attention") != 0)
+      all.push_back({"attention_ratio", "Attention", 3});
+    if (options_.foreign_loop) all.push_back({"cpp_ratio", "OfC++", 3});
     return all;
   }
 
-  std::vector<PipelinePoint> list_points() const {
-    const std::vector<NamedConversion> conversions = parse_conversions(options_.conversions);
-    std::vector<PipelinePoint> points;
-    for (const std::uint64_t size : options_.sizes) {
-      require_range("--size", size, 4, kMaxPacketSize - 128);
-      require_range("--batch", options_.batch_bytes, 2 * size, size << 20);
-      const auto slots = static_cast<std::uint32_t>(options_.batch_bytes / size);
-      for (const std::uint64_t queues : options_.queues) {
-        require_range("--queues", queues, 1, 16);
-        require_range("--ring", options_.ring_bytes,
-                      std::max<std::uint64_t>(16 * slots, 1024 * queues) * size, size << 30);
-        for (const Method* method : parse_methods(options_.methods)) {
-          for (const std::uint64_t sources : options_.sources) {
-            require_range("--sources", sources, 1, 1024);
-            for (const auto& [name, types] : conversions) {
-              points.push_back({method,
-                                {static_cast<std::uint32_t>(size), slots,
-                                 static_cast<std::uint32_t>(sources), types},
-                                static_cast<std::uint32_t>(queues),
-                                name});
-            }
-          }
-        }
-      }
+  ExampleStream stream_of(std::uint64_t size) const {
+    require_range("--size", size, 4, kMaxPacketSize - 128);
+    require_range("--batch", options_.batch_bytes, 2 * size, size << 20);
+    const std::uint64_t slots = options_.batch_bytes / size;
+    for (const std::uint64_t queues : options_.queues) {
+      require_range("--queues", queues, 1, 16);
+      require_range("--ring", options_.ring_bytes, std::max(16 * slots, 1024 * queues) * size,
+                    size << 30);
     }
+    return {static_cast<std::uint32_t>(size), static_cast<std::uint32_t>(slots)};
+  }
+
+  /// Every combination of the lists, with the later ones changing faster.
+  std::vector<PipelinePoint> list_points() const {
+    std::vector<PipelinePoint> points(1);
+    const auto vary = [&](const auto& values, auto set) {
+      for (const PipelinePoint& point : std::exchange(points, {})) {
+        for (const auto& value : values) set(points.emplace_back(point), value);
+      }
+    };
+    vary(options_.sizes,
+         [&](PipelinePoint& point, std::uint64_t size) { point.stream = stream_of(size); });
+    vary(options_.queues,
+         [](PipelinePoint& point, std::uint64_t queues) { point.queues = queues; });
+    vary(parse_methods(options_.methods),
+         [](PipelinePoint& point, const Method* method) { point.method = method; });
+    vary(options_.sources, [](PipelinePoint& point, std::uint64_t sources) {
+      require_range("--sources", sources, 1, 1024);
+      point.stream.sources = sources;
+    });
+    vary(parse_conversions(options_.conversions),
+         [](PipelinePoint& point, const NamedConversion& conversion) {
+           point.stream.types = conversion.types;
+           point.conversion = conversion.name;
+         });
+    vary(options_.loads, [](PipelinePoint& point, const std::string& load) { point.load = load; });
     return points;
   }
 
@@ -195,38 +215,47 @@ class PipelineBench {
     fail_data_check("delivered no batch");
   }
 
+  static std::vector<TakenBatch> consume(Stream& stream, Reorder& stage, double seconds) {
+    std::vector<TakenBatch> taken;
+    taken.reserve(1 << 20);
+    for (const TimePoint end = deadline_after(from_seconds(seconds));
+         taken.size() < 2 || (taken.back().time < end && !interrupted());) {
+      const Batch batch = take_batch(stream, stage);
+      taken.push_back(
+          {batch.id(),
+           static_cast<double>(batch.present_count()) / static_cast<double>(batch.slots()),
+           Clock::now()});
+    }
+    return taken;
+  }
+
   /// `first_id` is that of the stream's first batch.
-  Timing consume(Stream& stream, const ExampleStream& sent, std::int64_t first_id,
-                 const ReceiveRing::Pace& pace, double seconds) const {
-    Reorder& stage = stream.reorder("samples");
+  static Timing time_of(std::span<const TakenBatch> taken, const ExampleStream& sent,
+                        std::int64_t first_id, const ReceiveRing::Pace& pace) {
     Timing timing;
-    timing.latency_us.reserve(1 << 20);
-    take_batch(stream, stage);
-    TimePoint start = Clock::now();
-    for (int interval = 0; interval < kIntervals && !interrupted(); ++interval) {
-      double packets = 0;
-      TimePoint now = start;
-      while (to_seconds(now - start) < seconds / kIntervals) {
-        const Batch batch = take_batch(stream, stage);
-        now = Clock::now();
-        packets += static_cast<double>(batch.present_count()) * sent.packets_per_batch /
-                   static_cast<double>(batch.slots());
+    const std::size_t per_interval = std::max<std::size_t>((taken.size() - 1) / kIntervals, 1);
+    for (std::size_t first = 1; first + per_interval <= taken.size(); first += per_interval) {
+      double batches = 0;
+      for (const TakenBatch& batch : taken.subspan(first, per_interval)) {
+        batches += batch.present_share;
         if (pace.packets_per_ns == 0) continue;
         const TimePoint last_packet =
-            pace.time_of((batch.id() - first_id + 1) * sent.packets_per_batch - 1);
-        timing.latency_us.push_back(to_seconds(now - last_packet) * 1e6);
+            pace.time_of((batch.id - first_id + 1) * sent.packets_per_batch - 1);
+        timing.latency_us.push_back(to_seconds(batch.time - last_packet) * 1e6);
       }
-      timing.us_per_packet.push_back(to_seconds(now - std::exchange(start, now)) * 1e6 / packets);
+      const double seconds =
+          to_seconds(taken[first + per_interval - 1].time - taken[first - 1].time);
+      timing.us_per_packet.push_back(seconds * 1e6 / (batches * sent.packets_per_batch));
     }
     return timing;
   }
 
-  /// The products a second while `work` runs.
-  static double rate_during(const MatmulLoad& load, const std::function<void()>& work) {
+  /// The load's kernels in a second while `work` runs.
+  static double rate_during(const GpuLoad& load, const std::function<void()>& work) {
     const TimePoint start = Clock::now();
-    const std::uint64_t before = load.products();
+    const std::uint64_t before = load.kernels();
     work();
-    return static_cast<double>(load.products() - before) / to_seconds(Clock::now() - start);
+    return static_cast<double>(load.kernels() - before) / to_seconds(Clock::now() - start);
   }
 
   void measure(const PipelinePoint& point) {
@@ -237,12 +266,15 @@ class PipelineBench {
                      sender);
     const double limit = measure_limit();
     const Cell launch_us = measure_launch_us();
-    std::optional<MatmulLoad> load;
-    double products_alone = 0;
-    if (options_.beside_matmul) {
-      load.emplace(options_.gpu);
+    std::optional<GpuLoad> load;
+    double kernels_alone = 0;
+    const auto share = [&](CudaStream stream) {
+      return shares_.owner ? std::optional(stream) : std::nullopt;
+    };
+    if (point.load != "none") {
+      load.emplace(options_.gpu, point.load, share(shares_.rest), shares_.rest_multiprocessors);
       std::this_thread::sleep_for(1s);  // Until the GPU's clock has settled.
-      products_alone =
+      kernels_alone =
           rate_during(*load, [&] { std::this_thread::sleep_for(from_seconds(options_.seconds)); });
     }
     const ReceiveRing::Pace pace{deadline_after(kStartDelay),
@@ -253,14 +285,25 @@ class PipelineBench {
       if (const auto core = core_for(2 + queue, point.queues)) nic_cores[queue] = *core + 1;
     }
     Stream stream(make_config(sender, point.queues, path_.source, path_.output),
-                  {.sources = {{"ring", ring.make_sources(pace, nic_cores)}}});
+                  {.sources = {{"ring", ring.make_sources(pace, nic_cores)}},
+                   .cuda_stream = share(shares_.reserved)});
     pin_to_core(core_for(0, point.queues));
     Reorder& stage = stream.reorder("samples");
     const std::int64_t first_id = take_batch(stream, stage).id();
-    consume(stream, sent, first_id, pace, options_.seconds / 4);
+    const auto time_loop = [&](bool is_foreign) {
+      const auto take = [&](double seconds) {
+        return is_foreign ? options_.foreign_loop(stream, stage, seconds,
+                                                  path_.output.gpu() ? "torch" : "numpy")
+                          : consume(stream, stage, seconds);
+      };
+      take(options_.seconds / 4);
+      return time_of(take(options_.seconds), sent, first_id, pace);
+    };
+    const std::optional<Timing> in_cpp =
+        options_.foreign_loop ? std::optional(time_loop(false)) : std::nullopt;
     Timing timing;
-    const auto time = [&] { timing = consume(stream, sent, first_id, pace, options_.seconds); };
-    const Cell matmul_ratio = load ? Cell(rate_during(*load, time) / products_alone) : Cell();
+    const auto time = [&] { timing = time_loop(in_cpp.has_value()); };
+    const Cell load_ratio = load ? Cell(rate_during(*load, time) / kernels_alone) : Cell();
     if (!load) time();
     if (interrupted()) return;
     const ReorderCounters seen = stage.counters();
@@ -283,6 +326,7 @@ class PipelineBench {
     if (!point.method->is_counter)
       row.insert(row.end(), {{"method", std::string(point.method->name)},
                              {"sources", std::uint64_t{sent.sources}}});
+    if (load) row.emplace_back("beside", point.load);
     samples_.add_series(row, "latency_us", std::span<const double>(timing.latency_us));
     const double mpps = 1 / median(timing.us_per_packet);
     const double rate = mpps * sent.sample_bytes / 1e3;
@@ -297,8 +341,10 @@ class PipelineBench {
                            {"p50_us", or_null(percentile(timing.latency_us, 50))},
                            {"p99_us", or_null(percentile(timing.latency_us, 99))},
                            {"launch_us", launch_us},
-                           {"matmul_ratio", matmul_ratio},
+                           {"matmul_ratio", point.load == "matmul" ? load_ratio : Cell()},
                            {"validated", true}});
+    if (point.load == "attention") row.emplace_back("attention_ratio", load_ratio);
+    if (in_cpp) row.emplace_back("cpp_ratio", median(in_cpp->us_per_packet) * mpps);
     table_.add(row);
   }
 
@@ -307,6 +353,7 @@ class PipelineBench {
   const PacketPathChoice path_;
   Table table_;
   CsvFile samples_;
+  GpuShares shares_;
 };
 
 }  // namespace
