@@ -365,11 +365,12 @@ class Stream:
     The queues, workers and reorder stages of one config. It runs until `stop` or `close`.
     """
 
-    def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any], *, pcap: str | os.PathLike[str] | None = None, portable: bool = False, overrides: Sequence[str] = (), direction: str = 'both', interfaces: Sequence[str] = (), memory: dict[str, Any] | None = None) -> None:
+    def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any], *, pcap: str | os.PathLike[str] | None = None, portable: bool = False, overrides: Sequence[str] = (), direction: str = 'both', interfaces: Sequence[str] = (), memory: dict[str, Any] | None = None, cuda_stream: object = None) -> None:
         """
         `config` is a YAML file's path, or the same as a dict. The rest are as the flags of
         `gpuwire run`; each of `overrides` is a KEY.PATH=VALUE. `memory` gives, by a
         region's name, an array or tensor for the region to use instead of allocating.
+        `cuda_stream` runs the reorder stages' kernels, such as a stream of a green context.
         """
 
     def reorder(self, name: str | None = None) -> Reorder:
@@ -687,4 +688,4 @@ class RemoteEngine:
 
 def _interrupted() -> bool: ...
 
-def _bench(program: list[str], arguments: list[str], language: str, xfer: object, batches: object, /) -> int: ...
+def _bench(program: list[str], arguments: list[str], language: str, xfer: object, batches: object, pipeline: object, /) -> int: ...

@@ -35,7 +35,7 @@ bool MethodChecker::check(const ReorderConfig& stage, const std::string& stage_p
 }
 
 std::string MethodChecker::path_of(const std::string& key) const {
-  return child_path(stage_path_, key.empty() || key.starts_with('.')
+  return child_path(stage_path_, key.empty() || key.starts_with('.') || key.starts_with('[')
                                      ? fmt::format("method.{}{}", method_, key)
                                      : key);
 }

@@ -11,8 +11,8 @@ namespace gpuwire::detail {
 
 /// The rules that the methods' keys share. It remembers whether all was well.
 ///
-/// A key that starts with a dot lies under the method's own map, as ".frames_per_batch" does. Any
-/// other is a key of the stage.
+/// A key that is empty, or starts with a dot or a bracket, lies under the method's own map, as
+/// ".frames_per_batch" does. Any other is a key of the stage.
 class MethodChecker {
  public:
   static constexpr std::uint64_t kMaxSlots = 1 << 24;

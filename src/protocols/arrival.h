@@ -45,7 +45,9 @@ struct Arrival {
 /// Arrivals that repeat those before them, a step further on each time round. Each source that
 /// takes a turn, or each piece of a slot, is a *lane*. Arrival n is lane n modulo their number.
 struct ArrivalRun {
-  std::span<const Arrival> lanes;  ///< The round before the run's first arrival.
+  std::span<const Arrival> lanes;  ///< Round 0.
+  /// The round that the run starts with. 1 if the lanes have been admitted by themselves.
+  std::uint32_t first_round = 1;
   std::uint32_t count = 0;
   // What each round adds.
   std::uint64_t time_step = 0;
@@ -53,7 +55,7 @@ struct ArrivalRun {
   std::uint32_t offset_step = 0;
   std::ptrdiff_t address_step = 0;
   std::int64_t last_arrival_ns = 0;
-  bool continues = false;  ///< All are further pieces of one packet.
+  bool is_one_packet = false;  ///< The arrivals are its pieces.
 
   std::uint32_t period() const { return static_cast<std::uint32_t>(lanes.size()); }
   /// How many of the arrivals are of that lane.

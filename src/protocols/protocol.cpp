@@ -16,6 +16,33 @@ void Protocol::flush() {
   sink_.admit(arrivals);
 }
 
+void Protocol::repeat_last(std::uint32_t count, std::uint32_t cell_step) {
+  Arrival piece = *--next_;
+  // A run cannot open a batch, so it is tried again after the first piece.
+  for (int failures = 0; count != 0;) {
+    std::uint32_t taken = 0;
+    if (failures < 2) {
+      if (next_ != arrivals_.data()) flush();
+      taken = sink_.admit({.lanes = {&piece, 1},
+                           .first_round = 0,
+                           .count = count,
+                           .cell_step = cell_step,
+                           .address_step = piece.bytes,
+                           .last_arrival_ns = piece.arrival_ns,
+                           .is_one_packet = true});
+    }
+    if (taken == 0) {
+      add(piece);
+      taken = 1;
+      ++failures;
+    }
+    piece.samples += std::size_t{taken} * piece.bytes;
+    piece.cell += taken * cell_step;
+    piece.continues = true;
+    count -= taken;
+  }
+}
+
 void Protocol::set_run_fields(const RunFields& fields) {
   if (fields == run_fields_) return;
   run_fields_ = fields;

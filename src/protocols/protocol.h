@@ -157,6 +157,9 @@ class Protocol {
       rest.set_time(rest.time() + 1);
     }
   }
+  /// Makes the last arrival, which fills its slot, the first of `count` that lie end to end in its
+  /// packet, and `cell_step` cells apart.
+  void repeat_last(std::uint32_t count, std::uint32_t cell_step);
   const Arrival& last_arrival() const { return next_[-1]; }
   void drop_last() { --next_; }
   [[gnu::noinline]] void flush();

@@ -9,36 +9,45 @@ RunFields::RunFields(std::uint32_t first_byte, std::uint32_t end_byte, std::uint
       end_byte_(std::max(end_byte, first_byte + 8)),
       longest_period_(std::min<std::uint64_t>(longest_period, kLongestPeriod)) {}
 
-/// Null if there is no room for the field, or one load does not cover it. Then no run is found.
-RunFields::Word* RunFields::add(const Bits& field, std::uint64_t highest) {
-  const std::uint32_t at = std::min(field.first_byte(), end_byte_ - 8);
-  if (count_ == kMostWords || field.end_byte() > at + 8) {
-    longest_period_ = 0;
-    return nullptr;
-  }
-  const std::uint32_t shift =
-      field.little ? field.offset - 8 * at : 8 * at + 64 - field.offset - field.width;
-  return &(words_[count_++] = {at, !field.little, field.mask() << shift,
-                               std::min(highest, field.mask()) << shift, UINT64_MAX});
-}
-
 RunFields& RunFields::constant(const Bits& field) {
-  if (Word* const word = add(field, UINT64_MAX)) word->constant = word->mask;
+  std::array<std::byte, 9> ones{};
+  field.write(ones.data(), field.mask());
+  for (std::uint32_t byte = field.first_byte(); byte < field.end_byte(); ++byte) {
+    const auto has_byte = [&](const ConstantWord& each) { return byte - each.at < 8; };
+    const std::size_t index =
+        std::ranges::find_if(constant_words(), has_byte) - constant_words().begin();
+    if (index == kMostConstant) {
+      longest_period_ = 0;
+      break;
+    }
+    if (index == constant_count_) constant_[constant_count_++].at = std::min(byte, end_byte_ - 8);
+    ConstantWord& word = constant_[index];
+    word.mask |= std::uint64_t{load8(&ones[byte - field.first_byte()])} << 8 * (byte - word.at);
+  }
   return *this;
 }
 
 RunFields& RunFields::constant_bytes(std::uint32_t first, std::uint32_t end) {
-  for (; first < end; first += 8) constant({8 * first, 8 * std::min(end - first, 8U), true});
+  for (; first < end; ++first) constant({8 * first, 8});
   return *this;
 }
 
 RunFields& RunFields::rising(const Bits& field, std::uint64_t highest) {
-  add(field, highest);
+  const std::uint32_t at = std::min(field.first_byte(), end_byte_ - 8);
+  if (rising_count_ == kMostRising || field.end_byte() > at + 8) {
+    longest_period_ = 0;
+    return *this;
+  }
+  const std::uint32_t shift =
+      field.little ? field.offset - 8 * at : 8 * at + 64 - field.offset - field.width;
+  rising_[rising_count_++] = {field.mask() << shift, std::min(highest, field.mask()) << shift,
+                              UINT64_MAX, at, !field.little};
   return *this;
 }
 
 RunFields& RunFields::wrapping(const Bits& field) {
-  if (Word* const word = add(field, UINT64_MAX)) word->compared = word->mask;
+  if (rising(field).longest_period_ != 0)
+    rising_[rising_count_ - 1].compared = rising_[rising_count_ - 1].mask;
   return *this;
 }
 

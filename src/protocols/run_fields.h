@@ -14,22 +14,30 @@ namespace gpuwire::detail {
 /// of its other fields.
 class RunFields {
  public:
-  /// A field as it lies in one load of eight bytes.
-  struct Word {
+  /// The constant bits among eight bytes of the header.
+  struct ConstantWord {
+    std::uint64_t mask = 0;
     std::uint32_t at = 0;
-    bool is_big_endian = false;
+
+    std::uint64_t read(const std::byte* origin) const { return load_le64(origin + at) & mask; }
+    bool operator==(const ConstantWord& other) const = default;
+  };
+  /// A field that rises, as it lies in one load of eight bytes.
+  struct RisingWord {
     std::uint64_t mask = 0;
     std::uint64_t highest = 0;
     std::uint64_t compared = 0;  ///< The bits of a step that matter: all, unless the field wraps.
-    std::uint64_t constant = 0;  ///< The mask for a constant field, and otherwise 0.
+    std::uint32_t at = 0;
+    bool is_big_endian = false;
 
     std::uint64_t read(const std::byte* origin) const {
       const std::uint64_t word = load_le64(origin + at);
       return (is_big_endian ? __builtin_bswap64(word) : word) & mask;
     }
-    bool operator==(const Word& other) const = default;
+    bool operator==(const RisingWord& other) const = default;
   };
-  static constexpr std::size_t kMostWords = 16;
+  static constexpr std::size_t kMostConstant = 16;
+  static constexpr std::size_t kMostRising = 3;
   static constexpr std::uint32_t kLongestPeriod = 1024;
 
   /// No packets form a run by these.
@@ -37,6 +45,7 @@ class RunFields {
   /// The fields lie between those two offsets. Up to `longest_period` lanes take turns.
   RunFields(std::uint32_t first_byte, std::uint32_t end_byte, std::uint64_t longest_period);
 
+  // If a field does not fit, no packets form a run.
   RunFields& constant(const Bits& field);
   RunFields& constant_bytes(std::uint32_t first, std::uint32_t end);
   /// A field that rises evenly in each lane. It ends a run by wrapping, or by passing `highest`.
@@ -48,7 +57,12 @@ class RunFields {
 
   /// 0 if no packets form a run.
   std::uint32_t longest_period() const { return longest_period_; }
-  std::span<const Word> words() const { return std::span(words_).first(count_); }
+  std::span<const ConstantWord> constant_words() const {
+    return std::span(constant_).first(constant_count_);
+  }
+  std::span<const RisingWord> rising_words() const {
+    return std::span(rising_).first(rising_count_);
+  }
   /// The words lie between these two offsets.
   std::uint32_t first_byte() const { return first_byte_; }
   std::uint32_t end_byte() const { return end_byte_; }
@@ -57,10 +71,10 @@ class RunFields {
   bool operator==(const RunFields& other) const = default;
 
  private:
-  Word* add(const Bits& field, std::uint64_t highest);
-
-  std::array<Word, kMostWords> words_{};
-  std::size_t count_ = 0;
+  std::array<ConstantWord, kMostConstant> constant_{};
+  std::array<RisingWord, kMostRising> rising_{};
+  std::size_t constant_count_ = 0;
+  std::size_t rising_count_ = 0;
   std::uint32_t first_byte_ = 0;
   std::uint32_t end_byte_ = 0;
   std::uint32_t longest_period_ = 0;

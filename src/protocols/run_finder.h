@@ -33,26 +33,43 @@ class RunFinder {
   void skip(std::size_t packets);
 
  private:
-  /// After the fields' own words, a packet's record has these.
-  enum Extra : std::uint8_t { kAddress, kSize, kExtras };
+  /// What a packet's header and address say, apart from its constant words.
+  struct Record {
+    std::array<std::uint64_t, RunFields::kMostRising> rising{};
+    std::uint64_t address = 0;
+    std::uint64_t size = 0;  ///< With all else that must stay the same.
+  };
 
-  template <std::size_t kWords>
-  void find_with(std::span<const Datagram> datagrams, std::vector<PacketRun>& runs);
-  [[gnu::noinline]] void begin_run(std::uint64_t packet, std::uint64_t last_of_lane,
-                                   std::vector<PacketRun>& runs);
-  void report(std::uint64_t end, std::vector<PacketRun>& runs);
-  std::uint64_t* record_of(std::uint64_t packet) {
-    return &history_[(packet & history_mask_) * (fields_.words().size() + kExtras)];
+  /// Takes one packet while there is no run, or only the guess of one.
+  void search(const Datagram& datagram, std::vector<PacketRun>& runs);
+  bool read(const Datagram& datagram, Record& record, std::uint64_t* constants) const;
+  bool has_step(const Record& from, const Record& to) const;
+  /// Takes packets for as long as they continue the run, and returns how many.
+  template <std::size_t kRising>
+  std::size_t follow(std::span<const Datagram> datagrams);
+  void report(std::vector<PacketRun>& runs);
+  std::uint64_t size_of(const Datagram& datagram) const;
+  std::size_t index_of(std::uint64_t packet) const { return packet & (records_.size() - 1); }
+  std::uint64_t* constants_of(std::uint64_t packet) {
+    return constants_.data() + index_of(packet) * fields_.constant_words().size();
   }
 
   RunFields fields_;
-  std::vector<std::uint64_t> history_;  ///< The records of the latest packets.
-  std::uint64_t history_mask_ = 0;
-  std::vector<std::uint64_t> last_of_lane_;  ///< By a hash of the constant fields.
-  std::array<std::uint64_t, RunFields::kMostWords + kExtras> step_{};
+  // These two have the latest packets that search() has taken.
+  std::vector<Record> records_;
+  std::vector<std::uint64_t> constants_;
+  std::vector<std::uint64_t> last_of_lane_;  ///< By a hash of the constant words.
+  std::uint64_t known_from_ = 0;             ///< No packet before this has a record.
+
   std::uint64_t next_ = 0;
-  std::uint64_t known_from_ = 0;  ///< The packets before this have no records.
-  PacketRun run_;                 ///< Its `end` is what has been reported.
+  PacketRun run_;  ///< Its `end` is what has been reported.
+  Record step_;
+  // While it follows a run, each packet is its lane's packet of one round, advanced.
+  bool is_following_ = false;
+  std::uint64_t round_start_ = 0;
+  std::uint32_t lane_ = 0;
+  Record advance_;
+
   std::uint64_t last_success_ = 0;
   std::uint64_t rest_until_ = 0;
 };

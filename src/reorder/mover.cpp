@@ -104,13 +104,14 @@ void Mover::place(const ArrivalRun& run, std::uint32_t buffer, const std::uint32
   };
   const auto rows_of = [&](std::uint32_t lane) -> Rows {
     const Arrival& last = run.lanes[lane];
-    const std::uint32_t slot = slots[lane] + slot_step;
-    return {
-        {last.samples + run.address_step,
-         buffer * target_.stride + output_of(slot, last.slot_offset + run.offset_step), last.bytes},
-        run.rounds_of(lane),
-        run.address_step,
-        static_cast<std::int64_t>(output_of(slot_step, run.offset_step))};
+    const std::uint32_t slot = slots[lane] + run.first_round * slot_step;
+    return {{last.samples + run.first_round * run.address_step,
+             buffer * target_.stride +
+                 output_of(slot, last.slot_offset + run.first_round * run.offset_step),
+             last.bytes},
+            run.rounds_of(lane),
+            run.address_step,
+            static_cast<std::int64_t>(output_of(slot_step, run.offset_step))};
   };
   const auto is_in_groups = [&](const Arrival& lane) {
     return lane.slot_offset % group_bytes == 0 && lane.bytes % group_bytes == 0;
@@ -120,13 +121,18 @@ void Mover::place(const ArrivalRun& run, std::uint32_t buffer, const std::uint32
       (extents.input_bytes % group_bytes != 0 || run.offset_step % group_bytes != 0 ||
        !std::ranges::all_of(run.lanes, is_in_groups))) {
     for (std::uint32_t i = 0; i < run.count; ++i) {
-      const std::uint32_t round = i / period + 1;
+      const std::uint32_t round = i / period + run.first_round;
       Arrival piece = run.lanes[i % period];
       piece.samples += round * run.address_step;
       piece.slot_offset += round * run.offset_step;
       place_piece(piece, buffer, slots[i % period] + round * slot_step);
     }
     return;
+  }
+
+  if (run.is_one_packet && slot_step == 1 && run.address_step == extents.input_bytes) {
+    const SamplePiece first = rows_of(0).first;
+    return move_piece(first.samples, run.count * first.bytes, first.offset);
   }
 
   // Lanes that are evenly spaced are rows of one block.
@@ -141,7 +147,7 @@ void Mover::place(const ArrivalRun& run, std::uint32_t buffer, const std::uint32
               own.samples == all.first.samples + lane * all.samples_step &&
               own.offset == all.first.offset + lane * all.offset_step;
   }
-  const std::uint32_t first_cell = buffer * pool_->slots() + slot_step;
+  const std::uint32_t first_cell = buffer * pool_->slots() + run.first_round * slot_step;
   if (is_even) return move_rows(all, first_cell + slots[0], slot_step / period);
   for (std::uint32_t lane = 0; lane < std::min(period, run.count); ++lane)
     move_rows(rows_of(lane), first_cell + slots[lane], slot_step);

@@ -27,7 +27,8 @@ Window::RunPlaces Window::locate(const ArrivalRun& run) {
     const std::int64_t position = axis_.position_of(lane.time(), highest_);
     const std::int64_t row = position - batch * rows_;
     if (row < 0 || row >= rows_ || axis_.offset_from_grid(lane.time(), position) != 0 ||
-        lane.bytes == 0 || (!has_pieces_ && lane.bytes != format_.slot_bytes))
+        lane.bytes == 0 || (lane.kept_header != nullptr && run.is_one_packet) ||
+        (!has_pieces_ && lane.bytes != format_.slot_bytes))
       return {};
     lane_slots_.push_back(grid_.slot(row, lane.cell));
     last_row = std::max<std::uint32_t>(last_row, row);
@@ -37,7 +38,7 @@ Window::RunPlaces Window::locate(const ArrivalRun& run) {
   if (last_end > format_.slot_bytes) return {};
   std::uint64_t rounds = run.count;
   const auto limit = [&](std::uint64_t room, std::uint64_t step) {
-    if (step != 0) rounds = std::min(rounds, room / step);
+    if (step != 0) rounds = std::min(rounds, room / step + 1 - run.first_round);
   };
   limit(grid_.rows - 1 - last_row, row_step);
   limit(grid_.cells - 1 - last_cell, run.cell_step);
@@ -54,9 +55,11 @@ std::uint32_t Window::occupy_slots(const ArrivalRun& run, const RunPlaces& place
   bool is_dense = places.slot_step == period;
   for (std::uint32_t lane = 1; lane < period; ++lane)
     is_dense &= lane_slots_[lane] == lane_slots_[0] + lane;
-  if (is_dense) return filled.insert_while_absent(lane_slots_[0] + period, places.count);
+  if (is_dense)
+    return filled.insert_while_absent(lane_slots_[0] + run.first_round * period, places.count);
   std::uint32_t lane = 0;
-  for (std::uint32_t taken = 0, shift = places.slot_step; taken < places.count; ++taken) {
+  for (std::uint32_t taken = 0, shift = run.first_round * places.slot_step; taken < places.count;
+       ++taken) {
     if (filled.contains(lane_slots_[lane] + shift)) return taken;
     filled.insert(lane_slots_[lane] + shift);
     if (++lane != period) continue;
@@ -72,7 +75,7 @@ std::uint32_t Window::occupy_pieces(const ArrivalRun& run, const RunPlaces& plac
   SlotSet& whole = open(places.batch).filled;
   const std::size_t first_slot = in_coverage(places.batch, 0);
   std::uint32_t lane = 0;
-  for (std::uint32_t taken = 0, round = 1; taken < places.count; ++taken) {
+  for (std::uint32_t taken = 0, round = run.first_round; taken < places.count; ++taken) {
     using enum PieceCoverage::Outcome;
     const Arrival& piece = run.lanes[lane];
     const std::uint32_t slot = lane_slots_[lane] + round * places.slot_step;
@@ -115,17 +118,17 @@ std::uint32_t Window::fill(const ArrivalRun& run) {
     const std::uint32_t row = grid_.row_of(lane_slots_[lane]);
     const std::uint32_t counted = row * grid_.cells + run.lanes[lane].cell;
     const std::uint32_t step = places.row_step * grid_.cells + run.cell_step;
-    const std::uint32_t rounds = taken.rounds_of(lane);
-    low = std::min(low, counted + step);
-    high = std::max(high, counted + step * rounds);
+    const std::uint32_t last_round = run.first_round + taken.rounds_of(lane) - 1;
+    low = std::min(low, counted + step * run.first_round);
+    high = std::max(high, counted + step * last_round);
     if (sources_.has_several())
       sources_.positions()[run.lanes[lane].cell] =
-          start + row + std::int64_t{places.row_step} * rounds;
+          start + row + std::int64_t{places.row_step} * last_round;
   }
   highest_ = std::max(highest_, start + high / grid_.cells);
   batch.count += filled;
   accounts_.count_filled(filled);
-  counters_.placed += run.continues ? 0 : taken.count;
+  counters_.placed += !run.is_one_packet ? taken.count : run.lanes[0].continues ? 0 : 1;
   sink_.place(taken, batch.buffer, lane_slots_.data(), places.slot_step);
   const Int128 first = Int128{places.batch} * slots_;
   count_placed(batch, taken.count, {first + low, first + high}, run.last_arrival_ns);

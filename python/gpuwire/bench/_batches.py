@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -32,11 +33,13 @@ def take_batches(stage: Reorder, seconds: float, library: str) -> list[tuple[int
     """Return each batch's id, the share of it that is present, and when it became a tensor."""
     to_tensor = _importer(library)
     taken: list[tuple[int, float, int]] = []
+    slots = 0
     end = time.perf_counter_ns() + int(seconds * 1e9)
     for batch in stage:
+        slots = slots or math.prod(batch.present.shape)
         to_tensor(batch)
         now = time.perf_counter_ns()
-        taken.append((batch.id, batch.present_count / batch.slots, now))
+        taken.append((batch.id, batch.present_count / slots, now))
         batch.release()
         if len(taken) > 1 and (now >= end or _interrupted()):
             return taken

@@ -97,6 +97,8 @@ class RxEngine {
   /// `loans`.
   virtual void keep(std::span<const PacketView> /*views*/, std::uintptr_t* /*loans*/) {}
   virtual void give_back(std::span<const std::uintptr_t> /*loans*/) {}
+  /// So many first bytes of each packet will be read, so they are worth fetching ahead.
+  virtual void expect_header_bytes(std::uint32_t /*bytes*/) {}
   /// Takes up Traits::scatter. `targets` must outlast the last receive() and release().
   virtual void scatter_to(SlotTargets& /*targets*/) {}
   /// Makes that packet of the last receive() whole in the engine's own memory, if it is scattered.

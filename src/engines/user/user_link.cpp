@@ -58,6 +58,7 @@ class UserReceiver final : public RxEngine {
     const std::size_t mask = users_.size() - 1;
     for (std::size_t i = 0; i < count; ++i) {
       __builtin_prefetch(next_[i].data, 0, 2);
+      __builtin_prefetch(next_[i].data + last_header_byte_, 0, 2);
       const auto buffer = static_cast<std::uint32_t>((first + i) & mask);
       users_[buffer] = 1;
       describe(packets[i], views_[i]);
@@ -74,6 +75,7 @@ class UserReceiver final : public RxEngine {
     while (unused < described_ && users_[unused & mask] == 0) ++unused;
     if (unused != released_) source_->release(unused - std::exchange(released_, unused));
   }
+  void expect_header_bytes(std::uint32_t bytes) override { last_header_byte_ = bytes - 1; }
   void keep(std::span<const PacketView> views, std::uintptr_t* loans) override {
     for (const PacketView& view : views) ++users_[*loans++ = view.buffer - 1];
   }
@@ -136,6 +138,7 @@ class UserReceiver final : public RxEngine {
   SourcePacket* next_ = polls_[0].data();  ///< Polled, and not yet described.
   std::size_t next_count_ = 0;
   std::array<PacketView, kPacketsPerPoll> views_;
+  std::uint32_t last_header_byte_ = kPlainHeaderBytes - 1;
   bool was_busy_ = false;
   TimePoint busy_until_;
 };

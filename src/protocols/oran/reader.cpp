@@ -1,5 +1,7 @@
 #include "protocols/oran/oran.h"
 
+#include <cstring>
+
 #include "protocols/cell_lookup.h"
 
 namespace gpuwire::detail {
@@ -102,14 +104,16 @@ class OranProtocol final : public Protocol {
         at, header, type_, has_compression_headers_, [&](const OranSection& section) {
           const std::uint32_t own_time = time + section.symbols_on;
           if (own.time != own_time) go_to_symbol(datagram, antenna, own_time, is_next);
-          for (std::uint32_t i = 0; i < section.blocks; ++i) {
-            Arrival& arrival =
-                add(datagram, start + section.samples_offset + i * block_bytes_, block_bytes_);
-            arrival.time_low = own_time;
-            arrival.cell = cell_of(antenna, section.first_block + i * section.block_step);
-            arrival.continues = std::exchange(continues, true);
-            is_sent_[arrival.cell] = 1;
-          }
+          Arrival& first = add(datagram, start + section.samples_offset, block_bytes_);
+          first.time_low = own_time;
+          first.cell = cell_of(antenna, section.first_block);
+          first.continues = std::exchange(continues, true);
+          repeat_last(section.blocks, section.block_step * block_stride_);
+          std::uint8_t* const is_sent =
+              &is_sent_[antenna * method_.resource_blocks + section.first_block];
+          if (section.block_step == 1) std::fill_n(is_sent, section.blocks, 1);
+          for (std::size_t i = 0; section.block_step != 1 && i < section.blocks; ++i)
+            is_sent[i * section.block_step] = 1;
         });
   }
 
@@ -154,16 +158,20 @@ class OranProtocol final : public Protocol {
     Antenna& own = antennas_[antenna];
     const std::uint32_t steps = (time + modulus_ - own.time.value_or(time)) % modulus_;
     const bool goes_on = is_next && steps != 0 && steps < modulus_ / 2;
-    for (std::uint32_t block = 0; block < method_.resource_blocks; ++block) {
-      const std::uint32_t cell = cell_of(antenna, block);
-      const bool was_idle = std::exchange(is_sent_[cell], 0) == 0 && own.is_unbroken;
-      if (!goes_on || (steps == 1 && !was_idle)) continue;
+    const std::span is_sent = std::span(is_sent_).subspan(
+        std::size_t{antenna} * method_.resource_blocks, method_.resource_blocks);
+    const bool has_idle =
+        goes_on && (steps != 1 || std::memchr(is_sent.data(), 0, is_sent.size()) != nullptr);
+    for (std::uint32_t block = 0; has_idle && block < method_.resource_blocks; ++block) {
+      const bool was_idle = is_sent[block] == 0 && own.is_unbroken;
+      if (steps == 1 && !was_idle) continue;
       Arrival& note = add(datagram, 0, 0);
       note.time_low = time;
-      note.cell = cell;
+      note.cell = cell_of(antenna, block);
       note.continues = true;
       note.idle_before = steps - (was_idle ? 0 : 1);
     }
+    std::ranges::fill(is_sent, 0);
     own.is_unbroken = goes_on;
     own.time = time;
   }
@@ -177,7 +185,7 @@ class OranProtocol final : public Protocol {
   std::optional<OranDirection> direction_;
   IdAxis ids_;
   std::vector<Antenna> antennas_;
-  std::vector<std::uint8_t> is_sent_;  ///< For each cell, in its antenna's latest symbol.
+  std::vector<std::uint8_t> is_sent_;  ///< For each antenna, the blocks of its latest symbol.
   std::uint32_t antenna_stride_ = 0;
   std::uint32_t block_stride_ = 0;
   bool has_compression_headers_ = false;

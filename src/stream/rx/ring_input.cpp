@@ -66,6 +66,9 @@ class RingInput::Writer final : public PacketWriter {
     if (ring_.fields_version_.load(std::memory_order_relaxed) != finder_.version()) {
       const auto [fields, version] = *ring_.run_fields_.get();
       finder_.set_fields(fields, version);
+      engine_.expect_header_bytes(
+          fields.end_byte() +
+          (ring_.from_udp_payload_ && ring_.lending_.has_frames ? kPlainHeaderBytes : 0));
     }
     const std::span<Datagram> datagrams = std::span(ring_.datagrams_).subspan(first, views.size());
     if (!describe(views, arrival_ns, datagrams.data())) return finder_.skip(views.size());
@@ -110,7 +113,20 @@ class RingInput::Writer final : public PacketWriter {
     bool has_fields = true;
     for (const PacketView& view : views) {
       prefetch_beyond(next);
-      Datagram& datagram = *next++ = datagram_of(view, from_udp_payload);
+      Datagram& datagram = *next++;
+      if (view.packet.framing == Framing::ethernet && view.whole) [[likely]] {
+        // Built in place, since copying a struct that was just written waits for every earlier
+        // store.
+        const std::uint32_t start = from_udp_payload ? view.payload_offset : 0;
+        datagram.data = view.packet.data + start;
+        datagram.header = view.header + start;
+        datagram.size = view.payload_offset + view.payload_size - start;
+        datagram.first_offset = 0;
+        datagram.bytes_in_head = 0;
+        __builtin_prefetch(datagram.header + fields_end - 1);
+      } else {
+        datagram = datagram_of(view, from_udp_payload);
+      }
       datagram.arrival_ns = view.time_source == TimeSource::worker ? arrival_ns : view.time_ns;
       bytes += view.packet.size;
       if (view.split == 0 || datagram.data == nullptr) continue;

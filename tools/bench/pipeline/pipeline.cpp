@@ -290,15 +290,16 @@ class PipelineBench {
     pin_to_core(core_for(0, point.queues));
     Reorder& stage = stream.reorder("samples");
     const std::int64_t first_id = take_batch(stream, stage).id();
-    const auto time_loop = [&](bool is_foreign) {
-      const auto take = [&](double seconds) {
-        return is_foreign ? options_.foreign_loop(stream, stage, seconds,
-                                                  path_.output.gpu() ? "torch" : "numpy")
-                          : consume(stream, stage, seconds);
-      };
-      take(options_.seconds / 4);
-      return time_of(take(options_.seconds), sent, first_id, pace);
+    const auto take = [&](bool is_foreign, double seconds) {
+      return is_foreign ? options_.foreign_loop(stream, stage, seconds,
+                                                path_.output.gpu() ? "torch" : "numpy")
+                        : consume(stream, stage, seconds);
     };
+    const auto time_loop = [&](bool is_foreign) {
+      take(is_foreign, options_.seconds / 4);
+      return time_of(take(is_foreign, options_.seconds), sent, first_id, pace);
+    };
+    if (options_.foreign_loop) take(true, 0);  // It imports its library, which takes seconds.
     const std::optional<Timing> in_cpp =
         options_.foreign_loop ? std::optional(time_loop(false)) : std::nullopt;
     Timing timing;
