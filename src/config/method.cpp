@@ -31,6 +31,18 @@ MethodShape shape_of(const ReorderConfig& stage) {
   return shape;
 }
 
+Spreading Spreading::by_counter(BitField counter) {
+  const std::uint32_t dropped = std::min(6U, counter.bit_width - std::min(counter.bit_width, 4U));
+  counter.bit_width -= dropped;
+  if (counter.byte_order == ByteOrder::little) counter.bit_offset += dropped;
+  return {{{counter}}};
+}
+
+Spreading Spreading::by_time(const std::vector<AxisField>& fields) {
+  if (fields.empty()) return {};
+  return {{{std::ranges::min(fields, {}, &AxisField::times).field}}, true};
+}
+
 MethodShape shape_of_axes(const std::vector<AxisConfig>& axes) {
   MethodShape shape;
   for (const AxisConfig& axis : axes) {

@@ -42,6 +42,24 @@ enum class SlotFill {
   frame,   ///< One does, but the slots are cuts through one run of bytes, and the last is shorter.
 };
 
+/// How the kernel spreads one flow over several queues: by the sum of some fields, modulo the
+/// number of queues. The method must place packets rightly in whatever order the queues are read.
+struct Spreading {
+  struct Field {
+    BitField bits;                      ///< Only its lowest 32 bits count.
+    std::optional<BitField> only_if{};  ///< Bits of one byte, of which one must be set.
+  };
+
+  /// For a counter that rises by one. The kernel steers a GSO or GRO train of up to 64 packets as
+  /// one, so that many go to each queue in turn.
+  static Spreading by_counter(BitField counter);
+  /// For a time that rises in steps of any size. Its finest field counts.
+  static Spreading by_time(const std::vector<AxisField>& fields);
+
+  std::vector<Field> fields;  ///< If there are none, packets are spread by RSS.
+  bool is_hashed = false;     ///< The sum is hashed first.
+};
+
 /// What a stage's keys say about its batches, before any packet has come. Working it out is safe
 /// for a config that is not valid.
 struct MethodShape {
@@ -57,6 +75,7 @@ struct MethodShape {
   double samples_per_second = 0;          ///< Of each source. 0 if the keys do not say.
   const AxisConfig* time_axis = nullptr;  ///< If the config lists the axes. It points into that.
   std::vector<BitField> fields{};         ///< The header fields that the config names.
+  Spreading spreading{};
 };
 
 /// A stream for benchmarks and tests to send. A method rounds the sizes to ones that it can carry.

@@ -25,12 +25,15 @@ bool is_ecpri(const PacketView& view, const EcpriMatch& wanted) {
 FlowTable::FlowTable(const RxConfig& rx) : FlowTable(rx.flows, rx.flex_items) {
   for (Rule& rule : rules_) {
     const ReorderConfig* stage = stage_of(rx, rule.id);
-    if (stage == nullptr || !method_of(*stage).is_counter) continue;
-    const BitField& field = stage->method.sequence_number;
-    const std::uint32_t skipped = counts_from_udp_payload(*stage) ? 0 : 8 * kPlainHeaderBytes;
-    if (field.bit_offset >= skipped)
-      rule.counter =
-          Bits{field.bit_offset - skipped, field.bit_width, field.byte_order == ByteOrder::little};
+    if (stage == nullptr) continue;
+    rule.spreading = shape_of(*stage).spreading;
+    if (method_of(*stage).offsets != Method::Offsets::by_config || counts_from_udp_payload(*stage))
+      continue;
+    std::erase_if(rule.spreading.fields, [](const Spreading::Field& field) {
+      return field.bits.bit_offset < 8 * kPlainHeaderBytes;
+    });
+    for (Spreading::Field& field : rule.spreading.fields)
+      field.bits.bit_offset -= 8 * kPlainHeaderBytes;
   }
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/export.h"
-#include "gpuwire/config.h"
+#include "config/method.h"
 #include "packet/bit_field.h"
 #include "packet/tunnel.h"
 
@@ -42,9 +42,9 @@ class GPUWIRE_TOOLS_API FlowTable {
     std::vector<Encapsulation> unwraps;  ///< The match is on what these leave.
     std::vector<Encapsulation> wraps;
     std::vector<int> queues;
-    /// The counter of the stage that it feeds, by offsets in the UDP payload. A kernel can spread
-    /// one sender's packets over the queues by this, where a hash of the addresses would pick one.
-    std::optional<Bits> counter;
+    /// That of the stage that it feeds, by offsets in the UDP payload. A kernel can spread one
+    /// sender's packets over the queues by this, where a hash of the addresses would pick one.
+    Spreading spreading;
 
     /// `macs` are the destination's and the source's, or null if the packet has none.
     bool matches(const PacketView& view, const std::byte* macs) const;

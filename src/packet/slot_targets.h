@@ -20,7 +20,7 @@ class SlotTargets {
   /// The slots of up to `most` packets, from the one that will come after `ahead` others. They
   /// count from the end of the last RxEngine::receive(). With none, the engine uses its own memory.
   virtual Slots aim(std::size_t ahead, std::size_t most) = 0;
-  /// For an engine that posts buffers: the NIC has used up the one that was aimed at `slot`.
+  /// The NIC has used up the buffer that was aimed at `slot`.
   virtual void note_used(const std::byte* slot) = 0;
 
   std::uint32_t header_bytes = 0;  ///< Of the engine's packets, before the samples.

@@ -56,6 +56,7 @@ struct ArrivalRun {
   std::ptrdiff_t address_step = 0;
   std::int64_t last_arrival_ns = 0;
   bool is_one_packet = false;  ///< The arrivals are its pieces.
+  bool is_wide = false;        ///< Each arrival fills a whole number of cells, from its own on.
 
   std::uint32_t period() const { return static_cast<std::uint32_t>(lanes.size()); }
   /// How many of the arrivals are of that lane.

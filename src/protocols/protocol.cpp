@@ -18,6 +18,13 @@ void Protocol::flush() {
 
 void Protocol::repeat_last(std::uint32_t count, std::uint32_t cell_step) {
   Arrival piece = *--next_;
+  if (next_ != arrivals_.data()) flush();
+  // In the rounds of a run, the pieces count as one wide arrival.
+  std::vector<Arrival>* const rounds = std::exchange(round_arrivals_, nullptr);
+  has_read_odd_packet_ |=
+      cell_step != 1 || rounds == nullptr || rounds->size() == rounds->capacity();
+  if (!has_read_odd_packet_) rounds->emplace_back(piece).bytes *= count;
+  has_wide_arrivals_ = true;
   // A run cannot open a batch, so it is tried again after the first piece.
   for (int failures = 0; count != 0;) {
     std::uint32_t taken = 0;
@@ -41,6 +48,8 @@ void Protocol::repeat_last(std::uint32_t count, std::uint32_t cell_step) {
     piece.continues = true;
     count -= taken;
   }
+  if (next_ != arrivals_.data()) flush();
+  round_arrivals_ = rounds;
 }
 
 void Protocol::set_run_fields(const RunFields& fields) {
@@ -66,7 +75,8 @@ std::uint32_t Protocol::take_rest_of_run(std::span<const Datagram> packets, std:
                  .cell_step = read[period].cell - read[0].cell,
                  .offset_step = read[period].slot_offset - read[0].slot_offset,
                  .address_step = packets[period].data - packets[0].data,
-                 .last_arrival_ns = packets.back().arrival_ns};
+                 .last_arrival_ns = packets.back().arrival_ns,
+                 .is_wide = has_wide_arrivals_};
   if (time_step >> 63 != 0 || (run.cell_step | run.offset_step) >> 31 != 0) return 0;
   Int128 latest = 0;
   for (std::uint32_t lane = 0; lane < period; ++lane) {

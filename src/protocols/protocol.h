@@ -52,6 +52,8 @@ class Protocol {
   virtual std::uint32_t header_bytes_of_long() const { return header_bytes(); }
   virtual bool reads_last_word() const { return false; }
   virtual void read(std::span<const Datagram> datagrams) = 0;
+  /// The packets that follow come from that input. Only each input's own packets are in order.
+  void set_input(std::size_t input) { input_ = input; }
 
   /// The fields by which a poller finds runs, and a number that changes whenever they do.
   const RunFields& run_fields() const { return run_fields_; }
@@ -102,7 +104,7 @@ class Protocol {
   /// For a packet that the run fields do not fully describe, so that no run goes on from it.
   void note_odd_packet() { has_read_odd_packet_ = true; }
   /// Whether reading each of the run's packets would give just those arrivals.
-  virtual bool may_skip(const ArrivalRun& /*run*/, const Rounds& /*rounds*/) const { return true; }
+  virtual bool may_skip(const ArrivalRun& /*run*/, const Rounds& /*rounds*/) { return true; }
   /// Leaves the protocol as if it had read the run's packets.
   virtual void skip(const ArrivalRun& /*run*/, const Rounds& /*rounds*/) {}
 
@@ -177,6 +179,7 @@ class Protocol {
   const std::optional<DataTypes> configured_types_;
   HeldPackets& held_;
   const std::uint32_t trailer_bytes_;
+  std::size_t input_ = 0;
 
  private:
   Arrival& next_arrival() {
@@ -193,6 +196,7 @@ class Protocol {
   std::uint32_t run_fields_version_ = 0;
   std::vector<Arrival>* round_arrivals_ = nullptr;
   bool has_read_odd_packet_ = false;
+  bool has_wide_arrivals_ = false;
 };
 
 /// The size for a slot, given those of a stream's first packets: the longest that comes twice, or

@@ -134,7 +134,15 @@ std::size_t RunFinder::follow(std::span<const Datagram> datagrams) {
   Record advance = advance_;
   std::uint32_t lane = lane_;
   std::size_t taken = 0;
+  // A core can wait for only a few cache lines at once, and the engine fetches headers only while
+  // it polls. So the ends of the headers of the poll after next are fetched here.
+  const std::uintptr_t ahead = 2 * (reinterpret_cast<std::uintptr_t>(datagrams.back().header) -
+                                    reinterpret_cast<std::uintptr_t>(datagrams.front().header)) +
+                               fields_.end_byte() - 1;
   for (const Datagram& datagram : datagrams) {
+    __builtin_prefetch(
+        std::bit_cast<const void*>(reinterpret_cast<std::uintptr_t>(datagram.header) + ahead), 0,
+        2);
     const Record& base = records_[index_of(round_start_ + lane)];
     if (reinterpret_cast<std::uintptr_t>(datagram.data) != base.address + advance.address ||
         datagram.data == nullptr || size_of(datagram) != base.size)

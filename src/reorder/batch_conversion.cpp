@@ -1,5 +1,8 @@
 // The part of the pool that completes a batch on the GPU, after a mover has copied its samples.
 
+#include <algorithm>
+#include <array>
+
 #include "reorder/batch_pool.h"
 
 namespace gpuwire::detail {
@@ -51,23 +54,54 @@ BatchGaps BatchPool::gaps(std::uint32_t buffer, const BatchLayout& layout) const
                                     : nullptr};
 }
 
-void BatchPool::convert(std::uint32_t buffer, CudaStream stream) {
+void BatchPool::convert(std::span<const std::uint32_t> buffers, CudaStream stream) {
   constexpr std::uint32_t kBytesPerPiece = 2048;
   constexpr std::uint32_t kGroupsPerVector = 16;  // At the most.
-  Entry& entry = entries_[buffer];
-  entry.awaits_conversion = false;
-  const BatchLayout& layout = *entry.layout;
+  const BatchLayout& layout = *entries_[buffers.front()].layout;
   const StreamFormat& format = layout.format;
   const std::uint32_t unit = layout.conversion.group.bytes * kGroupsPerVector;
   // A slot that ends inside a group of samples is converted by itself.
   const bool is_seamless =
       format.fill != SlotFill::packet || format.slot_bytes % layout.conversion.group.bytes == 0;
   const std::uint32_t bytes = is_seamless ? round_up(kBytesPerPiece, unit) : format.slot_bytes;
-  launch_conversion(layout.conversion,
-                    {layout.raw->data() + buffer * layout.raw_stride, format.wire_bytes(), bytes,
-                     static_cast<std::uint32_t>(output_bytes(format.types, bytes))},
-                    data(buffer), stream);
-  if (entry.has_gaps) launch_gaps(gaps(buffer, layout), stream);
+  RawBatches raw{layout.raw->data(),
+                 layout.raw_stride,
+                 format.wire_bytes(),
+                 bytes,
+                 static_cast<std::uint32_t>(output_bytes(format.types, bytes)),
+                 static_cast<std::uint32_t>(buffers.size())};
+  std::ranges::copy(buffers, raw.buffers);
+  launch_conversion({data(0), stride_}, layout.conversion, raw, stream);
+  for (const std::uint32_t buffer : buffers) {
+    entries_[buffer].awaits_conversion = false;
+    if (entries_[buffer].has_gaps) launch_gaps(gaps(buffer, layout), stream);
+  }
+}
+
+/// On a busy GPU, a stream gets in only one kernel between two of the application's. So on the
+/// pool's own stream, one kernel also converts the later batches whose samples have come.
+void BatchPool::convert_when_taken(std::uint32_t buffer, std::optional<CudaStream> stream) {
+  const GpuScope scope(spec_.placement.gpu());
+  std::array<std::uint32_t, RawBatches::kMost> buffers{buffer};
+  std::size_t count = 1;
+  const std::scoped_lock lock(parking_);
+  if (!stream) {
+    while (const auto later = ready_.try_pop()) park(*later, false);
+    for (const std::uint32_t later : parked_) {
+      const Entry& entry = entries_[later];
+      if (count == buffers.size() || !entry.awaits_conversion ||
+          entry.layout != entries_[buffer].layout || !entry.ready->done())
+        break;
+      buffers[count++] = later;
+    }
+  }
+  const CudaStream converting = stream.value_or(conversion_stream_->get());
+  entries_[buffer].ready->block(converting);
+  convert(std::span(buffers).first(count), converting);
+  for (const std::uint32_t each : std::span(buffers).first(count)) {
+    entries_[each].converted->record(converting);
+    entries_[each].has_late_conversion = true;
+  }
 }
 
 }  // namespace gpuwire::detail

@@ -37,6 +37,7 @@ BatchPool::BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnos
     kept_bytes_ = Buffer(spec.buffers * mask_stride_ * sizeof(std::uint32_t),
                          {MemoryKind::host_pinned, *gpu});
   if (spec.converts_whole_batches) {
+    conversion_stream_.emplace();
     DataTypes types = *format_.types;
     if (format_.learns_type()) types.input_type = *format_.method->narrowest_type;
     const SampleGroup group = group_of(types);
@@ -127,9 +128,8 @@ void BatchPool::publish(const Delivery& delivery, std::optional<CudaStream> stre
   entry.release_pending = false;
   entry.has_late_conversion = false;
   entry.awaits_conversion = spec_.converts_whole_batches && !delivery.withheld;
-  if (entry.awaits_conversion &&
-      (spec_.converts_at_once || !is_taken_with_stream_.load(std::memory_order_relaxed)))
-    convert(delivery.buffer, stream.value());
+  if (entry.awaits_conversion && spec_.converts_at_once)
+    convert({&delivery.buffer, 1}, stream.value());
   if (stream) entry.ready->record(*stream);
   (delivery.withheld ? free_ : ready_).push(delivery.buffer);
 }
@@ -189,8 +189,6 @@ std::optional<Batch> BatchPool::give_empty(Entry& following,
 
 std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream> stream) noexcept {
   const TimePoint deadline = deadline_after(timeout);
-  if (is_taken_with_stream_.load(std::memory_order_relaxed) != stream.has_value())
-    is_taken_with_stream_.store(stream.has_value(), std::memory_order_relaxed);
   std::optional<std::uint32_t> buffer;
   while (!buffer) {
     if (parked_count_ != 0) {
@@ -212,21 +210,16 @@ std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream>
   Entry& entry = entries_[*buffer];
   entry.for_gpu = stream.has_value();
   try {
-    if (entry.awaits_conversion) {
-      const GpuScope scope(spec_.placement.gpu());
-      const CudaStream converting = stream.value_or(copy_stream_->get());
-      entry.ready->block(converting);
-      convert(*buffer, converting);
-      entry.converted->record(converting);
-      entry.has_late_conversion = true;
-      if (!stream) entry.converted->wait();
-    } else if (entry.ready && stream) {
+    if (entry.awaits_conversion) convert_when_taken(*buffer, stream);
+    if (entry.ready && stream) {
       const GpuScope scope(spec_.placement.gpu());
       entry.complete()->block(*stream);
-    } else if (entry.ready && !entry.complete()->wait_until(deadline)) {
+    } else if (entry.ready && !entry.ready->wait_until(deadline)) {
       const std::scoped_lock lock(parking_);
       park(*buffer, true);
       return std::nullopt;
+    } else if (entry.has_late_conversion) {
+      entry.converted->wait();  // Past the deadline too, since it may have begun only in this call.
     }
   } catch (const Error&) {
     // The GPU has failed. The stage meets the same failure, and reports it.

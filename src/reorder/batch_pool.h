@@ -52,9 +52,9 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
     std::size_t merge_bytes = 0;  ///< What the mover adds to its hold area, for an InputMerger.
     bool lists_gaps = false;      ///< The mover calls list_gaps().
     /// The mover fills raw buffers on the GPU, and each batch is converted in one piece: on the
-    /// consumer's CUDA stream if it gives one, and otherwise on the mover's. Needs `lists_gaps`.
+    /// consumer's CUDA stream if it gives one, and otherwise on the pool's. Needs `lists_gaps`.
     bool converts_whole_batches = false;
-    bool converts_at_once = false;  ///< Always on the mover's stream.
+    bool converts_at_once = false;  ///< On the mover's stream instead.
   };
 
   BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnostics);
@@ -140,7 +140,8 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
   std::uint32_t empty_buffer() const { return static_cast<std::uint32_t>(spec_.buffers); }
   BatchGaps gaps(std::uint32_t buffer, const BatchLayout& layout) const;
   void reserve_raw(std::size_t bytes);
-  void convert(std::uint32_t buffer, CudaStream stream);
+  void convert(std::span<const std::uint32_t> buffers, CudaStream stream);
+  void convert_when_taken(std::uint32_t buffer, std::optional<CudaStream> stream);
   /// Needs `parking_`.
   void park(std::uint32_t buffer, bool is_next);
   std::optional<Batch> give_empty(Entry& following, std::optional<CudaStream> stream) noexcept;
@@ -157,14 +158,14 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
   Buffer masks_;
   Buffer headers_;
   Buffer kept_bytes_;
-  std::atomic<bool> is_taken_with_stream_{false};  ///< The application's last batch was.
   std::vector<Entry> entries_;
   std::optional<GpuStream> copy_stream_;
+  std::optional<GpuStream> conversion_stream_;
   IndexQueue free_;
   IndexQueue ready_;
   std::mutex parking_;
-  /// Taken from ready_ and not handed out yet, since empty batches come before them or the GPU had
-  /// not finished them in time.
+  /// Taken from ready_ and not handed out yet, since empty batches come before them, they were
+  /// converted with an earlier one, or the GPU had not finished them in time.
   std::vector<std::uint32_t> parked_;
   std::atomic<std::size_t> parked_count_{0};
   std::size_t empties_alive_ = 0;

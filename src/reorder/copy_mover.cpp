@@ -82,6 +82,7 @@ void CopyMover::launch_rows(RowList& list, std::byte* to, bool is_to_device) {
   for (std::span<Rows> rest = rows; !rest.empty();) {
     const std::size_t count = uploader_ ? uploader_->upload(rest, pinned_, stream()) : rest.size();
     launch_kernel(rest.first(count), to);
+    has_launched_kernel_ = true;
     if (uploader_) uploader_->end_use(stream());
     rest = rest.subspan(count);
   }
@@ -150,15 +151,17 @@ void CopyMover::launch_deliveries(std::span<const Delivery> deliveries) {
   for (const Delivery& delivery : deliveries) {
     if (delivery.withheld) continue;
     const BatchGaps gaps = pool().gaps(delivery.buffer);
-    if (has_batches_on_device_ && gaps.kept_bytes == nullptr) {
+    // A copy would wait behind all the uploads, and hold up the kernels that free their ring.
+    if (has_batches_on_device_ && gaps.kept_bytes == nullptr && !has_launched_kernel_) {
       cuda::copy(gaps.mask, ones_.data(), gaps.slots, stream());
     } else if (pool().spec().converts_whole_batches && gaps.kept_bytes != nullptr) {
       continue;  // The pool deals with the gaps, after the conversion.
-    } else if (!has_batches_on_device_ || probe_.finds_gpu_idle() ||
+    } else if (!has_batches_on_device_ || has_launched_kernel_ ||
                !try_gaps_by_copy_engine(delivery.buffer)) {
       launch_gaps(gaps, stream());
     }
   }
+  has_launched_kernel_ = false;
 }
 
 /// False, doing nothing, if there are too many.

@@ -37,6 +37,7 @@ class CopyMover final : public GpuMover {
   bool try_gaps_by_copy_engine(std::uint32_t buffer);
 
   const bool has_batches_on_device_;
+  bool has_launched_kernel_ = false;  ///< Since the last delivery.
   RowList moves_;
   RowList holds_;  ///< Into the hold area.
   PinnedRanges pinned_;

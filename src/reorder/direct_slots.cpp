@@ -28,20 +28,15 @@ std::optional<DirectSlots::InOrder> DirectSlots::next_in_order() const {
   const std::int64_t first = window_.base() * window_.rows();
   if (!reader_.is_steady() || window_.accounts().packets() < 2 || position < first)
     return std::nullopt;
-  // A batch with a gap holds the window back, until packets beyond the window push it out.
-  const bool has_no_gap =
-      window_.filled_count(window_.base()) == position - first && position < first + window_.rows();
-  return InOrder{position, window_.raw_at(position), has_no_gap ? INT64_MAX : window_.end()};
+  return InOrder{position, window_.raw_at(position)};
 }
 
 void DirectSlots::prepare() {
   if (are_abandoned_) free_abandoned();
-  if (posts() && is_aiming_) return;
+  if (is_aiming_) return;
   const auto next = are_abandoned_ || pause_left_ != 0 ? std::nullopt : next_in_order();
-  if (!are_abandoned_ && !(next && is_aiming_ && next->position == next_.position))
-    release_from(INT64_MIN);
-  if (next && posts() && spare_ == kNoBuffer) spare_ = mover_.take_idle();
-  is_aiming_ = next && (!posts() || spare_ != kNoBuffer);
+  if (next && spare_ == kNoBuffer) spare_ = mover_.take_idle();
+  is_aiming_ = next && spare_ != kNoBuffer;
   if (!is_aiming_) return;
   next_ = *next;
   batch_end_ = next_.position;
@@ -60,9 +55,9 @@ DirectSlots::Reservation* DirectSlots::find(std::int64_t batch) {
 DirectSlots::Reservation* DirectSlots::reserve(std::int64_t batch) {
   // One that the window has is forgotten once its packets have all come.
   while (oldest_ != newest_ && reservation(oldest_).is_adopted &&
-         (!posts() || (reservation(oldest_).batch + 1) * pool_.slots() <= window_.highest() + 1))
+         (reservation(oldest_).batch + 1) * pool_.slots() <= window_.highest() + 1)
     ++oldest_;
-  if (newest_ - oldest_ == (posts() ? extra_buffers_ - 1 : ring_.size())) return nullptr;
+  if (newest_ - oldest_ == extra_buffers_ - 1) return nullptr;
   const std::uint32_t buffer = mover_.take_idle();
   if (buffer == kNoBuffer) return nullptr;
   return &(reservation(newest_++) = {batch, buffer});
@@ -75,24 +70,24 @@ std::uint32_t DirectSlots::adopt(std::int64_t batch) {
 
 /// The buffer whose slots that batch's packets are aimed at, if any.
 std::uint32_t DirectSlots::buffer_for(std::int64_t batch) {
-  if (const Reservation* const found = find(batch)) return found->buffer;
-  return posts() ? kNoBuffer : window_.buffer_of(batch);
+  const Reservation* const found = find(batch);
+  return found != nullptr ? found->buffer : kNoBuffer;
 }
 
 SlotTargets::Slots DirectSlots::aim(std::size_t ahead, std::size_t most) {
   const std::int64_t position = next_.position + static_cast<std::int64_t>(ahead);
-  if (!is_aiming_ || (!posts() && position >= next_.limit)) return {};
+  if (!is_aiming_) return {};
   const std::int64_t batch = position / pool_.slots();
   const auto slot = static_cast<std::size_t>(position % pool_.slots());
   std::uint32_t buffer = buffer_for(batch);
   // A NIC is given all of a batch's slots or none.
-  if (buffer == kNoBuffer && (slot == 0 || !posts()) &&
+  if (buffer == kNoBuffer && slot == 0 &&
       (oldest_ == newest_ || batch > reservation(newest_ - 1).batch)) {
     if (const Reservation* const made = reserve(batch)) buffer = made->buffer;
   }
   if (buffer == kNoBuffer) return {};
   const std::size_t count = std::min(most, pool_.slots() - slot);
-  if (posts()) find(batch)->posted += count;
+  find(batch)->posted += count;
   return {pool_.data(buffer) + slot * slot_bytes, count};
 }
 
@@ -123,7 +118,7 @@ bool DirectSlots::confirm(const Located& packet, bool is_scattered) {
                       reinterpret_cast<std::uintptr_t>(pool_.data(0));
   if (is_scattered && offset < pool_.stride() * pool_.spec().buffers) {
     if (packet.samples != next_slot_ || packet.bytes != slot_bytes) return false;
-  } else if (posts() && next_slot_ != nullptr) {
+  } else if (next_slot_ != nullptr) {
     return false;  // The NIC will put another packet in its slot.
   }
   if (next_slot_ != nullptr) next_slot_ += slot_bytes;
@@ -142,18 +137,8 @@ void DirectSlots::note_surprise() {
 
 void DirectSlots::stop_aiming() {
   if (!std::exchange(is_aiming_, false)) return;
-  // Packets that have been confirmed keep their buffers.
-  if (!posts()) return release_from(ceil_div<std::int64_t>(next_.position, pool_.slots()));
   move_open_batch();
   are_abandoned_ = oldest_ != newest_;
-}
-
-/// For buffers that nothing points at.
-void DirectSlots::release_from(std::int64_t batch) {
-  for (; oldest_ != newest_ && reservation(newest_ - 1).batch >= batch; --newest_) {
-    const Reservation& last = reservation(newest_ - 1);
-    if (!last.is_adopted) pool_.publish({.buffer = last.buffer, .withheld = true}, std::nullopt);
-  }
 }
 
 /// The batch that is being filled has slots which the NIC will write, or has written with packets

@@ -16,15 +16,13 @@ class DirectSlots final : public SlotTargets {
  public:
   struct Spec {
     std::uint32_t header_bytes = 0;
-    /// For an engine that posts buffers: the pool's buffers that are there for aiming at.
-    std::size_t extra_buffers = 0;
+    std::size_t extra_buffers = 0;  ///< The pool's buffers that are there for aiming at.
   };
 
   DirectSlots(const Spec& spec, const Layout& layout, BatchPool& pool, Window& window,
               PacketReader& reader, Mover& mover);
 
   const Layout& layout() const { return layout_; }
-  bool posts() const { return extra_buffers_ != 0; }
   bool is_aiming() const { return is_aiming_; }
 
   /// Call before each receive, once the stage has read all earlier packets.
@@ -46,7 +44,6 @@ class DirectSlots final : public SlotTargets {
   struct InOrder {
     std::int64_t position = 0;
     std::uint64_t raw = 0;
-    std::int64_t limit = 0;  ///< Packets in order before this position are placed as they come.
   };
   /// A buffer that is set aside for a batch.
   struct Reservation {
@@ -63,7 +60,6 @@ class DirectSlots final : public SlotTargets {
   Reservation* reserve(std::int64_t batch);
   std::uint32_t adopt(std::int64_t batch);
   std::uint32_t buffer_for(std::int64_t batch);
-  void release_from(std::int64_t batch);
   void move_open_batch();
   void free_abandoned();
 

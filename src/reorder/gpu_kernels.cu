@@ -29,7 +29,7 @@ struct MoveArguments {
   const Move* moves;                 ///< Null to use `claim`.
   bool pieces;
   Claim claim;
-  EvenPieces even;  ///< If it has any, they replace the moves.
+  RawBatches raw;  ///< If it has any, they replace the moves, and each is a row of the grid.
 };
 
 /// One packet's work; nothing if `to` is null.
@@ -205,11 +205,13 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   if (threadIdx.x < round_up(packets, kWarp)) {
     const std::uint32_t index = first_packet + threadIdx.x;
     std::uint32_t& bytes = counts[threadIdx.x];
-    if (const EvenPieces& even = arguments.even; even.from != nullptr) {
-      const std::uint64_t start = std::uint64_t{index} * even.bytes;
-      jobs[threadIdx.x] = {even.from + start,
-                           output.data + std::uint64_t{index} * even.output_bytes};
-      bytes = even.total_bytes - start < even.bytes ? even.total_bytes - start : even.bytes;
+    if (const RawBatches& raw = arguments.raw; raw.count != 0) {
+      const std::uint32_t buffer = raw.buffers[blockIdx.y];
+      const std::uint64_t start = std::uint64_t{index} * raw.piece_bytes;
+      jobs[threadIdx.x] = {
+          raw.from + buffer * raw.stride + start,
+          output.data + buffer * output.stride + std::uint64_t{index} * raw.piece_output_bytes};
+      bytes = raw.batch_bytes - start < raw.piece_bytes ? raw.batch_bytes - start : raw.piece_bytes;
     } else if (arguments.moves == nullptr) {
       claim_slot(arguments, index, threadIdx.x < packets, jobs[threadIdx.x], bytes);
     } else if (threadIdx.x < packets) {
@@ -477,7 +479,9 @@ void launch_move_kernel(MoveArguments& arguments, std::uint32_t bytes, CudaStrea
   const std::uint32_t tile = shares_sectors ? kVectorsPerBlock / 2 : kVectorsPerBlock;
   arguments.packets_per_block = std::clamp(tile / vectors, 1U, most);
   arguments.vectors_reciprocal = arguments.packets_per_block == 1 ? 0 : UINT32_MAX / vectors + 1;
-  launch(kernel_for(arguments.conversion), ceil_div(arguments.count, arguments.packets_per_block),
+  launch(kernel_for(arguments.conversion),
+         dim3(ceil_div(arguments.count, arguments.packets_per_block),
+              std::max(arguments.raw.count, 1U)),
          stream, arguments);
 }
 
@@ -507,12 +511,12 @@ void launch_moves(const GpuOutput& output, const Conversion& conversion, const M
       stream);
 }
 
-void launch_conversion(const Conversion& conversion, const EvenPieces& pieces, std::byte* to,
+void launch_conversion(const GpuOutput& output, const Conversion& conversion, const RawBatches& raw,
                        CudaStream stream) {
   const auto count =
-      static_cast<std::uint32_t>(ceil_div<std::uint64_t>(pieces.total_bytes, pieces.bytes));
-  MoveArguments arguments{{to}, conversion, count, 0, 0, 0, nullptr, true, {}, pieces};
-  launch_move_kernel(arguments, pieces.output_bytes, stream);
+      static_cast<std::uint32_t>(ceil_div<std::uint64_t>(raw.batch_bytes, raw.piece_bytes));
+  MoveArguments arguments{output, conversion, count, 0, 0, 0, nullptr, true, {}, raw};
+  launch_move_kernel(arguments, raw.piece_output_bytes, stream);
 }
 
 void launch_probe(CudaStream stream) {

@@ -158,12 +158,17 @@ struct BatchGaps {
   const std::uint32_t* kept_bytes = nullptr;
 };
 
-/// Samples that lie end to end, to be converted in pieces of one size. The last may be shorter.
-struct EvenPieces {
+/// Raw buffers of one shape, each to be converted in pieces of one size. The last may be shorter.
+struct RawBatches {
+  static constexpr std::uint32_t kMost = 64;
+
   const std::byte* from = nullptr;
-  std::uint64_t total_bytes = 0;
-  std::uint32_t bytes = 0;
-  std::uint32_t output_bytes = 0;
+  std::uint64_t stride = 0;
+  std::uint64_t batch_bytes = 0;
+  std::uint32_t piece_bytes = 0;
+  std::uint32_t piece_output_bytes = 0;
+  std::uint32_t count = 0;
+  std::uint32_t buffers[kMost] = {};
 };
 
 /// Loads the kernels that `conversion` needs, so that the first packet does not wait for that.
@@ -171,8 +176,8 @@ void load_kernels(const Conversion& conversion);
 /// `longest_piece` is 0 if the moves fill slots, and otherwise the most bytes that one reads.
 void launch_moves(const GpuOutput& output, const Conversion& conversion, const Move* moves,
                   std::uint32_t count, std::uint32_t longest_piece, CudaStream stream);
-/// Converts the pieces, and puts them end to end at `to`.
-void launch_conversion(const Conversion& conversion, const EvenPieces& pieces, std::byte* to,
+/// Converts each into the output buffer of the same number.
+void launch_conversion(const GpuOutput& output, const Conversion& conversion, const RawBatches& raw,
                        CudaStream stream);
 /// Does nothing, but has to wait for as much room on the GPU as an ordinary kernel.
 void launch_probe(CudaStream stream);

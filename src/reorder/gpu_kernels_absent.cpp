@@ -14,7 +14,7 @@ void launch_moves(const GpuOutput&, const Conversion&, const Move*, std::uint32_
   cuda::check_launch();
 }
 
-void launch_conversion(const Conversion&, const EvenPieces&, std::byte*, CudaStream) {
+void launch_conversion(const GpuOutput&, const Conversion&, const RawBatches&, CudaStream) {
   cuda::check_launch();
 }
 

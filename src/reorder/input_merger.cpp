@@ -39,7 +39,10 @@ void InputMerger::admit(std::span<const Arrival> arrivals) {
 
 std::uint32_t InputMerger::admit(const ArrivalRun& run) {
   const std::uint32_t taken = started_ ? sequencer_.admit(run) : 0;
-  if (taken != 0 && current_ != nullptr) note_inside(*current_);
+  if (taken == 0 || current_ == nullptr) return taken;
+  current_->last_packet = now_;
+  current_->is_quiet = false;
+  note_inside(*current_);
   return taken;
 }
 

@@ -31,6 +31,8 @@ class InputMerger {
   /// Whether the selected input must not be read for now.
   bool is_blocked() const { return current_ != nullptr && current_->is_blocked(); }
 
+  /// The selected input; 0 unless it is being merged.
+  std::size_t selected() const { return current_ != nullptr ? current_ - inputs_.data() : 0; }
   bool is_merging() const { return !inputs_.empty(); }
   bool is_waiting() const { return waiting_since_ != kNever; }
   bool is_blocked(std::size_t input) const {

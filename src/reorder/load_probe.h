@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+
 #include "memory/gpu.h"
 #include "reorder/gpu_kernels.h"
 
@@ -9,38 +11,49 @@ namespace gpuwire::detail {
 /// empty one now and then. Its GPU must be current for every call.
 class LoadProbe {
  public:
-  /// Whether no probe has been late for some time. One that is late makes it false for a second, so
-  /// it is false too for an application that works in bursts.
+  /// Whether most of the last probes were seen to end in time. Several that are seen to be late
+  /// make it false for a second, so it is false too for an application that works in bursts.
   bool finds_gpu_idle() {
     const TimePoint now = Clock::now();
     check(now);
     if (!is_pending_ && now >= launched_ + kInterval) {
       // A stream that has only just become fast knows nothing of the GPU.
-      if (now >= launched_ + kHoldOff) busy_until_ = now + 4 * kInterval;
+      on_time_ = now >= launched_ + kHoldOff ? 0 : on_time_ << 1;
+      late_ <<= 1;
       launch_probe(stream_.get());
       done_.record(stream_.get());
       launched_ = Clock::now();
       is_pending_ = true;
     }
-    return now >= busy_until_;
+    return now >= busy_until_ && std::popcount(on_time_) >= 5;
   }
 
-  /// Call this often, so that a probe that is a little late is seen.
+  /// Call this often. A probe that is looked at only long after its launch shows nothing.
   void check() {
     if (is_pending_) check(Clock::now());
   }
 
  private:
-  static constexpr Duration kInterval = 2ms;
-  static constexpr Duration kLate = 250us;
+  static constexpr Duration kInterval = 1ms;
+  static constexpr Duration kFirstLook = 50us;
+  static constexpr Duration kLate = 400us;
   static constexpr Duration kHoldOff = 1s;
 
   void check(TimePoint now) {
-    if (!is_pending_ || now < launched_ + kLate) return;
+    if (!is_pending_ || now < launched_ + kFirstLook) return;
     is_pending_ = !done_.done();
-    if (is_pending_) busy_until_ = now + kHoldOff;
+    if (now < launched_ + kLate) {
+      on_time_ |= is_pending_ ? 0 : 1;
+    } else if (is_pending_) {
+      late_ |= 1;
+      if (std::popcount(late_) >= 2 || now >= launched_ + 2 * kInterval)
+        busy_until_ = now + kHoldOff;
+    }
   }
 
+  // A bit for each of the last eight probes.
+  std::uint8_t on_time_ = 0;
+  std::uint8_t late_ = 0;
   bool is_pending_ = false;
   TimePoint launched_;
   TimePoint busy_until_;

@@ -36,7 +36,7 @@ class Mover : public WindowSink {
              std::uint32_t slot_step) final;
   void compare(const Arrival& duplicate, std::uint32_t buffer, std::uint32_t slot) final;
   void pad(std::uint32_t buffer, std::uint32_t slot, std::uint32_t bytes) final;
-  void deliver(const Delivery& delivery, const SlotSet& filled, SlotNotes& notes) final;
+  void deliver(const Delivery& delivery, const SlotSet& present, SlotNotes& notes) final;
 
   // For direct placement.
   /// `reserved` gives the buffer that is set aside for a batch, or kNoBuffer.

@@ -107,6 +107,7 @@ void PacketReader::read(std::span<const Packet> packets, const ArrivalTimes& tim
 }
 
 void PacketReader::read(std::span<Datagram> datagrams) {
+  protocol_->set_input(merger_.selected());
   for (std::size_t first = 0; first < datagrams.size(); first += kAtATime) {
     const auto some = datagrams.subspan(first, std::min(kAtATime, datagrams.size() - first));
     if (kept_bytes_ != 0) keep_headers(some);

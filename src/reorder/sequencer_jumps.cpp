@@ -129,13 +129,14 @@ bool Sequencer::try_to_follow(std::uint32_t source, bool is_final, bool needs_ma
   if (own.offset_from_grid != 0 && own.first_time == own.last_time) return false;
 
   std::uint32_t needed = is_only_off_grid ? kPacketsForGap : kPacketsForRestart;
-  if (is_loss && (is_borne_out || !is_long || steps <= kLongestAgreeingStep)) {
+  // As a short acquisition is.
+  const bool is_between_pauses =
+      steps < 0 && is_final && trusts_pauses_ && silence_ns >= static_cast<double>(pause().count());
+  if (is_between_pauses ||
+      (is_loss && (is_borne_out || !is_long || steps <= kLongestAgreeingStep))) {
     needed = kPacketsForGap;
   } else if (is_loss && !is_final) {
     needed = kPacketsForGapWithoutPause;
-  } else if (steps < 0 && is_final && trusts_pauses_ &&
-             silence_ns >= static_cast<double>(pause().count())) {
-    needed = kPacketsForGap;  // A short acquisition, between two pauses.
   }
   const bool has_no_room = is_final && jump_bytes_ >= held_.capacity_bytes() / 4;
   if (packets < needed && !has_no_room) return false;

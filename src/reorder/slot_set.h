@@ -32,6 +32,13 @@ class SlotSet {
     }
     return count;
   }
+  bool contains_any(std::uint32_t first, std::uint32_t count) const {
+    for (std::uint32_t at = first; at < first + count; at += kBits - at % kBits) {
+      const std::uint64_t rest = words_[at / kBits] >> at % kBits;
+      if (rest != 0) return at + std::countr_zero(rest) < first + count;
+    }
+    return false;
+  }
   std::span<std::uint64_t> words() { return words_; }
   void clear() { std::fill(words_.begin(), words_.end(), 0); }
 

@@ -139,6 +139,8 @@ class Window {
   // window_runs.cpp has these.
   RunPlaces locate(const ArrivalRun& run);
   std::uint32_t occupy_slots(const ArrivalRun& run, const RunPlaces& places);
+  std::uint32_t occupy_ranges(const ArrivalRun& run, const RunPlaces& places,
+                              std::uint32_t& filled);
   std::uint32_t occupy_pieces(const ArrivalRun& run, const RunPlaces& places,
                               std::uint32_t& filled);
 

@@ -15,7 +15,8 @@ Window::RunPlaces Window::locate(const ArrivalRun& run) {
   const std::int64_t reach = (batch == batch_of(highest_) ? 1 : width_) * rows_;
   if (after_silence_ || buffer_of(batch) == kNoBuffer || reach > axis_.unambiguous() ||
       row_step < 0 || row_step >= rows_ ||
-      (run.cell_step != 0 && (cell_stride == 0 || sources_.has_several())))
+      (run.cell_step != 0 && (cell_stride == 0 || sources_.has_several())) ||
+      (run.is_wide && (cell_stride != 1 || run.cell_step != 0 || sources_.has_several())))
     return {};
 
   // Each bound holds for the lane that is furthest on.
@@ -33,7 +34,7 @@ Window::RunPlaces Window::locate(const ArrivalRun& run) {
     lane_slots_.push_back(grid_.slot(row, lane.cell));
     last_row = std::max<std::uint32_t>(last_row, row);
     last_cell = std::max(last_cell, lane.cell);
-    last_end = std::max(last_end, lane.slot_offset + lane.bytes);
+    if (!run.is_wide) last_end = std::max(last_end, lane.slot_offset + lane.bytes);
   }
   if (last_end > format_.slot_bytes) return {};
   std::uint64_t rounds = run.count;
@@ -42,7 +43,13 @@ Window::RunPlaces Window::locate(const ArrivalRun& run) {
   };
   limit(grid_.rows - 1 - last_row, row_step);
   limit(grid_.cells - 1 - last_cell, run.cell_step);
-  limit(format_.slot_bytes - last_end, run.offset_step);
+  // Where a source's slots are cuts through one run of bytes, its pieces go on into the next slot.
+  const bool carries =
+      format_.method->is_one_run && grid_.cells == 1 && run.period() == 1 && row_step == 0 &&
+      run.offset_step != 0 && format_.slot_bytes % run.offset_step == 0 &&
+      run.lanes[0].slot_offset % run.offset_step + run.lanes[0].bytes <= run.offset_step;
+  limit(std::uint64_t{carries ? grid_.rows - last_row : 1} * format_.slot_bytes - last_end,
+        run.offset_step);
   return {batch, static_cast<std::uint32_t>(row_step),
           static_cast<std::uint32_t>(row_step) * grid_.inner_cells + run.cell_step * cell_stride,
           static_cast<std::uint32_t>(std::min<std::uint64_t>(run.count, rounds * run.period()))};
@@ -69,7 +76,24 @@ std::uint32_t Window::occupy_slots(const ArrivalRun& run, const RunPlaces& place
   return places.count;
 }
 
-/// The same for pieces. It adds the slots that they complete to `filled`.
+/// The same for wide arrivals. It adds their slots to `filled`.
+std::uint32_t Window::occupy_ranges(const ArrivalRun& run, const RunPlaces& places,
+                                    std::uint32_t& filled) {
+  SlotSet& whole = open(places.batch).filled;
+  std::uint32_t lane = 0;
+  for (std::uint32_t taken = 0, round = run.first_round; taken < places.count; ++taken) {
+    const std::uint32_t first = lane_slots_[lane] + round * places.slot_step;
+    const std::uint32_t slots = run.lanes[lane].bytes / format_.slot_bytes;
+    if (whole.contains_any(first, slots)) return taken;
+    filled += whole.insert_while_absent(first, slots);
+    if (++lane != run.period()) continue;
+    lane = 0;
+    ++round;
+  }
+  return places.count;
+}
+
+/// The same for pieces, where it adds the slots that they complete to `filled`.
 std::uint32_t Window::occupy_pieces(const ArrivalRun& run, const RunPlaces& places,
                                     std::uint32_t& filled) {
   SlotSet& whole = open(places.batch).filled;
@@ -78,12 +102,14 @@ std::uint32_t Window::occupy_pieces(const ArrivalRun& run, const RunPlaces& plac
   for (std::uint32_t taken = 0, round = run.first_round; taken < places.count; ++taken) {
     using enum PieceCoverage::Outcome;
     const Arrival& piece = run.lanes[lane];
-    const std::uint32_t slot = lane_slots_[lane] + round * places.slot_step;
+    std::uint32_t slot = lane_slots_[lane] + round * places.slot_step;
+    std::uint32_t offset = piece.slot_offset + round * run.offset_step;
+    if (offset >= format_.slot_bytes) {
+      slot += offset / format_.slot_bytes;
+      offset %= format_.slot_bytes;
+    }
     const auto outcome =
-        whole.contains(slot)
-            ? overlaps
-            : coverage_.add(first_slot + slot, piece.slot_offset + round * run.offset_step,
-                            piece.bytes);
+        whole.contains(slot) ? overlaps : coverage_.add(first_slot + slot, offset, piece.bytes);
     if (outcome != added && outcome != completes) return taken;
     if (outcome == completes) {
       whole.insert(slot);
@@ -103,7 +129,9 @@ std::uint32_t Window::fill(const ArrivalRun& run) {
   const auto is_whole = [&](const Arrival& lane) { return lane.bytes == format_.slot_bytes; };
   ArrivalRun taken = run;
   std::uint32_t filled = 0;
-  if (!has_pieces_ || (!batch.has_parts && std::ranges::all_of(run.lanes, is_whole))) {
+  if (run.is_wide) {
+    taken.count = occupy_ranges(run, places, filled);
+  } else if (!has_pieces_ || (!batch.has_parts && std::ranges::all_of(run.lanes, is_whole))) {
     filled = taken.count = occupy_slots(run, places);
   } else {
     batch.has_parts = true;
@@ -120,7 +148,12 @@ std::uint32_t Window::fill(const ArrivalRun& run) {
     const std::uint32_t step = places.row_step * grid_.cells + run.cell_step;
     const std::uint32_t last_round = run.first_round + taken.rounds_of(lane) - 1;
     low = std::min(low, counted + step * run.first_round);
-    high = std::max(high, counted + step * last_round);
+    const Arrival& own = run.lanes[lane];
+    const std::uint32_t further =
+        run.offset_step == 0 && !run.is_wide
+            ? 0
+            : (own.slot_offset + last_round * run.offset_step + own.bytes - 1) / format_.slot_bytes;
+    high = std::max(high, counted + step * last_round + further);
     if (sources_.has_several())
       sources_.positions()[run.lanes[lane].cell] =
           start + row + std::int64_t{places.row_step} * last_round;
@@ -131,7 +164,8 @@ std::uint32_t Window::fill(const ArrivalRun& run) {
   counters_.placed += !run.is_one_packet ? taken.count : run.lanes[0].continues ? 0 : 1;
   sink_.place(taken, batch.buffer, lane_slots_.data(), places.slot_step);
   const Int128 first = Int128{places.batch} * slots_;
-  count_placed(batch, taken.count, {first + low, first + high}, run.last_arrival_ns);
+  count_placed(batch, run.is_wide ? filled : taken.count, {first + low, first + high},
+               run.last_arrival_ns);
   return taken.count;
 }
 

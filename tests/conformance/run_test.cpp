@@ -1,8 +1,11 @@
-// Each method's writer and reader agree, and taking packets as runs changes no result.
+// Each method's writer and reader agree, and neither taking packets as runs nor spreading them over
+// queues changes a result.
 
 #include "config/method.h"
 #include "support/dice.h"
+#include "support/sockets.h"
 #include "support/stage_paths.h"
+#include "support/streams.h"
 
 namespace gpuwire::test {
 namespace {
@@ -50,17 +53,16 @@ TEST_P(Runs, EachMethodReadsWhatItWritesAndMuchOfThatAsRuns) {
       SCOPED_TRACE(std::string(method->name) + " from " + std::to_string(sources));
       const WrittenStream stream(
           *method,
-          {288, 1280, sources, DataTypes{SampleType::int16, SampleType::fp32, Endianness::host}},
+          // A round of O-RAN is a whole symbol, which must be far less than a push.
+          {method->name == "oran" ? 4320U : 288U, 1280, sources,
+           DataTypes{SampleType::int16, SampleType::fp32, Endianness::host}},
           3);
       const StageResult result = stream.run(GetParam());
       EXPECT_EQ(result.counters.placed, stream.payloads.size());
       EXPECT_EQ(result.counters.missing + result.counters.resyncs, 0);
       EXPECT_EQ(result.warnings, "");
       EXPECT_TRUE(result.samples() == stream.samples);
-      // The reader takes each section of O-RAN's as a run by itself.
-      if (method->name != "oran") {
-        EXPECT_GT(result.packets_in_runs, stream.payloads.size() / 3);
-      }
+      EXPECT_GT(result.packets_in_runs, stream.payloads.size() / 3);
     }
   }
 }
@@ -110,7 +112,9 @@ TEST_P(Runs, GiveWhatSinglePacketsGiveWhateverIsWrongWithTheStream) {
       const std::optional<DataTypes> types =
           dice.one_in(2) ? std::optional(DataTypes{SampleType::int16, SampleType::fp16})
                          : std::nullopt;
-      WrittenStream stream(*method, {288, dice.pick({256U, 640U}), dice.pick({1U, 2U, 7U}), types},
+      WrittenStream stream(*method,
+                           {method->name == "oran" ? 1440U : 288U, dice.pick({256U, 640U}),
+                            dice.pick({1U, 2U, 7U}), types},
                            4);
       for (const detail::BatchAxis& axis : detail::shape_of(stream.stage).axes) {
         if (seed % 3 == 0 && !axis.name.empty() && method->name != "gvsp")
@@ -131,6 +135,48 @@ TEST_P(Runs, GiveWhatSinglePacketsGiveWhateverIsWrongWithTheStream) {
 
 INSTANTIATE_TEST_SUITE_P(Paths, Runs, testing::Values(kStagePaths[4], kStagePaths[5]),
                          testing::PrintToStringParamName());
+
+TEST(OneUdpFlow, OfEachMethodIsSpreadOverTheQueuesAndGivesTheSameBatches) {
+  constexpr int kQueues = 3;
+  for (const detail::Method* method : detail::all_methods()) {
+    for (const std::size_t train : {1, 40}) {
+      if (method->example == nullptr) continue;
+      SCOPED_TRACE(std::string(method->name) + " in trains of " + std::to_string(train));
+      const WrittenStream sent(
+          *method, {288, 240, 3, DataTypes{SampleType::int16, SampleType::fp32, Endianness::host}},
+          12);
+      const std::uint16_t port = free_port();
+      Config config = loopback_config(as_udp_server("127.0.0.1", port) +
+                                      with_queues(kQueues, ", timeout_us: 0"));
+      config.memory_regions[1].num_bufs = 32768;
+      config.memory_regions[2].buf_size = sent.batch_bytes;
+      ReorderConfig& stage = config.interfaces[0].rx.reorder_configs[0];
+      const ReorderConfig wiring = std::exchange(stage, sent.stage);
+      std::tie(stage.name, stage.flow_ids, stage.memory_region) =
+          std::tie(wiring.name, wiring.flow_ids, wiring.memory_region);
+      Stream stream(config);
+      const auto received = [&](int queue) { return stream.rx("port", queue).counters().packets; };
+      const Peer peer;
+      for (std::size_t first = 0; first < sent.payloads.size(); first += train) {
+        Bytes joined;
+        for (std::size_t i = first; i < std::min(first + train, sent.payloads.size()); ++i)
+          joined = std::move(joined) + sent.payloads[i];
+        peer.send(port, joined, train == 1 ? 0 : static_cast<int>(sent.payloads[0].size()));
+        // A socket's buffer may be small.
+        if (first % 120 != 0) continue;
+        ASSERT_TRUE(eventually([&] { return received(0) + received(1) + received(2) > first; }));
+      }
+      stream.stop();
+      Bytes samples;
+      for (const Delivered& batch : collect(stream.reorder("samples")))
+        samples = std::move(samples) + batch.data;
+      EXPECT_TRUE(samples == sent.samples);
+      EXPECT_EQ(stream.reorder("samples").counters().placed, sent.payloads.size());
+      for (int queue = 0; queue < kQueues; ++queue)
+        EXPECT_GT(received(queue), sent.payloads.size() / 8);
+    }
+  }
+}
 
 }  // namespace
 }  // namespace gpuwire::test

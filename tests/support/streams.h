@@ -48,4 +48,7 @@ struct Expected {
 Expected expected_for(const std::vector<std::uint32_t>& counters, std::size_t samples = 8,
                       const std::optional<DataTypes>& types = std::nullopt, std::int64_t slots = 4);
 
+/// Changes that lead the one flow to that many queues, which have the keys `more` too.
+std::vector<std::string> with_queues(std::size_t count, const std::string& more = "");
+
 }  // namespace gpuwire::test

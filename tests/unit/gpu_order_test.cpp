@@ -157,23 +157,23 @@ TEST(BusyGpu, PinnedPacketsAndTheirGapsReachTheirBatchesWithoutAKernel) {
   EXPECT_TRUE(taken == stream.samples);
 }
 
-TEST(BusyGpu, AConsumerWithAStreamHasItsBatchesConvertedThere) {
+TEST(BusyGpu, BatchesAreConvertedWhenTheyAreTakenSoTheStageNeverWaits) {
   SKIP_WITHOUT_GPU();
   const DataTypes types{SampleType::int8, SampleType::fp32};
   PinnedStream stream(types);
   const detail::GpuScope scope(0);
   const detail::GpuStream consumer;
-  EXPECT_FALSE(stream.stage.next(0s, consumer.get()));
   detail::model::controls().is_busy = true;
   stream.stage.push(stream.packets);
   stream.stage.drain();  // It would wait for ever for a kernel of the stage's own.
   detail::model::controls().is_busy = false;
   Bytes taken;
-  // The last is taken without the stream, which must give the same.
+  // Taking the second without a stream converts the last two with it.
   for (int id = 0; id < 4; ++id)
     taken =
         std::move(taken) +
-        copy_of((id < 3 ? stream.stage.next(0s, consumer.get()) : stream.stage.next(0s)).value())
+        copy_of(
+            (id % 2 == 0 ? stream.stage.next(0s, consumer.get()) : stream.stage.next(0s)).value())
             .data;
   EXPECT_TRUE(taken == convert(types, stream.samples));
 }

@@ -68,17 +68,6 @@ class ListSource final : public PacketSource {
   detail::Buffer bodies_;
 };
 
-std::vector<std::string> with_queues(std::size_t count, const std::string& more = "") {
-  std::string queues;
-  std::string ids;
-  for (std::size_t id = 0; id < count; ++id) {
-    queues += "{id: " + std::to_string(id) + ", memory_regions: [packets]" + more + "},";
-    ids += std::to_string(id) + ",";
-  }
-  return {"interfaces.tx.queues=[]", "interfaces.rx.queues=[" + queues + "]",
-          "interfaces.rx.flows={id: 1, action: {type: queue, ids: [" + ids + "]}}"};
-}
-
 class Sources : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {

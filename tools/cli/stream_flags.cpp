@@ -88,7 +88,7 @@ void add_bench_ingest(CLI::App& bench, Invocation& invocation) {
            "Sending queues, with each of those [as many]")
       ->transform(size_suffixes());
   add_list(command, "--path", options.paths,
-           "With GSO and GRO, the same with reorder_engine: hw, without them, and a plain loop")
+           "With GSO and GRO, without them, and a plain loop; hw is the same as gso")
       ->transform(one_of({"gso", "hw", "no-gso", "plain"}));
   command.add_option("--seconds", options.seconds, "How long the rate must hold [2]")
       ->check(between(0.01, 86400));

@@ -61,16 +61,12 @@ struct ScatterRequest {
   Placement placement{};
 };
 
-/// An engine's offer to do that.
+/// An engine's offer to do that. Its NIC gets buffers that point at slots, and they cannot be taken
+/// back.
 struct Scatter {
-  enum class Kind {
-    none,
-    in_call,  ///< It writes to slots only during receive().
-    posted,   ///< A NIC has buffers that point at slots, and they cannot be taken back.
-  };
-  Kind kind = Kind::none;
-  /// For `posted`: the memory that the NIC can reach, which the stage must use for its batches. It
-  /// has room for `extra_buffers` more than were asked for, which is how many may be aimed at.
+  /// Null if there is no offer. Otherwise the memory that the NIC can reach, which the stage must
+  /// use for its batches. It has room for `extra_buffers` more than were asked for, which is how
+  /// many may be aimed at.
   std::shared_ptr<SuppliedMemory> batches{};
   std::size_t extra_buffers = 0;
 };

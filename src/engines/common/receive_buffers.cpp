@@ -51,8 +51,7 @@ Scatter allocate_batches(const ScatterRequest& request, std::size_t depth, std::
   const std::size_t bytes = round_up((request.buffers + extra) * request.stride, page) + page;
   if (request.placement.supplied && !request.placement.supplied->has_room(bytes)) return {};
   const auto memory = std::make_shared<Buffer>(bytes, request.placement, &diagnostics);
-  return {Scatter::Kind::posted,
-          std::make_shared<SuppliedMemory>(whole_pages_in(memory->as<std::byte>(), page), memory),
+  return {std::make_shared<SuppliedMemory>(whole_pages_in(memory->as<std::byte>(), page), memory),
           extra};
 }
 

@@ -23,7 +23,7 @@ ReceiveBuffers plan_receive_buffers(const NetworkLink::Source& source, std::size
 std::size_t depth_for_scatter(std::size_t stride);
 
 /// Allocates a stage's batches, in whole pages of `page` bytes, with room for `depth` packets more.
-/// Its kind is `none` if supplied memory has no such room.
+/// It is no offer if supplied memory has no such room.
 Scatter allocate_batches(const ScatterRequest& request, std::size_t depth, std::size_t page,
                          Diagnostics& diagnostics);
 

@@ -14,9 +14,9 @@ namespace {
 constexpr auto kIpHeader = static_cast<std::uint32_t>(SKF_NET_OFF);
 constexpr auto kMetadata = static_cast<std::uint32_t>(SKF_AD_OFF);
 /// A rule's tests have to jump over its action, and a jump is at most 255 long.
-constexpr std::size_t kMostRssQueues = 100;
+constexpr std::size_t kMostRssQueues = 90;
 /// The program's scratch words. The first three are the input of RSS.
-enum Word : std::uint32_t { kSource, kDestination, kPorts, kHash, kCounter };
+enum Word : std::uint32_t { kSource, kDestination, kPorts, kHash, kSum };
 
 bool needs_only_headers(const FlowTable::Rule& rule) {
   // The kernel steers a GSO or GRO train as one, and its datagrams may differ in length and
@@ -34,7 +34,7 @@ class Program {
     load_key();
     std::uint32_t hash_bits = 0;
     for (const FlowTable::Rule& rule : flows.rules()) {
-      const std::size_t count = rule.counter ? 1 : rule.queues.size();
+      const std::size_t count = rule.spreading.fields.empty() ? rule.queues.size() : 1;
       hash_bits = std::max<std::uint32_t>(
           hash_bits, std::countr_zero(std::has_single_bit(count) ? count : kRssTableSize));
     }
@@ -126,28 +126,52 @@ class Program {
     require_ports(rule.udp_dst, false);
   }
 
-  /// Loads some bits of the counter that change every 64 packets. A GSO or GRO train is steered as
-  /// one, and has up to that many.
-  void load_counter_block(const Bits& counter) {
-    const std::uint32_t lowest = std::min(6U, counter.width - std::min(counter.width, 4U));
-    const std::uint32_t bit =
-        counter.little ? counter.offset + lowest : counter.offset + counter.width - 1 - lowest;
-    const std::uint32_t shift = counter.little ? bit % 8 : 7 - bit % 8;
-    const std::uint32_t width = std::min(counter.width - lowest, 16 - shift);
-    const std::uint32_t byte = kIpHeader + kUdpBytes + bit / 8;
-    const auto load = [&](std::uint32_t at) {
-      emit(BPF_LDX | BPF_B | BPF_MSH, kIpHeader);
-      emit(BPF_LD | BPF_B | BPF_IND, at);
-    };
+  void load_payload_byte(std::uint32_t at) {
+    emit(BPF_LDX | BPF_B | BPF_MSH, kIpHeader);
+    emit(BPF_LD | BPF_B | BPF_IND, kIpHeader + kUdpBytes + at);
+  }
+
+  /// A byte at a time, since a load past the packet's end would stop the program.
+  void add_to_sum(const BitField& field) {
+    const Bits bits{field.bit_offset, field.bit_width, field.byte_order == ByteOrder::little};
+    const std::uint32_t spare =
+        bits.little ? bits.offset % 8 : 8 * bits.end_byte() - bits.offset - bits.width;
+    const std::uint64_t ones = (bits.mask() << spare) & UINT32_MAX;
+    for (std::uint32_t i = 0; ones >> 8 * i != 0; ++i) {
+      load_payload_byte(bits.little ? bits.first_byte() + i : bits.end_byte() - 1 - i);
+      emit(BPF_ALU | BPF_AND, ones >> 8 * i & 0xff);
+      emit(BPF_ALU | (i == 0 ? BPF_RSH : BPF_LSH), i == 0 ? spare : 8 * i - spare);
+      emit(BPF_LDX | BPF_MEM, kSum);
+      emit(BPF_ALU | BPF_ADD | BPF_X);
+      emit(BPF_ST, kSum);
+    }
+  }
+
+  void load_spreading_key(const Spreading& spreading) {
+    constexpr std::uint32_t kGoldenRatio = 0x9e3779b1;
     emit(BPF_LD | BPF_IMM, 0);
-    if (shift + width > 8) load(counter.little ? byte + 1 : byte - 1);
-    emit(BPF_ALU | BPF_LSH, 8);
-    emit(BPF_ST, kCounter);
-    load(byte);
-    emit(BPF_LDX | BPF_MEM, kCounter);
-    emit(BPF_ALU | BPF_OR | BPF_X);
-    emit(BPF_ALU | BPF_RSH, shift);
-    emit(BPF_ALU | BPF_AND, (1U << width) - 1);
+    emit(BPF_ST, kSum);
+    for (const auto& [bits, only_if] : spreading.fields) {
+      if (!only_if) {
+        add_to_sum(bits);
+        continue;
+      }
+      load_payload_byte(only_if->bit_offset / 8);
+      const std::size_t test = code_.size();
+      emit(BPF_JMP | BPF_JSET, ((1U << only_if->bit_width) - 1)
+                                   << (8 - only_if->bit_offset % 8 - only_if->bit_width));
+      add_to_sum(bits);
+      code_[test].jf = static_cast<std::uint8_t>(code_.size() - test - 1);
+    }
+    emit(BPF_LD | BPF_MEM, kSum);
+    if (!spreading.is_hashed) return;
+    // One round alone leaves some steps always on the same queues.
+    for (int round = 0; round < 2; ++round) {
+      emit(BPF_ALU | BPF_MUL, kGoldenRatio);
+      emit(BPF_MISC | BPF_TAX);
+      emit(BPF_ALU | BPF_RSH, 16);
+      emit(BPF_ALU | BPF_XOR | BPF_X);
+    }
   }
 
   void choose(const FlowTable::Rule& rule) {
@@ -157,7 +181,8 @@ class Program {
       return found == steering_.source_of.end() ? 0 : found->second;
     };
     if (queues.size() > 1) {
-      rule.counter ? load_counter_block(*rule.counter) : emit(BPF_LD | BPF_MEM, kHash);
+      rule.spreading.fields.empty() ? emit(BPF_LD | BPF_MEM, kHash)
+                                    : load_spreading_key(rule.spreading);
       emit(BPF_ALU | BPF_MOD, queues.size());
     }
     for (std::uint32_t i = 0; i < queues.size(); ++i) {

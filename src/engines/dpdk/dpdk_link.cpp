@@ -113,7 +113,7 @@ bool DpdkLink::plan_split(const Source& source, DpdkPort::Queue& queue, RxEngine
            .bodies = bodies,
            .split = split,
            .room_before_body = able.offsets_bodies ? split : 0,
-           .keeps_order = source.is_copied || source.is_tapped || !able.offsets_bodies};
+           .keeps_order = true};
   traits.lends_gpu = gpu;
   traits.lending = {.pinned_for = gpu,
                     .most = static_cast<std::uint32_t>(plan.lendable),
@@ -141,6 +141,7 @@ void DpdkLink::plan_whole(const Source& source, DpdkPort::Queue& queue, RxEngine
   if (!scatters) queue.ring = std::min(queue.ring, std::bit_floor(plan.count - plan.lendable));
   if (!passes_buffers && (plan.placement.gpu() || plan.placement.supplied))
     queue.heads = map_slots(plan.count, stride, plan.placement);
+  queue.keeps_order = queue.heads.stride != 0 && plan.placement.gpu();
   const std::size_t lendable =
       scatters ? std::min(plan.lendable, queue.own_bodies / 2) : plan.lendable;
   traits.lending = {.pinned_for = queue.heads.stride != 0 ? plan.placement.gpu() : std::nullopt,
@@ -160,7 +161,7 @@ bool DpdkLink::plan_scatter(const ScatterRequest& request, DpdkPort::Queue& queu
   const std::size_t posted = ring + DpdkPort::kMostAtOnce;
   const Scatter scatter = allocate_batches(request, posted, kPage, diagnostics_);
   const bool is_on_gpu = request.placement.kind == MemoryKind::device;
-  if (scatter.kind == Scatter::Kind::none ||
+  if (!scatter.batches ||
       !map(scatter.batches->memory(), is_on_gpu ? request.placement.gpu() : std::nullopt))
     return false;
   mapped_.push_back(scatter.batches);

@@ -70,7 +70,8 @@ class DpdkPort {
     Slots bodies{};           ///< Empty unless packets are split.
     std::uint32_t split = 0;  ///< The bytes of a received packet that go to its head.
     std::uint32_t room_before_body = 0;
-    /// Its buffers go round in order and through no cache, so that copies of many are cheap.
+    /// Its buffers go round in order and through no cache, so that packets form runs and copies of
+    /// many are cheap.
     bool keeps_order = false;
     /// If not empty, a body is `body_bytes` long and lies where post_body() says, which may be
     /// here.

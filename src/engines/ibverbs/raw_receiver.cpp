@@ -211,7 +211,7 @@ void offer_scatter(const RawLink& link, const ScatterRequest& request, RawQueue&
   if (slots.split() != 0 && request.header_bytes > slots.split()) return;
   const std::size_t depth = std::min(queue.depth, depth_for_scatter(slots.longest()));
   const Scatter scatter = allocate_batches(request, depth, 256, diagnostics);
-  if (scatter.kind == Scatter::Kind::none) return;
+  if (!scatter.batches) return;
   const std::span<std::byte> memory = scatter.batches->memory();
   if (request.placement.kind == MemoryKind::device) queue.batches_gpu = request.placement.affinity;
   queue.batches_key =

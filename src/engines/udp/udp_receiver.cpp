@@ -2,9 +2,6 @@
 // cannot be known. So each message gets a head in the queue's memory and an overflow in scratch
 // memory. Single datagrams are taken many to a call, a slot each; trains one to a call, end to end.
 // A wrong guess costs a copy, never a packet.
-//
-// For direct placement, a message lies in scratch memory but for holes, where its datagrams'
-// samples go to their slots instead.
 
 #include <fmt/core.h>
 #include <linux/sock_diag.h>
@@ -26,11 +23,6 @@ constexpr std::size_t kLongestTrain = 128;  // In datagrams.
 constexpr std::size_t kTrainsAtOnce = 16;
 /// Single datagrams in a row before it stops expecting trains.
 constexpr int kTrainMemory = 8;
-/// The kernel starts a new copy for each hole in a train. For smaller slots that costs more than
-/// the stage's own copy.
-constexpr std::uint32_t kLeastSlotInTrain = 4096;
-
-static_assert(2 * kLongestMessage / kLeastSlotInTrain < 3 * kMessages);
 
 /// Ours, and room for some that the application's socket options may add.
 constexpr std::size_t kControlBytes = CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(in_pktinfo)) +
@@ -44,36 +36,19 @@ class UdpReceiver final : public RxEngine {
     views_.reserve(kMessages * kLongestTrain);
   }
 
-  Traits traits() const override {
-    return {.time_source = link_->timestamps().source(), .scatter = {Scatter::Kind::in_call}};
-  }
+  Traits traits() const override { return {.time_source = link_->timestamps().source()}; }
 
   Received receive(const ReceiveSpace& receive_space, TimePoint deadline) override {
     views_.clear();
     for (;;) {
-      const bool drained = targets_ != nullptr  ? take_scattered()
-                           : expect_trains_ > 0 ? take_trains(receive_space.space)
-                                                : take_singles(receive_space);
+      const bool drained =
+          expect_trains_ > 0 ? take_trains(receive_space.space) : take_singles(receive_space);
       if (!views_.empty()) return {views_, drained};
       if (deadline == kAtOnce || Clock::now() >= deadline) return {.packets = {}, .drained = true};
       if ((await(socket_, POLLIN, deadline) & POLLERR) == 0) continue;
       errno = take_error(socket_);
       link_->take_bounces(socket_);
     }
-  }
-
-  void scatter_to(SlotTargets& targets) override {
-    targets_ = &targets;
-    parts_.resize(3 * kMessages);
-  }
-
-  void gather(std::size_t index) override {
-    PacketView& view = views_[index];
-    if (!std::exchange(view.is_scattered, false)) return;
-    std::memcpy(const_cast<std::byte*>(view.header) + view.split, view.packet.data + view.split,
-                view.packet.size - view.split);
-    view.packet.data = view.header;
-    view.split = 0;
   }
 
   std::uint64_t kernel_drops() override {
@@ -196,72 +171,6 @@ class UdpReceiver final : public RxEngine {
     return false;
   }
 
-  bool take_scattered() {
-    if (expect_trains_ == 0) {
-      const std::size_t count = idle_ ? 1 : kMessages;
-      for (std::size_t i = 0; i < count; ++i) prepare_scattered(i, i, 1, &parts_[3 * i]);
-      const std::size_t got = fetch(0, count);
-      idle_ = got == 0;
-      for (std::size_t i = 0; i < got; ++i) split_scattered(i);
-      return got < count;
-    }
-    for (std::size_t train = 0; train < kTrainsAtOnce; ++train) {
-      const std::uint32_t slot_bytes = targets_->slot_bytes;
-      const std::size_t holes = slot_bytes < kLeastSlotInTrain
-                                    ? 0
-                                    : kLongestMessage / (targets_->header_bytes + slot_bytes);
-      prepare_scattered(train, views_.size(), holes, parts_.data());
-      if (fetch(train, 1) == 0) return true;
-      split_scattered(train);
-    }
-    return false;
-  }
-
-  /// For a message of up to `datagrams`, that comes after `ahead` others.
-  void prepare_scattered(std::size_t index, std::size_t ahead, std::size_t datagrams,
-                         iovec* parts) {
-    prepare(index, {});
-    msghdr& header = messages_[index].msg_hdr;
-    header.msg_iov = parts;
-    std::byte* next = scratch(index);
-    for (std::size_t aimed = 0; aimed < datagrams;) {
-      const SlotTargets::Slots slots = targets_->aim(ahead + aimed, datagrams - aimed);
-      const std::uint32_t slot_bytes = targets_->slot_bytes;
-      if (slots.count == 0 || targets_->header_bytes + slot_bytes > kLongestMessage) break;
-      for (std::size_t i = 0; i < slots.count; ++i, ++aimed) {
-        *parts++ = {next, targets_->header_bytes};
-        *parts++ = {slots.first + i * slot_bytes, slot_bytes};
-        next += targets_->header_bytes + slot_bytes;
-      }
-    }
-    *parts++ = {next, static_cast<std::size_t>(scratch(index) + kLongestMessage - next)};
-    header.msg_iovlen = parts - header.msg_iov;
-  }
-
-  void split_scattered(std::size_t index) {
-    const std::size_t first = views_.size();
-    add_views(index, scratch(index));
-    const msghdr& header = messages_[index].msg_hdr;
-    const std::size_t length = messages_[index].msg_len;
-    const std::uint32_t header_bytes = targets_->header_bytes;
-    const std::size_t stride = header_bytes + targets_->slot_bytes;
-    // Datagrams of another size do not line up with the holes, which are then filled again.
-    bool lines_up = true;
-    for (std::size_t i = 0; i < header.msg_iovlen / 2 && i * stride + header_bytes < length; ++i) {
-      const auto* const slot = static_cast<const std::byte*>(header.msg_iov[2 * i + 1].iov_base);
-      lines_up = lines_up && views_[first + i].packet.size == stride;
-      if (lines_up) {
-        PacketView& view = views_[first + i];
-        view.packet.data = slot - header_bytes;
-        view.split = header_bytes;
-        view.is_scattered = true;
-      } else {
-        std::memcpy(scratch(index) + i * stride + header_bytes, slot,
-                    std::min(stride, length - i * stride) - header_bytes);
-      }
-    }
-  }
-
   /// Makes a view of each datagram of a message. Returns whether they stayed in the queue's memory.
   bool split(std::size_t index, bool may_stay) {
     const Slot& slot = slots_[index];
@@ -340,8 +249,6 @@ class UdpReceiver final : public RxEngine {
   std::array<Slot, kMessages> slots_{};
   std::array<mmsghdr, kMessages> messages_{};
   std::vector<PacketView> views_;
-  SlotTargets* targets_ = nullptr;
-  std::vector<iovec> parts_;
   int expect_trains_ = 0;
   bool saw_trains_ = false;
   std::uint64_t drops_ = 0;

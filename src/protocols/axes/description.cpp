@@ -20,7 +20,9 @@ void check_axes(const ReorderConfig& stage, MethodChecker& checker) {
 }
 
 MethodShape axes_shape(const ReorderConfig& stage) {
-  return shape_of_axes(stage.method.axes);
+  MethodShape shape = shape_of_axes(stage.method.axes);
+  if (shape.time_axis != nullptr) shape.spreading = Spreading::by_time(shape.time_axis->fields);
+  return shape;
 }
 
 /// As LWA's DRX.

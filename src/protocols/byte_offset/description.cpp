@@ -35,7 +35,8 @@ MethodShape byte_offset_shape(const ReorderConfig& stage) {
   MethodShape shape{.axes = {{"time", keys.batch_bytes / std::max(slot_bytes, 1U)}},
                     .fill = SlotFill::pieces,
                     .slot_bytes = slot_bytes,
-                    .size_key = keys.slot_bytes ? "slot_bytes" : "batch_bytes"};
+                    .size_key = keys.slot_bytes ? "slot_bytes" : "batch_bytes",
+                    .spreading = Spreading::by_time(keys.fields)};
   for (const AxisField& part : keys.fields) shape.fields.push_back(part.field);
   return shape;
 }

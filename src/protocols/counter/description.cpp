@@ -58,7 +58,8 @@ MethodShape counter_shape(const ReorderConfig& stage) {
   const ReorderMethod& method = stage.method;
   return {.axes = {{"time", packets_per_batch(method)}},
           .counter_cycle = static_cast<double>(highest_value(method.sequence_number)) + 1,
-          .fields = {method.sequence_number, method.batch_number.value_or(method.sequence_number)}};
+          .fields = {method.sequence_number, method.batch_number.value_or(method.sequence_number)},
+          .spreading = Spreading::by_counter(method.sequence_number)};
 }
 
 /// The samples start at byte 64 of the frame.

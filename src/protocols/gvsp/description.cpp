@@ -33,7 +33,9 @@ MethodShape gvsp_shape(const ReorderConfig& stage) {
           .frame_bytes = bytes,
           .frame_rows = stage.method.gvsp->height.value_or(0),
           .size_key = "frame_bytes",
-          .counter_cycle = 65536};
+          .counter_cycle = 65536,
+          // The block id in its two forms, which keeps a frame with its leader.
+          .spreading = {{{{16, 16}}, {{112, 16}, BitField{32, 1}}}}};
 }
 
 ReorderConfig gvsp_example(ExampleStream& stream) {

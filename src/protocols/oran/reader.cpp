@@ -1,6 +1,7 @@
 #include "protocols/oran/oran.h"
 
 #include <cstring>
+#include <tuple>
 
 #include "protocols/cell_lookup.h"
 
@@ -46,6 +47,7 @@ class OranProtocol final : public Protocol {
         ids_(method_.eaxc_ids),
         antennas_(format_.grid.cells / method_.resource_blocks),
         is_sent_(format_.grid.cells) {
+    lanes_.reserve(RunFields::kLongestPeriod);
     format_.time.base = 0;
     format_.time.modulus = modulus_;
     format_.indices_per_second = 1000.0 * slots_per_subframe_ * kOranSymbols;
@@ -70,16 +72,30 @@ class OranProtocol final : public Protocol {
   struct Antenna {
     std::optional<std::uint32_t> time;  ///< Its latest symbol.
     std::uint32_t next_sequence = 0;
+    std::size_t input = 0;
     bool is_unbroken = false;  ///< No packet has been lost since the symbol before that.
+    // Of the run in hand.
+    std::uint32_t packets_in_round = 0;
+    std::uint32_t blocks_in_round = 0;
   };
+
+  /// A packet of one section, as a lane of a run.
+  struct Lane {
+    std::uint32_t antenna;
+    std::uint32_t sequence;
+    OranSection section;
+  };
+
+  /// Where its eCPRI header is.
+  std::uint32_t start_of(const Datagram& datagram) const {
+    if (datagram.first_offset != 0 || from_udp_payload_) return 0;
+    const Layers layers = parse_ethernet(datagram.header, datagram.size);
+    return std::min(layers.is_ip() ? layers.payload : layers.network, datagram.size);
+  }
 
   void read_one(const Datagram& datagram) {
     if (datagram.size > kMostFrameBytes) return reject(kOranInvalid, kMostFrameBytes);
-    std::uint32_t start = 0;
-    if (datagram.first_offset == 0 && !from_udp_payload_) {
-      const Layers layers = parse_ethernet(datagram.header, datagram.size);
-      start = std::min(layers.is_ip() ? layers.payload : layers.network, datagram.size);
-    }
+    const std::uint32_t start = start_of(datagram);
     const std::byte* const at = datagram.header + start;
     const OranHeader header = parse_oran(at, datagram.size - start);
     if (!header.is_valid) return reject(kOranInvalid, kMostFrameBytes);
@@ -90,10 +106,17 @@ class OranProtocol final : public Protocol {
     if (antenna == kNoIndex)
       return reject(ids_.is_listed() ? kOranUnlisted : kOranOtherId, header.eaxc_id, ids_.first());
     if (!check_sections(at, header)) return;
+    if (const std::tuple layout(start, datagram.first_offset, has_compression_headers_);
+        layout != layout_) {
+      layout_ = layout;
+      describe_runs(start, datagram.first_offset);
+    }
 
     Antenna& own = antennas_[antenna];
-    const bool is_next =
-        std::exchange(own.next_sequence, (header.sequence + 1) % 256) == header.sequence;
+    // Another queue may be a whole lap of the sequence ids ahead.
+    const bool is_next = own.next_sequence == header.sequence && own.input == input_;
+    own.next_sequence = (header.sequence + 1) % 256;
+    own.input = input_;
     own.is_unbroken = own.is_unbroken && is_next;
     const std::uint32_t time =
         ((header.frame * kOranSubframes + header.subframe) * slots_per_subframe_ + header.slot) *
@@ -109,12 +132,78 @@ class OranProtocol final : public Protocol {
           first.cell = cell_of(antenna, section.first_block);
           first.continues = std::exchange(continues, true);
           repeat_last(section.blocks, section.block_step * block_stride_);
-          std::uint8_t* const is_sent =
-              &is_sent_[antenna * method_.resource_blocks + section.first_block];
-          if (section.block_step == 1) std::fill_n(is_sent, section.blocks, 1);
-          for (std::size_t i = 0; section.block_step != 1 && i < section.blocks; ++i)
-            is_sent[i * section.block_step] = 1;
+          note_sent(antenna, section);
         });
+  }
+
+  void note_sent(std::uint32_t antenna, const OranSection& section) {
+    std::uint8_t* const is_sent =
+        &is_sent_[antenna * method_.resource_blocks + section.first_block];
+    if (section.block_step == 1) std::fill_n(is_sent, section.blocks, 1);
+    for (std::size_t i = 0; section.block_step != 1 && i < section.blocks; ++i)
+      is_sent[i * section.block_step] = 1;
+  }
+
+  /// Each section of each antenna is a lane, and a run lasts for one slot's symbols.
+  [[gnu::noinline]] void describe_runs(std::uint32_t start, std::uint32_t first_offset) {
+    constexpr std::uint32_t kEtherTypeAt = 12;
+    const std::uint32_t at = start + first_offset;
+    const std::uint32_t end = at + OranHeader::kBytes + (has_compression_headers_ ? 6 : 4);
+    const std::uint32_t first = start == 0 ? at : kEtherTypeAt;
+    set_run_fields(RunFields(first, end, RunFields::kLongestPeriod)
+                       .constant_bytes(first, std::min(at, first + 6))
+                       .constant_bytes(at, at + 6)
+                       .wrapping({8 * (at + 6), 8})
+                       .constant_bytes(at + 7, at + 11)
+                       .constant({8 * (at + 11), 2})
+                       .rising({8 * (at + 11) + 2, 6}, kOranSymbols - 1)
+                       .constant_bytes(at + OranHeader::kBytes, end));
+  }
+
+  Lane lane_of(const Datagram& datagram) {
+    const std::byte* const at = datagram.header + std::get<0>(layout_);
+    const OranHeader header = parse_oran(at, datagram.size - std::get<0>(layout_));
+    Lane lane{ids_.find(header.eaxc_id), header.sequence, {}};
+    for_each_oran_section(at, header, type_, has_compression_headers_,
+                          [&](const OranSection& section) { lane.section = section; });
+    return lane;
+  }
+
+  /// Only if nothing in the run is idle: its antennas send all of every symbol, with unbroken
+  /// sequence ids.
+  bool may_skip(const ArrivalRun& run, const Rounds& rounds) override {
+    if (run.time_step != 1) return false;
+    lanes_.clear();
+    for (const Datagram& datagram : rounds.second) {
+      const Lane& lane = lanes_.emplace_back(lane_of(datagram));
+      antennas_[lane.antenna].packets_in_round = antennas_[lane.antenna].blocks_in_round = 0;
+    }
+    for (const Lane& lane : lanes_) {
+      ++antennas_[lane.antenna].packets_in_round;
+      antennas_[lane.antenna].blocks_in_round += lane.section.blocks;
+    }
+    const std::uint32_t sequence_step =
+        (lanes_[0].sequence - lane_of(rounds.first[0]).sequence) % 256;
+    return std::ranges::all_of(lanes_, [&](const Lane& lane) {
+      const Antenna& own = antennas_[lane.antenna];
+      return own.is_unbroken && own.packets_in_round == sequence_step &&
+             own.blocks_in_round == method_.resource_blocks && lane.section.symbols_on == 0;
+    });
+  }
+
+  /// The last round of packets is all that leaves a trace.
+  void skip(const ArrivalRun& run, const Rounds& /*rounds*/) override {
+    for (std::uint32_t i = run.count - std::min(run.count, run.period()); i < run.count; ++i) {
+      const std::uint32_t steps = i / run.period() + 1;
+      const Lane& lane = lanes_[i % run.period()];
+      Antenna& own = antennas_[lane.antenna];
+      const auto time = static_cast<std::uint32_t>(run.lanes[i % run.period()].time_low + steps);
+      if (std::exchange(own.time, time) != time)
+        std::fill_n(&is_sent_[std::size_t{lane.antenna} * method_.resource_blocks],
+                    method_.resource_blocks, 0);
+      own.next_sequence = (lane.sequence + steps * own.packets_in_round + 1) % 256;
+      note_sent(lane.antenna, lane.section);
+    }
   }
 
   std::uint32_t cell_of(std::uint32_t antenna, std::uint32_t block) const {
@@ -189,6 +278,9 @@ class OranProtocol final : public Protocol {
   std::uint32_t antenna_stride_ = 0;
   std::uint32_t block_stride_ = 0;
   bool has_compression_headers_ = false;
+  /// What the run fields are for: start_of(), the first offset, and has_compression_headers_.
+  std::tuple<std::uint32_t, std::uint32_t, bool> layout_{UINT32_MAX, 0, false};
+  std::vector<Lane> lanes_;
 };
 
 }  // namespace

@@ -38,7 +38,8 @@ MethodShape rfc4175_shape(const ReorderConfig& stage) {
           .fill = SlotFill::pieces,
           .slot_bytes = keys.line_bytes,
           .size_key = "line_bytes",
-          .indices_per_second = keys.frame_rate ? to_double(*keys.frame_rate) : 0};
+          .indices_per_second = keys.frame_rate ? to_double(*keys.frame_rate) : 0,
+          .spreading = Spreading::by_counter({16, 16})};
 }
 
 /// With four packets to a line, and four bytes to a pixel.

@@ -31,9 +31,10 @@ class FrameNumbers {
 
   /// Call this first for each packet, with the bytes of its pixels.
   void note_packet(std::uint32_t bytes) { longest_ = bytes > longest_ ? bytes : longest_; }
-  /// Whether that is the frame whose number was confirmed last.
+  /// Whether that is one of the two frames whose numbers were confirmed last.
   bool is_confirmed(std::uint32_t timestamp) const {
-    return recent_[0] && recent_[0]->timestamp == timestamp;
+    return (recent_[0] && recent_[0]->timestamp == timestamp) ||
+           (recent_[1] && recent_[1]->timestamp == timestamp);
   }
 
   /// 0 until it is known.

@@ -18,7 +18,9 @@ void check_rtp(const ReorderConfig& stage, MethodChecker& checker) {
 }
 
 MethodShape rtp_shape(const ReorderConfig& stage) {
-  return {.axes = {{"time", stage.method.rtp->packets_per_batch}}, .counter_cycle = 65536};
+  return {.axes = {{"time", stage.method.rtp->packets_per_batch}},
+          .counter_cycle = 65536,
+          .spreading = Spreading::by_counter({16, 16})};
 }
 
 ReorderConfig rtp_example(ExampleStream& stream) {

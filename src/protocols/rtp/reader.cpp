@@ -55,7 +55,7 @@ class RtpProtocol final : public RtpSession {
     return set_held_time(position, add(datagram, kRtpFixedBytes, datagram.size - overhead));
   }
 
-  bool may_skip(const ArrivalRun& run, const Rounds& rounds) const override {
+  bool may_skip(const ArrivalRun& run, const Rounds& rounds) override {
     return RtpSession::may_skip(run, rounds) && is_in_step(last_, newest());
   }
 

@@ -31,6 +31,7 @@ const RejectReason* RtpSession::judge(const RtpHeader& header, Position& positio
   position = position_of(header);
   if (ssrc_ == UINT64_MAX) {
     ssrc_ = header.ssrc;
+    frame_before_.reset();
     newest_ = position = {header.sequence, header.timestamp};
     extended_offset_ = header.sequence_high.value_or(0) << 16;
   }
@@ -74,17 +75,16 @@ RtpSession::Step RtpSession::step_of(const Rounds& rounds) {
   return {std::int64_t{second.sequence} - first.sequence, second.timestamp - first.timestamp};
 }
 
-bool RtpSession::may_skip(const ArrivalRun& /*run*/, const Rounds& rounds) const {
+bool RtpSession::may_skip(const ArrivalRun& /*run*/, const Rounds& rounds) {
   const Step step = step_of(rounds);
   return step.packets > 0 && step.packets < kLongestPlainStep && doubtful_.empty() &&
          std::ranges::all_of(
              rounds.second,
              [&](const Datagram& lane) {
                const Position position = position_of(read_rtp_fields(lane.header));
-               return is_plain(position) &&
-                      (step.ticks == 0
-                           ? position.timestamp == newest_.timestamp
-                           : position.is_certain && step.ticks == step.packets * ticks_per_packet_);
+               return step.ticks == 0
+                          ? is_in_recent_frame(position)
+                          : position.is_certain && step.ticks == step.packets * ticks_per_packet_;
              });
 }
 

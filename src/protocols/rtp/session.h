@@ -42,7 +42,7 @@ class RtpSession : public Protocol {
     std::uint32_t ticks;
   };
   static Step step_of(const Rounds& rounds);
-  bool may_skip(const ArrivalRun& run, const Rounds& rounds) const override;
+  bool may_skip(const ArrivalRun& run, const Rounds& rounds) override;
   void skip(const ArrivalRun& run, const Rounds& rounds) override;
   const Position& newest() const { return newest_; }
 
@@ -80,17 +80,29 @@ class RtpSession : public Protocol {
   Position position_of(const RtpHeader& header) const {
     const std::int64_t step = static_cast<std::int16_t>(header.sequence - newest_.sequence - 1) + 1;
     const auto ticks = static_cast<std::int32_t>(header.timestamp - newest_.timestamp);
-    return {newest_.sequence + step, header.timestamp,
-            ticks_per_packet_ != 0 && ticks == step * ticks_per_packet_};
+    const Position nearest{newest_.sequence + step, header.timestamp,
+                           ticks_per_packet_ != 0 && ticks == step * ticks_per_packet_};
+    if (nearest.is_certain || ticks_per_packet_ == 0 || ticks >= 0) return nearest;
+    // Another queue may be more than half a lap behind.
+    const std::int64_t back = ticks / ticks_per_packet_;
+    if (ticks % ticks_per_packet_ != 0 || (back - step) % 65536 != 0) return nearest;
+    return {newest_.sequence + back, header.timestamp, true};
   }
 
   static constexpr std::int64_t kLongestStepInFrame = 16384;
   static constexpr std::int64_t kLongestPlainStep = 3000;
 
+  /// Another queue or leg may be a frame behind.
+  bool is_in_recent_frame(const Position& position) const {
+    const auto is_with = [&](const Position& known) {
+      return position.timestamp == known.timestamp &&
+             std::abs(position.sequence - known.sequence) < kLongestStepInFrame;
+    };
+    return is_with(newest_) ||
+           (frame_before_ && is_with(*frame_before_) && position.sequence < newest_.sequence);
+  }
   bool is_plain(const Position& position) const {
-    return position.is_certain ||
-           (position.timestamp == newest_.timestamp &&
-            std::abs(position.sequence - newest_.sequence) < kLongestStepInFrame);
+    return position.is_certain || is_in_recent_frame(position);
   }
   std::uint32_t lap_of(std::int64_t sequence) const {
     return static_cast<std::uint32_t>(sequence >> 16) + restarts_ * 0x10001;
@@ -101,7 +113,10 @@ class RtpSession : public Protocol {
   }
   void accept(const Position& position, bool may_lead = true) {
     seen_[position.sequence & 0xffff] = {position.timestamp, lap_of(position.sequence)};
-    if (may_lead && position.sequence > newest_.sequence) newest_ = position;
+    if (may_lead && position.sequence > newest_.sequence) {
+      if (position.timestamp != newest_.timestamp) frame_before_ = newest_;
+      newest_ = position;
+    }
     copies_in_a_row_ = 0;
   }
 
@@ -121,6 +136,7 @@ class RtpSession : public Protocol {
   std::size_t other_sender_count_ = 0;
   std::uint32_t restarts_ = 1;
   Position newest_;
+  std::optional<Position> frame_before_;  ///< The newest before the timestamp last changed.
   std::int64_t last_sequence_ = 0;
   std::uint32_t extended_offset_ =
       0;  ///< From an unwrapped sequence number to the sender's long one.

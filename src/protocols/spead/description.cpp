@@ -37,6 +37,7 @@ MethodShape spead_shape(const ReorderConfig& stage) {
   shape.fill = SlotFill::pieces;
   shape.slot_bytes = stage.method.spead->heap_bytes;
   shape.size_key = "heap_bytes";
+  shape.spreading = {{{{96, 32}}}, true};  // Senders put the heap counter in the first item.
   return shape;
 }
 

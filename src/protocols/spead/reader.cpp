@@ -163,7 +163,7 @@ class SpeadProtocol final : public Protocol {
     return true;
   }
 
-  bool may_skip(const ArrivalRun& /*run*/, const Rounds& rounds) const override {
+  bool may_skip(const ArrivalRun& /*run*/, const Rounds& rounds) override {
     return waiting_bytes_ == 0 && pattern_.standard(rounds.first[0].header, kSpeadHeapCount) <=
                                       pattern_.standard(rounds.second[0].header, kSpeadHeapCount);
   }

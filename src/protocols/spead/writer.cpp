@@ -10,7 +10,7 @@ std::uint32_t write_spead_header(const ReorderConfig& stage, std::uint32_t sampl
   const SpeadMethod& keys = *stage.method.spead;
   const std::uint32_t per_heap = keys.heap_bytes / sample_bytes;
   std::uint64_t heap_count = number / per_heap;
-  FieldWriter own(to + 8);
+  FieldWriter own(to + 16);  // The heap counter goes first, once it is known.
   const auto immediate = [&](std::uint64_t id, std::uint64_t value) {
     own.big(2, 0x8000 | id).big(6, value);
   };
@@ -18,13 +18,16 @@ std::uint32_t write_spead_header(const ReorderConfig& stage, std::uint32_t sampl
     if (axis.item == kSpeadHeapCount) heap_count = value;
     if (axis.item != kSpeadHeapCount) immediate(*axis.item, value);
   });
-  immediate(kSpeadHeapCount, heap_count);
   immediate(kSpeadHeapLength, keys.heap_bytes);
   immediate(kSpeadPayloadOffset, number % per_heap * sample_bytes);
   immediate(kSpeadPayloadLength, sample_bytes);
   own.big(2, kSamplesItem).big(6, 0);
-  FieldWriter(to).big(6, 0x530402060000).big(2, own.bytes_written() / 8);
-  return 8 + own.bytes_written();
+  FieldWriter(to)
+      .big(6, 0x530402060000)
+      .big(2, 1 + own.bytes_written() / 8)
+      .big(2, 0x8000 | kSpeadHeapCount)
+      .big(6, heap_count);
+  return 16 + own.bytes_written();
 }
 
 }  // namespace gpuwire::detail

@@ -24,7 +24,9 @@ void check_vdif(const ReorderConfig& stage, MethodChecker& checker) {
 MethodShape vdif_shape(const ReorderConfig& stage) {
   const VdifMethod& keys = *stage.method.vdif;
   return {.axes = axes_with_ids(keys.frames_per_batch, "thread", keys.threads),
-          .indices_per_second = static_cast<double>(keys.frames_per_second)};
+          .indices_per_second = static_cast<double>(keys.frames_per_second),
+          // The frame number, or the sequence number of a VTP prefix.
+          .spreading = {{{{32, 24, ByteOrder::little}}, {{0, 16, ByteOrder::little}}}, true}};
 }
 
 ReorderConfig vdif_example(ExampleStream& stream) {

@@ -26,7 +26,11 @@ MethodShape vita49_shape(const ReorderConfig& stage) {
   const Vita49Method& keys = *stage.method.vita49;
   return {.axes = axes_with_ids(keys.packets_per_batch, "stream", keys.stream_ids),
           .counter_cycle = 16,
-          .samples_per_second = keys.sample_rate ? to_double(*keys.sample_rate) : 0};
+          .samples_per_second = keys.sample_rate ? to_double(*keys.sample_rate) : 0,
+          // The stream id, since context packets must keep their place among the data. The 4-bit
+          // count alone cannot undo the disorder of a train that mixes streams, so it takes a
+          // fractional timestamp too.
+          .spreading = {{{{48, 16}, BitField{10, 2}}}}};
 }
 
 ReorderConfig vita49_example(ExampleStream& stream) {

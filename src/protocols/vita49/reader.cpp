@@ -162,7 +162,7 @@ class Vita49Protocol final : public Protocol {
     return stamp;
   }
 
-  bool may_skip(const ArrivalRun& run, const Rounds& rounds) const override {
+  bool may_skip(const ArrivalRun& run, const Rounds& rounds) override {
     for (std::uint32_t lane = 0; lane < run.period(); ++lane) {
       const Int128 index = run.lanes[lane].time() + Int128{run.time_step} * run.rounds_of(lane);
       if (timeline_.slot_of(last_stamp(run, rounds, lane)) != index - first_index_) return false;
@@ -190,7 +190,7 @@ class Vita49Protocol final : public Protocol {
 
   [[gnu::noinline]] void read_one(const Datagram& datagram);
   void read_context(const Datagram& datagram, const Vita49Header& header);
-  bool check_type(const Vita49Context& context);
+  bool check_type(const Vita49Context& announced);
   void take(const Vita49Stamp& stamp, Arrival& arrival);
   void hold_first(const Vita49Stamp& stamp);
   const Vita49Stamp* learn_clock(Vita49Clock& clock) const;

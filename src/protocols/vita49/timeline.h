@@ -57,7 +57,7 @@ class Vita49Timeline {
   /// For any other packet. Call decide() until it says to wait.
   void doubt(const Vita49Stamp& stamp);
   /// Settles one of the stream's doubts, if it can. With `is_final` it always can.
-  Verdict decide(std::uint32_t stream, bool is_final);
+  Verdict decide(std::uint32_t index, bool is_final);
   /// In the order of arrival.
   const std::vector<Vita49Stamp>& doubts_of(std::uint32_t stream) const {
     return streams_[stream].doubts;

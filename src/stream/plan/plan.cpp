@@ -15,7 +15,6 @@
 #include "memory/supplied_memory.h"
 #include "reorder/stage.h"
 #include "stream/plan/raw_engine.h"
-#include "stream/plan/scatter.h"
 #include "stream/plan/selection.h"
 #include "verbs/device.h"
 
@@ -52,9 +51,9 @@ class Planner {
     }
     for_each_interface([&](auto& interface, auto& path, auto&) { fit_flows(interface, path); });
     fit_regions();
-    for_each_interface([&](InterfaceConfig& interface, const std::string&, EngineKind engine) {
+    for_each_interface([&](InterfaceConfig& interface, auto&, auto&) {
       for (ReorderConfig& stage : interface.rx.reorder_configs) {
-        fit_backend(interface.rx, stage, engine);
+        fit_backend(interface.rx, stage);
         check_core(stage.cpu_core, diagnostics_);
       }
       for (const QueueConfig& queue : interface.rx.queues) check_core(queue.cpu_core, diagnostics_);
@@ -294,16 +293,11 @@ class Planner {
     }
   }
 
-  void fit_backend(const RxConfig& rx, ReorderConfig& stage, EngineKind engine) {
+  void fit_backend(const RxConfig& rx, ReorderConfig& stage) {
     const QueueConfig* queue = queue_of(rx, stage);
     const MemoryRegionConfig* output = find_region(config_, stage.memory_region);
     if (queue == nullptr || queue->memory_regions.empty()) return;  // Only in a survey.
     const MemoryKind packets = find_region(config_, queue->memory_regions.back())->kind;
-    // A socket fills pinned batches by itself, and leaves a GPU nothing to do.
-    if (stage.reorder_type == ReorderType::automatic && engine == EngineKind::udp &&
-        scattering_stage(rx, *queue) == &stage && packets != MemoryKind::device &&
-        output->kind != MemoryKind::device)
-      stage.reorder_type = ReorderType::cpu;
     stage.reorder_type = choose_backend(stage.reorder_type, packets, output->kind);
     if (stage.reorder_type == ReorderType::gpu &&
         !fit_gpu(0, fmt::format("reorder '{}'", stage.name), "the CPU for the GPU")) {

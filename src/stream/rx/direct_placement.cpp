@@ -5,16 +5,15 @@
 namespace gpuwire::detail {
 
 DirectPlacement::DirectPlacement(DirectSlots& slots, const FlowTable& table,
-                                 std::vector<bool> routes, std::size_t longest, bool has_frames)
+                                 std::vector<bool> routes, std::size_t longest)
     : slots_(slots),
       table_(table),
       routes_(std::move(routes)),
       longest_(longest),
-      can_match_(can_match(table, slots.header_bytes, has_frames)) {}
+      can_match_(can_match(table, slots.header_bytes)) {}
 
-bool DirectPlacement::can_match(const FlowTable& table, std::uint32_t header_bytes,
-                                bool has_frames) {
-  const std::uint32_t payload_bytes = header_bytes - (has_frames ? kPlainHeaderBytes : 0);
+bool DirectPlacement::can_match(const FlowTable& table, std::uint32_t header_bytes) {
+  const std::uint32_t payload_bytes = header_bytes - kPlainHeaderBytes;
   return std::all_of(table.rules().begin(), table.rules().end(), [&](const FlowTable::Rule& rule) {
     return rule.unwraps.empty() && std::all_of(rule.flex.begin(), rule.flex.end(), [&](auto& test) {
              return test.offset + 4U <= payload_bytes;
@@ -51,7 +50,7 @@ void DirectPlacement::after_receive(std::span<const PacketView> views, RxEngine&
       slots_.note_surprise();
     }
     // Buffers that were posted are left to the NIC, so the stage can take packets from there.
-    if (!is_ours || !slots_.posts()) engine.gather(i);
+    if (!is_ours) engine.gather(i);
   }
 }
 

@@ -12,10 +12,10 @@ class DirectPlacement {
   /// `routes` says, for each flow of `table`, whether it feeds the stage. That takes packets of up
   /// to `longest` bytes.
   DirectPlacement(DirectSlots& slots, const FlowTable& table, std::vector<bool> routes,
-                  std::size_t longest, bool has_frames);
+                  std::size_t longest);
 
   /// Whether these flows can be told from a packet's first `header_bytes`.
-  static bool can_match(const FlowTable& table, std::uint32_t header_bytes, bool has_frames);
+  static bool can_match(const FlowTable& table, std::uint32_t header_bytes);
 
   void stop() { slots_.stop_aiming(); }
   void before_receive();

@@ -82,8 +82,7 @@ class StageWiring::Builder {
     spec.is_live = !traits.recorded;
     spec.inputs = 0;
     spec.cuda_stream = plan_.cuda_stream;
-    spec.packets_on_host =
-        traits.scatter.kind != Scatter::Kind::posted || config_.reorder_engine != ReorderEngine::hw;
+    spec.packets_on_host = !traits.scatter.batches || config_.reorder_engine != ReorderEngine::hw;
     for (const Feeds& each : feeds_) {
       for (const Feed& feed : each.pollers) {
         ++spec.inputs;
@@ -106,14 +105,8 @@ class StageWiring::Builder {
   /// Lists what `reorder_engine: hw` comes to, either way.
   bool try_direct(StageWiring& wiring) {
     const InterfaceConfig& interface = *feeds_[0].interface;
-    RxEngine::Traits traits = first_.poller->traits();
-    if (traits.scatter.kind == Scatter::Kind::in_call) {
-      // The stage reads each poll's packets before the next poll.
-      traits.lending = {.most = UINT16_MAX, .is_for_every_packet = true, .has_frames = false};
-    }
-    const bool has_frames = traits.lending.has_frames;
-    const std::uint32_t header_bytes =
-        frame_header_bytes(config_) - (has_frames ? 0 : kPlainHeaderBytes);
+    const RxEngine::Traits& traits = first_.poller->traits();
+    const std::uint32_t header_bytes = frame_header_bytes(config_);
     const std::string obstacle = find_obstacle(traits, header_bytes);
     plan_.substitute(
         obstacle.empty()
@@ -129,8 +122,7 @@ class StageWiring::Builder {
         .ring = add_ring(traits, first_),
         .queue = first_.queue->id,
         .longest = longest_packet(plan_.config, interface, *first_.queue),
-        .direct = &slots,
-        .has_frames = has_frames};
+        .direct = &slots};
     is_inline_ = true;
     return true;
   }
@@ -139,15 +131,13 @@ class StageWiring::Builder {
     const InterfaceConfig& interface = *feeds_[0].interface;
     const EngineKind engine = plan_.engine_of(interface);
     if (const char* obstacle = obstacle_to_scatter(interface.rx, config_)) return obstacle;
-    if (engine != EngineKind::udp && engine != EngineKind::dpdk && engine != EngineKind::ibverbs)
+    if (engine != EngineKind::dpdk && engine != EngineKind::ibverbs)
       return fmt::format("the {} engine cannot scatter", name_of(engine));
     if (plan_.taps) return "the packets are also recorded or tapped";
     if (!is_first_to_scatter()) return "its queue's worker has another stage or queue to serve";
-    if (!DirectPlacement::can_match(FlowTable(interface.rx), header_bytes,
-                                    traits.lending.has_frames))
+    if (!DirectPlacement::can_match(FlowTable(interface.rx), header_bytes))
       return "a flow takes a tunnel off, or has a flex item among the samples";
-    if (engine == EngineKind::udp && stage().gpu()) return "a socket cannot write for a GPU stage";
-    if (traits.scatter.kind != Scatter::Kind::none && RingInput::suits(stage(), traits)) return {};
+    if (traits.scatter.batches && RingInput::suits(stage(), traits)) return {};
     if (engine == EngineKind::dpdk && (!config_.packet_size || interface.rx.queues.size() != 1))
       return "dpdk needs packet_size, and an interface with one receive queue";
     return "the NIC cannot receive into the batches' memory";
@@ -239,8 +229,7 @@ std::unique_ptr<DirectPlacement> StageWiring::make_direct_placement(const RxPoll
   routes.reserve(flows.rules().size());
   for (const FlowTable::Rule& rule : flows.rules())
     routes.push_back(std::count(ids.begin(), ids.end(), rule.id) != 0);
-  return std::make_unique<DirectPlacement>(*path.direct, flows, std::move(routes), path.longest,
-                                           path.has_frames);
+  return std::make_unique<DirectPlacement>(*path.direct, flows, std::move(routes), path.longest);
 }
 
 }  // namespace gpuwire::detail

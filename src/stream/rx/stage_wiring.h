@@ -48,7 +48,6 @@ class StageWiring {
     int queue = 0;
     std::size_t longest = 0;
     DirectSlots* direct = nullptr;
-    bool has_frames = true;
   };
   class Builder;
 

@@ -2,7 +2,6 @@
 
 #include "conformance/suites/wires.h"
 #include "support/dice.h"
-#include "support/sockets.h"
 #include "support/stage_paths.h"
 
 namespace gpuwire::test {
@@ -27,40 +26,24 @@ void DirectlyPlaced::open(std::uint32_t slots, const std::vector<std::string>& o
           key + "reorder_engine=hw", key + "packet_size=" + std::to_string(sample_bytes_),
           key + "method.seq_packets_per_batch.packets_per_batch=" + std::to_string(slots)} +
       overrides;
-  port_ = free_port();
-  Config config = given.engine == Engine::automatic
-                      ? loopback_config(as_udp_server("127.0.0.1", port_) + changes)
-                      : wired(loopback_config(changes), given.engine, given.from, given.to);
+  Config config = wired(loopback_config(changes), given.engine, given.from, given.to);
   config.memory_regions[1].kind = given.packets;
   config.memory_regions[2].kind = given.batches;
   stream_.emplace(config);
 }
 
 void DirectlyPlaced::pass(const std::vector<Bytes>& payloads) {
-  const Peer peer;
   Dice dice(payloads.size());
-  const std::size_t longest_train = std::min<std::size_t>(48, 50000 / sample_bytes_);
+  const std::size_t longest_group = std::min<std::size_t>(48, 50000 / sample_bytes_);
   for (auto next = payloads.begin(); next != payloads.end();) {
     const std::vector<Bytes> group(
         next,
-        next + std::min<std::ptrdiff_t>(1 + dice.below(longest_train), payloads.end() - next));
+        next + std::min<std::ptrdiff_t>(1 + dice.below(longest_group), payloads.end() - next));
     next += std::ssize(group);
     std::vector<Bytes> frames;
-    Bytes train;
-    for (const Bytes& payload : group) {
-      frames.push_back(frame(payload));
-      train = std::move(train) + payload;
-    }
-    const bool is_even = std::all_of(group.begin(), group.end(), [&](const Bytes& each) {
-      return each.size() == group[0].size();
-    });
-    if (GetParam().engine != Engine::automatic) {
-      send(stream_->tx("sender"), frames);
-    } else if (is_even && !train.empty() && sent_ / 500 % 2 == 0) {
-      peer.send(port_, train, static_cast<int>(group[0].size()));
-    } else {
-      for (const Bytes& payload : group) peer.send(port_, payload);
-    }
+    frames.reserve(group.size());
+    for (const Bytes& payload : group) frames.push_back(frame(payload));
+    send(stream_->tx("sender"), frames);
     sent_ += group.size();
     const auto end = std::chrono::steady_clock::now() + kMaxWait;
     // The stage does not count the few strays that it is still judging.
@@ -108,14 +91,7 @@ TEST_P(DirectlyPlaced, AStreamInOrderNeedsNoCopyOnceTheFirstBuffersAreUsedUp) {
   const std::uint64_t before = stage().slot_counters().direct;
   pass(in_order(2005, 2000, sample_bytes_));
   finish();
-  const std::uint64_t direct = stage().slot_counters().direct - before;
-  if (GetParam().engine != Engine::automatic) {
-    EXPECT_GE(direct, 2000);
-  } else if (!copies_trains()) {
-    EXPECT_GE(direct, 1900);  // Only the first GRO train after single datagrams comes unforeseen.
-  } else {
-    EXPECT_NEAR(direct, 1000, 150);  // Half of the packets came in trains.
-  }
+  EXPECT_GE(stage().slot_counters().direct - before, 2000);
   std::vector<std::uint32_t> counters(4000);
   std::iota(counters.begin(), counters.end(), 5);
   EXPECT_TRUE(delivered_ == expected_for(counters, sample_bytes_, std::nullopt, 16).batches);
@@ -135,7 +111,7 @@ TEST_P(DirectlyPlaced, GivesTheBatchesOfSoftwareThroughLossDisorderAndOddPackets
       payloads.push_back(big_endian(counter, 4) + samples);
     };
     // A NIC's buffers are aimed again only after its whole ring has gone round.
-    const std::size_t calm = GetParam().engine == Engine::automatic ? 150 : 1500;
+    const std::size_t calm = 1500;
     std::size_t until_upset = 2 * calm;
     for (std::uint32_t next = UINT32_MAX - 3000; payloads.size() < 9000; add(next++)) {
       if (--until_upset != 0) continue;
@@ -187,7 +163,7 @@ TEST_P(DirectlyPlaced, GivesTheBatchesOfSoftwareThroughLossDisorderAndOddPackets
     EXPECT_TRUE(delivered_ == reference.batches);
     direct += stage().slot_counters().direct;
   }
-  EXPECT_GT(direct, copies_trains() ? 3000 : 6000);
+  EXPECT_GT(direct, 6000);
 }
 
 TEST_P(DirectlyPlaced, ABatchThatTimesOutIsNotWrittenAfterwards) {
@@ -207,8 +183,7 @@ TEST_P(DirectlyPlaced, ABatchThatTimesOutIsNotWrittenAfterwards) {
 }
 
 TEST_P(DirectlyPlaced, AnotherFlowsPacketsReachTheirBurstsWhole) {
-  const bool is_udp = GetParam().engine == Engine::automatic;
-  const std::uint16_t other_port = free_port();
+  const std::uint16_t other_port = 4444;
   const std::string source = std::to_string(other_port);
   open(16, {"interfaces.rx.queues.timeout_us=1000000",
             "interfaces.rx.flows=[{id: 2, match: {udp_src: " + source +
@@ -220,12 +195,8 @@ TEST_P(DirectlyPlaced, AnotherFlowsPacketsReachTheirBurstsWhole) {
     const Bytes& other =
         others.emplace_back(counted((turn + 1) * 2400, turn == 2 ? 1000 : sample_bytes_));
     others.back().back() ^= 1;
-    if (is_udp) {
-      Peer("127.0.0.1", other_port).send(port(), other);
-    } else {
-      send(stream_->tx("sender"),
-           {frame(other, {.src_port = other_port, .vlan_tags = turn == 1 ? 1 : 0})});
-    }
+    send(stream_->tx("sender"),
+         {frame(other, {.src_port = other_port, .vlan_tags = turn == 1 ? 1 : 0})});
   }
   finish();
   EXPECT_EQ(payloads_of(hear(stream_->rx("port"))), others);

@@ -11,7 +11,7 @@ namespace gpuwire::test {
 
 struct ScatteringEngine {
   const char* name;
-  Engine engine;  ///< Automatic for UDP.
+  Engine engine;
   const char* from = nullptr;
   const char* to = nullptr;
   MemoryKind packets = MemoryKind::host;
@@ -33,10 +33,6 @@ class DirectlyPlaced : public testing::TestWithParam<ScatteringEngine> {
   void pass(const std::vector<Bytes>& payloads);
   /// Stops the stream, and takes the rest.
   void finish();
-  std::uint16_t port() const { return port_; }
-  bool copies_trains() const {
-    return GetParam().engine == Engine::automatic && sample_bytes_ < 4096;
-  }
   Reorder& stage() { return stream_->reorder("samples"); }
 
   const std::size_t sample_bytes_ = GetParam().sample_bytes;
@@ -47,7 +43,6 @@ class DirectlyPlaced : public testing::TestWithParam<ScatteringEngine> {
  private:
   void take_batches();
 
-  std::uint16_t port_ = 0;
   std::uint64_t sent_ = 0;
   /// The last few batches are kept, with their index in delivered_, and must not change.
   std::deque<std::pair<Batch, std::size_t>> held_;

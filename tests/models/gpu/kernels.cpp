@@ -90,13 +90,15 @@ void launch_moves(const GpuOutput& output, const Conversion& conversion, const M
   });
 }
 
-void launch_conversion(const Conversion& conversion, const EvenPieces& pieces, std::byte* to,
+void launch_conversion(const GpuOutput& output, const Conversion& conversion, const RawBatches& raw,
                        CudaStream stream) {
   defer_kernel(stream, [=] {
-    for (std::uint64_t at = 0; at < pieces.total_bytes; at += pieces.bytes) {
-      convert(conversion, pieces.from + at,
-              std::min<std::uint64_t>(pieces.bytes, pieces.total_bytes - at),
-              to + at / pieces.bytes * pieces.output_bytes);
+    for (const std::uint32_t buffer : std::span(raw.buffers, raw.count)) {
+      for (std::uint64_t at = 0; at < raw.batch_bytes; at += raw.piece_bytes) {
+        convert(conversion, raw.from + buffer * raw.stride + at,
+                std::min<std::uint64_t>(raw.piece_bytes, raw.batch_bytes - at),
+                output.at(buffer, 0) + at / raw.piece_bytes * raw.piece_output_bytes);
+      }
     }
   });
 }

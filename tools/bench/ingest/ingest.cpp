@@ -113,7 +113,6 @@ class IngestBench {
                {"tx_queues", std::uint64_t{trial.tx_queues}},
                {"queues", std::uint64_t{trial.queues}},
                {"path", path}};
-    trial.places_directly = path == "hw";
     const SearchResult found = search_rate(
         [&](double rate, bool is_long) {
           trial.gbit_per_s = rate;

@@ -80,14 +80,12 @@ class TrialSetup {
     rx.flows.push_back({.id = flow,
                         .match = {.udp_src = PortRange{sender_port(from)}},
                         .actions = {{.id = static_cast<int>(to)}}});
-    rx.reorder_configs.push_back(
-        {.name = name("samples", flow),
-         .flow_ids = {flow},
-         .memory_region = name("batches", flow),
-         .payload_byte_offset = kCounterBytes,
-         .method = {{0, 8 * kCounterBytes}, packets_in(kBatchBytes)},
-         .reorder_engine = trial_.places_directly ? ReorderEngine::hw : ReorderEngine::sw,
-         .offset_base = OffsetBase::udp_payload});
+    rx.reorder_configs.push_back({.name = name("samples", flow),
+                                  .flow_ids = {flow},
+                                  .memory_region = name("batches", flow),
+                                  .payload_byte_offset = kCounterBytes,
+                                  .method = {{0, 8 * kCounterBytes}, packets_in(kBatchBytes)},
+                                  .offset_base = OffsetBase::udp_payload});
     workload.tx.push_back({.interface_name = name("tx", from),
                            .queue_id = 0,
                            .payload_size = static_cast<std::uint16_t>(trial_.size),

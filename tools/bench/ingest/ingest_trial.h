@@ -17,7 +17,6 @@ struct IngestTrial {
   std::optional<int> gpu;
   double gbit_per_s = 0;  ///< Of payload, over all queues; 0 is as fast as it goes.
   double seconds = 0;
-  bool places_directly = false;
 
   /// Both kinds of trial get the same memory, socket buffer and cores.
   static constexpr std::size_t kQueueBytes = std::size_t{128} << 20;

@@ -24,7 +24,10 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::size_t kBatchBuffers = 16;
+/// The batches get this much memory, within these numbers of buffers.
+constexpr std::uint64_t kOutputBytes = std::uint64_t{128} << 20;
+constexpr std::uint64_t kLeastBuffers = 16;
+constexpr std::uint64_t kMostBuffers = 128;
 constexpr int kBatchesChecked = 3;
 constexpr std::size_t kPacketsChecked = 256;
 constexpr int kIntervals = 10;
@@ -48,6 +51,20 @@ std::optional<int> core_for(std::size_t thread, std::size_t queues) {
   return cores.size() >= 2 * (queues + 3) ? std::optional(cores[2 + 2 * thread]) : std::nullopt;
 }
 
+/// For the threads that write headers in the NIC's place: the cores that core_for() leaves, and
+/// last those that may share a hyperthread with a queue's.
+std::vector<std::optional<int>> cores_for_writers(std::size_t queues) {
+  constexpr std::size_t kMostForQueue = 4;
+  if (!core_for(0, queues)) return std::vector<std::optional<int>>(queues);
+  const std::vector<int> all = allowed_cores();
+  std::vector<std::optional<int>> cores(all.begin() + std::ptrdiff_t(2 * (queues + 3)), all.end());
+  cores.insert(cores.end(), {all[0], all[1]});
+  for (std::size_t queue = 0; cores.size() < queues; ++queue)
+    cores.emplace_back(all[7 + 2 * queue]);
+  cores.resize(std::min(cores.size() / queues, kMostForQueue) * queues);
+  return cores;
+}
+
 Config make_config(const ExampleSender& sender, std::uint32_t queues, const Placement& packets,
                    const Placement& output) {
   RxConfig rx{.flow_isolation = true, .flows = {{.id = 1, .actions = {{}}}}};
@@ -66,7 +83,9 @@ Config make_config(const ExampleSender& sender, std::uint32_t queues, const Plac
   return {
       .memory_regions = {{"packets", packets.kind, packets.affinity, std::size_t{16384} * queues,
                           sender.samples_offset() + sender.stream().sample_bytes},
-                         {"batches", output.kind, output.affinity, kBatchBuffers,
+                         {"batches", output.kind, output.affinity,
+                          std::clamp(kOutputBytes / sender.batch_bytes(), kLeastBuffers,
+                                     kMostBuffers),
                           sender.batch_bytes()}},
       .interfaces = {{.name = "ring", .address = "loopback", .rx = rx}}};
 }
@@ -279,13 +298,8 @@ class PipelineBench {
     }
     const ReceiveRing::Pace pace{deadline_after(kStartDelay),
                                  options_.rate_gbit_per_s / 8 / sent.sample_bytes};
-    // The threads in the NIC's place get the cores between the queues'.
-    std::vector<std::optional<int>> nic_cores(point.queues);
-    for (std::size_t queue = 0; queue < point.queues; ++queue) {
-      if (const auto core = core_for(2 + queue, point.queues)) nic_cores[queue] = *core + 1;
-    }
     Stream stream(make_config(sender, point.queues, path_.source, path_.output),
-                  {.sources = {{"ring", ring.make_sources(pace, nic_cores)}},
+                  {.sources = {{"ring", ring.make_sources(pace, cores_for_writers(point.queues))}},
                    .cuda_stream = share(shares_.reserved)});
     pin_to_core(core_for(0, point.queues));
     Reorder& stage = stream.reorder("samples");
@@ -311,7 +325,8 @@ class PipelineBench {
     // A duplicate is late if its batch has gone.
     if (seen.overrun + seen.malformed + seen.resyncs != 0 ||
         (seen.late != 0 && options_.duplicate == 0))
-      fail_data_check("lost packets");
+      fail_data_check(fmt::format("lost packets: {} overrun, {} malformed, {} late, {} resyncs",
+                                  seen.overrun, seen.malformed, seen.late, seen.resyncs));
     for (int i = 0; i < kBatchesChecked; ++i) {
       const Batch batch = take_batch(stream, stage);
       sender.check(batch, (batch.id() - first_id) * sent.packets_per_batch, ring.is_sent(),

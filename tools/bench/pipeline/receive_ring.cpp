@@ -12,15 +12,20 @@ namespace gpuwire::detail {
 
 class ReceiveRing::Source final : public PacketSource {
  public:
-  Source(ReceiveRing& ring, std::size_t queue, const Pace& pace, std::optional<int> core)
+  Source(ReceiveRing& ring, std::size_t queue, const Pace& pace,
+         std::span<const std::optional<int>> cores)
       : ring_(ring),
         first_(ring.queue_starts_[queue]),
         frames_(ring.queue_starts_[queue + 1] - first_),
         pace_(pace),
-        written_(ring.sender_.method().is_counter ? UINT64_MAX : frames_) {
-    if (!ring.sender_.method().is_counter)
-      writer_ = start_thread("gw-nic", core,
-                             [this](const std::stop_token& stop) { write_headers(stop); });
+        seen_written_(ring.sender_.method().is_counter ? UINT64_MAX : frames_),
+        writers_(ring.sender_.method().is_counter ? 0 : cores.size()) {
+    for (std::size_t i = 0; Writer & writer : writers_) {
+      writer.next = frames_ + i * kFramesAtATime;
+      writer.thread = start_thread(
+          "gw-nic", cores[i++],
+          [this, &writer](const std::stop_token& stop) { write_headers(writer, stop); });
+    }
   }
 
   SourceTraits traits() const override {
@@ -36,7 +41,9 @@ class ReceiveRing::Source final : public PacketSource {
     const std::uint64_t polled = laps_ * frames_ + next_;
     std::size_t count = std::min({packets.size(), kMostPerPoll, frames_ - next_});
     if (seen_written_ - polled < count) {
-      seen_written_ = written_.load(std::memory_order_acquire);  // Pairs with write_headers().
+      seen_written_ = UINT64_MAX;
+      for (const Writer& writer : writers_)  // Pairs with write_headers().
+        seen_written_ = std::min(seen_written_, writer.next.load(std::memory_order_acquire));
       if (seen_written_ - polled < count) ring_.has_run_dry_ = true;
       count = std::min<std::uint64_t>(count, seen_written_ - polled);
     }
@@ -66,22 +73,33 @@ class ReceiveRing::Source final : public PacketSource {
  private:
   static constexpr std::size_t kMostPerPoll = 64;
 
-  void write_headers(const std::stop_token& stop) {
-    constexpr std::uint64_t kAtATime = 1024;
-    constexpr std::size_t kFramesAhead = 16;
-    for (std::uint64_t written = frames_; !stop.stop_requested();) {
-      const std::size_t first = written % frames_;
-      const std::size_t count =
-          std::min({released_.load(std::memory_order_acquire) + frames_ - written, frames_ - first,
-                    kAtATime});
-      const std::uint64_t lap_start = written / frames_ * ring_.is_sent_.size();
-      for (std::size_t frame = first_ + first; frame < first_ + first + count; ++frame) {
-        std::byte* const payload = ring_.head_of(frame) + UdpHeader::kBytes;
-        __builtin_prefetch(payload + kFramesAhead * ring_.head_stride_, 1);
-        ring_.sender_.write_header(lap_start + ring_.numbers_[frame], payload);
+  static constexpr std::uint64_t kFramesAtATime = 256;
+
+  /// The writers take turns. Frames count from the stream's start.
+  struct alignas(64) Writer {
+    std::atomic<std::uint64_t> next;  ///< The first of its frames that it has not written.
+    std::jthread thread;
+  };
+
+  void write_headers(Writer& writer, const std::stop_token& stop) {
+    constexpr std::size_t kFramesAhead = 12;
+    while (!stop.stop_requested()) {
+      const std::uint64_t first = writer.next.load(std::memory_order_relaxed);
+      if (first + kFramesAtATime > released_.load(std::memory_order_acquire) + frames_) {
+        std::this_thread::sleep_for(20us);
+        continue;
       }
-      written_.store(written += count, std::memory_order_release);
-      if (count < kAtATime / 4) std::this_thread::sleep_for(20us);
+      std::uint64_t lap_start = first / frames_ * ring_.is_sent_.size();
+      for (std::size_t i = 0, frame = first % frames_; i < kFramesAtATime; ++i) {
+        std::byte* const payload = ring_.head_of(first_ + frame) + UdpHeader::kBytes;
+        __builtin_prefetch(payload + kFramesAhead * ring_.head_stride_, 1);
+        __builtin_prefetch(payload + kFramesAhead * ring_.head_stride_ + 32, 1);
+        ring_.sender_.write_header(lap_start + ring_.numbers_[first_ + frame], payload);
+        if (++frame != frames_) continue;
+        frame = 0;
+        lap_start += ring_.is_sent_.size();
+      }
+      writer.next.store(first + writers_.size() * kFramesAtATime, std::memory_order_release);
     }
   }
 
@@ -91,11 +109,9 @@ class ReceiveRing::Source final : public PacketSource {
   const Pace pace_;
   alignas(64) std::size_t next_ = 0;
   std::uint64_t laps_ = 0;
-  std::uint64_t seen_written_ = 0;
-  // These two count frames from the stream's start.
+  std::uint64_t seen_written_;
   alignas(64) std::atomic<std::uint64_t> released_{0};
-  alignas(64) std::atomic<std::uint64_t> written_;
-  std::jthread writer_;
+  alignas(64) std::vector<Writer> writers_;
 };
 
 ReceiveRing::ReceiveRing(const Spec& spec, ExampleSender& sender)
@@ -144,8 +160,10 @@ ReceiveRing::ReceiveRing(const Spec& spec, ExampleSender& sender)
 std::vector<std::shared_ptr<PacketSource>> ReceiveRing::make_sources(
     const Pace& pace, std::span<const std::optional<int>> cores) {
   std::vector<std::shared_ptr<PacketSource>> sources(spec_.queues);
+  const std::size_t each = cores.size() / sources.size();
   for (std::size_t queue = 0; queue < sources.size(); ++queue)
-    sources[queue] = std::make_shared<Source>(*this, queue, pace, cores[queue]);
+    sources[queue] =
+        std::make_shared<Source>(*this, queue, pace, cores.subspan(queue * each, each));
   return sources;
 }
 

@@ -15,8 +15,8 @@ namespace gpuwire::detail {
 /// Frames that lie in memory as a NIC would have left them. Going round makes an endless stream.
 /// The packets are dealt to the queues in turn.
 ///
-/// A plain counter wraps at the ring's end. Any other method's time goes on, so each queue has a
-/// thread in the NIC's place, which writes the next lap's header into each frame that is released.
+/// A plain counter wraps at the ring's end. Any other method's time goes on, so each queue has
+/// threads in the NIC's place, which write the next lap's header into each frame that is released.
 class ReceiveRing {
  public:
   struct Spec {
@@ -42,10 +42,11 @@ class ReceiveRing {
 
   /// For each packet of a lap.
   const std::vector<bool>& is_sent() const { return is_sent_; }
-  /// They refer to this ring, which serves one stream only. Queue q's thread runs on cores[q].
+  /// They refer to this ring, which serves one stream only. `cores` has the same number of entries
+  /// for each queue, one for each of its threads.
   std::vector<std::shared_ptr<PacketSource>> make_sources(
       const Pace& pace, std::span<const std::optional<int>> cores);
-  /// Whether a queue has ever had to wait for its thread to write headers.
+  /// Whether a queue has ever had to wait for its threads to write headers.
   bool has_run_dry() const { return has_run_dry_; }
 
  private:

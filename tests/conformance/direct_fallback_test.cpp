@@ -1,18 +1,9 @@
-#include "conformance/suites/direct_placement.h"
 #include "support/sockets.h"
+#include "support/streams.h"
+#include "support/testing.h"
 
 namespace gpuwire::test {
 namespace {
-
-INSTANTIATE_TEST_SUITE_P(Udp, DirectlyPlaced,
-                         testing::Values(ScatteringEngine{"Host", Engine::automatic},
-                                         ScatteringEngine{.name = "LargeSlots",
-                                                          .engine = Engine::automatic,
-                                                          .sample_bytes = 4096},
-                                         ScatteringEngine{.name = "GpuPinned",
-                                                          .engine = Engine::automatic,
-                                                          .batches = MemoryKind::host_pinned}),
-                         testing::PrintToStringParamName());
 
 TEST(DirectPlacement, SoftwareStandsInWhereItCannotWorkAndSaysWhy) {
   const std::string key = "interfaces.rx.reorder_configs.";
@@ -20,6 +11,7 @@ TEST(DirectPlacement, SoftwareStandsInWhereItCannotWorkAndSaysWhy) {
   for (const auto& [changes, reason] :
        std::vector<std::pair<std::vector<std::string>, std::string>>{
            {{}, "the loopback engine cannot scatter"},
+           {udp, "the udp engine cannot scatter"},
            {udp + std::vector{key + "data_types={input_type: int8, output_type: fp32}"},
             "data_types"},
            {udp + std::vector{key + "trailer_bytes=4"}, "trailer_bytes"},
