@@ -29,6 +29,8 @@ struct ReceiveSpace {
   std::span<std::byte> space;
   std::size_t stride = 0;   ///< The room that one packet may take.
   std::size_t longest = 0;  ///< What every queue takes, for an engine that cuts packets itself.
+  /// The packets go into batches, so the engine may leave them for a moment to take more at once.
+  bool is_for_batches = false;
 };
 
 struct Received {

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 
 #include <cstring>
+#include <thread>
 
 #include "engines/udp/udp_link.h"
 #include "memory/buffer.h"
@@ -23,6 +24,10 @@ constexpr std::size_t kLongestTrain = 128;  // In datagrams.
 constexpr std::size_t kTrainsAtOnce = 16;
 /// Single datagrams in a row before it stops expecting trains.
 constexpr int kTrainMemory = 8;
+/// Being woken costs more than a datagram does. So while they come this often, it sleeps this long
+/// between calls, provided that the socket's buffer takes what any link brings meanwhile.
+constexpr Duration kNap = 100us;
+constexpr std::uint32_t kLeastBufferForNaps = 4 << 20;
 
 /// Ours, and room for some that the application's socket options may add.
 constexpr std::size_t kControlBytes = CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(in_pktinfo)) +
@@ -40,10 +45,18 @@ class UdpReceiver final : public RxEngine {
 
   Received receive(const ReceiveSpace& receive_space, TimePoint deadline) override {
     views_.clear();
+    if (std::exchange(may_nap_, false) && receive_space.is_for_batches && deadline != kAtOnce)
+      std::this_thread::sleep_until(std::min(deadline, ran_dry_at_ + kNap));
     for (;;) {
       const bool drained =
           expect_trains_ > 0 ? take_trains(receive_space.space) : take_singles(receive_space);
-      if (!views_.empty()) return {views_, drained};
+      if (!views_.empty()) {
+        if (drained && has_room_for_naps_ && expect_trains_ == 0) {
+          const TimePoint before = std::exchange(ran_dry_at_, Clock::now());
+          may_nap_ = views_.size() > 1 || ran_dry_at_ < before + kNap;
+        }
+        return {views_, drained};
+      }
       if (deadline == kAtOnce || Clock::now() >= deadline) return {.packets = {}, .drained = true};
       if ((await(socket_, POLLIN, deadline) & POLLERR) == 0) continue;
       errno = take_error(socket_);
@@ -54,6 +67,7 @@ class UdpReceiver final : public RxEngine {
   std::uint64_t kernel_drops() override {
     const std::optional<MemoryInfo> info = memory_info();
     drops_known_ = info.has_value();
+    has_room_for_naps_ = info && (*info)[SK_MEMINFO_RCVBUF] >= kLeastBufferForNaps;
     // The kernel's count is 32 bits wide.
     if (info) drops_ += (*info)[SK_MEMINFO_DROPS] - static_cast<std::uint32_t>(drops_);
     return drops_;
@@ -245,6 +259,9 @@ class UdpReceiver final : public RxEngine {
   UdpLink* link_;
   int socket_;
   bool idle_ = false;
+  bool has_room_for_naps_ = false;
+  bool may_nap_ = false;
+  TimePoint ran_dry_at_;
   Buffer scratch_;
   std::array<Slot, kMessages> slots_{};
   std::array<mmsghdr, kMessages> messages_{};
