@@ -80,9 +80,10 @@ class SharedFiles : public testing::Test {
     const Peer peer;
     const auto file = detail::open_capture(capture);
     for (auto got = file->receive({}, {}); !got.ended; got = file->receive({}, {})) {
-      const detail::PacketView& view = got.packets[0];
-      peer.send(port, bytes_of({view.header + view.payload_offset, view.payload_size}));
-      std::this_thread::sleep_for(1ms);  // The socket's buffer may be small.
+      for (const detail::PacketView& view : got.packets) {
+        peer.send(port, bytes_of({view.header + view.payload_offset, view.payload_size}));
+        std::this_thread::sleep_for(1ms);  // The socket's buffer may be small.
+      }
     }
     receiver.signal(SIGINT);
     return receiver.finish();

@@ -37,7 +37,8 @@ class Replay final : public StreamTask {
     const std::jthread watcher = interrupt_when(*capture_, [this] { return stopping_.load(); });
     diagnostics_.guard([&] {
       for (Received got;
-           !stopping_ && !(got = capture_->receive({}, kNever)).ended && add(got.packets[0]);) {
+           !stopping_ && !(got = capture_->receive({}, kNever)).ended &&
+           std::ranges::all_of(got.packets, [&](const PacketView& view) { return add(view); });) {
       }
     });
     writer_.send();

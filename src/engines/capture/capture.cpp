@@ -19,7 +19,7 @@ Layers parse_ip(const std::byte* data, std::uint32_t size, std::uint32_t network
 
 /// Empty for a link type that it does not know.
 std::optional<Layers> parse_record(const CaptureRecord& record) {
-  constexpr int kRawInFiles = 101;  // libpcap gives DLT_RAW for it.
+  constexpr int kRawInFiles = 101;  // DLT_RAW differs between systems.
   const std::byte* const data = record.bytes.data();
   const auto size = static_cast<std::uint32_t>(record.bytes.size());
   switch (record.link_type) {
@@ -62,11 +62,12 @@ class CaptureEngine final : public RxEngine {
 
   Received receive(const ReceiveSpace& /*landing*/, TimePoint /*deadline*/) override {
     if (!reader_ && !ended_) begin();
-    for (;;) {
+    for (count_ = 0; count_ < views_.size();) {
       if (const auto ready = reassembler_.next()) {
-        if (take(*ready, *parse_record(*ready))) return {{&view_, 1}};
+        if (take(*ready, *parse_record(*ready))) break;
         continue;
       }
+      if (count_ != 0 && (ended_ || !reader_->has_buffered_packet())) break;
       if (ended_) return conclude();
       const std::optional<CaptureRecord> record = reader_->next();
       ended_ = !record;
@@ -77,13 +78,13 @@ class CaptureEngine final : public RxEngine {
       ++packets_;
       if (const auto layers = parse_record(*record)) {
         if ((joins_ && reassembler_.take(*record, *layers)) || !take(*record, *layers)) continue;
-        merged_.observe(view_);  // What went out in fragments was one datagram.
-        return {{&view_, 1}};
+        merged_.observe(views_[count_ - 1]);  // What went out in fragments was one datagram.
       } else {
         ++foreign_;
         foreign_link_ = record->link_type;
       }
     }
+    return {std::span(views_).first(count_)};
   }
 
   void interrupt() override { input_.interrupt(); }
@@ -138,20 +139,22 @@ class CaptureEngine final : public RxEngine {
 
   /// False if the socket would not have got it.
   bool take(const CaptureRecord& record, const Layers& layers) {
-    view_ = (record.link_type == DLT_EN10MB ? view_of_frame : view_of_datagram)(
+    PacketView& view = views_[count_];
+    view = (record.link_type == DLT_EN10MB ? view_of_frame : view_of_datagram)(
         record.bytes.data(), static_cast<std::uint32_t>(record.bytes.size()), layers);
-    if (!filter_.passes(view_)) {
-      if (view_.key.has_ports) other_port_ = view_.key.dst_port;
+    if (!filter_.passes(view)) {
+      if (view.key.has_ports) other_port_ = view.key.dst_port;
       return false;
     }
     has_passed_ = true;
-    view_.time_ns = record.time_ns;
-    view_.time_source = TimeSource::capture;
-    if (record.is_cut && !view_.whole) {
+    view.time_ns = record.time_ns;
+    view.time_source = TimeSource::capture;
+    if (record.is_cut && !view.whole) {
       ++cut_short_;
       // With no UDP length to give it away, a cut frame would pass for a short one.
-      if (!view_.key.has_ports) view_.packet.framing = Framing::damaged;
+      if (!view.key.has_ports) view.packet.framing = Framing::damaged;
     }
+    ++count_;
     return true;
   }
 
@@ -177,7 +180,8 @@ class CaptureEngine final : public RxEngine {
   bool has_passed_ = false;
   Reassembler reassembler_;
   MergedDatagrams merged_;
-  PacketView view_;
+  std::array<PacketView, 64> views_;
+  std::size_t count_ = 0;
   std::uint64_t packets_ = 0;
   std::uint64_t cut_short_ = 0;
   std::uint64_t foreign_ = 0;

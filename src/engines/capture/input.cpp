@@ -68,11 +68,6 @@ std::span<const std::byte> CaptureInput::peek(std::size_t count) {
   return std::span(buffer_).subspan(begin_, std::min(count, end_ - begin_));
 }
 
-std::span<const std::byte> CaptureInput::peek_some() {
-  peek(1);
-  return std::span(buffer_).subspan(begin_, end_ - begin_);
-}
-
 bool CaptureInput::is_cut() const {
   return inflater_ && inflater_->stream.total_in != 0;
 }

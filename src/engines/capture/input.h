@@ -22,10 +22,13 @@ class CaptureInput {
   /// Call before all that follows. It waits for the first bytes. Throws Error.
   void detect_gzip();
 
-  /// The next `count` bytes, or fewer at the end. They last until the next peek. Throws Error.
+  /// The next `count` bytes, or fewer at the end. They last until a peek beyond buffered(). Throws
+  /// Error.
   std::span<const std::byte> peek(std::size_t count);
-  /// Like peek(), but returns as soon as it has any.
-  std::span<const std::byte> peek_some();
+  /// What peek() can give without moving anything.
+  std::span<const std::byte> buffered() const {
+    return std::span(buffer_).subspan(begin_, end_ - begin_);
+  }
   void skip(std::size_t count) { begin_ += count; }
 
   /// Ends the input, even in the middle of a wait. From any thread.

@@ -1,11 +1,7 @@
 #include <fmt/core.h>
-#include <pcap/pcap.h>
-
-#include <array>
-#include <cstdio>
-#include <cstring>
 
 #include "engines/capture/records.h"
+#include "packet/frame.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -13,57 +9,65 @@ namespace {
 class PcapReader final : public RecordReader {
  public:
   explicit PcapReader(CaptureInput& input) : input_(input) {
-    FILE* const stream = fopencookie(this, "r", {read_some, nullptr, nullptr, nullptr});
-    if (stream == nullptr) throw std::bad_alloc();
-    std::array<char, PCAP_ERRBUF_SIZE> reason{};
-    pcap_.reset(pcap_fopen_offline_with_tstamp_precision(stream, PCAP_TSTAMP_PRECISION_NANO,
-                                                         reason.data()));
-    if (!pcap_) {
-      fclose(stream);
-      if (failure_) std::rethrow_exception(failure_);
+    constexpr std::size_t kFileHeaderBytes = 24;
+    constexpr std::uint32_t kLinkTypeBits =
+        0x03ffffff;  // The rest tells of a frame check sequence.
+    const std::span<const std::byte> header = input.peek(kFileHeaderBytes);
+    is_big_ = !header.empty() && header[0] == std::byte{0xa1};
+    const std::uint32_t magic = header.size() >= 4 ? word(header, 0) : 0;
+    const bool is_known = magic == kMicroseconds || magic == kNanoseconds || magic == kModified;
+    if (!is_known || header.size() < kFileHeaderBytes) {
       throw Error(Layer::input,
-                  fmt::format("cannot read {} as a capture: {}", input.name(), reason.data()),
+                  fmt::format("cannot read {} as a capture: {}", input.name(),
+                              is_known || header.size() < 4 ? "truncated file header"
+                                                            : "unknown file format"),
                   "Give a pcap or pcapng file, plain or gzipped. Pipe any other compression's "
                   "output to -.");
     }
-    link_type = pcap_datalink(pcap_.get());
+    ns_per_tick_ = magic == kNanoseconds ? 1 : 1000;
+    header_bytes_ = magic == kModified ? 24 : 16;
+    link_type = static_cast<int>(word(header, 20) & kLinkTypeBits);
+    input.skip(kFileHeaderBytes);
+  }
+
+  bool has_buffered_packet() const override {
+    const std::span<const std::byte> next = input_.buffered();
+    return next.size() >= header_bytes_ && next.size() - header_bytes_ >= word(next, 8);
   }
 
   std::optional<CaptureRecord> next() override {
-    pcap_pkthdr* record = nullptr;
-    const u_char* bytes = nullptr;
-    const int status = pcap_next_ex(pcap_.get(), &record, &bytes);
-    if (status == 1) {
-      return CaptureRecord{std::as_bytes(std::span(bytes, record->caplen)), *link_type,
-                           to_ns(record->ts.tv_sec, record->ts.tv_usec),  // Nanoseconds, as asked.
-                           record->caplen < record->len};
+    std::span<const std::byte> record = input_.peek(header_bytes_);
+    const std::size_t kept = record.size() == header_bytes_ ? word(record, 8) : 0;
+    if (kept > kLongestPacket) {
+      end = End::damaged;
+      damage = fmt::format("a packet has the impossible length {}", kept);
+      return std::nullopt;
     }
-    if (failure_) std::rethrow_exception(failure_);
-    if (status != PCAP_ERROR_BREAK) {
-      end = feof(pcap_file(pcap_.get())) != 0 ? End::mid_packet : End::damaged;
-      damage = pcap_geterr(pcap_.get());
+    record = input_.peek(header_bytes_ + kept);
+    if (record.size() < header_bytes_ + kept) {
+      end = record.empty() ? End::clean : End::mid_packet;
+      return std::nullopt;
     }
-    return std::nullopt;
+    input_.skip(record.size());
+    return CaptureRecord{record.subspan(header_bytes_), *link_type,
+                         to_ns(word(record, 0), word(record, 4) * ns_per_tick_),
+                         kept < word(record, 12)};
   }
 
  private:
-  static ssize_t read_some(void* cookie, char* to, std::size_t size) {
-    auto& self = *static_cast<PcapReader*>(cookie);
-    try {
-      const auto bytes = self.input_.peek_some();
-      size = std::min(size, bytes.size());
-      std::memcpy(to, bytes.data(), size);
-      self.input_.skip(size);
-      return static_cast<ssize_t>(size);
-    } catch (...) {
-      self.failure_ = std::current_exception();  // It cannot pass through C.
-      return -1;
-    }
+  static constexpr std::uint32_t kMicroseconds = 0xa1b2c3d4;
+  static constexpr std::uint32_t kNanoseconds = 0xa1b23c4d;
+  static constexpr std::uint32_t kModified = 0xa1b2cd34;  ///< Its records have longer headers.
+  static constexpr std::size_t kLongestPacket = 262144;   ///< As in libpcap.
+
+  std::uint32_t word(std::span<const std::byte> bytes, std::size_t at) const {
+    return is_big_ ? load_be32(&bytes[at]) : load_le32(&bytes[at]);
   }
 
   CaptureInput& input_;
-  std::exception_ptr failure_;
-  std::unique_ptr<pcap_t, void (*)(pcap_t*)> pcap_{nullptr, pcap_close};
+  bool is_big_ = false;
+  std::int64_t ns_per_tick_ = 0;
+  std::size_t header_bytes_ = 0;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engines/capture/records.h"
+#include "packet/frame.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -55,6 +56,14 @@ class PcapngReader final : public RecordReader {
       damage = damaged.why;
     }
     return std::nullopt;
+  }
+
+  bool has_buffered_packet() const override {
+    const std::span<const std::byte> next = input_.buffered();
+    const auto word = [&](std::size_t at) {
+      return is_big_ ? load_be32(&next[at]) : load_le32(&next[at]);
+    };
+    return next.size() >= kFramingBytes && word(0) == kPacket && word(4) <= next.size();
   }
 
  private:

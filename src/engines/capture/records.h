@@ -19,7 +19,9 @@ class RecordReader {
   enum class End { clean, mid_packet, damaged };
 
   virtual ~RecordReader() = default;
-  /// The bytes last until the next call. Throws what the input throws.
+  /// Whether next() would read nothing from the input.
+  virtual bool has_buffered_packet() const = 0;
+  /// The bytes last until a call that reads from the input. Throws what the input throws.
   virtual std::optional<CaptureRecord> next() = 0;
 
   // Once next() has returned nothing.
@@ -29,7 +31,7 @@ class RecordReader {
   std::optional<int> link_type;
 };
 
-/// Throws Error unless libpcap knows the file.
+/// libpcap would copy each packet twice. Throws Error unless the file is a pcap.
 std::unique_ptr<RecordReader> read_pcap(CaptureInput& input);
 
 /// libpcap refuses pcapng whose interfaces differ in link type or snapshot length, as those of

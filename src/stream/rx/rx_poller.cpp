@@ -273,7 +273,8 @@ void RxPoller::receive(TimePoint deadline) {
     if (writer->open(kAtOnce)) receive_space = writer->receive_space();
   }
   receive_space.longest = routing_.longest;
-  receive_space.is_for_batches = routing_.has_one_writer && routing_.receive_space != nullptr && routing_.receive_space->role().feeds_stage;
+  receive_space.is_for_batches = routing_.has_one_writer && routing_.receive_space != nullptr &&
+                                 routing_.receive_space->role().feeds_stage;
   if (routing_.direct) routing_.direct->before_receive();
   pending_ = engine_->receive(receive_space, deadline);
   if (routing_.direct) routing_.direct->after_receive(pending_.packets, *engine_);
