@@ -84,6 +84,8 @@ struct ExampleStream {
   std::uint32_t packets_per_batch = 0;
   std::uint32_t sources = 1;  ///< A method that has no axis for sources sets this to 1.
   std::optional<DataTypes> types{};
+  /// How many packets a source sends in a row. The method sets it, and one queue gets them all.
+  std::uint32_t packets_per_turn = 1;
 
   /// Makes a batch a whole number of rows of so many packets, and returns that number.
   std::uint32_t fit_to_rows(std::uint32_t packets_per_row);

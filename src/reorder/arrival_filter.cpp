@@ -5,7 +5,7 @@
 namespace gpuwire::detail {
 namespace {
 
-constexpr std::uint32_t kPacketsToResize = 8;
+constexpr std::uint32_t kPacketsToResize = 16;
 
 constexpr RejectReason kLongerThanSlot{
     &ReorderCounters::malformed,
@@ -118,7 +118,7 @@ void ArrivalFilter::hold_resized(const Arrival& arrival) {
     return pass_one(arrival);
   }
   // One source among several may send a few in a row.
-  if (++resized_count_ < std::clamp(2 * format_.grid.cells, kPacketsToResize, 8 * kPacketsToResize))
+  if (++resized_count_ < std::clamp(2 * format_.grid.cells, kPacketsToResize, 4 * kPacketsToResize))
     return;
   HeldPackets::List list = std::exchange(resized_, {});
   restart();

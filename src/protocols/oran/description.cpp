@@ -50,6 +50,7 @@ ReorderConfig oran_example(ExampleStream& stream) {
   const std::uint32_t blocks = std::clamp(stream.sample_bytes / block_bytes, 1U, 255U);
   const std::uint32_t packets = OranMethod{}.resource_blocks / blocks;
   stream.sample_bytes = blocks * block_bytes;
+  stream.packets_per_turn = packets;
   stream.packets_per_batch = std::min(stream.packets_per_batch, kMostBlocks / blocks);
   return {.method = {.oran = {{stream.source_ids(), packets * blocks, 30,
                                stream.fit_to_rows(packets * stream.sources)}}}};

@@ -133,7 +133,8 @@ ReceiveRing::ReceiveRing(const Spec& spec, ExampleSender& sender)
     random.shuffle(std::span(order).subspan(first, spec.shuffle));
   for (std::uint32_t queue = 0; queue < spec.queues; ++queue) {
     queue_starts_.push_back(numbers_.size());
-    for (std::size_t turn = queue; turn < order.size(); turn += spec.queues) {
+    for (std::size_t turn = 0; turn < order.size(); ++turn) {
+      if (turn / stream.packets_per_turn % spec.queues != queue) continue;
       is_sent_[order[turn]] = !random.happens(spec.loss);
       if (is_sent_[order[turn]])
         numbers_.insert(numbers_.end(), random.happens(spec.duplicate) ? 2 : 1, order[turn]);
