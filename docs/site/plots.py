@@ -48,7 +48,8 @@ def draw(
 
 def main() -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "gpuwire"})
-    draw("pipeline", table_under("One stream into GPU batches"), [1], "Gb/s")
+    streams = table_under("One stream into GPU batches")
+    draw("pipeline", streams, [1, 2, 3], "Share of a host-to-device copy")
     draw("udp-flow", table_under("One UDP flow"), [1, 2], "Gb/s with no loss")
     header, *rows = table_under("A paged KV cache")
     large = [row for row in rows if row[0].startswith("256 MiB")]
