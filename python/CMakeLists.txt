@@ -16,6 +16,7 @@ nanobind_add_module(gpuwire_python STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE
   native/module.cpp
   native/receiving.cpp
   native/requests.cpp
+  native/selections.cpp
   native/sending.cpp
   native/stream.cpp
   native/transfer.cpp)

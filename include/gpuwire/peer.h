@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "gpuwire/encryption.h"
 #include "gpuwire/error.h"
 #include "gpuwire/export.h"
 
@@ -41,6 +42,7 @@ struct RendezvousOptions {
   /// The two sides meet only if they have the same secret, which is never sent. Empty takes the
   /// variable GPUWIRE_SECRET, or else a file that serves the processes of one user on one host.
   std::string secret{};
+  Encryption encryption = Encryption::automatic;  ///< Its key is made from the secret.
   std::function<void(std::uint16_t port)> on_listening{};
   /// Asked every few milliseconds during any wait. True ends the wait with an error.
   std::function<bool()> cancelled{};

@@ -1,6 +1,8 @@
 #pragma once
 // Requests that span many registrations on both sides, as a paged KV cache needs.
-// TransferEngine::connect() gives a RemoteEngine, whose calls never wait for the peer.
+// TransferEngine::connect() gives a RemoteEngine, whose requests do not wait for the peer. Only one
+// that has a `stream` waits, when it is the first to use a pair of registrations or the longest
+// yet.
 
 #include <chrono>
 #include <cstddef>
@@ -18,8 +20,6 @@
 namespace gpuwire {
 
 namespace detail {
-class BlockOperation;
-class BlockPairs;
 class RemoteState;
 }  // namespace detail
 
@@ -41,7 +41,7 @@ class GPUWIRE_API BlockList {
   std::uint64_t size() const noexcept { return starts_.back(); }
 
  private:
-  friend class detail::BlockPairs;
+  friend class detail::GroupList;
 
   std::vector<Blocks> runs_;
   std::vector<std::uint64_t> starts_{0};  ///< The index of each run's first block, then size().
@@ -52,25 +52,14 @@ struct BlockSelection {
   std::span<const std::uint64_t> indices;
 };
 
-/// A request on GPU memory starts after the earlier work of that GPU's default stream, unless it
-/// has `after` or `data_ready`. A request on host memory waits only for a stream that it names.
-struct BlockRequestOptions {
-  /// The request starts after this stream's earlier work. The stream itself goes on at once. It
-  /// belongs to the GPU of the first local block; blocks on other GPUs follow their default
-  /// streams.
-  std::optional<CudaStream> after{};
-  /// Promises that no work queued on a GPU uses the local blocks, so there is nothing to wait for.
-  bool data_ready = false;
-  /// Reaches the target's next_notification() after all the data, whether or not anyone polls. If
-  /// the target's queue is full, the request is done once the notification is queued on this side.
-  std::optional<std::string_view> notification{};
-};
+using BlockRequestOptions = RequestOptions;
 
 struct RemoteRegistration {
   std::uint64_t id = 0;
   std::uint64_t size = 0;
   MemoryKind kind = MemoryKind::host;
   bool read_only = false;
+  std::string name{};
 };
 
 /// A request that has been posted. One thread at a time may use it.
@@ -89,6 +78,9 @@ class GPUWIRE_API BlockRequest {
   /// Returns at once. What has not started is left out, and so is the notification. The request
   /// stays pending until what is under way has ended, and is then `cancelled`, or `done`.
   void cancel() noexcept;
+  /// TransferEngine::event_fd(), which also tells of this request's end if it has already begun.
+  /// Throws Error.
+  int event_fd();
 
   /// The transport of its first block, once it is done.
   std::string transport() const;
@@ -97,11 +89,11 @@ class GPUWIRE_API BlockRequest {
 
  private:
   friend class RemoteEngine;
-  BlockRequest(std::shared_ptr<detail::RemoteState> remote, detail::BlockOperation* operation)
+  BlockRequest(std::shared_ptr<detail::RemoteState> remote, detail::Operation* operation)
       : remote_(std::move(remote)), operation_(operation) {}
 
   std::shared_ptr<detail::RemoteState> remote_;
-  detail::BlockOperation* operation_;  ///< Lent by `remote_`. Null in a forked child.
+  detail::Operation* operation_;  ///< Lent by `remote_`. Null in a forked child.
 };
 
 /// A connection to another engine, and what is known of its registrations. Copies share it, and it
@@ -109,7 +101,7 @@ class GPUWIRE_API BlockRequest {
 /// thread may use it.
 class GPUWIRE_API RemoteEngine {
  public:
-  static constexpr std::size_t kLongestNotification = 65536;
+  static constexpr std::size_t kLongestNotification = Notification::kLongest;
 
   /// The peer's TransferEngine::name().
   const std::string& name() const noexcept;
@@ -119,17 +111,37 @@ class GPUWIRE_API RemoteEngine {
   /// engine's. Returns those that the descriptor lists. Throws Error.
   std::vector<RemoteRegistration> add(std::span<const std::byte> descriptor);
 
+  /// All of the peer's tensor of that name, or of that RemoteRegistration::id. Throws Error.
+  Selection select(std::string_view name) const;
+  Selection select(std::uint64_t registration) const;
+
+  /// Copies each local selection to the remote one at the same place in the list. The two have the
+  /// same shape and type.
+  [[nodiscard]] BlockRequest write(std::span<const Selection> local,
+                                   std::span<const Selection> remote,
+                                   const RequestOptions& options = {}) const;
+  [[nodiscard]] BlockRequest read(std::span<const Selection> local,
+                                  std::span<const Selection> remote,
+                                  const RequestOptions& options = {}) const;
+  [[nodiscard]] BlockRequest write(const Selection& local, const Selection& remote,
+                                   const RequestOptions& options = {}) const {
+    return write(std::span(&local, 1), std::span(&remote, 1), options);
+  }
+  [[nodiscard]] BlockRequest read(const Selection& local, const Selection& remote,
+                                  const RequestOptions& options = {}) const {
+    return read(std::span(&local, 1), std::span(&remote, 1), options);
+  }
   /// Copies each local block to the remote block at the same place in the list. The two entries of
   /// a pair have the same `bytes` and `count`. The arguments are not kept. A request has up to
   /// Session::kMostPieces blocks, which land in no particular order.
   [[nodiscard]] BlockRequest write(std::span<const Blocks> local, std::span<const Blocks> remote,
-                                   const BlockRequestOptions& options = {}) const;
+                                   const RequestOptions& options = {}) const;
   [[nodiscard]] BlockRequest read(std::span<const Blocks> local, std::span<const Blocks> remote,
-                                  const BlockRequestOptions& options = {}) const;
+                                  const RequestOptions& options = {}) const;
   [[nodiscard]] BlockRequest write(const BlockSelection& local, const BlockSelection& remote,
-                                   const BlockRequestOptions& options = {}) const;
+                                   const RequestOptions& options = {}) const;
   [[nodiscard]] BlockRequest read(const BlockSelection& local, const BlockSelection& remote,
-                                  const BlockRequestOptions& options = {}) const;
+                                  const RequestOptions& options = {}) const;
   /// A notification with no data.
   BlockRequest notify(std::string_view text) const;
 
@@ -149,7 +161,7 @@ class GPUWIRE_API RemoteEngine {
 
   template <class Side>
   BlockRequest post(bool is_write, const Side& local, const Side& remote,
-                    const BlockRequestOptions& options) const;
+                    const RequestOptions& options) const;
 
   std::shared_ptr<detail::RemoteState> state_;
 };

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,9 +14,11 @@
 #include <string_view>
 #include <vector>
 
+#include "gpuwire/encryption.h"
 #include "gpuwire/error.h"
 #include "gpuwire/export.h"
 #include "gpuwire/memory.h"
+#include "gpuwire/selection.h"
 
 namespace gpuwire {
 
@@ -52,11 +55,12 @@ struct TransferOptions {
   /// For the sessions that this engine opens: "auto", "shm", "cuda-ipc", "rdma", "ucx" or "tcp".
   /// The engine serves "rdma" to its peers only with "auto" or "rdma", and "ucx" only with "ucx".
   std::string transport = "auto";
-  unsigned channels = 4;  ///< Queue pairs or TCP connections to each peer.
-  unsigned workers = 1;   ///< Threads that move data.
-  /// Threads that move a RemoteEngine's blocks, at either end. They start with the first
-  /// connection. 0 takes half of the cores, from 2 to 8.
-  unsigned block_workers = 0;
+  /// Queue pairs or TCP connections to each peer. 0 takes four, or for TCP one for each worker if
+  /// that is more.
+  unsigned channels = 0;
+  /// Threads that move data. 0 takes half of the cores, from 2 to 8.
+  unsigned workers = 0;
+  unsigned block_workers = 0;  ///< The same. The larger of the two counts.
   /// A request is shared among channels or workers in up to `max_chunks` chunks, each at least
   /// `chunk_bytes` long.
   std::size_t chunk_bytes = 65536;
@@ -73,6 +77,16 @@ struct TransferOptions {
   /// Told of a loss that no request's status can show, such as a notification that was still queued
   /// when its peer died.
   WarningHandler on_warning{};
+  /// It covers all of tcp. With rdma and ucx, the data itself is in clear.
+  Encryption encryption = Encryption::automatic;
+  /// If set, a descriptor is of use only to an engine that has the same secret, even on loopback.
+  std::string secret{};
+  /// Where many pieces are shorter than this, the two sides pack them into long messages, and so
+  /// the target's workers take part. 0 never does.
+  std::size_t pack_below_bytes = 8192;
+  /// By GPU, a stream for the engine's copy kernels in place of its own. One of a green context
+  /// gives them multiprocessors that the application does not use. It must outlive the engine.
+  std::map<int, CudaStream> cuda_streams{};
 };
 
 /// Later releases may add reasons for failure.
@@ -81,7 +95,7 @@ enum class TransferStatus : std::uint32_t {
   pending,
   // Refused: nothing was touched.
   out_of_range,  ///< A piece or the signal lies outside a registration.
-  invalid,       ///< Too many pieces, too long a notification, or a stream with no GPU.
+  invalid,       ///< Such as too many pieces, shapes that differ, or a stream with no GPU.
   read_only,     ///< The destination is a read-only registration.
   busy,          ///< The request is still pending from before, and stays so.
   stale,         ///< One of the two registrations has ended.
@@ -107,11 +121,14 @@ struct Piece {
 struct Signal {
   std::uint64_t remote_offset = 0;
   std::uint64_t value = 0;
+  /// For a RemoteEngine, its RemoteRegistration::id. 0 takes that of the request's first piece.
+  std::uint64_t registration = 0;
 };
 
 /// A request on GPU memory starts after the earlier work of that GPU's default stream, unless it
 /// has a `stream`, `after` or `data_ready`. A request on host memory waits only for a stream that
-/// it names.
+/// it names. A stream belongs to the GPU of the first local piece, and pieces on other GPUs follow
+/// their default streams.
 struct RequestOptions {
   /// The transfer starts after this stream's earlier work, and its later work waits for the
   /// transfer to end, however it ends. The host does not wait.
@@ -132,7 +149,7 @@ struct RequestOptions {
 /// A short message that a peer has sent after a request's data, or by itself.
 class Notification {
  public:
-  static constexpr std::size_t kLongest = 256;  ///< From a Request. A RemoteEngine sends more.
+  static constexpr std::size_t kLongest = 65536;
 
   Notification(std::string sender_name, std::uint64_t registration_id, std::string_view text)
       : sender(std::move(sender_name)), registration(registration_id), text_(text) {}
@@ -146,6 +163,21 @@ class Notification {
 
  private:
   std::string text_;
+};
+
+/// What an engine has done with one peer, since their oldest connection that is still open began.
+struct PeerCounters {
+  std::string name;
+  // Of this engine's requests to that peer.
+  std::uint64_t requests = 0;  ///< That have ended.
+  std::uint64_t failed = 0;    ///< Of those, the ones that were refused, failed or were cancelled.
+  std::uint64_t bytes_written = 0;
+  std::uint64_t bytes_read = 0;
+  std::uint64_t notifications_sent = 0;
+  // Of that peer's requests.
+  std::uint64_t notifications_received = 0;
+  /// Only what this engine's workers moved. It cannot see what a peer or a NIC copies by itself.
+  std::uint64_t bytes_served = 0;
 };
 
 /// Memory that transfers may use. Keep the memory until this has ended.
@@ -162,6 +194,9 @@ class GPUWIRE_API Registration {
   MemoryKind kind() const noexcept;
   std::uint64_t id() const noexcept;
   bool read_only() const noexcept;
+  const std::string& name() const noexcept;
+  /// All of its tensor. Memory that was registered as such is one axis of bytes.
+  Selection select() const;
 
   /// What a peer needs to open a session. It holds a key: whoever has it can use the memory. The
   /// bytes last as long as the registration. After a fence(), call this again for a new descriptor.
@@ -179,8 +214,10 @@ class GPUWIRE_API Registration {
   std::unique_ptr<detail::RegistrationState> state_;
 };
 
-/// One transfer at a time, as often as you like. Nothing here throws or allocates. One thread at a
-/// time may use it. The pieces of a request, and separate requests, land in no particular order.
+/// One transfer at a time, as often as you like. Only event_fd() throws, and a request that is
+/// accepted allocates only for a notification that is longer than 256 bytes and than any before.
+/// One thread at a time may use it. The pieces of a request, and separate requests, land in no
+/// particular order.
 class GPUWIRE_API Request {
  public:
   Request(Request&&) noexcept;
@@ -205,12 +242,19 @@ class GPUWIRE_API Request {
   /// Returns at once. What has not started is left out, and so is the notification. The request
   /// stays pending until what is under way has ended, and is then `cancelled`, or `done`.
   void cancel() noexcept;
+  /// TransferEngine::event_fd(), which also tells of this request's end if it has already begun.
+  /// Throws Error.
+  int event_fd();
 
  private:
   friend class Session;
   Request(std::shared_ptr<detail::SessionState> session, std::size_t max_pieces);
+  TransferStatus submit(bool is_write, std::span<const Piece> pieces,
+                        const RequestOptions& options) noexcept;
+
   std::shared_ptr<detail::SessionState> session_;
   std::unique_ptr<detail::Operation> operation_;
+  std::size_t max_pieces_;
 };
 
 /// A local and a remote registration, with everything set up between them. Copies share it. The
@@ -249,6 +293,9 @@ class GPUWIRE_API TransferEngine {
   Registration register_memory(void* data, std::size_t bytes);
   /// The same, for memory that no transfer may write.
   Registration register_read_only(const void* data, std::size_t bytes);
+  /// Registers a tensor or a view of one, which a peer finds by `name`. Its bytes are those from
+  /// its lowest element to its highest. If that leaves gaps, only selections can use it.
+  Registration register_tensor(const Tensor& tensor, std::string name = {}, bool read_only = false);
   /// Allocates and registers. Peers on this host can map such host memory, which is the fastest way
   /// to reach it. Host memory starts as zeros.
   Registration allocate(std::size_t bytes, MemoryKind kind = MemoryKind::host, int gpu = 0);
@@ -270,6 +317,11 @@ class GPUWIRE_API TransferEngine {
 
   /// Empty if `timeout` passes first.
   std::optional<Notification> next_notification(std::chrono::nanoseconds timeout) noexcept;
+  /// An eventfd for an event loop, which the engine owns. From the first call on, it becomes
+  /// readable when a request ends or a notification comes. Read it, and then poll for those.
+  int event_fd();
+  /// Of each peer that is connected, in either direction.
+  std::vector<PeerCounters> peers() const;
 
  private:
   std::shared_ptr<detail::TransferCore> core_;

@@ -43,8 +43,9 @@ std::string_view series_of(std::string_view version) {
 }  // namespace
 
 Parameters default_parameters() {
-  return {{"address", ""}, {"port", ""},        {"transport", ""},    {"channels", ""},
-          {"workers", ""}, {"device_list", ""}, {"peer_timeout", ""}, {"request_timeout", ""}};
+  return {{"address", ""},   {"port", ""},        {"transport", ""},    {"channels", ""},
+          {"workers", ""},   {"device_list", ""}, {"peer_timeout", ""}, {"request_timeout", ""},
+          {"gid_index", ""}, {"encryption", ""},  {"secret", ""}};
 }
 
 TransferOptions options_for(const std::string& agent, const Parameters& given) {
@@ -55,7 +56,7 @@ TransferOptions options_for(const std::string& agent, const Parameters& given) {
     for (const auto& each : all) known += (known.empty() ? "" : ", ") + each.first;
     throw Error(Layer::config, "there is no parameter '" + name + "'", "Use " + known + ".");
   }
-  TransferOptions options{.name = agent};
+  TransferOptions options{.rdma = {.device = "all"}, .name = agent};
   for (auto& [name, value] : all) {
     if (given.contains(name)) value = given.at(name);
     const char* const variable = std::getenv(variable_for(name).c_str());
@@ -65,8 +66,11 @@ TransferOptions options_for(const std::string& agent, const Parameters& given) {
     if (name == "port") options.port = to_number<std::uint16_t>(name, value);
     if (name == "transport") options.transport = value;
     if (name == "channels") options.channels = to_number<unsigned>(name, value);
-    if (name == "workers") options.block_workers = to_number<unsigned>(name, value);
+    if (name == "workers") options.workers = to_number<unsigned>(name, value);
     if (name == "device_list") options.rdma.device = value;
+    if (name == "gid_index") options.rdma.gid_index = to_number<unsigned>(name, value);
+    if (name == "encryption") options.encryption = parse_encryption(value);
+    if (name == "secret") options.secret = value;
     if (name.ends_with("_timeout")) {
       (name == "peer_timeout" ? options.peer_timeout : options.request_timeout) =
           std::chrono::duration_cast<std::chrono::nanoseconds>(
@@ -108,7 +112,7 @@ TransferStatus Transfer::post(bool is_write, const Side& local, const Side& remo
                               std::optional<std::string_view> notification) {
   if (poll() == TransferStatus::pending) return TransferStatus::busy;
   request_.reset();
-  const BlockRequestOptions options{.data_ready = true, .notification = notification};
+  const RequestOptions options{.data_ready = true, .notification = notification};
   request_ = is_write ? remote_.write(local.selection(), remote.selection(), options)
                       : remote_.read(local.selection(), remote.selection(), options);
   return poll();

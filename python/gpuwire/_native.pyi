@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Generator, Mapping, Sequence
 import os
 from typing import Any, overload
 
@@ -438,6 +438,10 @@ class Request:
     One transfer at a time, as often as you like. One that is refused or fails raises TransferError.
     """
 
+    def __await__(self) -> Generator[Any, None, None]: ...
+
+    def _event_fd(self) -> int: ...
+
     def write(self, local_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], remote_offset: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], nbytes: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int], *, stream: object | None = None, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None, signal: tuple[int, int] | None = None) -> bool:
         """
         Start copying local memory to remote. Arrays give a piece for each element.
@@ -486,6 +490,25 @@ class Session:
         How the transport moves the data, and why better ones were passed over.
         """
 
+class Selection:
+    """Some elements of a registered tensor, of this process or of a peer."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> str: ...
+
+    def __repr__(self) -> str: ...
+
+    def __getitem__(self, index: Any) -> Selection:
+        """
+        Choose elements as NumPy does, with at most one array of integers. It moves nothing.
+        """
+
+    def transpose(self, *axes: int | Sequence[int]) -> Selection:
+        """Put the axes in that order, as NumPy does; by default, in reverse."""
+
 class Registration(Array):
     """
     Memory that transfers may use, as bytes. It ends when closed, or with its last reference.
@@ -493,6 +516,9 @@ class Registration(Array):
 
     @property
     def id(self) -> int: ...
+
+    @property
+    def name(self) -> str: ...
 
     @property
     def read_only(self) -> bool: ...
@@ -514,10 +540,45 @@ class Registration(Array):
 
     def __exit__(self, *args: object) -> None: ...
 
+    def __getitem__(self, index: Any) -> Selection:
+        """
+        Choose elements as NumPy does, with at most one array of integers. It moves nothing.
+        """
+
+    def transpose(self, *axes: int | Sequence[int]) -> Selection:
+        """Put the axes in that order, as NumPy does; by default, in reverse."""
+
+class PeerCounters:
+    """What an engine has done with one peer."""
+
+    @property
+    def requests(self) -> int:
+        """This engine's, that have ended."""
+
+    @property
+    def failed(self) -> int:
+        """Of those, the ones that did not end as done."""
+
+    @property
+    def bytes_written(self) -> int: ...
+
+    @property
+    def bytes_read(self) -> int: ...
+
+    @property
+    def notifications_sent(self) -> int: ...
+
+    @property
+    def notifications_received(self) -> int: ...
+
+    @property
+    def bytes_served(self) -> int:
+        """Of the peer's requests, what this engine's workers moved."""
+
 class TransferEngine:
     """One-sided reads and writes between registered memory."""
 
-    def __init__(self, address: str = '127.0.0.1', port: int = 0, *, transport: str = 'auto', channels: int = 4, workers: int = 1, chunk_bytes: int = 65536, max_chunks: int = 64, spin: float = 0.0002, peer_timeout: float = 10.0, request_timeout: float = 60.0, rdma_device: str = '', gid_index: int | None = None, traffic_class: int = 0, service_level: int = 0, stage_gpu_memory: bool = False, name: str = '', block_workers: int = 0) -> None:
+    def __init__(self, address: str = '127.0.0.1', port: int = 0, *, transport: str = 'auto', channels: int = 0, workers: int = 0, chunk_bytes: int = 65536, max_chunks: int = 64, spin: float = 0.0002, peer_timeout: float = 10.0, request_timeout: float = 60.0, rdma_device: str = '', gid_index: int | None = None, traffic_class: int = 0, service_level: int = 0, stage_gpu_memory: bool = False, name: str = '', block_workers: int = 0, encryption: str = 'auto', secret: str = '', pack_below_bytes: int = 8192, cuda_streams: Mapping[int, object] | None = None) -> None:
         """
         Peers reach it at `address`, and it listens on no other. Times are in seconds.
         """
@@ -529,12 +590,16 @@ class TransferEngine:
     def register(self, array: tuple[Any, ...], *, read_only: bool = False) -> list[Registration]: ...
 
     @overload
-    def register(self, array: Any, *, read_only: bool = False) -> Registration:
+    def register(self, array: dict[str, Any], *, read_only: bool = False) -> dict[str, Registration]: ...
+
+    @overload
+    def register(self, array: Any, *, name: str = '', read_only: bool = False) -> Registration:
         """
         Register an array or tensor, or each of several, on the host or a GPU, and keep it alive.
 
-        Its elements fill one stretch of memory, with the axes in any order. Offsets count
-        bytes of that memory. An array that is read-only is registered as such.
+        A peer finds it by `name`, or by its key in a dict. Offsets count bytes from its lowest
+        element. Only selections can use a view that has gaps. An array that is read-only is
+        registered as such.
         """
 
     def register_pointer(self, address: int, nbytes: int, *, read_only: bool = False, owner: object | None = None) -> Registration:
@@ -573,6 +638,13 @@ class TransferEngine:
     def next_notification(self, timeout: float | None = None) -> gpuwire._notification.Notification | None:
         """The oldest one that peers have sent; None after `timeout`."""
 
+    def next_notification_async(self) -> Coroutine[Any, None, gpuwire._notification.Notification]:
+        """The same, to be awaited."""
+
+    @property
+    def peers(self) -> dict[str, PeerCounters]:
+        """By name, each peer that is connected in either direction."""
+
     def close(self) -> None:
         """It stops once all that it made has gone too."""
 
@@ -585,6 +657,9 @@ class RemoteRegistration:
 
     @property
     def id(self) -> int: ...
+
+    @property
+    def name(self) -> str: ...
 
     @property
     def nbytes(self) -> int: ...
@@ -611,6 +686,10 @@ class BlockRequest:
     """
     A request that has been posted. One that is refused or fails raises TransferError.
     """
+
+    def __await__(self) -> Generator[Any, None, None]: ...
+
+    def _event_fd(self) -> int: ...
 
     def wait(self, timeout: float | None = None) -> bool:
         """
@@ -639,19 +718,35 @@ class BlockRequest:
         """
 
 class RemoteEngine:
-    """A connection to another engine. No call waits for the peer."""
+    """A connection to another engine."""
 
-    def write(self, local: BlockList, remote: BlockList, local_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, remote_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, *, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None) -> BlockRequest:
+    @overload
+    def write(self, local: BlockList, remote: BlockList, local_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, remote_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, *, stream: object | None = None, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None, signal: tuple[int, int] | tuple[RemoteRegistration, int, int] | None = None) -> BlockRequest: ...
+
+    @overload
+    def write(self, local: Selection | Registration | Sequence[Selection | Registration], remote: Selection | Registration | Sequence[Selection | Registration], *, stream: object | None = None, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None, signal: tuple[int, int] | tuple[RemoteRegistration, int, int] | None = None) -> BlockRequest:
         """
-        Start copying the chosen local blocks to the chosen remote ones; by default all.
+        Start copying local selections to remote ones of the same shapes, or the chosen blocks of one
+        list to those of another.
 
         On GPU memory it starts after the earlier work of the current CUDA stream, or of `after`,
-        unless `data_ready` says that there is none. The target gets `notification` after all the
-        data. If you drop the result, the request still finishes, and a failure is logged.
+        unless `data_ready` says that there is none. With `stream`, that stream's later work also waits
+        for it. After all the data, the target gets `notification`, and `signal` (offset, value) or
+        (registration, offset, value) sets a 64-bit word. If you drop the result, the request still
+        finishes, and a failure is logged.
         """
 
-    def read(self, local: BlockList, remote: BlockList, local_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, remote_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, *, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None) -> BlockRequest:
-        """The same, from remote blocks to local ones."""
+    @overload
+    def read(self, local: BlockList, remote: BlockList, local_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, remote_indices: int | numpy.integer[Any] | numpy.typing.NDArray[numpy.integer[Any]] | Sequence[int] | None = None, *, stream: object | None = None, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None, signal: tuple[int, int] | tuple[RemoteRegistration, int, int] | None = None) -> BlockRequest: ...
+
+    @overload
+    def read(self, local: Selection | Registration | Sequence[Selection | Registration], remote: Selection | Registration | Sequence[Selection | Registration], *, stream: object | None = None, after: object | None = None, data_ready: bool = False, notification: bytes | str | None = None, signal: tuple[int, int] | tuple[RemoteRegistration, int, int] | None = None) -> BlockRequest:
+        """The same, from remote memory to local."""
+
+    def __getitem__(self, name: str | RemoteRegistration) -> Selection:
+        """All of one of the peer's tensors."""
+
+    def __contains__(self, name: str) -> bool: ...
 
     @property
     def name(self) -> str: ...

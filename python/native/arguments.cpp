@@ -41,6 +41,23 @@ std::uint64_t load(const char* at) {
   return value;
 }
 
+/// A type that DLPack has no name for, such as a record or another byte order, is opaque.
+DataType type_of_buffer(nb::handle array, Py_ssize_t item_bytes) {
+  BufferView typed;
+  std::string_view format;
+  if (typed.open(array, PyBUF_RECORDS_RO)) format = typed->format != nullptr ? typed->format : "B";
+  if (format.find_first_of("@=<") == 0) format.remove_prefix(1);
+  const auto bits = static_cast<std::uint8_t>(item_bytes * 8);
+  if (format == "Zf" || format == "Zd") return {DataType::kComplex, bits};
+  for (const auto& [letters, code] : {std::pair("bhilqn", DataType::kInt),
+                                      {"BHILQNc", DataType::kUInt},
+                                      {"efd", DataType::kFloat},
+                                      {"?", DataType::kBool}}) {
+    if (format.size() == 1 && format.find_first_of(letters) == 0) return {code, bits};
+  }
+  return {DataType::kOpaque, 8, static_cast<std::uint16_t>(item_bytes)};
+}
+
 }  // namespace
 
 std::optional<UserStream> to_stream(nb::handle stream) {
@@ -153,18 +170,17 @@ std::uint64_t Counts::item(std::size_t index) const {
   return value;
 }
 
-ForeignMemory::ForeignMemory(nb::handle array, bool writable, bool may_be_permuted) {
-  bool dense = false;
+ForeignMemory::ForeignMemory(nb::handle array, bool writable, bool may_have_gaps) {
   // The buffer protocol comes first, since DLPack has no words for records or dates.
   if (buffer_.open(array, PyBUF_STRIDED_RO)) {
     const nb::object dtype = nb::getattr(array, "dtype", nb::none());
     if (nb::getattr(dtype, "hasobject", nb::none()).is(Py_True))
       raise(PyExc_TypeError, "the array's dtype holds Python objects, which are not plain bytes");
-    dense = PyBuffer_IsContiguous(buffer_.get(), 'A') != 0 ||
-            (may_be_permuted &&
-             is_dense(
-                 buffer_->ndim, buffer_->itemsize, [&](auto i) { return buffer_->strides[i]; },
-                 [&](auto i) { return buffer_->shape[i]; }));
+    is_dense_ = PyBuffer_IsContiguous(buffer_.get(), 'A') != 0 ||
+                (may_have_gaps &&
+                 is_dense(
+                     buffer_->ndim, buffer_->itemsize, [&](auto i) { return buffer_->strides[i]; },
+                     [&](auto i) { return buffer_->shape[i]; }));
     is_read_only_ = buffer_->readonly != 0;
     bytes_ = {static_cast<std::byte*>(buffer_->buf), static_cast<std::size_t>(buffer_->len)};
   } else {
@@ -183,14 +199,40 @@ ForeignMemory::ForeignMemory(nb::handle array, bool writable, bool may_be_permut
     } else if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
       raise(PyExc_ValueError, "the tensor is in managed memory, or on a device other than CUDA's");
     }
-    dense = is_dense(
+    is_dense_ = is_dense(
         tensor_.ndim(), 1, [&](auto i) { return tensor_.stride(i); },
         [&](auto i) { return tensor_.shape(i); });
     bytes_ = {static_cast<std::byte*>(const_cast<void*>(tensor_.data())), tensor_.nbytes()};
   }
-  if (!dense && !bytes_.empty())
+  if (!is_dense_ && !may_have_gaps && !bytes_.empty())
     raise(PyExc_ValueError, "the array is not contiguous; pass the whole of it, or a copy");
   if (is_read_only_ && writable) raise(PyExc_ValueError, "the array is read-only");
+}
+
+Tensor ForeignMemory::describe(nb::handle array) const {
+  Tensor tensor{bytes_.data()};
+  bool fits = true;
+  if (tensor_.is_valid()) {
+    const nb::dlpack::dtype type = tensor_.dtype();
+    tensor.dtype = {type.code, type.bits, type.lanes};
+    tensor.shape.assign(tensor_.shape_ptr(), tensor_.shape_ptr() + tensor_.ndim());
+    tensor.strides.assign(tensor_.stride_ptr(), tensor_.stride_ptr() + tensor_.ndim());
+    fits = type.bits * type.lanes % 8 == 0;
+  } else {
+    tensor.dtype = type_of_buffer(array, buffer_->itemsize);
+    fits = buffer_->itemsize <= UINT16_MAX;
+    for (int i = 0; i < buffer_->ndim; ++i) {
+      tensor.shape.push_back(buffer_->shape[i]);
+      if (buffer_->strides == nullptr) continue;  // ctypes gives none.
+      tensor.strides.push_back(buffer_->strides[i] / buffer_->itemsize);
+      fits &= buffer_->strides[i] % buffer_->itemsize == 0;
+    }
+  }
+  if (fits && tensor.shape.size() <= Selection::kMostAxes) return tensor;
+  if (is_dense_) return {bytes_.data(), {}, {std::ssize(bytes_)}};
+  raise(PyExc_ValueError,
+        "the array has gaps, and more than 8 axes or strides that are not whole elements; pass the "
+        "whole of it, or a copy");
 }
 
 std::size_t to_index(std::int64_t index, std::size_t size, const char* what) {

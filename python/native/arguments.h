@@ -6,6 +6,7 @@
 
 #include "config/names.h"
 #include "errors.h"
+#include "gpuwire/selection.h"
 
 namespace gpuwire::python {
 
@@ -88,10 +89,13 @@ class Counts {
 /// The bytes of an array or tensor, which stay where they are while this lives.
 class ForeignMemory {
  public:
-  /// Raises unless they are contiguous, and writable if that is asked. With `may_be_permuted`, the
-  /// axes may lie in any order.
-  ForeignMemory(nb::handle array, bool writable, bool may_be_permuted = false);
+  /// Raises unless they are contiguous, and writable if that is asked. With `may_have_gaps`, any
+  /// view will do.
+  ForeignMemory(nb::handle array, bool writable, bool may_have_gaps = false);
 
+  /// Its shape, strides and type, where a Tensor can hold them, or else its bytes. `array` is the
+  /// one that it was made from.
+  Tensor describe(nb::handle array) const;
   bool is_read_only() const { return is_read_only_; }
   std::span<std::byte> bytes() const { return bytes_; }
   /// For GPU memory.
@@ -101,6 +105,7 @@ class ForeignMemory {
   BufferView buffer_;
   nb::ndarray<nb::ro> tensor_;
   std::span<std::byte> bytes_;
+  bool is_dense_ = false;
   bool is_read_only_ = false;
   std::optional<int> gpu_;
 };

@@ -1,11 +1,14 @@
 // RemoteEngine, and the lists and requests that it uses.
 
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+
 #include <numeric>
 
 #include "background.h"
 #include "current_streams.h"
 #include "gpuwire/remote_engine.h"
-#include "transfer.h"
+#include "selections.h"
 #include "waiting.h"
 
 namespace gpuwire::python {
@@ -17,21 +20,34 @@ struct RegistrationsTag {
       "collections.abc.Sequence[RemoteRegistration]");
 };
 
+struct SelectionsTag {
+  static constexpr auto kName = nb::detail::const_name(
+      "Selection | Registration | collections.abc.Sequence[Selection | Registration]");
+};
+
+/// Where the local side of a request lies.
+struct LocalMemory {
+  void add(nb::handle registration) {
+    const bool is_local = nb::isinstance<PyRegistration>(registration);
+    const auto gpu =
+        is_local ? nb::cast<const PyRegistration&>(registration).device() : std::nullopt;
+    has_host_memory |= !gpu;
+    if (gpu && std::ranges::count(gpus, *gpu) == 0) gpus.push_back(*gpu);
+  }
+
+  std::vector<int> gpus;
+  bool has_host_memory = false;
+};
+
 struct PyBlockList {
   PyBlockList(std::span<const Blocks> runs, nb::tuple given)
       : list(runs), registrations(std::move(given)) {
-    for (const nb::handle each : registrations) {
-      const bool is_local = nb::isinstance<PyRegistration>(each);
-      const auto gpu = is_local ? nb::cast<const PyRegistration&>(each).device() : std::nullopt;
-      has_host_memory |= !gpu;
-      if (gpu && std::ranges::count(gpus, *gpu) == 0) gpus.push_back(*gpu);
-    }
+    for (const nb::handle each : registrations) memory.add(each);
   }
 
   BlockList list;
   nb::tuple registrations;  ///< Kept alive.
-  std::vector<int> gpus;    ///< Of the local registrations in device memory.
-  bool has_host_memory = false;
+  LocalMemory memory;
 };
 
 std::uint64_t id_of(nb::handle registration) {
@@ -139,6 +155,7 @@ class PyBlockRequest {
     request_.cancel();
   }
 
+  int event_fd() { return request_.event_fd(); }
   const BlockRequest& get() const { return request_; }
 
   bool was_cancelled = false;
@@ -150,28 +167,103 @@ class PyBlockRequest {
   bool is_dropped_ = false;  ///< The program has let go of it, and the thread has it.
 };
 
-template <bool kIsWrite>
-PyBlockRequest post(const RemoteEngine& self, nb::handle_t<PyBlockList> local,
-                    const PyBlockList& remote, Typed<CountsTag> local_indices,
-                    Typed<CountsTag> remote_indices, StreamArgument after, bool data_ready,
-                    Typed<TextTag> notification) {
-  const auto& own_side = nb::cast<const PyBlockList&>(local);
-  const BlockList& own_list = own_side.list;
-  const Indices own_indices(local_indices.object, own_list, "local_indices");
-  const Indices their_indices(remote_indices.object, remote.list, "remote_indices");
-  const BlockSelection own{own_list, own_indices.indices};
-  const BlockSelection theirs{remote.list, their_indices.indices};
-  BlockRequestOptions options{
-      .data_ready = data_ready,
-      .notification = to_notification(notification.object, RemoteEngine::kLongestNotification)};
-  std::optional<UserStream> stream = to_stream(after.object);
-  if (!stream && !data_ready) {
-    stream = follow_current_streams(own_side.gpus,
-                                    own_side.gpus.size() == 1 && !own_side.has_host_memory);
+using PlacedSignal =
+    std::optional<std::variant<std::pair<std::uint64_t, std::uint64_t>,
+                               std::tuple<RemoteRegistration, std::uint64_t, std::uint64_t>>>;
+
+/// The keyword arguments of a request.
+struct PostOptions {
+  nb::handle stream;
+  nb::handle after;
+  bool data_ready;
+  nb::handle notification;
+  const PlacedSignal& signal;
+};
+
+/// `kept` holds the local registrations.
+template <class Side>
+PyBlockRequest post(const RemoteEngine& self, bool is_write, const Side& local, const Side& remote,
+                    const LocalMemory& memory, nb::object kept, const PostOptions& given) {
+  RequestOptions options{
+      .data_ready = given.data_ready,
+      .notification = to_notification(given.notification, RemoteEngine::kLongestNotification)};
+  if (given.signal && given.signal->index() == 0) {
+    const auto [offset, value] = std::get<0>(*given.signal);
+    options.signal = Signal{offset, value};
+  } else if (given.signal) {
+    const auto& [registration, offset, value] = std::get<1>(*given.signal);
+    options.signal = Signal{offset, value, registration.id};
   }
-  if (stream) options.after = stream->handle;
-  return {kIsWrite ? self.write(own, theirs, options) : self.read(own, theirs, options),
-          nb::borrow(local)};
+  const std::optional<UserStream> stream = to_stream(given.stream);
+  std::optional<UserStream> after = to_stream(given.after);
+  const bool may_wait_for_peer = stream || after;
+  if (!stream && !after && !given.data_ready)
+    after = follow_current_streams(memory.gpus, memory.gpus.size() == 1 && !memory.has_host_memory);
+  if (after) options.after = after->handle;
+  if (stream) options.stream = stream->handle;
+  if (stream && stream->owner) kept = nb::make_tuple(kept, stream->owner);
+
+  std::optional<WithoutGil> unlocked;
+  if (may_wait_for_peer) unlocked.emplace();
+  BlockRequest request =
+      is_write ? self.write(local, remote, options) : self.read(local, remote, options);
+  unlocked.reset();
+  return {std::move(request), std::move(kept)};
+}
+
+template <bool kIsWrite>
+PyBlockRequest post_blocks(const RemoteEngine& self, nb::handle_t<PyBlockList> local,
+                           const PyBlockList& remote, Typed<CountsTag> local_indices,
+                           Typed<CountsTag> remote_indices, StreamArgument stream,
+                           StreamArgument after, bool data_ready, Typed<TextTag> notification,
+                           const PlacedSignal& signal) {
+  const auto& own = nb::cast<const PyBlockList&>(local);
+  const Indices own_indices(local_indices.object, own.list, "local_indices");
+  const Indices their_indices(remote_indices.object, remote.list, "remote_indices");
+  return post(self, kIsWrite, BlockSelection{own.list, own_indices.indices},
+              BlockSelection{remote.list, their_indices.indices}, own.memory, nb::borrow(local),
+              {stream.object, after.object, data_ready, notification.object, signal});
+}
+
+/// Adds the registration of each local one to `registrations`, which is null for the remote side.
+std::vector<Selection> to_selections(nb::handle given, nb::list* registrations) {
+  const bool is_many = PyList_Check(given.ptr()) || PyTuple_Check(given.ptr());
+  std::vector<Selection> all;
+  for (const nb::handle item : is_many ? nb::tuple(given) : nb::make_tuple(given)) {
+    PySelection each = PySelection::of(item);
+    if (each.registration.is_valid() != (registrations != nullptr)) {
+      raise(PyExc_TypeError,
+            "in both read and write, this process's selections come first, and the peer's second");
+    }
+    if (registrations != nullptr) registrations->append(each.registration);
+    all.push_back(std::move(each.selection));
+  }
+  return all;
+}
+
+template <bool kIsWrite>
+PyBlockRequest post_selections(const RemoteEngine& self, Typed<SelectionsTag> local,
+                               Typed<SelectionsTag> remote, StreamArgument stream,
+                               StreamArgument after, bool data_ready, Typed<TextTag> notification,
+                               const PlacedSignal& signal) {
+  nb::list registrations;
+  const std::vector<Selection> own = to_selections(local.object, &registrations);
+  const std::vector<Selection> theirs = to_selections(remote.object, nullptr);
+  LocalMemory memory;
+  for (const nb::handle each : registrations) memory.add(each);
+  return post(self, kIsWrite, std::span(own), std::span(theirs), memory, registrations,
+              {stream.object, after.object, data_ready, notification.object, signal});
+}
+
+PySelection select_remote(const RemoteEngine& self,
+                          const std::variant<std::string, RemoteRegistration>& key) {
+  try {
+    return {key.index() == 0 ? self.select(std::get<0>(key)) : self.select(std::get<1>(key).id),
+            {}};
+  } catch (const Error& error) {
+    if (error.layer() != Layer::input) throw;
+    raise(PyExc_KeyError, fmt::format("{}. {}", error.what(), error.advice()));
+  }
 }
 
 bool wait_all(const RemoteEngine& self, Timeout timeout) {
@@ -193,20 +285,40 @@ void exit_remote(RemoteEngine& self, const nb::args& exception) {
 }
 
 void bind_remote_engine(nb::module_& module) {
-  nb::class_<RemoteEngine> type(module, "RemoteEngine",
-                                "A connection to another engine. No call waits for the peer.");
-  const auto bind_post = [&](const char* name, auto function, const char* doc) {
-    type.def(name, function, "local"_a, "remote"_a, "local_indices"_a.none() = nb::none(),
-             "remote_indices"_a.none() = nb::none(), nb::kw_only(), "after"_a.none() = nb::none(),
-             "data_ready"_a = false, "notification"_a.none() = nb::none(), doc);
+  nb::class_<RemoteEngine> type(module, "RemoteEngine", "A connection to another engine.");
+  const auto bind_post = [&](const char* name, auto of_blocks, auto of_selections,
+                             const char* doc) {
+    const auto bind = [&](auto function, const auto&... more) {
+      type.def(name, function, "local"_a, "remote"_a, more..., nb::kw_only(),
+               "stream"_a.none() = nb::none(), "after"_a.none() = nb::none(),
+               "data_ready"_a = false, "notification"_a.none() = nb::none(),
+               "signal"_a = nb::none());
+    };
+    bind(of_blocks, "local_indices"_a.none() = nb::none(), "remote_indices"_a.none() = nb::none());
+    bind(of_selections, doc);
   };
   bind_post(
-      "write", post<true>,
-      "Start copying the chosen local blocks to the chosen remote ones; by default all.\n\n"
+      "write", post_blocks<true>, post_selections<true>,
+      "Start copying local selections to remote ones of the same shapes, or the chosen blocks of "
+      "one\n"
+      "list to those of another.\n\n"
       "On GPU memory it starts after the earlier work of the current CUDA stream, or of `after`,\n"
-      "unless `data_ready` says that there is none. The target gets `notification` after all the\n"
-      "data. If you drop the result, the request still finishes, and a failure is logged.");
-  bind_post("read", post<false>, "The same, from remote blocks to local ones.");
+      "unless `data_ready` says that there is none. With `stream`, that stream's later work also "
+      "waits\n"
+      "for it. After all the data, the target gets `notification`, and `signal` (offset, value) "
+      "or\n"
+      "(registration, offset, value) sets a 64-bit word. If you drop the result, the request "
+      "still\n"
+      "finishes, and a failure is logged.");
+  bind_post("read", post_blocks<false>, post_selections<false>,
+            "The same, from remote memory to local.");
+  type.def("__getitem__", select_remote, "name"_a, "All of one of the peer's tensors.")
+      .def(
+          "__contains__",
+          [](const RemoteEngine& self, const std::string& name) {
+            return std::ranges::count(self.registrations(), name, &RemoteRegistration::name) != 0;
+          },
+          "name"_a);
   type.def_prop_ro("name", [](const RemoteEngine& self) { return to_text(self.name()); })
       .def_prop_ro("registrations", &RemoteEngine::registrations,
                    "The peer's, in the order in which it made them.")
@@ -246,6 +358,7 @@ void bind_remote_engine(nb::module_& module) {
 void bind_blocks(nb::module_& module) {
   nb::class_<RemoteRegistration>(module, "RemoteRegistration", "A registration of a peer.")
       .def_ro("id", &RemoteRegistration::id)
+      .def_prop_ro("name", [](const RemoteRegistration& self) { return to_text(self.name); })
       .def_ro("nbytes", &RemoteRegistration::size)
       .def_ro("read_only", &RemoteRegistration::read_only)
       .def_prop_ro("memory",
@@ -258,9 +371,11 @@ void bind_blocks(nb::module_& module) {
            "Any argument may be a sequence, which gives such a run for each element.")
       .def("__len__", [](const PyBlockList& self) { return self.list.size(); });
 
-  nb::class_<PyBlockRequest>(
+  nb::class_<PyBlockRequest> request(
       module, "BlockRequest",
-      "A request that has been posted. One that is refused or fails raises TransferError.")
+      "A request that has been posted. One that is refused or fails raises TransferError.");
+  bind_await(request);
+  request.def("_event_fd", &PyBlockRequest::event_fd)
       .def("wait", &PyBlockRequest::wait, "timeout"_a = nb::none(),
            "True once the data is in the destination's memory; False after `timeout` seconds.")
       .def("poll", &PyBlockRequest::poll, "The same, without waiting.")

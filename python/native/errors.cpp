@@ -56,8 +56,8 @@ std::string advise_on_blocks(TransferStatus status) {
     case TransferStatus::out_of_range:
       return "Check the indices, and each BlockList. Its offsets, sizes and strides count bytes.";
     case TransferStatus::invalid:
-      return "Each local block needs a remote block of the same size, and `after` needs GPU or "
-             "pinned memory.";
+      return "The two sides need the same shapes and types, or blocks of the same sizes. A stream "
+             "needs GPU or pinned memory.";
     case TransferStatus::stale:
       return "Give the local list first. If the peer has registered memory since you connected, "
              "pass its new descriptor to add().";

@@ -18,6 +18,7 @@ NB_MODULE(_native, module) {
   python::bind_sending(module);
   python::bind_stream(module);
   python::bind_requests(module);
+  python::bind_selections(module);
   python::bind_transfer(module);
   python::bind_blocks(module);
   python::bind_bench(module);

@@ -39,9 +39,23 @@ void bind_receiving(nb::module_& module);
 void bind_sending(nb::module_& module);
 void bind_stream(nb::module_& module);
 void bind_requests(nb::module_& module);
+void bind_selections(nb::module_& module);
 void bind_transfer(nb::module_& module);
 void bind_blocks(nb::module_& module);
 void bind_bench(nb::module_& module);
+
+/// Makes a class of requests awaitable. It has `poll` and `_event_fd`.
+template <class Class>
+void bind_await(Class& type) {
+  type.def(
+      "__await__",
+      [](nb::handle self) {
+        return nb::module_::import_("gpuwire._async")
+            .attr("wait_for_request")(self)
+            .attr("__await__")();
+      },
+      nb::sig("def __await__(self) -> collections.abc.Generator[typing.Any, None, None]"));
+}
 
 /// Makes a class a context manager that calls `end`, or after an exception `abort` if it is given.
 template <class T, class... Bases>

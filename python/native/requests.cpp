@@ -79,6 +79,11 @@ class PyRequest {
     return check(request_.poll());
   }
 
+  int event_fd() {
+    const ExclusiveUse turn(in_use_);
+    return request_.event_fd();
+  }
+
   /// From any thread, also while another waits.
   void cancel() {
     was_cancelled_ = true;
@@ -147,10 +152,12 @@ class PyRequest {
 }  // namespace
 
 void bind_requests(nb::module_& module) {
-  nb::class_<PyRequest>(
+  nb::class_<PyRequest> request(
       module, "Request",
       "One transfer at a time, as often as you like. One that is refused or fails "
-      "raises TransferError.")
+      "raises TransferError.");
+  bind_await(request);
+  request.def("_event_fd", &PyRequest::event_fd)
       .def(
           "write",
           [](PyRequest& self, CountsArgument local, CountsArgument remote, CountsArgument sizes,

@@ -1,9 +1,12 @@
 #include "transfer.h"
 
+#include <sys/eventfd.h>
+
 #include <utility>
 
 #include "background.h"
 #include "gpuwire/remote_engine.h"
+#include "selections.h"
 #include "waiting.h"
 
 namespace gpuwire::python {
@@ -28,21 +31,27 @@ PyRegistration registered(const Make& make, std::shared_ptr<const void> source =
       std::make_shared<RegisteredLoan>(std::move(registration), gpu, std::move(source)));
 }
 
-PyRegistration register_bytes(const PyEngine& self, std::span<std::byte> bytes, bool read_only,
-                              std::shared_ptr<const void> source) {
+PyRegistration register_array(const PyEngine& self, nb::handle array, const std::string& name,
+                              bool read_only) {
   const std::shared_ptr<TransferEngine> engine = self.open();
+  const auto source = std::make_shared<ForeignMemory>(array, false, true);
+  if (source->bytes().empty())
+    raise(PyExc_ValueError,
+          name.empty() ? "the array is empty" : "the array '" + name + "' is empty");
+  const Tensor tensor = source->describe(array);
   return registered(
-      [&] {
-        return read_only ? engine->register_read_only(bytes.data(), bytes.size())
-                         : engine->register_memory(bytes.data(), bytes.size());
-      },
-      std::move(source));
+      [&] { return engine->register_tensor(tensor, name, read_only || source->is_read_only()); },
+      source);
 }
 
-PyRegistration register_array(const PyEngine& self, nb::handle array, bool read_only) {
-  const auto source = std::make_shared<ForeignMemory>(array, false, true);
-  if (source->bytes().empty()) raise(PyExc_ValueError, "the array is empty");
-  return register_bytes(self, source->bytes(), read_only || source->is_read_only(), source);
+nb::dict register_by_keys(const PyEngine& self, const nb::dict& arrays, bool read_only) {
+  nb::dict all;
+  for (const nb::handle item : nb::list(arrays.attr("items")())) {
+    std::string name;
+    if (!nb::try_cast(item[0], name)) raise(PyExc_TypeError, "a tensor's name must be a str");
+    all[item[0]] = nb::cast(register_array(self, item[1], name, read_only));
+  }
+  return all;
 }
 
 template <class Sequence>
@@ -50,14 +59,20 @@ std::vector<PyRegistration> register_each(const PyEngine& self, const Sequence& 
                                           bool read_only) {
   std::vector<PyRegistration> all;
   for (const nb::handle array : nb::tuple(arrays))
-    all.push_back(register_array(self, array, read_only));
+    all.push_back(register_array(self, array, "", read_only));
   return all;
 }
 
 PyRegistration register_pointer(const PyEngine& self, std::uintptr_t address, std::size_t bytes,
                                 bool read_only, nb::handle owner) {
-  return register_bytes(self, {std::bit_cast<std::byte*>(address), bytes}, read_only,
-                        std::make_shared<nb::object>(nb::borrow(owner)));
+  const std::shared_ptr<TransferEngine> engine = self.open();
+  auto* const data = std::bit_cast<std::byte*>(address);
+  return registered(
+      [&] {
+        return read_only ? engine->register_read_only(data, bytes)
+                         : engine->register_memory(data, bytes);
+      },
+      std::make_shared<nb::object>(nb::borrow(owner)));
 }
 
 PyRegistration allocate(const PyEngine& self, std::size_t bytes, std::string_view memory, int gpu) {
@@ -103,12 +118,41 @@ nb::object next_notification(const PyEngine& self, Timeout timeout) {
       .attr("Notification")(nb::make_tuple(heard->registration, text), to_text(heard->sender));
 }
 
+nb::object await_notification(nb::handle_t<PyEngine> self) {
+  auto& engine = nb::cast<PyEngine&>(self);
+  engine.event_file = engine.open()->event_fd();
+  // A second handle keeps the file open, even if the engine is closed meanwhile.
+  return nb::module_::import_("gpuwire._async")
+      .attr("next_notification")(self, *engine.event_file, PyEngine{engine.open()});
+}
+
+nb::dict list_peers(const PyEngine& self) {
+  nb::dict peers;
+  for (const PeerCounters& peer : self.open()->peers()) peers[to_text(peer.name)] = peer;
+  return peers;
+}
+
+/// The streams are kept for good, since the engine runs until the last thing that it made has gone.
+std::map<int, CudaStream> keep_streams(const std::optional<std::map<int, nb::object>>& given) {
+  std::map<int, CudaStream> streams;
+  for (const auto& [gpu, object] : given.value_or(std::map<int, nb::object>())) {
+    if (std::optional<UserStream> stream = to_stream(object)) {
+      streams[gpu] = stream->handle;
+      stream->owner.release();
+    }
+  }
+  return streams;
+}
+
 void make_engine(PyEngine* self, const std::string& address, std::uint16_t port,
                  const std::string& transport, unsigned channels, unsigned workers,
                  std::size_t chunk_bytes, unsigned max_chunks, double spin, double peer_timeout,
                  double request_timeout, const std::string& rdma_device,
                  std::optional<unsigned> gid_index, unsigned traffic_class, unsigned service_level,
-                 bool stage_gpu_memory, const std::string& name, unsigned block_workers) {
+                 bool stage_gpu_memory, const std::string& name, unsigned block_workers,
+                 const std::string& encryption, const std::string& secret,
+                 std::size_t pack_below_bytes,
+                 const std::optional<std::map<int, nb::object>>& cuda_streams) {
   const TransferOptions options{address,
                                 port,
                                 transport,
@@ -126,7 +170,11 @@ void make_engine(PyEngine* self, const std::string& address, std::uint16_t port,
                                  .service_level = service_level,
                                  .stage_gpu_memory = stage_gpu_memory},
                                 name,
-                                logging_handler()};
+                                logging_handler(),
+                                parse_encryption(encryption),
+                                secret,
+                                pack_below_bytes,
+                                keep_streams(cuda_streams)};
   const WithoutGil unlocked;
   new (self) PyEngine{std::make_shared<TransferEngine>(options)};
 }
@@ -178,6 +226,7 @@ std::shared_ptr<TransferEngine> PyEngine::open() const {
 
 void PyEngine::close() {
   std::shared_ptr<TransferEngine> closing = std::exchange(engine, nullptr);
+  if (closing && event_file && !stamp.is_inherited()) eventfd_write(*event_file, 1);
   {
     const WithoutGil unlocked;
     closing.reset();
@@ -190,6 +239,7 @@ void bind_transfer(nb::module_& module) {
       module, "Registration",
       "Memory that transfers may use, as bytes. It ends when closed, or with its last reference.");
   registration.def_prop_ro("id", [](const PyRegistration& self) { return self.open()->id(); })
+      .def_prop_ro("name", [](const PyRegistration& self) { return to_text(self.open()->name()); })
       .def_prop_ro("read_only", [](const PyRegistration& self) { return self.open()->read_only(); })
       .def_prop_ro(
           "descriptor",
@@ -203,6 +253,17 @@ void bind_transfer(nb::module_& module) {
           "Let requests in flight finish, and refuse later ones. Tensors stay valid.\n\nFalse "
           "means that a frozen peer on this host may still touch the memory; call it again later.");
   bind_context(registration, &PyRegistration::end);
+  bind_indexing(registration);
+
+  nb::class_<PeerCounters>(module, "PeerCounters", "What an engine has done with one peer.")
+      .def_ro("requests", &PeerCounters::requests, "This engine's, that have ended.")
+      .def_ro("failed", &PeerCounters::failed, "Of those, the ones that did not end as done.")
+      .def_ro("bytes_written", &PeerCounters::bytes_written)
+      .def_ro("bytes_read", &PeerCounters::bytes_read)
+      .def_ro("notifications_sent", &PeerCounters::notifications_sent)
+      .def_ro("notifications_received", &PeerCounters::notifications_received)
+      .def_ro("bytes_served", &PeerCounters::bytes_served,
+              "Of the peer's requests, what this engine's workers moved.");
 
   const TransferOptions usual;
   nb::class_<PyEngine> engine(module, "TransferEngine",
@@ -216,6 +277,8 @@ void bind_transfer(nb::module_& module) {
            "request_timeout"_a = detail::to_seconds(usual.request_timeout), "rdma_device"_a = "",
            "gid_index"_a = nb::none(), "traffic_class"_a = 0, "service_level"_a = 0,
            "stage_gpu_memory"_a = false, "name"_a = "", "block_workers"_a = 0,
+           "encryption"_a = "auto", "secret"_a = "", "pack_below_bytes"_a = usual.pack_below_bytes,
+           "cuda_streams"_a = nb::none(),
            "Peers reach it at `address`, and it listens on no other. Times are in seconds.")
       .def("register", register_each<nb::list>, "array"_a, nb::kw_only(), "read_only"_a = false,
            nb::sig("def register(self, array: list[typing.Any], *, read_only: bool = False) -> "
@@ -223,13 +286,19 @@ void bind_transfer(nb::module_& module) {
       .def("register", register_each<nb::tuple>, "array"_a, nb::kw_only(), "read_only"_a = false,
            nb::sig("def register(self, array: tuple[typing.Any, ...], *, read_only: bool = False) "
                    "-> list[Registration]"))
-      .def("register", register_array, "array"_a, nb::kw_only(), "read_only"_a = false,
-           nb::sig(
-               "def register(self, array: typing.Any, *, read_only: bool = False) -> Registration"),
+      .def("register", register_by_keys, "array"_a, nb::kw_only(), "read_only"_a = false,
+           nb::sig("def register(self, array: dict[str, typing.Any], *, read_only: bool = False) "
+                   "-> dict[str, Registration]"))
+      .def("register", register_array, "array"_a, nb::kw_only(), "name"_a = "",
+           "read_only"_a = false,
+           nb::sig("def register(self, array: typing.Any, *, name: str = '', read_only: bool = "
+                   "False) -> Registration"),
            "Register an array or tensor, or each of several, on the host or a GPU, and keep it "
            "alive.\n\n"
-           "Its elements fill one stretch of memory, with the axes in any order. Offsets count\n"
-           "bytes of that memory. An array that is read-only is registered as such.")
+           "A peer finds it by `name`, or by its key in a dict. Offsets count bytes from its "
+           "lowest\n"
+           "element. Only selections can use a view that has gaps. An array that is read-only is\n"
+           "registered as such.")
       .def("register_pointer", register_pointer, "address"_a, "nbytes"_a, nb::kw_only(),
            "read_only"_a = false, "owner"_a.none() = nb::none(),
            "Register memory by its address. `owner` is kept alive until the registration ends.")
@@ -254,6 +323,12 @@ void bind_transfer(nb::module_& module) {
            nb::sig("def next_notification(self, timeout: float | None = None) -> "
                    "gpuwire._notification.Notification | None"),
            "The oldest one that peers have sent; None after `timeout`.")
+      .def("next_notification_async", await_notification,
+           nb::sig("def next_notification_async(self) -> collections.abc.Coroutine[typing.Any, "
+                   "None, gpuwire._notification.Notification]"),
+           "The same, to be awaited.")
+      .def_prop_ro("peers", list_peers, nb::sig("def peers(self) -> dict[str, PeerCounters]"),
+                   "By name, each peer that is connected in either direction.")
       .def("close", &PyEngine::close, "It stops once all that it made has gone too.");
   bind_context(engine, &PyEngine::close);
 }

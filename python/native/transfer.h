@@ -47,6 +47,7 @@ struct PyEngine {
 
   std::shared_ptr<TransferEngine> engine;
   detail::ProcessStamp stamp{};
+  std::optional<int> event_file{};  ///< Once a task has awaited a notification.
 };
 
 }  // namespace gpuwire::python

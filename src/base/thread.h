@@ -15,8 +15,8 @@ std::vector<int> allowed_cores();
 inline bool has_cores_to_spare() {
   return allowed_cores().size() > 4;
 }
-/// For TransferOptions::block_workers of 0.
-inline unsigned usual_block_workers() {
+/// For TransferOptions::workers of 0.
+inline unsigned usual_workers() {
   return static_cast<unsigned>(std::clamp(allowed_cores().size() / 2, 2UL, 8UL));
 }
 bool core_is_allowed(int core);

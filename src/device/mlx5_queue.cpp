@@ -150,7 +150,7 @@ std::string Mlx5Queue::connect(const Lease& lease, device::Channel& channel) {
                 "Have the peer register pinned memory, or use the proxy path.");
   }
   const QpAddress own_address = endpoint_.address_of(*pair_);
-  const QpAddress other = ask_for_pairs(ask, PairUse::lease, {&own_address, 1}).front().address;
+  const QpAddress other = ask_for_pairs(ask, PairUse::lease, {&own_address, 1}).front();
   endpoint_.connect(*pair_, own_address, other);
   nic_.remote_address = remote.address;
   nic_.rkey = remote.key;

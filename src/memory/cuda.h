@@ -35,6 +35,12 @@ struct Allocation {
   bool managed;
 };
 
+struct CopySpan {
+  std::byte* to;
+  const std::byte* from;
+  std::uint64_t bytes;
+};
+
 /// Lets another process map an allocation. It is a credential.
 using IpcHandle = std::array<std::uint64_t, 8>;
 
@@ -50,6 +56,9 @@ void* current_context();
 void restore_context(void* context) noexcept;
 /// Whether a running kernel sees a NIC's writes to that GPU's memory in the order they were made.
 bool orders_nic_writes(int device);
+/// Makes what a NIC has written to the current GPU visible to all its kernels.
+void flush_nic_writes();
+int count_multiprocessors(int device);
 std::optional<int> find_device(const std::string& pci_address);
 /// Lets the current GPU reach the memory of another.
 void enable_peer_access(int device);
@@ -70,8 +79,13 @@ void* map_registers(void* registers, std::size_t bytes);
 /// Does not start CUDA in a process that has not used it.
 GPUWIRE_TOOLS_API std::optional<Allocation> find_allocation(const void* memory);
 /// Makes synchronous copies to that allocation of the current GPU end before their calls return, as
-/// GPUDirect RDMA requires. Memory that has no such setting is left alone.
-void ready_for_nic(void* memory);
+/// GPUDirect RDMA requires. False for memory that has no such setting, as that of cuMemCreate.
+bool try_to_sync_memory_operations(void* memory);
+/// The same for all the memory of the current context.
+void sync_memory_operations_of_context();
+inline void ready_for_nic(void* memory) {
+  if (!try_to_sync_memory_operations(memory)) sync_memory_operations_of_context();
+}
 /// A DMA-BUF file of whole host pages of the current GPU's memory, or -1 if it cannot give one.
 int export_dmabuf(void* memory, std::size_t bytes);
 IpcHandle export_ipc(void* base);
@@ -122,6 +136,10 @@ GPUWIRE_TOOLS_API void copy(void* to, const void* from, std::size_t bytes, CudaS
 GPUWIRE_TOOLS_API void copy_rows(void* to, std::size_t to_pitch, const void* from,
                                  std::size_t from_pitch, std::size_t width, std::size_t rows,
                                  CudaStream stream);
+/// By the copy engines, in no particular order.
+void copy_all(std::span<const CopySpan> spans, CudaStream stream);
+/// Stores to pinned memory after the stream's earlier work. It needs no multiprocessor.
+void write_word(std::uint32_t* word, std::uint32_t value, CudaStream stream);
 void clear(void* memory, std::size_t bytes, CudaStream stream);
 /// Throws if the last kernel launch of this thread failed.
 void check_launch();

@@ -27,7 +27,10 @@ bool orders_nic_writes(int) { refuse(); }
 void enable_peer_access(int) { refuse(); }
 bool can_access(const void*) { refuse(); }
 std::optional<Allocation> find_allocation(const void*) { return std::nullopt; }
-void ready_for_nic(void*) { refuse(); }
+bool try_to_sync_memory_operations(void*) { refuse(); }
+void sync_memory_operations_of_context() { refuse(); }
+void flush_nic_writes() { refuse(); }
+int count_multiprocessors(int) { refuse(); }
 int export_dmabuf(void*, std::size_t) { refuse(); }
 void* map_registers(void*, std::size_t) { refuse(); }
 IpcHandle export_ipc(void*) { refuse(); }
@@ -61,6 +64,8 @@ void copy(void*, const void*, std::size_t, CudaStream) { refuse(); }
 void copy_rows(void*, std::size_t, const void*, std::size_t, std::size_t, std::size_t, CudaStream) {
   refuse();
 }
+void copy_all(std::span<const CopySpan>, CudaStream) { refuse(); }
+void write_word(std::uint32_t*, std::uint32_t, CudaStream) { refuse(); }
 void clear(void*, std::size_t, CudaStream) { refuse(); }
 void check_launch() { refuse(); }
 // clang-format on

@@ -141,6 +141,19 @@ bool orders_nic_writes(int device) {
   return ordering >= cudaGPUDirectRDMAWritesOrderingOwner;
 }
 
+void flush_nic_writes() {
+  const cudaError_t status = cudaDeviceFlushGPUDirectRDMAWrites(
+      cudaFlushGPUDirectRDMAWritesTargetCurrentDevice, cudaFlushGPUDirectRDMAWritesToOwner);
+  // Where there is no such call, only the launch of a kernel orders the writes.
+  status == cudaErrorNotSupported ? ignore(status) : check(status, "flush a NIC's writes");
+}
+
+int count_multiprocessors(int device) {
+  int count = 0;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device), "describe the GPU");
+  return count;
+}
+
 std::optional<int> find_device(const std::string& pci_address) {
   int device = 0;
   if (cudaDeviceGetByPCIBusId(&device, pci_address.c_str()) == cudaSuccess) return device;
@@ -226,10 +239,19 @@ std::optional<Allocation> find_allocation(const void* memory) {
   return found;
 }
 
-void ready_for_nic(void* memory) {
+bool try_to_sync_memory_operations(void* memory) {
   const unsigned on = 1;
-  if (const auto set = find_in_driver<decltype(cuPointerSetAttribute)>("cuPointerSetAttribute"))
-    set(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address_of(memory));
+  return call_driver<decltype(cuPointerSetAttribute)>("cuPointerSetAttribute", &on,
+                                                      CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                                                      address_of(memory)) == CUDA_SUCCESS;
+}
+
+void sync_memory_operations_of_context() {
+#if CUDA_VERSION >= 12010
+  unsigned flags = 0;
+  if (call_driver<decltype(cuCtxGetFlags)>("cuCtxGetFlags", &flags) == CUDA_SUCCESS)
+    call_driver<decltype(cuCtxSetFlags)>("cuCtxSetFlags", flags | CU_CTX_SYNC_MEMOPS);
+#endif
 }
 
 int export_dmabuf(void* memory, std::size_t bytes) {
@@ -414,6 +436,36 @@ void copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t fro
   check(cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, rows, cudaMemcpyDefault,
                           native(stream)),
         "copy");
+}
+
+void copy_all(std::span<const CopySpan> spans, CudaStream stream) {
+#if CUDART_VERSION >= 13000
+  constexpr std::size_t kAtOnce = 256;
+  // The default stream takes no batch.
+  while (spans.size() > 2 && stream != nullptr && stream != cudaStreamLegacy) {
+    const std::size_t count = std::min(spans.size(), kAtOnce);
+    std::array<void*, kAtOnce> to{};
+    std::array<const void*, kAtOnce> from{};
+    std::array<std::size_t, kAtOnce> sizes{};
+    for (std::size_t i = 0; i < count; ++i)
+      std::tie(to[i], from[i], sizes[i]) = std::tuple(spans[i].to, spans[i].from, spans[i].bytes);
+    cudaMemcpyAttributes how{.srcAccessOrder = cudaMemcpySrcAccessOrderStream,
+                             .flags = cudaMemcpyFlagPreferOverlapWithCompute};
+    std::size_t first = 0;
+    check(cudaMemcpyBatchAsync(to.data(), from.data(), sizes.data(), count, &how, &first, 1,
+                               native(stream)),
+          "copy");
+    spans = spans.subspan(count);
+  }
+#endif
+  for (const CopySpan& span : spans) copy(span.to, span.from, span.bytes, stream);
+}
+
+void write_word(std::uint32_t* word, std::uint32_t value, CudaStream stream) {
+  static const auto write =
+      find_in_driver<decltype(cuStreamWriteValue32)>("cuStreamWriteValue32_v2");
+  check(write != nullptr ? write(native(stream), address_of(word), value, 0) : CUDA_ERROR_NOT_FOUND,
+        "mark the end of a copy");
 }
 
 void clear(void* memory, std::size_t bytes, CudaStream stream) {

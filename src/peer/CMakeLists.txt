@@ -5,6 +5,7 @@ gpuwire_add_layer(OBJECT USES net SOURCES
   listener.cpp
   rendezvous.cpp
   secret.cpp
+  socket.cpp
   wire.cpp)
 find_package(OpenSSL 3 REQUIRED)
-target_link_libraries(gpuwire_peer PRIVATE OpenSSL::Crypto)
+target_link_libraries(gpuwire_peer PRIVATE OpenSSL::SSL)

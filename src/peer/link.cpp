@@ -7,7 +7,7 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr std::uint8_t kHeartbeat = 0;
-constexpr std::size_t kUsualBytes = 65536;
+constexpr std::size_t kUsualBytes = 8192;
 constexpr std::size_t kLongestBacklog = std::size_t{256} << 20;
 constexpr Duration kShortestTimeout = 10ms;
 constexpr Duration kLongestTimeout = 24h * 365;
@@ -24,9 +24,9 @@ Duration Link::agree(Duration own, std::uint64_t theirs_ns) {
   return std::max(kShortestTimeout, Duration(std::min<std::uint64_t>(own.count(), theirs_ns)));
 }
 
-Link::Link(EventLoop& loop, FileDescriptor socket, const Limits& limits)
+Link::Link(EventLoop& loop, std::shared_ptr<Socket> socket, const Limits& limits)
     : loop_(loop),
-      socket_(std::make_shared<FileDescriptor>(std::move(socket))),
+      socket_(std::move(socket)),
       limits_(limits),
       alive_until_(deadline_after(limits.timeout)),
       in_(kUsualBytes) {
@@ -47,7 +47,7 @@ void Link::close(const CloseReason& reason) {
 }
 
 bool Link::receive() {
-  const ssize_t count = recv(socket(), &in_[filled_], in_.size() - filled_, 0);
+  const ssize_t count = socket_->receive(&in_[filled_], in_.size() - filled_);
   if (count <= 0) {
     if (count == 0 || errno != EAGAIN) close({"has gone"});
     return false;
@@ -74,13 +74,13 @@ bool Link::receive() {
 void Link::flush() {
   std::size_t sent = 0;
   while (sent < out_.size()) {
-    const ssize_t count = ::send(socket(), &out_[sent], out_.size() - sent, MSG_NOSIGNAL);
+    const ssize_t count = socket_->send(&out_[sent], out_.size() - sent);
     // Reading reports a broken socket, after the messages that it still holds.
     if (count < 0) break;
     sent += count;
   }
   out_.erase(out_.begin(), out_.begin() + static_cast<std::ptrdiff_t>(sent));
-  if (finishing_ && out_.empty()) shutdown(socket(), SHUT_WR);
+  if (socket_->flush() && finishing_ && out_.empty()) shutdown(socket(), SHUT_WR);
 }
 
 TimePoint Link::service() {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/event_loop.h"
+#include "peer/socket.h"
 #include "peer/wire.h"
 
 namespace gpuwire::detail {
@@ -50,7 +51,7 @@ class Link : public EventLoop::Source {
   void close(const CloseReason& reason);
 
  protected:
-  Link(EventLoop& loop, FileDescriptor socket, const Limits& limits);
+  Link(EventLoop& loop, std::shared_ptr<Socket> socket, const Limits& limits);
 
   /// What it throws closes the link.
   virtual void on_message(std::uint8_t type, Reader& fields) = 0;
@@ -58,7 +59,7 @@ class Link : public EventLoop::Source {
   TimePoint service() override;
   TimePoint last_heartbeat() const { return next_beat_ - limits_.timeout / 8; }
   /// Whoever holds this keeps the peer from seeing the link close.
-  std::weak_ptr<const FileDescriptor> shared_socket() const { return socket_; }
+  std::weak_ptr<const Socket> shared_socket() const { return socket_; }
 
   EventLoop& loop_;
 
@@ -67,7 +68,7 @@ class Link : public EventLoop::Source {
   bool receive();
   void flush();
 
-  std::shared_ptr<const FileDescriptor> socket_;  ///< Null once closed.
+  std::shared_ptr<Socket> socket_;  ///< Null once closed.
   const Limits limits_;
   std::atomic<TimePoint> alive_until_;
   TimePoint next_beat_ = kAtOnce;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <deque>
 
 #include "base/event_loop.h"
@@ -16,27 +15,36 @@ class GPUWIRE_TOOLS_API Listener : public EventLoop::Source {
   /// Runs on the loop, and has to answer(). A caller of another protocol has been answered.
   using Handler = std::function<void(PeerSocket)>;
 
+  /// Which callers it takes.
+  struct Admission {
+    Encryption encryption = Encryption::off;
+    TlsKey key{};
+    std::function<void(Refused)> on_refusal = [](Refused /*why*/) {};  ///< Runs on the loop.
+  };
+
   /// Throws Error. Not from the loop's thread.
   static std::shared_ptr<Listener> open(EventLoop& loop, const SocketAddress& address,
-                                        Handler handler);
+                                        Admission admission, Handler handler);
 
   const SocketAddress& address() const { return address_; }
-  /// Whether a caller is waiting, and the limit on open files keeps it from being accepted.
-  bool is_out_of_files() const { return is_out_of_files_; }
   /// From the loop's thread.
   void close();
 
  private:
   class Caller;
 
-  Listener(EventLoop& loop, const SocketAddress& address, Handler handler);
+  Listener(EventLoop& loop, const SocketAddress& address, Admission admission, Handler handler);
   TimePoint service() override;
+  FileDescriptor accept() const;
+  void refuse(Socket& caller, Refused why) const;
+  bool try_to_refuse_for_files();
 
   EventLoop& loop_;
+  Admission admission_;
   Handler handler_;
+  FileDescriptor spare_file_;  ///< Closed to make room for a caller that has to be refused.
   FileDescriptor socket_;
   SocketAddress address_{};
-  std::atomic<bool> is_out_of_files_{false};
   std::deque<std::shared_ptr<Caller>> callers_;
 };
 

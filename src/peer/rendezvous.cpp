@@ -39,7 +39,7 @@ struct Inbox {
   std::mutex mutex;
   std::condition_variable changed;
   std::optional<PeerSocket> caller;
-  bool has_refused_caller = false;  ///< One that had another secret.
+  std::optional<Refused> refusal;  ///< Of the last caller that was turned away.
   std::deque<Message> messages;
   std::size_t unread = 0;  ///< Their weight.
   std::uint64_t barriers = 0;
@@ -49,7 +49,7 @@ struct Inbox {
 
 class PeerLink : public Link {
  public:
-  PeerLink(EventLoop& loop, FileDescriptor socket, Duration timeout, Inbox& inbox)
+  PeerLink(EventLoop& loop, std::shared_ptr<Socket> socket, Duration timeout, Inbox& inbox)
       : Link(loop, std::move(socket), {timeout, Rendezvous::kLongestMessage + 64}), inbox_(inbox) {}
 
  private:
@@ -128,8 +128,8 @@ class Rendezvous::State : public detail::ProcessStamp {
     require_timeout(options.peer_timeout, "peer_timeout");
     const SocketAddress address = resolve_peer(options.address, options.port);
     PeerSocket peer = options.listen ? accept(address) : connect(address);
-    local_address = local_address_of(peer.socket.get()).host();
-    peer_address = peer_address_of(peer.socket.get()).host();
+    local_address = local_address_of(peer.socket->get()).host();
+    peer_address = peer_address_of(peer.socket->get()).host();
     link = std::make_shared<PeerLink>(loop, std::move(peer.socket),
                                       Link::agree(options.peer_timeout, peer.handshake.words[0]),
                                       inbox);
@@ -146,15 +146,16 @@ class Rendezvous::State : public detail::ProcessStamp {
                                [&] { return ready() || inbox.failure; });
       if (ready()) return lock;
       if (inbox.failure) throw Error(*inbox.failure);
-      const bool has_only_refused = inbox.has_refused_caller && !inbox.caller;
+      const std::optional<Refused> refusal = inbox.caller ? std::nullopt : inbox.refusal;
       lock.unlock();
       if (Clock::now() >= deadline) {
         throw Error(
             Layer::connection,
             fmt::format("waited {:g} s for {}{}", to_seconds(timeout), awaited,
-                        has_only_refused ? ", and refused a caller with another secret" : ""),
-            has_only_refused ? kSecretAdvice
-                             : "Check that the peer is running, and its address and port.");
+                        refusal ? ", and refused a caller, since " + describe(*refusal) : ""),
+            refusal == Refused::other_key ? kSecretAdvice
+            : refusal                     ? "Start both with the same settings."
+                      : "Check that the peer is running, and its address and port.");
       }
       check_cancelled();
     }
@@ -183,24 +184,25 @@ class Rendezvous::State : public detail::ProcessStamp {
       inbox.failure = version_error(theirs);
       return;
     }
-    const std::uint16_t port = local_address_of(caller.socket.get()).port();
+    const std::uint16_t port = local_address_of(caller.socket->get()).port();
     const bool is_peer = theirs.purpose == Purpose::rendezvous &&
                          secret.is_proven_by(Role::caller, theirs.words, port);
     const auto nonce = is_peer ? std::optional(SharedSecret::nonce_in(theirs.words)) : std::nullopt;
-    answer(caller.socket.get(), Purpose::rendezvous,
+    answer(*caller.socket, Purpose::rendezvous,
            secret.introduce(Role::listener, options.peer_timeout, nonce, port));
-    inbox.has_refused_caller |= !is_peer && SharedSecret::has_proof(theirs.words);
+    if (!is_peer && SharedSecret::has_proof(theirs.words)) inbox.refusal = Refused::other_key;
     if (is_peer) inbox.caller = std::move(caller);
   }
 
   PeerSocket accept(const SocketAddress& address) {
-    const auto listener = Listener::open(loop, address, [this](PeerSocket caller) {
-      inbox.update([&] { on_caller(std::move(caller)); });
-    });
+    const auto note = [this](Refused why) { inbox.update([&] { inbox.refusal = why; }); };
+    const auto listener = Listener::open(
+        loop, address, {options.encryption, secret.tls_key(), note},
+        [this](PeerSocket caller) { inbox.update([&] { on_caller(std::move(caller)); }); });
     const std::uint16_t port = listener->address().port();
     if (options.on_listening) options.on_listening(port);
     wait(options.connect_timeout, fmt::format("a peer at {} port {}", address.host(), port),
-         [&] { return inbox.caller || listener->is_out_of_files(); });
+         [&] { return inbox.caller || inbox.refusal == Refused::no_files; });
     loop.call([&] { listener->close(); });
     if (!inbox.caller) {
       throw Error(Layer::system, "cannot accept the peer: " + describe_errno(EMFILE),
@@ -214,7 +216,10 @@ class Rendezvous::State : public detail::ProcessStamp {
               .handshake = {.purpose = Purpose::rendezvous},
               .timeout = options.connect_timeout,
               .retry = true,
-              .check = [this] { check_cancelled(); }};
+              .check = [this] { check_cancelled(); },
+              .encryption = options.encryption,
+              .key = secret.tls_key(),
+              .advice_on_key = kSecretAdvice};
     if (!options.local_address.empty())
       call.from = SocketAddress::resolve({"tcp", options.local_address, 0}, address.family());
     // A third try is for a listener that has been restarted between the first two.

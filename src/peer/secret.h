@@ -26,6 +26,8 @@ class SharedSecret {
   /// Whether the peer, which has that role, has answered this side's nonce with the right proof.
   bool is_proven_by(Role role, const Handshake::Words& words, std::uint16_t port) const;
 
+  TlsKey tls_key() const { return mix_key({}, key_); }
+
   static Nonce nonce_in(const Handshake::Words& words) { return {words[1], words[2]}; }
   static bool has_proof(const Handshake::Words& words) { return words[3] != 0; }
 

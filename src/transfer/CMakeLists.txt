@@ -1,36 +1,41 @@
 gpuwire_add_layer(OBJECT USES peer topology verbs SOURCES
-  block_operation.cpp
-  block_pairs.cpp
+  channels/channel.cpp
+  channels/channel_server.cpp
+  channels/message.cpp
+  channels/payload.cpp
+  channels/staging.cpp
+  completion_flag.cpp
   connection.cpp
   core.cpp
   descriptor.cpp
-  gpu_batch.cpp
   gpu_copy.cpp
+  group.cpp
+  group_list.cpp
   index_scan.cpp
   lease.cpp
-  completion_flag.cpp
   notification_sender.cpp
   operation.cpp
+  packer.cpp
   region.cpp
+  relay.cpp
   remote_engine.cpp
   remote_state.cpp
+  request_plan.cpp
+  selection.cpp
   server.cpp
   transfer.cpp
   transports.cpp
   transports/cuda_ipc/cuda_ipc.cpp
   transports/cuda_ipc/file_mailbox.cpp
+  transports/cuda_ipc/ipc_request.cpp
   transports/cuda_ipc/pool_allocation.cpp
   transports/cuda_ipc/segments.cpp
-  transports/cuda_ipc/shared_buffer.cpp
   transports/rdma/channel.cpp
   transports/rdma/initiator.cpp
   transports/rdma/nics.cpp
   transports/rdma/rdma.cpp
   transports/rdma/send_queue.cpp
-  transports/rdma/staging.cpp
   transports/shm/shm.cpp
-  transports/tcp/initiator.cpp
-  transports/tcp/payload.cpp
   transports/tcp/tcp.cpp)
 gpuwire_add_cuda(copy_kernels.cu copy_kernels_absent.cpp)
 target_link_libraries(gpuwire_transfer PRIVATE hwy::hwy)
@@ -49,4 +54,4 @@ else()
   message(STATUS "Building without the ucx transport, which needs libucx-dev")
   target_sources(gpuwire_transfer PRIVATE transports/ucx/ucx_absent.cpp)
 endif()
-gpuwire_unite_folders(all . transports/cuda_ipc transports/rdma transports/shm transports/tcp)
+gpuwire_unite_folders(all . channels transports/cuda_ipc transports/rdma transports/shm transports/tcp)

@@ -23,26 +23,35 @@ Error revoked_descriptor() {
           "The memory may hold other data now. Get a new descriptor from the peer."};
 }
 
-Connection::Connection(Resources& resources, PeerSocket peer_socket, Duration timeout,
-                       OnChange on_change)
-    : Link(resources.control, std::move(peer_socket.socket), {timeout, kLongestControlMessage}),
+Connection::Connection(Resources& resources, const Descriptor& target,
+                       const PeerSocket& peer_socket, Duration timeout, OnChange on_change)
+    : Link(resources.control, peer_socket.socket, {timeout, kLongestControlMessage}),
+      peer_name(target.name),
       resources_(resources),
       options_(resources.options),
       address_(peer_address_of(socket())),
       initiator_(peer_socket.handshake.words[2]),
+      encryption_(peer_socket.socket->is_encrypted() ? Encryption::on : Encryption::off),
+      tls_key_(mix_key(target.tls_key, options_.secret)),
+      account_(resources.accounts.open(peer_name)),
       on_change_(std::move(on_change)) {}
 
 std::shared_ptr<Connection> Connection::open(Resources& resources, const Descriptor& target,
                                              OnChange on_change) {
   const Duration own = resources.options.peer_timeout;
-  PeerSocket peer_socket = dial({.to = resolve_peer(std::string(target.host), target.port),
-                                 .handshake = {.purpose = Purpose::control,
-                                               .words = {static_cast<std::uint64_t>(own.count())}},
-                                 .timeout = own});
+  const PeerSocket peer_socket =
+      dial({.to = resolve_peer(std::string(target.host), target.port),
+            .handshake = {.purpose = Purpose::control,
+                          .words = {static_cast<std::uint64_t>(own.count())}},
+            .timeout = own,
+            .encryption = resources.options.encryption,
+            .key = mix_key(target.tls_key, resources.options.secret),
+            .advice_on_key = "Give both engines the same secret. If the peer has restarted, get a "
+                             "new descriptor from it."});
   if (peer_socket.handshake.words[1] != target.engine) throw stale_descriptor();
   const Duration timeout = agree(own, peer_socket.handshake.words[0]);
   std::shared_ptr<Connection> connection(
-      new Connection(resources, std::move(peer_socket), timeout, std::move(on_change)));
+      new Connection(resources, target, peer_socket, timeout, std::move(on_change)));
   resources.control.call([&] { resources.control.add(connection, connection->socket()); });
   return connection;
 }
@@ -119,8 +128,8 @@ Message Connection::note_admission(const Message& answer) {
 }
 
 void Connection::greet(const Descriptor& target) {
-  note_admission(
-      await_answer([&] { send(Control::greet, target.key, options_.name, target.generation); }));
+  note_admission(await_answer(
+      [&] { send(Control::greet, target.key.value(), options_.name, target.generation); }));
 }
 
 Message Connection::hold(std::uint64_t lease, const RegionIdentity& region,
@@ -134,15 +143,30 @@ Message Connection::ask(std::uint64_t lease, const std::string& transport,
   return await_answer([&] { send(Control::ask, lease, transport, details); });
 }
 
-PeerSocket Connection::dial_channel(std::uint64_t lease) {
+RegionIdentity Connection::hold_relay_buffer(std::uint64_t lease, std::uint64_t like_lease,
+                                             std::uint64_t bytes, bool is_on_gpu) {
+  const Message answer = await_answer([&] {
+    send(Control::hold_relay_buffer, lease, like_lease, bytes,
+         static_cast<std::uint8_t>(is_on_gpu));
+  });
+  const auto buffer = Reader(answer).get<RegionIdentity>();
+  if (buffer.size != bytes) Reader::refuse();
+  return buffer;
+}
+
+std::shared_ptr<Socket> Connection::dial_channel() {
   return dial({.to = address_,
-               .handshake = {.purpose = Purpose::channel, .words = {initiator_, lease}},
+               .handshake = {.purpose = Purpose::channel, .words = {initiator_}},
                .timeout = std::max(options_.request_timeout, options_.peer_timeout),
-               .check = [this] { check(); }});
+               .check = [this] { check(); },
+               .encryption = encryption_,
+               .key = tls_key_})
+      .socket;
 }
 
 std::shared_ptr<Connection::Attachment> Connection::attach(
     const std::string& key, const std::function<std::shared_ptr<Attachment>()>& make) {
+  const std::scoped_lock attaching(attaching_);
   std::unique_lock lock(mutex_);
   if (const auto found = attachments_.find(key); found != attachments_.end()) return found->second;
   lock.unlock();
@@ -152,11 +176,6 @@ std::shared_ptr<Connection::Attachment> Connection::attach(
   lock.unlock();
   attachment->abort();
   return attachment;
-}
-
-void Connection::detach(const std::string& key) {
-  const std::scoped_lock lock(mutex_);
-  attachments_.erase(key);
 }
 
 void Connection::release(std::uint64_t lease) {

@@ -47,12 +47,14 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   /// Throws if the target has fenced this engine since it made the descriptor.
   void require_unrevoked(const Descriptor& descriptor) const;
   NotificationSender& notifications() { return notifications_; }
+  PeerAccount& account() const { return *account_; }
+  bool is_encrypted() const { return encryption_ == Encryption::on; }
 
   /// It closes soon after the last of these has gone. Null if it is closing.
   std::shared_ptr<void> use();
   /// While this is held, the target does not see the link close, and so knows that this side may
   /// still be copying.
-  std::shared_ptr<const void> keep_socket() const { return socket_.lock(); }
+  std::shared_ptr<const Socket> keep_socket() const { return socket_.lock(); }
 
   // These wait for the target, and throw Error.
   void greet(const Descriptor& target);
@@ -60,19 +62,23 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   Message hold(std::uint64_t lease, const RegionIdentity& region, std::uint64_t generation);
   Message ask(std::uint64_t lease, const std::string& transport,
               std::span<const std::byte> details);
-  /// A further socket to the target's Transport::adopt.
-  PeerSocket dial_channel(std::uint64_t lease);
-  /// What was attached under `key`, or else what `make` returns. For the one thread that is opening
-  /// a session.
+  /// As Control::hold_relay_buffer.
+  RegionIdentity hold_relay_buffer(std::uint64_t lease, std::uint64_t like_lease,
+                                   std::uint64_t bytes, bool is_on_gpu);
+  /// A further socket, to the target's ChannelServer.
+  std::shared_ptr<Socket> dial_channel();
+  /// What was attached under `key`, or else what `make` returns. One thread attaches at a time.
   std::shared_ptr<Attachment> attach(const std::string& key,
                                      const std::function<std::shared_ptr<Attachment>()>& make);
 
   // From any thread.
-  void detach(const std::string& key);
   void release(std::uint64_t lease);
 
+  const std::string peer_name;
+
  private:
-  Connection(Resources& resources, PeerSocket peer_socket, Duration timeout, OnChange on_change);
+  Connection(Resources& resources, const Descriptor& target, const PeerSocket& peer_socket,
+             Duration timeout, OnChange on_change);
   Message await_answer(const std::function<void()>& question);
   /// Reads the start of the answer to an introduction, and returns the rest.
   Message note_admission(const Message& answer);
@@ -84,13 +90,17 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   const TransferOptions& options_;
   const SocketAddress address_;
   const std::uint64_t initiator_;
+  const Encryption encryption_;  ///< On or off.
+  const TlsKey tls_key_;
+  const std::shared_ptr<PeerAccount> account_;
   const OnChange on_change_;
-  const std::weak_ptr<const FileDescriptor> socket_ = shared_socket();
+  const std::weak_ptr<const Socket> socket_ = shared_socket();
   std::atomic<bool> is_admitted_{false};
   std::atomic<TransferStatus> status_{TransferStatus::done};
   std::atomic<std::uint64_t> oldest_generation_{0};
   NotificationSender notifications_{loop_, *this};
 
+  std::recursive_mutex attaching_;
   std::mutex asking_;  ///< One question is open at a time.
   std::mutex mutex_;
   std::condition_variable changed_;

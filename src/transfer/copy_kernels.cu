@@ -13,11 +13,8 @@ constexpr unsigned kWarpsPerBlock = 8;
 constexpr unsigned kUnroll = 4;
 constexpr std::uint64_t kVector = sizeof(uint4);
 constexpr std::uint64_t kTile = kWarp * kUnroll * kVector;
-/// Enough to fill a large GPU. More would only add to the cost of counting finished blocks.
-constexpr std::uint64_t kMostWarps = 8192;
-// A large copy from a long list has more warps, each with this much, so that it ends evenly.
-constexpr std::uint64_t kFarBytesPerWarp = 4 * kTile;
-constexpr std::uint64_t kMostFarWarps = 65536;
+constexpr unsigned kThreads = kWarp * kWarpsPerBlock;
+static_assert(CopyGrid::kTileUnits == kThreads * kUnroll);
 
 struct InlineSpans {
   CopySpan spans[kInlineSpans];
@@ -89,8 +86,25 @@ __device__ void copy_part(const CopySpan span, unsigned part, unsigned parts) {
   if (has_tail) span.to[tail] = tail_byte;
 }
 
+__device__ void end_launch(const CopyEnd& end) {
+  __syncthreads();
+  if (threadIdx.x != 0 || end.flag == nullptr) return;
+  if (gridDim.x > 1) {
+    // Pairs with the last block's fence below, which so covers every block's stores.
+    __threadfence();
+    if (atomicInc(end.blocks_done, gridDim.x - 1) != gridDim.x - 1) return;
+  }
+  // Pairs with the acquiring load of whoever watches the signal or the flag.
+  __threadfence_system();
+  if (end.signal.word != nullptr) {
+    *static_cast<volatile std::uint64_t*>(end.signal.word) = end.signal.value;
+    __threadfence_system();
+  }
+  *static_cast<volatile std::uint32_t*>(end.flag) = end.turn;
+}
+
 /// `parts` warps share each span.
-__global__ void __launch_bounds__(kWarp* kWarpsPerBlock)
+__global__ void __launch_bounds__(kThreads)
     copy_kernel(const __grid_constant__ InlineSpans near, const CopySpan* far, unsigned count,
                 unsigned parts, const CopyEnd end) {
   __shared__ CopySpan fetched[kWarpsPerBlock];
@@ -112,20 +126,75 @@ __global__ void __launch_bounds__(kWarp* kWarpsPerBlock)
     copy_part(far != nullptr ? fetched[item / parts - first] : near.spans[item / parts],
               item % parts, parts);
   }
-  __syncthreads();
-  if (threadIdx.x != 0) return;
-  if (gridDim.x > 1) {
-    // Pairs with the last block's fence below, which so covers every block's stores.
-    __threadfence();
-    if (atomicInc(end.blocks_done, gridDim.x - 1) != gridDim.x - 1) return;
+  end_launch(end);
+}
+
+/// Copies some of a grid's tiles, in units of that type.
+template <class Unit>
+__device__ void copy_tiles(const CopyGrid& grid, std::uint64_t first, std::uint64_t count) {
+  const Divisor units = grid.units;
+  auto piece = static_cast<std::uint32_t>(first * CopyGrid::kTileUnits / units.value);
+  auto unit = static_cast<std::uint32_t>(first * CopyGrid::kTileUnits % units.value);
+  for (; count > 0; --count) {
+    std::uint32_t pieces[kUnroll];
+    std::uint64_t to[kUnroll];
+    std::uint64_t from[kUnroll];
+    bool exists[kUnroll];
+#pragma unroll
+    for (unsigned i = 0; i < kUnroll; ++i) {
+      const std::uint32_t own = unit + i * kThreads + threadIdx.x;
+      const std::uint32_t passed = units.divide(own);
+      const std::uint32_t offset = (own - passed * units.value) * sizeof(Unit);
+      exists[i] = piece + passed < grid.pieces;
+      pieces[i] = exists[i] ? piece + passed : 0;
+      to[i] = grid.to.address + offset;
+      from[i] = grid.from.address + offset;
+    }
+    grid.locate(pieces, to, from);
+    Unit values[kUnroll];
+#pragma unroll
+    for (unsigned i = 0; i < kUnroll; ++i) {
+      if (exists[i]) values[i] = *reinterpret_cast<const Unit*>(from[i]);
+    }
+#pragma unroll
+    for (unsigned i = 0; i < kUnroll; ++i) {
+      if (exists[i]) *reinterpret_cast<Unit*>(to[i]) = values[i];
+    }
+    unit += CopyGrid::kTileUnits;
+    const std::uint32_t passed = units.divide(unit);
+    piece += passed;
+    unit -= passed * units.value;
   }
-  // Pairs with the acquiring load of whoever watches the signal or the flag.
-  __threadfence_system();
-  if (end.signal.word != nullptr) {
-    *static_cast<volatile std::uint64_t*>(end.signal.word) = end.signal.value;
-    __threadfence_system();
+}
+
+/// Each block takes an equal run of the tiles.
+__global__ void __launch_bounds__(kThreads, 4)
+    grid_copy_kernel(const CopyGrid* grids, unsigned count, std::uint64_t tiles,
+                     const CopyEnd end) {
+  __shared__ CopyGrid grid;
+  std::uint64_t tile = tiles * blockIdx.x / gridDim.x;
+  const std::uint64_t stop = tiles * (blockIdx.x + 1) / gridDim.x;
+  const CopyGrid* next = grids;
+  for (unsigned first = 1; first < count; first += kThreads) {
+    const unsigned own = first + threadIdx.x;
+    next += __syncthreads_count(own < count && grids[own].first_tile <= tile ? 1 : 0);
   }
-  *static_cast<volatile std::uint32_t*>(end.flag) = end.turn;
+  for (; tile < stop; ++next) {
+    __syncthreads();
+    if (threadIdx.x < sizeof grid / 8) {
+      reinterpret_cast<std::uint64_t*>(&grid)[threadIdx.x] =
+          reinterpret_cast<const std::uint64_t*>(next)[threadIdx.x];
+    }
+    __syncthreads();
+    const std::uint64_t first = tile - grid.first_tile;
+    const std::uint64_t own = min(stop - tile, grid.tiles() - first);
+    if (grid.unit_bytes == 16) copy_tiles<uint4>(grid, first, own);
+    if (grid.unit_bytes == 4) copy_tiles<std::uint32_t>(grid, first, own);
+    if (grid.unit_bytes == 2) copy_tiles<std::uint16_t>(grid, first, own);
+    if (grid.unit_bytes == 1) copy_tiles<std::uint8_t>(grid, first, own);
+    tile += own;
+  }
+  end_launch(end);
 }
 
 __global__ void hold_kernel(const volatile std::uint32_t* flag, std::uint32_t turn,
@@ -144,26 +213,32 @@ __global__ void hold_kernel(const volatile std::uint32_t* flag, std::uint32_t tu
 void load_copy_kernels() {
   cudaFuncAttributes attributes{};
   cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(copy_kernel));
+  cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(grid_copy_kernel));
   cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(hold_kernel));
   cuda::check_launch();
 }
 
 void launch_copy(const CopySpan* spans, std::uint32_t count, std::uint64_t longest,
-                 const CopyEnd& end, CudaStream stream) {
+                 unsigned most_blocks, const CopyEnd& end, CudaStream stream) {
   InlineSpans near{};
   const bool is_near = count <= kInlineSpans;
   if (is_near) std::copy_n(spans, count, near.spans);
-  const auto parts_within = [count](std::uint64_t wanted, std::uint64_t most_warps) {
-    return std::max<std::uint64_t>(std::min(wanted, most_warps / std::max(count, 1U)), 1);
-  };
+  const std::uint64_t most_warps = std::uint64_t{most_blocks} * kWarpsPerBlock;
   // The extra line is for a span that does not start on one.
-  std::uint64_t parts = parts_within(ceil_div(longest + 128, kTile), kMostWarps);
-  if (!is_near)
-    parts = std::max(parts, parts_within(ceil_div(longest, kFarBytesPerWarp), kMostFarWarps));
-  const std::uint64_t warps = std::clamp<std::uint64_t>(count * parts, 1, kMostFarWarps);
+  const std::uint64_t parts = std::max<std::uint64_t>(
+      std::min(ceil_div(longest + 128, kTile), most_warps / std::max(count, 1U)), 1);
+  const std::uint64_t warps = std::clamp<std::uint64_t>(count * parts, 1, most_warps);
   const auto blocks = static_cast<unsigned>(ceil_div<std::uint64_t>(warps, kWarpsPerBlock));
-  copy_kernel<<<blocks, kWarp * kWarpsPerBlock, 0, static_cast<cudaStream_t>(stream)>>>(
+  copy_kernel<<<blocks, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(
       near, is_near ? nullptr : spans, count, static_cast<unsigned>(parts), end);
+  cuda::check_launch();
+}
+
+void launch_grid_copy(const CopyGrid* grids, std::uint32_t count, std::uint64_t tiles,
+                      unsigned most_blocks, const CopyEnd& end, CudaStream stream) {
+  const auto blocks = static_cast<unsigned>(std::min<std::uint64_t>(tiles, most_blocks));
+  grid_copy_kernel<<<blocks, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(grids, count, tiles,
+                                                                               end);
   cuda::check_launch();
 }
 

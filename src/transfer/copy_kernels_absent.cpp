@@ -9,7 +9,13 @@ void load_copy_kernels() {
   cuda::check_launch();
 }
 
-void launch_copy(const CopySpan*, std::uint32_t, std::uint64_t, const CopyEnd&, CudaStream) {
+void launch_copy(const CopySpan*, std::uint32_t, std::uint64_t, unsigned, const CopyEnd&,
+                 CudaStream) {
+  cuda::check_launch();
+}
+
+void launch_grid_copy(const CopyGrid*, std::uint32_t, std::uint64_t, unsigned, const CopyEnd&,
+                      CudaStream) {
   cuda::check_launch();
 }
 

@@ -15,9 +15,11 @@ TransferOptions completed(TransferOptions options) {
     throw Error(Layer::config, fmt::format("{} is {}", name, value),
                 fmt::format("Give from 1 to {}.", most));
   };
-  require("channels", options.channels, 256);
-  require("workers", options.workers, 256);
-  if (options.block_workers != 0) require("block_workers", options.block_workers, 256);
+  for (const auto& [name, count] :
+       {std::pair("channels", options.channels), std::pair("workers", options.workers),
+        std::pair("block_workers", options.block_workers)}) {
+    if (count != 0) require(name, count, 256);
+  }
   require("chunk_bytes", options.chunk_bytes, PTRDIFF_MAX);
   require("max_chunks", options.max_chunks, 1 << 20);
   if (options.rdma.traffic_class > 255 || options.rdma.service_level > 15) {
@@ -33,6 +35,11 @@ TransferOptions completed(TransferOptions options) {
   if (std::count(names.begin(), names.end(), options.transport) == 0) {
     throw Error(Layer::config, "'" + options.transport + "' is not a transport",
                 suggest(options.transport, names));
+  }
+  if (!options.secret.empty() &&
+      std::exchange(options.encryption, Encryption::on) == Encryption::off) {
+    throw Error(Layer::config, "a secret needs encryption, which is off",
+                "Leave one of the two out.");
   }
   // Short enough for a string to hold without allocating.
   if (options.name.empty()) options.name = fmt::format("{:015x}", random_word() >> 4);
@@ -65,6 +72,10 @@ TransferCore::~TransferCore() {
 std::unique_ptr<RegistrationState> TransferCore::add(Region region) {
   const bool is_allocation = region.shared || region.device;
   std::unique_lock lock(mutex_);
+  if (!region.name.empty() && !names_.insert(region.name).second) {
+    throw Error(Layer::input, "a registration already has the name '" + region.name + "'",
+                "Choose another name, or deregister that one first.");
+  }
   // A part of one of the engine's own allocations can be mapped as that can, and keeps it alive.
   if (const auto below = allocated_.lower_bound(region.data);
       !is_allocation && below != allocated_.end() &&
@@ -83,7 +94,7 @@ std::unique_ptr<RegistrationState> TransferCore::add(Region region) {
 }
 
 void TransferCore::remove(const Region& region) {
-  // Pairs with BlockOperation::count_as_waiting(). Each such request has a deadline.
+  // Pairs with RequestPlan::count_as_waiting(). Each such request has a deadline.
   region.waiting->is_closed = true;
   while (region.waiting->count != 0) std::this_thread::sleep_for(200us);
   // Before the leases are taken, so that no other is added afterwards.
@@ -94,6 +105,7 @@ void TransferCore::remove(const Region& region) {
   for (const auto& lease : leases) lease->end();
   server.remove(region);
   const std::scoped_lock lock(mutex_);
+  names_.erase(region.name);
   const auto whole = allocated_.find(region.data);
   if (whole != allocated_.end() && whole->second.get() == &region) allocated_.erase(whole);
 }
@@ -104,39 +116,44 @@ std::shared_ptr<const Region> TransferCore::find_region(std::uint64_t id) {
   return found != regions_.end() ? found->second.region : nullptr;
 }
 
-Message TransferCore::descriptor() {
-  std::map<std::uint64_t, DescribedRegion> in_order;
-  std::unique_lock lock(mutex_);
-  for (const auto& [id, each] : regions_)
-    in_order[each.number] = {*each.region, each.region->is_read_only ? 1U : 0U};
-  lock.unlock();
-  Message packed;
-  for (const auto& [number, region] : in_order) append(packed, region);
+Message TransferCore::describe(std::uint64_t generation, std::optional<Descriptor::EngineKey> key,
+                               std::span<const std::byte> packed_regions) const {
   const std::string host = server.address().host();
   return Descriptor{.engine = resources.id,
                     .host = host,
                     .port = server.address().port(),
-                    .generation = server.generation(),
+                    .generation = generation,
                     .name = resources.options.name,
-                    .key = resources.key,
-                    .packed_regions = packed}
+                    .tls_key = resources.tls_key,
+                    .key = key,
+                    .packed_regions = packed_regions}
       .to_bytes();
+}
+
+Message TransferCore::descriptor() {
+  std::map<std::uint64_t, const Region*> in_order;
+  Message packed;
+  std::unique_lock lock(mutex_);
+  for (const auto& [id, each] : regions_) in_order[each.number] = each.region.get();
+  for (const auto& [number, region] : in_order) Descriptor::pack_region(packed, region->describe());
+  lock.unlock();
+  return describe(server.generation(), resources.key, packed);
 }
 
 Message TransferCore::descriptor_of(const Region& region, std::uint64_t generation) const {
-  const std::string host = server.address().host();
-  return Descriptor{resources.id, host,   server.address().port(),
-                    generation,   region, region.is_read_only}
-      .to_bytes();
+  Message packed;
+  Descriptor::pack_region(packed, region.describe());
+  return describe(generation, std::nullopt, packed);
 }
 
 std::shared_ptr<SessionState> TransferCore::find_session(const Region& local,
-                                                         const Descriptor& target) {
+                                                         const Descriptor& target,
+                                                         const RegionIdentity& remote) {
   std::unique_lock lock(mutex_);
-  std::shared_ptr<SessionState> session = sessions_.find({local.id, target.region.id});
+  std::shared_ptr<SessionState> session = sessions_.find({local.id, remote.id});
   lock.unlock();
   if (!session || session->lease->status() != TransferStatus::done ||
-      !session->lease->remote.matches(target.region))
+      !session->lease->remote.matches(remote))
     return nullptr;
   session->lease->connection->require_unrevoked(target);
   return session;
@@ -163,10 +180,10 @@ std::shared_ptr<Connection> TransferCore::open_connection(const Descriptor& targ
 std::shared_ptr<Lease> TransferCore::open_lease(const std::shared_ptr<Connection>& connection,
                                                 std::uint64_t local, const RegionIdentity& remote,
                                                 std::uint64_t generation,
-                                                std::string_view transport, WorkerPool& workers) {
+                                                std::string_view transport) {
   std::shared_ptr<const Region> region = find_region(local);
   if (!region) throw stale_descriptor();
-  const auto lease = std::make_shared<Lease>(std::move(region), remote, connection);
+  const auto lease = std::make_shared<Lease>(resources, std::move(region), remote, connection);
   try {
     // In use while it opens, so that a revocation waits for the route.
     const auto use = lease->use();
@@ -179,7 +196,7 @@ std::shared_ptr<Lease> TransferCore::open_lease(const std::shared_ptr<Connection
     Reader fields(granted);
     lease->remote_alignment = fields.get<std::uint64_t>();
     lease->is_remote_read_only = fields.get<std::uint8_t>() != 0;
-    choose_route(*lease, transport, workers);
+    choose_route(*lease, transport);
   } catch (...) {
     lease->end();
     throw;
@@ -199,11 +216,17 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
     throw Error(Layer::input, "this is the descriptor of a whole engine, not of one registration",
                 "Pass it to connect(), or pass the peer's Registration::descriptor().");
   }
-  if (auto known = find_session(*local.region, target)) return known;
+  const RegionDescription remote = target.only_region();
+  if (auto known = find_session(*local.region, target, remote.identity)) return known;
+  if (has_gaps(local.region->tensor, local.region->size) ||
+      has_gaps(remote.tensor, remote.identity.size)) {
+    throw Error(Layer::input, "a registration is a view with gaps, and a session names plain bytes",
+                "Use connect() and selections, or register the whole tensor.");
+  }
 
   const std::shared_ptr<Peer> peer = peer_for(target.engine);
   const std::scoped_lock opening(peer->opening);
-  if (auto known = find_session(*local.region, target)) return known;
+  if (auto known = find_session(*local.region, target, remote.identity)) return known;
   const std::shared_ptr<void> use = peer->connection ? peer->connection->use() : nullptr;
   if (!use) {
     auto connection = open_connection(target);
@@ -214,30 +237,26 @@ std::shared_ptr<SessionState> TransferCore::session(const RegistrationState& loc
   session->core = shared_from_this();
   try {
     session->lease =
-        open_lease(peer->connection, local.region->id, target.region, target.generation,
-                   transport.empty() ? resources.options.transport : transport, resources.workers);
+        open_lease(peer->connection, local.region->id, remote.identity, target.generation,
+                   transport.empty() ? resources.options.transport : transport);
   } catch (const Error&) {
     // The target would soon drop a connection that has shown no key.
     if (!peer->connection->is_admitted()) peer->connection->fail(TransferStatus::peer_lost);
     throw;
   }
   const std::scoped_lock listing(mutex_);
-  sessions_.put({local.region->id, target.region.id}, session);
+  sessions_.put({local.region->id, remote.identity.id}, session);
   return session;
 }
 
-void TransferCore::choose_route(Lease& lease, std::string_view transport, WorkerPool& workers) {
+void TransferCore::choose_route(Lease& lease, std::string_view transport) {
   const bool automatic = transport == "auto";
   std::string passed_over;
   for (const NamedTransport& named : transports) {
     if (automatic ? !named.is_allowed : named.name != transport) continue;
     try {
-      lease.adopt(named.transport->open({lease.local, lease.remote, lease.is_remote_read_only,
-                                         workers, lease.connection, lease.id, automatic,
-                                         lease.bind_ask(named.name)}),
-                  named.is_direct);
-      lease.transport = named.name;
-      lease.reason = lease.route->method + passed_over;
+      lease.open_route(named, automatic);
+      lease.reason += passed_over;
       return;
     } catch (const Error& error) {
       lease.connection->check();

@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "transfer/gpu_watch.h"
-#include "transfer/lease.h"
+#include "transfer/request_plan.h"
 #include "transfer/server.h"
 #include "transfer/weak_table.h"
 
@@ -31,8 +31,7 @@ class TransferCore : public ProcessStamp, public std::enable_shared_from_this<Tr
   /// The lease lasts until it is ended, or either region or the connection is.
   std::shared_ptr<Lease> open_lease(const std::shared_ptr<Connection>& connection,
                                     std::uint64_t local, const RegionIdentity& remote,
-                                    std::uint64_t generation, std::string_view transport,
-                                    WorkerPool& workers);
+                                    std::uint64_t generation, std::string_view transport);
   /// `transport` overrides the engine's choice for a new session.
   std::shared_ptr<SessionState> session(const RegistrationState& local,
                                         std::span<const std::byte> descriptor,
@@ -54,15 +53,19 @@ class TransferCore : public ProcessStamp, public std::enable_shared_from_this<Tr
     std::uint64_t number;  ///< In the order of registration.
   };
 
-  std::shared_ptr<SessionState> find_session(const Region& local, const Descriptor& target);
+  Message describe(std::uint64_t generation, std::optional<Descriptor::EngineKey> key,
+                   std::span<const std::byte> packed_regions) const;
+  std::shared_ptr<SessionState> find_session(const Region& local, const Descriptor& target,
+                                             const RegionIdentity& remote);
   std::shared_ptr<Peer> peer_for(std::uint64_t engine);
-  void choose_route(Lease& lease, std::string_view transport, WorkerPool& workers);
+  void choose_route(Lease& lease, std::string_view transport);
 
   const std::shared_ptr<LeaseMonitor> lease_monitor_;
   std::mutex mutex_;
   std::map<std::uint64_t, std::shared_ptr<Peer>> peers_;
   WeakTable<RegionPair, SessionState> sessions_;
   std::map<std::uint64_t, Registered> regions_;
+  std::set<std::string> names_;  ///< Of the registrations that have one.
   std::uint64_t regions_so_far_ = 0;
   std::map<const std::byte*, std::shared_ptr<const Region>, std::greater<>> allocated_;
 };
@@ -94,10 +97,19 @@ class RegistrationState : public ProcessStamp {
   std::uint64_t generation_ = 0;  ///< Of the last of those.
 };
 
-struct SessionState : ProcessStamp {
+struct SessionState final : ProcessStamp, LeaseSource {
   ~SessionState() {
     if (lease) lease->end();
   }
+
+  PairDescription describe_pair(std::uint64_t /*local*/, std::uint64_t /*remote*/) override {
+    return {lease->local, lease->remote, lease->is_remote_read_only, false};
+  }
+  std::shared_ptr<Lease> lease_for(std::uint64_t /*local*/,
+                                   const RegionIdentity& /*remote*/) override {
+    return lease;
+  }
+  EventLoop* opener() override { return nullptr; }
 
   std::shared_ptr<TransferCore> core;
   std::shared_ptr<Lease> lease;

@@ -8,29 +8,57 @@ namespace {
 constexpr std::uint32_t kDescriptorMagic = 0x44525747;  // "GWRD"
 constexpr std::uint32_t kDescriptorVersion = 3;
 
+bool read_flag(Reader& fields) {
+  const auto flag = fields.get<std::uint8_t>();
+  if (flag > 1) Reader::refuse();
+  return flag == 1;
+}
+
+RegionDescription read_region(Reader& fields) {
+  RegionDescription region{.is_read_only = read_flag(fields), .name = fields.text()};
+  TensorLayout& tensor = region.tensor;
+  tensor = {fields.get<DataType>(), fields.get<std::uint8_t>(), fields.get<std::int64_t>()};
+  if (tensor.rank > TensorLayout::kMostAxes) Reader::refuse();
+  for (unsigned i = 0; i < tensor.rank; ++i) {
+    tensor.shape[i] = fields.get<std::int64_t>();
+    tensor.strides[i] = fields.get<std::int64_t>();
+  }
+  region.identity = fields.get<RegionIdentity>();
+  // No selection of it can then overflow.
+  const auto extent = extent_of(tensor);
+  if (!extent || extent->first != 0 ||
+      static_cast<std::uint64_t>(extent->second) != region.identity.size)
+    Reader::refuse();
+  return region;
+}
+
 Descriptor read_fields(Reader& fields) {
   Descriptor read{fields.get<std::uint64_t>(), fields.text(), fields.get<std::uint16_t>(),
-                  fields.get<std::uint64_t>()};
-  read.name = fields.text();
-  if (read.is_of_engine()) {
-    read.key = fields.get<decltype(read.key)>();
-    read.packed_regions = fields.bytes();
-    if (read.packed_regions.size() % sizeof(DescribedRegion) != 0) Reader::refuse();
-  } else {
-    const auto is_read_only = fields.get<std::uint8_t>();
-    if (is_read_only > 1) Reader::refuse();
-    read.is_read_only = is_read_only == 1;
-    read.region = fields.get<RegionIdentity>();
-  }
+                  fields.get<std::uint64_t>(), fields.text(), fields.get<TlsKey>()};
+  if (read_flag(fields)) read.key = fields.get<Descriptor::EngineKey>();
+  read.packed_regions = fields.bytes();
+  std::size_t regions = 0;
+  for (Reader packed(read.packed_regions); !packed.ended(); ++regions) read_region(packed);
+  if (!read.is_of_engine() && regions != 1) Reader::refuse();
   return read;
 }
 
 }  // namespace
 
+void Descriptor::pack_region(Message& packed, const RegionDescription& region) {
+  const TensorLayout& tensor = region.tensor;
+  append_raw(packed, pack(static_cast<std::uint8_t>(region.is_read_only), region.name, tensor.dtype,
+                          static_cast<std::uint8_t>(tensor.rank), tensor.offset));
+  for (unsigned i = 0; i < tensor.rank; ++i)
+    append(packed, std::array{tensor.shape[i], tensor.strides[i]});
+  append(packed, region.identity);
+}
+
 Message Descriptor::to_bytes() const {
-  Message bytes = pack(kDescriptorMagic, kDescriptorVersion, engine, host, port, generation, name);
-  append_raw(bytes, is_of_engine() ? pack(key, packed_regions)
-                                   : pack(static_cast<std::uint8_t>(is_read_only), region));
+  Message bytes = pack(kDescriptorMagic, kDescriptorVersion, engine, host, port, generation, name,
+                       tls_key, static_cast<std::uint8_t>(is_of_engine()));
+  if (key) append(bytes, *key);
+  append(bytes, packed_regions);
   return bytes;
 }
 
@@ -55,12 +83,15 @@ Descriptor Descriptor::parse(std::span<const std::byte> bytes) {
               "Pass all of descriptor(), unchanged.");
 }
 
-std::vector<DescribedRegion> Descriptor::regions() const {
-  if (!is_of_engine()) return {{region, is_read_only ? 1U : 0U}};
-  std::vector<DescribedRegion> all;
-  for (Reader fields(packed_regions); !fields.ended();)
-    all.push_back(fields.get<DescribedRegion>());
+std::vector<RegionDescription> Descriptor::regions() const {
+  std::vector<RegionDescription> all;
+  for (Reader fields(packed_regions); !fields.ended();) all.push_back(read_region(fields));
   return all;
+}
+
+RegionDescription Descriptor::only_region() const {
+  Reader fields(packed_regions);
+  return read_region(fields);
 }
 
 }  // namespace gpuwire::detail

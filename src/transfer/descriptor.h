@@ -3,23 +3,25 @@
 
 #include <string_view>
 
+#include "peer/socket.h"
 #include "peer/wire.h"
 #include "transfer/region.h"
 
 namespace gpuwire::detail {
 
-struct DescribedRegion {
-  RegionIdentity identity;
-  std::uint64_t is_read_only = 0;
-};
-
 struct Descriptor {
-  /// Throws Error. The result refers to `bytes`.
+  using EngineKey = std::array<std::uint64_t, 2>;
+
+  /// Throws Error, and otherwise does not allocate. The result refers to `bytes`.
   static Descriptor parse(std::span<const std::byte> bytes);
+  /// Adds to what will be `packed_regions`.
+  static void pack_region(Message& packed, const RegionDescription& region);
   Message to_bytes() const;
 
-  bool is_of_engine() const { return !name.empty(); }
-  std::vector<DescribedRegion> regions() const;
+  bool is_of_engine() const { return key.has_value(); }
+  std::vector<RegionDescription> regions() const;
+  /// For the descriptor of one registration.
+  RegionDescription only_region() const;
 
   std::uint64_t engine = 0;
   std::string_view host;
@@ -27,13 +29,10 @@ struct Descriptor {
   /// How many fences the engine had seen when it made this. A fence revokes the earlier
   /// generations.
   std::uint64_t generation = 0;
-  // Of one registration.
-  RegionIdentity region{};
-  bool is_read_only = false;
-  // Of an engine.
-  std::string_view name{};
-  std::array<std::uint64_t, 2> key{};
-  std::span<const std::byte> packed_regions{};  ///< DescribedRegions, end to end.
+  std::string_view name{};  ///< The engine's.
+  TlsKey tls_key{};
+  std::optional<EngineKey> key{};
+  std::span<const std::byte> packed_regions{};
 };
 
 }  // namespace gpuwire::detail

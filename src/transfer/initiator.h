@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/posix.h"
+#include "transfer/peer_accounts.h"
 
 namespace gpuwire::detail {
 
@@ -39,7 +40,7 @@ class Initiator {
   }
 
   const std::uint64_t id = random_word();
-  std::atomic<bool> is_remote_engine{false};  ///< Whether it came by TransferEngine::connect().
+  std::shared_ptr<PeerAccount> account;  ///< Set once it has shown a key.
 
  private:
   const Duration timeout_;

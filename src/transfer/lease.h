@@ -3,31 +3,22 @@
 #include <map>
 #include <mutex>
 #include <set>
-#include <unordered_set>
 
-#include "base/prefetch.h"
 #include "transfer/connection.h"
 #include "transfer/transport.h"
 
 namespace gpuwire::detail {
 
-/// A request whose deadline a lease enforces.
-class Supervised {
- public:
-  /// From any thread, at any time.
-  virtual void supervise(TimePoint now) = 0;
-
- protected:
-  ~Supervised() = default;
-};
-
 /// The inside of a session: its hold on a remote region, and a count of what uses that. Once
 /// closed it admits nothing; once idle as well, its route is destroyed and the target is told.
 class Lease {
  public:
-  Lease(std::shared_ptr<const Region> local_region, const RegionIdentity& remote_region,
-        std::shared_ptr<Connection> peer)
-      : local(std::move(local_region)), remote(remote_region), connection(std::move(peer)) {}
+  Lease(Resources& resources, std::shared_ptr<const Region> local_region,
+        const RegionIdentity& remote_region, std::shared_ptr<Connection> peer)
+      : local(std::move(local_region)),
+        remote(remote_region),
+        connection(std::move(peer)),
+        resources_(resources) {}
 
   /// Done while it is usable.
   TransferStatus status() const {
@@ -42,7 +33,6 @@ class Lease {
     if (now != TransferStatus::done) leave();
     return now;
   }
-  void prefetch() const { prefetch_beyond(&users_, 0); }
   void leave() { users_.fetch_sub(1); }
   /// Enters for a scope. Null if it is closed.
   auto use() {
@@ -57,16 +47,21 @@ class Lease {
   }
   /// Closes it, waits until it is idle, and destroys the route. Not on a worker or control thread.
   void end();
-  /// Ends requests that a GPU has finished, and enforces deadlines. Returns whether it is idle.
-  bool sweep(TimePoint now);
+  bool is_idle() const { return users_.load() == 0; }
 
   /// Asks the target's transport of this name.
   SessionSetup::Ask bind_ask(const std::string& name) const {
     return [this, name](auto details) { return connection->ask(id, name, details); };
   }
-  void adopt(std::unique_ptr<Route> opened, bool is_direct);
-  void add(Supervised& request);
-  void remove(Supervised& request);
+  /// Sets `route`, `transport` and `reason`. It waits for the peer, and throws Error.
+  void open_route(const NamedTransport& named, bool is_automatic);
+
+  // For a route that has `packing`, by a user of the lease.
+  /// Opens the relay unless that has been tried. It may wait for the peer.
+  void try_to_open_relay();
+  bool has_tried_relay() const { return has_tried_relay_.load(std::memory_order_acquire); }
+  /// Once it has been tried. Null if it could not be opened.
+  Route* relay() const { return relay_.get(); }
 
   const std::uint64_t id = random_word();
   const std::shared_ptr<const Region> local;
@@ -81,10 +76,17 @@ class Lease {
   std::shared_ptr<Route> route;
 
  private:
+  SessionSetup setup(const NamedTransport& named, bool is_automatic) const {
+    return {local, remote, is_remote_read_only, connection, id, is_automatic, bind_ask(named.name)};
+  }
+
+  Resources& resources_;
+  const NamedTransport* named_ = nullptr;
   std::atomic<TransferStatus> status_{TransferStatus::done};
   std::atomic<std::uint32_t> users_{0};
-  std::mutex mutex_;
-  std::unordered_set<Supervised*> requests_;
+  std::mutex opening_relay_;
+  std::shared_ptr<Route> relay_;
+  std::atomic<bool> has_tried_relay_{false};
   std::shared_ptr<void> connection_use_ = connection->use();
   std::once_flag released_;
 };

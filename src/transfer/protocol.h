@@ -4,8 +4,7 @@
 //
 // Handshake words, Purpose::control: the caller gives its peer_timeout; the listener gives its own,
 // its engine's id, and a secret that names this initiator.
-// Purpose::channel: the caller gives that secret and a lease. The channel goes to the transport
-// that the lease asked last, which may answer with words of its own.
+// Purpose::channel: the caller gives that secret. See channels/message.h for what follows.
 //
 // An initiator introduces itself with its name and its descriptor's generation, in `greet` and in
 // every `hold`. The target's answer begins with the oldest generation that it accepts for that
@@ -23,6 +22,9 @@ enum class Control : std::uint8_t {
   ask,   ///< Lease, a transport's name, details. Granted with what that transport says.
   release,  ///< Lease. Nothing of it is in flight or mapped any more.
   notify,   ///< A region's id or 0, text.
+  /// A new lease, a lease that is held, bytes, and whether on a GPU. The target makes a buffer in
+  /// which to pack the second's pieces, until the link closes. Granted with its RegionIdentity.
+  hold_relay_buffer,
   // From the target.
   granted,       ///< Bytes.
   refused,       ///< An Error.

@@ -69,6 +69,11 @@ void BlockRequest::cancel() noexcept {
   if (!remote_->is_inherited()) operation_->cancel();
 }
 
+int BlockRequest::event_fd() {
+  remote_->require_own_process();
+  return operation_->event_fd();
+}
+
 std::string BlockRequest::transport() const {
   return remote_->is_inherited() ? "" : operation_->transport();
 }
@@ -78,7 +83,7 @@ std::string BlockRequest::reason() const {
 }
 
 const std::string& RemoteEngine::name() const noexcept {
-  return state_->name;
+  return state_->connection->peer_name;
 }
 
 std::vector<RemoteRegistration> RemoteEngine::registrations() const {
@@ -91,32 +96,54 @@ std::vector<RemoteRegistration> RemoteEngine::add(std::span<const std::byte> des
   return state_->learn(detail::Descriptor::parse(descriptor));
 }
 
+Selection RemoteEngine::select(std::string_view name) const {
+  state_->require_own_process();
+  return state_->select(name);
+}
+
+Selection RemoteEngine::select(std::uint64_t registration) const {
+  state_->require_own_process();
+  return state_->select(registration);
+}
+
 template <class Side>
 BlockRequest RemoteEngine::post(bool is_write, const Side& local, const Side& remote,
-                                const BlockRequestOptions& options) const {
+                                const RequestOptions& options) const {
   if (state_->is_inherited()) return {state_, nullptr};
   BlockRequest request(state_, &state_->lend());
-  request.operation_->submit(is_write, local, remote, options);
+  const auto add_pieces = [&](detail::GroupList& list) { list.add(local, remote); };
+  request.operation_->submit(is_write, std::cref(add_pieces), options);
   return request;
 }
 
+BlockRequest RemoteEngine::write(std::span<const Selection> local,
+                                 std::span<const Selection> remote,
+                                 const RequestOptions& options) const {
+  return post(true, local, remote, options);
+}
+
+BlockRequest RemoteEngine::read(std::span<const Selection> local, std::span<const Selection> remote,
+                                const RequestOptions& options) const {
+  return post(false, local, remote, options);
+}
+
 BlockRequest RemoteEngine::write(std::span<const Blocks> local, std::span<const Blocks> remote,
-                                 const BlockRequestOptions& options) const {
+                                 const RequestOptions& options) const {
   return post(true, local, remote, options);
 }
 
 BlockRequest RemoteEngine::read(std::span<const Blocks> local, std::span<const Blocks> remote,
-                                const BlockRequestOptions& options) const {
+                                const RequestOptions& options) const {
   return post(false, local, remote, options);
 }
 
 BlockRequest RemoteEngine::write(const BlockSelection& local, const BlockSelection& remote,
-                                 const BlockRequestOptions& options) const {
+                                 const RequestOptions& options) const {
   return post(true, local, remote, options);
 }
 
 BlockRequest RemoteEngine::read(const BlockSelection& local, const BlockSelection& remote,
-                                const BlockRequestOptions& options) const {
+                                const RequestOptions& options) const {
   return post(false, local, remote, options);
 }
 

@@ -2,6 +2,8 @@
 
 #include "gpuwire/remote_engine.h"
 #include "net/net_device.h"
+#include "transfer/channels/channel.h"
+#include "transfer/channels/staging.h"
 #include "transfer/connection.h"
 
 namespace gpuwire::detail {
@@ -10,6 +12,10 @@ namespace {
 constexpr std::size_t kMostStrangers = 128;
 constexpr std::size_t kMostPeers = 4096;
 constexpr std::size_t kMostLeases = std::size_t{1} << 20;
+// Of one peer.
+constexpr std::size_t kMostChannels = 4096;
+constexpr std::size_t kMostRelayBuffers = 256;
+constexpr std::uint64_t kLongestRelayBuffer = std::uint64_t{64} << 20;
 
 Error too_many(std::size_t most, const std::string& what) {
   return {Layer::connection,
@@ -28,6 +34,8 @@ void abandon(std::shared_ptr<const Buffer> memory) {
 }  // namespace
 
 struct Server::Entry {
+  explicit Entry(std::shared_ptr<const Region> memory) : region(std::move(memory)) {}
+
   std::shared_ptr<const Region> region;
   /// How many leases each holder has. For the control thread.
   std::map<InitiatorLink*, std::size_t> leases;
@@ -40,7 +48,7 @@ class Server::InitiatorLink final : public Link,
  public:
   // The initiator stops using its leases after `timeout` of silence. Waiting a quarter longer
   // means that it has, by the time this side gives up.
-  InitiatorLink(Server& server, FileDescriptor socket, Duration timeout)
+  InitiatorLink(Server& server, std::shared_ptr<Socket> socket, Duration timeout)
       : Link(server.resources_.control, std::move(socket),
              {timeout + timeout / 4, kLongestControlMessage}),
         server_(server),
@@ -58,15 +66,9 @@ class Server::InitiatorLink final : public Link,
     if (std::exchange(is_paused_, false)) send(Control::resume);
   }
 
-  void adopt(FileDescriptor channel, std::uint64_t lease) {
-    const auto found = leases_.find(lease);
-    if (found == leases_.end() || found->second.asked == nullptr) return;
-    server_.resources_.blocking_loop.defer(
-        [&transport = *found->second.asked->transport,
-         setup_message = SetupMessage{found->second.entry->region, initiator_, lease, {}},
-         socket = std::make_shared<FileDescriptor>(std::move(channel))] {
-          transport.adopt(std::move(*socket), setup_message);
-        });
+  void adopt(std::shared_ptr<Socket> channel) {
+    if (!is_stranger() && ++channels_ <= kMostChannels)
+      server_.channels_.adopt(std::move(channel), initiator_);
   }
 
  private:
@@ -95,6 +97,7 @@ class Server::InitiatorLink final : public Link,
     if (Control{type} == Control::notify) return deliver(fields);
     const auto lease = fields.get<std::uint64_t>();
     if (Control{type} == Control::hold) return hold(lease, fields);
+    if (Control{type} == Control::hold_relay_buffer) return hold_relay_buffer(lease, fields);
     const auto found = leases_.find(lease);
     if (Control{type} == Control::release) {
       if (found == leases_.end()) return;
@@ -120,6 +123,8 @@ class Server::InitiatorLink final : public Link,
           "', since 256 MiB of notifications are waiting for next_notification()");
       return close({});
     }
+    initiator_->account->add(&PeerCounters::notifications_received);
+    server_.resources_.signal_event();
     is_paused_ = outcome == NotificationQueue::Outcome::queued_and_full;
     send(Control::acknowledged, static_cast<std::uint8_t>(is_paused_));
   }
@@ -137,6 +142,7 @@ class Server::InitiatorLink final : public Link,
     }
     if (is_stranger()) {
       name_ = name;
+      initiator_->account = server_.resources_.accounts.open(name);
       ++server_.peers_;
       prove_by_ = kNever;
     }
@@ -148,9 +154,7 @@ class Server::InitiatorLink final : public Link,
     if (!is_same_key(fields.get<std::array<std::uint64_t, 2>>(), key))
       return send(Control::refused, stale_descriptor());
     const std::optional<std::uint64_t> oldest = admit(fields);
-    if (!oldest) return;
-    initiator_->is_remote_engine = true;
-    send(Control::granted, pack(*oldest));
+    if (oldest) send(Control::granted, pack(*oldest));
   }
 
   void hold(std::uint64_t lease, Reader& fields) {
@@ -162,11 +166,39 @@ class Server::InitiatorLink final : public Link,
       return send(Control::refused, too_many(kMostLeases, "sessions with this one"));
     const std::optional<std::uint64_t> oldest = admit(fields);
     if (!oldest) return;
-    if (!leases_.emplace(lease, Held{found->second}).second) Reader::refuse();
-    if (found->second->leases[this]++ == 0) ++found->second->holders;
+    add_lease(lease, found->second);
     const Region& region = *found->second->region;
     send(Control::granted, pack(*oldest, reinterpret_cast<std::uint64_t>(region.data) % 8,
                                 static_cast<std::uint8_t>(region.is_read_only)));
+  }
+
+  void add_lease(std::uint64_t lease, const std::shared_ptr<Entry>& entry) {
+    if (!leases_.emplace(lease, Held{entry}).second) Reader::refuse();
+    if (entry->leases[this]++ == 0) ++entry->holders;
+  }
+
+  void hold_relay_buffer(std::uint64_t lease, Reader& fields) {
+    const auto like = leases_.find(fields.get<std::uint64_t>());
+    const auto bytes = fields.get<std::uint64_t>();
+    if (like == leases_.end() || bytes > kLongestRelayBuffer) Reader::refuse();
+    const RegionIdentity packed = *like->second.entry->region;
+    const MemoryKind kind = relay_buffer_kind(packed, fields.get<std::uint8_t>() != 0);
+    if (++relay_buffers_asked_ > kMostRelayBuffers)
+      return send(Control::refused, too_many(kMostRelayBuffers, "packing buffers for this one"));
+    answer_later([=, this] {
+      if (const auto gpu = packed.owning_gpu())
+        server_.resources_.staging->reserve(StagingPool::Use::serving, *gpu,
+                                            count_channels(server_.resources_));
+      const auto buffer = std::make_shared<Region>(Region::allocate(bytes, kind, packed.gpu));
+      buffer->is_relay_buffer = true;
+      relay_buffers_.push_back(buffer);
+      server_.channels_.add(*buffer);
+      loop_.defer([self = shared_from_this(), lease, buffer] {
+        if (self->socket() >= 0 && !self->leases_.contains(lease))
+          self->add_lease(lease, std::make_shared<Entry>(buffer));
+      });
+      return pack(static_cast<const RegionIdentity&>(*buffer));
+    });
   }
 
   void ask(std::uint64_t lease, Held& held, Reader& fields) {
@@ -179,18 +211,23 @@ class Server::InitiatorLink final : public Link,
                         "Give the peer's engine the transport " + named->name + " too."));
     }
     held.asked = named;
-    grant({held.entry->region, initiator_, lease, {details.begin(), details.end()}},
-          named->transport.get());
+    const SetupMessage message{
+        held.entry->region, initiator_, lease, {details.begin(), details.end()}};
+    answer_later([&transport = *named->transport, message] {
+      return message.details.empty() ? transport.grant(message) : transport.serve(message);
+    });
   }
 
-  void grant(const SetupMessage& setup_message, Transport* transport) {
-    server_.resources_.blocking_loop.defer([self = shared_from_this(), transport, setup_message] {
+  /// Grants what `work` returns on the blocking loop, or refuses with what it throws.
+  void answer_later(std::function<Message()> work) {
+    server_.resources_.blocking_loop.defer([self = shared_from_this(), work = std::move(work)] {
       try {
-        const Message granted = setup_message.details.empty() ? transport->grant(setup_message)
-                                                              : transport->serve(setup_message);
+        const Message granted = work();
         self->loop_.defer([self, granted] { self->send(Control::granted, granted); });
       } catch (const std::exception& exception) {
         const Error error = as_error(exception);
+        if (error.layer() == Layer::system)
+          self->server_.resources_.warn("refused '" + self->name_ + "': " + error.what());
         self->loop_.defer([self, error] {
           self->send(
               Control::refused,
@@ -222,7 +259,12 @@ class Server::InitiatorLink final : public Link,
       --server_.peers_;
       for_each_transport([initiator = id()](Transport& each) { each.forget(initiator); });
       // The peer learns of the end only now. UCX 1.13 aborts if it hangs up while being served.
-      server_.resources_.blocking_loop.defer([socket] { shutdown(socket->get(), SHUT_WR); });
+      server_.resources_.blocking_loop.defer([self = shared_from_this(), socket] {
+        self->server_.channels_.forget(*self->initiator_);
+        for (const auto& buffer : std::exchange(self->relay_buffers_, {}))
+          self->server_.revoke(*buffer);
+        shutdown(socket->get(), SHUT_WR);
+      });
     }
     Unconfirmed peer{name_, socket, {}};
     for (const auto& [lease, held] : std::exchange(leases_, {})) {
@@ -237,10 +279,13 @@ class Server::InitiatorLink final : public Link,
   Server& server_;
   TimePoint prove_by_;
   const std::shared_ptr<Initiator> initiator_;
-  const std::weak_ptr<const FileDescriptor> socket_ = shared_socket();
+  const std::weak_ptr<const Socket> socket_ = shared_socket();
   std::string name_;
   bool is_paused_ = false;  ///< It has been told that there is no room for its notifications.
   std::map<std::uint64_t, Held> leases_;
+  std::size_t channels_ = 0;
+  std::size_t relay_buffers_asked_ = 0;
+  std::vector<std::shared_ptr<const Region>> relay_buffers_;  ///< For the blocking loop.
 };
 
 Server::Server(Resources& resources, std::vector<NamedTransport>& transports)
@@ -252,8 +297,11 @@ Server::Server(Resources& resources, std::vector<NamedTransport>& transports)
     throw Error(Layer::config, "peers cannot reach a transfer engine at " + address.host(),
                 "Give one of this machine's addresses: " + list_addresses() + ".");
   }
-  listener_ = Listener::open(resources.control, address,
-                             [this](PeerSocket caller) { on_handshake(std::move(caller)); });
+  listener_ = Listener::open(
+      resources.control, address,
+      {resources.options.encryption, mix_key(resources.tls_key, resources.options.secret),
+       [this](Refused why) { warn_of_refusal(why); }},
+      [this](const PeerSocket& caller) { on_handshake(caller); });
 }
 
 Server::~Server() {
@@ -270,16 +318,22 @@ void Server::resume_senders() {
   for (const auto& [id, initiator] : initiators_) initiator->resume();
 }
 
-void Server::on_handshake(PeerSocket caller) {
+void Server::warn_of_refusal(Refused why) {
+  TimePoint& last = last_warnings_.try_emplace(why, kAtOnce).first->second;
+  if (Clock::now() < last + 10s) return;
+  last = Clock::now();
+  resources_.warn("refused a peer, since " + describe(why));
+}
+
+void Server::on_handshake(const PeerSocket& caller) {
   const Handshake& handshake = caller.handshake;
   if (handshake.protocol != Handshake::kProtocol) return;
   if (handshake.purpose == Purpose::channel) {
     const auto initiator = initiators_.find(handshake.words[0]);
-    if (initiator != initiators_.end())
-      initiator->second->adopt(std::move(caller.socket), handshake.words[1]);
+    if (initiator != initiators_.end()) initiator->second->adopt(caller.socket);
     return;
   }
-  if (handshake.purpose != Purpose::control) return answer(caller.socket.get(), Purpose::control);
+  if (handshake.purpose != Purpose::control) return answer(*caller.socket, Purpose::control);
 
   if (initiators_.size() - peers_ >= kMostStrangers) {
     const auto due = [](const auto& entry) { return entry.second->prove_by(); };
@@ -287,9 +341,9 @@ void Server::on_handshake(PeerSocket caller) {
   }
 
   const Duration own = resources_.options.peer_timeout;
-  const auto initiator = std::make_shared<InitiatorLink>(*this, std::move(caller.socket),
-                                                         Link::agree(own, handshake.words[0]));
-  answer(initiator->socket(), Purpose::control,
+  const auto initiator =
+      std::make_shared<InitiatorLink>(*this, caller.socket, Link::agree(own, handshake.words[0]));
+  answer(*caller.socket, Purpose::control,
          {static_cast<std::uint64_t>(own.count()), resources_.id, initiator->id()});
   resources_.control.add(initiator, initiator->socket());
   initiators_[initiator->id()] = initiator;
@@ -303,8 +357,8 @@ const NamedTransport* Server::find_transport(std::string_view name) const {
 }
 
 void Server::add(const std::shared_ptr<const Region>& region) {
-  const auto entry = std::make_shared<Entry>();
-  entry->region = region;
+  const auto entry = std::make_shared<Entry>(region);
+  channels_.add(*region);
   resources_.control.call([&] { entries_[region->id] = entry; });
 }
 
@@ -322,9 +376,12 @@ void Server::remove(const Region& region) {
                        [&] { return entry->holders == 0; });
   resources_.control.call(
       [&] { each_holder([](InitiatorLink& initiator) { initiator.close({"", true}); }); });
-  resources_.blocking_loop.call([&] {
-    for (const NamedTransport& named : transports_) named.transport->revoke(region);
-  });
+  resources_.blocking_loop.call([&] { revoke(region); });
+}
+
+void Server::revoke(const Region& region) {
+  channels_.remove(region);
+  for (const NamedTransport& named : transports_) named.transport->revoke(region);
 }
 
 bool Server::may_be_in_use(const Region& region) {
@@ -348,7 +405,7 @@ void Server::forget_confirmed() {
 }
 
 bool Server::fence(std::string_view name, TimePoint deadline) {
-  std::vector<std::shared_ptr<const FileDescriptor>> awaited;
+  std::vector<std::shared_ptr<const Socket>> awaited;
   resources_.control.call([&] {
     oldest_generations_[std::string(name)] = ++generation_;
     for (const auto& [id, initiator] : std::map(initiators_)) {

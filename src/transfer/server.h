@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "peer/listener.h"
+#include "transfer/channels/channel_server.h"
 #include "transfer/notification_queue.h"
 #include "transfer/transport.h"
 
@@ -43,18 +44,22 @@ class Server {
     bool has_stopped() const { return await(socket->get(), POLLRDHUP, kAtOnce) != 0; }
 
     std::string name;
-    std::shared_ptr<const FileDescriptor> socket;
+    std::shared_ptr<const Socket> socket;
     /// What it can reach. This keeps the memory that the engine allocated.
     std::vector<std::shared_ptr<const Region>> regions;
   };
 
-  void on_handshake(PeerSocket caller);
+  void on_handshake(const PeerSocket& caller);
+  void warn_of_refusal(Refused why);
+  /// On the blocking loop. After it, nothing touches the region for a peer.
+  void revoke(const Region& region);
   const NamedTransport* find_transport(std::string_view name) const;
   void forget_confirmed();
   void resume_senders();
 
   Resources& resources_;
   std::vector<NamedTransport>& transports_;
+  ChannelServer channels_{resources_};
   Notifier released_;
   std::atomic<std::uint64_t> generation_{0};
   // These belong to the control thread.
@@ -64,6 +69,7 @@ class Server {
   std::map<std::uint64_t, std::shared_ptr<InitiatorLink>> initiators_;
   std::vector<Unconfirmed> unconfirmed_;
   std::size_t peers_ = 0;  ///< The initiators that have shown a key.
+  std::map<Refused, TimePoint> last_warnings_;
   std::shared_ptr<Listener> listener_;
 };
 

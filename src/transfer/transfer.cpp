@@ -2,6 +2,8 @@
 
 #include "gpuwire/transfer.h"
 
+#include <fmt/core.h>
+
 #include "transfer/core.h"
 #include "transfer/operation.h"
 
@@ -49,6 +51,14 @@ bool Registration::read_only() const noexcept {
   return state_->region->is_read_only;
 }
 
+const std::string& Registration::name() const noexcept {
+  return state_->region->name;
+}
+
+Selection Registration::select() const {
+  return {id(), state_->region->tensor};
+}
+
 std::span<const std::byte> Registration::descriptor() const {
   return state_->descriptor();
 }
@@ -59,8 +69,12 @@ bool Registration::deregister() noexcept {
 
 Request::Request(std::shared_ptr<detail::SessionState> session, std::size_t max_pieces)
     : session_(std::move(session)),
-      operation_(std::make_unique<detail::Operation>(
-          session_->core->resources, *session_->core->watch, *session_->lease, max_pieces)) {}
+      operation_(std::make_unique<detail::Operation>(*session_->core, *session_,
+                                                     session_->lease->connection)),
+      max_pieces_(max_pieces) {
+  operation_->reserve(session_->lease, max_pieces);
+}
+
 Request::Request(Request&&) noexcept = default;
 
 Request::~Request() {
@@ -72,19 +86,29 @@ Request& Request::operator=(Request&& other) noexcept {
   detail::abandon_if_inherited(operation_);
   operation_ = std::move(other.operation_);
   session_ = std::move(other.session_);
+  max_pieces_ = other.max_pieces_;
   return *this;
+}
+
+TransferStatus Request::submit(bool is_write, std::span<const Piece> pieces,
+                               const RequestOptions& options) noexcept {
+  if (operation_->is_inherited()) return TransferStatus::forked;
+  const auto add_pieces = [&](detail::GroupList& list) {
+    if (pieces.size() > max_pieces_)
+      throw detail::Refusal(TransferStatus::invalid, "the request was made for fewer pieces");
+    list.add(pieces, {session_->lease->local->id, session_->lease->remote.id});
+  };
+  return operation_->submit(is_write, std::cref(add_pieces), options);
 }
 
 TransferStatus Request::write(std::span<const Piece> pieces,
                               const RequestOptions& options) noexcept {
-  if (operation_->is_inherited()) return TransferStatus::forked;
-  return operation_->submit(true, pieces, options);
+  return submit(true, pieces, options);
 }
 
 TransferStatus Request::read(std::span<const Piece> pieces,
                              const RequestOptions& options) noexcept {
-  if (operation_->is_inherited()) return TransferStatus::forked;
-  return operation_->submit(false, pieces, options);
+  return submit(false, pieces, options);
 }
 
 TransferStatus Request::poll() noexcept {
@@ -101,8 +125,17 @@ void Request::cancel() noexcept {
   operation_->cancel();
 }
 
+int Request::event_fd() {
+  operation_->require_own_process();
+  return operation_->event_fd();
+}
+
 Request Session::request(std::size_t max_pieces) const {
   state_->require_own_process();
+  if (max_pieces == 0 || max_pieces > kMostPieces) {
+    throw Error(Layer::config, fmt::format("a request cannot have {} pieces", max_pieces),
+                fmt::format("Ask for 1 to {}.", kMostPieces));
+  }
   return {state_, max_pieces};
 }
 
@@ -137,6 +170,15 @@ Registration TransferEngine::register_read_only(const void* data, std::size_t by
   return Registration(core_->add(std::move(region)));
 }
 
+Registration TransferEngine::register_tensor(const Tensor& tensor, std::string name,
+                                             bool read_only) {
+  core_->require_own_process();
+  detail::Region region = detail::Region::of(tensor);
+  region.name = std::move(name);
+  region.is_read_only = read_only;
+  return Registration(core_->add(std::move(region)));
+}
+
 Registration TransferEngine::allocate(std::size_t bytes, MemoryKind kind, int gpu) {
   core_->require_own_process();
   return Registration(core_->add(detail::Region::allocate(bytes, kind, gpu)));
@@ -165,6 +207,16 @@ std::optional<Notification> TransferEngine::next_notification(
     std::chrono::nanoseconds timeout) noexcept {
   if (core_->is_inherited()) return std::nullopt;
   return core_->server.notifications.pop(detail::deadline_after(timeout));
+}
+
+int TransferEngine::event_fd() {
+  core_->require_own_process();
+  return core_->resources.open_event_file();
+}
+
+std::vector<PeerCounters> TransferEngine::peers() const {
+  core_->require_own_process();
+  return core_->resources.accounts.read();
 }
 
 }  // namespace gpuwire

@@ -4,8 +4,8 @@
 
 #include <functional>
 
-#include "peer/handshake.h"
-#include "transfer/gpu_copy.h"
+#include "transfer/copy_kernels.h"
+#include "transfer/group_list.h"
 #include "transfer/initiator.h"
 #include "transfer/region.h"
 #include "transfer/resources.h"
@@ -14,7 +14,7 @@ namespace gpuwire::detail {
 
 class Connection;
 
-/// One checked request, as a transport sees it.
+/// What one carrier has to move of a request that has been checked.
 class RequestData {
  public:
   /// The data has arrived, or nothing will touch it any more. From any thread. After this the
@@ -24,48 +24,17 @@ class RequestData {
   virtual void complete_with(const CompletionFlag& completion) = 0;
   /// If so, a transport leaves out what it has not started, and completes with `cancelled`.
   virtual bool is_cancelled() const = 0;
-  /// Whether this is a part of a larger request, whose other parts are about to start.
-  virtual bool are_parts_starting() const { return false; }
 
-  /// Appends pieces, merging neighbours. False if one lies outside the two sizes or makes `bytes`
-  /// overflow, after which the request is unusable.
-  bool add(std::span<const Piece> more, std::uint64_t local_size, std::uint64_t remote_size) {
-    // The loop's state is in locals. In members, each turn would wait for the last one's stores.
-    const std::size_t had = pieces.size();
-    const Piece last = had == 0 ? Piece{} : pieces.back();
-    std::uint64_t local_end = last.local_offset + last.bytes;
-    std::uint64_t remote_end = last.remote_offset + last.bytes;
-    pieces.resize(had + more.size());
-    Piece* const first = pieces.data();
-    Piece* next = first + had;
-    std::uint64_t total = bytes;
-    for (const auto [local, remote, length] : more) {
-      if (!fits(local, length, local_size) || !fits(remote, length, remote_size) ||
-          __builtin_add_overflow(total, length, &total)) {
-        return false;
-      }
-      if (local == local_end && remote == remote_end && next != first) {
-        next[-1].bytes += length;
-      } else if (length != 0) {
-        *next++ = {local, remote, length};
-      } else {
-        continue;
-      }
-      local_end = local + length;
-      remote_end = remote + length;
-    }
-    pieces.resize(next - first);
-    bytes = total;
-    return true;
-  }
+  Cursor cursor() const { return {groups.data(), bytes}; }
 
   bool is_write = false;
-  std::vector<Piece> pieces;  ///< In range and not empty, with neighbours merged.
-  std::uint64_t bytes = 0;
+  std::span<const Group> groups;
+  std::uint64_t bytes = 0;  ///< It is 0 only with a signal.
   std::optional<Signal> signal;
+  const RegistrationPair* signal_pair = nullptr;
   std::optional<CudaStream> stream;
-  bool may_block = true;  ///< Whether start() may copy on the calling thread.
-  double share = 1;       ///< Of the channels or workers, where it is a part of a larger request.
+  bool may_block = false;    ///< Whether start() may copy on the calling thread.
+  bool stays_whole = false;  ///< It is not worth sharing among channels.
 
  protected:
   ~RequestData() = default;
@@ -87,24 +56,67 @@ inline void store(const SignalStore& signal) {
 class TransportRequest {
  public:
   virtual ~TransportRequest() = default;
+  /// Whether start() has all the memory that it needs for the present work.
+  virtual bool has_room() const { return true; }
+  // These may block, and throw Error.
+  virtual void make_room() {}
+  /// For any one group of up to that many pieces.
+  virtual void reserve(std::size_t /*pieces*/) {}
   /// Does not allocate. It may throw only if it has handed nothing to another thread.
   virtual void start() = 0;
+};
+
+/// How a route's pieces can go through a Relay instead.
+struct Packing {
+  bool is_required = false;  ///< The route cannot move anything by itself.
+  /// The target's buffer can be mapped here, so this side needs none.
+  bool maps_buffer = false;
+  /// For GPU memory, whether each side's buffer is on the GPU too, or else is pinned.
+  bool is_local_on_gpu = false;
+  bool is_remote_on_gpu = false;
+  unsigned gathers = 1;  ///< Pieces in one message of the route's own, if remotely they adjoin.
 };
 
 /// A transport's state for one session. It is destroyed with nothing in flight, off the workers.
 class Route {
  public:
   virtual ~Route() = default;
-  virtual std::unique_ptr<TransportRequest> make_request(RequestData& work,
-                                                         std::size_t max_pieces) = 0;
+  /// The request serves every route that has this one's `carrier`, and may outlive this one.
+  virtual std::unique_ptr<TransportRequest> make_request(RequestData& work) = 0;
 
+  /// Routes of one connection may share it. Each group then leads to its own, by its pair.
+  std::uint64_t carrier = random_word();
   std::string method;  ///< How it moves data, for people.
+  std::optional<Packing> packing;
   /// Set if it runs on this GPU's streams, and so follows RequestData::stream by itself.
   std::optional<int> gpu;
-  std::byte* mapped = nullptr;    ///< The remote region, if that GPU can store into it.
-  OtherMemory other_memory{};     ///< What that GPU copies to or from.
-  bool is_on_own_gpu = false;     ///< Whether that is the GPU's own memory.
-  bool kernels_see_order = true;  ///< A kernel on the target sees data before its signal.
+  bool keeps_signal_last = true;         ///< If not, a request has either data or a signal.
+  bool copies_indices_at_start = false;  ///< It does not read the groups after start().
+  std::byte* mapped = nullptr;           ///< The remote region, if it is mapped here.
+  bool is_on_own_gpu = false;            ///< Whether that is the memory of `gpu`.
+  bool kernels_see_order = true;         ///< A kernel on the target sees data before its signal.
+};
+
+/// A Route::carrier for all the routes that give the same description.
+inline std::uint64_t carrier_named(std::string_view description) {
+  return std::hash<std::string_view>()(description);
+}
+
+/// The route of a group or a signal, in the request of a transport whose routes are of that type.
+template <class Own>
+const Own& route_of(const RegistrationPair* pair) {
+  return static_cast<const Own&>(*pair->route);
+}
+
+/// A route whose pieces all go through a Relay.
+class PackedRoute final : public Route {
+ public:
+  PackedRoute(Packing way, std::string description) {
+    way.is_required = true;
+    packing = way;
+    method = std::move(description);
+  }
+  std::unique_ptr<TransportRequest> make_request(RequestData& /*work*/) override { return nullptr; }
 };
 
 /// A session that is being opened.
@@ -114,7 +126,6 @@ struct SessionSetup {
   std::shared_ptr<const Region> local;
   RegionIdentity remote;
   bool is_remote_read_only;
-  WorkerPool& workers;
   std::shared_ptr<Connection> connection;
   std::uint64_t lease;
   bool automatic;  ///< Whether a transport should decline where it would be a poor choice.
@@ -141,8 +152,6 @@ class Transport {
   /// For the first message of a lease, which has no details.
   virtual Message grant(const SetupMessage& setup_message) = 0;
   virtual Message serve(const SetupMessage& /*setup_message*/) { Reader::refuse(); }
-  /// Takes a further connection of an initiator, which has yet to be answered.
-  virtual void adopt(FileDescriptor /*socket*/, const SetupMessage& /*setup_message*/) {}
   /// After this returns, the transport does not touch the region.
   virtual void revoke(const Region& /*region*/) {}
   virtual void release(std::uint64_t /*initiator*/, std::uint64_t /*lease*/) {}

@@ -1,6 +1,9 @@
 #include "verbs/device.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+
+#include <algorithm>
 
 #include "base/host_device.h"
 #include "base/posix.h"
@@ -81,6 +84,34 @@ ibv_port_attr RdmaDevice::query_link() const {
           verbs().query_port(context_, port, reinterpret_cast<_compat_ibv_port_attr*>(&now)))
     refuse_verb(on("describe the port"), code);
   return now;
+}
+
+bool RdmaDevice::take_events() const {
+  constexpr std::array kChanges{IBV_EVENT_GID_CHANGE, IBV_EVENT_PKEY_CHANGE, IBV_EVENT_LID_CHANGE,
+                                IBV_EVENT_PORT_ACTIVE, IBV_EVENT_CLIENT_REREGISTER};
+  // The file blocks, and a queue pair that is destroyed takes its events away.
+  fcntl(context_->async_fd, F_SETFL, O_NONBLOCK);
+  bool has_changed = false;
+  for (ibv_async_event event{}; verbs().get_async_event(context_, &event) == 0;) {
+    has_changed |=
+        std::ranges::count(kChanges, event.event_type) != 0 && event.element.port_num == port;
+    verbs().ack_async_event(&event);
+  }
+  return has_changed;
+}
+
+std::uint16_t RdmaDevice::choose_partition() const {
+  constexpr unsigned kFullMember = 0x8000;
+  std::optional<std::uint16_t> limited;
+  for (std::uint16_t index = 0; index < link.pkey_tbl_len; ++index) {
+    __be16 stored = 0;
+    if (verbs().query_pkey(context_, port, index, &stored) != 0) break;
+    const unsigned key = be16toh(stored);
+    if ((key & ~kFullMember) == 0) continue;  // An unused entry.
+    if ((key & kFullMember) != 0) return index;
+    if (!limited) limited = index;
+  }
+  return limited.value_or(0);
 }
 
 Error no_gpudirect(const RdmaDevice& device, int gpu) {

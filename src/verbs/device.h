@@ -29,6 +29,11 @@ class GPUWIRE_TOOLS_API RdmaDevice {
   std::string name() const { return context_->device->name; }
   /// As it is now. Throws Error.
   ibv_port_attr query_link() const;
+  /// Reads the asynchronous events that are waiting. Returns whether the port's addresses or
+  /// partitions may have changed. Not for a borrowed context, nor for two threads at once.
+  bool take_events() const;
+  /// The index of the first partition of which the port is a full member, or else a limited one.
+  std::uint16_t choose_partition() const;
   /// For an action that is being refused: "<action> on <name>".
   std::string on(std::string_view action) const { return std::string(action) + " on " + name(); }
 

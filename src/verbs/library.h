@@ -16,6 +16,7 @@ namespace gpuwire::detail {
 struct Verbs {
   SharedLibrary library{"libibverbs.so.1", "rdma-core (libibverbs1 and ibverbs-providers)"};
 
+  GPUWIRE_IMPORT(ibv_, ack_async_event);
   GPUWIRE_IMPORT(ibv_, ack_cq_events);
   GPUWIRE_IMPORT(ibv_, alloc_pd);
   GPUWIRE_IMPORT(ibv_, close_device);
@@ -28,12 +29,14 @@ struct Verbs {
   GPUWIRE_IMPORT(ibv_, destroy_cq);
   GPUWIRE_IMPORT(ibv_, destroy_qp);
   GPUWIRE_IMPORT(ibv_, free_device_list);
+  GPUWIRE_IMPORT(ibv_, get_async_event);
   GPUWIRE_IMPORT(ibv_, get_cq_event);
   GPUWIRE_IMPORT(ibv_, get_device_list);
   GPUWIRE_IMPORT(ibv_, modify_qp);
   GPUWIRE_IMPORT(ibv_, open_device);
   GPUWIRE_IMPORT(ibv_, query_device);
   GPUWIRE_IMPORT(ibv_, query_gid);
+  GPUWIRE_IMPORT(ibv_, query_pkey);
   GPUWIRE_IMPORT(ibv_, query_port);
   GPUWIRE_IMPORT(ibv_, reg_dmabuf_mr);
   GPUWIRE_IMPORT(ibv_, reg_mr_iova2);

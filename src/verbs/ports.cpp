@@ -20,9 +20,10 @@ bool has_address(const Gid& gid, const std::string& address) {
          std::memcmp(&own, &other, sizeof own) == 0;
 }
 
-int rank_of(const Gid& gid, const std::string& address) {
-  return (gid.type == "RoCE v2" ? 4 : 0) + (has_address(gid, address) ? 2 : 0) +
-         (gid.value.starts_with("0000:0000:0000:0000:0000:ffff") ? 1 : 0);
+auto rank_of(const Gid& gid, const std::string& address) {
+  return std::tuple(gid.type == "RoCE v2", has_address(gid, address),
+                    gid.value.starts_with("0000:0000:0000:0000:0000:ffff"),
+                    !gid.value.starts_with("fe80:"));
 }
 
 RdmaChoice choose_one(const std::vector<RdmaPort>& ports, const std::string& device,

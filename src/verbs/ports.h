@@ -30,7 +30,8 @@ struct GPUWIRE_TOOLS_API RdmaPort {
   bool is_active() const { return state == "ACTIVE"; }
   /// Soft-RoCE or Soft-iWARP.
   bool is_software() const { return !first_line(folder / "parent").empty(); }
-  /// RoCE v2 first, and of those the one with this IP address, or else with any IPv4 address.
+  /// RoCE v2 first, and of those the one with this IP address, or else with any IPv4 address, or
+  /// else one that is not link-local.
   const Gid* best_gid(const std::string& address = {}) const;
 };
 

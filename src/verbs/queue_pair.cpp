@@ -46,8 +46,11 @@ RdmaEndpoint::RdmaEndpoint(const RdmaOptions& given, const std::string& address)
     : RdmaEndpoint(given,
                    choose_rdma_port(usable_rdma_ports(), given.device, given.gid_index, address)) {}
 
-RdmaEndpoint::RdmaEndpoint(RdmaOptions given, RdmaChoice chosen)
-    : options(std::move(given)), choice(std::move(chosen)), device(choice.port) {
+RdmaEndpoint::RdmaEndpoint(RdmaOptions given, RdmaChoice chosen,
+                           std::shared_ptr<const RdmaDevice> opened)
+    : options(std::move(given)),
+      choice(std::move(chosen)),
+      shared_device(opened ? std::move(opened) : std::make_shared<RdmaDevice>(choice.port)) {
   if (verbs().query_gid(device.context(), device.port, static_cast<int>(choice.gid.index), &gid_) !=
       0)
     refuse_verb(device.on("read the GID"), errno);
@@ -75,6 +78,7 @@ void RdmaEndpoint::connect(ibv_qp& pair, const QpAddress& own, const QpAddress& 
     if (code != 0 && next == IBV_QPS_RTR) throw unreachable(*this, describe_errno(code));
     if (code != 0) refuse_verb(device.on("connect a queue pair"), code);
   };
+  state.pkey_index = partition_;
   state.port_num = device.port;
   state.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);

@@ -47,7 +47,9 @@ class GPUWIRE_TOOLS_API RdmaEndpoint {
  public:
   /// `address` is this side's IP address. Throws Error.
   RdmaEndpoint(const RdmaOptions& given, const std::string& address);
-  RdmaEndpoint(RdmaOptions given, RdmaChoice chosen);
+  /// It opens the device, unless it is given one.
+  RdmaEndpoint(RdmaOptions given, RdmaChoice chosen,
+               std::shared_ptr<const RdmaDevice> opened = nullptr);
 
   QpAddress address_of(const ibv_qp& pair) const;
   /// Makes a new RC queue pair ready to send. `own` is what the other side was given. Throws Error.
@@ -57,10 +59,12 @@ class GPUWIRE_TOOLS_API RdmaEndpoint {
 
   const RdmaOptions options;
   const RdmaChoice choice;
-  const RdmaDevice device;
+  const std::shared_ptr<const RdmaDevice> shared_device;
+  const RdmaDevice& device = *shared_device;
 
  private:
   ibv_gid gid_{};
+  const std::uint16_t partition_ = device.choose_partition();
 };
 
 /// An RC queue pair with a completion queue of its own.

@@ -173,13 +173,13 @@ detail::FileDescriptor call(const Registration& target) {
       detail::dial({.to = detail::resolve_peer("127.0.0.1", port),
                     .handshake = {.purpose = detail::Purpose::control, .words = {UINT64_MAX}},
                     .timeout = kMaxWait})
-          .socket;
+          .socket->take_file();
   fcntl(socket.get(), F_SETFL, 0);
   return socket;
 }
 
 void open_sessions(int socket, const Registration& target, std::uint64_t count) {
-  const auto region = detail::Descriptor::parse(target.descriptor()).region;
+  const auto region = detail::Descriptor::parse(target.descriptor()).only_region().identity;
   detail::Message holds;
   for (std::uint64_t lease = 1; lease <= count; ++lease)
     detail::append(holds, detail::pack(detail::Control::hold, lease, region, std::string_view(),

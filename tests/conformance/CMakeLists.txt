@@ -1,6 +1,6 @@
 # Suites that every engine, transport or path must pass. Other folders run them on other devices.
 gpuwire_add_test_objects(suites suites/block_requests.cpp suites/direct_placement.cpp
-  suites/gpu_writes.cpp suites/transports.cpp suites/wires.cpp)
+  suites/gpu_writes.cpp suites/selections.cpp suites/transports.cpp suites/wires.cpp)
 
 gpuwire_add_test_objects(conformance
   claim_property_test.cpp

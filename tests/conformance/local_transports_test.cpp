@@ -11,6 +11,8 @@ INSTANTIATE_TEST_SUITE_P(
         TransportPath{"ShmMapped", "shm", Memory::plain, Memory::allocated},
         TransportPath{"ShmByKernel", "shm", Memory::allocated, Memory::plain, 3},
         TransportPath{"Tcp", "tcp", Memory::plain, Memory::plain, 2},
+        TransportPath{
+            "TcpWithTls", "tcp", Memory::plain, Memory::plain, 2, {}, false, Encryption::on},
         TransportPath{"Ucx", "ucx", Memory::plain, Memory::plain},
         TransportPath{"IpcGpuToGpu", "cuda-ipc", Memory::device, Memory::device},
         TransportPath{"IpcGpuToHost", "cuda-ipc", Memory::device, Memory::allocated},

@@ -122,12 +122,12 @@ bool read_descriptor(const Bytes& input) {
 }
 
 std::vector<Bytes> descriptor_seeds() {
-  const detail::RegionIdentity region{3, {4, 5}, 6};
-  const detail::Message listed = detail::pack(detail::DescribedRegion{region, 1});
+  detail::Message listed;
+  detail::Descriptor::pack_region(listed, {{3, {4, 5}, 6}, true, "k", {{}, 2, 0, {2, 3}, {3, 1}}});
   return {
-      bytes_of(detail::Descriptor{1, "127.0.0.1", 2, 0, region}.to_bytes()),
-      bytes_of(detail::Descriptor{1, "127.0.0.1", 2, 0, region, true}.to_bytes()),
-      bytes_of(detail::Descriptor{1, "::1", 2, 9, {}, false, "name", {7, 8}, listed}.to_bytes())};
+      bytes_of(detail::Descriptor{1, "127.0.0.1", 2, 0, "a", {}, {}, listed}.to_bytes()),
+      bytes_of(
+          detail::Descriptor{1, "::1", 2, 9, "name", {1, 2, 3, 4}, {{7, 8}}, listed}.to_bytes())};
 }
 
 }  // namespace

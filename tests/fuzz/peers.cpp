@@ -11,9 +11,9 @@
 #include "gpuwire/peer.h"
 #include "peer/handshake.h"
 #include "support/sockets.h"
+#include "transfer/channels/message.h"
 #include "transfer/descriptor.h"
 #include "transfer/protocol.h"
-#include "transfer/transports/tcp/payload.h"
 
 namespace gpuwire::test {
 namespace {
@@ -143,26 +143,25 @@ struct Engine {
   TransferEngine engine{{.transport = "tcp", .channels = 1}};
   Registration registration = engine.register_memory(memory.data(), memory.size());
   detail::Descriptor descriptor = detail::Descriptor::parse(registration.descriptor());
-  std::array<std::uint64_t, 2> key = detail::Descriptor::parse(engine.descriptor()).key;
+  std::array<std::uint64_t, 2> key = detail::Descriptor::parse(engine.descriptor()).key.value();
+  detail::RegionIdentity region = descriptor.only_region().identity;
 };
 
 /// The parts are what a guest with a lease sends on a data channel, and then on its control link.
 bool visit(Engine& target, std::vector<Bytes> parts) {
   parts.resize(2);
   for (Bytes& part : parts) {
-    part = replace(replace(part, kKey, packed(target.descriptor.region)), kEngineKey,
-                   packed(target.key));
+    part = replace(replace(part, kKey, packed(target.region)), kEngineKey, packed(target.key));
   }
   const Caller control = Caller::of(target.descriptor.port);
-  control.say(
-      packed(Handshake{.purpose = Purpose::control, .words = {kMaxWaitNs}}) +
-      message(Control::hold, kLease, target.descriptor.region, std::string_view("a"), kGeneration) +
-      message(Control::ask, kLease, std::string_view("tcp"), detail::Message{}));
+  control.say(packed(Handshake{.purpose = Purpose::control, .words = {kMaxWaitNs}}) +
+              message(Control::hold, kLease, target.region, std::string_view("a"), kGeneration) +
+              message(Control::ask, kLease, std::string_view("tcp"), detail::Message{}));
   const std::uint64_t secret = control.hear<Handshake>().words[2];
   control.hear_message();
   control.hear_message();
   const Caller channel = Caller::of(target.descriptor.port);
-  channel.say(packed(Handshake{.purpose = Purpose::channel, .words = {secret, kLease}}));
+  channel.say(packed(Handshake{.purpose = Purpose::channel, .words = {secret}}));
   channel.hear<Handshake>();
   channel.say(parts[0]);
   const std::size_t answered = channel.hear_out();
@@ -170,7 +169,7 @@ bool visit(Engine& target, std::vector<Bytes> parts) {
   control.hear_out();
   while (target.engine.next_notification(0s)) {
   }
-  return answered > sizeof(TransferStatus);
+  return answered > sizeof(detail::MessageAnswer);
 }
 
 /// Each part is a false target's answer to one message of the initiator.
@@ -207,10 +206,8 @@ bool host(Engine& initiator, const std::vector<Bytes>& parts, bool moves_blocks)
   });
   try {
     if (moves_blocks) {
-      const detail::Message listed = detail::pack(detail::DescribedRegion{descriptor.region});
-      descriptor.name = "false";
-      descriptor.packed_regions = listed;
-      const std::array blocks{Blocks{descriptor.region.id, 0, 8}};
+      descriptor.key = initiator.key;
+      const std::array blocks{Blocks{initiator.region.id, 0, 8}};
       const RemoteEngine remote = initiator.engine.connect(descriptor.to_bytes());
       const BlockRequest request = remote.read(blocks, blocks, {.notification = "read"});
       request.wait();
@@ -235,10 +232,17 @@ bool transfer(const Bytes& input) {
 }
 
 std::vector<Bytes> transfer_seeds() {
-  using detail::ChunkHeader;
-  const auto chunk = [](ChunkHeader::Kind kind) {
-    return kKey + packed(kind, std::uint32_t{2}, Signal{64, 1}, Piece{0, 0, 8}, Piece{8, 4088, 8});
+  // Two pieces of 8 bytes, by a stride or by indices.
+  const auto request = [](bool is_write, bool has_indices) {
+    using Words = std::vector<std::uint64_t>;
+    const Words axis = has_indices ? Words{2, 1, 4088, 0} : Words{2, 4088};
+    const auto words = static_cast<std::uint32_t>(sizeof(detail::GroupRecord) / 8 + axis.size());
+    return packed(detail::MessageHeader{is_write ? 1U : 0U, words}) + kKey +
+           packed(std::uint64_t{0}, std::uint64_t{8}, std::uint32_t{1},
+                  has_indices ? 0U : detail::GroupRecord::kNoAxis) +
+           bytes_of(std::as_bytes(std::span(axis))) + Bytes(is_write ? 16 : 0);
   };
+  const Bytes answer = packed(detail::MessageAnswer{TransferStatus::done, 8}) + Bytes(8);
   const Bytes introduction = packed(std::string_view("a"), kGeneration);
   const Bytes hold = little_endian(9 + sizeof(detail::RegionIdentity) + introduction.size(), 4) +
                      packed(Control::hold, std::uint64_t{2}) + kKey + introduction;
@@ -248,22 +252,18 @@ std::vector<Bytes> transfer_seeds() {
   const auto held = [](std::uint8_t is_read_only) {
     return message(Control::granted, detail::pack(kGeneration, std::uint64_t{0}, is_read_only));
   };
-  return {Bytes{'v'} + chunk(ChunkHeader::read) + kPause + greet +
+  return {Bytes{'v'} + request(false, false) + kPause + greet +
               message(Control::notify, std::uint64_t{0}, std::string(300, 'a')),
-          Bytes{'b'} + packed(TransferStatus::done) + Bytes(8) + kPause +
-              message(Control::granted, detail::pack(kGeneration)) + kPause + held(1) + kPause +
-              granted + kPause + message(Control::acknowledged, std::uint8_t{1}) +
-              message(Control::resume),
-          Bytes{'v'} + chunk(ChunkHeader::chained) + chunk(ChunkHeader::read) +
-              chunk(ChunkHeader::chained) + chunk(ChunkHeader::write) + Bytes(32),
-          Bytes{'v'} + chunk(ChunkHeader::read) + chunk(ChunkHeader::write_and_signal) + Bytes(16) +
-              kPause + hold +
+          Bytes{'b'} + answer + kPause + message(Control::granted, detail::pack(kGeneration)) +
+              kPause + held(1) + kPause + granted + kPause +
+              message(Control::acknowledged, std::uint8_t{1}) + message(Control::resume),
+          Bytes{'v'} + request(true, true) + request(false, true),
+          Bytes{'v'} + request(false, false) + request(true, false) + kPause + hold +
               message(Control::ask, kLease, std::string_view("shm"), detail::Message{}) +
               message(Control::notify, kLease, std::string_view("note")) +
               message(Control::release, kLease),
-          Bytes{'h'} + packed(TransferStatus::done) + Bytes(8) + kPause + held(0) + kPause +
-              granted + kPause + message(Control::acknowledged, std::uint8_t{0}) +
-              message(Control::revoke, kLease) +
+          Bytes{'h'} + answer + kPause + held(0) + kPause + granted + kPause +
+              message(Control::acknowledged, std::uint8_t{0}) + message(Control::revoke, kLease) +
               message(Control::refused, Error(Layer::system, "what", "advice"))};
 }
 

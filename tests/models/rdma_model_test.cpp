@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/posix.h"
+#include "models/gpu/controls.h"
 #include "models/nic/nic_model.h"
 #include "support/targets.h"
 
@@ -15,8 +16,12 @@ using Status = TransferStatus;
 
 /// Two engines of this process, one on each port of the model.
 struct Ends {
-  Ends(Memory memory, std::size_t bytes, RdmaOptions tuning = {}, unsigned channels = 1)
-      : engine({.transport = "rdma", .channels = channels, .rdma = std::move(tuning)}),
+  Ends(Memory memory, std::size_t bytes, RdmaOptions tuning = {}, unsigned channels = 1,
+       std::size_t pack_below_bytes = 8192)
+      : engine({.transport = "rdma",
+                .channels = channels,
+                .rdma = std::move(tuning),
+                .pack_below_bytes = pack_below_bytes}),
         target({.rdma = {.device = "mlx5_1"}}),
         here(engine, memory, bytes),
         there(target, memory, bytes) {
@@ -33,7 +38,8 @@ struct Ends {
 
 TEST(RdmaOnModel, ChainsPostsSignalsTheLastAndNeverOverfillsAQueue) {
   const NicModel model;
-  Ends ends(Memory::plain, 1 << 20, {.send_depth = 16, .completion_depth = 2, .post_batch = 8});
+  Ends ends(Memory::plain, 1 << 20, {.send_depth = 16, .completion_depth = 2, .post_batch = 8}, 1,
+            0);
   Request request = ends.session().request(800);
   std::vector<Piece> pieces;
   while (pieces.size() < 800)
@@ -65,6 +71,84 @@ TEST(RdmaOnModel, GathersRemoteNeighboursAndCutsWhatIsTooLong) {
   ASSERT_EQ(request.wait(kMaxWait), Status::done);
   EXPECT_EQ(nic::counts().requests - before, 2 + 3);
   EXPECT_TRUE(ends.there.get(View::kMargin, 3 << 20) == noise(3 << 20, 1));
+}
+
+TEST(RdmaOnModel, PacksShortPiecesIntoLongWorkRequests) {
+  constexpr std::uint64_t kPieces = 12000;
+  constexpr std::uint64_t kEach = 576;
+  for (const Memory memory : {Memory::plain, Memory::device}) {
+    if (memory == Memory::device && gpu_count() == 0) continue;
+    const NicModel model({.gpu_reach = Reach::peermem});
+    Ends ends(memory, 2 * kPieces * kEach, {}, 4);
+    Request request = ends.session().request(kPieces);
+    std::vector<Piece> pieces;
+    for (std::uint64_t i = 0; i < kPieces; ++i)
+      pieces.push_back({2 * i * kEach, i * 7 % kPieces * 2 * kEach, kEach});
+    const Bytes sent = ends.here.get(View::kMargin + pieces.back().local_offset, kEach);
+    for (const bool is_write : {true, false}) {
+      const std::uint64_t before = nic::counts().requests;
+      is_write ? request.write(pieces) : request.read(pieces);
+      ASSERT_EQ(request.wait(kMaxWait), Status::done);
+      EXPECT_EQ(nic::counts().requests - before, 7);  // Six of 1 MiB, and the rest.
+      EXPECT_EQ(ends.there.get(View::kMargin + pieces.back().remote_offset, kEach), sent);
+      EXPECT_EQ(ends.here.get(View::kMargin + pieces.back().local_offset, kEach), sent);
+      ends.here.put(View::kMargin, Bytes(2 * kPieces * kEach));
+    }
+  }
+}
+
+TEST(RdmaOnModel, GathersInsteadOfPackingWhereThatMakesLongEnoughRequests) {
+  const NicModel model;
+  Ends ends(Memory::plain, 4 << 20, {.max_sge = 4});
+  Request request = ends.session().request(400);
+  std::vector<Piece> pieces;
+  while (pieces.size() < 400) pieces.push_back({pieces.size() * 8192, pieces.size() * 4096, 4096});
+  const std::uint64_t before = nic::counts().requests;
+  request.write(pieces);
+  ASSERT_EQ(request.wait(kMaxWait), Status::done);
+  EXPECT_EQ(nic::counts().requests - before, 100);
+  EXPECT_EQ(ends.target.peers().at(0).bytes_served, 0);
+}
+
+TEST(RdmaOnModel, ChoosesAPartitionOfWhichItIsAFullMember) {
+  const NicModel model({.partitions = {0x7fff, 0x8000, 0x8012}});
+  EXPECT_EQ(Ends(Memory::plain, 8).session().transport(), "rdma");
+}
+
+TEST(RdmaOnModel, ChoosesItsGidAgainWhenTheTableChanges) {
+  const NicModel model;
+  Ends ends(Memory::plain, 1000);
+  Request request = ends.session().request();
+  nic::move_gid(0, 3);
+  nic::move_gid(1, 5);
+  request.write({0, 0, 1000});
+  ASSERT_EQ(request.wait(kMaxWait), Status::peer_lost);
+  EXPECT_THAT(ends.session().reason(), HasSubstr("GID 3"));
+  request = ends.session().request();
+  request.write({0, 0, 1000});
+  EXPECT_EQ(request.wait(kMaxWait), Status::done);
+}
+
+TEST(RdmaOnModel, FlushesAReadIntoAGpuThatDoesNotOrderANicsWrites) {
+  if (gpu_count() == 0 || detail::cuda::device_info(0).name != "model")
+    GTEST_SKIP() << "it needs the model of a GPU";
+  detail::model::Controls& gpu = detail::model::controls();
+  const NicModel model;
+  for (const bool is_ordered : {false, true}) {
+    gpu.orders_nic_writes = is_ordered;
+    gpu.flushes_of_nic_writes = 0;
+    Ends ends(Memory::device, 1000);
+    Request request = ends.session().request();
+    request.read({0, 0, 1000});
+    ASSERT_EQ(request.wait(kMaxWait), Status::done);
+    EXPECT_EQ(gpu.flushes_of_nic_writes, is_ordered ? 0 : 1);
+  }
+  // Memory from cuMemCreate has no setting of its own for synchronous copies.
+  gpu.context_syncs_memory_operations = false;
+  for (const Memory memory : {Memory::device, Memory::device_segments}) {
+    Ends(memory, 1000).session();
+    EXPECT_EQ(gpu.context_syncs_memory_operations, memory == Memory::device_segments);
+  }
 }
 
 TEST(RdmaOnModel, AQueuePairInErrorFailsItsRequestsFreesThePeersAndIsMadeAgain) {

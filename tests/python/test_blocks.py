@@ -108,8 +108,6 @@ def test_a_permuted_view_registers_as_the_memory_that_it_fills():
     base = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
     engine = gpuwire.TransferEngine()
     assert bytes(engine.register(base.transpose(1, 0, 2))) == base.tobytes()
-    with pytest.raises(ValueError, match="not contiguous"):
-        engine.register(base.transpose(1, 0, 2)[1:])
 
 
 def test_a_pointer_registers_and_keeps_its_owner():

@@ -91,8 +91,7 @@ def test_too_many_pieces_raise(engines):
 @pytest.mark.parametrize(
     ("array", "kind", "words"),
     [
-        (np.zeros((4, 4))[:, 1], ValueError, "not contiguous"),
-        (np.zeros(4)[::-1], ValueError, "not contiguous"),
+        (np.zeros(4, "u1, u2")["f1"], ValueError, "strides that are not whole elements"),
         (np.zeros(0), ValueError, "empty"),
         (np.zeros(4, object), TypeError, "Python objects"),
         ([1, 2], TypeError, "expected an array"),

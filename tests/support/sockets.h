@@ -26,6 +26,7 @@ class Stray {
   void say(const std::vector<T>& bytes) const {
     send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
   }
+  void stop_saying() const { shutdown(socket_.get(), SHUT_WR); }
   /// Fewer if the other side hangs up.
   std::vector<std::byte> hear(std::size_t bytes) const {
     std::vector<std::byte> heard(bytes);

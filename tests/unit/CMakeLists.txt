@@ -30,6 +30,9 @@ gpuwire_add_test_objects(unit
   tcp_test.cpp
   timing_test.cpp
   transfer_test.cpp
+  channel_server_test.cpp
+  encryption_test.cpp
+  selection_test.cpp
   udp_test.cpp
   sdp_test.cpp
   window_test.cpp)
@@ -45,7 +48,8 @@ if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
     notification_test.cpp packet_source_test.cpp peer_test.cpp shared_stage_test.cpp
     recorder_test.cpp steering_test.cpp stream_defaults_test.cpp stream_reorder_test.cpp
     tcp_test.cpp timing_test.cpp remote_engine_test.cpp transfer_test.cpp udp_test.cpp ../conformance/suites/transports.cpp
-    ../conformance/suites/block_requests.cpp
+    channel_server_test.cpp encryption_test.cpp ../conformance/suites/block_requests.cpp
+    ../conformance/suites/selections.cpp
     ../conformance/local_transports_test.cpp)
   gpuwire_add_test_program(thread_tests LABELS threads LINK gpuwire_test_threads)
 endif()

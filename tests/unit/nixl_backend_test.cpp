@@ -140,7 +140,10 @@ TEST(NixlBackend, TakesParametersAndThenVariables) {
   unsetenv("GPUWIRE_NIXL_CHANNELS");
   unsetenv("GPUWIRE_NIXL_WORKERS");
   EXPECT_EQ(options.channels, 3);
-  EXPECT_EQ(options.block_workers, 5);
+  EXPECT_EQ(options.workers, 5);
+  EXPECT_EQ(nixl::options_for("a", {}).rdma.device, "all");
+  EXPECT_EQ(nixl::options_for("a", {{"gid_index", "3"}}).rdma.gid_index, 3);
+  EXPECT_EQ(nixl::options_for("a", {{"encryption", "off"}}).encryption, Encryption::off);
   EXPECT_EQ(options.request_timeout, 500ms);
   EXPECT_THAT(error_of([] { nixl::options_for("a", {{"port", "70000"}}); }),
               HasSubstr("port cannot be '70000'"));

@@ -101,7 +101,8 @@ TEST_F(Meeting, TellsAStrangerNothingAndSaysThatItRefusedOne) {
   const auto answer = stranger.hear(4096);
   ASSERT_EQ(answer.size(), sizeof(Handshake));
   EXPECT_FALSE(detail::SharedSecret::has_proof(detail::Reader(answer).get<Handshake>().words));
-  EXPECT_THAT(error_of([&] { listener.get(); }), HasSubstr("refused a caller with another secret"));
+  EXPECT_THAT(error_of([&] { listener.get(); }),
+              HasSubstr("refused a caller, since it has another secret"));
 }
 
 TEST_F(Meeting, KeepsItsDefaultSecretFromOtherUsers) {

@@ -5,6 +5,7 @@
 
 #include "support/targets.h"
 #include "support/testing.h"
+#include "transfer/descriptor.h"
 
 namespace gpuwire::test {
 namespace {
@@ -52,9 +53,10 @@ TEST_F(Remote, NamesTheRightCallForEachKindOfDescriptor) {
   for (std::size_t size = 0; size < whole.size(); ++size)
     EXPECT_THAT(error_of([&] { engine_.connect(std::span(whole).first(size)); }),
                 HasSubstr("input: "));
-  std::vector<std::byte> wrong_key = whole;
-  wrong_key[whole.size() - 48 - 4 - 1] ^= std::byte{1};
-  EXPECT_THAT(error_of([&] { engine_.connect(wrong_key); }), HasSubstr("stale or altered"));
+  detail::Descriptor wrong_key = detail::Descriptor::parse(whole);
+  wrong_key.key.value()[1] ^= 1;
+  EXPECT_THAT(error_of([&] { engine_.connect(wrong_key.to_bytes()); }),
+              HasSubstr("stale or altered"));
 }
 
 TEST_F(Remote, RefusesAWholeRequestWithOneBadBlockAndSaysWhich) {

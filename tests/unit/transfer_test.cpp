@@ -7,24 +7,15 @@
 
 #include "net/net_device.h"
 #include "support/dice.h"
-#include "support/sockets.h"
+#include "support/forger.h"
 #include "support/targets.h"
 #include "support/testing.h"
 #include "support/warnings.h"
-#include "transfer/descriptor.h"
-#include "transfer/protocol.h"
 #include "transfer/transports/cuda_ipc/file_mailbox.h"
-#include "transfer/transports/tcp/payload.h"
 
 namespace gpuwire::test {
 namespace {
 
-using detail::ChunkHeader;
-using detail::Control;
-using detail::Descriptor;
-using detail::Handshake;
-using detail::pack;
-using detail::Purpose;
 using Status = TransferStatus;
 
 Status write(const Session& session, const Piece& piece, const RequestOptions& options = {}) {
@@ -32,69 +23,6 @@ Status write(const Session& session, const Piece& piece, const RequestOptions& o
   request.write(piece, options);
   return request.wait(kMaxWait);
 }
-
-/// Speaks the protocol by hand, with none of an engine's own checks.
-class Forger {
- public:
-  explicit Forger(std::span<const std::byte> target)
-      : descriptor(Descriptor::parse(target)), control_(descriptor.port) {
-    control_.say(pack(Handshake{.purpose = Purpose::control, .words = {20'000'000'000}}));
-    guest_ = detail::Reader(control_.hear(sizeof(Handshake))).get<Handshake>().words[2];
-  }
-
-  template <class... Fields>
-  Control ask(const Fields&... fields) {
-    control_.say(pack(pack(fields...)));
-    for (;;) {
-      const auto message = control_.hear(detail::Reader(control_.hear(4)).get<std::uint32_t>());
-      if (message.at(0) != std::byte{0}) return static_cast<Control>(message[0]);
-    }
-  }
-
-  /// Sends messages, the last of which should make the target hang up, and waits for that.
-  void say_last(const std::vector<detail::Message>& messages) const {
-    detail::Message all;
-    for (const detail::Message& message : messages) detail::append(all, message);
-    control_.say(all);
-    while (!control_.hear(4096).empty()) {
-    }
-  }
-
-  Control hold(const detail::RegionIdentity& region) {
-    return ask(Control::hold, kLease, region, kName, descriptor.generation);
-  }
-
-  /// Gets a lease on the registration, for that transport.
-  bool open(std::string_view transport = "tcp") {
-    return hold(descriptor.region) == Control::granted &&
-           ask(Control::ask, kLease, transport, detail::Message()) == Control::granted;
-  }
-
-  /// Nothing if the target does not take the channel.
-  std::optional<Stray> dial() const {
-    Stray channel(descriptor.port);
-    channel.say(pack(Handshake{.purpose = Purpose::channel, .words = {guest_, kLease}}));
-    if (channel.hear(sizeof(Handshake)).empty()) return std::nullopt;
-    return channel;
-  }
-
-  /// Sends chunks, and then 16 bytes of 0xff, on a new channel.
-  template <class... Fields>
-  std::optional<Status> send(const Fields&... fields) const {
-    const std::optional<Stray> channel = dial();
-    if (!channel) return std::nullopt;
-    channel->say(pack(fields..., UINT64_MAX, UINT64_MAX));
-    return detail::Reader(channel->hear(sizeof(Status))).get<Status>();
-  }
-
-  static constexpr std::uint64_t kLease = 7;
-  static constexpr std::string_view kName = "forger";
-  const Descriptor descriptor;
-
- private:
-  Stray control_;
-  std::uint64_t guest_ = 0;
-};
 
 class Transfer : public testing::Test {
  protected:
@@ -156,7 +84,7 @@ TEST_F(Transfer, RefusesBadSetUp) {
     return error_of([&] { const TransferEngine engine(options); });
   };
   EXPECT_THAT(start({.transport = "tpc"}), HasSubstr("config: 'tpc' is not a transport"));
-  EXPECT_THAT(start({.workers = 0}), HasSubstr("config: workers"));
+  EXPECT_THAT(start({.workers = 257}), HasSubstr("config: workers"));
   EXPECT_THAT(start({.peer_timeout = 0s}), HasSubstr("config: peer_timeout"));
   EXPECT_THAT(start({.address = "0.0.0.0"}), AllOf(HasSubstr("config: "), HasSubstr("127.0.0.1")));
   EXPECT_THAT(start({.port = Descriptor::parse(there_.descriptor()).port}),
@@ -174,7 +102,7 @@ TEST_F(Transfer, RefusesBadSetUp) {
   const Session session = engine_.session(here_, there_.descriptor());
   EXPECT_THAT(error_of([&] { session.request(Session::kMostPieces + 1); }), HasSubstr("config: "));
   EXPECT_EQ(session.request(1).write(std::array{Piece{}, Piece{}}), Status::invalid);
-  EXPECT_EQ(write(session, {}, {.notification = std::string(257, 'a')}), Status::invalid);
+  EXPECT_EQ(write(session, {}, {.notification = std::string(65537, 'a')}), Status::invalid);
   EXPECT_EQ(session.request().read(Piece{}, {.signal = Signal{}}), Status::invalid);
 }
 
@@ -194,136 +122,30 @@ TEST_F(Transfer, RefusesADescriptorThatIsCutOrAltered) {
   for (std::size_t at = whole.size() - sizeof(detail::RegionIdentity); at < whole.size(); ++at) {
     std::vector altered(whole.begin(), whole.end());
     altered[at] ^= std::byte{1};
-    EXPECT_THAT(open(altered), HasSubstr("stale or altered")) << at;
+    EXPECT_THAT(open(altered),
+                testing::AnyOf(HasSubstr("stale or altered"), HasSubstr("not a descriptor")))
+        << at;
   }
 
   // Nor does an open session vouch for it, or suffer from it.
   const Session kept = engine_.session(here_, whole);
-  Descriptor wrong_key = Descriptor::parse(whole);
-  ++wrong_key.region.key[1];
-  EXPECT_THAT(open(wrong_key.to_bytes()), HasSubstr("stale or altered"));
+  std::vector wrong_key(whole.begin(), whole.end());
+  wrong_key.end()[-20] ^= std::byte{1};
+  EXPECT_THAT(open(wrong_key), HasSubstr("stale or altered"));
   EXPECT_EQ(write(kept, {0, 0, 1}), Status::done);
-}
-
-TEST_F(Transfer, TheTargetChecksKeysAndRangesForItself) {
-  const Registration neighbour = target_.allocate(4096);
-  Forger forger(there_.descriptor());
-  const detail::RegionIdentity real = forger.descriptor.region;
-  detail::RegionIdentity wrong_key = real;
-  wrong_key.key[0] ^= 1;
-  const auto header = [](const detail::RegionIdentity& region, std::uint32_t pieces) {
-    return ChunkHeader{region, ChunkHeader::write, pieces, {}};
-  };
-
-  EXPECT_EQ(forger.hold(wrong_key), Control::refused);
-  EXPECT_EQ(forger.send(header(real, 1), Piece{0, 0, 8}), std::nullopt);
-  ASSERT_TRUE(forger.open());
-
-  EXPECT_EQ(forger.send(header(wrong_key, 1), Piece{0, 0, 8}), Status::stale);
-  detail::RegionIdentity other = real;
-  other.id = neighbour.id();
-  EXPECT_EQ(forger.send(header(other, 1), Piece{0, 0, 8}), Status::stale);
-  EXPECT_EQ(forger.send(header(real, UINT32_MAX)), Status::invalid);
-  for (const Piece& bad : {Piece{0, 4090, 8}, Piece{0, UINT64_MAX - 3, 8}, Piece{0, 8, UINT64_MAX}})
-    EXPECT_EQ(forger.send(header(real, 2), Piece{0, 0, 8}, bad), Status::out_of_range);
-  EXPECT_EQ(
-      forger.send(ChunkHeader{real, ChunkHeader::write_and_signal, 1, {4096, 1}}, Piece{0, 0, 8}),
-      Status::out_of_range);
-  EXPECT_TRUE(is_untouched());
-
-  EXPECT_EQ(forger.send(header(real, 1), Piece{0, 4080, 16}), Status::done);
-  EXPECT_EQ(there_.data()[4095], std::byte{0xff});
-}
-
-TEST_F(Transfer, TheTargetItselfRefusesAWriteToReadOnlyMemory) {
-  const Registration fixed = target_.register_read_only(there_.data(), there_.size());
-  Forger forger(fixed.descriptor());
-  const detail::RegionIdentity region = forger.descriptor.region;
-  ASSERT_TRUE(forger.open());
-  for (const auto kind : {ChunkHeader::write, ChunkHeader::write_and_signal})
-    EXPECT_EQ(forger.send(ChunkHeader{region, kind, 1, {0, 1}}, Piece{0, 0, 8}), Status::read_only);
-  EXPECT_TRUE(is_untouched());
-  EXPECT_EQ(forger.send(ChunkHeader{region, ChunkHeader::read, 1, {}}, Piece{0, 0, 8}),
-            Status::done);
-}
-
-TEST_F(Transfer, TheTargetChecksEveryChunkOfAChain) {
-  const Registration fixed = target_.register_read_only(there_.data(), there_.size());
-  const detail::RegionIdentity read_only = Descriptor::parse(fixed.descriptor()).region;
-  Forger granted(fixed.descriptor());
-  Forger forger(there_.descriptor());
-  ASSERT_TRUE(granted.open() && forger.open());
-  const ChunkHeader first{forger.descriptor.region, ChunkHeader::chained, 1, {}};
-  const ChunkHeader last{forger.descriptor.region, ChunkHeader::write, 1, {}};
-  const Piece good{0, 0, 8};
-  EXPECT_EQ(forger.send(first, Piece{0, 4090, 8}, last, good), Status::out_of_range);
-  EXPECT_EQ(forger.send(first, good, last, Piece{0, 4090, 8}), Status::out_of_range);
-  EXPECT_EQ(forger.send(ChunkHeader{read_only, ChunkHeader::chained, 1, {}}, good, last, good),
-            Status::read_only);
-  EXPECT_EQ(forger.send(first, good, ChunkHeader{last.region, last.kind, Session::kMostPieces, {}}),
-            Status::invalid);
-  std::array<ChunkHeader, ChunkHeader::kLongestChain> empty{};
-  empty.fill({first.region, ChunkHeader::chained, 0, {}});
-  EXPECT_EQ(forger.send(empty, last, good), Status::invalid);
-  EXPECT_TRUE(is_untouched());
-
-  EXPECT_EQ(forger.send(first, Piece{0, 4088, 8}, empty[0], last, good), Status::done);
-  EXPECT_EQ(std::count(there_.data(), there_.data() + there_.size(), std::byte{0xff}), 16);
-  EXPECT_EQ(there_.data()[0] & there_.data()[4095], std::byte{0xff});
-}
-
-TEST_F(Transfer, ARandomChainLandsWholeOrNotAtAll) {
-  const Registration small = target_.register_memory(there_.data() + 100, 50);
-  std::array<Forger, 2> forgers{Forger(there_.descriptor()), Forger(small.descriptor())};
-  ASSERT_TRUE(forgers[0].open() && forgers[1].open());
-  Dice dice(4);
-  Bytes expected(there_.size());
-  int landed = 0;
-  for (int turn = 0; turn < 300; ++turn) {
-    detail::Message chain;
-    Bytes data;
-    Bytes after = expected;
-    bool is_valid = true;
-    for (std::size_t left = 1 + dice.below(6); left > 0; --left) {
-      const std::size_t which = dice.below(2);
-      ChunkHeader header{forgers[which].descriptor.region,
-                         left == 1 ? ChunkHeader::write : ChunkHeader::chained,
-                         static_cast<std::uint32_t>(dice.below(4)),
-                         {}};
-      const bool has_wrong_key = dice.one_in(30);
-      header.region.key[1] ^= has_wrong_key ? 1 : 0;
-      is_valid = is_valid && !has_wrong_key;
-      detail::append(chain, header);
-      for (std::uint32_t i = 0; i < header.pieces; ++i) {
-        const std::uint64_t offset =
-            dice.one_in(60) ? UINT64_MAX - dice.below(4) : dice.below(header.region.size);
-        const Bytes bytes = noise(dice.one_in(60) ? 0 : 1 + dice.below(6), data.size() + turn);
-        detail::append(chain, Piece{0, offset, bytes.size()});
-        data = data + bytes;
-        is_valid = is_valid && !bytes.empty() && offset < header.region.size &&
-                   offset + bytes.size() <= header.region.size;
-        if (is_valid) std::ranges::copy(bytes, &after[100 * which + offset]);
-      }
-    }
-    const Stray channel = forgers[0].dial().value();
-    channel.say(bytes_of(chain) + data);
-    ASSERT_EQ(detail::Reader(channel.hear(sizeof(Status))).get<Status>() == Status::done, is_valid);
-    if (is_valid) expected = after;
-    landed += is_valid ? 1 : 0;
-    ASSERT_TRUE(bytes_of({there_.data(), there_.size()}) == expected) << turn;
-  }
-  EXPECT_GT(landed, 100);
-  EXPECT_LT(landed, 250);
 }
 
 TEST_F(Transfer, DamagedControlMessagesHarmNoOtherPeer) {
   const Session kept = engine_.session(here_, there_.descriptor());
   const std::vector<std::byte> whole = target_.descriptor();
   const std::vector<detail::Message> sound{
-      pack(Control::greet, Descriptor::parse(whole).key, Forger::kName, std::uint64_t{0}),
-      pack(Control::hold, Forger::kLease, Descriptor::parse(there_.descriptor()).region,
-           Forger::kName, std::uint64_t{0}),
+      pack(Control::greet, Descriptor::parse(whole).key.value(), Forger::kName, std::uint64_t{0}),
+      pack(Control::hold, Forger::kLease,
+           Descriptor::parse(there_.descriptor()).only_region().identity, Forger::kName,
+           std::uint64_t{0}),
       pack(Control::ask, Forger::kLease, std::string_view("cuda-ipc"), detail::Message(17)),
+      pack(Control::hold_relay_buffer, Forger::kLease + 1, Forger::kLease, std::uint64_t{4096},
+           std::uint8_t{0}),
       pack(Control::notify, std::uint64_t{0}, std::string_view("a text")),
       pack(Control::ask)};  // It lacks its fields.
   Dice dice(5);
@@ -344,7 +166,7 @@ TEST_F(Transfer, ADamagedQuestionAboutGpuMemoryIsAnsweredAndHarmsNothing) {
   SKIP_WITHOUT_GPU();
   Dice dice(7);
   for (const auto& [memory, way] : {std::pair{Memory::device_segments, std::uint8_t{0}},
-                                    std::pair{Memory::device_pool_with_handle, std::uint8_t{2}}}) {
+                                    std::pair{Memory::device_pool_with_handle, std::uint8_t{1}}}) {
     Target target(memory, 1 << 20, {});
     target.put(View::kMargin, Bytes(8, 5));
     Forger forger(target.descriptor);
@@ -363,23 +185,6 @@ TEST_F(Transfer, ADamagedQuestionAboutGpuMemoryIsAnsweredAndHarmsNothing) {
     ASSERT_EQ(request.wait(kMaxWait), Status::done);
     EXPECT_EQ(bytes_of({here_.data(), 8}), Bytes(8, 5));
   }
-}
-
-TEST_F(Transfer, AWakingTargetDiscardsAResetChannelsWriteWhileTheControlLinkIsOpen) {
-  Target target(Memory::plain, 100, {});
-  Forger forger(target.descriptor);
-  ASSERT_TRUE(forger.open());
-  Stray channel = forger.dial().value();
-  target.freeze();
-  channel.say(pack(ChunkHeader{forger.descriptor.region, ChunkHeader::write, 1, {}}, Piece{0, 0, 8},
-                   UINT64_MAX));
-  channel.reset();
-  target.signal(SIGCONT);
-  // One worker serves both channels.
-  EXPECT_EQ(
-      forger.send(ChunkHeader{forger.descriptor.region, ChunkHeader::write, 1, {}}, Piece{0, 8, 8}),
-      Status::done);
-  EXPECT_EQ(target.get(View::kMargin, 16), Bytes(8) + Bytes(8, 0xff));
 }
 
 TEST_F(Transfer, StrayConnectionsNeitherStopNorStallTheListener) {

@@ -24,7 +24,7 @@ struct Layers {
   }
 
   /// All of every layer, in blocks of 1000 bytes with gaps.
-  BlockRequest move_all(bool is_write, const BlockRequestOptions& options = {}) const {
+  BlockRequest move_all(bool is_write, const RequestOptions& options = {}) const {
     std::vector<Blocks> local;
     std::vector<Blocks> far;
     for (std::size_t i = 0; i < kCount; ++i) {

@@ -18,6 +18,7 @@ struct TransportPath {
   unsigned workers = 1;
   RdmaOptions rdma{};
   bool stages_remote = false;
+  Encryption encryption = Encryption::automatic;
 };
 
 class Transport : public testing::TestWithParam<TransportPath> {
@@ -31,7 +32,8 @@ class Transport : public testing::TestWithParam<TransportPath> {
     options_ = {.transport = path.transport,
                 .workers = path.workers,
                 .chunk_bytes = 4096,
-                .rdma = path.rdma};
+                .rdma = path.rdma,
+                .encryption = path.encryption};
     if (options_.transport == "rdma") SKIP_OUTSIDE_VM();
     if (path.rdma.send_depth != 0) options_.spin = 0s;  // It then sleeps for every completion.
     if (options_.transport != "ucx") return;

@@ -16,6 +16,8 @@ struct Controls {
   /// Copies to the GPU run as early as they may, and nothing else runs ahead of its time.
   std::atomic<bool> uploads_overtake{false};
   std::atomic<bool> orders_nic_writes{true};
+  std::atomic<std::uint64_t> flushes_of_nic_writes{0};
+  std::atomic<bool> context_syncs_memory_operations{false};
   std::atomic<std::uint64_t> bytes_copied_by_pollers{0};
   std::atomic<std::uint64_t> stream_calls{0};  ///< Calls that queue work or ask about a stream.
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <span>
 
@@ -42,27 +43,57 @@ void fill_cell(const GpuOutput& output, const Conversion& conversion, const Move
   convert(conversion, move.samples, move.bytes, to);
 }
 
+void copy_span(const CopySpan& span) {
+  // A kernel would fault.
+  if (!cuda::find_allocation(span.to) || !cuda::find_allocation(span.from)) std::abort();
+  std::memcpy(span.to, span.from, span.bytes);
+}
+
+template <class Copy>
+void launch_copy_kernel(const CopyEnd& end, CudaStream stream, Copy copy) {
+  if (stream != nullptr && stream == failing_stream)
+    throw Error(Layer::system, "the model refused a launch", "Use another stream.");
+  const auto run = [=] {
+    copy();
+    if (end.signal.word != nullptr) std::atomic_ref(*end.signal.word) = end.signal.value;
+    if (end.flag != nullptr) std::atomic_ref(*end.flag) = end.turn;
+  };
+  model::defer(stream, run, true);
+}
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): as CopyGrid takes them.
+void copy_grid(const CopyGrid& grid) {
+  for (std::uint32_t piece = 0; piece < grid.pieces; ++piece) {
+    std::uint32_t number[]{piece};
+    std::uint64_t to[]{grid.to.address};
+    std::uint64_t from[]{grid.from.address};
+    grid.locate(number, to, from);
+    if ((to[0] | from[0]) % grid.unit_bytes != 0) std::abort();  // A kernel would fault.
+    copy_span({std::bit_cast<std::byte*>(to[0]), std::bit_cast<std::byte*>(from[0]),
+               std::uint64_t{grid.units.value} * grid.unit_bytes});
+  }
+}
+// NOLINTEND(modernize-avoid-c-arrays)
+
 }  // namespace
 
 void load_copy_kernels() {}
 
-void launch_copy(const CopySpan* spans, std::uint32_t count, std::uint64_t, const CopyEnd& end,
-                 CudaStream stream) {
-  if (stream != nullptr && stream == failing_stream)
-    throw Error(Layer::system, "the model refused a launch", "Use another stream.");
+void launch_copy(const CopySpan* spans, std::uint32_t count, std::uint64_t, unsigned,
+                 const CopyEnd& end, CudaStream stream) {
   // A short list is passed by value, and a longer one is read when the kernel runs.
   std::array<CopySpan, kInlineSpans> passed;
   if (count <= passed.size()) std::copy_n(spans, count, passed.begin());
-  const auto copy = [=] {
-    for (const CopySpan& span : std::span(count <= passed.size() ? passed.data() : spans, count)) {
-      // A kernel would fault.
-      if (!cuda::find_allocation(span.to) || !cuda::find_allocation(span.from)) std::abort();
-      std::memcpy(span.to, span.from, span.bytes);
-    }
-    if (end.signal.word != nullptr) std::atomic_ref(*end.signal.word) = end.signal.value;
-    std::atomic_ref(*end.flag) = end.turn;
-  };
-  model::defer(stream, copy, true);
+  launch_copy_kernel(end, stream, [=] {
+    std::ranges::for_each(std::span(count <= passed.size() ? passed.data() : spans, count),
+                          copy_span);
+  });
+}
+
+void launch_grid_copy(const CopyGrid* grids, std::uint32_t count, std::uint64_t, unsigned,
+                      const CopyEnd& end, CudaStream stream) {
+  launch_copy_kernel(end, stream,
+                     [=] { std::ranges::for_each(std::span(grids, count), copy_grid); });
 }
 
 void launch_hold(const std::uint32_t* flag, std::uint32_t turn, std::uint64_t timeout_ns,

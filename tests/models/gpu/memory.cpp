@@ -62,6 +62,11 @@ class Memories {
     const std::scoped_lock lock(mutex_);
     segments_by_end_.erase(&place.back());
   }
+  bool is_in_segment(const void* memory) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = segments_by_end_.lower_bound(memory);
+    return found != segments_by_end_.end() && memory >= found->second.first.data();
+  }
   std::pair<Segment, int> find_segment(const void* memory) {
     const std::scoped_lock lock(mutex_);
     const auto found = segments_by_end_.lower_bound(memory);
@@ -120,7 +125,10 @@ std::optional<int> find_device(const std::string&) { return 0; }
 void enable_peer_access(int) {}
 void unpin(void* memory) noexcept { free(memory); }
 std::optional<Allocation> find_allocation(const void* memory) { return memories.find(memory); }
-void ready_for_nic(void*) {}
+void flush_nic_writes() { model::require_context(), ++model::controls().flushes_of_nic_writes; }
+int count_multiprocessors(int) { return 4; }
+bool try_to_sync_memory_operations(void* memory) { return !memories.is_in_segment(memory); }
+void sync_memory_operations_of_context() { model::controls().context_syncs_memory_operations = true; }
 int export_dmabuf(void*, std::size_t bytes) {
   const int file = memfd_create("dmabuf", MFD_CLOEXEC);
   return ftruncate(file, static_cast<off_t>(bytes)) == 0 ? file : -1;
@@ -245,6 +253,14 @@ void wait_for_gpu() noexcept {
 
 void copy(void* to, const void* from, std::size_t bytes, CudaStream stream) {
   copy_rows(to, bytes, from, bytes, bytes, 1, stream);
+}
+
+void copy_all(std::span<const CopySpan> spans, CudaStream stream) {
+  for (const CopySpan& span : spans) copy(span.to, span.from, span.bytes, stream);
+}
+
+void write_word(std::uint32_t* word, std::uint32_t value, CudaStream stream) {
+  model::defer(stream, [=] { std::atomic_ref<std::uint32_t>(*word).store(value); }, true);
 }
 
 void clear(void* memory, std::size_t bytes, CudaStream stream) {

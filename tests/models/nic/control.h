@@ -29,6 +29,8 @@ struct Settings {
   std::function<bool(const std::vector<std::uint8_t>&)> checks_frame;
   std::uint32_t completion_bytes = 64;
   std::array<int, 2> numa_nodes{-1, -1};
+  /// Each port's P_Keys. Two queue pairs talk only if one is a full member of their partition.
+  std::vector<std::uint16_t> partitions{0xffff};
   /// Runs in ibv_reg_mr. While it blocks, the NICs go on working.
   std::function<void()> before_registering = [] {};
 };
@@ -59,6 +61,8 @@ Counts counts();
 void fail_after(std::uint64_t requests, ibv_wc_status status);
 /// Nothing more gets through this NIC.
 void unplug(int port);
+/// Moves the port's GID to that index, as a network interface that goes down and up does.
+void move_gid(int port, int index);
 /// While so, what is posted does not leave.
 void stall(bool stalls);
 

@@ -88,12 +88,20 @@ Model::Model()
     own.string().copy(devices[i].ibdev_path, sizeof devices[i].ibdev_path - 1);
     put(own / "ports/1/state", "4: ACTIVE");
     put(own / "ports/1/link_layer", "Ethernet");
-    put(own / "ports/1/gids/0", "0000:0000:0000:0000:0000:ffff:c000:020" + std::to_string(i + 1));
-    put(own / "ports/1/gid_attrs/types/0", "RoCE v2");
+    place_gid(static_cast<int>(i), 0);
     put(own / "ports/1/hw_counters/out_of_buffer", std::to_string(drops[i] = 77));
     put(own / "device/net" / interface / "mtu", std::to_string(kMtu));
     put(own / "device/net" / interface / "address", "02:00:00:00:05:0" + std::to_string(i));
   }
+}
+
+void Model::place_gid(int port, int index) {
+  const std::filesystem::path own = folder / devices.at(port).name / "ports/1";
+  std::filesystem::remove_all(own / "gids");
+  gid_indices.at(port) = index;
+  put(own / "gids" / std::to_string(index),
+      "0000:0000:0000:0000:0000:ffff:c000:020" + std::to_string(port + 1));
+  put(own / "gid_attrs/types" / std::to_string(index), "RoCE v2");
 }
 
 Model::~Model() {
@@ -179,7 +187,10 @@ Pair* Model::peer_of(const Pair& pair) {
       !is_unplugged.at(port_of(pair.context)) && !is_unplugged.at(port_of(peer.context)) &&
       (peer.state == IBV_QPS_RTR || peer.state == IBV_QPS_RTS) &&
       peer.settings.dest_qp_num == pair.qp_num && peer.settings.rq_psn == pair.settings.sq_psn &&
-      pair.settings.ah_attr.grh.dgid.raw[15] == port_of(peer.context) + 1;
+      pair.settings.ah_attr.grh.dgid.raw[15] == port_of(peer.context) + 1 &&
+      pair.settings.ah_attr.grh.sgid_index == gid_indices.at(port_of(pair.context)) &&
+      (settings.partitions.at(pair.settings.pkey_index) |
+       settings.partitions.at(peer.settings.pkey_index)) > 0x8000;
   return answers ? &peer : nullptr;
 }
 
@@ -274,9 +285,18 @@ void reset(const Settings& settings) {
   nic->failure.reset();
   nic->stalls = false;
   nic->is_unplugged = {};
-  for (std::size_t i = 0; i < nic->devices.size(); ++i)
+  for (std::size_t i = 0; i < nic->devices.size(); ++i) {
     put(nic->folder / nic->devices[i].name / "device/numa_node",
         std::to_string(settings.numa_nodes[i]));
+    nic->place_gid(static_cast<int>(i), 0);
+  }
+}
+
+void move_gid(int port, int index) {
+  const Locked nic;
+  nic->place_gid(port, index);
+  for (auto& [context, events] : nic->unread_gid_changes)
+    events += nic->port_of(context) == port ? 1 : 0;
 }
 
 Counts counts() {

@@ -131,6 +131,7 @@ struct Model {
   ibv_wc_status deliver(Pair& to, const Bytes& bytes, std::optional<std::uint32_t> immediate,
                         std::uint32_t mark = 0);
   Pair* peer_of(const Pair& pair);
+  void place_gid(int port, int index);
   void send_frame(const Pair& from, const Bytes& frame);
 
   std::recursive_mutex mutex;
@@ -146,6 +147,8 @@ struct Model {
   std::optional<std::pair<std::uint64_t, ibv_wc_status>> failure;
   bool stalls = false;
   std::array<bool, 2> is_unplugged{};
+  std::array<int, 2> gid_indices{};
+  std::map<ibv_context*, int> unread_gid_changes;
 };
 
 /// Holds the lock for as long as it exists.

@@ -175,6 +175,8 @@ ibv_context* ibv_open_device(ibv_device* device) {
   };
   ibv_context& context = whole->context;
   context.device = device;
+  context.async_fd = -1;
+  Locked()->unread_gid_changes[&context] = 0;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
   context.ops.post_send = post_send;
   context.ops.post_recv = post_recv;
@@ -188,7 +190,27 @@ ibv_context* ibv_open_device(ibv_device* device) {
 }
 
 int ibv_close_device(ibv_context* context) {
+  Locked()->unread_gid_changes.erase(context);
   return destroy(verbs_get_ctx(context));
+}
+
+int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  const Locked nic;
+  int& unread = nic->unread_gid_changes[context];
+  if (unread == 0) return -1;
+  --unread;
+  ++nic->counts.objects;  // Until it is acknowledged.
+  *event = {{.port_num = 1}, IBV_EVENT_GID_CHANGE};
+  return 0;
+}
+
+void ibv_ack_async_event(ibv_async_event* /*event*/) {
+  --Locked()->counts.objects;
+}
+
+int ibv_query_pkey(ibv_context* /*context*/, std::uint8_t /*port_num*/, int index, __be16* pkey) {
+  *pkey = htobe16(Locked()->settings.partitions.at(index));
+  return 0;
 }
 
 int ibv_query_device(ibv_context* /*context*/, ibv_device_attr* /*device_attr*/) {
@@ -199,6 +221,7 @@ int ibv_query_port(ibv_context* /*context*/, std::uint8_t port_num,
                    _compat_ibv_port_attr* port_attr) {
   auto& link = *reinterpret_cast<ibv_port_attr*>(port_attr);
   link.state = IBV_PORT_ACTIVE;
+  link.pkey_tbl_len = Locked()->settings.partitions.size();
   link.active_mtu = IBV_MTU_4096;
   link.max_msg_sz = 1 << 20;  // Less than any NIC's, so that longer pieces are cheap to test.
   link.link_layer = IBV_LINK_LAYER_ETHERNET;
@@ -208,7 +231,8 @@ int ibv_query_port(ibv_context* /*context*/, std::uint8_t port_num,
 int ibv_query_gid(ibv_context* context, std::uint8_t /*port_num*/, int index, ibv_gid* gid) {
   *gid = {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 255, 255, 192, 0, 2,
            static_cast<std::uint8_t>(Locked()->port_of(context) + 1)}};
-  return index == 0 ? 0 : -1;
+  const Locked nic;
+  return index == nic->gid_indices.at(nic->port_of(context)) ? 0 : -1;
 }
 
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
@@ -333,6 +357,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   qp->state = next;
   ibv_qp_attr& kept = static_cast<Pair*>(qp)->settings;
   if ((attr_mask & IBV_QP_ACCESS_FLAGS) != 0) kept.qp_access_flags = attr->qp_access_flags;
+  if ((attr_mask & IBV_QP_PKEY_INDEX) != 0) kept.pkey_index = attr->pkey_index;
   if ((attr_mask & IBV_QP_SQ_PSN) != 0) kept.sq_psn = attr->sq_psn;
   if ((attr_mask & IBV_QP_AV) == 0) return 0;
   kept.ah_attr = attr->ah_attr;

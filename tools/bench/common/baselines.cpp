@@ -24,16 +24,16 @@ std::vector<FileDescriptor> connect_plainly(Pair& pair, bool calls, unsigned cou
     const SocketAddress to =
         resolve_peer(pair.link().peer_address(), Reader(offer).get<std::uint16_t>());
     while (sockets.size() < count)
-      sockets.push_back(dial({to, {.purpose = Purpose::baseline}, 10s}).socket);
+      sockets.push_back(dial({to, {.purpose = Purpose::baseline}, 10s}).socket->take_file());
     pair.barrier();
     return sockets;
   }
   EventLoop loop("gw-baseline");
   const auto listener =
-      Listener::open(loop, resolve_peer(pair.address(), 0), [&](PeerSocket caller) {
+      Listener::open(loop, resolve_peer(pair.address(), 0), {}, [&](const PeerSocket& caller) {
         if (caller.handshake.purpose != Purpose::baseline || sockets.size() == count) return;
-        answer(caller.socket.get(), Purpose::baseline);
-        sockets.push_back(std::move(caller.socket));
+        answer(*caller.socket, Purpose::baseline);
+        sockets.push_back(caller.socket->take_file());
       });
   pair.exchange(pack(listener->address().port()));
   pair.barrier();

@@ -48,7 +48,7 @@ class KvBench {
         engine_({.address = pair.address(),
                  .transport = options.xfer.backend,
                  .channels = options.xfer.channels,
-                 .block_workers = options.workers,
+                 .workers = options.workers,
                  .peer_timeout = from_seconds(options.xfer.pair.peer_timeout),
                  .request_timeout = from_seconds(options.xfer.request_timeout),
                  .rdma = options.xfer.rdma}) {}

@@ -11,7 +11,7 @@ struct KvOptions {
   std::uint64_t block_bytes = 32768;
   std::vector<std::uint64_t> blocks{4, 128};
   bool uses_allocate = false;  ///< For host memory.
-  unsigned workers = usual_block_workers();
+  unsigned workers = usual_workers();
 };
 
 void bench_kv(const KvOptions& options, Report& report);

@@ -1,49 +1,9 @@
 #pragma once
 
 #include "base/fifo.h"
-#include "transfer/chunks.h"
 #include "transfer/transports/rdma/send_queue.h"
 
 namespace gpuwire::detail {
-
-/// A queue pair on a worker. While the NIC has work, it polls for `spin` after the last completion,
-/// and then sleeps until the next.
-class QueuePairPoller : public EventLoop::Source {
- public:
-  QueuePairPoller(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint);
-
-  /// Until start(), for the thread that connects it.
-  ReliablePair& pair() { return queue_->pair(); }
-  // From any thread but its worker.
-  static void start(const std::shared_ptr<QueuePairPoller>& end);
-  /// Returns once neither the NIC nor a GPU does anything more for it.
-  void stop();
-  /// The same, from its worker.
-  void close(TransferStatus status, const char* why);
-
-  EventLoop& worker;
-
- protected:
-  enum class Awaits { nothing, nic, gpu };
-
-  /// Posts what it can. It may throw Error.
-  virtual Awaits advance() = 0;
-  /// It may call close().
-  virtual void on_message(const ibv_wc& /*message*/) {}
-  /// The queue pair has been destroyed.
-  virtual void on_closed(TransferStatus status, const char* why) = 0;
-  /// Has advance() called soon.
-  void wake();
-
-  Resources& resources_;
-  const std::shared_ptr<const RdmaEndpoint> endpoint_;
-  std::optional<SendQueue> queue_;  ///< Empty once closed.
-
- private:
-  TimePoint service() override;
-
-  TimePoint poll_until_;
-};
 
 class RdmaChannel;
 
@@ -51,6 +11,8 @@ class RdmaChannel;
 struct RdmaChunk final : EventLoop::Job {
   class Owner {
    public:
+    /// Its work requests have all completed.
+    virtual void on_chunk_ended(RdmaChunk& chunk_job) = 0;
     /// Sends it again by another NIC, or fails it.
     virtual void on_channel_closed(RdmaChunk& chunk_job, TransferStatus status,
                                    const char* why) = 0;
@@ -62,44 +24,54 @@ struct RdmaChunk final : EventLoop::Job {
   void run() override;
 
   void heed_cancellation() {
-    if (load.empty() || !chunks->is_cancelled()) return;
+    if (load.empty() || !work->is_cancelled()) return;
     load = {};
     is_cut_short = true;
-  }
-
-  void complete() const {
-    chunks->complete(is_cut_short ? TransferStatus::cancelled : TransferStatus::done);
   }
 
   Owner* owner = nullptr;
   unsigned turn = 0;  ///< Chooses its NIC and its channel.
   RdmaChannel* channel = nullptr;
-  Chunks* chunks = nullptr;
+  const RequestData* work = nullptr;
   UnpostedPieces load;
   std::uint64_t end = 0;  ///< The count of work requests after its last.
   bool is_cut_short = false;
   RdmaChunk* behind = nullptr;
 };
 
-/// An initiator's queue pair, between memories that the NICs reach by themselves.
-class RdmaChannel : public QueuePairPoller {
+/// An initiator's queue pair, on a worker. While the NIC has work, it polls for `spin` after the
+/// last completion, and then sleeps until the next.
+class RdmaChannel final : public EventLoop::Source {
  public:
-  using QueuePairPoller::QueuePairPoller;
+  RdmaChannel(Resources& resources, std::shared_ptr<const RdmaEndpoint> endpoint);
 
+  /// Until start(), for the thread that connects it.
+  ReliablePair& pair() { return queue_->pair(); }
   /// Before start(). Throws Error.
-  virtual void connect(const RemotePair& other);
-  void enqueue(RdmaChunk& chunk_job);
+  void connect(const QpAddress& other);
+  /// From any thread but its worker.
+  static void start(const std::shared_ptr<RdmaChannel>& channel);
   /// From any thread.
   bool is_closed() const { return is_closed_.load(std::memory_order_relaxed); }
 
- protected:
-  Awaits advance() override;
-  void on_closed(TransferStatus status, const char* why) override;
+  // From its worker.
+  void enqueue(RdmaChunk& chunk_job);
+  /// Returns once the NIC does nothing more for it.
+  void close(TransferStatus status, const char* why);
 
-  Fifo<RdmaChunk> waiting_;
+  EventLoop& worker;
 
  private:
+  TimePoint service() override;
+  /// Posts what it can, and ends the chunks that have completed. It may throw Error.
+  void advance();
+
+  const Duration spin_;
+  const std::shared_ptr<const RdmaEndpoint> endpoint_;
+  std::optional<SendQueue> queue_;  ///< Empty once closed.
   std::atomic<bool> is_closed_{false};
+  TimePoint poll_until_;
+  Fifo<RdmaChunk> waiting_;
   Fifo<RdmaChunk> posted_;
 };
 

@@ -3,137 +3,143 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
+#include "memory/cuda.h"
+#include "transfer/chunks.h"
 #include "transfer/connection.h"
-#include "transfer/transports/rdma/staging.h"
+#include "transfer/transports/rdma/channel.h"
 
 namespace gpuwire::detail {
 namespace {
 
 /// The queue pairs between one NIC of each side.
-struct Channels final : Connection::Attachment {
-  void connect(const RdmaEndpoint& endpoint, const SessionSetup& opening, PairUse use,
-               NicPair nics) {
+struct QueuePairs final : Connection::Attachment {
+  void connect(const RdmaEndpoint& endpoint, const SessionSetup& opening, NicPair nics) {
     std::vector<QpAddress> addresses;
     addresses.reserve(all.size());
     for (const auto& channel : all) addresses.push_back(channel->pair().address);
-    const std::vector<RemotePair> others = ask_for_pairs(opening.ask, use, addresses, nics);
+    const std::vector<QpAddress> others =
+        ask_for_pairs(opening.ask, PairUse::connection, addresses, nics);
     for (std::size_t i = 0; i < all.size(); ++i) all[i]->connect(others[i]);
-    for (const auto& channel : all) QueuePairPoller::start(channel);
-    description = endpoint.describe(others.front().address);
+    gathers = all.front()->pair().granted.max_send_sge;
+    for (const auto& channel : all) RdmaChannel::start(channel);
+    description = endpoint.describe(others.front());
   }
 
   void abort() override {
     for (const auto& channel : all)
-      channel->worker.defer([channel] { channel->close(TransferStatus::peer_lost, nullptr); });
+      channel->worker.defer(
+          [channel] { channel->close(TransferStatus::peer_lost, "it was closed"); });
   }
 
   bool is_healthy() const { return std::ranges::none_of(all, &RdmaChannel::is_closed); }
 
+  const std::uint64_t id = random_word();
   std::vector<std::shared_ptr<RdmaChannel>> all;
   std::atomic<unsigned> turn{0};
+  unsigned gathers = 1;
   std::string description;
   /// Why it could not connect. It is kept, since trying again takes seconds.
   std::optional<Error> failure;
 };
 
-/// One way between a session's two registrations.
-struct NicPath {
-  std::shared_ptr<Channels> channels;
-  RdmaAddresses sides;
-  bool is_spare;  ///< Used only once all the others have failed.
-};
-
-class RdmaRoute final : public Route {
- public:
-  RdmaRoute(const TransferOptions& given, std::shared_ptr<Connection> peer)
-      : options(given), connection(std::move(peer)) {}
-
-  ~RdmaRoute() override {
-    if (own_key.empty()) return;
-    for (const auto& channel : paths.front().channels->all) channel->stop();
-    connection->detach(own_key);
-  }
-
-  std::unique_ptr<TransportRequest> make_request(RequestData& work,
-                                                 std::size_t max_pieces) override;
-
-  /// Takes the healthy paths in turn. Null if there is none.
-  const NicPath* choose(unsigned turn) const {
-    for (const bool takes_spare : {false, true}) {
-      for (std::size_t i = 0; i < paths.size(); ++i) {
-        const NicPath& path = paths[(turn % nearest() + i) % paths.size()];
-        if (path.is_spare == takes_spare && path.channels->is_healthy()) return &path;
-      }
+/// What the routes of one carrier share.
+struct NicPaths {
+  /// Takes the healthy paths in turn, and the spare only once all the others have failed.
+  std::optional<std::size_t> choose(unsigned turn) const {
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      const std::size_t path = i < nearest() ? (turn + i) % nearest() : i;
+      if (all[path]->is_healthy()) return path;
     }
-    return nullptr;
+    return std::nullopt;
   }
-
   /// The number of paths that are no spare. They come first.
   unsigned nearest() const {
-    return static_cast<unsigned>(paths.size()) -
-           (paths.size() > 1 && paths.back().is_spare ? 1 : 0);
+    return static_cast<unsigned>(all.size()) - (all.size() > 1 && ends_with_spare ? 1 : 0);
   }
 
-  const TransferOptions& options;
-  const std::shared_ptr<Connection> connection;
-  std::vector<NicPath> paths;
-  std::string own_key;  ///< If set, the channels are attached under it, and end with the route.
+  std::shared_ptr<Connection> connection;
+  std::vector<std::shared_ptr<QueuePairs>> all{};
+  bool ends_with_spare = false;
+  /// Set if the local memory is on a GPU whose running kernels may not see what a NIC has written.
+  std::optional<int> gpu_to_flush{};
 };
 
 class RdmaRequest final : public TransportRequest, RdmaChunk::Owner {
  public:
-  RdmaRequest(const RdmaRoute& route, RequestData& work, std::size_t max_pieces)
-      : route_(route),
+  RdmaRequest(NicPaths paths, RequestData& work, const TransferOptions& options)
+      : paths_(std::move(paths)),
         work_(work),
-        chunks_(work, max_pieces, route.options.channels * route.nearest(), route.options),
+        chunks_(work, paths_.all.front()->all.size() * paths_.nearest(), options),
         chunk_jobs_(chunks_.most()) {}
 
   void start() override {
     const unsigned count = chunks_.cut();
-    const unsigned first =
-        route_.paths.front().channels->turn.fetch_add(count, std::memory_order_relaxed);
+    const unsigned first = paths_.all.front()->turn.fetch_add(count, std::memory_order_relaxed);
     for (unsigned i = 0; i < count; ++i) {
       RdmaChunk& chunk_job = chunk_jobs_[i];
       chunk_job.owner = this;
-      chunk_job.chunks = &chunks_;
+      chunk_job.work = &work_;
       chunk_job.turn = first + i;
-      const NicPath* const path = route_.choose(chunk_job.turn);
-      send(chunk_job, path != nullptr ? *path : route_.paths.front());
+      send(chunk_job, paths_.choose(chunk_job.turn).value_or(0));
     }
   }
 
  private:
-  void send(RdmaChunk& chunk_job, const NicPath& path) {
-    const auto& channels = path.channels->all;
+  void send(RdmaChunk& chunk_job, std::size_t path) {
+    const auto& channels = paths_.all[path]->all;
     const auto index = static_cast<unsigned>(&chunk_job - chunk_jobs_.data());
-    chunk_job.channel = channels[chunk_job.turn / route_.nearest() % channels.size()].get();
-    chunk_job.load = {path.sides, work_.is_write, chunks_[index], work_.signal};
+    chunk_job.channel = channels[chunk_job.turn / paths_.nearest() % channels.size()].get();
+    chunk_job.load = {chunks_[index], path, work_.is_write, work_.signal, work_.signal_pair};
     chunk_job.is_cut_short = false;
     chunk_job.channel->worker.post(chunk_job);
+  }
+
+  void on_chunk_ended(RdmaChunk& chunk_job) override {
+    TransferStatus status =
+        chunk_job.is_cut_short ? TransferStatus::cancelled : TransferStatus::done;
+    try {
+      if (!work_.is_write && paths_.gpu_to_flush) {
+        cuda::set_device(*paths_.gpu_to_flush);
+        cuda::flush_nic_writes();
+      }
+    } catch (const Error&) {
+      status = TransferStatus::failed;
+    }
+    chunks_.complete(status);
   }
 
   void on_channel_closed(RdmaChunk& chunk_job, TransferStatus status, const char* why) override {
     // A target that has seen the signal may be using the memory again.
     const bool may_have_signalled = work_.signal && !chunk_job.load.signal;
-    const NicPath* const other = may_have_signalled ? nullptr : route_.choose(chunk_job.turn);
-    if (other != nullptr && route_.connection->status() == TransferStatus::done)
+    const auto other = may_have_signalled ? std::nullopt : paths_.choose(chunk_job.turn);
+    if (other && paths_.connection->status() == TransferStatus::done)
       return send(chunk_job, *other);
     // That closes the control link, by which the peer learns of it. It comes first, so that whoever
     // sees a request fail also finds that it has to reconnect.
-    route_.connection->fail(status, fmt::format("was lost to RDMA: {}", why));
+    paths_.connection->fail(status, fmt::format("was lost to RDMA: {}", why));
     chunks_.complete(status);
   }
 
-  const RdmaRoute& route_;
+  const NicPaths paths_;
   RequestData& work_;
   Chunks chunks_;
   std::vector<RdmaChunk> chunk_jobs_;
 };
 
-std::unique_ptr<TransportRequest> RdmaRoute::make_request(RequestData& work,
-                                                          std::size_t max_pieces) {
-  return std::make_unique<RdmaRequest>(*this, work, max_pieces);
-}
+class RdmaRoute final : public AddressedRoute {
+ public:
+  RdmaRoute(const TransferOptions& options, const SessionSetup& opening)
+      : paths{opening.connection}, options_(options) {}
+
+  std::unique_ptr<TransportRequest> make_request(RequestData& work) override {
+    return std::make_unique<RdmaRequest>(paths, work, options_);
+  }
+
+  NicPaths paths;
+
+ private:
+  const TransferOptions& options_;
+};
 
 std::string describe(const char* side, RemoteKey::Reach reach) {
   if (reach == RemoteKey::host) return {};
@@ -169,34 +175,32 @@ std::vector<PlannedPath> plan_paths(Nics& nics, const SessionSetup& opening) {
   return planned;
 }
 
+/// For GPU memory that a NIC cannot reach, on either side.
+std::unique_ptr<Route> make_staged_route(bool stages_local, bool stages_remote) {
+  return std::make_unique<PackedRoute>(
+      Packing{.is_local_on_gpu = !stages_local, .is_remote_on_gpu = !stages_remote},
+      (stages_local ? describe("local", RemoteKey::staged) : "") +
+          (stages_remote ? describe("remote", RemoteKey::staged) : ""));
+}
+
 /// Adds the path to the route, and returns its description. Throws Error.
 std::string add_path(RdmaRoute& route, Resources& resources, Nics& nics,
                      const SessionSetup& opening, const PlannedPath& planned, bool is_only) {
   const Region& local = *opening.local;
   const RemoteKey& remote = planned.remote.key;
-  const std::shared_ptr<const RdmaEndpoint> endpoint = nics.endpoint(planned.local);
   const MemoryKey& key = nics.key_of(local, planned.local, Nics::Order::relaxed);
-  const bool stages_remote = remote.reach == RemoteKey::staged;
-  const bool stages = !key || stages_remote;
-  if (stages && !route.paths.empty()) decline("it would have to stage GPU memory");
-  const PairUse use = stages_remote ? PairUse::relay
-                      : stages      ? PairUse::lease
-                                    : PairUse::connection;
   const NicPair pair{static_cast<std::uint8_t>(planned.remote.index),
                      static_cast<std::uint8_t>(planned.local)};
-  const std::string name =
-      fmt::format("rdma {} {} {}", pair.initiator, pair.target, stages ? opening.lease : 0);
-  const auto channels = std::static_pointer_cast<Channels>(opening.connection->attach(name, [&] {
-    const auto made = std::make_shared<Channels>();
+  const std::string name = fmt::format("rdma {} {}", pair.initiator, pair.target);
+  const auto channels = std::static_pointer_cast<QueuePairs>(opening.connection->attach(name, [&] {
+    const auto made = std::make_shared<QueuePairs>();
     try {
-      while (made->all.size() < route.options.channels) {
-        made->all.push_back(
-            stages ? make_staged_channel(resources, endpoint, opening, !key, stages_remote)
-                   : std::make_shared<RdmaChannel>(resources, endpoint));
-      }
-      made->connect(*endpoint, opening, use, pair);
+      const std::shared_ptr<const RdmaEndpoint> endpoint = nics.endpoint(planned.local);
+      while (made->all.size() < resources.channels(4))
+        made->all.push_back(std::make_shared<RdmaChannel>(resources, endpoint));
+      made->connect(*endpoint, opening, pair);
     } catch (const Error& error) {
-      if (is_only || stages) throw;
+      if (is_only) throw;
       made->all.clear();
       made->failure = error;
     }
@@ -204,12 +208,11 @@ std::string add_path(RdmaRoute& route, Resources& resources, Nics& nics,
   }));
   if (channels->failure) throw Error(*channels->failure);
 
-  if (stages) route.own_key = name;
   route.kernels_see_order &= planned.remote.ordering.kernels_see_order != 0;
-  route.paths.push_back({channels,
-                         {address_of(local.data), key ? key.lkey() : 0, !local.on_gpu(),
-                          remote.address, planned.remote.ordering.relaxed_key, remote.key},
-                         planned.is_spare});
+  route.paths.all.push_back(channels);
+  route.paths.ends_with_spare = planned.is_spare;
+  route.addresses.push_back({address_of(local.data), key.lkey(), !local.on_gpu(), remote.address,
+                             planned.remote.ordering.relaxed_key, remote.key});
   return fmt::format("{}{} queue pair{} on {}{}{}", planned.is_spare ? "as a spare, " : "",
                      channels->all.size(), channels->all.size() == 1 ? "" : "s",
                      channels->description, describe("local", reach_of(local, key)),
@@ -220,20 +223,32 @@ std::string add_path(RdmaRoute& route, Resources& resources, Nics& nics,
 
 std::unique_ptr<Route> open_rdma_route(Resources& resources, Nics& nics,
                                        const SessionSetup& opening) {
+  const Region& local = *opening.local;
   // Before registering, which pins memory, since the peer may have no RDMA.
   const std::vector<PlannedPath> planned = plan_paths(nics, opening);
-  auto route = std::make_unique<RdmaRoute>(resources.options, opening.connection);
+  auto route = std::make_unique<RdmaRoute>(resources.options, opening);
+  NicPaths& paths = route->paths;
   std::vector<std::string> descriptions;
   for (const PlannedPath& path : planned) {
     try {
+      const bool stages_local = !nics.key_of(local, path.local, Nics::Order::relaxed);
+      const bool stages_remote = path.remote.key.reach == RemoteKey::staged;
+      if (stages_local || stages_remote) {
+        if (paths.all.empty()) return make_staged_route(stages_local, stages_remote);
+        decline("it would have to stage GPU memory");
+      }
       descriptions.push_back(add_path(*route, resources, nics, opening, path, planned.size() == 1));
     } catch (const Error& error) {
-      if (route->paths.empty() && &path == &planned.back()) throw;
-      descriptions.push_back(
-          fmt::format("not {}: {}", nics.endpoint(path.local)->choice.port.name(), error.what()));
+      if (paths.all.empty() && &path == &planned.back()) throw;
+      descriptions.push_back(fmt::format("not {}: {}", nics.name_of(path.local), error.what()));
     }
-    if (!route->own_key.empty()) break;  // A staged session has one path.
   }
+  if (local.on_gpu() && !cuda::orders_nic_writes(local.gpu)) paths.gpu_to_flush = local.gpu;
+  std::string shared = fmt::format("rdma {} {}", paths.nearest(), paths.gpu_to_flush.value_or(-1));
+  for (const auto& path : paths.all) shared += fmt::format(" {}", path->id);
+  route->carrier = carrier_named(shared);
+  route->packing = {
+      .is_local_on_gpu = true, .is_remote_on_gpu = true, .gathers = paths.all.front()->gathers};
   route->method = join(descriptions, "; ");
   return route;
 }

@@ -56,11 +56,29 @@ void Nics::open() {
   endpoints_ = std::move(opened);
 }
 
-std::shared_ptr<const RdmaEndpoint> Nics::endpoint(std::uint32_t index) {
-  const std::scoped_lock lock(mutex_);
+std::shared_ptr<const RdmaEndpoint>& Nics::find(std::uint32_t index) {
   open();
   if (index >= endpoints_.size()) Reader::refuse();
   return endpoints_[index];
+}
+
+std::shared_ptr<const RdmaEndpoint> Nics::endpoint(std::uint32_t index) {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<const RdmaEndpoint>& known = find(index);
+  if (known->device.take_events()) changed_.insert(index);
+  if (!changed_.contains(index)) return known;
+  known = std::make_shared<RdmaEndpoint>(
+      known->options,
+      choose_rdma_port(usable_rdma_ports(), known->choice.port.name(), known->options.gid_index,
+                       resolve_peer(options_.address, 0).host()),
+      known->shared_device);
+  changed_.erase(index);
+  return known;
+}
+
+std::string Nics::name_of(std::uint32_t index) {
+  const std::scoped_lock lock(mutex_);
+  return find(index)->choice.port.name();
 }
 
 std::vector<NicChoice> Nics::choose_for(const Region& region) {
@@ -81,9 +99,9 @@ std::vector<NicChoice> Nics::choose_for(const Region& region) {
 }
 
 const MemoryKey& Nics::key_of(const Region& region, std::uint32_t index, Order order) {
-  const std::shared_ptr<const RdmaEndpoint> nic = endpoint(index);
-  if (nic->choice.port.is_software()) order = Order::strict;  // It has no PCIe.
   const std::scoped_lock lock(mutex_);
+  const RdmaEndpoint* const nic = find(index).get();
+  if (nic->choice.port.is_software()) order = Order::strict;  // It has no PCIe.
   auto& keys = keys_[region.id];
   if (const auto found = keys.find({index, order}); found != keys.end()) return found->second;
   const std::span memory(region.data, region.size);

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "gpuwire/topology.h"
 #include "transfer/transports/rdma/protocol.h"
@@ -26,8 +27,9 @@ class Nics {
 
   explicit Nics(const TransferOptions& options) : options_(options) {}
 
-  /// Refuses an index that there is not.
+  /// For new queue pairs. Refuses an index that there is not.
   std::shared_ptr<const RdmaEndpoint> endpoint(std::uint32_t index);
+  std::string name_of(std::uint32_t index);
   std::vector<NicChoice> choose_for(const Region& region);
   /// Registers it the first time. The key is empty if the region has to be staged.
   const MemoryKey& key_of(const Region& region, std::uint32_t index, Order order);
@@ -36,10 +38,13 @@ class Nics {
  private:
   /// With the mutex held.
   void open();
+  /// With the mutex held too.
+  std::shared_ptr<const RdmaEndpoint>& find(std::uint32_t index);
 
   const TransferOptions& options_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<const RdmaEndpoint>> endpoints_;
+  std::set<std::uint32_t> changed_;        ///< The NICs whose GID has to be chosen again.
   std::map<int, GpuLocality> localities_;  ///< By GPU.
   std::map<std::uint64_t, std::map<std::pair<std::uint32_t, Order>, MemoryKey>> keys_;
 };

@@ -26,7 +26,6 @@ struct RemoteOrdering {
 enum class PairUse : std::uint16_t {
   connection,  ///< They replace the initiator's earlier ones.
   lease,
-  relay,  ///< For the lease too. Each gets a slot, through which GPU memory is staged.
 };
 
 /// Follows the PairUse: each side's index of its NIC.
@@ -47,34 +46,15 @@ struct RemoteNic {
   std::uint32_t is_nearest;
 };
 
-/// The answer to a setup message has one for each of its queue pairs.
-struct RemotePair {
-  QpAddress address;
-  std::uint64_t slot;
-  std::uint64_t slot_key;
-};
-
-/// Has the target connect a queue pair to each of these. Throws Error.
-inline std::vector<RemotePair> ask_for_pairs(const SessionSetup::Ask& ask, PairUse use,
-                                             std::span<const QpAddress> own, NicPair nics = {}) {
+/// Has the target connect a queue pair to each of these, and returns their addresses. Throws Error.
+inline std::vector<QpAddress> ask_for_pairs(const SessionSetup::Ask& ask, PairUse use,
+                                            std::span<const QpAddress> own, NicPair nics = {}) {
   Message setup_message = pack(use, nics);
   for (const QpAddress& address : own) append(setup_message, address);
   const Message answer = ask(setup_message);
-  std::vector<RemotePair> pairs;
-  for (Reader fields(answer); pairs.size() < own.size();) pairs.push_back(fields.get<RemotePair>());
+  std::vector<QpAddress> pairs;
+  for (Reader fields(answer); pairs.size() < own.size();) pairs.push_back(fields.get<QpAddress>());
   return pairs;
 }
-
-/// Sent to a relay: copy these pieces between the region and the slot, where they lie end to end.
-/// The relay answers with an empty message whose immediate data is a TransferStatus.
-struct RelayCommand {
-  static constexpr std::size_t kSlotBytes = std::size_t{1} << 20;
-  static constexpr std::size_t kMostPieces = 1024;
-
-  std::uint32_t is_write;
-  std::uint32_t signals;
-  Signal signal;
-  std::array<Piece, kMostPieces> pieces;  ///< As many as the message has.
-};
 
 }  // namespace gpuwire::detail

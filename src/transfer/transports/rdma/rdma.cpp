@@ -8,7 +8,6 @@
 #include "base/diagnostics.h"
 #include "memory/cuda.h"
 #include "transfer/transports/rdma/initiator.h"
-#include "transfer/transports/rdma/staging.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -20,7 +19,8 @@ class Rdma final : public Transport {
   explicit Rdma(Resources& resources) : resources_(resources), nics_(resources.options) {
     // A NIC that was asked for and is absent is an error now, not at the first session.
     const TransferOptions& options = resources.options;
-    if (!options.rdma.device.empty() || options.transport == "rdma") nics_.endpoint(0);
+    const bool names_nic = !options.rdma.device.empty() && options.rdma.device != "all";
+    if (names_nic || options.transport == "rdma") nics_.endpoint(0);
   }
 
   std::unique_ptr<Route> open(const SessionSetup& opening) override {
@@ -43,30 +43,21 @@ class Rdma final : public Transport {
     Reader fields(setup_message.details);
     const auto use = fields.get<PairUse>();
     const auto nics = fields.get<NicPair>();
-    if (use > PairUse::relay || (use == PairUse::relay && !setup_message.region->on_gpu()) ||
-        nics.initiator >= NicPair::kMostNics)
-      Reader::refuse();
+    if (use > PairUse::lease || nics.initiator >= NicPair::kMostNics) Reader::refuse();
     const std::shared_ptr<const RdmaEndpoint> endpoint = nics_.endpoint(nics.target);
     const Holder holder{
         setup_message.initiator->id,
         use == PairUse::connection ? std::nullopt : std::optional(setup_message.lease), nics};
     if (use == PairUse::connection) served_.erase(holder);
-    PeerState& served = served_[holder];
+    std::deque<ReliablePair>& served = served_[holder];
     Message answer;
     while (!fields.ended()) {
       const auto other = fields.get<QpAddress>();
-      if (served.pairs.size() + served.relays.size() == kMostPairs)
-        decline("the session has too many queue pairs");
-      RemotePair told{};
-      if (use == PairUse::relay) {
-        served.relays.push_back(make_relay(resources_, endpoint, setup_message, other, told));
-      } else {
-        // The NIC serves it alone.
-        ReliablePair& pair = served.pairs.emplace_back(*endpoint, ibv_qp_cap{1, 1, 1, 1, 0}, 2);
-        endpoint->connect(*pair.pair, pair.address, other);
-        told.address = pair.address;
-      }
-      append(answer, told);
+      if (served.size() == kMostPairs) decline("the session has too many queue pairs");
+      // The NIC serves it alone.
+      ReliablePair& pair = served.emplace_back(*endpoint, ibv_qp_cap{1, 1, 1, 1, 0}, 2);
+      endpoint->connect(*pair.pair, pair.address, other);
+      append(answer, pair.address);
     }
     return answer;
   }
@@ -86,16 +77,8 @@ class Rdma final : public Transport {
   using Holder = std::tuple<std::uint64_t, std::optional<std::uint64_t>, NicPair>;
   static constexpr NicPair kLastNics{UINT8_MAX, UINT8_MAX};
 
-  struct PeerState {
-    std::deque<ReliablePair> pairs;
-    std::vector<std::shared_ptr<QueuePairPoller>> relays;
-  };
-
   void end_between(const Holder& first, const Holder& last) {
-    const auto end = served_.upper_bound(last);
-    for (auto entry = served_.lower_bound(first); entry != end; entry = served_.erase(entry)) {
-      for (const auto& relay : entry->second.relays) relay->stop();
-    }
+    served_.erase(served_.lower_bound(first), served_.upper_bound(last));
   }
 
   RemoteNic offer(const Region& region, const NicChoice& nic) {
@@ -115,7 +98,7 @@ class Rdma final : public Transport {
 
   Resources& resources_;
   Nics nics_;
-  std::map<Holder, PeerState> served_;  ///< Only the blocking loop touches it.
+  std::map<Holder, std::deque<ReliablePair>> served_;  ///< Only the blocking loop touches it.
 };
 
 }  // namespace

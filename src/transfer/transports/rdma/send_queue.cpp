@@ -53,7 +53,6 @@ void SendQueue::post(UnpostedPieces& load) {
       ibv_send_wr& request = chain_[count];
       request = {.sg_list = &parts_[count * pair_.granted.max_send_sge],
                  .opcode = load.is_write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ};
-      request.wr.rdma.rkey = load.sides.rkey;
       if (load.pieces.empty()) {
         describe_signal(load, request, posted_ + count);
       } else {
@@ -66,17 +65,23 @@ void SendQueue::post(UnpostedPieces& load) {
 
 /// Pieces that follow one another in the remote memory share a request.
 void SendQueue::describe_data(UnpostedPieces& load, ibv_send_wr& request) {
-  const std::uint64_t start = load.pieces.front().remote_offset + load.taken;
+  const RegistrationPair* const pair = load.pieces.group().pair;
+  const RdmaAddresses& sides = load.addresses_of(pair);
+  std::uint64_t start = 0;
   std::uint64_t bytes = 0;
   do {
-    const Piece part = load.take(most_bytes_ - bytes);
-    request.sg_list[request.num_sge++] = {load.sides.local + part.local_offset,
-                                          static_cast<std::uint32_t>(part.bytes), load.sides.lkey};
+    Cursor rest = load.pieces;
+    const Piece part = rest.take_piece(most_bytes_ - bytes);
+    if (bytes == 0) start = part.remote_offset;
+    if (part.remote_offset != start + bytes) break;
+    request.sg_list[request.num_sge++] = {sides.local + part.local_offset,
+                                          static_cast<std::uint32_t>(part.bytes), sides.lkey};
     bytes += part.bytes;
-  } while (!load.pieces.empty() && load.pieces.front().remote_offset == start + bytes &&
-           bytes < most_bytes_ && request.num_sge < static_cast<int>(pair_.granted.max_send_sge));
-  request.wr.rdma.remote_addr = load.sides.remote + start;
-  if (load.is_write && load.sides.is_local_on_host && bytes <= pair_.granted.max_inline_data)
+    load.pieces = rest;
+  } while (!load.pieces.empty() && load.pieces.group().pair == pair && bytes < most_bytes_ &&
+           request.num_sge < static_cast<int>(pair_.granted.max_send_sge));
+  request.wr.rdma = {sides.remote + start, sides.rkey};
+  if (load.is_write && sides.is_local_on_host && bytes <= pair_.granted.max_inline_data)
     request.send_flags = IBV_SEND_INLINE;
 }
 
@@ -85,7 +90,8 @@ void SendQueue::describe_signal(UnpostedPieces& load, ibv_send_wr& request, std:
   const Signal signal = *std::exchange(load.signal, std::nullopt);
   const std::uint64_t& source = signals_[number % signals_.size()] = signal.value;
   request.sg_list[request.num_sge++] = {address_of(&source), sizeof source, signals_key_.lkey()};
-  request.wr.rdma = {load.sides.remote + signal.remote_offset, load.sides.signal_rkey};
+  const RdmaAddresses& sides = load.addresses_of(load.signal_pair);
+  request.wr.rdma = {sides.remote + signal.remote_offset, sides.signal_rkey};
   if (sizeof source <= pair_.granted.max_inline_data) request.send_flags = IBV_SEND_INLINE;
 }
 
@@ -99,25 +105,6 @@ void SendQueue::post_chain(std::size_t count) {
   ibv_send_wr* refused = nullptr;
   if (const int code = ibv_post_send(pair_.pair.get(), chain_.data(), &refused))
     refuse_verb("post a work request", code);
-}
-
-bool SendQueue::send(std::span<const std::byte> message, std::uint32_t lkey,
-                     std::uint32_t immediate) {
-  if (room() == 0) return false;
-  parts_[0] = {address_of(message.data()), static_cast<std::uint32_t>(message.size()), lkey};
-  chain_[0] = {
-      .sg_list = parts_.data(), .num_sge = message.empty() ? 0 : 1, .opcode = IBV_WR_SEND_WITH_IMM};
-  chain_[0].imm_data = immediate;
-  post_chain(1);
-  return true;
-}
-
-void SendQueue::expect(std::span<std::byte> room, std::uint32_t lkey) {
-  ibv_sge part{address_of(room.data()), static_cast<std::uint32_t>(room.size()), lkey};
-  ibv_recv_wr request{.wr_id = kReceiveId, .sg_list = &part, .num_sge = room.empty() ? 0 : 1};
-  ibv_recv_wr* refused = nullptr;
-  if (const int code = ibv_post_recv(pair_.pair.get(), &request, &refused))
-    refuse_verb("post a receive", code);
 }
 
 }  // namespace gpuwire::detail

@@ -14,47 +14,41 @@ struct RdmaAddresses {
   std::uint32_t signal_rkey = 0;
 };
 
-/// What is still to be posted of a list of pieces.
+/// A route as a SendQueue sees it.
+class AddressedRoute : public Route {
+ public:
+  std::vector<RdmaAddresses> addresses;  ///< For each of its paths.
+};
+
+/// What is still to be posted of a chunk.
 struct UnpostedPieces {
   bool empty() const { return pieces.empty() && !signal; }
-  /// Up to `most` bytes of the next piece.
-  Piece take(std::uint64_t most) {
-    const Piece& next = pieces.front();
-    const Piece part{next.local_offset + taken, next.remote_offset + taken,
-                     std::min(most, next.bytes - taken)};
-    taken += part.bytes;
-    if (taken == next.bytes) *this = {sides, is_write, pieces.subspan(1), signal};
-    return part;
+  const RdmaAddresses& addresses_of(const RegistrationPair* pair) const {
+    return route_of<AddressedRoute>(pair).addresses[path];
   }
 
-  RdmaAddresses sides;
+  Cursor pieces;
+  std::size_t path = 0;
   bool is_write = false;
-  std::span<const Piece> pieces;
   std::optional<Signal> signal;
-  std::uint64_t taken = 0;  ///< Of the first piece.
+  const RegistrationPair* signal_pair = nullptr;
 };
 
 /// The sending half of a queue pair. It posts work requests in chains, of which only the last asks
 /// for a completion, and never more than the queues have room for.
 class SendQueue {
  public:
-  static constexpr std::uint64_t kReceiveId = 0;
-
   /// Throws Error.
   explicit SendQueue(const RdmaEndpoint& endpoint);
 
   ReliablePair& pair() { return pair_; }
   /// Posts what there is room for. Throws Error.
   void post(UnpostedPieces& load);
-  /// Posts a message unless there is no room. Throws Error.
-  bool send(std::span<const std::byte> message, std::uint32_t lkey, std::uint32_t immediate);
-  /// Posts a buffer for one message. Throws Error.
-  void expect(std::span<std::byte> room, std::uint32_t lkey);
 
   /// Work requests are counted from the start, and complete in order.
   std::uint64_t posted() const { return posted_; }
   std::uint64_t completed() const { return completed_; }
-  /// Takes a successful completion of anything but expect().
+  /// Takes a successful completion.
   void on_completion(const ibv_wc& completion) {
     completed_ = completion.wr_id;
     --chains_;

@@ -7,6 +7,7 @@
 #include "base/thread.h"
 #include "memory/gpu.h"
 #include "net/net_device.h"
+#include "peer/handshake.h"
 #include "verbs/ports.h"
 
 namespace gpuwire::detail {

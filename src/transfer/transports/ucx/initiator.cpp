@@ -23,10 +23,21 @@ struct Sides {
   ucp_rkey_h key;
 };
 
+class UcxRoute final : public Route {
+ public:
+  UcxRoute(std::shared_ptr<UcxPeer> endpoint, const Sides& own);
+  ~UcxRoute() override;
+  std::unique_ptr<TransportRequest> make_request(RequestData& work) override;
+
+  const Sides sides;
+
+ private:
+  std::shared_ptr<UcxPeer> endpoint_;
+};
+
 class UcxRequest final : public TransportRequest, EventLoop::Job {
  public:
-  UcxRequest(UcxPeer& endpoint, const Sides& sides, RequestData& work)
-      : endpoint_(endpoint), sides_(sides), work_(work) {}
+  UcxRequest(UcxPeer& endpoint, RequestData& work) : endpoint_(endpoint), work_(work) {}
 
   void start() override;
   /// Posts what it can, or if `stops` no more data. Returns whether all that it posted is done.
@@ -43,19 +54,17 @@ class UcxRequest final : public TransportRequest, EventLoop::Job {
   enum class Step { data, signal, end };
 
   void run() override;
-  ucp_request_param_t parameters(bool of_memory);
+  ucp_request_param_t parameters(ucp_mem_h memory = nullptr);
   void count(ucs_status_ptr_t posted) {
     outstanding_ += UCS_PTR_IS_PTR(posted) ? 1 : 0;
     failed_ |= UCS_PTR_IS_ERR(posted);
   }
 
   UcxPeer& endpoint_;
-  const Sides sides_;
   RequestData& work_;
   const Ucp* ucp_ = nullptr;
   Step step_ = Step::data;
-  std::size_t next_ = 0;
-  std::uint64_t offset_ = 0;  ///< In the next piece.
+  Cursor unposted_;
   std::size_t outstanding_ = 0;
   bool failed_ = false;
   bool is_cut_short_ = false;
@@ -192,7 +201,8 @@ class UcxPeer final : public UcxWorker,
 void UcxRequest::start() {
   step_ = Step::data;
   is_cut_short_ = false;
-  next_ = offset_ = outstanding_ = 0;
+  unposted_ = work_.cursor();
+  outstanding_ = 0;
   endpoint_.loop.post(*this);
 }
 
@@ -200,11 +210,11 @@ void UcxRequest::run() {
   endpoint_.admit(*this);
 }
 
-ucp_request_param_t UcxRequest::parameters(bool of_memory) {
+ucp_request_param_t UcxRequest::parameters(ucp_mem_h memory) {
   ucp_request_param_t params{};
   params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
-                        (of_memory ? UCP_OP_ATTR_FIELD_MEMH : 0);
-  params.memh = sides_.memory;
+                        (memory != nullptr ? UCP_OP_ATTR_FIELD_MEMH : 0);
+  params.memh = memory;
   params.user_data = this;
   params.cb.send = [](void* request, ucs_status_t status, void* user) {
     auto& self = *static_cast<UcxRequest*>(user);
@@ -220,52 +230,48 @@ bool UcxRequest::advance(const Ucp& ucp, ucp_ep_h endpoint, bool stops) {
   constexpr std::size_t kMostOutstanding = 256;
   constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 30;
   ucp_ = &ucp;
-  const ucp_request_param_t data = parameters(true);
-  const ucp_request_param_t plain = parameters(false);
-  if (next_ < work_.pieces.size() && (stops || work_.is_cancelled())) {
+  const ucp_request_param_t plain = parameters();
+  if (!unposted_.empty() && (stops || work_.is_cancelled())) {
     is_cut_short_ = true;
-    next_ = work_.pieces.size();
+    unposted_ = {};
   }
-  while (next_ < work_.pieces.size() && outstanding_ < kMostOutstanding && !failed_) {
-    const Piece& piece = work_.pieces[next_];
-    const std::uint64_t bytes = std::min(kMostBytes, piece.bytes - offset_);
-    std::byte* const local = sides_.local + piece.local_offset + offset_;
-    const std::uint64_t remote = sides_.remote + piece.remote_offset + offset_;
-    count(work_.is_write ? ucp.put_nbx(endpoint, local, bytes, remote, sides_.key, &data)
-                         : ucp.get_nbx(endpoint, local, bytes, remote, sides_.key, &data));
-    offset_ = (offset_ + bytes) % piece.bytes;
-    if (offset_ == 0) ++next_;
+  while (!unposted_.empty() && outstanding_ < kMostOutstanding && !failed_) {
+    const Sides& sides = route_of<UcxRoute>(unposted_.group().pair).sides;
+    const ucp_request_param_t data = parameters(sides.memory);
+    const Piece piece = unposted_.take_piece(kMostBytes);
+    std::byte* const local = sides.local + piece.local_offset;
+    const std::uint64_t remote = sides.remote + piece.remote_offset;
+    count(work_.is_write ? ucp.put_nbx(endpoint, local, piece.bytes, remote, sides.key, &data)
+                         : ucp.get_nbx(endpoint, local, piece.bytes, remote, sides.key, &data));
   }
-  if (step_ == Step::data && next_ == work_.pieces.size()) {
+  if (step_ == Step::data && unposted_.empty()) {
     // A put is complete once its source can be reused. Only a flush says that it has arrived.
     if (work_.is_write) count(ucp.ep_flush_nbx(endpoint, &plain));
     step_ = work_.signal && !is_cut_short_ ? Step::signal : Step::end;
   }
   if (step_ == Step::signal && outstanding_ == 0 && !failed_) {
+    const Sides& sides = route_of<UcxRoute>(work_.signal_pair).sides;
     count(ucp.put_nbx(endpoint, &work_.signal->value, sizeof(std::uint64_t),
-                      sides_.remote + work_.signal->remote_offset, sides_.key, &plain));
+                      sides.remote + work_.signal->remote_offset, sides.key, &plain));
     count(ucp.ep_flush_nbx(endpoint, &plain));
     step_ = Step::end;
   }
   return step_ == Step::end && outstanding_ == 0;
 }
 
-class UcxRoute : public Route {
- public:
-  UcxRoute(std::shared_ptr<UcxPeer> endpoint, const Sides& sides)
-      : endpoint_(std::move(endpoint)), sides_(sides) {}
-  ~UcxRoute() override {
-    endpoint_->loop.defer([endpoint = endpoint_, key = sides_.key] { endpoint->drop(key); });
-  }
+UcxRoute::UcxRoute(std::shared_ptr<UcxPeer> endpoint, const Sides& own)
+    : sides(own), endpoint_(std::move(endpoint)) {
+  carrier = carrier_named("ucx");
+  packing.emplace();
+}
 
-  std::unique_ptr<TransportRequest> make_request(RequestData& work, std::size_t) override {
-    return std::make_unique<UcxRequest>(*endpoint_, sides_, work);
-  }
+UcxRoute::~UcxRoute() {
+  endpoint_->loop.defer([endpoint = endpoint_, key = sides.key] { endpoint->drop(key); });
+}
 
- private:
-  std::shared_ptr<UcxPeer> endpoint_;
-  Sides sides_;
-};
+std::unique_ptr<TransportRequest> UcxRoute::make_request(RequestData& work) {
+  return std::make_unique<UcxRequest>(*endpoint_, work);
+}
 
 }  // namespace
 
