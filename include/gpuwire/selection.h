@@ -52,6 +52,35 @@ namespace detail {
 
 class GroupList;
 
+/// Points to indices of 32 or 64 bits, or to none. Reading them is much of a long request's time,
+/// so a selection keeps them in 32 bits if they fit.
+class IndexPointer {
+ public:
+  IndexPointer() = default;
+  template <class Index>
+  IndexPointer(const Index* first) : data_(first), width_(sizeof(Index)) {}
+
+  explicit operator bool() const { return data_ != nullptr; }
+  const void* data() const { return data_; }
+  std::size_t width() const { return width_; }  ///< In bytes.
+  std::uint64_t operator[](std::size_t place) const {
+    return width_ == 4 ? static_cast<const std::uint32_t*>(data_)[place]
+                       : static_cast<const std::uint64_t*>(data_)[place];
+  }
+  IndexPointer operator+(std::size_t places) const {
+    return moved_to(static_cast<const std::byte*>(data_) + places * width_);
+  }
+  IndexPointer moved_to(const void* data) const {
+    IndexPointer moved = *this;
+    moved.data_ = data;
+    return moved;
+  }
+
+ private:
+  const void* data_ = nullptr;
+  std::size_t width_ = 0;
+};
+
 /// Where a tensor's elements lie in a registration.
 struct TensorLayout {
   static constexpr std::size_t kMostAxes = 8;
@@ -101,11 +130,15 @@ class GPUWIRE_API Selection {
   friend class detail::GroupList;
 
   std::int64_t length_of(std::size_t axis) const;
+  /// Gives this `count` new indices, none above `highest_index_`.
+  template <class IndexAt>
+  void set_indices(std::size_t count, const IndexAt& index_at);
   bool is_indexed(std::size_t axis) const { return indices_ && axis == indexed_axis_; }
 
   std::uint64_t registration_;
   detail::TensorLayout layout_;
-  std::shared_ptr<const std::uint64_t[]> indices_;  // NOLINT(modernize-avoid-c-arrays)
+  std::shared_ptr<const void> index_memory_;
+  detail::IndexPointer indices_;
   std::size_t indexed_axis_ = 0;
   std::uint64_t highest_index_ = 0;  ///< None of `indices_` is above it.
 };

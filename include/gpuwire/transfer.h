@@ -65,7 +65,8 @@ struct TransferOptions {
   /// `chunk_bytes` long.
   std::size_t chunk_bytes = 65536;
   unsigned max_chunks = 64;
-  /// How long a worker, or Request::wait, polls before it sleeps.
+  /// How long a worker, or Request::wait, polls before it sleeps. For a copy by a GPU, wait polls
+  /// ten times as long.
   std::chrono::nanoseconds spin = std::chrono::microseconds(200);
   /// A peer that is silent for this long is dead. The shorter of the two sides' holds.
   std::chrono::nanoseconds peer_timeout = std::chrono::seconds(10);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "transfer/index_scan.h"
+
 namespace gpuwire::detail {
 namespace {
 
@@ -24,7 +26,7 @@ std::uint64_t least_bytes_for_engines(OtherMemory other_memory) {
 bool has_rows(const Group& group) {
   const unsigned last = group.rank - 1;
   const auto has_pitch = [&](const Group::Side& side) {
-    return side.indices_of(last) == nullptr && side.strides[last] >= group.piece_bytes &&
+    return !side.indices_of(last) && side.strides[last] >= group.piece_bytes &&
            side.strides[last] <= INT32_MAX;
   };
   return group.sizes == nullptr && has_pitch(group.local) && has_pitch(group.remote);
@@ -38,14 +40,13 @@ std::uint32_t unit_bytes_of(const Group& group, const std::byte* remote) {
         std::pair(&group.remote, remote)}) {
     std::uint64_t first = reinterpret_cast<std::uintptr_t>(data) + side->offset;
     for (unsigned axis = 0; axis < group.rank; ++axis) {
-      const std::uint64_t* const indices = side->indices_of(axis);
+      const IndexPointer indices = side->indices_of(axis);
       std::uint64_t steps = 1;
       // Indices may be plain offsets, which are aligned although their stride is not.
-      if (indices != nullptr && side->strides[axis] % 16 != 0) {
+      if (indices && side->strides[axis] % 16 != 0) {
         first += indices[0] * side->strides[axis];
         steps = 16;
-        for (const std::uint64_t index : std::span(indices, group.lengths[axis]))
-          steps |= index - indices[0];
+        for (std::size_t i = 0; i < group.lengths[axis]; ++i) steps |= indices[i] - indices[0];
       }
       bits |= (steps & -steps) * side->strides[axis];
     }
@@ -82,12 +83,18 @@ GpuCopy::Room GpuCopy::Room::for_pieces(std::size_t pieces) {
   return {pieces, 1, pieces > kFewPieces ? 2 * pieces : 0};
 }
 
+bool GpuCopy::needs_kernel(Group group, OtherMemory other_memory) {
+  group.pack_remote(0);
+  return group.mean_piece_bytes() < least_bytes_for_engines(other_memory) &&
+         means_for(group, nullptr, {other_memory, true}) != Means::engines;
+}
+
 void GpuCopy::count(const Group& group, const std::byte* remote, const Way& way, Room& room) {
   const Means means = means_for(group, remote, way);
   (means == Means::spans ? room.spans : room.groups) += means == Means::spans ? group.count : 1;
   if (means != Means::grid) return;
   for (const Group::Side* side : {&group.local, &group.remote})
-    room.indices += side->indices != nullptr ? group.lengths[side->indexed_axis] : 1;
+    room.indices += side->indices ? group.lengths[side->indexed_axis] : 1;
 }
 
 GpuCopy::GpuCopy(CompletionFlagPool& pool, int gpu, const Room& room)
@@ -164,22 +171,18 @@ CopyGrid::Side GpuCopy::list_side(const Group& group, const Group::Side& side,
   CopyGrid::Side listed{reinterpret_cast<std::uintptr_t>(data) + side.offset,
                         device_lists_.data() + index_bytes_, CopyGrid::kMostAxes, 4};
   std::ranges::copy(side.strides, std::begin(listed.strides));
-  if (side.indices == nullptr) return listed;
+  if (!side.indices) return listed;
   listed.indexed_axis = side.indexed_axis;
-  const std::span indices(side.indices, group.lengths[side.indexed_axis]);
+  const std::size_t count = group.lengths[side.indexed_axis];
   std::byte* const list = pinned_lists_.data() + index_bytes_;
   // Writing them is much of a request's time, so they are cut to 32 bits if that loses nothing.
-  auto* narrow = reinterpret_cast<std::uint32_t*>(list);
-  std::uint64_t bits = 0;
-  for (const std::uint64_t index : indices) {
-    bits |= index;
-    *narrow++ = static_cast<std::uint32_t>(index);
+  if (side.indices.width() == sizeof(std::uint32_t) ||
+      !try_to_narrow({static_cast<const std::uint64_t*>(side.indices.data()), count},
+                     std::uint64_t{1} << 32, reinterpret_cast<std::uint32_t*>(list))) {
+    listed.index_bytes = side.indices.width();
+    std::memcpy(list, side.indices.data(), count * listed.index_bytes);
   }
-  if (bits > UINT32_MAX) {
-    listed.index_bytes = sizeof(std::uint64_t);
-    std::memcpy(list, indices.data(), indices.size_bytes());
-  }
-  index_bytes_ += round_up<std::size_t>(indices.size() * listed.index_bytes, sizeof(std::uint64_t));
+  index_bytes_ += round_up<std::size_t>(count * listed.index_bytes, sizeof(std::uint64_t));
   return listed;
 }
 

@@ -46,6 +46,8 @@ class GpuCopy {
   };
   static constexpr std::uint64_t kFewPieces = 512;
 
+  /// Whether the copy engines would leave it to a kernel, if its remote side were packed.
+  static bool needs_kernel(Group group, OtherMemory other_memory);
   /// Adds to `room` what a group needs, whose remote side is at `remote`.
   static void count(const Group& group, const std::byte* remote, const Way& way, Room& room);
 

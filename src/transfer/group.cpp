@@ -12,11 +12,11 @@ namespace {
 /// The side of a group that has only the axes from `first` on, and begins at `place`.
 Group::Side cut_side(const Group::Side& whole, const Group::Place& place, unsigned first) {
   Group::Side side{whole.offset_at(place, first)};
-  if (whole.indices != nullptr && whole.indexed_axis >= first) {
+  if (whole.indices && whole.indexed_axis >= first) {
     side.indices = whole.indices + place[whole.indexed_axis];
     side.indexed_axis = whole.indexed_axis - first;
   }
-  if (whole.indices_of(first) == nullptr) side.offset += place[first] * whole.strides[first];
+  if (!whole.indices_of(first)) side.offset += place[first] * whole.strides[first];
   std::copy(whole.strides.begin() + first, whole.strides.end(), side.strides.begin());
   return side;
 }
@@ -48,7 +48,7 @@ bool Group::lies_within(const Side& side, std::uint64_t size, std::uint64_t lowe
   std::uint64_t below = 0;
   std::uint64_t above = piece_bytes;
   for (unsigned axis = 0; axis < rank; ++axis) {
-    const bool is_indexed = side.indices_of(axis) != nullptr;
+    const bool is_indexed = static_cast<bool>(side.indices_of(axis));
     const std::uint64_t stride = side.strides[axis];
     if (is_indexed) first += lowest_index * stride;
     const bool falls = stride >> 63 != 0;
@@ -63,7 +63,7 @@ bool Group::lies_within(const Side& side, std::uint64_t size, std::uint64_t lowe
 }
 
 void Group::pack_remote(std::uint64_t offset) {
-  while (sizes == nullptr && count != 1 && local.indices_of(rank - 1) == nullptr &&
+  while (sizes == nullptr && count != 1 && !local.indices_of(rank - 1) &&
          local.strides[rank - 1] == piece_bytes) {
     piece_bytes *= lengths[rank - 1];
     count /= std::exchange(lengths[rank - 1], 1);

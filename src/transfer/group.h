@@ -22,19 +22,19 @@ struct Group {
 
   /// Where the pieces lie in one registration. Sums wrap around, so a stride may be negative.
   struct Side {
-    const std::uint64_t* indices_of(unsigned axis) const {
-      return axis == indexed_axis ? indices : nullptr;
+    IndexPointer indices_of(unsigned axis) const {
+      return axis == indexed_axis ? indices : IndexPointer();
     }
     /// Of a place on the first `axes` axes.
     std::uint64_t offset_at(const Place& place, unsigned axes) const {
       std::uint64_t sum = offset;
       for (unsigned axis = 0; axis < axes; ++axis)
-        sum += (indices_of(axis) != nullptr ? indices[place[axis]] : place[axis]) * strides[axis];
+        sum += (indices_of(axis) ? indices[place[axis]] : place[axis]) * strides[axis];
       return sum;
     }
 
     std::uint64_t offset = 0;
-    const std::uint64_t* indices = nullptr;  ///< One for each place on `indexed_axis`.
+    IndexPointer indices{};  ///< One for each place on `indexed_axis`.
     std::uint32_t indexed_axis = 0;
     bool is_packed = false;  ///< The pieces lie end to end.
     std::array<std::uint64_t, kMostAxes> strides{};
@@ -113,8 +113,8 @@ template <class Visit>
 void Group::for_each_piece(const Visit& visit) const {
   const unsigned last = rank - 1;
   // Copies can stay in registers, whatever `visit` stores.
-  const std::uint64_t* const local_indices = local.indices_of(last);
-  const std::uint64_t* const remote_indices = remote.indices_of(last);
+  const IndexPointer local_indices = local.indices_of(last);
+  const IndexPointer remote_indices = remote.indices_of(last);
   const std::uint64_t* const own_sizes = sizes;
   const std::uint64_t local_stride = local.strides[last];
   const std::uint64_t remote_stride = remote.strides[last];
@@ -128,10 +128,9 @@ void Group::for_each_piece(const Visit& visit) const {
     const std::uint64_t remote_row = remote.offset_at(place, last);
     for (std::uint32_t i = 0; i < length; ++i) {
       const std::uint64_t size = own_sizes != nullptr ? own_sizes[i] : usual_bytes;
-      visit(Piece{local_row + (local_indices != nullptr ? local_indices[i] : i) * local_stride,
+      visit(Piece{local_row + (local_indices ? local_indices[i] : i) * local_stride,
                   is_packed ? packed
-                            : remote_row + (remote_indices != nullptr ? remote_indices[i] : i) *
-                                               remote_stride,
+                            : remote_row + (remote_indices ? remote_indices[i] : i) * remote_stride,
                   size});
       packed += size;
     }

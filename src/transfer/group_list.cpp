@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/host_device.h"
 #include "transfer/index_scan.h"
@@ -76,7 +77,7 @@ std::string describe(const Selection& selection) {
 
 /// An axis of two selections.
 struct SharedAxis {
-  bool is_plain() const { return indices[0] == nullptr && indices[1] == nullptr; }
+  bool is_plain() const { return !indices[0] && !indices[1]; }
   /// Whether, on both sides, one step passes just that many steps of that size.
   bool spans(std::uint64_t count, const std::array<std::uint64_t, 2>& steps) const {
     return is_plain() && strides[0] == count * steps[0] && strides[1] == count * steps[1];
@@ -84,7 +85,7 @@ struct SharedAxis {
 
   std::uint64_t length;
   std::array<std::uint64_t, 2> strides;
-  std::array<const std::uint64_t*, 2> indices;
+  std::array<IndexPointer, 2> indices;
 };
 
 /// Gives the group as few axes and as long pieces as it can have. Its pieces begin as elements.
@@ -110,7 +111,7 @@ void set_axes(Group& group, std::span<SharedAxis> axes) {
     group.lengths[axis] = static_cast<std::uint32_t>(axes[axis].length);
     for (std::size_t which = 0; Group::Side * side : {&group.local, &group.remote}) {
       side->strides[axis] = axes[axis].strides[which];
-      if (const std::uint64_t* const indices = axes[axis].indices[which++]) {
+      if (const IndexPointer indices = axes[axis].indices[which++]) {
         side->indices = indices;
         side->indexed_axis = axis;
       }
@@ -252,7 +253,7 @@ void GroupList::add_selections(const Selection& local, const Selection& remote) 
   RegistrationPair& pair = registrations_.find_pair(local.registration(), remote.registration());
   if (std::ranges::count(local.shape(), 0) != 0) return;
   const auto indices = [](const Selection& side, std::size_t axis) {
-    return side.is_indexed(axis) ? side.indices_.get() : nullptr;
+    return side.is_indexed(axis) ? side.indices_ : IndexPointer();
   };
   Group group{.piece_bytes = local.dtype().bytes(),
               .has_borrowed_indices = true,
@@ -290,17 +291,22 @@ void GroupList::keep_indices() {
   const auto each_list = [this](const auto& visit) {
     for (Group& group : groups_) {
       for (Group::Side* side : {&group.local, &group.remote}) {
-        if (group.has_borrowed_indices && side->indices != nullptr)
+        if (group.has_borrowed_indices && side->indices)
           visit(side->indices, group.lengths[side->indexed_axis]);
       }
     }
   };
+  const auto words = [](const IndexPointer& indices, std::size_t length) {
+    return ceil_div(length * indices.width(), sizeof(std::uint64_t));
+  };
   std::size_t total = 0;
-  each_list([&](const std::uint64_t* /*indices*/, std::size_t length) { total += length; });
-  kept_indices_.clear();
-  kept_indices_.reserve(total);
-  each_list([this](const std::uint64_t*& indices, std::size_t length) {
-    indices = &*kept_indices_.insert(kept_indices_.end(), indices, indices + length);
+  each_list(
+      [&](const IndexPointer& indices, std::size_t length) { total += words(indices, length); });
+  if (kept_indices_.size() < total) kept_indices_.resize(total);
+  std::uint64_t* next = kept_indices_.data();
+  each_list([&](IndexPointer& indices, std::size_t length) {
+    indices = indices.moved_to(std::memcpy(next, indices.data(), length * indices.width()));
+    next += words(indices, length);
   });
 }
 

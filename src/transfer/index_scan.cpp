@@ -28,6 +28,17 @@ std::size_t scan_indices(const IndicesInRange& one, const IndicesInRange& other,
   return place;
 }
 
+bool narrow_indices(std::span<const std::uint64_t> indices, std::uint64_t end,
+                    std::uint32_t* narrow) {
+  // With no branch, the compiler uses vectors. The top bit shows an index that is out of range.
+  std::uint64_t odd = 0;
+  for (const std::uint64_t index : indices) {
+    odd |= index | (end - 1 - index);
+    *narrow++ = static_cast<std::uint32_t>(index);
+  }
+  return odd >> 63 == 0;
+}
+
 }  // namespace gpuwire::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -35,6 +46,12 @@ HWY_AFTER_NAMESPACE();
 namespace gpuwire::detail {
 
 HWY_EXPORT(scan_indices);
+HWY_EXPORT(narrow_indices);
+
+bool try_to_narrow(std::span<const std::uint64_t> indices, std::uint64_t end,
+                   std::uint32_t* narrow) {
+  return HWY_DYNAMIC_DISPATCH(narrow_indices)(indices, end, narrow);
+}
 
 std::size_t count_in_ranges(const IndicesInRange& one, const IndicesInRange& other,
                             std::size_t most) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace gpuwire::detail {
 
@@ -17,5 +18,9 @@ struct IndicesInRange {
 /// How many places, from the first on and up to `most`, are in range in both lists.
 std::size_t count_in_ranges(const IndicesInRange& one, const IndicesInRange& other,
                             std::size_t most);
+
+/// Copies the indices in 32 bits, and returns whether all are below `end`, which is at most 2^32.
+bool try_to_narrow(std::span<const std::uint64_t> indices, std::uint64_t end,
+                   std::uint32_t* narrow);
 
 }  // namespace gpuwire::detail

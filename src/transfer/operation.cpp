@@ -302,12 +302,14 @@ TransferStatus Operation::wait(Duration timeout) {
   const auto has_ended = [this] { return poll() != TransferStatus::pending; };
   if (has_ended() || timeout <= 0ns) return poll();
   const TimePoint deadline = deadline_after(timeout);
-  const TimePoint spin_until = std::min(deadline, deadline_after(resources_.options.spin));
-  while (!has_ended() && Clock::now() < spin_until) {
-    if (awaited_.load(std::memory_order_relaxed) == 0) sched_yield();
+  const TimePoint start = Clock::now();
+  for (TimePoint now = start; !has_ended() && now < deadline; now = Clock::now()) {
+    const bool is_on_gpu = awaited_.load(std::memory_order_relaxed) != 0;
+    // A GPU wakes nobody, so a sleep would add some 80 µs to its copy.
+    if (now - start >= resources_.options.spin * (is_on_gpu ? 10 : 1)) break;
+    if (!is_on_gpu || now - start >= resources_.options.spin) sched_yield();
   }
   while (!has_ended() && Clock::now() < deadline) {
-    // A GPU wakes nobody.
     const bool is_on_gpu = awaited_.load(std::memory_order_relaxed) != 0;
     resources_.finished.wait_until(std::min(deadline, deadline_after(is_on_gpu ? 20us : 1s)),
                                    has_ended);

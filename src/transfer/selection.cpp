@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "gpuwire/error.h"
+#include "transfer/index_scan.h"
 
 namespace gpuwire {
 namespace {
@@ -21,8 +22,9 @@ std::int64_t from_start(std::int64_t index, std::size_t axis, std::int64_t lengt
   return index < 0 ? index + length : index;
 }
 
+template <class Index>
 auto make_indices(std::size_t count) {
-  return std::make_shared_for_overwrite<std::uint64_t[]>(count);  // NOLINT(*-avoid-c-arrays)
+  return std::make_shared_for_overwrite<Index[]>(count);  // NOLINT(*-avoid-c-arrays)
 }
 
 }  // namespace
@@ -44,13 +46,24 @@ std::int64_t Selection::length_of(std::size_t axis) const {
               "Check the selection's shape.");
 }
 
+template <class IndexAt>
+void Selection::set_indices(std::size_t count, const IndexAt& index_at) {
+  const auto fill = [&](auto memory) {
+    for (std::size_t i = 0; i < count; ++i) memory.get()[i] = index_at(i);
+    indices_ = memory.get();
+    index_memory_ = std::move(memory);
+  };
+  highest_index_ <= UINT32_MAX ? fill(make_indices<std::uint32_t>(count))
+                               : fill(make_indices<std::uint64_t>(count));
+}
+
 Selection Selection::at(std::size_t axis, std::int64_t index) const {
   index = from_start(index, axis, length_of(axis));
   Selection result = *this;
   detail::TensorLayout& layout = result.layout_;
   if (is_indexed(axis)) {
     index = static_cast<std::int64_t>(indices_[index]);
-    result.indices_.reset();
+    result.indices_ = {};
   }
   layout.offset += index * layout.strides[axis];
   std::shift_left(layout.shape.begin() + axis, layout.shape.end(), 1);
@@ -77,11 +90,9 @@ Selection Selection::slice(std::size_t axis, std::int64_t first, std::int64_t co
     result.layout_.offset += first * layout_.strides[axis];
     if (count > 1) result.layout_.strides[axis] *= step;
   } else if (step == 1) {
-    result.indices_ = {indices_, &indices_[first]};
+    result.indices_ = indices_ + first;
   } else {
-    const auto chosen = make_indices(count);
-    for (std::int64_t i = 0; i < count; ++i) chosen[i] = indices_[first + i * step];
-    result.indices_ = chosen;
+    result.set_indices(count, [&](std::size_t i) { return indices_[first + i * step]; });
   }
   return result;
 }
@@ -92,22 +103,23 @@ Selection Selection::take(std::size_t axis, std::span<const std::int64_t> indice
     throw Error(Layer::input, "only one axis of a selection can be chosen by an array of indices",
                 "Make a list of selections.");
   }
-  const auto chosen = make_indices(indices.size());
-  // With no branch, the compiler uses vectors. The sign bit shows an index outside [0, length).
-  std::uint64_t odd = 0;
-  std::uint64_t* next = chosen.get();
-  for (const auto index : indices) odd |= (*next++ = index) | (std::uint64_t(length) - 1 - index);
-  if (odd >> 63 != 0) {
-    std::ranges::transform(indices, chosen.get(),
-                           [&](std::int64_t index) { return from_start(index, axis, length); });
-  }
-  for (std::uint64_t& index : std::span(chosen.get(), indices_ ? indices.size() : 0))
-    index = indices_[static_cast<std::ptrdiff_t>(index)];
   Selection result = *this;
   result.layout_.shape[axis] = std::ssize(indices);
-  result.indices_ = chosen;
   result.indexed_axis_ = axis;
   if (!indices_) result.highest_index_ = length - 1;
+  if (!indices_ && result.highest_index_ <= UINT32_MAX) {
+    const auto narrow = make_indices<std::uint32_t>(indices.size());
+    result.indices_ = narrow.get();
+    result.index_memory_ = narrow;
+    if (detail::try_to_narrow(
+            {reinterpret_cast<const std::uint64_t*>(indices.data()), indices.size()}, length,
+            narrow.get()))
+      return result;
+  }
+  result.set_indices(indices.size(), [&](std::size_t i) {
+    const std::uint64_t index = from_start(indices[i], axis, length);
+    return indices_ ? indices_[index] : index;
+  });
   return result;
 }
 

@@ -90,6 +90,24 @@ TEST(Manual, ARequestReadsBlocksOfSeveralLayers) {
   EXPECT_EQ(own.data()[0], std::byte{9});
 }
 
+TEST(Manual, ARequestReadsSomeHeadsOfChosenBlocks) {
+  const std::int64_t blocks = 2;
+  std::vector<std::uint16_t> ours(blocks * 16 * 4 * 128);
+  std::vector<std::uint16_t> theirs(blocks * 16 * 8 * 128);
+  theirs[std::size_t{5} * 128] = 9;
+  TransferEngine target;
+  const Registration kept =
+      target.register_tensor({theirs.data(), {DataType::kFloat, 16}, {blocks, 16, 8, 128}}, "k");
+  TransferEngine engine;
+  const RemoteEngine prefill = engine.connect(target.descriptor());
+  void* const pointer = ours.data();
+  const std::vector<std::int64_t> our_blocks{1};
+  const std::vector<std::int64_t> their_blocks{0};
+  const auto log = [](const std::string& reason) { ADD_FAILURE() << reason; };
+#include "transfer_3.inc"
+  EXPECT_EQ(ours[ours.size() / 2 + 128], 9);
+}
+
 }  // namespace
 
 // These two are only compiled: one declares a class without defining it, and one needs RoCE.

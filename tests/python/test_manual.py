@@ -160,6 +160,14 @@ stream_, stream = stream, OneBurst()
     ),
     (
         """
+tensor, target = np.zeros((3, 16, 4, 8)), gpuwire.TransferEngine()
+kept = target.register({"k": np.ones((5, 16, 8, 8)), "by_head": np.full((1, 4, 16, 8), 2.0)})
+theirs, our_blocks, their_blocks = target.descriptor, [2], [4]
+""",
+        "assert tensor.mean((1, 2, 3)).tolist() == [2, 0, 1]",
+    ),
+    (
+        """
 tensor, target = np.ones(64 * 4096, np.uint8), gpuwire.TransferEngine()
 memory = target.allocate(64 * 4096)
 theirs = memory.descriptor
@@ -174,6 +182,17 @@ tensors, kept = [np.zeros((2, 8), np.uint8) for _ in "ab"], target.register(np.o
 theirs = target.descriptor
 """,
         "assert tensors[1][1].all() and target.next_notification(20).text == b'request 17'",
+    ),
+    (
+        """
+import asyncio
+engine, target, tensor = gpuwire.TransferEngine(), gpuwire.TransferEngine(), np.zeros(4)
+k, kept = engine.register(tensor), target.register(np.ones(4), name="k")
+prefill = engine.connect(target.descriptor)
+target.connect(engine.descriptor).notify("go")
+""",
+        "asyncio.run(fetch_when_told())\n"
+        "assert tensor.all() and target.next_notification(20).text == b'go'",
     ),
     ("", "assert logging.getLogger('gpuwire').level == logging.ERROR"),
 ]

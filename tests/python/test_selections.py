@@ -133,7 +133,7 @@ def test_requests_and_notifications_can_be_awaited(engines):
         await request
         assert source[0] == 1
         kept.close()
-        with pytest.raises(gpuwire.TransferError, match="stale|ended"):
+        with pytest.raises(gpuwire.TransferError, match=r"stale|ended"):
             await remote.read(ours, remote["x"])
 
     threads = threading.active_count()

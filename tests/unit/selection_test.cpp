@@ -38,6 +38,17 @@ TEST_F(Selections, ADescriptorCarriesEachTensorsNameShapeAndStrides) {
   EXPECT_THAT(std::span(ours_).first(11), ElementsAre(2, 3, 22, 23, 1, 13, 5, 17, 9, 21, 0));
 }
 
+TEST_F(Selections, TakesIndicesOfAnAxisThatIsLongerThan32Bits) {
+  constexpr std::int64_t kLength = std::int64_t{1} << 33;
+  const Selection same(whole_.id(), {kInt32, 2, 8, {kLength, 2}, {0, 4}});
+  const std::array<std::int64_t, 4> rows{kLength - 1, 7, -kLength, 3};
+  const Selection chosen = same.take(0, rows).slice(0, 3, 2, -3);
+  ASSERT_EQ(remote_.read(own_.select().slice(0, 0, 2), chosen).wait(kMaxWait), Status::done);
+  EXPECT_THAT(std::span(ours_).first(5), ElementsAre(2, 3, 2, 3, 0));
+  EXPECT_THAT(error_of([&] { own_.select().take(0, std::array{kLength + 1}); }),
+              HasSubstr("out of range"));
+}
+
 TEST_F(Selections, AMistakeIsRefusedWithBothSides) {
   const BlockRequest request = remote_.read(own_.select(), remote_.select("whole"));
   EXPECT_EQ(request.poll(), Status::invalid);

@@ -52,8 +52,14 @@ void add_sweep_flags(CLI::App& command, XferOptions& options) {
             0, 1e8);
 }
 
+void add_encryption_flag(CLI::App& command, XferOptions& options) {
+  command.add_option("--encryption", options.encryption, "Of the transfers [unless on loopback]")
+      ->transform(one_of({"auto", "on", "off"}));
+}
+
 void add_request_flags(CLI::App& command, XferOptions& options) {
   add_backend_flag(command, options.backend);
+  add_encryption_flag(command, options);
   command.add_option("--op-type,--op_type,--op", options.op_type, "What rank 0 does [write]")
       ->transform(one_of({"write", "read"}));
   add_count(command, "--pipeline-depth,--pipeline_depth", options.pipeline_depth,
@@ -168,6 +174,7 @@ void add_bench_kv(CLI::App& bench, std::span<char*> arguments, Invocation& invoc
   add_count(command, "--gpu", xfer.gpu, "The GPU's index", 0, 1023);
   command.add_option("--dst-gpu", xfer.dst_gpu, "Rank 1's GPU [as --gpu]")->check(between(0, 1023));
   add_backend_flag(command, xfer.backend);
+  add_encryption_flag(command, xfer);
   command.add_option("--op", xfer.op_type, "What rank 0 does [write]")
       ->transform(one_of({"write", "read"}));
   add_count(command, "--channels", xfer.channels, "Queue pairs or connections", 1, 256);

@@ -18,9 +18,8 @@ Group remote_view(Group group) {
   return group;
 }
 
-std::span<const std::uint64_t> indices_in(const Group& group) {
-  const Group::Side& side = group.local;
-  return {side.indices, side.indices != nullptr ? group.lengths[side.indexed_axis] : 0};
+std::size_t count_indices(const Group& group) {
+  return group.local.indices ? group.lengths[group.local.indexed_axis] : 0;
 }
 
 std::span<const std::uint64_t> sizes_in(const Group& group) {
@@ -34,10 +33,11 @@ void write_group(const Group& group, MessageList& list) {
   const Group::Side& side = group.local;
   add(std::bit_cast<RecordWords>(
       GroupRecord{group.pair->remote, side.offset, group.piece_bytes, group.rank,
-                  side.indices != nullptr ? side.indexed_axis : GroupRecord::kNoAxis}));
+                  side.indices ? side.indexed_axis : GroupRecord::kNoAxis}));
   for (unsigned axis = 0; axis < group.rank; ++axis)
     add(std::array<std::uint64_t, 2>{group.lengths[axis], side.strides[axis]});
-  add(indices_in(group));
+  for (std::size_t i = 0, count = count_indices(group); i < count; ++i)
+    list.push_back(side.indices[i]);
   add(sizes_in(group));
 }
 
@@ -95,7 +95,7 @@ std::uint64_t write_list(Cursor& cursor, MessageList& list) {
     for (const std::uint64_t most_pieces : {Group::kMostPieces, room, room / 2}) {
       Cursor rest = cursor;
       const Group group = remote_view(rest.take(MessageHeader::kMostBytes - bytes, most_pieces));
-      if (indices_in(group).size() + sizes_in(group).size() > room) continue;
+      if (count_indices(group) + sizes_in(group).size() > room) continue;
       write_group(group, list);
       bytes += group.bytes;
       cursor = rest;

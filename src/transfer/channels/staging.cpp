@@ -3,21 +3,29 @@
 namespace gpuwire::detail {
 
 Staging::Staging(Resources& resources, int gpu)
-    : memory_(kSlots * kSlotBytes, {MemoryKind::host_pinned, gpu, "staging"}) {
+    : memory_(kBytes, {MemoryKind::host_pinned, gpu, "staging"}) {
   while (slots_.size() < kSlots) slots_.emplace_back(resources, gpu);
 }
 
 void Staging::begin(const Movement& movement) {
   movement_ = movement;
   planned_ = flowed_ = 0;
+  // On a busy GPU each launch waits its turn, so what needs a kernel takes fewer and longer slots.
+  const bool is_long = !movement.cursor.empty() &&
+                       movement.cursor.bytes() > (std::size_t{2} << 20) &&
+                       GpuCopy::needs_kernel(movement.cursor.group(), OtherMemory::staging);
+  slots_in_use_ = is_long ? 2 : kSlots;
+  slot_bytes_ = is_long ? kBytes / 2 : std::size_t{512} << 10;
 }
 
 iovec Staging::offer() {
   if (movement_.buffer != nullptr) return {};
-  for (; !movement_.cursor.empty() && planned_ - flowed_ < kSlots && slot(planned_).packer.done();
+  for (; !movement_.cursor.empty() && planned_ - flowed_ < slots_in_use_ &&
+         slot(planned_).packer.done();
        ++planned_) {
     Slot& next = slot(planned_);
-    const auto room = memory_.as<std::byte>().subspan(planned_ % kSlots * kSlotBytes, kSlotBytes);
+    const auto room =
+        memory_.as<std::byte>().subspan(planned_ % slots_in_use_ * slot_bytes_, slot_bytes_);
     next.unmoved = room.first(
         next.packer.plan(movement_.cursor, room, OtherMemory::staging, movement_.direction));
     if (movement_.direction == Direction::out) next.packer.launch();

@@ -35,7 +35,7 @@ class Staging {
 
  private:
   static constexpr std::size_t kSlots = 4;
-  static constexpr std::size_t kSlotBytes = std::size_t{512} << 10;
+  static constexpr std::size_t kBytes = std::size_t{4} << 20;
 
   struct Slot {
     Slot(Resources& resources, int gpu) : packer(resources, gpu) {}
@@ -44,12 +44,14 @@ class Staging {
     std::span<std::byte> unmoved;  ///< By the socket.
   };
 
-  Slot& slot(std::size_t turn) { return slots_[turn % kSlots]; }
+  Slot& slot(std::size_t turn) { return slots_[turn % slots_in_use_]; }
   bool has_all_flowed() const { return movement_.cursor.empty() && flowed_ == planned_; }
 
   Buffer memory_;
   std::deque<Slot> slots_;
   Movement movement_;
+  std::size_t slots_in_use_ = kSlots;
+  std::size_t slot_bytes_ = 0;
   std::size_t planned_ = 0;
   std::size_t flowed_ = 0;
 };

@@ -51,7 +51,8 @@ class KvBench {
                  .workers = options.workers,
                  .peer_timeout = from_seconds(options.xfer.pair.peer_timeout),
                  .request_timeout = from_seconds(options.xfer.request_timeout),
-                 .rdma = options.xfer.rdma}) {}
+                 .rdma = options.xfer.rdma,
+                 .encryption = parse_encryption(options.xfer.encryption)}) {}
 
   void run() {
     const GpuScope scope(gpu_);  // Posts with a CUDA context, as the baseline copy does.
@@ -264,15 +265,16 @@ void bench_kv(const KvOptions& options, Report& report) {
   const XferOptions& xfer = options.xfer;
   require_range("--layers times twice --blocks",
                 2 * options.layers * std::ranges::max(options.blocks), 1, Session::kMostPieces);
-  const Record settings{{"backend", xfer.backend},
-                        {"op_type", xfer.op_type},
-                        {"mem_type", xfer.mem_type},
-                        {"layers", options.layers},
-                        {"block_bytes", options.block_bytes},
-                        {"blocks", fmt::format("{}", fmt::join(options.blocks, ","))},
-                        {"allocate", options.uses_allocate},
-                        {"iters", std::uint64_t{xfer.iters}},
-                        {"channels", std::uint64_t{xfer.channels}}};
+  Record settings{{"backend", xfer.backend},
+                  {"op_type", xfer.op_type},
+                  {"mem_type", xfer.mem_type},
+                  {"layers", options.layers},
+                  {"block_bytes", options.block_bytes},
+                  {"blocks", fmt::format("{}", fmt::join(options.blocks, ","))},
+                  {"allocate", options.uses_allocate},
+                  {"iters", std::uint64_t{xfer.iters}},
+                  {"channels", std::uint64_t{xfer.channels}}};
+  if (xfer.encryption != "auto") settings.emplace_back("encryption", xfer.encryption);
   run_ranks(xfer, settings, report, [&](Pair& pair, bool on_gpu) {
     report.settings.emplace_back("workers", std::uint64_t{options.workers});
     KvBench(options, pair, on_gpu, report).run();

@@ -25,6 +25,7 @@ struct XferOptions {
   std::string log_level = "info";
 
   std::string backend = "auto";
+  std::string encryption = "auto";
   std::string op_type = "write";
   std::string mem_type = "auto";  ///< "gpu", "cpu", or "auto" for the GPU if there is one.
   std::string initiator_mem_type;

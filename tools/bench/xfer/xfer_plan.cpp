@@ -79,6 +79,7 @@ Record shared_settings(const XferOptions& options) {
                   {"chunk_bytes", options.chunk_bytes},
                   {"max_chunks", count(options.max_chunks)},
                   {"disable_chunking", !options.chunking}};
+  if (options.encryption != "auto") settings.emplace_back("encryption", options.encryption);
   if (options.threads != 1) settings.emplace_back("num_threads", count(options.threads));
   if (options.large_iters_divisor != 1)
     settings.emplace_back("large_blk_iter_ftr", count(options.large_iters_divisor));
@@ -95,7 +96,8 @@ TransferOptions engine_options(const XferOptions& options, const std::string& ad
           .spin = options.poll_mode == "polling" ? 10ms : 0ms,
           .peer_timeout = from_seconds(options.pair.peer_timeout),
           .request_timeout = from_seconds(options.request_timeout),
-          .rdma = options.rdma};
+          .rdma = options.rdma,
+          .encryption = parse_encryption(options.encryption)};
 }
 
 std::vector<std::string> idle_flags(const XferOptions& options, const std::string& transport) {
