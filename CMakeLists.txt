@@ -11,7 +11,6 @@ option(GPUWIRE_TESTS "Build the tests" OFF)
 option(GPUWIRE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(GPUWIRE_PYTHON "Build the Python package" OFF)
 option(GPUWIRE_UNITY "Compile each folder as one file: quicker, except after a small edit" ON)
-set(GPUWIRE_NIXL_SOURCE "" CACHE PATH "A checkout of NIXL, to build the back end for it")
 option(GPUWIRE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -35,15 +34,16 @@ find_package(fmt REQUIRED)
 file(RELATIVE_PATH gpuwire_plugins_from_bin
      ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/gpuwire/plugins)
 
+find_package(yaml-cpp REQUIRED)
+if(NOT TARGET yaml-cpp::yaml-cpp) # Before version 0.8.
+  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+endif()
 add_subdirectory(src)
 if(GPUWIRE_TOOLS)
   add_subdirectory(tools)
   add_subdirectory(plugins)
 endif()
-add_custom_target(gpuwire_integrations)
-if(GPUWIRE_NIXL_SOURCE OR GPUWIRE_TESTS)
-  add_subdirectory(integrations/nixl)
-endif()
+add_subdirectory(integrations/nixl)
 include(cmake/install.cmake)
 if(GPUWIRE_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module

@@ -9,11 +9,11 @@ PREFIX ?= /usr/local
 TESTED = -DGPUWIRE_TESTS=ON -DGPUWIRE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/venv/bin/python \
          -DONNXRUNTIME_ROOT=$(CURDIR)/build/inference/env
 
-.PHONY: build demo test inference-env all-targets test-vm lint format install deb wheel docs clean
+.PHONY: build demo test inference-env all-targets test-vm test-stacks lint format install deb wheel docs clean
 
 build:
 	cmake --preset default $(CMAKE_FLAGS)
-	cmake --build build -j $(JOBS) --target gpuwire gpuwire_command gpuwire_integrations
+	cmake --build build -j $(JOBS) --target gpuwire gpuwire_command
 
 demo:
 	scripts/install-packages build
@@ -42,6 +42,10 @@ test-vm:
 	cmake --preset default -DGPUWIRE_TESTS=ON $(CMAKE_FLAGS)
 	cmake --build build -j $(JOBS)
 	scripts/test-vm
+
+test-stacks:
+	scripts/install-packages build wheel
+	scripts/test-stacks
 
 lint:
 	scripts/install-packages build bypass test lint

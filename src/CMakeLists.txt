@@ -1,11 +1,7 @@
 # The library. docs/internals.md has a picture of its layers.
 
-find_package(yaml-cpp REQUIRED)
 find_package(hwy REQUIRED)
 find_package(ZLIB REQUIRED)
-if(NOT TARGET yaml-cpp::yaml-cpp) # Before version 0.8.
-  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
-endif()
 
 add_library(gpuwire_headers INTERFACE)
 target_include_directories(gpuwire_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)

@@ -1,26 +1,19 @@
-# The NIXL back end. Its logic is always built with the tests, and the plug-in where NIXL's source is.
+# The NIXL back end: its logic, the plug-in that translates NIXL's calls, and what NIXL loads.
 
-add_library(gpuwire_nixl_backend OBJECT backend.cpp)
+add_library(gpuwire_nixl_backend OBJECT backend.cpp counters_file.cpp options.cpp peer.cpp)
 target_include_directories(gpuwire_nixl_backend PUBLIC .. ${PROJECT_SOURCE_DIR}/include)
-if(NOT GPUWIRE_NIXL_SOURCE)
-  return()
+target_link_libraries(gpuwire_nixl_backend PUBLIC yaml-cpp::yaml-cpp)
+
+add_library(gpuwire_nixl MODULE plugin.cpp)
+target_link_libraries(gpuwire_nixl PRIVATE gpuwire_nixl_backend gpuwire)
+add_library(plugin_GPUWIRE MODULE loader.cpp)
+target_link_libraries(plugin_GPUWIRE PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(plugin_GPUWIRE gpuwire_nixl)
+if(GPUWIRE_TOOLS)
+  add_dependencies(gpuwire_command plugin_GPUWIRE)
 endif()
 
-set(nixl ${GPUWIRE_NIXL_SOURCE})
-if(NOT EXISTS ${nixl}/src/api/cpp/backend/backend_plugin.h)
-  message(FATAL_ERROR "GPUWIRE_NIXL_SOURCE is ${nixl}, which is no checkout of NIXL")
-endif()
-file(STRINGS ${nixl}/meson.build nixl_project REGEX "^project\\(")
-string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" nixl_version "${nixl_project}")
-
-add_library(plugin_GPUWIRE MODULE plugin.cpp)
-add_dependencies(gpuwire_integrations plugin_GPUWIRE)
-target_compile_definitions(plugin_GPUWIRE PRIVATE GPUWIRE_NIXL_VERSION="${nixl_version}")
-target_include_directories(plugin_GPUWIRE SYSTEM PRIVATE
-  include ${nixl}/src/api/cpp ${nixl}/src/utils ${nixl}/src/core/telemetry)
-target_link_libraries(plugin_GPUWIRE PRIVATE gpuwire_nixl_backend gpuwire ${CMAKE_DL_LIBS})
-# An absolute path, since NIXL loads it through a link in its own folder.
-set_target_properties(plugin_GPUWIRE PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gpuwire/nixl
-  INSTALL_RPATH ${CMAKE_INSTALL_FULL_LIBDIR})
-install(TARGETS plugin_GPUWIRE DESTINATION ${CMAKE_INSTALL_LIBDIR}/gpuwire/nixl COMPONENT runtime)
+set_target_properties(gpuwire_nixl plugin_GPUWIRE PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gpuwire/nixl INSTALL_RPATH $ORIGIN/../..)
+install(TARGETS gpuwire_nixl plugin_GPUWIRE DESTINATION ${CMAKE_INSTALL_LIBDIR}/gpuwire/nixl
+  COMPONENT runtime)

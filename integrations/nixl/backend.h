@@ -1,26 +1,14 @@
 #pragma once
 // What the NIXL plug-in does, without NIXL's types, so that it is built and tested everywhere.
 
-#include <deque>
-#include <functional>
-#include <map>
-#include <mutex>
+#include <bit>
+#include <future>
+#include <list>
 
-#include "gpuwire/remote_engine.h"
+#include "nixl/options.h"
+#include "nixl/peer.h"
 
 namespace gpuwire::nixl {
-
-using Parameters = std::map<std::string, std::string>;
-
-/// Every parameter, with its default.
-Parameters default_parameters();
-/// One that is not given, or is empty, comes from the variable GPUWIRE_NIXL_<NAME>. Throws Error.
-TransferOptions options_for(const std::string& agent, const Parameters& given);
-
-/// The version of NIXL that a library holds, such as "1.4.1", or empty if it tells none.
-std::string version_in(std::string_view library);
-/// Whether a plug-in that was built with one version's headers works in the other.
-bool fits(std::string_view built, std::string_view running);
 
 /// A registration of either side. NIXL names its blocks by their addresses there.
 struct Memory {
@@ -36,8 +24,9 @@ struct Block {
   std::uint64_t bytes;
 };
 
-/// One side of a transfer. Its list has a block at every byte of a registration, so that an address
-/// becomes an index by one addition. A `Blocks` for each would be five times the size.
+/// One side of a transfer. Its list has a block at every byte of a registration, or every
+/// sixteenth, so that an address becomes an index by an addition and a shift. A `Blocks` for each
+/// would be five times the size.
 class Side {
  public:
   /// `block_at(i)` gives each Block. Throws Error.
@@ -50,10 +39,13 @@ class Side {
       const Block first = block_at(i);
       const Blocks run = runs_.emplace_back(run_around(first));
       const std::uintptr_t base = first.memory->base + run.offset;
+      const int shift = std::countr_zero(run.stride);
       for (; i < count; ++i) {
         const auto [memory, address, bytes] = block_at(i);
-        if (memory != first.memory || bytes != run.bytes || address - base >= run.count) break;
-        indices[i] = start + (address - base);
+        // An address between two blocks becomes a huge index.
+        const std::uint64_t index = std::rotr(address - base, shift);
+        if (memory != first.memory || bytes != run.bytes || index >= run.count) break;
+        indices[i] = start + index;
       }
     }
     list_.emplace(runs_);
@@ -72,7 +64,7 @@ class Side {
 /// NIXL prepares a transfer once, and may post it many times.
 class Transfer {
  public:
-  explicit Transfer(RemoteEngine remote) : remote_(std::move(remote)) {}
+  explicit Transfer(std::shared_ptr<Peer> peer) : peer_(std::move(peer)) {}
 
   TransferStatus post(bool is_write, const Side& local, const Side& remote,
                       std::optional<std::string_view> notification);
@@ -83,12 +75,12 @@ class Transfer {
   bool release();
 
  private:
-  RemoteEngine remote_;
-  std::optional<BlockRequest> request_;
+  std::shared_ptr<Peer> peer_;
+  std::shared_ptr<Attempt> attempt_;
   bool was_released_ = false;
 };
 
-/// One agent's engine, and its connections by agent name. Any thread may use it. The calls throw
+/// One agent's engine, and its peers by name. Any thread may use it. The calls throw
 /// Error.
 class Backend {
  public:
@@ -98,11 +90,14 @@ class Backend {
   const std::string& connection_info() const { return connection_info_; }
   void add_agent(const std::string& agent, std::string_view connection_info);
   void remove_agent(const std::string& agent);
-  RemoteEngine remote_for(const std::string& agent);
+  std::shared_ptr<Peer> find_peer(const std::string& agent);
 
   Registration register_memory(std::uintptr_t address, std::size_t bytes);
-  Memory add_remote_memory(const std::string& agent, std::uintptr_t address,
-                           std::string_view descriptor);
+  /// For add_remote_memory(), on a peer or on this agent.
+  static std::string describe(const Registration& registration);
+  /// Its peer knows the memory for as long as the result lives.
+  std::shared_ptr<const Memory> add_remote_memory(const std::string& agent, std::uintptr_t address,
+                                                  std::size_t bytes, std::string_view description);
 
   /// It does not wait for the peer's answer. A failure that comes later is a warning.
   TransferStatus notify(const std::string& agent, std::string_view text);
@@ -110,19 +105,18 @@ class Backend {
   std::vector<std::pair<std::string, std::string>> take_notifications();
 
  private:
+  Backend(Options options, WarningHandler warn);
   void report_lost_notifications();
 
   const WarningHandler warn_;
   TransferEngine engine_;
   const std::string connection_info_;
   std::mutex mutex_;
-  std::map<std::string, RemoteEngine> agents_;
-  bool has_new_memory_ = false;  ///< That the connection to this agent itself does not know.
-  std::deque<std::pair<std::string, BlockRequest>> unanswered_;
+  std::map<std::string, std::shared_ptr<Peer>> peers_;
+  /// Removed, but perhaps still connecting. The caller of remove_agent() does not wait for that.
+  std::list<std::future<void>> leaving_;
+  std::deque<std::pair<std::string, std::shared_ptr<Attempt>>> unanswered_;
+  std::jthread counters_;
 };
-
-inline std::string to_blob(std::span<const std::byte> bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
 
 }  // namespace gpuwire::nixl

@@ -1,6 +1,5 @@
 // The NIXL back end GPUWIRE. It only translates NIXL's calls for backend.h.
 
-#include <backend/backend_plugin.h>
 #include <link.h>
 
 #include <bit>
@@ -10,9 +9,25 @@
 #include "gpuwire/error.h"
 #include "gpuwire/version.h"
 #include "nixl/backend.h"
+#include "nixl/nixl_abi.h"
+#include "nixl/version.h"
 
 namespace gpuwire::nixl {
+
+struct abi::MemoryHandle : Memory {
+  std::optional<Registration> registration{};  ///< Of this side's memory.
+  std::shared_ptr<const Memory> of_peer{};
+};
+
+struct abi::TransferHandle : Transfer {
+  using Transfer::Transfer;
+};
+
 namespace {
+
+using abi::MemoryHandle;
+using abi::Status;
+using abi::TransferHandle;
 
 void report(const std::string& message) {
   std::cerr << "GPUWIRE: " + message + "\n";
@@ -20,7 +35,7 @@ void report(const std::string& message) {
 
 /// NIXL has only a status for a failure, so its cause goes to standard error.
 template <class Call>
-nixl_status_t guarded(const Call& call) noexcept {
+Status guarded(const Call& call) noexcept {
   try {
     return call();
   } catch (const Error& error) {
@@ -28,150 +43,143 @@ nixl_status_t guarded(const Call& call) noexcept {
   } catch (const std::exception& exception) {
     report(exception.what());
   }
-  return NIXL_ERR_BACKEND;
+  return Status::backend_error;
 }
 
-nixl_status_t to_nixl(TransferStatus status) {
+Status to_nixl(TransferStatus status) {
   switch (status) {
     case TransferStatus::done:
-      return NIXL_SUCCESS;
+      return Status::success;
     case TransferStatus::pending:
-      return NIXL_IN_PROG;
+      return Status::in_progress;
     case TransferStatus::out_of_range:
     case TransferStatus::invalid:
-      return NIXL_ERR_INVALID_PARAM;
+      return Status::invalid_parameter;
     case TransferStatus::busy:
-      return NIXL_ERR_REPOST_ACTIVE;
+      return Status::still_active;
     case TransferStatus::stale:
-      return NIXL_ERR_NOT_FOUND;
-    case TransferStatus::peer_lost:
-    case TransferStatus::timed_out:
-      return NIXL_ERR_REMOTE_DISCONNECT;
+      return Status::not_found;
     case TransferStatus::cancelled:
-      return NIXL_ERR_CANCELED;
+      return Status::cancelled;
     default:
-      return NIXL_ERR_BACKEND;
+      // Not NIXL_ERR_REMOTE_DISCONNECT, at which NIXL may drop the metadata of a peer that comes
+      // back.
+      return Status::backend_error;
   }
 }
 
-struct NixlMemory final : nixlBackendMD, Memory {
-  explicit NixlMemory(const Memory& memory, std::optional<Registration> made = {})
-      : nixlBackendMD(made.has_value()), Memory(memory), registration(std::move(made)) {}
+Status explain(const Transfer& transfer, TransferStatus status) {
+  if (to_nixl(status) < Status::success)
+    report("a transfer ended as " + std::string(to_string(status)) + ": " + transfer.reason());
+  return to_nixl(status);
+}
 
-  std::optional<Registration> registration;  ///< Of this side's memory.
-};
-
-struct NixlTransfer final : nixlBackendReqH, Transfer {
-  using Transfer::Transfer;
-
-  nixl_status_t explain(TransferStatus status) const {
-    if (to_nixl(status) < 0)
-      report("a transfer ended as " + std::string(to_string(status)) + ": " + reason());
-    return to_nixl(status);
-  }
-};
-
-void assign(Side& side, const nixl_meta_dlist_t& list) {
-  side.assign(list.descCount(), [descriptors = list.begin()](std::ptrdiff_t i) {
-    const nixlMetaDesc& each = descriptors[i];
-    return Block{static_cast<const NixlMemory*>(each.metadataP), each.addr, each.len};
+void assign(Side& side, const abi::RangeList& list) {
+  side.assign(list.ranges.size(), [ranges = list.ranges.data()](std::size_t i) {
+    return Block{ranges[i].memory, ranges[i].address, ranges[i].bytes};
   });
 }
 
-nixl_mem_list_t memory_types() {
-  return {DRAM_SEG, VRAM_SEG};
+std::vector<abi::MemoryType> all_memory_types() {
+  return {abi::MemoryType::dram, abi::MemoryType::vram};
 }
 
-class NixlEngine final : public nixlBackendEngine {
+class Engine final : public abi::Engine {
  public:
-  explicit NixlEngine(const nixlBackendInitParams* given)
-      : nixlBackendEngine(given),
-        backend_(localAgent, {getCustomParams().begin(), getCustomParams().end()}, report) {}
+  explicit Engine(const abi::EngineArguments& given)
+      : abi::Engine(given), backend_(agent, {parameters.begin(), parameters.end()}, report) {}
 
-  bool supportsRemote() const override { return true; }
-  bool supportsLocal() const override { return true; }
-  bool supportsNotif() const override { return true; }
-  nixl_mem_list_t getSupportedMems() const override { return memory_types(); }
+  bool reaches_other_agents() const override { return true; }
+  bool reaches_own_agent() const override { return true; }
+  bool has_notifications() const override { return true; }
+  std::vector<abi::MemoryType> memory_types() const override { return all_memory_types(); }
 
-  nixl_status_t registerMem(const nixlBlobDesc& memory, const nixl_mem_t& type,
-                            nixlBackendMD*& made) override {
+  Status register_memory(const abi::RangeWithBlob& range, const abi::MemoryType& type,
+                         MemoryHandle*& made) override {
     return guarded([&] {
-      Registration registration = backend_.register_memory(memory.addr, memory.len);
-      if (type == VRAM_SEG && registration.kind() != MemoryKind::device)
+      Registration registration = backend_.register_memory(range.address, range.bytes);
+      if (type == abi::MemoryType::vram && registration.kind() != MemoryKind::device)
         throw Error(Layer::config, "memory of type VRAM is not on a GPU", "Register it as DRAM.");
-      const Memory known{registration.id(), memory.addr, memory.len};
-      made = new NixlMemory(known, std::move(registration));
-      return NIXL_SUCCESS;
+      const Memory known{registration.id(), range.address, range.bytes};
+      made = new MemoryHandle{known, std::move(registration)};
+      return Status::success;
     });
   }
 
-  nixl_status_t deregisterMem(nixlBackendMD* memory) override {
-    if (!static_cast<NixlMemory*>(memory)->registration->deregister())
+  Status deregister_memory(MemoryHandle* memory) override {
+    if (!memory->registration->deregister())
       report("a peer fell silent while it was using memory that has now been deregistered");
-    return unloadMD(memory);
+    return unload_memory(memory);
   }
 
-  nixl_status_t getPublicData(const nixlBackendMD* memory, std::string& blob) const override {
-    blob = to_blob(static_cast<const NixlMemory*>(memory)->registration->descriptor());
-    return NIXL_SUCCESS;
+  Status describe_memory(const MemoryHandle* memory, std::string& blob) const override {
+    blob = Backend::describe(*memory->registration);
+    return Status::success;
   }
 
-  nixl_status_t loadLocalMD(nixlBackendMD* own, nixlBackendMD*& made) override {
-    made = new NixlMemory(*static_cast<const Memory*>(static_cast<NixlMemory*>(own)));
-    return NIXL_SUCCESS;
+  Status load_own_memory(MemoryHandle* own, MemoryHandle*& made) override {
+    return load_remote_memory({{own->base, own->size, 0}, Backend::describe(*own->registration)},
+                              {}, agent, made);
   }
 
-  nixl_status_t loadRemoteMD(const nixlBlobDesc& memory, const nixl_mem_t& /*type*/,
-                             const std::string& agent, nixlBackendMD*& made) override {
+  Status load_remote_memory(const abi::RangeWithBlob& range, const abi::MemoryType& /*type*/,
+                            const std::string& peer, MemoryHandle*& made) override {
     return guarded([&] {
-      made = new NixlMemory(backend_.add_remote_memory(agent, memory.addr, memory.metaInfo));
-      return NIXL_SUCCESS;
+      const auto memory = backend_.add_remote_memory(peer, range.address, range.bytes, range.blob);
+      made = new MemoryHandle{*memory, std::nullopt, memory};
+      return Status::success;
     });
   }
 
-  nixl_status_t unloadMD(nixlBackendMD* memory) override {
+  Status unload_memory(MemoryHandle* memory) override {
     delete memory;
-    return NIXL_SUCCESS;
+    return Status::success;
   }
 
-  nixl_status_t getConnInfo(std::string& blob) const override {
+  Status describe_agent(std::string& blob) const override {
     blob = backend_.connection_info();
-    return NIXL_SUCCESS;
+    return Status::success;
   }
 
-  nixl_status_t loadRemoteConnInfo(const std::string& agent, const std::string& blob) override {
+  Status load_agent(const std::string& peer, const std::string& blob) override {
     return guarded([&] {
-      backend_.add_agent(agent, blob);
-      return NIXL_SUCCESS;
+      backend_.add_agent(peer, blob);
+      return Status::success;
     });
   }
 
-  nixl_status_t connect(const std::string& agent) override {
-    if (agent == localAgent) return NIXL_SUCCESS;
-    return guarded([&] { return to_nixl(backend_.remote_for(agent).status()); });
-  }
-
-  nixl_status_t disconnect(const std::string& agent) override {
+  Status connect(const std::string& peer) override {
+    if (peer == agent) return Status::success;
     return guarded([&] {
-      backend_.remove_agent(agent);
-      return NIXL_SUCCESS;
+      Side nothing;
+      assign(nothing, {});
+      Transfer empty(backend_.find_peer(peer));
+      empty.post(false, nothing, nothing, {});
+      while (empty.poll() == TransferStatus::pending)
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+      return explain(empty, empty.poll());
     });
   }
 
-  nixl_status_t prepXfer(const nixl_xfer_op_t& /*operation*/, const nixl_meta_dlist_t& /*local*/,
-                         const nixl_meta_dlist_t& /*remote*/, const std::string& agent,
-                         nixlBackendReqH*& handle,
-                         const nixl_opt_b_args_t* /*options*/) const override {
+  Status disconnect(const std::string& peer) override {
     return guarded([&] {
-      handle = new NixlTransfer(backend_.remote_for(agent));
-      return NIXL_SUCCESS;
+      backend_.remove_agent(peer);
+      return Status::success;
     });
   }
 
-  nixl_status_t postXfer(const nixl_xfer_op_t& operation, const nixl_meta_dlist_t& local,
-                         const nixl_meta_dlist_t& remote, const std::string& /*agent*/,
-                         nixlBackendReqH*& handle,
-                         const nixl_opt_b_args_t* options) const override {
+  Status prepare(const abi::Operation& /*operation*/, const abi::RangeList& /*local*/,
+                 const abi::RangeList& /*remote*/, const std::string& peer, TransferHandle*& made,
+                 const abi::TransferArguments* /*options*/) const override {
+    return guarded([&] {
+      made = new TransferHandle(backend_.find_peer(peer));
+      return Status::success;
+    });
+  }
+
+  Status post(const abi::Operation& operation, const abi::RangeList& local,
+              const abi::RangeList& remote, const std::string& /*peer*/, TransferHandle*& transfer,
+              const abi::TransferArguments* options) const override {
     return guarded([&] {
       // Kept, since faulting in new pages would take longer than the rest of the call.
       thread_local Side own;
@@ -179,31 +187,30 @@ class NixlEngine final : public nixlBackendEngine {
       assign(own, local);
       assign(theirs, remote);
       std::optional<std::string_view> notification;
-      if (options != nullptr && options->hasNotif) notification = options->notifMsg;
-      auto& transfer = static_cast<NixlTransfer&>(*handle);
-      return transfer.explain(transfer.post(operation == NIXL_WRITE, own, theirs, notification));
+      if (options != nullptr && options->has_notification) notification = options->notification;
+      return explain(*transfer,
+                     transfer->post(operation == abi::Operation::write, own, theirs, notification));
     });
   }
 
-  nixl_status_t checkXfer(nixlBackendReqH* handle) const override {
-    const auto& transfer = static_cast<const NixlTransfer&>(*handle);
-    return guarded([&] { return transfer.explain(transfer.poll()); });
+  Status check(TransferHandle* transfer) const override {
+    return guarded([&] { return explain(*transfer, transfer->poll()); });
   }
 
-  nixl_status_t releaseReqH(nixlBackendReqH* handle) const override {
-    if (!static_cast<NixlTransfer*>(handle)->release()) return NIXL_ERR_REPOST_ACTIVE;
-    delete handle;
-    return NIXL_SUCCESS;
+  Status release(TransferHandle* transfer) const override {
+    if (!transfer->release()) return Status::still_active;
+    delete transfer;
+    return Status::success;
   }
 
-  nixl_status_t genNotif(const std::string& agent, const std::string& text) const override {
-    return guarded([&] { return to_nixl(backend_.notify(agent, text)); });
+  Status notify(const std::string& peer, const std::string& text) const override {
+    return guarded([&] { return to_nixl(backend_.notify(peer, text)); });
   }
 
-  nixl_status_t getNotifs(notif_list_t& list) override {
+  Status take_notifications(abi::Notifications& taken) override {
     return guarded([&] {
-      list = backend_.take_notifications();
-      return NIXL_SUCCESS;
+      taken = backend_.take_notifications();
+      return Status::success;
     });
   }
 
@@ -211,11 +218,11 @@ class NixlEngine final : public nixlBackendEngine {
   mutable Backend backend_;
 };
 
-nixlBackendEngine* create_engine(const nixlBackendInitParams* given) {
-  nixlBackendEngine* made = nullptr;
+abi::Engine* create_engine(const abi::EngineArguments* given) {
+  abi::Engine* made = nullptr;
   guarded([&] {
-    made = new NixlEngine(given);
-    return NIXL_SUCCESS;
+    made = new Engine(*given);
+    return Status::success;
   });
   return made;
 }
@@ -240,28 +247,24 @@ std::string running_version() {
 }
 
 }  // namespace
-}  // namespace gpuwire::nixl
 
-nixlBackendPlugin* nixl_plugin_init() {
-  namespace ours = gpuwire::nixl;
-  const std::string running = ours::running_version();
-  if (!ours::fits(GPUWIRE_NIXL_VERSION, running)) {
-    ours::report("this plug-in was built for NIXL " GPUWIRE_NIXL_VERSION ", and does not fit " +
-                 (running.empty() ? "a NIXL that does not tell its version" : "NIXL " + running) +
-                 ". Build it again with that NIXL's source.");
+/// loader.cpp calls it.
+extern "C" [[gnu::visibility("default")]] void* gpuwire_nixl_plugin() {
+  if (const std::string running = running_version(); !is_supported(running)) {
+    report(explain_unsupported(running));
     return nullptr;
   }
-  static nixlBackendPlugin plugin{NIXL_PLUGIN_API_VERSION,
-                                  ours::create_engine,
-                                  [](nixlBackendEngine* engine) { delete engine; },
-                                  [] { return "GPUWIRE"; },
-                                  [] { return gpuwire::version().data(); },
-                                  [] {
-                                    const ours::Parameters all = ours::default_parameters();
-                                    return nixl_b_params_t(all.begin(), all.end());
-                                  },
-                                  ours::memory_types};
+  static abi::Plugin plugin{1,
+                            create_engine,
+                            [](abi::Engine* engine) { delete engine; },
+                            [] { return "GPUWIRE"; },
+                            [] { return version().data(); },
+                            [] {
+                              const Parameters all = default_parameters();
+                              return abi::Parameters(all.begin(), all.end());
+                            },
+                            all_memory_types};
   return &plugin;
 }
 
-void nixl_plugin_fini() {}
+}  // namespace gpuwire::nixl

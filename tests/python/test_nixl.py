@@ -97,12 +97,12 @@ def test_chosen_blocks_move_and_the_target_hears_of_it(pair, operation):
     assert pipe.recv()[0] == {"decode": [b"x" * 60000]}
 
 
-def test_a_dead_peer_is_a_remote_disconnect(pair):
+def test_a_dead_peer_fails_its_transfer(pair):
     decode, lists, _, process = pair
     handle = decode.agent.make_prepped_xfer("READ", lists[0], [0], lists[1], [0], b"req:2")
     process.kill()
     process.join()
-    with pytest.raises(Exception, match="REMOTE_DISCONNECT"):
+    with pytest.raises(Exception, match="NIXL_ERR_BACKEND"):
         decode.agent.transfer(handle)
         decode.finish(handle)
     decode.agent.release_xfer_handle(handle)

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "cli/compat/compat.h"
-#include "doctor/doctor.h"
+#include "doctor/nixl_wheels.h"
 #include "gpuwire/version.h"
 
 namespace gpuwire::detail {
@@ -33,6 +33,22 @@ void add_doctor(CLI::App& app, Invocation& invocation) {
   });
 }
 
+void add_nixl(CLI::App& app, Invocation& invocation) {
+  CLI::App& nixl =
+      *app.add_subcommand("nixl", "Manage the back end for NIXL")->require_subcommand(1);
+  for (const bool enables : {true, false}) {
+    CLI::App& command =
+        add_command(nixl, enables ? "enable" : "disable",
+                    enables ? "Let NIXL find the back end GPUWIRE" : "Undo that", invocation);
+    const auto options = std::make_shared<NixlOptions>(NixlOptions{enables, {}});
+    command.add_option("folders", options->folders, "Where NIXL is installed [beside gpuwire]")
+        ->type_name("FOLDER");
+    command.callback([options, &invocation] {
+      invocation.run = [options](Report& report) { nixl_command(*options, report); };
+    });
+  }
+}
+
 }  // namespace
 
 void parse_flags(std::span<char*> arguments, Invocation& invocation) {
@@ -43,6 +59,7 @@ void parse_flags(std::span<char*> arguments, Invocation& invocation) {
   add_run(app, invocation);
   add_check(app, invocation);
   add_doctor(app, invocation);
+  add_nixl(app, invocation);
   add_file_commands(app, invocation);
   CLI::App& bench = *app.add_subcommand("bench", "Run a benchmark")->require_subcommand(1);
   add_stream_benches(bench, invocation);

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "doctor/doctor.h"
-#include "system/checks.h"
+#include "doctor/nixl_wheels.h"
 
 namespace gpuwire::detail {
 
@@ -25,6 +25,7 @@ void doctor_command(const DoctorOptions& options, Report& report) {
   check_memory(root, findings);
   check_cpu(root, findings);
   if (is_here) check_engines(root, findings);
+  if (is_here) check_nixl(findings);
 
   for (const Finding& finding : findings) {
     const std::string grade =
