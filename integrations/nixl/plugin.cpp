@@ -1,6 +1,8 @@
 // The NIXL back end GPUWIRE. It only translates NIXL's calls for backend.h.
 
 #include <link.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include <bit>
 #include <filesystem>
@@ -80,6 +82,13 @@ void assign(Side& side, const abi::RangeList& list) {
   });
 }
 
+bool is_readable(std::byte* memory) {
+  std::byte copy{};
+  const iovec to{&copy, 1};
+  const iovec from{memory, 1};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
+}
+
 std::vector<abi::MemoryType> all_memory_types() {
   return {abi::MemoryType::dram, abi::MemoryType::vram};
 }
@@ -98,8 +107,11 @@ class Engine final : public abi::Engine {
                          MemoryHandle*& made) override {
     return guarded([&] {
       Registration registration = backend_.register_memory(range.address, range.bytes);
-      if (type == abi::MemoryType::vram && registration.kind() != MemoryKind::device)
-        throw Error(Layer::config, "memory of type VRAM is not on a GPU", "Register it as DRAM.");
+      // SGLang calls its cache VRAM even on a CPU.
+      if (type == abi::MemoryType::vram && registration.kind() != MemoryKind::device && !is_readable(registration.data())) {
+        throw Error(Layer::config, "memory of type VRAM is on no GPU that gpuwire can use",
+                    "`gpuwire doctor` says whether this build has CUDA.");
+      }
       const Memory known{registration.id(), range.address, range.bytes};
       made = new MemoryHandle{known, std::move(registration)};
       return Status::success;

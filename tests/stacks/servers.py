@@ -1,6 +1,7 @@
 """Runs a stack's servers under a memory cap. As a program, it fetches their model."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -15,6 +16,7 @@ import psutil
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MEMORY_CAP = min(16 << 30, psutil.virtual_memory().total * 3 // 4)
+PORTS = itertools.count(10000, 10)  # A server may use the ports after its own.
 
 
 def prompt_of(number, tokens):
@@ -23,8 +25,8 @@ def prompt_of(number, tokens):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """The namespace is ours, and the kernel gives no port below 32768 to a connection."""
+    return next(PORTS)
 
 
 def resident_bytes(root):
@@ -69,7 +71,7 @@ class Server:
             time.sleep(2)
 
     def wait_until_ready(self, path="/health"):
-        deadline = time.monotonic() + 600
+        deadline = time.monotonic() + 300
         while self.process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError):
                 return self.get(path)

@@ -6,7 +6,6 @@ import re
 import statistics
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from pair_tests import PROMPTS, PairTests, expect_same_output
@@ -14,7 +13,8 @@ from servers import MODEL, Server, free_port, prompt_of, read_counter
 
 
 def start_vllm(folder, backend=None, ranks=1):
-    command = [Path(sys.executable).with_name("vllm"), "serve", MODEL, "--dtype", "float32"]
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", MODEL]
+    command += ["--dtype", "float32"]
     command += ["--max-model-len", 2100, "--enforce-eager", "--tensor-parallel-size", ranks]
     if backend:
         transfers = {
