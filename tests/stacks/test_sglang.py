@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from pair_tests import PROMPTS, PairTests
@@ -15,6 +16,7 @@ def start_sglang(folder, *flags):
     command += ["--device", "cpu", "--dtype", "float32", "--attention-backend", "torch_native"]
     command += ["--max-total-tokens", 8192, "--context-length", 2100, "--disable-overlap-schedule"]
     variables = {
+        "PYTHONPATH": str(Path(__file__).parent / "no_kernels"),
         "SGLANG_DISAGGREGATION_NIXL_BACKEND": "GPUWIRE",
         "SGLANG_HOST_IP": "127.0.0.1",
         "SGLANG_USE_CPU_ENGINE": "1",
