@@ -34,6 +34,7 @@ class Pair:
     def __init__(self, folder):
         self.port, self.rooms = free_port(), itertools.count(1)
         flags = ["--disaggregation-transfer-backend", "nixl"]
+        flags += ["--disaggregation-decode-retraction-backup", "cpu_tensor"]
         flags += ["--disaggregation-bootstrap-port", self.port, "--disaggregation-mode"]
         self.prefill = start_sglang(folder / "prefill", *flags, "prefill")
         self.decode = start_sglang(folder / "decode", *flags, "decode")
