@@ -44,6 +44,7 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     assert run(own / "gpuwire", "--version") == f"gpuwire {gpuwire.__version__}\n"
     for part in ["include/gpuwire/gpuwire.h", "lib/cmake/gpuwire", "lib/pkgconfig/gpuwire.pc"]:
         assert (place.parent / part).exists()
+    assert (place.parent / "lib/gpuwire/nixl/libplugin_GPUWIRE.so").exists()
     briefly = ["--seconds", "0.05", "--warmup-seconds", "0"]
     assert str(place.parent) in run(own / "gpuwire", "bench", "plugin", "cpu", *briefly)
     assert "AvgBW" in run(own / "python", "-m", "gpuwire.bench", "xfer", "--local", "--iters", "5")

@@ -2,10 +2,13 @@
 
 import contextlib
 import json
+import os
 import re
 import statistics
+import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from pair_tests import PROMPTS, PairTests, expect_same_output
@@ -114,3 +117,15 @@ def test_a_long_prompt_moves_and_is_timed(tmp_path, backend):
     medians = [round(1000 * statistics.median(column), 1) for column in zip(*rows, strict=True)]
     print(f"{backend}: ms to the first token, of those on decode, and of the transfer: {medians}")
     assert min(row[2] for row in rows) > 0
+
+
+def test_the_tutorial_runs_as_printed(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "nixl.md").read_text()
+    _install, start, program, ask = re.findall(r"^```\w+\n(.*?)^```", page, re.M | re.S)
+    (tmp_path / "ask.py").write_text(program)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables = os.environ | {"PATH": path, "HF_HUB_OFFLINE": "1"}
+    command = ["timeout", "400", "bash", "-c", start + ask + "wait"]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
+    assert "Paris" in printed
+    assert re.search(r"^gpuwire_nixl_read_bytes\S+ [1-9]", printed, re.M)
