@@ -17,6 +17,7 @@ nanobind_add_module(gpuwire_python STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE
   native/receiving.cpp
   native/requests.cpp
   native/selections.cpp
+  native/sender.cpp
   native/sending.cpp
   native/stream.cpp
   native/transfer.cpp)

@@ -26,7 +26,7 @@ endfunction()
 
 set(gpuwire_objects gpuwire_error)
 foreach(layer base memory net verbs topology config packet protocols reorder engines stream record
-              peer transfer device)
+              send peer transfer device)
   add_subdirectory(${layer})
   list(APPEND gpuwire_objects gpuwire_${layer})
 endforeach()

@@ -3,7 +3,7 @@
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 
-foreach(layer system measure report traffic run inspect doctor plugin bench cli)
+foreach(layer system measure report traffic run sending inspect doctor plugin bench cli)
   add_subdirectory(${layer})
 endforeach()
 

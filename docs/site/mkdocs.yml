@@ -29,7 +29,7 @@ nav:
 - Overview: index.md
 - installing.md
 - changelog.md
-- Tutorials: [tutorials/radio.md, tutorials/detector.md, tutorials/kv-cache.md]
+- Tutorials: [tutorials/radio.md, tutorials/detector.md, tutorials/tone.md, tutorials/kv-cache.md]
 - How-to guides: [tuning.md, nixl.md, recording.md, inference.md, plugins.md, reports.md, coming-from.md]
 - Reference:
   - glossary.md
@@ -37,6 +37,7 @@ nav:
   - configuration.md
   - instruments.md
   - reorder.md
+  - sending.md
   - engines.md
   - output.md
   - library.md

@@ -19,7 +19,7 @@ namespace detail {
 struct BurstAccess;
 class ChunkPool;
 class Receiver;
-class Sender;
+class TxHandle;
 class Transmitter;
 }  // namespace detail
 
@@ -181,9 +181,9 @@ class GPUWIRE_API TxQueue {
   TxCounters counters() const noexcept;
 
  private:
-  friend class detail::Sender;
-  explicit TxQueue(detail::Sender& sender) : sender_(&sender) {}
-  detail::Sender* sender_;
+  friend class detail::TxHandle;
+  explicit TxQueue(detail::TxHandle& handle) : handle_(&handle) {}
+  detail::TxHandle* handle_;
 };
 
 }  // namespace gpuwire

@@ -285,6 +285,49 @@ struct ReorderMethod {
   std::optional<OranMethod> oran{};
 };
 
+/// A header field that has the same value in every packet. In YAML, `value` stands among the keys
+/// of the field.
+struct ConstantField {
+  BitField field{};
+  std::uint64_t value = 0;
+};
+
+/// What only a Sender needs to know of a stream. docs/sending.md describes each key.
+struct SendConfig {
+  std::vector<std::string> to{};       ///< Default: the address on which the config receives.
+  std::string split_by{};              ///< The axis that chooses among several destinations.
+  std::string from{};                  ///< The address to send from.
+  std::string interface{};             ///< The NIC, as InterfaceConfig::address names one.
+  std::vector<std::string> eth_dst{};  ///< On a raw interface, the MAC address of each of `to`.
+  std::optional<std::uint8_t> ttl{};
+  std::uint8_t dscp = 0;
+  std::optional<double> rate_gbps{};  ///< Default: the stream's own rate. 0 is unpaced.
+  std::uint32_t burst_bytes = 65536;  ///< The most that a paced sender sends back to back.
+  std::optional<std::uint32_t> packet_size{};  ///< Where a slot is cut into several packets.
+  std::optional<int> cpu_core{};               ///< Of the first destination. The others follow.
+  double gain = 1;
+  std::optional<SampleType> type{};  ///< On the wire, where `data_types` has no `input_type`.
+  bool complex = false;              ///< Whether the samples of `type` are pairs.
+  std::optional<std::uint32_t> id{};  ///< A stream id, station, SSRC or SPEAD sender's number.
+  std::uint32_t channels = 1;
+  std::uint8_t payload_type = 96;
+  std::optional<double> sample_rate{};
+  std::optional<double> indices_per_second{};
+  std::optional<double> frequency{};
+  std::optional<double> bandwidth{};
+  std::optional<std::uint32_t> pixel_format{};
+  std::string sampling{};
+  std::vector<ConstantField> fields{};
+};
+
+/// Faults that a sender adds on purpose, to test a receiver. One seed gives one sequence of them.
+struct Impairment {
+  double loss = 0;            ///< The chance that a packet is left out.
+  double duplicate = 0;       ///< The chance that it is sent twice.
+  std::uint32_t shuffle = 0;  ///< Each group of this many packets is permuted.
+  std::uint64_t seed = 0;
+};
+
 enum class ReorderType { automatic, cpu, gpu };
 enum class MissingAction { passthrough, drop };
 enum class ReorderEngine { sw, hw };
@@ -310,6 +353,7 @@ struct ReorderConfig {
   std::optional<int> cpu_core{};
   /// Interfaces besides the stage's own, whose flows with the ids in `flow_ids` feed it too.
   std::vector<std::string> other_interfaces{};
+  SendConfig send{};
 };
 
 struct RxConfig {

@@ -15,6 +15,7 @@
 #include "gpuwire/reorder.h"
 #include "gpuwire/segment.h"
 #include "gpuwire/selection.h"
+#include "gpuwire/sender.h"
 #include "gpuwire/stream.h"
 #include "gpuwire/topology.h"
 #include "gpuwire/transfer.h"

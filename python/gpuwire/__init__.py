@@ -28,6 +28,7 @@ from gpuwire._native import (
 )
 from gpuwire._native import _version as _version
 from gpuwire._notification import Notification
+from gpuwire._sender import Sender
 
 __version__: str = _version()
 
@@ -48,6 +49,7 @@ __all__ = [
     "RxQueue",
     "Segment",
     "Selection",
+    "Sender",
     "Session",
     "SourceCounters",
     "Stream",

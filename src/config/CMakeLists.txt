@@ -14,6 +14,7 @@ gpuwire_add_layer(OBJECT USES memory net SOURCES
   validate.cpp
   validate_flows.cpp
   validate_reorder.cpp
+  validate_send.cpp
   validate_types.cpp
   workload.cpp
   workload_schema.cpp

@@ -16,9 +16,11 @@
 namespace gpuwire::detail {
 
 class Fields;
+class HeaderWriter;
 class MethodChecker;
 class Protocol;
 struct ProtocolContext;
+struct SentStream;
 
 constexpr std::size_t kMaxAxes = 8;
 constexpr std::size_t kMaxAxisFields = 16;
@@ -117,6 +119,8 @@ struct Method {
   bool cells_are_sources = true;
   /// Each source's slots are cuts through one run of samples, which may end anywhere.
   bool is_one_run = false;
+  /// A packet holds several slots, which are neighbours on the last axis.
+  bool packets_span_slots = false;
   /// It is one of the two seq_ methods, whose batches are plain lists of packets.
   bool is_counter = false;
   LongWindow long_window = LongWindow::with_sources;
@@ -131,11 +135,10 @@ struct Method {
   void (*check)(const ReorderConfig& stage, MethodChecker& checker);
   MethodShape (*shape)(const ReorderConfig& stage);
   std::unique_ptr<Protocol> (*make_reader)(const ProtocolContext& context);
-  /// Writes the header of a stream's packet `number` to the start of a UDP payload, and returns its
-  /// length, which is the same for every packet. The packets are numbered from 0 in the order of
-  /// their samples in the batches, and each has `sample_bytes`. Null if the method cannot be sent.
-  std::uint32_t (*write_header)(const ReorderConfig& stage, std::uint32_t sample_bytes,
-                                std::uint64_t number, std::byte* to) = nullptr;
+  /// Null if the method cannot be sent. The stream must outlive the writer.
+  std::unique_ptr<HeaderWriter> (*make_writer)(const SentStream& stream) = nullptr;
+  /// Adds what the protocol implies to a stage's types, for a stream that announces its own.
+  void (*complete_types)(DataTypes& types) = nullptr;
   /// The stage, without its data_types, for a stream like those of the method's real senders.
   ReorderConfig (*example)(ExampleStream& stream) = nullptr;
 };

@@ -19,7 +19,7 @@ std::optional<AxisValue> parse_axis_value(std::string_view text);
 std::optional<Ratio> parse_ratio(std::string_view text);
 
 /// Seconds since 1970, or a date and time as in ISO 8601. Returns nanoseconds since 1970.
-std::optional<std::int64_t> parse_utc(std::string_view text);
+GPUWIRE_TOOLS_API std::optional<std::int64_t> parse_utc(std::string_view text);
 
 /// As parse_ratio() reads it.
 GPUWIRE_TOOLS_API std::string format_ratio(const Ratio& ratio);

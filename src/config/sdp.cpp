@@ -129,15 +129,22 @@ class SdpReader {
     const std::string encoding = !map.empty() ? lower_case(map[0].substr(0, map[0].find('/')))
                                  : type == "10" || type == "11" ? "l16"
                                                                 : "";
-    if (encoding == "raw") return video_stage_of(stream);
-    if (encoding == "l16")
-      return "method: rtp, data_types: {input_type: int16, output_type: int16}";
-    if (encoding == "l24")
-      return "method: rtp, data_types: {input_type: int24, output_type: int32}";
-    return "method: rtp";
+    std::string send = fmt::format("send: {{payload_type: {}", parse_unsigned(type).value_or(96));
+    if (encoding == "raw") return video_stage_of(stream, send);
+    // The name, the clock's rate, and perhaps the channels.
+    const std::string format = !map.empty() ? map[0] : encoding == "l16" ? "L16/44100" : "";
+    const std::vector<std::string_view> parts = split(format, '/');
+    const std::uint64_t rate = parts.size() > 1 ? parse_unsigned(parts[1]).value_or(0) : 0;
+    const std::uint64_t channels =
+        parts.size() > 2 ? parse_unsigned(parts[2]).value_or(1) : 1 + (type == "10" ? 1 : 0);
+    if (encoding != "l16" && encoding != "l24") return "method: rtp, " + send + "}";
+    if (rate != 0) send += fmt::format(", sample_rate: {}, channels: {}", rate, channels);
+    return fmt::format("method: rtp, data_types: {{input_type: {}, output_type: {}}}, {}}}",
+                       encoding == "l16" ? "int16" : "int24", encoding == "l16" ? "int16" : "int32",
+                       send);
   }
 
-  std::string video_stage_of(const SdpSection& stream) const {
+  std::string video_stage_of(const SdpSection& stream, const std::string& send) const {
     std::map<std::string, std::string> keys;
     for (const std::string& word : format_line_of(stream, "a=fmtp")) {
       if (const std::size_t at = word.find('='); at != std::string::npos)
@@ -163,13 +170,14 @@ class SdpReader {
     const std::optional<Ratio> rate = parse_ratio(keys["exactframerate"]);
     return fmt::format(
         "method: {{rfc4175: {{width: {}, height: {}, line_bytes: {}, line_pairs: {}{}}}}}, "
-        "data_types: {{input_type: {}, output_type: {}}}",
+        "data_types: {{input_type: {}, output_type: {}}}, {}, sampling: {:?}}}",
         width, number_in(keys["height"], "height"), twice_the_bits / 16, has_line_pairs,
         rate ? ", frame_rate: " + format_ratio(*rate) : "",
         is_float ? "fp16" : fmt::format("uint{}", depth),
         is_float     ? "fp16"
         : depth == 8 ? "uint8"
-                     : "uint16");
+                     : "uint16",
+        send, sampling);
   }
 
   std::string name_;

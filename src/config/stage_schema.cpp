@@ -44,7 +44,7 @@ void read_type(Fields& fields, std::string_view key, SampleType& target) {
     target = *type;
   } else {
     value->error(fmt::format("'{}' is not a sample type", *text),
-                 key == "input_type" ? detail::kInputTypesAdvice : detail::kOutputTypesAdvice);
+                 key == "output_type" ? detail::kOutputTypesAdvice : detail::kInputTypesAdvice);
   }
 }
 
@@ -127,6 +127,38 @@ void read_method(const Value& written, ReorderMethod& method) {
 
 }  // namespace
 
+void read_fields(Fields& fields, ConstantField& constant) {
+  read_fields(fields, constant.field);
+  fields.required("value", constant.value);
+}
+
+void read_fields(Fields& fields, SendConfig& send) {
+  fields.optional("to", send.to);
+  fields.optional("split_by", send.split_by);
+  fields.optional("from", send.from);
+  fields.optional("interface", send.interface);
+  fields.optional("eth_dst", send.eth_dst);
+  fields.optional("ttl", send.ttl);
+  fields.optional("dscp", send.dscp);
+  fields.optional("rate_gbps", send.rate_gbps);
+  fields.optional("burst_bytes", send.burst_bytes);
+  fields.optional("packet_size", send.packet_size);
+  fields.optional("cpu_core", send.cpu_core);
+  fields.optional("gain", send.gain);
+  if (fields.take("type")) read_type(fields, "type", send.type.emplace());
+  fields.optional("complex", send.complex);
+  fields.optional("id", send.id);
+  fields.optional("channels", send.channels);
+  fields.optional("payload_type", send.payload_type);
+  fields.optional("sample_rate", send.sample_rate);
+  fields.optional("indices_per_second", send.indices_per_second);
+  fields.optional("frequency", send.frequency);
+  fields.optional("bandwidth", send.bandwidth);
+  fields.optional("pixel_format", send.pixel_format);
+  fields.optional("sampling", send.sampling);
+  fields.optional("fields", send.fields);
+}
+
 void read_fields(Fields& fields, ReorderConfig& stage) {
   fields.optional("name", stage.name);
   fields.optional("flow_ids", stage.flow_ids);
@@ -153,6 +185,7 @@ void read_fields(Fields& fields, ReorderConfig& stage) {
   fields.optional("reorder_engine", stage.reorder_engine);
   fields.optional("cyclic_sequence", stage.cyclic_sequence);
   fields.optional("offset_base", stage.offset_base);
+  fields.optional("send", stage.send);
   std::optional<std::uint32_t> open_batches;
   fields.optional("open_batches", open_batches);
   if (open_batches == 0U)

@@ -30,6 +30,9 @@ bool check_filled(const std::string& text, const std::string& path, Problems& pr
 bool check_mac(const std::string& text, const std::string& path, Problems& problems);
 bool check_ipv4(const std::string& text, const std::string& path, Problems& problems);
 
+/// The stage's method must be valid.
+void check_send(const ReorderConfig& stage, const std::string& path, Problems& problems);
+
 const QueueConfig* require_queue(const std::vector<QueueConfig>& queues, int id,
                                  const std::string& path, Problems& problems);
 

@@ -119,6 +119,7 @@ void check_stage(const ReorderConfig& stage, const MemoryRegionConfig* output,
     check_types(*stage.data_types, method_of(stage), path + ".data_types", problems);
   if (MethodChecker::check(stage, path, problems)) {
     check_method_keys(stage, path, problems);
+    check_send(stage, path + ".send", problems);
     if (stage.data_types && !problems.is_unsound(path + ".data_types.input_type"))
       check_whole_samples(stage, path, problems);
     if (output != nullptr) check_output(stage, *output, path, problems);

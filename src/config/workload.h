@@ -10,13 +10,6 @@
 
 namespace gpuwire::detail {
 
-struct Impairment {
-  double loss = 0;            ///< The chance that a packet is left out.
-  double duplicate = 0;       ///< The chance that it is sent twice.
-  std::uint32_t shuffle = 0;  ///< Each group of this many packets is permuted.
-  std::uint64_t seed = 0;
-};
-
 struct BenchTx {
   std::string path;  ///< For messages.
   std::string interface_name;

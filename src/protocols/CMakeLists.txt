@@ -4,5 +4,5 @@ list(FILTER sources EXCLUDE REGEX /recogniser)
 gpuwire_add_layer(OBJECT USES packet SOURCES ${sources})
 
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP readers)
-list(FILTER sources INCLUDE REGEX "/(description|writer)\\.cpp$")
+list(FILTER sources INCLUDE REGEX "(description|writer)\\.cpp$")
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP descriptions)

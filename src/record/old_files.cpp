@@ -42,6 +42,15 @@ bool rename_unless_taken(const std::string& from, const std::string& to) {
   throw write_error(to, code);
 }
 
+std::string keep_old_file(const std::string& path) {
+  if (!holds_data(path)) return {};
+  const std::string old = std::filesystem::canonical(path);
+  for (unsigned attempt = 0;; ++attempt) {
+    std::string kept = name_for_keeping(old, attempt);
+    if (rename_unless_taken(old, kept)) return kept;
+  }
+}
+
 void require_undeleted(int file, const std::string& path) {
   struct stat status{};
   if (fstat(file, &status) == 0 ? status.st_nlink != 0 : errno != ESTALE) return;

@@ -19,6 +19,9 @@ GPUWIRE_TOOLS_API std::string name_for_keeping(const std::string& path, unsigned
 /// Renames a file, unless the new name is taken, in which case it returns false. Throws Error.
 GPUWIRE_TOOLS_API bool rename_unless_taken(const std::string& from, const std::string& to);
 
+/// Renames a file that holds data, and returns its new name, or else nothing. Throws Error.
+std::string keep_old_file(const std::string& path);
+
 /// Throws Error if the open file has been deleted.
 GPUWIRE_TOOLS_API void require_undeleted(int file, const std::string& path);
 

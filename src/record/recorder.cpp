@@ -1,6 +1,5 @@
 #include "gpuwire/recorder.h"
 
-#include <filesystem>
 #include <mutex>
 #include <variant>
 
@@ -28,16 +27,6 @@ WriteMethod method_for(const RecorderOptions& options) {
               "Record raw batches, or use the method direct.");
 }
 
-/// Returns the old file's new name, or nothing if there was no data to keep.
-std::string keep_old_file(const std::string& path, const RecorderOptions& options) {
-  if (options.overwrite || !holds_data(path)) return {};
-  const std::string old = std::filesystem::canonical(path);
-  for (unsigned attempt = 0;; ++attempt) {
-    std::string kept = name_for_keeping(old, attempt);
-    if (rename_unless_taken(old, kept)) return kept;
-  }
-}
-
 }  // namespace
 
 class Recorder::Parts : public detail::ProcessStamp {
@@ -46,7 +35,7 @@ class Recorder::Parts : public detail::ProcessStamp {
 
   Parts(const std::string& path, const RecorderOptions& options)
       : asked_method(method_for(options)),
-        old_file(keep_old_file(path, options)),
+        old_file(options.overwrite ? "" : keep_old_file(path)),
         out_(path, asked_method, diagnostics_),
         slots_(kSlots) {
     if (options.format == RecordFormat::pcap) pcap_.emplace(out_);

@@ -22,6 +22,6 @@ gpuwire_add_layer(OBJECT USES engines reorder SOURCES
   rx/stage_wiring.cpp
   tx/bursts_in_flight.cpp
   tx/composer.cpp
-  tx/sender.cpp
+  tx/tx_queue.cpp
   tx/transmitter.cpp)
 gpuwire_unite_folders(all . plan rx tx)

@@ -109,6 +109,7 @@ void ChunkPool::clear(std::uint32_t chunk) {
   Chunk& emptied = entries_[chunk].chunk;
   emptied.bytes = emptied.count = emptied.connection = emptied.remote_port = 0;
   emptied.remote = {};
+  emptied.keeps_gaps = false;
   // Pairs with is_past(), after the last read of its packets and the recording of its event.
   entries_[chunk].turn.store(turn_of(chunk) + 1, std::memory_order_release);
 }

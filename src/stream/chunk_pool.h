@@ -73,6 +73,8 @@ class ChunkPool {
     std::uint32_t connection = 0;
     std::uint16_t remote_port = 0;
     RemoteAccess remote;
+    /// Only packets of one time leave together, and lost time is made up at twice the rate.
+    bool keeps_gaps = false;
 
     std::span<const Packet> used(std::size_t segment = 0) const {
       return {packets[segment], count};
@@ -161,6 +163,7 @@ class ChunkPool {
 struct BurstAccess {
   static ChunkPool& pool(const Burst& burst) { return *burst.pool_; }
   static const ChunkPool::Chunk& chunk(const Burst& burst) { return pool(burst)[burst.chunk_]; }
+  static ChunkPool::Chunk& chunk(TxBurst& burst) { return (*burst.pool_)[burst.chunk_]; }
   static const std::shared_ptr<ChunkPool>& share(const TxBurst& burst) { return burst.pool_; }
   /// Its buffers are not reused until `stream` has passed its end.
   static void set_stream(Burst& burst, std::optional<CudaStream> stream) { burst.stream_ = stream; }

@@ -56,7 +56,7 @@ void RunningStream::apply_senders(Plan& plan, RegionPlanner& region_planner, std
 
   const auto flows = std::make_shared<const FlowTable>(config.tx.flows, config.rx.flex_items);
   for (const QueueConfig& queue : config.tx.queues) {
-    Sender& sender = interface.senders[queue.id];
+    TxHandle& sender = interface.senders[queue.id];
     std::shared_ptr<Transmitter> transmitter = sender.transmitter.get();
     const bool is_new = !transmitter;
     if (is_new) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "stream/rx/receive_side.h"
-#include "stream/tx/sender.h"
+#include "stream/tx/tx_handle.h"
 
 namespace gpuwire::detail {
 
@@ -16,7 +16,7 @@ class RunningStream {
   struct Interface {
     std::shared_ptr<NetworkLink> link;  ///< Null if it was not started.
     std::unique_ptr<ReceiveSide> receive_side;
-    std::map<int, Sender> senders;
+    std::map<int, TxHandle> senders;
   };
 
   /// Opens the links.

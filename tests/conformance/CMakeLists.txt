@@ -12,6 +12,7 @@ gpuwire_add_test_objects(conformance
   protocol_test.cpp
   reorder_property_test.cpp
   run_test.cpp
+  send_test.cpp
   direct_fallback_test.cpp)
 target_link_libraries(gpuwire_test_conformance PRIVATE rapidcheck)
 set(parts LABELS conformance LINK gpuwire_test_conformance gpuwire_test_suites)

@@ -1,7 +1,7 @@
 // Each method's writer and reader agree, and neither taking packets as runs nor spreading them over
 // queues changes a result.
 
-#include "config/method.h"
+#include "protocols/example_writer.h"
 #include "support/dice.h"
 #include "support/sockets.h"
 #include "support/stage_paths.h"
@@ -15,11 +15,11 @@ struct WrittenStream {
   WrittenStream(const detail::Method& method, detail::ExampleStream example, std::size_t batches)
       : stage(method.example(example)) {
     stage.data_types = example.types;
+    const detail::ExampleWriter writer(stage, example.sample_bytes);
+    header_bytes = writer.header_bytes();
     for (std::size_t number = 0; number < batches * example.packets_per_batch; ++number) {
-      Bytes header(256);
-      header_bytes = method.write_header(stage, example.sample_bytes, number,
-                                         reinterpret_cast<std::byte*>(header.data()));
-      header.resize(header_bytes);
+      Bytes header(header_bytes);
+      writer.write(number, reinterpret_cast<std::byte*>(header.data()));
       const Bytes own = noise(example.sample_bytes, number);
       payloads.push_back(header + own);
       samples = std::move(samples) + convert(example.types, own);

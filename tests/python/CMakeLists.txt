@@ -23,7 +23,8 @@ set(inference ${PROJECT_BINARY_DIR}/inference)
 if(EXISTS ${inference}/data/model.onnx)
   add_pytest(Inference ${inference}/env/bin/python tests/python/test_inference.py)
   add_pytest(Torch ${inference}/env/bin/python
-             tests/python/test_nixl.py tests/python/test_prefill_decode.py tests/python/test_tensors.py)
+             tests/python/test_correlator.py tests/python/test_nixl.py
+             tests/python/test_prefill_decode.py tests/python/test_tensors.py)
   add_test(NAME Python.EnableNixl COMMAND ${inference}/env/bin/python -m gpuwire nixl enable)
   set_tests_properties(Python.EnableNixl PROPERTIES FIXTURES_SETUP nixl LABELS python
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)

@@ -45,6 +45,7 @@ def run(commands, folder):
     [
         ("radio", ["placed=1004", "missing=20", "The tone is at 300 kHz"]),
         ("detector", ["Frame 2 has 31 of 32 strips"]),
+        ("tone", ["The tone is at 100.125 MHz", "lost=27", "missing=27"]),
         ("kv-cache", ["Block 20 of layer 7 holds 17", "decode has read request 1"]),
     ],
 )
@@ -64,8 +65,8 @@ def test_a_tutorial_prints_and_draws_what_it_promises(name, promised, tmp_path):
         assert words in printed
     if name == "kv-cache":
         assert (tmp_path / "descriptor").stat().st_mode & 0o077 == 0
-    [picture] = re.findall(r"\.\./images/(\w+\.png)", page.read_text())
-    assert (tmp_path / picture).read_bytes().startswith(b"\x89PNG")
+    for picture in re.findall(r"\.\./images/(\w+\.png)", page.read_text()):
+        assert (tmp_path / picture).read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_tuning_guide_gives_the_commands_that_doctor_gives(tmp_path):

@@ -31,6 +31,7 @@ gpuwire_add_test_objects(unit
   timing_test.cpp
   transfer_test.cpp
   channel_server_test.cpp
+  encoding_test.cpp
   encryption_test.cpp
   selection_test.cpp
   udp_test.cpp

@@ -21,6 +21,7 @@ gpuwire_add_layer(STATIC USES run SOURCES
   reorder/packet_set.cpp
   reorder/reorder.cpp
   reorder/reorder_harness.cpp
+  send/send_bench.cpp
   write/ping_pong_runner.cpp
   write/write_bw.cpp
   write/write_lat.cpp
@@ -34,4 +35,4 @@ if(GPUWIRE_HAS_CUDA)
 else()
   target_sources(gpuwire_bench PRIVATE pipeline/load_kernels_absent.cpp write/write_kernels_absent.cpp)
 endif()
-gpuwire_unite_folders(streams ingest kv pipeline raw_lat record reorder)
+gpuwire_unite_folders(streams ingest kv pipeline raw_lat record reorder send)

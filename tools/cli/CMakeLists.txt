@@ -1,4 +1,4 @@
-gpuwire_add_layer(STATIC USES bench doctor inspect plugin SOURCES
+gpuwire_add_layer(STATIC USES bench doctor inspect plugin sending SOURCES
   completion.cpp
   execute.cpp
   file_flags.cpp
@@ -6,6 +6,7 @@ gpuwire_add_layer(STATIC USES bench doctor inspect plugin SOURCES
   parse_flags.cpp
   plugin_flags.cpp
   run_flags.cpp
+  send_flags.cpp
   stream_flags.cpp
   write_flags.cpp
   xfer_flags.cpp

@@ -203,6 +203,7 @@ struct XferOptions;
 
 void add_completion(CLI::App& app);
 void add_run(CLI::App& app, Invocation& invocation);
+void add_send(CLI::App& app, Invocation& invocation);
 void add_file_commands(CLI::App& app, Invocation& invocation);
 void add_stream_benches(CLI::App& bench, Invocation& invocation);
 void add_bench_plugin(CLI::App& bench, std::span<char*> arguments, Invocation& invocation);

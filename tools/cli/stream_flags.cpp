@@ -5,6 +5,7 @@
 #include "bench/raw_lat/raw_lat.h"
 #include "bench/record/record.h"
 #include "bench/reorder/reorder.h"
+#include "bench/send/send_bench.h"
 #include "cli/flag_kinds.h"
 #include "config/method.h"
 
@@ -12,9 +13,7 @@ namespace gpuwire::detail {
 namespace {
 
 template <class Options>
-void add_packet_flags(CLI::App& command, Options& options) {
-  command.add_option("--source", options.source, "Where the packets are [the device's own memory]")
-      ->transform(one_of({"device", "pinned", "host"}));
+void add_stream_flags(CLI::App& command, Options& options) {
   add_list(command, "--size", options.sizes, "Sample bytes in a packet")
       ->transform(size_suffixes());
   add_list(command, "--convert", options.conversions,
@@ -26,6 +25,13 @@ void add_packet_flags(CLI::App& command, Options& options) {
   methods.emplace_back("all");
   add_list(command, "--method", options.methods, "How packets are placed")
       ->transform(one_of(methods));
+}
+
+template <class Options>
+void add_packet_flags(CLI::App& command, Options& options) {
+  command.add_option("--source", options.source, "Where the packets are [the device's own memory]")
+      ->transform(one_of({"device", "pinned", "host"}));
+  add_stream_flags(command, options);
   command.add_option("--loss", options.loss, "The share of packets left out [0]")
       ->check(between(0, 0.5));
   command.add_option("--duplicate", options.duplicate, "The share sent twice [0]")
@@ -55,6 +61,7 @@ PipelineBenchOptions& add_bench_pipeline(CLI::App& bench, Invocation& invocation
       ->transform(one_of({"none", "matmul", "attention"}));
   command.add_flag_callback(
       "--beside-matmul", [&options] { options.loads = {"matmul"}; }, "The same as --beside matmul");
+  command.add_flag("--send", options.sends_again, "Convert each batch back, and make its packets");
   add_count(command, "--reserve-sms", options.reserved_multiprocessors,
             "Multiprocessors for the stage alone, in a green context", 0, 1024);
   return options;
@@ -112,6 +119,16 @@ void add_bench_record(CLI::App& bench, Invocation& invocation) {
   add_count(command, "--iters", options.iters, "Files for each row", 1, 1000);
 }
 
+void add_bench_send(CLI::App& bench, Invocation& invocation) {
+  CLI::App& command = add_command(bench, "send", "Time a sender, from an array to packets", invocation);
+  SendBenchOptions& options = add_bench_flags(command, bench_send, invocation);
+  add_list(command, "--path", options.paths, "Where the packets go")->transform(one_of({"memory", "udp", "paced"}));
+  add_stream_flags(command, options);
+  add_count(command, "--batch", options.batch_bytes, "Sample bytes in a batch", 8, 0x1p28);
+  command.add_option("--rate", options.rate_gbit_per_s, "Gb/s, for the path paced [1]")->check(between(0.001, 1e5));
+  command.add_option("--seconds", options.seconds, "For each row [1]")->check(between(0.01, 3600));
+}
+
 void add_bench_raw_lat(CLI::App& bench, Invocation& invocation) {
   CLI::App& command =
       add_command(bench, "raw-lat", "Time one packet between direct queues", invocation);
@@ -143,6 +160,7 @@ void add_stream_benches(CLI::App& bench, Invocation& invocation) {
   add_bench_ingest(bench, invocation);
   add_bench_raw_lat(bench, invocation);
   add_bench_record(bench, invocation);
+  add_bench_send(bench, invocation);
 }
 
 }  // namespace gpuwire::detail

@@ -4,7 +4,7 @@
 
 #include "base/thread.h"
 #include "memory/gpu.h"
-#include "traffic/burst_writer.h"
+#include "send/burst_writer.h"
 
 namespace gpuwire::detail {
 namespace {

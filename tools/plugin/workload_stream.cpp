@@ -88,7 +88,7 @@ WorkloadStream::WorkloadStream(const PluginOptions& options, std::uint64_t queue
       for (const BenchTx& section : document_.workload.tx) {
         if (section.interface_name != interface.name || section.queue_id != config.id) continue;
         const Traffic& traffic = traffic_.emplace_back(section, document_.config);
-        if (!sends) generators_.emplace_back(traffic, stream_);
+        if (!sends) generators_.emplace_back(traffic, stream_, document_.config);
         sample.resize(traffic.packet_size());
         traffic.write(0, sample.data());
       }

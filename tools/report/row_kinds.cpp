@@ -16,6 +16,7 @@ const RowKind* find_row_kind(const std::string& command) {
       {"bench raw-lat", "frame_bytes", {}, {}, {}, true},
       {"bench reorder", "sample_bytes", {"method", "offset", "convert"}, rate, limit},
       {"bench record", "sample_bytes", {"format", "memory"}, rate, limit},
+      {"bench send", "sample_bytes", {"path", "method", "convert"}, rate, limit},
       {"bench batches", "batch_bytes", {"library", "memory"}, rate, limit},
       {"bench ingest",
        "datagram_bytes",

@@ -3,7 +3,6 @@
 
 #include <cstdio>
 #include <filesystem>
-#include <mutex>
 
 #include "config/derived.h"
 #include "config/load.h"
@@ -11,6 +10,7 @@
 #include "config/problems.h"
 #include "measure/interrupt.h"
 #include "run/accounts.h"
+#include "run/live_warnings.h"
 #include "run/metrics.h"
 #include "run/run.h"
 #include "run/run_outputs.h"
@@ -26,25 +26,6 @@ namespace {
 /// For a run that makes traffic of its own.
 constexpr double kDefaultSeconds = 10;
 constexpr Duration kLiveLineInterval = 500ms;
-
-/// Takes a stream's warnings from its threads, which must not wait for a slow terminal.
-class LiveWarnings {
- public:
-  WarningHandler handler() {
-    return [this](const std::string& warning) {
-      const std::scoped_lock lock(mutex_);
-      waiting_.push_back(warning);
-    };
-  }
-  std::vector<std::string> take() {
-    const std::scoped_lock lock(mutex_);
-    return std::exchange(waiting_, {});
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<std::string> waiting_;
-};
 
 /// A run that only listens to the network lasts until it is stopped.
 double default_seconds(const Plan& plan, const Workload& workload) {
@@ -183,19 +164,18 @@ Timeline watch(Stream& stream, StreamDriver& driver, TimePoint start, TimePoint 
 void report_driver(const StreamDriver& driver, Report& report) {
   for (const Generator& generator : driver.generators()) {
     const BenchTx& section = generator.traffic().section();
-    const Schedule& schedule = generator.schedule();
     for (Record& record : report.tx) {
       if (record[0].second != Cell(section.interface_name) ||
           record[1].second != Cell(std::int64_t{*section.queue_id})) {
         continue;
       }
-      record.emplace_back("impair/lost", schedule.left_out());
-      record.emplace_back("impair/duplicated", schedule.doubled());
+      record.emplace_back("impair/lost", generator.left_out());
+      record.emplace_back("impair/duplicated", generator.doubled());
     }
     if (section.impair.loss == 0 && section.impair.duplicate == 0) continue;
     report.print(fmt::format("Impaired: interface={} queue={} lost={} duplicated={}",
-                             section.interface_name, *section.queue_id, schedule.left_out(),
-                             schedule.doubled()));
+                             section.interface_name, *section.queue_id, generator.left_out(),
+                             generator.doubled()));
   }
   for (Record& record : report.reorder) {
     const std::string name = std::get<std::string>(record[0].second);

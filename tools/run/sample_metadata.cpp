@@ -73,7 +73,7 @@ void SampleMetadata::add(const Batch& batch, const FilePlace& place) {
   is_mixed_ |= !has_same_layout(batch);
   last_start_ = place.byte;
   last_batch_bytes_ = batch.size_bytes();
-  segments_.push_back({place, header, {batch.shape().begin(), batch.shape().end()}, format.types});
+  segments_.push_back({place, header, {batch.shape().begin(), batch.shape().end()}, format});
 }
 
 std::uint64_t SampleMetadata::in_whole_batches(std::uint64_t bytes) const {
@@ -152,7 +152,14 @@ SampleMetadata::Entries SampleMetadata::take_segments(std::uint64_t bytes) {
               {"number", header.segment.number},
               {"batch_shape", start.batch_shape},
               {"indices_per_second", rate_or_null(header.indices_per_second)}};
-    describe_type(json, start.types);
+    describe_type(json, start.format.types);
+    json["wire_slot_bytes"] = start.format.slot_bytes;
+    json["channels"] = start.format.channels;
+    if (const std::optional<WireType>& wire = start.format.announced_type) {
+      json["wire_type"] = name_of(wire->type);
+      json["wire_complex"] = wire->is_complex;
+    }
+    put_if_known(json, "height", header.segment.height);
     put_if_known(json, "sample_rate", header.segment.sample_rate);
     put_if_known(json, "frequency", header.segment.frequency);
     put_if_known(json, "bandwidth", header.segment.bandwidth);

@@ -52,7 +52,7 @@ class SampleMetadata {
     FilePlace place;
     BatchHeader header;
     std::vector<std::uint64_t> batch_shape;
-    std::optional<DataTypes> types;
+    StreamFormat format;
   };
 
   bool is_flat() const { return format_.method->is_counter || is_mixed_; }

@@ -6,7 +6,7 @@
 
 #include "config/derived.h"
 #include "packet/frame.h"
-#include "traffic/burst_writer.h"
+#include "send/burst_writer.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -21,7 +21,7 @@ class SocketBench final : public StreamTask {
         *find_by(stream.config().interfaces, &InterfaceConfig::name, section.interface_name);
     for (const QueueConfig& queue : interface.rx.queues)
       queues_.push_back(&stream.rx(interface.name, queue.id));
-    if (section.send) writer_.emplace(stream, interface.name, interface.tx.queues[0].id, stopping_);
+    if (section.send) writer_.emplace(stream, interface.name, interface.tx.queues[0].id, [this] { return stopping_.load(); });
     needs_caller_ =
         stream.engine(interface.name) == "udp" && interface.socket_config->remote_addr.empty();
   }

@@ -19,7 +19,7 @@ StreamDriver::StreamDriver(Stream& stream, const Config& config, const Workload&
     const auto& running = stream.config().interfaces;
     if (find_by(running, &InterfaceConfig::name, section.interface_name)->tx.queues.empty())
       continue;
-    generators_.emplace_back(traffic_.emplace_back(section, config), stream);
+    generators_.emplace_back(traffic_.emplace_back(section, config), stream, config);
   }
   plan_verifiers(workload, options.verify_share);
   try {

@@ -9,35 +9,14 @@ namespace {
 constexpr double kLongestBurst = 0.02;
 constexpr double kLongestLead = 0.04;
 
+/// Ends a call of the sender.
+struct Stopped : std::exception {};
+
 }  // namespace
 
-Schedule::Schedule(const Impairment& impair) : impair_(impair), random_(impair.seed) {
-  impair_.shuffle = std::max(impair_.shuffle, 1U);
-  group_.reserve(2 * std::size_t{impair_.shuffle});
-}
-
-std::span<const std::uint64_t> Schedule::next_group() {
-  group_.clear();
-  if (impair_.shuffle == 1 && impair_.loss == 0 && impair_.duplicate == 0)
-    return {&group_.emplace_back(next_++), 1};
-  for (const std::uint64_t end = next_ + impair_.shuffle; next_ < end; ++next_) {
-    if (random_.happens(impair_.loss)) {
-      ++left_out_;
-      continue;
-    }
-    group_.push_back(next_);
-    if (random_.happens(impair_.duplicate)) {
-      ++doubled_;
-      group_.push_back(next_);
-    }
-  }
-  random_.shuffle(std::span(group_));
-  return group_;
-}
-
-Generator::Generator(const Traffic& traffic, Stream& stream)
+Generator::Generator(const Traffic& traffic, Stream& stream, const Config& config)
     : traffic_(traffic),
-      writer_(stream, traffic.section().interface_name, *traffic.section().queue_id, stopping_),
+      writer_(stream, traffic.section().interface_name, *traffic.section().queue_id, [this] { return stopping_.load(); }),
       schedule_(traffic.section().impair),
       burst_packets_(traffic.section().batch_size.value_or(UINT32_MAX)) {
   const BenchTx& section = traffic.section();
@@ -48,9 +27,38 @@ Generator::Generator(const Traffic& traffic, Stream& stream)
     burst_packets_ = static_cast<std::size_t>(
         std::clamp(kLongestBurst / seconds_per_packet_, 1.0, static_cast<double>(burst_packets_)));
   }
+  const std::optional<Config> sending = traffic.config_for_sender(config);
+  if (!sending) return;
+  SenderOptions options{.stage = traffic.stage()->name,
+                        .through = StreamQueue{&stream, section.interface_name, *section.queue_id},
+                        .rate_gbps = 0,
+                        .impair = section.impair,
+                        .on_wait = [this] {
+                          if (stopping_) throw Stopped();
+                        }};
+  sender_.emplace(*sending, options);
+  ReorderConfig stage = *traffic.stage();
+  stage.packet_size = stage.packet_size.value_or(section.payload_size);
+  const SentStream sent(stage);
+  const bool is_complex = sent.types && sent.types->complex;
+  batch_shape_ = {static_cast<std::int64_t>(samples_in(sent.types, sent.message_bytes) * sent.grid.slots())};
+  batch_.resize(batch_shape_[0]);
+  Random random(section.impair.seed);
+  for (std::byte& value : batch_) value = static_cast<std::byte>(random.next() % 2);
+  if (is_complex) batch_shape_ = {batch_shape_[0] / 2, 2};
+}
+
+void Generator::send_batches() {
+  try {
+    while (!stopping_) sender_->send({batch_.data(), {}, batch_shape_});
+  } catch (const Stopped&) {
+    // The stream sends what is queued.
+  }
+  sender_->cancel();
 }
 
 void Generator::run() {
+  if (sender_) return send_batches();
   start_ = Clock::now();
   while (!stopping_) {
     for (const std::uint64_t number : schedule_.next_group()) {

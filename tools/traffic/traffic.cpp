@@ -74,11 +74,38 @@ void Traffic::describe_frame(const InterfaceConfig& interface) {
 
 void Traffic::match_stage(const Config& config, const ReorderConfig& stage) {
   layout_.reset();
-  if (!method_of(stage).is_counter) return;  // It writes no other header.
+  if (!method_of(stage).is_counter) return;  // A Sender writes the other headers.
   const Layout layout = make_layout(stage, find_region(config, stage.memory_region)->num_bufs);
   base_ = layout.from_udp_payload ? kPlainHeaderBytes : 0;
   const bool fits = base_ + layout.first_byte >= skipped_ && base_ + layout.end_byte <= frame_.size;
   layout_ = fits ? std::optional(layout) : std::nullopt;
+  const auto counted = std::make_shared<SentStream>(stage);
+  counted->bytes_before = skipped_;
+  counted->cycle_buffers = find_region(config, stage.memory_region)->num_bufs;
+  counter_ = counted->method->make_writer(*counted);
+  counted_ = counted;
+}
+
+std::optional<Config> Traffic::config_for_sender(const Config& config) const {
+  if (!stage_ || method_of(*stage_).is_counter || method_of(*stage_).make_writer == nullptr ||
+      section_.sequence_number_offset)
+    return std::nullopt;
+  Config sending = config;
+  for (InterfaceConfig& interface : sending.interfaces) {
+    ReorderConfig* const stage = find_by(interface.rx.reorder_configs, &ReorderConfig::name, stage_->name);
+    if (stage == nullptr) continue;
+    if (skipped_ == 0) {
+      stage->send.to = {fmt::format("udp://{}:{}", format_ipv4(frame_.ip_dst), frame_.dst_port)};
+      stage->send.from = fmt::format("udp://{}:{}", format_ipv4(frame_.ip_src), frame_.src_port);
+      stage->send.eth_dst = {section_.eth_dst_addr};
+    }
+    if (shape_of(*stage).fill == SlotFill::packet) {
+      stage->packet_size = stage->packet_size.value_or(section_.payload_size);
+    } else {
+      stage->send.packet_size = stage->send.packet_size.value_or(section_.payload_size);
+    }
+  }
+  return sending;
 }
 
 /// Shapes the packets for one of the stage's flows, and returns whether they then match it.
@@ -149,9 +176,7 @@ void Traffic::write_count(std::uint64_t count, std::uint64_t number, std::byte* 
   if (section_.sequence_number_offset) {
     kWord.write(at(section_.header_size + *section_.sequence_number_offset), count);
   } else if (layout_) {
-    const Bits& batch = layout_->batch_number;
-    layout_->sequence.write(at(base_ + layout_->sequence.first_byte()), raw);
-    if (batch.width != 0) batch.write(at(base_ + batch.first_byte()), raw / layout_->slots);
+    counter_->write({static_cast<std::int64_t>(raw)}, layout_->from_udp_payload ? at(base_) : to);
     if (base_ + layout_->first_byte < kEthernetBytes + 10) fill_ipv4_checksum(to + kEthernetBytes);
   }
 }

@@ -7,6 +7,7 @@
 #include "packet/flow_table.h"
 #include "packet/frame_builder.h"
 #include "protocols/counter/layout.h"
+#include "protocols/header_writer.h"
 #include "traffic/pattern.h"
 
 namespace gpuwire::detail {
@@ -23,6 +24,9 @@ class Traffic {
   std::uint32_t frame_size() const { return frame_.size; }
   /// With `counter_only`, `to` must hold the packet of one payload_period earlier.
   void write(std::uint64_t number, std::byte* to, bool counter_only = false) const;
+
+  /// For a stage with another method than a counter: a config with which a Sender sends its stream.
+  std::optional<Config> config_for_sender(const Config& config) const;
 
   /// The stage that these packets reach, if any.
   const std::optional<ReorderConfig>& stage() const { return stage_; }
@@ -51,6 +55,8 @@ class Traffic {
   Pattern pattern_;
   std::optional<ReorderConfig> stage_;
   std::optional<Layout> layout_;
+  std::shared_ptr<const SentStream> counted_;  ///< The stream that `counter_` writes.
+  std::shared_ptr<const HeaderWriter> counter_;
   std::uint32_t base_ = 0;  ///< Where in the frame the stage's offsets count from.
   std::vector<FlowTable::FlexTest> flex_;
   bool predictable_ = false;

@@ -7,7 +7,6 @@
 namespace gpuwire::detail {
 
 std::unique_ptr<Protocol> make_axes_protocol(const ProtocolContext& context);
-std::uint32_t write_axes_header(const ReorderConfig& stage, std::uint32_t sample_bytes,
-                                std::uint64_t number, std::byte* to);
+std::unique_ptr<HeaderWriter> make_axes_writer(const SentStream& stream);
 
 }  // namespace gpuwire::detail

@@ -50,7 +50,7 @@ const Method& axes_method() {
       .check = check_axes,
       .shape = axes_shape,
       .make_reader = make_axes_protocol,
-      .write_header = write_axes_header,
+      .make_writer = make_axes_writer,
       .example = axes_example};
   return kMethod;
 }

@@ -66,7 +66,7 @@ const Method& byte_offset_method() {
       .check = check_byte_offset,
       .shape = byte_offset_shape,
       .make_reader = make_byte_offset_protocol,
-      .write_header = write_byte_offset_header,
+      .make_writer = make_byte_offset_writer,
       .example = byte_offset_example};
   return kMethod;
 }

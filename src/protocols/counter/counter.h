@@ -7,7 +7,6 @@
 namespace gpuwire::detail {
 
 std::unique_ptr<Protocol> make_counter_protocol(const ProtocolContext& context);
-std::uint32_t write_counter_header(const ReorderConfig& stage, std::uint32_t sample_bytes,
-                                   std::uint64_t number, std::byte* to);
+std::unique_ptr<HeaderWriter> make_counter_writer(const SentStream& stream);
 
 }  // namespace gpuwire::detail

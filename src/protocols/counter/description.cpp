@@ -85,7 +85,7 @@ const Method& counter_method() {
       .check = check_counter,
       .shape = counter_shape,
       .make_reader = make_counter_protocol,
-      .write_header = write_counter_header,
+      .make_writer = make_counter_writer,
       .example = counter_example};
   return kMethod;
 }

@@ -58,7 +58,7 @@ const Method& gvsp_method() {
       .check = check_gvsp,
       .shape = gvsp_shape,
       .make_reader = make_gvsp_protocol,
-      .write_header = write_gvsp_header,
+      .make_writer = make_gvsp_writer,
       .example = gvsp_example};
   return kMethod;
 }

@@ -58,7 +58,6 @@ GPUWIRE_TOOLS_API std::optional<GvspImage> parse_gvsp_leader(const GvspHeader& h
                                                              std::uint32_t size);
 
 std::unique_ptr<Protocol> make_gvsp_protocol(const ProtocolContext& context);
-std::uint32_t write_gvsp_header(const ReorderConfig& stage, std::uint32_t sample_bytes,
-                                std::uint64_t number, std::byte* to);
+std::unique_ptr<HeaderWriter> make_gvsp_writer(const SentStream& stream);
 
 }  // namespace gpuwire::detail

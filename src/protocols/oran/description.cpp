@@ -64,12 +64,13 @@ const Method& oran_method() {
       .offsets = Method::Offsets::any_layer,
       .endianness = Endianness::network,
       .cells_are_sources = false,
+      .packets_span_slots = true,
       .is_chosen = [](const ReorderMethod& method) { return method.oran.has_value(); },
       .read_keys = read_oran_keys,
       .check = check_oran,
       .shape = oran_shape,
       .make_reader = make_oran_protocol,
-      .write_header = write_oran_header,
+      .make_writer = make_oran_writer,
       .example = oran_example};
   return kMethod;
 }

@@ -101,7 +101,6 @@ bool for_each_oran_section(const std::byte* at, const OranHeader& header, Sample
 }
 
 std::unique_ptr<Protocol> make_oran_protocol(const ProtocolContext& context);
-std::uint32_t write_oran_header(const ReorderConfig& stage, std::uint32_t sample_bytes,
-                                std::uint64_t number, std::byte* to);
+std::unique_ptr<HeaderWriter> make_oran_writer(const SentStream& stream);
 
 }  // namespace gpuwire::detail

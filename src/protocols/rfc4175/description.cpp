@@ -66,7 +66,7 @@ const Method& rfc4175_method() {
       .check = check_rfc4175,
       .shape = rfc4175_shape,
       .make_reader = make_rfc4175_protocol,
-      .write_header = write_rfc4175_header,
+      .make_writer = make_rfc4175_writer,
       .example = rfc4175_example};
   return kMethod;
 }

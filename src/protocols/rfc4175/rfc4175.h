@@ -65,7 +65,6 @@ class Rfc4175Payload {
 };
 
 std::unique_ptr<Protocol> make_rfc4175_protocol(const ProtocolContext& context);
-std::uint32_t write_rfc4175_header(const ReorderConfig& stage, std::uint32_t sample_bytes,
-                                   std::uint64_t number, std::byte* to);
+std::unique_ptr<HeaderWriter> make_rfc4175_writer(const SentStream& stream);
 
 }  // namespace gpuwire::detail

@@ -25,7 +25,7 @@ MethodShape rtp_shape(const ReorderConfig& stage) {
 
 ReorderConfig rtp_example(ExampleStream& stream) {
   stream.sources = 1;
-  return {.method = {.rtp = {{stream.packets_per_batch}}}};
+  return {.method = {.rtp = {{stream.packets_per_batch}}}, .send = {.id = 1}};
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ const Method& rtp_method() {
       .check = check_rtp,
       .shape = rtp_shape,
       .make_reader = make_rtp_protocol,
-      .write_header = write_rtp_header,
+      .make_writer = make_rtp_writer,
       .example = rtp_example};
   return kMethod;
 }

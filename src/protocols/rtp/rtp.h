@@ -28,6 +28,8 @@ constexpr std::uint32_t kPlainRtp = 0x80;
 constexpr std::uint32_t kRtpFixedBytes = 12;
 /// The first payload type that only an SDP file gives a meaning.
 constexpr std::uint32_t kRtpDynamicType = 96;
+/// The longest UDP payload that ST 2110 allows.
+constexpr std::uint32_t kRtpUsualBytes = 1452;
 
 /// Only the fields of the first kRtpFixedBytes, unchecked.
 inline RtpHeader read_rtp_fields(const std::byte* at) {
@@ -63,7 +65,6 @@ inline constexpr RejectReason kRtpInvalid{&ReorderCounters::malformed,
                                           "headers and padding are longer than they are"};
 
 std::unique_ptr<Protocol> make_rtp_protocol(const ProtocolContext& context);
-std::uint32_t write_rtp_header(const ReorderConfig& stage, std::uint32_t sample_bytes,
-                               std::uint64_t number, std::byte* to);
+std::unique_ptr<HeaderWriter> make_rtp_writer(const SentStream& stream);
 
 }  // namespace gpuwire::detail

@@ -63,7 +63,7 @@ const Method& spead_method() {
       .check = check_spead,
       .shape = spead_shape,
       .make_reader = make_spead_protocol,
-      .write_header = write_spead_header,
+      .make_writer = make_spead_writer,
       .example = spead_example};
   return kMethod;
 }

@@ -59,7 +59,6 @@ class SpeadPointers {
 };
 
 std::unique_ptr<Protocol> make_spead_protocol(const ProtocolContext& context);
-std::uint32_t write_spead_header(const ReorderConfig& stage, std::uint32_t sample_bytes,
-                                 std::uint64_t number, std::byte* to);
+std::unique_ptr<HeaderWriter> make_spead_writer(const SentStream& stream);
 
 }  // namespace gpuwire::detail

@@ -34,7 +34,33 @@ ReorderConfig vdif_example(ExampleStream& stream) {
   return {.method = {.vdif = {{stream.fit_to_rows(stream.sources), 25600, stream.source_ids()}}}};
 }
 
+void complete_vdif_types(DataTypes& types) {
+  if (types.input_from_header) set_vdif_levels(types, false);
+  types.padded_words = kind_of(types.input_type) <= SampleKind::unsigned_integer;
+}
+
 }  // namespace
+
+void set_vdif_levels(DataTypes& types, bool is_from_mark5b) {
+  constexpr double kHigh = 3.316505F;
+  const std::uint32_t bits = bits_of(types.input_type);
+  const bool to_floats = kind_of(types.output_type) == SampleKind::floating;
+  const double low = is_from_mark5b ? 1 : -1;
+  if (!types.levels.empty() || types.offset != 0) return;
+  if (bits == 1) {
+    types.levels = {low, -low};
+  } else if (bits == 2) {
+    types.levels = {-kHigh, low, -low, kHigh};
+  } else if (bits == 4 && to_floats) {
+    for (int code = 0; code < 16; ++code)
+      types.levels.push_back(static_cast<float>(code - 8) / 2.95F);
+  } else if (bits == 8 && to_floats) {
+    types.offset = 127.5;
+    types.scale /= 35.5;
+  } else {
+    types.offset = static_cast<double>(1U << (bits - 1));
+  }
+}
 
 const Method& vdif_method() {
   static constexpr Method kMethod{
@@ -48,7 +74,8 @@ const Method& vdif_method() {
       .check = check_vdif,
       .shape = vdif_shape,
       .make_reader = make_vdif_protocol,
-      .write_header = write_vdif_header,
+      .make_writer = make_vdif_writer,
+      .complete_types = complete_vdif_types,
       .example = vdif_example};
   return kMethod;
 }

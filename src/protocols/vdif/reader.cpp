@@ -1,7 +1,5 @@
 #include "protocols/vdif/vdif.h"
 
-#include <chrono>
-
 #include "config/sample_types.h"
 #include "protocols/cell_lookup.h"
 #include "protocols/utc.h"
@@ -39,37 +37,6 @@ constexpr RejectReason kVdifOtherStation{
 constexpr RejectReason kVdifOtherType{
     &ReorderCounters::malformed,
     "were malformed: their samples, of {0} bits, are not of the type of the other frames'"};
-
-std::int64_t unix_time_of_epoch(std::uint32_t half_years) {
-  namespace time = std::chrono;
-  const time::sys_days day = time::year(2000 + static_cast<int>(half_years / 2)) /
-                             (half_years % 2 == 0 ? time::January : time::July) / 1;
-  return time::sys_seconds(day).time_since_epoch().count();
-}
-
-/// Samples are offset binary. As floats they get the values that baseband and mark5access give
-/// them, which have about the same spread at every width.
-void set_levels(const VdifHeader& header, DataTypes& types) {
-  constexpr std::uint32_t kMark5bVersion = 0xab;
-  constexpr double kHigh = 3.316505F;
-  const bool is_mark5b = header.extension >> 24 == kMark5bVersion;
-  const bool to_floats = kind_of(types.output_type) == SampleKind::floating;
-  if (!types.levels.empty()) return;
-  if (types.offset != 0) return;
-  if (header.bits == 1) {
-    types.levels = {is_mark5b ? 1.0 : -1.0, is_mark5b ? -1.0 : 1.0};
-  } else if (header.bits == 2) {
-    types.levels = {-kHigh, is_mark5b ? 1.0 : -1.0, is_mark5b ? -1.0 : 1.0, kHigh};
-  } else if (header.bits == 4 && to_floats) {
-    for (int code = 0; code < 16; ++code)
-      types.levels.push_back(static_cast<float>(code - 8) / 2.95F);
-  } else if (header.bits == 8 && to_floats) {
-    types.offset = 127.5;
-    types.scale /= 35.5;
-  } else {
-    types.offset = static_cast<double>(1U << (header.bits - 1));
-  }
-}
 
 class VdifProtocol final : public Protocol {
  public:
@@ -196,7 +163,7 @@ class VdifProtocol final : public Protocol {
       format_.announced_type = {*type, header.is_complex, Endianness::host, true};
     if (format_.learns_type()) {
       format_.types = with_input(*configured_types_, *format_.announced_type);
-      set_levels(header, *format_.types);
+      set_vdif_levels(*format_.types, header.is_from_mark5b());
     }
     if (format_.types)
       format_.types->padded_words =

@@ -2,6 +2,8 @@
 
 // VDIF, the VLBI Data Interchange Format.
 
+#include <chrono>
+
 #include "protocols/protocol.h"
 
 namespace gpuwire::detail {
@@ -24,6 +26,7 @@ struct VdifHeader {
   std::uint32_t payload_offset = 0;
   bool fits = false;  ///< Its length is the packet's.
 
+  bool is_from_mark5b() const { return extension >> 24 == 0xab; }
   bool has_samples_like(const VdifHeader& other) const {
     return bits == other.bits && is_complex == other.is_complex && channels == other.channels;
   }
@@ -75,8 +78,18 @@ inline VdifHeader parse_vdif(const std::byte* at, std::uint32_t size,
   return header;
 }
 
+inline std::int64_t unix_time_of_epoch(std::uint32_t half_years) {
+  namespace time = std::chrono;
+  const time::sys_days day = time::year(2000 + static_cast<int>(half_years / 2)) /
+                             (half_years % 2 == 0 ? time::January : time::July) / 1;
+  return time::sys_seconds(day).time_since_epoch().count();
+}
+
+/// Samples are offset binary. As floats they get the values that baseband and mark5access give
+/// them, which have about the same spread at every width.
+void set_vdif_levels(DataTypes& types, bool is_from_mark5b);
+
 std::unique_ptr<Protocol> make_vdif_protocol(const ProtocolContext& context);
-std::uint32_t write_vdif_header(const ReorderConfig& stage, std::uint32_t sample_bytes,
-                                std::uint64_t number, std::byte* to);
+std::unique_ptr<HeaderWriter> make_vdif_writer(const SentStream& stream);
 
 }  // namespace gpuwire::detail

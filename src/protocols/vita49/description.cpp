@@ -35,7 +35,8 @@ MethodShape vita49_shape(const ReorderConfig& stage) {
 
 ReorderConfig vita49_example(ExampleStream& stream) {
   stream.sample_bytes -= stream.sample_bytes % 4;
-  return {.method = {.vita49 = {{stream.fit_to_rows(stream.sources), stream.source_ids()}}}};
+  return {.method = {.vita49 = {{stream.fit_to_rows(stream.sources), stream.source_ids()}}},
+          .send = {.indices_per_second = 1e6}};
 }
 
 }  // namespace
@@ -53,7 +54,7 @@ const Method& vita49_method() {
       .check = check_vita49,
       .shape = vita49_shape,
       .make_reader = make_vita49_protocol,
-      .write_header = write_vita49_header,
+      .make_writer = make_vita49_writer,
       .example = vita49_example};
   return kMethod;
 }

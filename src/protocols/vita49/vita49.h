@@ -64,7 +64,6 @@ inline Vita49Header parse_vita49(const std::byte* at, std::uint32_t size) {
 }
 
 std::unique_ptr<Protocol> make_vita49_protocol(const ProtocolContext& context);
-std::uint32_t write_vita49_header(const ReorderConfig& stage, std::uint32_t sample_bytes,
-                                  std::uint64_t number, std::byte* to);
+std::unique_ptr<HeaderWriter> make_vita49_writer(const SentStream& stream);
 
 }  // namespace gpuwire::detail

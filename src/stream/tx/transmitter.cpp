@@ -10,6 +10,8 @@ namespace {
 constexpr Duration kDirectTimeout = 100ms;
 /// A sleep may overshoot by this much, so the last of the wait for a packet's time is a spin.
 constexpr Duration kSpinBeforeTime = 200us;
+/// Less will do where only the gaps count.
+constexpr Duration kSpinBeforeTurn = 70us;
 /// A NIC that schedules gets packets this long before their time.
 constexpr Duration kLead = 1ms;
 /// How long a queue that is ending waits for its next packet to leave: with a peer that is
@@ -143,9 +145,13 @@ bool Transmitter::send_ready(std::uint32_t index, std::size_t first, const Compo
   for (std::size_t i = 0; schedules && i < ready.packets.size(); ++i)
     times_ns_[i] = times[i].time_ns;
   for (std::size_t next = 0; next < ready.packets.size();) {
-    if (abandoned_ || (times != nullptr && !wait_for_time(times[next].time_ns - lead_ns)))
+    const bool keeps_gaps = times != nullptr && chunk.keeps_gaps && !schedules;
+    if (abandoned_ || (keeps_gaps ? !wait_for_turn(times[next].time_ns)
+                                  : times != nullptr && !wait_for_time(times[next].time_ns - lead_ns, kSpinBeforeTime)))
       return false;
-    const std::int64_t now_ns = times != nullptr ? ns_since_1970() + lead_ns : 0;
+    const std::int64_t now_ns = keeps_gaps         ? times[next].time_ns
+                                : times != nullptr ? ns_since_1970() + lead_ns
+                                                   : 0;
     std::size_t end = pacer_.is_on() || times != nullptr ? next : ready.packets.size();
     std::size_t bytes = 0;
     while (end == next || (end < ready.packets.size() && bytes < pacer_.slice_bytes() &&
@@ -175,11 +181,19 @@ bool Transmitter::send_ready(std::uint32_t index, std::size_t first, const Compo
   return true;
 }
 
-bool Transmitter::wait_for_time(std::int64_t time_ns) {
+bool Transmitter::wait_for_turn(std::int64_t time_ns) {
+  const std::int64_t gap_ns = time_ns - std::exchange(last_turn_ns_, time_ns);
+  if (!wait_for_time(std::max(time_ns, last_departure_ns_ + gap_ns / 2), kSpinBeforeTurn))
+    return false;
+  last_departure_ns_ = ns_since_1970();
+  return true;
+}
+
+bool Transmitter::wait_for_time(std::int64_t time_ns, Duration spin) {
   // In short sleeps, since the system's clock may be set meanwhile.
   for (std::int64_t now_ns = ns_since_1970(); now_ns < time_ns && !abandoned_;
        now_ns = ns_since_1970()) {
-    const Duration sleep = std::min<Duration>(Duration(time_ns - now_ns) - kSpinBeforeTime, 100ms);
+    const Duration sleep = std::min<Duration>(Duration(time_ns - now_ns) - spin, 100ms);
     if (sleep > 0ns && reaps_sent() && !in_flight_.empty()) {
       drain();
       continue;

@@ -47,7 +47,10 @@ class Transmitter {
   /// Waits until the engine has said what became of every packet, if it says so at all.
   void drain(const TxEngine::Dispatch& dispatch = {});
   bool reaps_sent() const { return traits_.completion == TxEngine::Completion::on_reap; }
-  bool wait_for_time(std::int64_t time_ns);
+  /// Sleeps until `spin` before that time. Returns false once abandoned.
+  bool wait_for_time(std::int64_t time_ns, Duration spin);
+  /// The same for packets of a chunk that keeps its gaps.
+  bool wait_for_turn(std::int64_t time_ns);
   /// Returns whether everything has left.
   bool send_backlog(TimePoint deadline);
   void review(bool is_final);
@@ -67,6 +70,9 @@ class Transmitter {
   std::size_t header_bytes_;            ///< What the engine adds to each packet.
   RemoteAccess remote_;                 ///< Of the next packet.
   std::vector<std::int64_t> times_ns_;  ///< For a NIC that schedules.
+
+  std::int64_t last_turn_ns_ = 0;       ///< Of the last wait_for_turn().
+  std::int64_t last_departure_ns_ = 0;  ///< When that returned.
 
   std::mutex direct_turn_;
   bool finished_ = false;

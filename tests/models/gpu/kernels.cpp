@@ -12,6 +12,7 @@
 #include "models/gpu/controls.h"
 #include "models/gpu/streams.h"
 #include "reorder/gpu_kernels.h"
+#include "send/pack_kernel.h"
 #include "support/failing_stream.h"
 #include "transfer/copy_kernels.h"
 
@@ -103,6 +104,12 @@ void launch_hold(const std::uint32_t* flag, std::uint32_t turn, std::uint64_t ti
   hold->flag_value = turn;
   hold->flag_deadline = deadline_after(Duration(timeout_ns));
   model::enqueue(stream, hold);
+}
+
+void launch_pack(const Encoding& encoding, const PackWork& work, CudaStream stream) {
+  defer_kernel(stream, [=] {
+    for (std::uint32_t i = 0; i < work.count; ++i) *work.clipped += work.pack(encoding, i, 0, 1);
+  });
 }
 
 void load_kernels(const Conversion&) {}

@@ -69,7 +69,7 @@ void bench_batches(const BatchesBenchOptions& options, Report& report) {
   const Traffic traffic(source.workload.tx.front(), source.config);
   const std::uint64_t batch_bytes = std::uint64_t{traffic.layout().slots} * options.size;
   Stream stream(source.config);
-  Generator generator(traffic, stream);
+  Generator generator(traffic, stream, source.config);
   Diagnostics diagnostics;
   Rates rates;
   std::jthread sender =

@@ -34,9 +34,8 @@ ExampleSender::ExampleSender(const Method& method, const ExampleStream& stream)
                 "--method needs a --size of 64 or more that is whole samples of each --convert",
                 fmt::format("Give a multiple of {}.", std::lcm(group_bytes, 8U)));
   }
-  std::array<std::byte, 256> header{};
-  samples_offset_ =
-      kPlainHeaderBytes + method.write_header(stage_, stream_.sample_bytes, 0, header.data());
+  writer_ = std::make_shared<ExampleWriter>(stage_, stream_.sample_bytes);
+  samples_offset_ = kPlainHeaderBytes + writer_->header_bytes();
 }
 
 void ExampleSender::check(const Batch& batch, std::uint64_t first_packet,

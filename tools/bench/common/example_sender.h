@@ -1,7 +1,7 @@
 #pragma once
 
-#include "config/method.h"
 #include "gpuwire/batch.h"
+#include "protocols/example_writer.h"
 #include "traffic/pattern.h"
 
 namespace gpuwire::detail {
@@ -29,7 +29,7 @@ class ExampleSender {
 
   /// `payload` is the start of the UDP payload.
   void write_header(std::uint64_t number, std::byte* payload) const {
-    method_.write_header(stage_, stream_.sample_bytes, number, payload);
+    writer_->write(number, payload);
   }
   std::span<const std::byte> samples(std::uint64_t number_in_cycle) const {
     return {pattern_.of(number_in_cycle), stream_.sample_bytes};
@@ -44,6 +44,7 @@ class ExampleSender {
   const Method& method_;
   ExampleStream stream_;
   ReorderConfig stage_;
+  std::shared_ptr<const ExampleWriter> writer_;
   std::uint32_t samples_offset_;
   Pattern pattern_;
 };

@@ -11,6 +11,7 @@
 #include "bench/pipeline/gpu_load.h"
 #include "bench/pipeline/load_kernels.h"
 #include "bench/pipeline/receive_ring.h"
+#include "bench/pipeline/relay.h"
 #include "bench/write/write_kernels.h"
 #include "config/derived.h"
 #include "gpuwire/stream.h"
@@ -148,6 +149,7 @@ class PipelineBench {
       all.push_back({"matmul_ratio", "Matmul", 3});
     if (std::ranges::count(options_.loads, "attention") != 0)
       all.push_back({"attention_ratio", "Attention", 3});
+    if (options_.sends_again) all.push_back({"growth_mib", "Growth(MiB)", 1});
     if (options_.foreign_loop) all.push_back({"cpp_ratio", "OfC++", 3});
     return all;
   }
@@ -234,12 +236,13 @@ class PipelineBench {
     fail_data_check("delivered no batch");
   }
 
-  static std::vector<TakenBatch> consume(Stream& stream, Reorder& stage, double seconds) {
+  static std::vector<TakenBatch> consume(Stream& stream, Reorder& stage, double seconds, Relay* relay) {
     std::vector<TakenBatch> taken;
     taken.reserve(1 << 20);
     for (const TimePoint end = deadline_after(from_seconds(seconds));
          taken.size() < 2 || (taken.back().time < end && !interrupted());) {
-      const Batch batch = take_batch(stream, stage);
+      Batch batch = take_batch(stream, stage);
+      if (relay != nullptr) relay->send(batch);
       taken.push_back(
           {batch.id(),
            static_cast<double>(batch.present_count()) / static_cast<double>(batch.slots()),
@@ -298,7 +301,10 @@ class PipelineBench {
     }
     const ReceiveRing::Pace pace{deadline_after(kStartDelay),
                                  options_.rate_gbit_per_s / 8 / sent.sample_bytes};
-    Stream stream(make_config(sender, point.queues, path_.source, path_.output),
+    const Config config = make_config(sender, point.queues, path_.source, path_.output);
+    std::optional<Relay> relay;
+    if (options_.sends_again) relay.emplace(config, sent.sample_bytes, path_.output.gpu().has_value());
+    Stream stream(config,
                   {.sources = {{"ring", ring.make_sources(pace, cores_for_writers(point.queues))}},
                    .cuda_stream = share(shares_.reserved)});
     pin_to_core(core_for(0, point.queues));
@@ -307,7 +313,7 @@ class PipelineBench {
     const auto take = [&](bool is_foreign, double seconds) {
       return is_foreign ? options_.foreign_loop(stream, stage, seconds,
                                                 path_.output.gpu() ? "torch" : "numpy")
-                        : consume(stream, stage, seconds);
+                        : consume(stream, stage, seconds, relay ? &*relay : nullptr);
     };
     const auto time_loop = [&](bool is_foreign) {
       take(is_foreign, options_.seconds / 4);
@@ -360,6 +366,7 @@ class PipelineBench {
                            {"matmul_ratio", point.load == "matmul" ? load_ratio : Cell()},
                            {"validated", true}});
     if (point.load == "attention") row.emplace_back("attention_ratio", load_ratio);
+    if (relay) row.emplace_back("growth_mib", relay->close());
     if (in_cpp) row.emplace_back("cpp_ratio", median(in_cpp->us_per_packet) * mpps);
     table_.add(row);
   }

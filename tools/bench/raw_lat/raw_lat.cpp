@@ -18,7 +18,7 @@
 #include "measure/spread.h"
 #include "measure/table.h"
 #include "net/net_device.h"
-#include "traffic/burst_writer.h"
+#include "send/burst_writer.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -67,7 +67,7 @@ class RawLatency {
         tx_(find_direct(document_.config, false)),
         rx_(find_direct(document_.config, true)),
         stream_(document_.config, {.portable = options.portable}),
-        writer_(stream_, tx_.first->name, tx_.second->id, stopping_),
+        writer_(stream_, tx_.first->name, tx_.second->id, [this] { return stopping_.load(); }),
         table_(report,
                {{"frame_bytes", "Frame(B)"},
                 {"iterations", "Iters", 0, 7},

@@ -7,9 +7,9 @@ namespace gpuwire::detail {
 
 /// The application's end of one send queue. It outlasts the queue's removal, since the application
 /// may still refer to it.
-class Sender : public ProcessStamp {
+class TxHandle : public ProcessStamp {
  public:
-  Sender() : queue_(*this) {}
+  TxHandle() : queue_(*this) {}
 
   TxQueue& queue() { return queue_; }
   /// The transmitter, or null in a forked child.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -11,14 +11,18 @@
 namespace gpuwire::detail {
 
 /// For packets that do not fit their queue's buffers.
-Error packets_too_long();
+GPUWIRE_TOOLS_API Error packets_too_long();
+
+/// Waits for an empty burst, and calls `is_stopping` several times a second. Empty if the queue has
+/// closed, or soon after that has returned true.
+std::optional<TxBurst> wait_for_burst(TxQueue& queue, const std::function<bool()>& is_stopping);
 
 /// Lets the host write whole packets into a send queue's bursts, whatever its regions are.
-class BurstWriter {
+class GPUWIRE_TOOLS_API BurstWriter {
  public:
-  /// Once `stopping` is set, it soon gives up waiting for a burst.
+  /// `is_stopping` is as for wait_for_burst().
   BurstWriter(Stream& stream, const std::string& interface, int queue,
-              const std::atomic<bool>& stopping);
+              std::function<bool()> is_stopping);
 
   const QueueConfig& config() const { return config_; }
   TxQueue& queue() const { return queue_; }
@@ -43,7 +47,7 @@ class BurstWriter {
 
   QueueConfig config_;
   TxQueue& queue_;
-  const std::atomic<bool>& stopping_;
+  std::function<bool()> is_stopping_;
   std::optional<TxBurst> burst_;
   // The burst's own, which would take a call for each packet.
   std::size_t size_ = 0;

@@ -1,4 +1,4 @@
-#include "traffic/burst_writer.h"
+#include "send/burst_writer.h"
 
 #include <cstring>
 #include <utility>
@@ -17,9 +17,20 @@ Error packets_too_long() {
           "Lower payload_size, or raise the region's buf_size."};
 }
 
+std::optional<TxBurst> wait_for_burst(TxQueue& queue, const std::function<bool()>& is_stopping) {
+  // Stopping, it still waits once: the rest of a shuffled group would otherwise look like loss.
+  for (;;) {
+    const bool is_last_try = is_stopping();
+    const TimePoint deadline = deadline_after(is_last_try ? 500ms : 20ms);
+    std::optional<TxBurst> burst = queue.acquire(deadline - Clock::now());
+    const bool has_closed = !burst && Clock::now() < deadline;
+    if (burst || has_closed || is_last_try) return burst;
+  }
+}
+
 BurstWriter::BurstWriter(Stream& stream, const std::string& interface, int queue,
-                         const std::atomic<bool>& stopping)
-    : queue_(stream.tx(interface, queue)), stopping_(stopping) {
+                         std::function<bool()> is_stopping)
+    : queue_(stream.tx(interface, queue)), is_stopping_(std::move(is_stopping)) {
   const InterfaceConfig& sender =
       *find_by(stream.config().interfaces, &InterfaceConfig::name, interface);
   config_ = *find_by(sender.tx.queues, &QueueConfig::id, queue);
@@ -35,13 +46,7 @@ BurstWriter::BurstWriter(Stream& stream, const std::string& interface, int queue
 }
 
 bool BurstWriter::acquire() {
-  // Stopping, it still waits once: the rest of a shuffled group would otherwise look like loss.
-  for (bool last_try = false; !burst_ && !last_try;) {
-    last_try = stopping_;
-    const TimePoint deadline = deadline_after(last_try ? 500ms : 20ms);
-    burst_ = queue_.acquire(deadline - Clock::now());
-    if (!burst_ && Clock::now() < deadline) break;  // The queue has closed.
-  }
+  burst_ = wait_for_burst(queue_, is_stopping_);
   uploaded_ = 0;
   if (burst_) capacity_ = burst_->capacity();
   return burst_.has_value();
