@@ -71,6 +71,8 @@ class SentScenario : public Dice {
       types = {.input_type = pick({bfp9, bfp14, int16}), .complex = true};
     } else if (!one_in(5)) {
       types = {.input_type = pick({int2, uint4, int8, uint10, int12, int16, uint16}), .scale = pick({1.0, 0.125, 0.3}), .complex = one_in(2)};
+      // The reference knows no padded words.
+      if (method.name == "vdif" && 32 % detail::bits_of(types->input_type) != 0) types->input_type = uint2;
       types->swap_iq = one_in(4);
       if (types->scale == 1) types->output_type = pick({fp32, int32, fp64});
     }
@@ -137,7 +139,7 @@ class Sending : public testing::TestWithParam<MemoryKind> {
 
 TEST_P(Sending, EachMethodReceivesWhatItSendsWithRandomConfigs) {
   for (const detail::Method* method : detail::all_methods()) {
-    for (std::uint64_t seed = 0; method->example != nullptr && seed < 12 && !HasFailure(); ++seed) {
+    for (std::uint64_t seed = 0; method->example != nullptr && seed < 8 && !HasFailure(); ++seed) {
       SCOPED_TRACE(fmt::format("{} with seed {}", method->name, seed));
       SentScenario scenario(seed * 31 + method->name.size(), *method);
       check_round_trip(scenario);

@@ -325,8 +325,9 @@ def send_over_veth():
     config = {"engine": "af_packet", "interfaces": [interface]}
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as sniffer, gpuwire.Stream(config) as stream:
         sniffer.bind(("far", 0x0800))
+        settings = [f"{STAGE}send.id=1", f"{STAGE}send.burst_bytes=1"]  # veth would not cut trains.
         for index, to in [(0, ()), (64, "udp://239.1.1.1:5000")]:  # As frames, and from a socket.
-            with gpuwire.Sender(config, to=to, overrides=[f"{STAGE}send.id=1"]) as sender:
+            with gpuwire.Sender(config, to=to, rate=0.01, overrides=settings) as sender:
                 sender.send(values, index=index)
             np.testing.assert_array_equal(stream.reorder().next(20), values)
         for _ in range(65):

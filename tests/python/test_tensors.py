@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+from running import free_port
 from support import SLOTS, config, frame_of, needs_gpu, send_batch, write_capture
 
 import gpuwire
@@ -150,3 +151,23 @@ def test_gpu_transfers_follow_their_stream(library, transport):
         request.write(0, 0, local.nbytes, stream=producer)
     assert request.wait(10)
     assert (library.to_numpy(target) == 2).all()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_sender_reads_a_tensor_after_the_current_stream(device):
+    torch = pytest.importorskip("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    types = {"input_type": "int16", "output_type": "fp32", "complex": True}
+    stage = {"method": {"rtp": {"packets_per_batch": 8}}, "data_types": types}
+    socket = {"local_addr": f"udp://127.0.0.1:{free_port()}"}
+    settings = {"interfaces": [{"socket_config": socket, "rx": {"reorder_configs": [stage]}}]}
+    side = torch.cuda.stream(torch.cuda.Stream()) if device == "cuda" else contextlib.nullcontext()
+    with gpuwire.Stream(settings) as stream, gpuwire.Sender(settings) as sender, side:
+        turned = torch.zeros((100, 8), dtype=torch.complex64, device=device)
+        for number in range(1, 4):
+            if device == "cuda":
+                torch.cuda._sleep(20_000_000)
+            turned += 1 + 2j
+            sender.send(turned.T.conj())
+            np.testing.assert_array_equal(stream.reorder().next(20), np.full((8, 100), number * (1 - 2j)))

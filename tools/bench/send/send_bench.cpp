@@ -141,6 +141,7 @@ SendRates measure_path(const std::string& path, const SendBenchOptions& options,
   // The socket takes whole trains and is never read, so that only the sending side counts.
   set_option(receiver.fd.get(), SOL_UDP, UDP_GRO, 1);
   const Buffer copy(batch_bytes, {.pin_for = gpu});
+  const std::size_t copied = std::min(batch_bytes, batch.memory.size());
   const double seconds = options.seconds / kSendRounds;
   time_sender(sender, batch, 0, seconds);
   std::vector<double> ours;
@@ -148,7 +149,7 @@ SendRates measure_path(const std::string& path, const SendBenchOptions& options,
   for (int round = 0; round < kSendRounds; ++round) {
     ours.push_back(time_sender(sender, batch, static_cast<double>(batch_bytes), seconds));
     limits.push_back(path == "udp" ? time_bare_gso(receiver.address, datagram_bytes, seconds) * sample_bytes / 1e9
-                                   : copy_rate(copy.data(), batch.memory.data(), {std::min(batch_bytes, batch.memory.size()), 0, 1}, gpu, 20));
+                                   : copy_rate(copy.data(), batch.memory.data(), {copied, copied, 1}, gpu, 20));
   }
   return {median(ours), median(limits)};
 }
