@@ -26,23 +26,30 @@ class GpuSink final : public PacketSink {
     copies_.synchronize();
   }
 
-  std::byte* add(const OutgoingPacket& packet) override {
-    if (count_ == capacity_ || header_bytes_ + packet.header_bytes > kHeaderRoom) begin_burst();
-    const std::uint32_t size = size_of(packet);
-    jobs_[count_] = {packet.first_value, header_bytes_,
-                     static_cast<std::uint16_t>(packet.header_bytes),
-                     static_cast<std::uint16_t>(packet.sample_bytes)};
-    // append() would fetch the packet's memory into this core's cache, which the copy would undo.
-    if (is_whole_) {
-      chunk_->packets[0][chunk_->count++] = {chunk_->data[0] + count_ * stride_, size};
-    } else {
-      burst_->append(size);
+  std::byte* add(const OutgoingPacket& packet) override { return add_several(packet, 1, 0).second; }
+
+  std::pair<std::uint32_t, std::byte*> add_several(const OutgoingPacket& first, std::uint64_t most,
+                                                   std::uint64_t value_step) override {
+    const std::uint32_t each = first.header_bytes;
+    if (count_ == capacity_ || header_bytes_ + each > kHeaderRoom) begin_burst();
+    const std::uint32_t count = most == 1 ? 1 : std::min<std::uint64_t>({most, capacity_ - count_, (kHeaderRoom - header_bytes_) / std::max(each, 1U)});
+    const std::uint32_t size = size_of(first);
+    PackJob* const jobs = jobs_ + count_;
+    for (std::uint32_t i = 0, header_at = header_bytes_; i < count; ++i, header_at += each) {
+      jobs[i] = {first.first_value + i * value_step, header_at, static_cast<std::uint16_t>(each),
+                 static_cast<std::uint16_t>(first.sample_bytes)};
     }
-    if (chunk_->labels != nullptr) chunk_->labels[count_].time_ns = packet.time_ns;
-    chunk_->keeps_gaps = packet.time_ns != 0;
+    // append() would fetch the packets' memory into this core's cache, which the copy would undo.
+    const std::byte* data = chunk_->data[0] + count_ * stride_;
+    for (Packet& packet : std::span(chunk_->packets[0] + count_, is_whole_ ? count : 0))
+      packet = {std::exchange(data, data + stride_), size};
+    for (std::uint32_t i = 0; !is_whole_ && i < count; ++i) burst_->append(size);
+    for (std::uint32_t i = 0; chunk_->labels != nullptr && i < count; ++i)
+      chunk_->labels[count_ + i].time_ns = first.time_ns;
+    chunk_->count = count_ += count;
+    chunk_->keeps_gaps = first.time_ns != 0;
     widest_ = std::max<std::size_t>(widest_, size);
-    ++count_;
-    return headers_ + std::exchange(header_bytes_, header_bytes_ + packet.header_bytes);
+    return {count, headers_ + std::exchange(header_bytes_, header_bytes_ + count * each)};
   }
 
   void submit() override {
@@ -82,7 +89,7 @@ class GpuSink final : public PacketSink {
 
  private:
   /// For the headers of one burst. It holds the longest packet, which may be all header.
-  static constexpr std::uint32_t kHeaderRoom = 512 << 10;
+  static constexpr std::uint32_t kHeaderRoom = 1 << 20;
 
   /// What one burst needs until its packets have been made.
   struct Turn {

@@ -9,7 +9,7 @@ namespace gpuwire::detail {
 namespace {
 
 /// A GPU's bursts are long, since each costs a launch and a copy. The CPU's stay in its cache.
-constexpr std::size_t kGpuBurstBytes = 4 << 20;
+constexpr std::size_t kGpuBurstBytes = 8 << 20;
 constexpr std::size_t kCpuBurstBytes = 256 << 10;
 constexpr std::size_t kMostQueueBytes = 256 << 20;
 constexpr double kLongestBurstSeconds = 0.02;

@@ -16,6 +16,7 @@ constexpr std::int64_t kMostLateNs = 20'000'000;
 constexpr std::int64_t kLongestTrainNs = 100'000;
 /// A receiver takes an index that goes back for a restart if it follows such a pause.
 constexpr std::int64_t kRestartPauseNs = 100'000'000;
+constexpr std::size_t kHeadersAheadBytes = 2048;
 
 }  // namespace
 
@@ -104,6 +105,12 @@ void Packetizer::send_rows() {
         writer_.announce(index, control_);
       }
     }
+    if (is_plain()) {
+      const std::uint64_t rows = std::min<std::uint64_t>(grid.rows, array_.rows - row);
+      send_plain_rows(row, rows);
+      row += rows - 1;
+      continue;
+    }
     const bool is_framed = stream_.slot_bytes == 0U && has_samples(row);
     if (is_framed) writer_.open_row(index, control_);
     if (schedule_.is_impaired()) {
@@ -114,6 +121,42 @@ void Packetizer::send_rows() {
       }
     }
     if (is_framed) writer_.close_row(index, control_);
+  }
+}
+
+/// Whether all packets are alike but for their places, and lie in the array in their order.
+bool Packetizer::is_plain() const {
+  return pace_.packet_ns == 0 && array_.present.empty() && !schedule_.is_impaired() &&
+         stream_.time_axis == 0 && stream_.slot_bytes != 0U && route_.destinations.size() == 1 &&
+         route_.constants.empty() && !has_fields_in_ip_header_ &&
+         parts_ * stream_.packet_bytes == stream_.message_bytes;
+}
+
+/// Leaves out all the work for each packet but its header's, so that one core keeps up with PCIe.
+void Packetizer::send_plain_rows(std::uint64_t first, std::uint64_t rows) {
+  const std::uint32_t cells = stream_.grid.cells;
+  const std::uint32_t bytes = stream_.packet_bytes;
+  const std::uint32_t frame_bytes = route_.frame_bytes;
+  std::optional<FrameHeader>& frame = route_.destinations.front().frame;
+  OutgoingPacket packet{frame_bytes + limits_.header_bytes, bytes, first * cells * message_values_};
+  const std::uint32_t size = packet.header_bytes + bytes + stream_.stage.trailer_bytes;
+  PacketPlace place{array_.index + static_cast<std::int64_t>(first), 0, 0, 0, bytes};
+  for (std::uint64_t left = rows * cells * parts_; left != 0;) {
+    auto [count, to] = sinks_.front()->add_several(packet, left, packet_values_);
+    left -= count;
+    packet.first_value += count * packet_values_;
+    if (limits_.has_configured_fields) std::memset(to, 0, std::size_t{count} * packet.header_bytes);
+    for (; count != 0; --count, to += packet.header_bytes) {
+      __builtin_prefetch(to + kHeadersAheadBytes, 1);
+      if (frame) frame->write(size, to);
+      writer_.write(place, to + frame_bytes);
+      place.offset += bytes;
+      if (++place.part != parts_) continue;
+      place.part = place.offset = 0;
+      if (++place.cell != cells) continue;
+      place.cell = 0;
+      ++place.index;
+    }
   }
 }
 

@@ -50,6 +50,8 @@ class Packetizer {
 
   void check_fields();
   void send_rows();
+  bool is_plain() const;
+  void send_plain_rows(std::uint64_t first, std::uint64_t rows);
   void send_impaired(std::uint64_t end, std::uint64_t first);
   void send_part(std::uint64_t row, std::uint32_t cell, std::uint32_t part);
   void send_present(std::uint64_t message, PacketPlace place);

@@ -88,13 +88,12 @@ def test_batches_lie_in_the_tensor_that_is_supplied_for_their_region():
         gpuwire.Stream(config(), memory={"batches": torch.zeros(16)})
 
 
-def test_torch_tensors_register_only_if_contiguous():
+def test_torch_views_register_where_they_lie():
     torch = pytest.importorskip("torch")
     engine = gpuwire.TransferEngine()
     tensor = torch.zeros(4, 4, dtype=torch.bfloat16)
     assert np.from_dlpack(engine.register(tensor.T)).ctypes.data == tensor.data_ptr()
-    with pytest.raises(ValueError, match="not contiguous"):
-        engine.register(tensor[:, 1])
+    assert engine.register(tensor[:, 1]).shape == (4,)
 
 
 @needs_gpu

@@ -17,11 +17,11 @@ class Rfc4175Writer final : public HeaderWriter {
         ssrc_(send_.id.value_or(random_word())) {}
 
   Limits limits() const override {
-    // Four pixels are whole groups of every sampling.
+    // The fewest whole bytes of one or two pixels may be half of the pixels that share a colour.
     const std::uint32_t groups = std::gcd(keys_.width, keys_.line_bytes);
     const std::uint32_t pixels = keys_.width / groups;
     return {.header_bytes = kRtpFixedBytes + 8,
-            .granule = keys_.line_bytes / groups * (4 / std::gcd(pixels, 4U)),
+            .granule = keys_.line_bytes / groups * (pixels <= 2 ? 2 : 1),
             .usual_bytes = kRtpUsualBytes};
   }
 
