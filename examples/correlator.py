@@ -37,7 +37,9 @@ class Layout:
         self.options = options
         self.f_ranks = options.ranks - options.bands
         if self.f_ranks < 1 or options.antennas % self.f_ranks or options.channels % options.bands:
-            raise SystemExit("The F ranks must share the antennas evenly, and the bands the channels.")
+            raise SystemExit(
+                "The F ranks must share the antennas evenly, and the bands the channels."
+            )
         self.spectra = SAMPLES_PER_BATCH // options.channels
         self.band_channels = options.channels // options.bands
         self.on_gpu = torch.cuda.is_available() and gpuwire.gpu_count() > 0
@@ -155,7 +157,9 @@ def from_launcher(torchrun: str, open_mpi: str, mpich: str) -> int | None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     ranks = from_launcher("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
     parser.add_argument("--ranks", type=int, default=ranks, required=ranks is None)
     parser.add_argument("--hosts", nargs="+", default=["127.0.0.1"], help="one for each rank")

@@ -15,6 +15,7 @@ nanobind_add_module(gpuwire_python STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE
   native/loan.cpp
   native/module.cpp
   native/receiving.cpp
+  native/recorder.cpp
   native/requests.cpp
   native/selections.cpp
   native/sender.cpp

@@ -1,6 +1,7 @@
 # The library. docs/internals.md has a picture of its layers.
 
 find_package(hwy REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
 add_library(gpuwire_headers INTERFACE)
@@ -25,7 +26,7 @@ function(gpuwire_add_cuda with without)
 endfunction()
 
 set(gpuwire_objects gpuwire_error)
-foreach(layer base memory net verbs topology config packet protocols reorder engines stream record
+foreach(layer base memory net verbs topology config packet protocols reorder publish engines stream record
               send peer transfer device)
   add_subdirectory(${layer})
   list(APPEND gpuwire_objects gpuwire_${layer})

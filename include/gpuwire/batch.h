@@ -18,7 +18,7 @@
 namespace gpuwire {
 
 namespace detail {
-class BatchPool;
+class BatchStore;
 struct BatchAccess;
 struct BatchLayout;
 
@@ -32,6 +32,7 @@ struct BatchHeader {
   std::optional<std::uint32_t> uncertain_slot{};
   bool follows_resync = false;
   bool is_idle = false;  ///< For an empty batch: the source chose not to send it.
+  bool has_whole_overlap = false;
   double indices_per_second = 0;
   Segment segment{};
 };
@@ -135,6 +136,18 @@ class GPUWIRE_API Batch {
   }
   std::size_t size_bytes() const noexcept;
 
+  /// With the stage's `overlap`: a copy in which each source has that many samples from before the
+  /// batch, and then its own, with no gap. It lies in the same kind of memory. Otherwise null.
+  template <class T = std::byte>
+  T* overlapped() const noexcept {
+    return static_cast<T*>(overlapped_address());
+  }
+  /// The shape of overlapped(): the axes other than time, and then each source's samples.
+  std::span<const std::size_t> overlapped_shape() const noexcept;
+  /// Whether the samples from before are all real. They are zeros at the start of a segment, and
+  /// where the previous batch lacked them.
+  bool has_whole_overlap() const noexcept { return header_.has_whole_overlap; }
+
   /// One slot for each packet, SPEAD heap or video line. A GigE Vision frame's last is shorter.
   std::size_t slots() const noexcept;
   std::size_t slot_bytes() const noexcept;
@@ -154,15 +167,15 @@ class GPUWIRE_API Batch {
   void copy_present(std::span<std::uint8_t> to) const;
 
  private:
-  friend class detail::BatchPool;
   friend struct detail::BatchAccess;
-  Batch(std::shared_ptr<detail::BatchPool> pool, std::uint32_t buffer,
+  Batch(std::shared_ptr<detail::BatchStore> store, std::uint32_t buffer,
         const detail::BatchHeader& header, std::shared_ptr<const detail::BatchLayout> layout,
         std::optional<CudaStream> stream) noexcept;
   void* address() const noexcept;
+  void* overlapped_address() const noexcept;
   void check_view(const detail::ElementType& type) const;
 
-  std::shared_ptr<detail::BatchPool> pool_;
+  std::shared_ptr<detail::BatchStore> store_;
   std::uint32_t buffer_;
   detail::BatchHeader header_;
   std::shared_ptr<const detail::BatchLayout> layout_;

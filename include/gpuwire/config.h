@@ -301,13 +301,13 @@ struct SendConfig {
   std::vector<std::string> eth_dst{};  ///< On a raw interface, the MAC address of each of `to`.
   std::optional<std::uint8_t> ttl{};
   std::uint8_t dscp = 0;
-  std::optional<double> rate_gbps{};  ///< Default: the stream's own rate. 0 is unpaced.
-  std::uint32_t burst_bytes = 65536;  ///< The most that a paced sender sends back to back.
+  std::optional<double> rate_gbps{};           ///< Default: the stream's own rate. 0 is unpaced.
+  std::uint32_t burst_bytes = 65536;           ///< The most that a paced sender sends back to back.
   std::optional<std::uint32_t> packet_size{};  ///< Where a slot is cut into several packets.
   std::optional<int> cpu_core{};               ///< Of the first destination. The others follow.
   double gain = 1;
-  std::optional<SampleType> type{};  ///< On the wire, where `data_types` has no `input_type`.
-  bool complex = false;              ///< Whether the samples of `type` are pairs.
+  std::optional<SampleType> type{};   ///< On the wire, where `data_types` has no `input_type`.
+  bool complex = false;               ///< Whether the samples of `type` are pairs.
   std::optional<std::uint32_t> id{};  ///< A stream id, station, SSRC or SPEAD sender's number.
   std::uint32_t channels = 1;
   std::uint8_t payload_type = 96;
@@ -354,6 +354,13 @@ struct ReorderConfig {
   /// Interfaces besides the stage's own, whose flows with the ids in `flow_ids` feed it too.
   std::vector<std::string> other_interfaces{};
   SendConfig send{};
+  /// The samples of each source that a batch repeats from before it. See Batch::overlapped().
+  std::uint32_t overlap = 0;
+  std::string publish{};  ///< The name under which a Reader in any process finds the batches.
+  double history = 0;     ///< The seconds of past batches that are kept for a Reader.
+  std::uint32_t history_batches = 0;  ///< The same, for a stream whose rate the config lacks.
+  std::uint32_t monitors = 2;         ///< How many monitors may be attached at once.
+  double reader_timeout = 5;          ///< The seconds for which a reader may hold the stream up.
 };
 
 struct RxConfig {

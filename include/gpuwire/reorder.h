@@ -18,8 +18,10 @@
 namespace gpuwire {
 
 namespace detail {
+class BatchSource;
 class Stage;
-}
+struct ReorderAccess;
+}  // namespace detail
 
 /// received = placed + duplicate + late + malformed + overrun + outside + control, in every
 /// snapshot.
@@ -111,12 +113,14 @@ class GPUWIRE_API BatchRange {
   static std::default_sentinel_t end() { return {}; }
 
  private:
+  friend class Reader;
   friend class Reorder;
-  BatchRange(detail::Stage& stage, std::optional<CudaStream> stream)
-      : stage_(&stage), stream_(stream) {}
+  BatchRange(detail::BatchSource& source, detail::Stage* stage, std::optional<CudaStream> stream)
+      : source_(&source), stage_(stage), stream_(stream) {}
   void advance();
 
-  detail::Stage* stage_;
+  detail::BatchSource* source_;
+  detail::Stage* stage_;  ///< Null for a Reader.
   std::optional<CudaStream> stream_;
   std::optional<Batch> batch_;
 };
@@ -131,8 +135,8 @@ class GPUWIRE_API Reorder {
   /// the stream has: at the end of a capture, or after Stream::stop(). If the stream has failed,
   /// the loop throws that Error after the last batch. Each batch is as from next(), with or without
   /// a CUDA stream.
-  BatchRange batches() { return {*stage_, std::nullopt}; }
-  BatchRange batches(CudaStream stream) { return {*stage_, stream}; }
+  BatchRange batches();
+  BatchRange batches(CudaStream stream);
 
   /// The next batch, complete in memory. Empty after `timeout`, or at once when ended().
   std::optional<Batch> next(std::chrono::nanoseconds timeout) noexcept;
@@ -140,6 +144,9 @@ class GPUWIRE_API Reorder {
   /// The next batch, without waiting for the GPU: work queued on `stream` from now on sees it
   /// complete. Its buffer is reused once `stream` has passed the point of its destruction.
   std::optional<Batch> next(std::chrono::nanoseconds timeout, CudaStream stream) noexcept;
+
+  /// Waits until next() is worth calling, or for `timeout`, and takes nothing.
+  void wait(std::chrono::nanoseconds timeout) noexcept;
 
   /// The input has ended and every batch has been taken.
   bool ended() const noexcept;
@@ -152,6 +159,9 @@ class GPUWIRE_API Reorder {
   /// if the input has ended and none is left.
   std::optional<StreamEvent> next_event(std::chrono::nanoseconds timeout) noexcept;
   const std::string& name() const noexcept;
+  /// The name for a Reader. A stage with a history and no `publish` gets one that is its own. Empty
+  /// if the stage has neither.
+  const std::string& published_name() const noexcept;
   /// "cpu" or "gpu".
   std::string_view backend() const noexcept;
 
@@ -161,6 +171,7 @@ class GPUWIRE_API Reorder {
   detail::Stage& stage() const noexcept { return *stage_; }
 
  private:
+  friend struct detail::ReorderAccess;
   std::unique_ptr<detail::Stage> stage_;
 };
 

@@ -108,7 +108,8 @@ class Engine final : public abi::Engine {
     return guarded([&] {
       Registration registration = backend_.register_memory(range.address, range.bytes);
       // SGLang calls its cache VRAM even on a CPU.
-      if (type == abi::MemoryType::vram && registration.kind() != MemoryKind::device && !is_readable(registration.data())) {
+      if (type == abi::MemoryType::vram && registration.kind() != MemoryKind::device &&
+          !is_readable(registration.data())) {
         throw Error(Layer::config, "memory of type VRAM is on no GPU that gpuwire can use",
                     "`gpuwire doctor` says whether this build has CUDA.");
       }

@@ -9,6 +9,8 @@ from gpuwire._native import (
     BlockRequest,
     Burst,
     PeerCounters,
+    Reader,
+    Recorder,
     Registration,
     RemoteEngine,
     RemoteRegistration,
@@ -28,7 +30,10 @@ from gpuwire._native import (
 )
 from gpuwire._native import _version as _version
 from gpuwire._notification import Notification
+from gpuwire._prometheus import PrometheusCollector
+from gpuwire._samples import LazyArray, read_samples
 from gpuwire._sender import Sender
+from gpuwire._trigger import trigger
 
 __version__: str = _version()
 
@@ -39,8 +44,12 @@ __all__ = [
     "BlockRequest",
     "Burst",
     "Error",
+    "LazyArray",
     "Notification",
     "PeerCounters",
+    "PrometheusCollector",
+    "Reader",
+    "Recorder",
     "Registration",
     "RemoteEngine",
     "RemoteRegistration",
@@ -60,4 +69,6 @@ __all__ = [
     "TxQueue",
     "gpu_count",
     "read_capture",
+    "read_samples",
+    "trigger",
 ]

@@ -1,11 +1,11 @@
-"""Waits in asyncio for an engine's requests and notifications, on its eventfd."""
+"""Waits in asyncio for batches, and on an engine's eventfd for its requests and notifications."""
 
 import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-from gpuwire._native import BlockRequest, Request, TransferEngine
+from gpuwire._native import Batch, BlockRequest, Reader, Reorder, Request, TransferEngine
 from gpuwire._notification import Notification
 
 
@@ -76,3 +76,23 @@ async def next_notification(engine: TransferEngine, fd: int, _fd_owner: object) 
             await woken.wait()
             woken.clear()
     return notification
+
+
+class Batches:
+    """Keeps no batch itself, so that each goes back as soon as the loop's body is done with it."""
+
+    def __init__(self, source: Reorder | Reader) -> None:
+        self._source = source
+
+    def __aiter__(self) -> "Batches":
+        return self
+
+    async def __anext__(self) -> Batch:
+        await asyncio.sleep(0)  # Other tasks get their turn, even if a batch is always ready.
+        # Only the task itself takes one, so cancelling it loses none.
+        while (batch := self._source.next(0)) is None:
+            if self._source.ended:
+                self._source.next(0)  # Raises the stream's error, if it has one.
+                raise StopAsyncIteration
+            await asyncio.to_thread(self._source._wait, 0.1)
+        return batch

@@ -1,4 +1,10 @@
-from collections.abc import Coroutine, Generator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Coroutine,
+    Generator,
+    Mapping,
+    Sequence
+)
 import os
 from typing import Any, overload
 
@@ -198,6 +204,16 @@ class Batch(Array):
     def present_count(self) -> int: ...
 
     @property
+    def overlapped(self) -> Array:
+        """
+        With `overlap`: each source's last samples from before the batch, and then its own.
+        """
+
+    @property
+    def has_whole_overlap(self) -> bool:
+        """Whether the samples from before the batch are all real."""
+
+    @property
     def _time_axis(self) -> int: ...
 
     @property
@@ -233,8 +249,18 @@ class Reorder:
     def ended(self) -> bool:
         """Whether the input has ended and all has been taken."""
 
+    def _wait(self, arg: float, /) -> None: ...
+
+    def __aiter__(self) -> AsyncIterator[Batch]: ...
+
     @property
     def name(self) -> str: ...
+
+    @property
+    def published_name(self) -> str:
+        """
+        The name for a Reader. Empty if the stage has neither `publish` nor a history.
+        """
 
     @property
     def backend(self) -> str:
@@ -253,6 +279,48 @@ class Reorder:
         """
         The oldest of the last 1024 events, or None after `timeout` seconds or at the end.
         """
+
+class Reader:
+    """
+    The batches that a stage publishes, in any process: an iterator. They are read-only.
+    """
+
+    def __init__(self, name: str, *, monitor: bool = False, start_ns: int | None = None, end_ns: int | None = None, last: float | None = None, wait: float = 0.0) -> None:
+        """
+        It gets every batch from now on. A `monitor` skips those that come while it is busy.
+        `start_ns` and `end_ns`, or `last` seconds, choose a stretch of the stage's history.
+        `wait` is the seconds that the name may take to appear.
+        """
+
+    def next(self, timeout: float | None = None, *, stream: object | None = None) -> Batch | None:
+        """
+        The next batch, or None after `timeout` seconds or at the end.
+
+        With `stream`, it does not wait for the GPU to finish the batch; that stream does.
+        """
+
+    def __iter__(self) -> Reader: ...
+
+    def __next__(self) -> Batch: ...
+
+    @property
+    def ended(self) -> bool:
+        """Whether the input has ended and all has been taken."""
+
+    def _wait(self, arg: float, /) -> None: ...
+
+    def __aiter__(self) -> AsyncIterator[Batch]: ...
+
+    def __enter__(self) -> Reader: ...
+
+    def __exit__(self, *args: object) -> None: ...
+
+    @property
+    def skipped(self) -> int:
+        """The batches that it was too slow for. Always 0 for a lossless reader."""
+
+    def close(self) -> None:
+        """Take no more batches. Those that it has given stay valid."""
 
 def _available_memory() -> int: ...
 
@@ -310,6 +378,44 @@ class RxQueue:
 
     def counters(self) -> dict[str, int]:
         """packets, bytes, bursts, and dropped_REASON for each reason."""
+
+class Recorder:
+    """Writes one stage's batches as `gpuwire run --output` does."""
+
+    def __init__(self, path: str | os.PathLike, *, rotate_bytes: int | None = None, rotate_seconds: float | None = None, overwrite: bool = False) -> None:
+        """
+        The name's ending chooses the format: .npy, .h5, .sigmf-data, or else raw samples.
+        A file that is in the way is renamed, unless `overwrite` is set.
+        """
+
+    def write(self, batch: Batch) -> None:
+        """Returns when the batch has been copied."""
+
+    def close(self) -> None:
+        """Returns when the last file is on the disk."""
+
+    @property
+    def batches(self) -> int:
+        """Those that have been written."""
+
+    def __enter__(self) -> Recorder: ...
+
+    def __exit__(self, *args: object) -> None: ...
+
+class _Sender:
+    def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str], stage: str, to: Sequence[str], capture: str, rate: float | None, start_ns: int | None, loss: float, duplicate: float, shuffle: int, seed: int, portable: bool) -> None: ...
+
+    def send(self, array: object, index: int | None, time_ns: int | None, present: bytes, short_slots: Mapping[int, int], segment: Segment | None, stream: object | None) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def cancel(self) -> None: ...
+
+    def sdp(self) -> str: ...
+
+    def counters(self) -> dict[str, int]: ...
 
 class TxBurst:
     """Packets to send: frames on a raw interface, payloads on a socket."""
@@ -386,6 +492,11 @@ class Stream:
 
     def engine(self, interface: str) -> str:
         """What moves an interface's packets, such as 'udp' or 'dpdk'."""
+
+    def counters(self) -> list[tuple[str, str, dict[str, str], int]]:
+        """
+        Every counter of the queues and stages: its name, description, labels and value.
+        """
 
     @property
     def warnings(self) -> list[str]: ...

@@ -33,7 +33,11 @@ def _mask_bytes(present: Any, shape: Sequence[int]) -> bytes:
     # A camera's mask has an axis for its packets, which the frame lacks.
     is_of_frames = mask.ndim == 2 and mask.shape[0] in (1, shape[0]) and mask.size != shape[0]
     is_turned = sorted(mask.shape) == sorted(shape[: mask.ndim])
-    if mask.ndim > 1 and mask.shape != tuple(shape[: mask.ndim]) and (is_turned or not is_of_frames):
+    if (
+        mask.ndim > 1
+        and mask.shape != tuple(shape[: mask.ndim])
+        and (is_turned or not is_of_frames)
+    ):
         raise Error(
             "input",
             f"the mask has shape {mask.shape}, and the array {tuple(shape)}",
@@ -70,7 +74,15 @@ class Sender:
         capture = addresses.pop() if is_capture else ""
         impairment = (loss, duplicate, shuffle, seed)
         self._native = _Sender(
-            config, overrides, stage or "", addresses, capture, rate, start_ns, *impairment, portable
+            config,
+            overrides,
+            stage or "",
+            addresses,
+            capture,
+            rate,
+            start_ns,
+            *impairment,
+            portable,
         )
         # A sender that is dropped, or still open at exit, sends what it has queued.
         self._finalizer = weakref.finalize(self, self._native.close)

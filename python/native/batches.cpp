@@ -1,6 +1,10 @@
-#include "array.h"
+#include "batches.h"
+
+#include <thread>
+
+#include "background.h"
+#include "gpuwire/reader.h"
 #include "memory/available.h"
-#include "reorder/batch_pool.h"
 #include "reorder/counter_names.h"
 #include "stream.h"
 
@@ -9,32 +13,10 @@ namespace {
 
 using detail::BatchAccess;
 
-class BatchLoan final : public Loan {
- public:
-  BatchLoan(Batch taken, HeldBufferCounter& held_buffers)
-      : Loan(BatchAccess::pool(taken).spec().placement.gpu()),
-        batch(std::move(taken)),
-        count_(batch.is_empty() ? nullptr
-                                : held_buffers.add(BatchAccess::pool(batch).spec().buffers - 1)) {}
-  ~BatchLoan() override {
-    after_users([&](std::optional<CudaStream> stream) {
-      Batch leaving = std::move(batch);
-      BatchAccess::set_stream(leaving, stream);
-    });
-  }
-
-  const detail::GpuEvent* ready() const override { return BatchAccess::ready(batch); }
-
-  Batch batch;
-
- private:
-  std::shared_ptr<const void> count_;
-};
-
 class PyBatch : public Array {
  public:
   explicit PyBatch(const std::shared_ptr<BatchLoan>& loan)
-      : Array(loan, view_of(loan->batch), "batch"),
+      : Array(loan, view_of(loan->batch, loan->batch.data(), loan->batch.shape()), "batch"),
         id(loan->batch.id()),
         index(loan->batch.index()),
         arrival_ns(loan->batch.arrival().ns),
@@ -44,13 +26,21 @@ class PyBatch : public Array {
         time_axis(BatchAccess::layout(loan->batch).format.time_axis),
         segment(loan->batch.segment()),
         device_timestamp(loan->batch.device_timestamp()),
-        is_empty(loan->batch.is_empty()) {
+        is_empty(loan->batch.is_empty()),
+        has_whole_overlap(loan->batch.has_whole_overlap()) {
     if (const auto time = loan->batch.time()) time_ns = time->time_since_epoch().count();
   }
 
   Array present() const {
-    return {loan(), View::dense(batch().present(), view().memory, {nb::dtype<bool>(), "bool"},
-                                batch().mask_shape())};
+    View mask = View::dense(batch().present(), view().memory, {nb::dtype<bool>(), "bool"},
+                            batch().mask_shape());
+    mask.is_read_only = view().is_read_only;
+    return {loan(), mask};
+  }
+
+  Array overlapped() const {
+    if (batch().overlapped() == nullptr) raise(PyExc_ValueError, "the stage has no `overlap`");
+    return {loan(), view_of(batch(), batch().overlapped(), batch().overlapped_shape())};
   }
 
   nb::object headers() const {
@@ -93,24 +83,43 @@ class PyBatch : public Array {
   Segment segment;
   std::optional<std::uint64_t> device_timestamp;
   bool is_empty;
+  bool has_whole_overlap;
 
  private:
   const Batch& batch() const { return dynamic_cast<const BatchLoan&>(*loan()).batch; }
 
-  static View view_of(const Batch& batch) {
+  static View view_of(const Batch& batch, const void* data, std::span<const std::size_t> lengths) {
     ElementType type = element_type(batch.sample_type());
-    std::vector<std::size_t> shape(batch.shape().begin(), batch.shape().end());
+    std::vector<std::size_t> shape(lengths.begin(), lengths.end());
     if (batch.is_complex()) {
       const std::optional<ElementType> pair = complex_type(*batch.sample_type());
       type = pair.value_or(type);
       if (!pair) shape.push_back(2);
     }
-    return View::dense(batch.data(), batch.memory(), type, shape);
+    View view = View::dense(data, batch.memory(), type, shape);
+    view.is_read_only = BatchAccess::traits(batch).is_read_only;
+    return view;
   }
 };
 
-std::optional<PyBatch> next_batch(StreamPart<Reorder>& self, Timeout timeout,
-                                  StreamArgument stream) {
+/// A reader that any thread may close while another waits.
+struct PyReader {
+  std::shared_ptr<Reader> open() const {
+    if (!reader) raise(PyExc_ValueError, "the reader is closed");
+    return reader;
+  }
+  void conclude() const {
+    if (const std::optional<Error> error = open()->error()) throw Error(*error);
+  }
+  void close() { reader.reset(); }
+
+  std::shared_ptr<Reader> reader;
+  std::string name;  ///< For messages.
+  HeldBufferCounter held_buffers{};
+};
+
+template <class Source>
+std::optional<PyBatch> next_batch(Source& self, Timeout timeout, StreamArgument stream) {
   const std::optional<UserStream> user = to_stream(stream.object);
   std::optional<Batch> batch = take_next(self, timeout, user, "batches");
   if (!batch) return std::nullopt;
@@ -128,6 +137,71 @@ std::optional<StreamEvent> next_event(StreamPart<Reorder>& self, Timeout timeout
     return event || Clock::now() < end;  // It gives up early only when the input has ended.
   });
   return event;
+}
+
+template <class Source>
+void bind_batch_source(nb::class_<Source>& type) {
+  bind_source(type, next_batch<Source>,
+              "The next batch, or None after `timeout` seconds or at the end.\n\nWith `stream`, it "
+              "does not wait for the GPU to finish the batch; that stream does.");
+  type.def("_wait",
+           [](const Source& self, double seconds) {
+             const auto source = self.open();
+             const WithoutGil unlocked;
+             source->wait(detail::from_seconds(seconds));
+           })
+      .def(
+          "__aiter__",
+          [](nb::handle self) {
+            return nb::module_::import_("gpuwire._async").attr("Batches")(self);
+          },
+          nb::sig("def __aiter__(self) -> collections.abc.AsyncIterator[Batch]"));
+}
+
+void make_reader(PyReader* self, const std::string& name, bool monitor,
+                 std::optional<std::int64_t> start_ns, std::optional<std::int64_t> end_ns,
+                 Timeout last, double wait) {
+  ReaderOptions options{.monitor = monitor, .on_warning = logging_handler()};
+  if (start_ns) options.start.emplace(Duration(*start_ns));
+  if (end_ns) options.end.emplace(Duration(*end_ns));
+  if (last) options.last = to_duration(*last, "last");
+  std::shared_ptr<Reader> reader;
+  std::optional<Error> refusal;
+  wait_for(wait, [&](Duration slice) {
+    try {
+      // wait_for() keeps the GIL for its first attempt, and this one waits for an answer.
+      std::optional<WithoutGil> unlocked;
+      if (slice == 0s) unlocked.emplace();
+      options.wait_for_publisher = slice;
+      reader = std::make_shared<Reader>(name, options);
+    } catch (const Error& error) {
+      refusal = error;
+      std::this_thread::sleep_for(slice / 5);
+    }
+    return reader || refusal->layer() != Layer::connection;
+  });
+  if (!reader) throw Error(*refusal);
+  log_warnings();
+  new (self) PyReader{reader, fmt::format("the reader of '{}'", name)};
+}
+
+void bind_reader(nb::module_& module) {
+  nb::class_<PyReader> reader(
+      module, "Reader",
+      "The batches that a stage publishes, in any process: an iterator. They are read-only.");
+  bind_batch_source(reader);
+  bind_context(reader, &PyReader::close);
+  reader
+      .def("__init__", make_reader, "name"_a, nb::kw_only(), "monitor"_a = false,
+           "start_ns"_a = nb::none(), "end_ns"_a = nb::none(), "last"_a = nb::none(),
+           "wait"_a = 0.0,
+           "It gets every batch from now on. A `monitor` skips those that come while it is busy.\n"
+           "`start_ns` and `end_ns`, or `last` seconds, choose a stretch of the stage's history.\n"
+           "`wait` is the seconds that the name may take to appear.")
+      .def_prop_ro(
+          "skipped", [](const PyReader& self) { return self.open()->counters().skipped; },
+          "The batches that it was too slow for. Always 0 for a lossless reader.")
+      .def("close", &PyReader::close, "Take no more batches. Those that it has given stay valid.");
 }
 
 void bind_descriptions(nb::module_& module) {
@@ -194,6 +268,11 @@ void bind_batches(nb::module_& module) {
                    nb::sig("def idle(self) -> numpy.typing.NDArray[numpy.bool_]"),
                    "For each slot, whether its source chose to send nothing.")
       .def_ro("present_count", &PyBatch::present_count)
+      .def_prop_ro(
+          "overlapped", &PyBatch::overlapped,
+          "With `overlap`: each source's last samples from before the batch, and then its own.")
+      .def_ro("has_whole_overlap", &PyBatch::has_whole_overlap,
+              "Whether the samples from before the batch are all real.")
       .def_ro("_time_axis", &PyBatch::time_axis)
       .def_prop_ro("present", &PyBatch::present, "For each slot, whether it is filled.")
       .def_prop_ro("headers", &PyBatch::headers,
@@ -205,10 +284,13 @@ void bind_batches(nb::module_& module) {
   using Stage = StreamPart<Reorder>;
   nb::class_<Stage> stage(module, "Reorder",
                           "The output of a reorder stage: an iterator of batches.");
-  bind_source(stage, next_batch,
-              "The next batch, or None after `timeout` seconds or at the end.\n\nWith `stream`, it "
-              "does not wait for the GPU to finish the batch; that stream does.");
+  bind_batch_source(stage);
+  bind_reader(module);
   stage.def_prop_ro("name", [](const Stage& self) { return to_text(self.open()->name()); })
+      .def_prop_ro(
+          "published_name",
+          [](const Stage& self) { return to_text(self.open()->published_name()); },
+          "The name for a Reader. Empty if the stage has neither `publish` nor a history.")
       .def_prop_ro(
           "backend", [](const Stage& self) { return self.open()->backend(); }, "'cpu' or 'gpu'.")
       .def(

@@ -15,6 +15,7 @@ NB_MODULE(_native, module) {
   python::bind_background(module);
   python::bind_batches(module);
   python::bind_receiving(module);
+  python::bind_recorder(module);
   python::bind_sender(module);
   python::bind_sending(module);
   python::bind_stream(module);

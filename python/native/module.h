@@ -36,6 +36,7 @@ void bind_array(nb::module_& module);
 void bind_background(nb::module_& module);
 void bind_batches(nb::module_& module);
 void bind_receiving(nb::module_& module);
+void bind_recorder(nb::module_& module);
 void bind_sender(nb::module_& module);
 void bind_sending(nb::module_& module);
 void bind_stream(nb::module_& module);

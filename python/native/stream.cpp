@@ -248,6 +248,21 @@ void bind_stream(nb::module_& module) {
                 [&](Stream& stream) { return std::string(stream.engine(interface)); });
           },
           "interface"_a, "What moves an interface's packets, such as 'udp' or 'dpdk'.")
+      .def(
+          "counters",
+          [](PyStream& self) {
+            nb::list samples;
+            for (const CounterSample& sample :
+                 self.shared->use([](Stream& stream) { return stream.counters(); })) {
+              nb::dict labels;
+              for (const auto& [label, value] : sample.labels)
+                labels[label.c_str()] = to_text(value);
+              samples.append(nb::make_tuple(sample.name, sample.description, labels, sample.value));
+            }
+            return samples;
+          },
+          nb::sig("def counters(self) -> list[tuple[str, str, dict[str, str], int]]"),
+          "Every counter of the queues and stages: its name, description, labels and value.")
       .def_prop_ro("warnings",
                    [](PyStream& self) { return to_texts(self.shared->open()->warnings()); })
       .def_prop_ro(

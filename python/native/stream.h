@@ -46,6 +46,7 @@ template <class Part>
 struct StreamPart {
   /// Keeps the stream too.
   std::shared_ptr<Part> open() const { return {stream->open(), part}; }
+  void conclude() const { stream->conclude(); }
 
   std::shared_ptr<SharedStream> stream;
   Part* part;
@@ -56,10 +57,10 @@ struct StreamPart {
 using Counters = std::map<std::string, std::uint64_t>;
 
 /// The next of a queue's bursts or a stage's batches. Empty after `timeout` or at the end.
-template <class Source>
-auto take_next(StreamPart<Source>& self, Timeout timeout, const std::optional<UserStream>& user,
+template <class Self>
+auto take_next(Self& self, Timeout timeout, const std::optional<UserStream>& user,
                const char* things) {
-  const std::shared_ptr<Source> source = self.open();
+  const auto source = self.open();
   const TimePoint start = Clock::now();
   decltype(source->next(0ns)) taken;
   const auto attempt = [&](Duration slice) {
@@ -68,16 +69,15 @@ auto take_next(StreamPart<Source>& self, Timeout timeout, const std::optional<Us
   };
   if (wait_for(timeout, attempt, [&] { self.held_buffers.check(start, self.name, things); }) &&
       !taken)
-    self.stream->conclude();
+    self.conclude();
   return taken;
 }
 
 /// Adds what bursts' and batches' sources have in common. `next` is take_next() in a wrapper.
-template <class Source, class Item>
-void bind_source(nb::class_<StreamPart<Source>>& type,
-                 std::optional<Item> (*next)(StreamPart<Source>&, Timeout, StreamArgument),
+template <class Self, class Item>
+void bind_source(nb::class_<Self>& type,
+                 std::optional<Item> (*next)(Self&, Timeout, StreamArgument),
                  const char* next_doc) {
-  using Self = StreamPart<Source>;
   type.def("next", next, "timeout"_a = nb::none(), nb::kw_only(), "stream"_a.none() = nb::none(),
            next_doc)
       .def("__iter__",

@@ -49,6 +49,11 @@ class IndexQueue {
     return index;
   }
 
+  /// Waits until pop() would return at once, and takes nothing.
+  void wait_until_filled(TimePoint deadline) {
+    notifier_.wait_until(deadline, [&] { return !empty() || closed(); });
+  }
+
   void close() {
     // Pairs with closed(): whoever sees it also sees every earlier push.
     closed_.store(true, std::memory_order_release);

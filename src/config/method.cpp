@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace gpuwire::detail {
 
@@ -100,6 +101,20 @@ std::uint32_t lowest_offset(const ReorderConfig& stage) {
   for (const BitField& field : shape_of(stage).fields)
     lowest = std::min(lowest, field.bit_offset / 8);
   return lowest;
+}
+
+std::uint64_t history_batches_of(const ReorderConfig& stage) {
+  if (stage.history_batches != 0 || stage.history == 0) return stage.history_batches;
+  const MethodShape shape = shape_of(stage);
+  double rate = shape.indices_per_second;
+  const std::optional<DataTypes>& types = stage.data_types;
+  if (rate == 0 && shape.slot_bytes && types && !types->input_from_header) {
+    const auto samples = static_cast<double>(samples_in(types, *shape.slot_bytes));
+    rate = shape.samples_per_second * (types->complex ? 2 : 1) / std::max(samples, 1.0);
+  }
+  const double batches =
+      std::ceil(stage.history * rate / static_cast<double>(shape.axes[0].length));
+  return rate != 0 ? static_cast<std::uint64_t>(std::min(batches, 0x1p40)) + 1 : 0;
 }
 
 double bytes_per_second_of(const ReorderConfig& stage) {

@@ -184,6 +184,13 @@ inline bool counts_from_udp_payload(const ReorderConfig& stage) {
          method_of(stage).offsets == Method::Offsets::udp_payload;
 }
 
+/// How many past batches the stage keeps. 0 if it gives `history` in seconds, and no rate.
+std::uint64_t history_batches_of(const ReorderConfig& stage);
+/// Whether a Reader can attach to the stage.
+inline bool is_published(const ReorderConfig& stage) {
+  return !stage.publish.empty() || stage.history != 0 || stage.history_batches != 0;
+}
+
 /// About how many bytes of samples arrive in a second. 0 if the config does not say.
 double bytes_per_second_of(const ReorderConfig& stage);
 

@@ -186,6 +186,12 @@ void read_fields(Fields& fields, ReorderConfig& stage) {
   fields.optional("cyclic_sequence", stage.cyclic_sequence);
   fields.optional("offset_base", stage.offset_base);
   fields.optional("send", stage.send);
+  fields.optional("overlap", stage.overlap);
+  fields.optional("publish", stage.publish);
+  fields.optional("history", stage.history);
+  fields.optional("history_batches", stage.history_batches);
+  fields.optional("monitors", stage.monitors);
+  fields.optional("reader_timeout", stage.reader_timeout);
   std::optional<std::uint32_t> open_batches;
   fields.optional("open_batches", open_batches);
   if (open_batches == 0U)

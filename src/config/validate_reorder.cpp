@@ -105,6 +105,28 @@ void check_output(const ReorderConfig& stage, const MemoryRegionConfig& output,
   }
 }
 
+void check_sharing(const ReorderConfig& stage, const std::string& path, Problems& problems) {
+  constexpr std::size_t kLongestName = 64;
+  if (stage.publish.size() > kLongestName)
+    problems.error(path + ".publish", "is too long", "Give a name of up to 64 bytes.");
+  check_range(stage.monitors, 0, 64, path + ".monitors", problems);
+  check_range(stage.overlap, 0, 1 << 26, path + ".overlap", problems);
+  if (stage.overlap != 0 && !method_of(stage).cells_are_sources)
+    problems.error(path + ".overlap", "is for streams of samples, and not of frames", "Remove it.");
+  if (!(stage.reader_timeout >= 0.01 && stage.reader_timeout <= 1e6))
+    problems.error(path + ".reader_timeout", "is out of range", "Give 0.01 to 1000000 seconds.");
+  if (!(stage.history >= 0 && stage.history <= 1e6)) {
+    problems.error(path + ".history", "is out of range", "Give 0 to 1000000 seconds.");
+  } else if (stage.history != 0 && history_batches_of(stage) == 0) {
+    problems.error(path + ".history",
+                   "is in seconds, and the config does not say how long a batch lasts",
+                   "Give history_batches instead; or the method's rate, and for vita49 also "
+                   "packet_size and input_type.");
+  } else if (history_batches_of(stage) > 1 << 20) {
+    problems.error(path + ".history", "is more than 2^20 batches", "Make the batches longer.");
+  }
+}
+
 /// `output` and `source` are null where the config fails to name them.
 void check_stage(const ReorderConfig& stage, const MemoryRegionConfig* output,
                  const MemoryKind* source, const std::string& path, Problems& problems) {
@@ -120,6 +142,7 @@ void check_stage(const ReorderConfig& stage, const MemoryRegionConfig* output,
   if (MethodChecker::check(stage, path, problems)) {
     check_method_keys(stage, path, problems);
     check_send(stage, path + ".send", problems);
+    check_sharing(stage, path, problems);
     if (stage.data_types && !problems.is_unsound(path + ".data_types.input_type"))
       check_whole_samples(stage, path, problems);
     if (output != nullptr) check_output(stage, *output, path, problems);

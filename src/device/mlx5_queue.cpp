@@ -144,7 +144,7 @@ void Mlx5Queue::map_doorbell(void* doorbell) {
 
 std::string Mlx5Queue::connect(const Lease& lease, device::Channel& channel) {
   const SessionSetup::Ask ask = lease.bind_ask("rdma");
-  const auto remote = Reader(ask({})).get<RemoteKey>();
+  const auto remote = MessageReader(ask({})).get<RemoteKey>();
   if (remote.reach == RemoteKey::staged) {
     throw Error(Layer::device, "the peer's NIC cannot reach its GPU's memory",
                 "Have the peer register pinned memory, or use the proxy path.");

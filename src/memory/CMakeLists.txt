@@ -1,6 +1,7 @@
 gpuwire_add_layer(OBJECT USES base SOURCES
   available.cpp
   buffer.cpp
+  exported_buffer.cpp
   gpu.cpp
   gpu_resource.cpp
   gpu_transfer.cpp

@@ -11,6 +11,7 @@
 #include "base/posix.h"
 #include "memory/available.h"
 #include "memory/gpu.h"
+#include "memory/shared_memory.h"
 #include "memory/supplied_memory.h"
 
 namespace gpuwire::detail {
@@ -65,7 +66,16 @@ Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagn
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   // Kernels read whole aligned vectors, so the allocation never ends inside one.
   bytes = round_up(std::max<std::size_t>(bytes, 1), page);
+  if (placement.is_shared && placement.kind != MemoryKind::device) {
+    require_available(bytes, placement);
+    auto shared = std::make_shared<SharedMemory>(bytes, gpu);
+    std::byte* const memory = shared->data();
+    memory_ = {memory, Release{0, {}, {}, std::move(shared)}};
+    return;
+  }
   if (placement.kind == MemoryKind::device) {
+    // CUDA shares whole blocks, which must not hold anything else.
+    if (placement.is_shared) bytes = round_up(bytes, kHugePage);
     auto* const memory = static_cast<std::byte*>(cuda::allocate(bytes));
     memory_ = {memory, Release{0, own_on_current_gpu(memory, cuda::free)}};
     if (!memory_) refuse(bytes, placement, "the GPU is out of memory");
@@ -96,6 +106,7 @@ Buffer::Buffer(std::size_t bytes, const Placement& placement, Diagnostics* diagn
 void Buffer::Release::operator()(std::byte* memory) noexcept {
   if (supplied) return supplied->give_back(memory);
   on_gpu.reset();
+  shared.reset();
   if (mapped_bytes != 0) munmap(memory, mapped_bytes);
 }
 

@@ -20,6 +20,7 @@ constexpr bool needs_gpu(MemoryKind kind) {
   return kind == MemoryKind::device || kind == MemoryKind::host_pinned;
 }
 
+class SharedMemory;
 class SuppliedMemory;
 
 /// Where to allocate.
@@ -32,6 +33,7 @@ struct Placement {
 
   const char* advice = "Lower the region's num_bufs or buf_size.";  ///< If there is too little.
   std::shared_ptr<SuppliedMemory> supplied{};  ///< If set, buffers are cut from it.
+  bool is_shared = false;                      ///< Other processes can map it. See ExportedBuffer.
 
   /// The GPU that can use this memory, if any.
   std::optional<int> gpu() const { return needs_gpu(kind) ? affinity : pin_for; }
@@ -51,6 +53,8 @@ class GPUWIRE_TOOLS_API Buffer {
 
   std::byte* data() const { return memory_.get(); }
   std::size_t size() const { return size_; }
+  /// Null unless it is shared host memory.
+  const SharedMemory* shared() const { return memory_.get_deleter().shared.get(); }
 
   template <class T>
   std::span<T> as() const {
@@ -62,6 +66,7 @@ class GPUWIRE_TOOLS_API Buffer {
     std::size_t mapped_bytes;  ///< 0 for device memory.
     GpuResource on_gpu{};      ///< The device memory itself, or the pinning of host memory.
     std::shared_ptr<SuppliedMemory> supplied{};
+    std::shared_ptr<SharedMemory> shared{};
     void operator()(std::byte* memory) noexcept;
   };
 

@@ -59,9 +59,9 @@ bool Link::receive() {
   std::uint32_t length = 0;
   while (socket_ && filled_ - used >= sizeof length) {
     std::memcpy(&length, &in_[used], sizeof length);
-    if (length > limits_.longest_message) Reader::refuse();
+    if (length > limits_.longest_message) MessageReader::refuse();
     if (filled_ - used - sizeof length < length) break;
-    Reader fields({in_.data() + used + sizeof length, length});
+    MessageReader fields({in_.data() + used + sizeof length, length});
     used += sizeof length + length;
     if (const auto type = fields.get<std::uint8_t>(); type != kHeartbeat) on_message(type, fields);
   }

@@ -54,7 +54,7 @@ class Link : public EventLoop::Source {
   Link(EventLoop& loop, std::shared_ptr<Socket> socket, const Limits& limits);
 
   /// What it throws closes the link.
-  virtual void on_message(std::uint8_t type, Reader& fields) = 0;
+  virtual void on_message(std::uint8_t type, MessageReader& fields) = 0;
   virtual void on_closed(const CloseReason& reason) = 0;
   TimePoint service() override;
   TimePoint last_heartbeat() const { return next_beat_ - limits_.timeout / 8; }

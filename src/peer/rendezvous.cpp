@@ -53,7 +53,7 @@ class PeerLink : public Link {
       : Link(loop, std::move(socket), {timeout, Rendezvous::kLongestMessage + 64}), inbox_(inbox) {}
 
  private:
-  void on_message(std::uint8_t type, Reader& fields) override {
+  void on_message(std::uint8_t type, MessageReader& fields) override {
     bool is_flooded = false;
     inbox_.update([&] {
       if (Type{type} == Type::data) {
@@ -93,7 +93,7 @@ Message pack_settings(const Settings& settings) {
 void require_agreement(const Settings& ours, const Message& message) {
   std::map<std::string, std::pair<std::optional<std::string>, std::optional<std::string>>> both;
   for (const auto& [name, value] : ours) both[name].first = value;
-  Reader fields(message);
+  MessageReader fields(message);
   for (auto count = fields.get<std::uint32_t>(); count > 0; --count) {
     auto& values = both[std::string(fields.text())];
     values.second = fields.text();

@@ -67,7 +67,7 @@ SharedSecret::Proof SharedSecret::prove(Role role, const Nonce& prover, const No
            nullptr) == nullptr) {
     throw Error(Layer::system, "OpenSSL cannot compute an HMAC", "Check its installation.");
   }
-  return Reader(std::as_bytes(std::span(digest))).get<Proof>();
+  return MessageReader(std::as_bytes(std::span(digest))).get<Proof>();
 }
 
 Handshake::Words SharedSecret::introduce(Role role, Duration timeout,

@@ -51,9 +51,9 @@ Message pack(const Fields&... fields) {
 }
 
 /// Throws Error at a message that ends early.
-class GPUWIRE_TOOLS_API Reader {
+class GPUWIRE_TOOLS_API MessageReader {
  public:
-  explicit Reader(std::span<const std::byte> message) : rest_(message) {}
+  explicit MessageReader(std::span<const std::byte> message) : rest_(message) {}
 
   template <Plain T>
   T get() {

@@ -26,7 +26,8 @@ class ExampleWriter {
     const std::uint64_t message = parts_ == 1 ? number : number / parts_;
     const std::uint64_t row = cells == 1 ? message : message / cells;
     const auto part = static_cast<std::uint32_t>(number - message * parts_);
-    writer_->write({first_index_ + static_cast<std::int64_t>(row), static_cast<std::uint32_t>(message - row * cells), part,
+    writer_->write({first_index_ + static_cast<std::int64_t>(row),
+                    static_cast<std::uint32_t>(message - row * cells), part,
                     part * stream_.packet_bytes, stream_.packet_bytes},
                    to);
   }

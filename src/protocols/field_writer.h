@@ -52,8 +52,8 @@ class ConfiguredWriter : public HeaderWriter {
   void put(const BitField& field, Int128 value, std::byte* to) const {
     const Bits bits = to_bits(field);
     bits.write(to + (std::ptrdiff_t{bits.first_byte()} - skipped_),
-               static_cast<std::uint64_t>(
-                   field.modulus ? floor_mod<Int128>(value, *field.modulus) : value));
+               static_cast<std::uint64_t>(field.modulus ? floor_mod<Int128>(value, *field.modulus)
+                                                        : value));
   }
   /// Each field gets what the fields with a larger `times` leave of the value.
   void put(const std::vector<AxisField>& fields, Int128 value, std::byte* to) const {
@@ -88,7 +88,8 @@ class AxisValues {
     const Ratio step = time_.step;
     const Int128 units = (Int128{index} + shift_) * step.numerator;
     const Int128 value =
-        base_ + (step.denominator == 1 ? units : floor_div(units + step.denominator / 2, step.denominator));
+        base_ +
+        (step.denominator == 1 ? units : floor_div(units + step.denominator / 2, step.denominator));
     return modulus_ != 0 ? floor_mod(value, modulus_) : value;
   }
   /// For each axis after time, in the config's order.

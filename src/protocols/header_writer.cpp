@@ -12,10 +12,10 @@ namespace {
 SampleType choose_wire_type(const ReorderConfig& stage, const Method& method) {
   if (stage.send.type) return *stage.send.type;
   if (method.complete_types != nullptr) {
-    throw Error(Layer::config,
-                fmt::format("reorder '{}' does not say how many bits a sample has on the wire",
-                            stage.name),
-                "Give it `send: {type: uint2}`, or another width.");
+    throw Error(
+        Layer::config,
+        fmt::format("reorder '{}' does not say how many bits a sample has on the wire", stage.name),
+        "Give it `send: {type: uint2}`, or another width.");
   }
   const SampleType output = stage.data_types->output_type;
   return is_input_type(output) ? output : SampleType::fp32;
@@ -29,7 +29,8 @@ SentStream::SentStream(ReorderConfig config, bool is_complex)
   is_complex |= send.complex || (types && types->complex);
   const Endianness usual = method->endianness.value_or(Endianness::host);
   if (types) {
-    const Endianness endianness = types->endianness.is_set() ? Endianness(types->endianness) : usual;
+    const Endianness endianness =
+        types->endianness.is_set() ? Endianness(types->endianness) : usual;
     const bool learns = types->input_from_header;
     wire_type = {learns ? choose_wire_type(stage, *method) : types->input_type, is_complex,
                  learns && method->endianness ? usual : endianness};

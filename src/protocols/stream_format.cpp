@@ -60,7 +60,8 @@ DataTypes with_input(DataTypes configured, const WireType& announced) {
 StreamFormat make_format(const ReorderConfig& config) {
   const Method& method = method_of(config);
   const MethodShape shape = shape_of(config);
-  StreamFormat format{.method = &method,
+  StreamFormat format{.name = config.name,
+                      .method = &method,
                       .time = shape.time_axis != nullptr ? scale_of(*shape.time_axis) : TimeScale{},
                       .axes = shape.axes,
                       .fill = method.is_one_run ? SlotFill::pieces : shape.fill,

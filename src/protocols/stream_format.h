@@ -61,6 +61,7 @@ struct WireType {
 /// All that shapes a stage's batches. What the config leaves open is filled in from a segment's
 /// first packets, before any is placed. It changes only between segments.
 struct StreamFormat {
+  std::string name;  ///< The stage's.
   const Method* method = nullptr;
   TimeScale time;
   std::vector<BatchAxis> axes;  ///< In the order of the layout.

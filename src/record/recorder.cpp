@@ -1,11 +1,17 @@
 #include "gpuwire/recorder.h"
 
+#include <fcntl.h>
+
 #include <mutex>
 #include <variant>
 
+#include "base/counter.h"
+#include "base/index_queue.h"
 #include "base/thread.h"
+#include "record/block_sink.h"
 #include "record/old_files.h"
-#include "record/pcap_writer.h"
+#include "record/record_file.h"
+#include "record/sample_files.h"
 
 namespace gpuwire {
 
@@ -19,12 +25,9 @@ constexpr Duration kFlushInterval = 100ms;
 /// How often it looks whether the file is still there.
 constexpr Duration kCheckInterval = 250ms;
 
-WriteMethod method_for(const RecorderOptions& options) {
-  if (options.format == RecordFormat::raw || options.method == WriteMethod::buffered)
-    return options.method;
-  if (options.method != WriteMethod::cufile) return WriteMethod::direct;
-  throw Error(Layer::config, "cuFile cannot write pcap, whose headers lie between the packets",
-              "Record raw batches, or use the method direct.");
+bool writes_samples(const std::string& path, RecordFormat format) {
+  return format == RecordFormat::samples ||
+         (format == RecordFormat::automatic && (is_npy(path) || is_sigmf(path) || is_hdf5(path)));
 }
 
 }  // namespace
@@ -33,12 +36,9 @@ class Recorder::Parts : public detail::ProcessStamp {
  public:
   using Item = std::variant<std::monostate, Burst, Batch>;
 
-  Parts(const std::string& path, const RecorderOptions& options)
-      : asked_method(method_for(options)),
-        old_file(options.overwrite ? "" : keep_old_file(path)),
-        out_(path, asked_method, diagnostics_),
-        slots_(kSlots) {
-    if (options.format == RecordFormat::pcap) pcap_.emplace(out_);
+  Parts(const std::string& path, const RecorderOptions& options) : slots_(kSlots) {
+    sink_ = writes_samples(path, options.format) ? open_samples(path, options)
+                                                 : open_blocks(path, options);
     for (std::uint32_t slot = 0; slot < kSlots; ++slot) free_.push(slot);
     thread_ = start_thread("gw-record", {}, [this] { run(); });
   }
@@ -47,7 +47,8 @@ class Recorder::Parts : public detail::ProcessStamp {
   ~Parts() { close(); }
 
   bool submit(Item item, std::size_t records, Duration timeout) {
-    const bool fits = !pcap_ || std::holds_alternative<Burst>(item);
+    const bool fits =
+        std::holds_alternative<Burst>(item) ? sink_->takes_bursts() : sink_->takes_batches();
     const auto slot =
         fits && !failed() && !queued_.closed() ? free_.pop(deadline_after(timeout)) : std::nullopt;
     (slot ? accepted_ : refused_).add(records);
@@ -59,132 +60,102 @@ class Recorder::Parts : public detail::ProcessStamp {
 
   void close() {
     std::call_once(closing_, [&] {
-      out_.file().stop_waiting();
+      sink_->stop_waiting();
       queued_.close();
       thread_.join();
-      out_.close();
+      diagnostics_.guard([&] {
+        sink_->close(failed());
+        sync_last_complete();
+      });
       closed_ = true;
     });
   }
 
   RecordCounters counters() const {
-    const std::uint64_t records = out_.records();
-    return {records, out_.bytes(),
-            refused_.get() + (closed_ || out_.failed() ? accepted_.get() - records : 0)};
+    const std::uint64_t records = sink_->records();
+    return {records, sink_->bytes(),
+            refused_.get() + (closed_ || sink_->has_failed() ? accepted_.get() - records : 0)};
   }
-  std::string_view method() { return out_.file().method(); }
+  std::string_view method() const { return sink_->method(); }
   std::optional<Error> error() const { return diagnostics_.error(); }
-
-  const WriteMethod asked_method;
-  const std::string old_file;
+  const std::string& old_file() const { return has_old_file_ ? old_file_ : no_file_; }
 
  private:
-  bool failed() const { return failed_ || out_.failed(); }
-
-  void run() {
-    for (TimePoint flush_at = kNever; !queued_.ended();) {
-      check_file();
-      if (const auto slot = queued_.pop(std::min(flush_at, next_check_))) {
-        write(slots_[*slot]);
-        slots_[*slot] = {};
-        free_.push(*slot);
-        flush_at = std::min(flush_at, deadline_after(kFlushInterval));
-      }
-      if (Clock::now() < flush_at || !queued_.empty()) continue;
-      out_.flush();
-      flush_at = kNever;
-    }
+  std::unique_ptr<Sink> open_samples(const std::string& path, const RecorderOptions& options) {
+    SampleFiles::Options files{.rotation = options.rotation};
+    if (!options.overwrite)
+      files.make_room = [this](const std::string& taken) {
+        note_old_file(keep_old_sample_files(taken));
+      };
+    files.on_complete = [this](const std::string& done, std::uint64_t /*bytes*/) {
+      last_complete_ = done;
+    };
+    return std::make_unique<SampleFiles>(path, files);
   }
 
-  void check_file() {
-    if (Clock::now() < next_check_) return;
-    next_check_ = deadline_after(kCheckInterval);
-    try {
-      out_.file().check();
-    } catch (const Error& error) {
-      diagnostics_.fail(error);
-      failed_ = true;
-    }
+  std::unique_ptr<Sink> open_blocks(const std::string& path, const RecorderOptions& options) {
+    check_write_method(options);
+    if (options.rotation.is_set())
+      throw Error(Layer::config, "only files of samples rotate, and " + path + " is not one",
+                  "Use the format samples.");
+    if (!options.overwrite) note_old_file(keep_old_file(path));
+    return make_block_sink(path, options, diagnostics_);
   }
 
-  void write(const Item& item) {
+  /// Waiting for the disk at each rotation would hold the stream up.
+  void sync_last_complete() const {
+    if (last_complete_.empty() || is_pipe_or_device(last_complete_)) return;
+    const FileDescriptor file(open(last_complete_.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file || fdatasync(file.get()) != 0) throw write_error(last_complete_);
+  }
+
+  void note_old_file(const std::string& path) {
+    if (has_old_file_ || path.empty()) return;
+    old_file_ = path;
+    has_old_file_ = true;
+  }
+
+  bool failed() const { return failed_ || sink_->has_failed(); }
+
+  template <class Step>
+  void attempt(const Step& step) {
     if (failed()) return;
     try {
-      if (const auto* burst = std::get_if<Burst>(&item)) write_burst(*burst);
-      if (const auto* batch = std::get_if<Batch>(&item)) write_batch(*batch);
+      step();
     } catch (const std::exception& exception) {
       diagnostics_.fail(as_error(exception));
       failed_ = true;
     }
   }
 
-  void write_batch(const Batch& batch) {
-    const std::size_t size = batch.size_bytes();
-    if (batch.memory() == MemoryKind::device) {
-      const GpuScope scope(cuda::find_allocation(batch.data()).value().device);
-      std::byte first{};
-      if (out_.file().takes_device_memory())
-        batch.copy_data({&first, 1});  // Waits for its kernels.
-      if (out_.write_device_record({batch.data(), size})) return;
-      out_.pin();
-    }
-    for (std::size_t done = 0; done < size;) {
-      std::span<std::byte> room = out_.room();
-      room = room.first(std::min(room.size(), size - done));
-      batch.copy_data(room, done);
-      out_.advance(room.size());
-      done += room.size();
-    }
-    out_.end_record();
-  }
-
-  /// Where the host can read a segment's first packet. The others follow as they do in the burst.
-  const std::byte* fetch(const Burst& burst, std::size_t segment) {
-    const std::span<const Packet> packets = burst.packets(segment);
-    if (burst.memory(segment) != MemoryKind::device) return packets.front().data;
-    const int gpu = *BurstAccess::pool(burst).gpu();
-    const std::size_t bytes = packets.back().data + packets.back().size - packets.front().data;
-    Buffer& staging = staging_[segment];
-    if (staging.size() <= bytes)
-      staging = Buffer(std::bit_ceil(bytes + 1), {MemoryKind::host_pinned, gpu});
-    const GpuScope scope(gpu);
-    GpuStream& stream = streams_[gpu];
-    cuda::copy(staging.data(), packets.front().data, bytes, stream.get());
-    stream.synchronize();
-    return staging.data();
-  }
-
-  void write_burst(const Burst& burst) {
-    std::array<const std::byte*, kMaxSegments> starts{};
-    for (std::size_t segment = 0; segment < burst.segments(); ++segment)
-      starts[segment] = fetch(burst, segment);
-    const ChunkPool::Chunk& chunk = BurstAccess::chunk(burst);
-    for (std::size_t i = 0; i < chunk.count; ++i) {
-      const auto part = [&](std::size_t segment) {
-        const Packet* packets = chunk.packets[segment];
-        return std::span(starts[segment] + (packets[i].data - packets[0].data), packets[i].size);
-      };
-      joined_.clear();
-      for (std::size_t s = 0; s < burst.segments() && burst.segments() > 1; ++s)
-        joined_.insert(joined_.end(), part(s).begin(), part(s).end());
-      const std::span<const std::byte> packet = burst.segments() > 1 ? joined_ : part(0);
-      if (pcap_) {
-        pcap_->write(packet, chunk.packets[0][i].framing, chunk.labels[i],
-                     chunk.origins != nullptr ? &chunk.origins[i] : nullptr);
-      } else {
-        out_.append(packet);
-        out_.end_record();
+  void run() {
+    TimePoint check_at;
+    for (TimePoint flush_at = kNever; !queued_.ended();) {
+      if (Clock::now() >= check_at) {
+        check_at = deadline_after(kCheckInterval);
+        attempt([&] { sink_->check(); });
       }
+      if (const auto slot = queued_.pop(std::min(flush_at, check_at))) {
+        attempt([&] {
+          if (const auto* burst = std::get_if<Burst>(&slots_[*slot])) sink_->write(*burst);
+          if (const auto* batch = std::get_if<Batch>(&slots_[*slot])) sink_->write(*batch);
+        });
+        slots_[*slot] = {};
+        free_.push(*slot);
+        flush_at = std::min(flush_at, deadline_after(kFlushInterval));
+      }
+      if (Clock::now() < flush_at || !queued_.empty()) continue;
+      attempt([&] { sink_->flush(); });
+      flush_at = kNever;
     }
   }
 
   Diagnostics diagnostics_;
-  BlockWriter out_;
-  std::optional<PcapWriter> pcap_;
-  std::array<Buffer, kMaxSegments> staging_;
-  std::map<int, GpuStream> streams_;
-  std::vector<std::byte> joined_;
-  TimePoint next_check_;
+  std::string last_complete_;
+  std::string old_file_;
+  const std::string no_file_;
+  std::atomic<bool> has_old_file_{false};
+  std::unique_ptr<Sink> sink_;
 
   std::vector<Item> slots_;
   IndexQueue free_{kSlots};
@@ -232,7 +203,7 @@ std::string_view Recorder::method() const noexcept {
 }
 
 const std::string& Recorder::old_file() const noexcept {
-  return parts_->old_file;
+  return parts_->old_file();
 }
 
 RecordCounters Recorder::counters() const noexcept {

@@ -15,6 +15,7 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   input_merger.cpp
   kernel_mover.cpp
   mover.cpp
+  overlap.cpp
   packet_reader.cpp
   packet_uploader.cpp
   piece_coverage.cpp

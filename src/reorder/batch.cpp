@@ -7,7 +7,8 @@
 
 #include "base/host_device.h"
 #include "config/names.h"
-#include "reorder/batch_pool.h"
+#include "gpuwire/error.h"
+#include "reorder/batch_store.h"
 
 namespace gpuwire {
 namespace {
@@ -40,10 +41,10 @@ std::optional<SampleType> sample_type_of(const detail::ElementType& type) {
 
 }  // namespace
 
-Batch::Batch(std::shared_ptr<detail::BatchPool> pool, std::uint32_t buffer,
+Batch::Batch(std::shared_ptr<detail::BatchStore> store, std::uint32_t buffer,
              const detail::BatchHeader& header, std::shared_ptr<const detail::BatchLayout> layout,
              std::optional<CudaStream> stream) noexcept
-    : pool_(std::move(pool)),
+    : store_(std::move(store)),
       buffer_(buffer),
       header_(header),
       layout_(std::move(layout)),
@@ -51,7 +52,7 @@ Batch::Batch(std::shared_ptr<detail::BatchPool> pool, std::uint32_t buffer,
 
 Batch& Batch::operator=(Batch&& other) noexcept {
   Batch taken(std::move(other));
-  std::swap(pool_, taken.pool_);
+  std::swap(store_, taken.store_);
   std::swap(buffer_, taken.buffer_);
   std::swap(header_, taken.header_);
   std::swap(layout_, taken.layout_);
@@ -60,7 +61,7 @@ Batch& Batch::operator=(Batch&& other) noexcept {
 }
 
 Batch::~Batch() {
-  if (pool_) pool_->release(buffer_, stream_);
+  if (store_) store_->release(buffer_, stream_);
 }
 
 std::int64_t Batch::id() const noexcept {
@@ -78,7 +79,7 @@ std::optional<std::chrono::sys_time<std::chrono::nanoseconds>> Batch::time() con
 }
 
 Timestamp Batch::arrival() const noexcept {
-  return {header_.arrival_ns, pool_->spec().time_source};
+  return {header_.arrival_ns, store_->traits().time_source};
 }
 
 std::optional<std::size_t> Batch::uncertain_slot() const noexcept {
@@ -90,7 +91,7 @@ bool Batch::follows_resync() const noexcept {
 }
 
 MemoryKind Batch::memory() const noexcept {
-  return pool_->spec().placement.kind;
+  return store_->traits().kind;
 }
 
 std::optional<SampleType> Batch::sample_type() const noexcept {
@@ -111,7 +112,7 @@ std::span<const std::size_t> Batch::mask_shape() const noexcept {
 }
 
 void Batch::check_view(const detail::ElementType& type) const {
-  if (pool_->was_taken_for_gpu(buffer_) && !pool_->spec().placement.gpu()) {
+  if (store_->contents(buffer_).is_for_gpu && !store_->traits().gpu) {
     throw Error(
         Layer::config,
         "the batch was taken for a CUDA stream, and is in host memory that no GPU can read",
@@ -136,11 +137,19 @@ std::size_t Batch::size_bytes() const noexcept {
 }
 
 std::span<const std::byte> Batch::headers() const noexcept {
-  return pool_->headers(buffer_).first(slots() * layout_->format.kept_header_bytes);
+  return {store_->contents(buffer_).headers, slots() * layout_->format.kept_header_bytes};
 }
 
 void* Batch::address() const noexcept {
-  return is_empty() ? pool_->empty_data_.data() : pool_->data(buffer_);
+  return store_->contents(buffer_).data;
+}
+
+void* Batch::overlapped_address() const noexcept {
+  return store_->contents(buffer_).overlapped;
+}
+
+std::span<const std::size_t> Batch::overlapped_shape() const noexcept {
+  return layout_->overlapped_shape;
 }
 
 std::size_t Batch::slots() const noexcept {
@@ -152,33 +161,34 @@ std::size_t Batch::slot_bytes() const noexcept {
 }
 
 const std::uint8_t* Batch::present() const noexcept {
-  return pool_->mask(buffer_);
+  return store_->contents(buffer_).mask;
 }
 
 std::size_t Batch::present_count() const noexcept {
-  return pool_->entries_[buffer_].delivery.count - short_slots().size();
+  return store_->contents(buffer_).filled - short_slots().size();
 }
 
 std::span<const ShortSlot> Batch::short_slots() const noexcept {
-  return pool_->notes(buffer_).short_slots;
+  return store_->contents(buffer_).notes->short_slots;
 }
 
 bool Batch::is_idle(std::size_t slot) const noexcept {
-  return header_.is_idle || std::ranges::binary_search(pool_->notes(buffer_).idle_slots, slot);
+  return header_.is_idle ||
+         std::ranges::binary_search(store_->contents(buffer_).notes->idle_slots, slot);
 }
 
 bool Batch::is_empty() const noexcept {
-  return buffer_ == pool_->empty_buffer();
+  return store_->contents(buffer_).is_empty;
 }
 
 void Batch::copy_data(std::span<std::byte> to, std::size_t offset) const {
   require_inside(offset, to.size(), size_bytes());
-  pool_->copy_to_host(buffer_, to, data() + offset);
+  store_->copy_to_host(buffer_, to, data() + offset);
 }
 
 void Batch::copy_present(std::span<std::uint8_t> to) const {
   require_inside(0, to.size(), slots());
-  pool_->copy_to_host(buffer_, std::as_writable_bytes(to), present());
+  store_->copy_to_host(buffer_, std::as_writable_bytes(to), present());
 }
 
 }  // namespace gpuwire

@@ -1,6 +1,7 @@
 #include "reorder/batch_pool.h"
 
 #include <cstring>
+#include <thread>
 
 #include "config/sample_types.h"
 
@@ -25,6 +26,8 @@ BatchPool::BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnos
     headers_ = Buffer(mask_stride_ * entries_.size() * format_.kept_header_bytes,
                       {.name = "the kept headers", .advice = "Lower keep_header_bytes."});
   }
+  if (spec.overlap != 0)
+    overlap_.emplace(spec.overlap, format_, stride_, entries_.size(), for_masks);
   parked_.reserve(spec.buffers);
   layout_->format = format_;
   layout_->shape.reserve(kMaxAxes + 1);
@@ -107,6 +110,7 @@ void BatchPool::fix_format() {
   } else {
     layout.shape.push_back(slot_bytes / sample_bytes);
   }
+  if (overlap_) layout.overlapped_shape = overlap_->shape_of(layout);
 }
 
 const GpuEvent* BatchPool::pending_use(std::uint32_t buffer) const {
@@ -184,11 +188,42 @@ std::optional<Batch> BatchPool::give_empty(Entry& following,
         static_cast<std::int64_t>(*empties.first_utc_ns + whole_run * given / empties.count);
   }
   ++empties_alive_;
-  return Batch(shared_from_this(), empty_buffer(), header, entry.layout, stream);
+  return BatchAccess::make(shared_from_this(), empty_buffer(), header, entry.layout, stream);
 }
 
 std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream> stream) noexcept {
   const TimePoint deadline = deadline_after(timeout);
+  if (!overlap_) return take(deadline, stream);
+  std::unique_lock turn(taking_in_order_, std::try_to_lock);
+  while (!turn && Clock::now() < deadline) {
+    std::this_thread::sleep_for(50us);
+    std::ignore = turn.try_lock();
+  }
+  return turn ? take(deadline, stream) : std::nullopt;
+}
+
+void BatchPool::wait(Duration timeout) noexcept {
+  if (parked_count_ == 0) ready_.wait_until_filled(deadline_after(timeout));
+}
+
+void BatchPool::fill_overlap(std::uint32_t buffer, BatchHeader& header,
+                             std::optional<CudaStream> stream) {
+  Entry& entry = entries_[buffer];
+  const bool is_whole =
+      entry.delivery.count == entry.layout->format.grid.slots() && entry.notes.short_slots.empty();
+  const GpuScope scope(spec_.placement.gpu());
+  const std::optional<CudaStream> used =
+      copy_stream_ ? std::optional(stream.value_or(copy_stream_->get())) : std::nullopt;
+  header.has_whole_overlap =
+      overlap_->fill(buffer, data(buffer), *entry.layout, header, is_whole, used);
+  if (!used) return;
+  entry.converted->record(*used);
+  entry.has_late_conversion = true;
+  if (!stream) entry.converted->wait();
+}
+
+std::optional<Batch> BatchPool::take(TimePoint deadline,
+                                     std::optional<CudaStream> stream) noexcept {
   std::optional<std::uint32_t> buffer;
   while (!buffer) {
     if (parked_count_ != 0) {
@@ -209,6 +244,7 @@ std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream>
 
   Entry& entry = entries_[*buffer];
   entry.for_gpu = stream.has_value();
+  BatchHeader header = entry.delivery.header;
   try {
     if (entry.awaits_conversion) convert_when_taken(*buffer, stream);
     if (entry.ready && stream) {
@@ -221,13 +257,46 @@ std::optional<Batch> BatchPool::next(Duration timeout, std::optional<CudaStream>
     } else if (entry.has_late_conversion) {
       entry.converted->wait();  // Past the deadline too, since it may have begun only in this call.
     }
+    if (overlap_) fill_overlap(*buffer, header, stream);
   } catch (const Error&) {
     // The GPU has failed. The stage meets the same failure, and reports it.
     has_lost_batch_ = true;
     free_.push(*buffer);
     return std::nullopt;
   }
-  return Batch(shared_from_this(), *buffer, entry.delivery.header, entry.layout, stream);
+  return BatchAccess::make(shared_from_this(), *buffer, header, entry.layout, stream);
+}
+
+std::optional<Error> BatchPool::error() const {
+  if (!has_lost_batch_) return std::nullopt;
+  return Error(Layer::device, "a batch was lost, since the GPU or the CUDA stream has failed",
+               "Check the stream that was passed, and the kernels that ran before.");
+}
+
+BatchStore::Traits BatchPool::traits() const {
+  return {spec_.placement.kind, spec_.placement.gpu(), spec_.time_source, spec_.buffers};
+}
+
+BatchStore::Contents BatchPool::contents(std::uint32_t buffer) const {
+  const Entry& entry = entries_[buffer];
+  const bool is_empty = buffer == empty_buffer();
+  return {is_empty ? empty_data_.data() : data(buffer),
+          mask(buffer),
+          overlap_ ? overlap_->data(buffer) : nullptr,
+          entry.delivery.count,
+          &entry.notes,
+          headers(buffer).data(),
+          is_empty,
+          entry.for_gpu};
+}
+
+const GpuEvent* BatchPool::completion(std::uint32_t buffer) const {
+  const std::optional<GpuEvent>& event = entries_[buffer].complete();
+  return event ? &*event : nullptr;
+}
+
+std::array<const Buffer*, 4> BatchPool::memory() const {
+  return {&data_, &masks_, &empty_data_, overlap_ ? &overlap_->memory() : nullptr};
 }
 
 void BatchPool::release(std::uint32_t buffer, std::optional<CudaStream> stream) noexcept {

@@ -12,24 +12,11 @@
 #include "memory/buffer.h"
 #include "memory/gpu.h"
 #include "protocols/stream_format.h"
-#include "reorder/delivery.h"
+#include "reorder/batch_store.h"
 #include "reorder/gpu_kernels.h"
+#include "reorder/overlap.h"
 
 namespace gpuwire::detail {
-
-/// The shape and type of a batch. Segments share one for as long as it stays the same.
-struct BatchLayout {
-  StreamFormat format;  ///< Its time scale and its description are those of the first such segment.
-  std::uint32_t slot_bytes = 0;  ///< Of output.
-  SlotExtents extents;
-  std::size_t sample_bytes = 1;  ///< Of output. A complex sample counts as one.
-  std::vector<std::size_t> shape;
-  std::vector<std::size_t> mask_shape;
-  // If the pool converts whole batches.
-  Conversion conversion;
-  std::shared_ptr<const Buffer> raw;  ///< For each buffer, its samples as they came.
-  std::size_t raw_stride = 0;
-};
 
 /// The buffers that a mover fills.
 struct MoveTarget {
@@ -42,7 +29,9 @@ struct MoveTarget {
 };
 
 /// The output buffers of a stage, and their way to the application and back.
-class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPool> {
+class GPUWIRE_TOOLS_API BatchPool final : public BatchStore,
+                                          public BatchSource,
+                                          public std::enable_shared_from_this<BatchPool> {
  public:
   struct Spec {
     Placement placement;
@@ -55,12 +44,13 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
     /// consumer's CUDA stream if it gives one, and otherwise on the pool's. Needs `lists_gaps`.
     bool converts_whole_batches = false;
     bool converts_at_once = false;  ///< On the mover's stream instead.
+    std::uint32_t overlap = 0;      ///< As in ReorderConfig.
   };
 
   BatchPool(const Spec& spec, StreamFormat format, Diagnostics* diagnostics);
   BatchPool(const BatchPool&) = delete;
   BatchPool& operator=(const BatchPool&) = delete;
-  ~BatchPool();
+  ~BatchPool() override;
 
   const Spec& spec() const { return spec_; }
   std::size_t stride() const { return stride_; }
@@ -104,18 +94,22 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
 
   // The application's side.
 
-  std::optional<Batch> next(Duration timeout, std::optional<CudaStream> stream) noexcept;
-  bool ended() const { return ready_.ended() && parked_count_ == 0; }
-  bool was_taken_for_gpu(std::uint32_t buffer) const { return entries_[buffer].for_gpu; }
-  /// Whether a batch was given up because the GPU failed.
-  bool has_lost_batch() const { return has_lost_batch_; }
-  void release(std::uint32_t buffer, std::optional<CudaStream> stream) noexcept;
-  void copy_to_host(std::uint32_t buffer, std::span<std::byte> to, const void* from) const;
+  std::optional<Batch> next(Duration timeout, std::optional<CudaStream> stream) noexcept override;
+  void wait(Duration timeout) noexcept override;
+  bool ended() const override { return ready_.ended() && parked_count_ == 0; }
+  std::optional<Error> error() const override;
+  Traits traits() const override;
+  Contents contents(std::uint32_t buffer) const override;
+  const GpuEvent* completion(std::uint32_t buffer) const override;
+  void release(std::uint32_t buffer, std::optional<CudaStream> stream) noexcept override;
+  void copy_to_host(std::uint32_t buffer, std::span<std::byte> to, const void* from) const override;
+
+  // For a publisher.
+  bool has_free() const { return !free_.empty(); }
+  /// All the memory that Contents points into, but for the headers.
+  std::array<const Buffer*, 4> memory() const;
 
  private:
-  friend struct BatchAccess;
-  friend class gpuwire::Batch;
-
   struct Entry {
     Delivery delivery;
     SlotNotes notes;
@@ -138,6 +132,8 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
 
   /// The buffer that every empty batch shares. It comes after the stage's own.
   std::uint32_t empty_buffer() const { return static_cast<std::uint32_t>(spec_.buffers); }
+  std::optional<Batch> take(TimePoint deadline, std::optional<CudaStream> stream) noexcept;
+  void fill_overlap(std::uint32_t buffer, BatchHeader& header, std::optional<CudaStream> stream);
   BatchGaps gaps(std::uint32_t buffer, const BatchLayout& layout) const;
   void reserve_raw(std::size_t bytes);
   void convert(std::span<const std::uint32_t> buffers, CudaStream stream);
@@ -158,6 +154,8 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
   Buffer masks_;
   Buffer headers_;
   Buffer kept_bytes_;
+  std::optional<Overlap> overlap_;
+  std::mutex taking_in_order_;  ///< Held in next(), if there is an overlap.
   std::vector<Entry> entries_;
   std::optional<GpuStream> copy_stream_;
   std::optional<GpuStream> conversion_stream_;
@@ -170,20 +168,6 @@ class GPUWIRE_TOOLS_API BatchPool : public std::enable_shared_from_this<BatchPoo
   std::atomic<std::size_t> parked_count_{0};
   std::size_t empties_alive_ = 0;
   std::atomic<bool> has_lost_batch_{false};
-};
-
-/// For bindings, which learn only later which streams use a batch.
-struct BatchAccess {
-  static const BatchPool& pool(const Batch& batch) { return *batch.pool_; }
-  static const BatchLayout& layout(const Batch& batch) { return *batch.layout_; }
-  static const BatchHeader& header(const Batch& batch) { return batch.header_; }
-  /// What ends its production on a GPU; null if the host made it.
-  static const GpuEvent* ready(const Batch& batch) {
-    const std::optional<GpuEvent>& event = batch.pool_->entries_[batch.buffer_].complete();
-    return event ? &*event : nullptr;
-  }
-  /// Its buffer is not reused until `stream` has passed its end.
-  static void set_stream(Batch& batch, std::optional<CudaStream> stream) { batch.stream_ = stream; }
 };
 
 }  // namespace gpuwire::detail

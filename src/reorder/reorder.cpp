@@ -16,6 +16,9 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
     throw Error(Layer::build, "reorder_engine: hw is not supported without a stream's engine",
                 "Use sw.");
   }
+  if (detail::is_published(config))
+    throw Error(Layer::config, "only a Stream's stage can publish or keep a history",
+                "Remove those keys.");
   detail::StageSpec spec{.config = config,
                          .output = {output.kind, output.affinity, "the output region"},
                          .buffers = output.num_bufs,
@@ -40,17 +43,14 @@ std::unique_ptr<detail::Stage> make_manual_stage(ReorderConfig config,
 }  // namespace
 
 void BatchRange::advance() {
-  if (stage_->has_lost_feeder()) throw detail::inherited_error();
-  detail::BatchPool& pool = stage_->pool();
+  if (stage_ != nullptr && stage_->has_lost_feeder()) throw detail::inherited_error();
   batch_.reset();
-  while (!batch_ && !pool.ended() && !pool.has_lost_batch())
-    batch_ = pool.next(std::chrono::seconds(1), stream_);
+  while (!batch_ && !source_->ended() && !source_->error())
+    batch_ = source_->next(std::chrono::seconds(1), stream_);
   if (batch_) return;
-  if (const std::optional<Error> error = stage_->diagnostics().error()) throw Error(*error);
-  if (pool.has_lost_batch()) {
-    throw Error(Layer::device, "a batch was lost, since the GPU or the CUDA stream has failed",
-                "Check the stream that was passed, and the kernels that ran before.");
-  }
+  std::optional<Error> error = stage_ != nullptr ? stage_->diagnostics().error() : std::nullopt;
+  if (!error) error = source_->error();
+  if (error) throw Error(*error);
 }
 
 Reorder::Reorder(std::unique_ptr<detail::Stage> stage) : stage_(std::move(stage)) {}
@@ -59,16 +59,32 @@ Reorder::~Reorder() = default;
 
 std::optional<Batch> Reorder::next(std::chrono::nanoseconds timeout) noexcept {
   if (stage_->has_lost_feeder()) return std::nullopt;
-  return stage_->pool().next(timeout, std::nullopt);
+  return stage_->output().next(timeout, std::nullopt);
 }
 
 std::optional<Batch> Reorder::next(std::chrono::nanoseconds timeout, CudaStream stream) noexcept {
   if (stage_->has_lost_feeder()) return std::nullopt;
-  return stage_->pool().next(timeout, stream);
+  return stage_->output().next(timeout, stream);
 }
 
 bool Reorder::ended() const noexcept {
-  return stage_->has_lost_feeder() || stage_->pool().ended();
+  return stage_->has_lost_feeder() || stage_->output().ended();
+}
+
+BatchRange Reorder::batches() {
+  return {stage_->output(), stage_.get(), std::nullopt};
+}
+
+BatchRange Reorder::batches(CudaStream stream) {
+  return {stage_->output(), stage_.get(), stream};
+}
+
+void Reorder::wait(std::chrono::nanoseconds timeout) noexcept {
+  if (!stage_->has_lost_feeder()) stage_->output().wait(timeout);
+}
+
+const std::string& Reorder::published_name() const noexcept {
+  return stage_->published_name();
 }
 
 ReorderCounters Reorder::counters() const noexcept {

@@ -22,7 +22,8 @@ std::shared_ptr<BatchPool> make_pool(const StageSpec& spec, Diagnostics* diagnos
   const bool is_copied = spec.config.reorder_type == ReorderType::gpu && spec.packets_on_host;
   return std::make_shared<BatchPool>(
       BatchPool::Spec{spec.output, spec.buffers, spec.buffer_bytes, spec.time_source, merge_bytes,
-                      is_copied, is_copied && spec.config.data_types, spec.cuda_stream.has_value()},
+                      is_copied, is_copied && spec.config.data_types, spec.cuda_stream.has_value(),
+                      spec.config.overlap},
       make_format(spec.config), diagnostics);
 }
 

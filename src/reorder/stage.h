@@ -44,6 +44,10 @@ class GPUWIRE_TOOLS_API Stage {
   // Call these before the first packet. StageSpec::packets_on_device calls the first.
   void expect_packets_on_device();
   void set_backlog(StageBacklog& backlog);
+  void set_output(std::unique_ptr<BatchSource> output, const std::string& published_name) {
+    output_ = std::move(output);
+    published_name_ = published_name;
+  }
   /// Needs the reader's counter_layout(), no conversion, and one input, whose poller runs the
   /// stage.
   DirectSlots& place_directly(const DirectSlots::Spec& spec);
@@ -88,6 +92,10 @@ class GPUWIRE_TOOLS_API Stage {
 
   // For any thread.
   BatchPool& pool() const { return *pool_; }
+  /// Where the application takes batches: the pool, or what stands in front of it.
+  BatchSource& output() const { return output_ ? *output_ : *pool_; }
+  /// Under which readers find it, or else empty.
+  const std::string& published_name() const { return published_name_; }
   const StageSpec& spec() const { return spec_; }
   std::optional<int> gpu() const { return gpu_; }
   ReorderCounters counters() const;
@@ -149,6 +157,12 @@ class GPUWIRE_TOOLS_API Stage {
   bool finished_ = false;
   ProcessStamp stamp_;
   std::array<std::atomic<std::uint64_t>, std::tuple_size_v<Words>> published_{};
+  std::string published_name_;
+  std::unique_ptr<BatchSource> output_;
+};
+
+struct ReorderAccess {
+  static Stage& stage(const Reorder& reorder) { return *reorder.stage_; }
 };
 
 }  // namespace gpuwire::detail

@@ -48,9 +48,11 @@ class ShapeMatcher {
     const Lengths lengths = lengths_in_values();
     const std::uint64_t values = product_of(lengths);
     if (values == 0) return {*element, 0, known_};
-    const std::uint64_t message = lengths.size() == 1 ? size_for_flat(values, sizes) : size_by_axes(lengths);
+    const std::uint64_t message =
+        lengths.size() == 1 ? size_for_flat(values, sizes) : size_by_axes(lengths);
     const Grid& grid = stream_.grid;
-    if (message == 0 || values % (message * (stream_.time_axis == 0 ? grid.cells : grid.slots())) != 0)
+    if (message == 0 ||
+        values % (message * (stream_.time_axis == 0 ? grid.cells : grid.slots())) != 0)
       throw refusal("Give one batch or several, or with time first any number of time indices.");
     return {*element, values / message / grid.cells, message};
   }
@@ -67,16 +69,18 @@ class ShapeMatcher {
     wanted.reserve(stream_.axes.size() + 2);
     for (const BatchAxis& axis : stream_.axes) wanted.push_back(std::to_string(axis.length));
     std::uint64_t inner = stream_.description.height.value_or(1);
-    if (stream_.slot_bytes != 0U) inner = stream_.slot_bytes ? stream_.message_bytes / *stream_.slot_bytes : 1;
+    if (stream_.slot_bytes != 0U)
+      inner = stream_.slot_bytes ? stream_.message_bytes / *stream_.slot_bytes : 1;
     if (inner != 1) wanted.push_back(std::to_string(inner));
     wanted.push_back(known_ != 0 ? std::to_string(known_ / inner / (wants_pairs() ? 2 : 1)) : "N");
-    return {Layer::input,
-            fmt::format("the array has shape ({}) of {}, and the batches of reorder '{}' have shape "
-                        "({}) of {}{}",
-                        join(given), to_string(array_.dtype), stream_.stage.name, join(wanted),
-                        wants_pairs() ? "complex " : "",
-                        name_of(stream_.types ? stream_.types->output_type : SampleType::uint8)),
-            advice};
+    return {
+        Layer::input,
+        fmt::format("the array has shape ({}) of {}, and the batches of reorder '{}' have shape "
+                    "({}) of {}{}",
+                    join(given), to_string(array_.dtype), stream_.stage.name, join(wanted),
+                    wants_pairs() ? "complex " : "",
+                    name_of(stream_.types ? stream_.types->output_type : SampleType::uint8)),
+        advice};
   }
 
   /// With each complex sample as two values on the last axis.
@@ -94,10 +98,11 @@ class ShapeMatcher {
   /// The array's first axes must be the batch's, and the others together make a message.
   std::uint64_t size_by_axes(std::span<const std::uint64_t> lengths) const {
     const std::span<const BatchAxis> axes = stream_.axes;
-    const auto size_after = [&](std::size_t skipped, std::span<const BatchAxis> wanted) -> std::uint64_t {
+    const auto size_after = [&](std::size_t skipped,
+                                std::span<const BatchAxis> wanted) -> std::uint64_t {
       const std::size_t used = skipped + wanted.size();
-      if (used >= lengths.size() ||
-          !std::ranges::equal(lengths.subspan(skipped, wanted.size()), wanted, {}, {}, &BatchAxis::length))
+      if (used >= lengths.size() || !std::ranges::equal(lengths.subspan(skipped, wanted.size()),
+                                                        wanted, {}, {}, &BatchAxis::length))
         return 0;
       const std::uint64_t size = product_of(lengths.subspan(used));
       return known_ == 0 || size == known_ ? size : 0;
@@ -112,15 +117,17 @@ class ShapeMatcher {
   /// Without a size in the config, it is the largest packet that divides the array.
   std::uint64_t size_for_flat(std::uint64_t values, const PacketSizes& sizes) const {
     if (known_ != 0) return known_;
-    if (stream_.grid.cells != 1) throw refusal("Give the array those axes, or the stage a packet_size.");
+    if (stream_.grid.cells != 1)
+      throw refusal("Give the array those axes, or the stage a packet_size.");
     const std::uint32_t largest = sizes.most / sizes.granule * sizes.granule;
     if (largest == 0) return 0;
     for (std::uint32_t bytes = largest; bytes != 0; bytes -= sizes.granule) {
       const std::uint64_t size = samples_in(stream_.types, bytes);
       if (values % size == 0 && (bytes >= largest / 16 || size == values)) return size;
     }
-    throw refusal(fmt::format("Cut the array to a multiple of {} samples, which fill a packet.",
-                              samples_in(stream_.types, largest) / (is_complex() || wants_pairs() ? 2 : 1)));
+    throw refusal(
+        fmt::format("Cut the array to a multiple of {} samples, which fill a packet.",
+                    samples_in(stream_.types, largest) / (is_complex() || wants_pairs() ? 2 : 1)));
   }
 
   const Tensor& array_;

@@ -88,12 +88,14 @@ void pack(std::int32_t* codes, std::uint32_t count, const Conversion& wire, std:
   const hn::Rebind<std::uint8_t, Ints> octets;
   const hn::Rebind<std::uint16_t, Ints> shorts;
   std::uint32_t bits = wire.input_bits;
-  for (std::uint32_t i = 0; wire.swaps_pairs && i < count; i += 2) std::swap(codes[i], codes[i + 1]);
+  for (std::uint32_t i = 0; wire.swaps_pairs && i < count; i += 2)
+    std::swap(codes[i], codes[i + 1]);
   for (; bits % 8 != 0 && bits < 16; bits *= 2)
     join_pairs(codes, count /= 2, static_cast<int>(bits), wire.msb_first);
   std::uint32_t i = 0;
   for (; bits == 8 && i + Lanes(ints) <= count; i += Lanes(ints))
-    StoreU(DemoteTo(octets, Load(ints, codes + i)), octets, reinterpret_cast<std::uint8_t*>(to + i));
+    StoreU(DemoteTo(octets, Load(ints, codes + i)), octets,
+           reinterpret_cast<std::uint8_t*>(to + i));
   for (; bits == 16 && i + Lanes(ints) <= count; i += Lanes(ints)) {
     const auto words = DemoteTo(shorts, Load(ints, codes + i));
     StoreU(wire.msb_first ? Or(hn::ShiftLeft<8>(words), hn::ShiftRight<8>(words)) : words, shorts,
@@ -104,13 +106,20 @@ void pack(std::int32_t* codes, std::uint32_t count, const Conversion& wire, std:
 
 decltype(&round_to_codes<float>) rounder_for(Element element) {
   switch (element) {
-    case Element::int8: return round_to_codes<std::int8_t>;
-    case Element::uint8: return round_to_codes<std::uint8_t>;
-    case Element::int16: return round_to_codes<std::int16_t>;
-    case Element::uint16: return round_to_codes<std::uint16_t>;
-    case Element::fp16: return round_to_codes<hwy::float16_t>;
-    case Element::bf16: return round_to_codes<hwy::bfloat16_t>;
-    default: return round_to_codes<float>;
+    case Element::int8:
+      return round_to_codes<std::int8_t>;
+    case Element::uint8:
+      return round_to_codes<std::uint8_t>;
+    case Element::int16:
+      return round_to_codes<std::int16_t>;
+    case Element::uint16:
+      return round_to_codes<std::uint16_t>;
+    case Element::fp16:
+      return round_to_codes<hwy::float16_t>;
+    case Element::bf16:
+      return round_to_codes<hwy::bfloat16_t>;
+    default:
+      return round_to_codes<float>;
   }
 }
 

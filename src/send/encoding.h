@@ -9,7 +9,19 @@
 namespace gpuwire::detail {
 
 /// The types of value that an array to send may have.
-enum class Element : std::uint8_t { int8, uint8, int16, uint16, int32, uint32, int64, fp16, bf16, fp32, fp64 };
+enum class Element : std::uint8_t {
+  int8,
+  uint8,
+  int16,
+  uint16,
+  int32,
+  uint32,
+  int64,
+  fp16,
+  bf16,
+  fp32,
+  fp64
+};
 
 /// Appends codes of up to 32 bits to bytes.
 class BitWriter {
@@ -55,7 +67,8 @@ struct Encoding {
 
   /// Fills `bytes` at `to` from the values at `from`, and returns how many of them clipped.
   GPUWIRE_HD std::uint32_t encode(const std::byte* from, std::uint32_t bytes, std::byte* to) const {
-    if (!copies) return wide ? encode_as<double>(from, bytes, to) : encode_as<float>(from, bytes, to);
+    if (!copies)
+      return wide ? encode_as<double>(from, bytes, to) : encode_as<float>(from, bytes, to);
     for (std::uint32_t i = 0; i < bytes; ++i) to[i] = from[i];
     return 0;
   }
@@ -72,16 +85,26 @@ struct Encoding {
   GPUWIRE_HD Real load(const std::byte* from, std::uint32_t i) const {
     if (element == Element::fp32) return read<float>(from, i);
     switch (element) {
-      case Element::int8: return read<std::int8_t>(from, i);
-      case Element::uint8: return read<std::uint8_t>(from, i);
-      case Element::int16: return read<std::int16_t>(from, i);
-      case Element::uint16: return read<std::uint16_t>(from, i);
-      case Element::int32: return static_cast<Real>(read<std::int32_t>(from, i));
-      case Element::uint32: return static_cast<Real>(read<std::uint32_t>(from, i));
-      case Element::int64: return static_cast<Real>(read<std::int64_t>(from, i));
-      case Element::fp16: return from_fp16(read<std::uint16_t>(from, i));
-      case Element::bf16: return bits_as<float>(std::uint32_t{read<std::uint16_t>(from, i)} << 16);
-      default: return static_cast<Real>(read<double>(from, i));
+      case Element::int8:
+        return read<std::int8_t>(from, i);
+      case Element::uint8:
+        return read<std::uint8_t>(from, i);
+      case Element::int16:
+        return read<std::int16_t>(from, i);
+      case Element::uint16:
+        return read<std::uint16_t>(from, i);
+      case Element::int32:
+        return static_cast<Real>(read<std::int32_t>(from, i));
+      case Element::uint32:
+        return static_cast<Real>(read<std::uint32_t>(from, i));
+      case Element::int64:
+        return static_cast<Real>(read<std::int64_t>(from, i));
+      case Element::fp16:
+        return from_fp16(read<std::uint16_t>(from, i));
+      case Element::bf16:
+        return bits_as<float>(std::uint32_t{read<std::uint16_t>(from, i)} << 16);
+      default:
+        return static_cast<Real>(read<double>(from, i));
     }
   }
 
@@ -93,7 +116,8 @@ struct Encoding {
   GPUWIRE_HD std::uint32_t float_code(double value, std::uint32_t& clipped) const {
     if (value != value) return ~0U >> (33 - wire.input_bits);
     clipped += fabs(value) >= highest && fabs(value) < HUGE_VAL ? 1 : 0;
-    return wire.coding == Coding::fp16 ? to_fp16(value) : bits_as<std::uint32_t>(static_cast<float>(value));
+    return wire.coding == Coding::fp16 ? to_fp16(value)
+                                       : bits_as<std::uint32_t>(static_cast<float>(value));
   }
 
   /// `step` is 1, or for block floating point 2 to the minus exponent. NaN is sent as 0, and clips.
@@ -138,10 +162,12 @@ struct Encoding {
   }
 
   template <class Real>
-  GPUWIRE_HD std::uint32_t encode_as(const std::byte* from, std::uint32_t bytes, std::byte* to) const {
+  GPUWIRE_HD std::uint32_t encode_as(const std::byte* from, std::uint32_t bytes,
+                                     std::byte* to) const {
     BitWriter out(to, wire.msb_first);
     const std::uint32_t values = wire.samples_in(bytes);
-    const std::uint32_t run = wire.has_exponents || wire.has_padded_words ? wire.group.samples : values;
+    const std::uint32_t run =
+        wire.has_exponents || wire.has_padded_words ? wire.group.samples : values;
     std::uint32_t clipped = 0;
     for (std::uint32_t first = 0; first < values; first += run) {
       Real step = 1;
@@ -151,7 +177,8 @@ struct Encoding {
         step /= static_cast<Real>(1 << exponent);
       }
       for (std::uint32_t i = first; i < first + run; ++i) {
-        const std::uint32_t code = code_of(load<Real>(from, wire.swaps_pairs ? i ^ 1 : i), step, clipped);
+        const std::uint32_t code =
+            code_of(load<Real>(from, wire.swaps_pairs ? i ^ 1 : i), step, clipped);
         out.put(wire.low_pixel_bits != 0 ? split_pixel(code, i % 2 == 1) : code, wire.input_bits);
       }
       if (wire.has_padded_words) out.put(0, 32 - run * wire.input_bits);

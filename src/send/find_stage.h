@@ -19,10 +19,13 @@ inline ReorderConfig& find_stage(Config& config, const std::string& name) {
     }
   }
   if (found != nullptr && (!name.empty() || names.size() == 1)) return *found;
-  throw Error(Layer::config,
-              name.empty() ? fmt::format("the config has {} reorder stages, and a sender sends the stream of one", names.size())
-                           : fmt::format("there is no reorder stage named '{}'", name),
-              names.empty() ? "Add one under rx.reorder_configs." : "Name one: " + join(names) + ".");
+  throw Error(
+      Layer::config,
+      name.empty()
+          ? fmt::format("the config has {} reorder stages, and a sender sends the stream of one",
+                        names.size())
+          : fmt::format("there is no reorder stage named '{}'", name),
+      names.empty() ? "Add one under rx.reorder_configs." : "Name one: " + join(names) + ".");
 }
 
 }  // namespace gpuwire::detail

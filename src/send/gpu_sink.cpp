@@ -32,7 +32,10 @@ class GpuSink final : public PacketSink {
                                                    std::uint64_t value_step) override {
     const std::uint32_t each = first.header_bytes;
     if (count_ == capacity_ || header_bytes_ + each > kHeaderRoom) begin_burst();
-    const std::uint32_t count = most == 1 ? 1 : std::min<std::uint64_t>({most, capacity_ - count_, (kHeaderRoom - header_bytes_) / std::max(each, 1U)});
+    const std::uint32_t count =
+        most == 1 ? 1
+                  : std::min<std::uint64_t>({most, capacity_ - count_,
+                                             (kHeaderRoom - header_bytes_) / std::max(each, 1U)});
     const std::uint32_t size = size_of(first);
     PackJob* const jobs = jobs_ + count_;
     for (std::uint32_t i = 0, header_at = header_bytes_; i < count; ++i, header_at += each) {
@@ -62,17 +65,18 @@ class GpuSink final : public PacketSink {
     const bool is_in_place = is_whole_ && burst.memory() == MemoryKind::device && burst_gpu == gpu_;
     if (!is_in_place && turn.packets.size() == 0)
       turn.packets = Buffer(burst.capacity() * stride_, on_gpu(MemoryKind::device));
-    launch_pack(source_.encoding,
-                {source_.values, jobs_, headers_, count,
-                 is_in_place ? burst.data() : turn.packets.data(), stride_, source_.trailer_bytes,
-                 clipped_.as<std::uint64_t>().data()},
-                source_.stream);
+    launch_pack(
+        source_.encoding,
+        {source_.values, jobs_, headers_, count, is_in_place ? burst.data() : turn.packets.data(),
+         stride_, source_.trailer_bytes, clipped_.as<std::uint64_t>().data()},
+        source_.stream);
     turn.done.record(source_.stream);
     turn.done.block(copies_.get());
     if (!is_in_place) copy_out(turn.packets.data(), count, burst);
     turn.done.record(copies_.get());
     if (burst_gpu != gpu_) turn.done.wait();
-    if (!(burst_gpu == gpu_ ? queue_.send(std::move(burst), copies_.get()) : queue_.send(std::move(burst))))
+    if (!(burst_gpu == gpu_ ? queue_.send(std::move(burst), copies_.get())
+                            : queue_.send(std::move(burst))))
       throw queue_has_stopped();
   }
 
@@ -111,7 +115,8 @@ class GpuSink final : public PacketSink {
     if (!burst_) throw queue_has_stopped();
     capacity_ = burst_->capacity();
     if (turn.lists.size() == 0)
-      turn.lists = Buffer(capacity_ * sizeof(PackJob) + kHeaderRoom, on_gpu(MemoryKind::host_pinned));
+      turn.lists =
+          Buffer(capacity_ * sizeof(PackJob) + kHeaderRoom, on_gpu(MemoryKind::host_pinned));
     jobs_ = turn.lists.as<PackJob>().data();
     headers_ = turn.lists.data() + capacity_ * sizeof(PackJob);
     chunk_ = &BurstAccess::chunk(*burst_);

@@ -17,8 +17,9 @@ class HostSink : public PacketSink {
     if (packet.sample_bytes == 0) return to;
     const Encoding& encoding = source_.encoding;
     std::byte* const samples = to + packet.header_bytes;
-    clipped_ += encode_on_cpu(encoding, source_.values + packet.first_value * encoding.element_bytes,
-                              packet.sample_bytes, samples);
+    clipped_ +=
+        encode_on_cpu(encoding, source_.values + packet.first_value * encoding.element_bytes,
+                      packet.sample_bytes, samples);
     std::fill_n(samples + packet.sample_bytes, source_.trailer_bytes, std::byte{0});
     return to;
   }

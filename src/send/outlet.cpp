@@ -48,38 +48,50 @@ Outlet::Outlet(const Route& route, const SendConfig& send, const SenderOptions& 
   }
   const StreamQueue& first = queues_.front();
   const Config& running = first.stream->config();
-  const InterfaceConfig& interface = *find_by(running.interfaces, &InterfaceConfig::name, first.interface);
-  longest_packet_ = detail::longest_packet(running, interface, *find_by(interface.tx.queues, &QueueConfig::id, first.queue));
+  const InterfaceConfig& interface =
+      *find_by(running.interfaces, &InterfaceConfig::name, first.interface);
+  longest_packet_ = detail::longest_packet(
+      running, interface, *find_by(interface.tx.queues, &QueueConfig::id, first.queue));
   if (sizes.packets_per_second != 0 && !interface.tx.accurate_send) {
     throw Error(Layer::config, fmt::format("interface '{}' cannot pace a sender", interface.name),
                 "Set its tx.accurate_send, or give the sender a rate of 0.");
   }
 }
 
-void Outlet::open_stream(const Route& route, const SendConfig& send, const SenderOptions& options, const Sizes& sizes) {
+void Outlet::open_stream(const Route& route, const SendConfig& send, const SenderOptions& options,
+                         const Sizes& sizes) {
   Config config = route.config;
   const std::size_t queues = config.interfaces.size();
-  const std::size_t burst_bytes = std::max(source_.gpu ? kGpuBurstBytes / queues : 0, kCpuBurstBytes);
-  auto capacity = static_cast<double>(std::min<std::size_t>(burst_bytes / sizes.packet_bytes, 8192));
+  const std::size_t burst_bytes =
+      std::max(source_.gpu ? kGpuBurstBytes / queues : 0, kCpuBurstBytes);
+  auto capacity =
+      static_cast<double>(std::min<std::size_t>(burst_bytes / sizes.packet_bytes, 8192));
   if (sizes.packets_per_second != 0)
-    capacity = std::min(capacity, sizes.packets_per_second / static_cast<double>(queues) * kLongestBurstSeconds);
+    capacity = std::min(
+        capacity, sizes.packets_per_second / static_cast<double>(queues) * kLongestBurstSeconds);
   const auto in_burst = static_cast<std::uint32_t>(std::max(capacity, 1.0));
   // A paced queue holds two batches, so that the caller computes while the last one leaves.
-  const std::size_t queued = sizes.packets_per_second == 0 ? 0 :
-      std::min<std::size_t>(2 * sizes.packets_per_batch, kMostQueueBytes / sizes.packet_bytes) / queues;
+  const std::size_t queued = sizes.packets_per_second == 0
+                                 ? 0
+                                 : std::min<std::size_t>(2 * sizes.packets_per_batch,
+                                                         kMostQueueBytes / sizes.packet_bytes) /
+                                       queues;
   config.tx_meta_buffers = std::min<std::size_t>(8 + queued / in_burst, 4096);
   const MemoryKind kind = !source_.gpu               ? MemoryKind::host
                           : route.reaches_gpu_memory ? MemoryKind::device
                                                      : MemoryKind::host_pinned;
-  for (int number = 0; InterfaceConfig& interface : config.interfaces) {
-    config.memory_regions.push_back({fmt::format("packets to send {}", number), kind, source_.gpu.value_or(0),
-                                     std::size_t{config.tx_meta_buffers} * in_burst, sizes.packet_bytes});
+  for (int number = 0; InterfaceConfig & interface : config.interfaces) {
+    config.memory_regions.push_back(
+        {fmt::format("packets to send {}", number), kind, source_.gpu.value_or(0),
+         std::size_t{config.tx_meta_buffers} * in_burst, sizes.packet_bytes});
     interface.tx = {.accurate_send = sizes.packets_per_second != 0,
-                    .queues = {{.memory_regions = {config.memory_regions.back().name}, .batch_size = in_burst}}};
+                    .queues = {{.memory_regions = {config.memory_regions.back().name},
+                                .batch_size = in_burst}}};
     if (send.cpu_core) interface.tx.queues[0].cpu_core = *send.cpu_core + number;
     ++number;
   }
-  Stream& stream = own_stream_.emplace(config, StreamOptions{.portable = options.portable, .on_warning = options.on_warning});
+  Stream& stream = own_stream_.emplace(
+      config, StreamOptions{.portable = options.portable, .on_warning = options.on_warning});
   for (const std::string& substitution : stream.substitutions()) diagnostics_.warn(substitution);
   for (std::size_t i = 0; i < queues; ++i) {
     queues_.push_back({&stream, config.interfaces[i].name});
@@ -91,7 +103,8 @@ std::span<const std::unique_ptr<PacketSink>> Outlet::sinks() {
   std::vector<std::unique_ptr<PacketSink>>& sinks = sinks_[source_.gpu];
   if (capture_ && sinks.empty()) sinks.push_back(make_capture_sink(source_, *capture_, on_wait_));
   while (sinks.size() < queues_.size())
-    sinks.push_back((source_.gpu ? make_gpu_sink : make_cpu_sink)(source_, queues_[sinks.size()], on_wait_));
+    sinks.push_back(
+        (source_.gpu ? make_gpu_sink : make_cpu_sink)(source_, queues_[sinks.size()], on_wait_));
   return sinks;
 }
 
@@ -114,7 +127,8 @@ TxCounters Outlet::counters() const {
 }
 
 void Outlet::check() const {
-  if (const auto error = file_ ? diagnostics_.error() : queues_.front().stream->error()) throw Error(*error);
+  if (const auto error = file_ ? diagnostics_.error() : queues_.front().stream->error())
+    throw Error(*error);
 }
 
 bool Outlet::try_to_flush() {

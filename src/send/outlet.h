@@ -18,8 +18,9 @@ class Outlet {
   };
 
   /// All of them must outlive it. `source` is the first array.
-  Outlet(const Route& route, const SendConfig& send, const SenderOptions& options, const Sizes& sizes,
-         const ArraySource& source, Diagnostics& diagnostics, std::function<void()> on_wait);
+  Outlet(const Route& route, const SendConfig& send, const SenderOptions& options,
+         const Sizes& sizes, const ArraySource& source, Diagnostics& diagnostics,
+         std::function<void()> on_wait);
 
   std::uint32_t longest_packet() const { return longest_packet_; }
   /// One for each of the route's queues, for the memory that the source is in at present.
@@ -35,7 +36,8 @@ class Outlet {
   void cancel() noexcept;
 
  private:
-  void open_stream(const Route& route, const SendConfig& send, const SenderOptions& options, const Sizes& sizes);
+  void open_stream(const Route& route, const SendConfig& send, const SenderOptions& options,
+                   const Sizes& sizes);
   bool try_to_flush();
 
   const ArraySource& source_;

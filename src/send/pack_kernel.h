@@ -20,7 +20,7 @@ struct PackWork {
   std::uint32_t count = 0;
   std::byte* packets = nullptr;
   std::size_t stride = 0;
-  std::uint32_t trailer_bytes = 0;  ///< Zeros that follow any samples.
+  std::uint32_t trailer_bytes = 0;   ///< Zeros that follow any samples.
   std::uint64_t* clipped = nullptr;  ///< It is added to.
 
   /// Makes the pieces of a packet from `first` on, taking every `step`th. Returns how many values
@@ -31,16 +31,19 @@ struct PackWork {
     std::byte* const header = packets + packet * stride;
     std::byte* const samples = header + job.header_bytes;
     const SampleGroup group = encoding.wire.group;
-    const std::uint32_t groups = ceil_div(4U, group.bytes < group.samples ? group.samples : group.bytes);
+    const std::uint32_t groups =
+        ceil_div(4U, group.bytes < group.samples ? group.samples : group.bytes);
     const std::uint32_t piece = groups * group.bytes;
     std::uint32_t clipped_here = 0;
     for (std::uint32_t i = first; i * piece < job.sample_bytes; i += step) {
       const std::uint64_t value = job.first_value + std::uint64_t{i} * groups * group.samples;
       const std::uint32_t left = job.sample_bytes - i * piece;
-      clipped_here += encoding.encode(values + value * encoding.element_bytes,
-                                      left < piece ? left : piece, samples + std::size_t{i} * piece);
+      clipped_here +=
+          encoding.encode(values + value * encoding.element_bytes, left < piece ? left : piece,
+                          samples + std::size_t{i} * piece);
     }
-    for (std::uint32_t i = first; i < job.header_bytes; i += step) header[i] = headers[job.header_at + i];
+    for (std::uint32_t i = first; i < job.header_bytes; i += step)
+      header[i] = headers[job.header_at + i];
     for (std::uint32_t i = first; job.sample_bytes != 0 && i < trailer_bytes; i += step)
       samples[job.sample_bytes + i] = std::byte{0};
     return clipped_here;

@@ -34,12 +34,13 @@ class PacketSink {
   PacketSink& operator=(const PacketSink&) = delete;
   virtual ~PacketSink() = default;
 
-  /// Returns where the caller must write the packet's header, before its next call. If the CPU reads
-  /// the array, the samples are already behind that.
+  /// Returns where the caller must write the packet's header, before its next call. If the CPU
+  /// reads the array, the samples are already behind that.
   virtual std::byte* add(const OutgoingPacket& packet) = 0;
   /// The same for 1 to `most` packets whose values are `value_step` apart. Returns how many, and
   /// where their headers go, end to end.
-  virtual std::pair<std::uint32_t, std::byte*> add_several(const OutgoingPacket& first, std::uint64_t /*most*/,
+  virtual std::pair<std::uint32_t, std::byte*> add_several(const OutgoingPacket& first,
+                                                           std::uint64_t /*most*/,
                                                            std::uint64_t /*value_step*/) {
     return {1, add(first)};
   }

@@ -29,7 +29,8 @@ Packetizer::Packetizer(const SentStream& stream, HeaderWriter& writer, Route& ro
       limits_(writer.limits()),
       control_([this](auto cell, auto bytes) { send_control(cell, bytes); }),
       parts_(stream.parts()),
-      slot_bytes_(stream.slot_bytes == 0U ? stream.packet_bytes : stream.slot_bytes.value_or(stream.message_bytes)),
+      slot_bytes_(stream.slot_bytes == 0U ? stream.packet_bytes
+                                          : stream.slot_bytes.value_or(stream.message_bytes)),
       message_values_(samples_in(stream.types, stream.message_bytes)),
       packet_values_(samples_in(stream.types, stream.packet_bytes)),
       trains_(route.destinations.size()) {
@@ -38,7 +39,10 @@ Packetizer::Packetizer(const SentStream& stream, HeaderWriter& writer, Route& ro
   if (axis == nullptr && destinations > 1)
     throw Error(Layer::config, "send.split_by names an axis within a packet", "Name another.");
   for (std::uint32_t cell = 0; cell < stream.grid.cells; ++cell) {
-    const std::size_t share = axis == nullptr ? 0 : stream.position_on(axis - stream.axes.data(), cell) * destinations / axis->length;
+    const std::size_t share =
+        axis == nullptr
+            ? 0
+            : stream.position_on(axis - stream.axes.data(), cell) * destinations / axis->length;
     destination_of_cell_.push_back(&route.destinations[share]);
   }
   check_fields();
@@ -55,12 +59,16 @@ void Packetizer::check_fields() {
   }
   const bool reads_frame = limits_.has_configured_fields && lowest_offset(stage) < skipped;
   has_fields_in_ip_header_ = reads_frame && !route_.is_ecpri;
-  const std::uint32_t shortest = limits_.header_bytes + stream_.message_bytes - (parts_ - 1) * stream_.packet_bytes + stage.trailer_bytes;
-  if (last_field_byte_ <= shortest && !(reads_frame && (route_.frame_bytes == 0 || stage.payload_byte_offset < skipped)))
+  const std::uint32_t shortest = limits_.header_bytes + stream_.message_bytes -
+                                 (parts_ - 1) * stream_.packet_bytes + stage.trailer_bytes;
+  if (last_field_byte_ <= shortest &&
+      !(reads_frame && (route_.frame_bytes == 0 || stage.payload_byte_offset < skipped)))
     return;
-  throw Error(Layer::config,
-              fmt::format("reorder '{}' has a field or samples outside the {} bytes that a sender writes", stage.name, shortest),
-              "Check offset_base, payload_byte_offset, and each bit_offset.");
+  throw Error(
+      Layer::config,
+      fmt::format("reorder '{}' has a field or samples outside the {} bytes that a sender writes",
+                  stage.name, shortest),
+      "Check offset_base, payload_byte_offset, and each bit_offset.");
 }
 
 void Packetizer::start(const Pace& pace, bool pauses) {
@@ -213,11 +221,14 @@ void Packetizer::send_present(std::uint64_t message, PacketPlace place) {
   for (std::uint32_t slot = place.offset / slot_bytes_; slot * slot_bytes_ < end; ++slot) {
     if (is_present(first_slot + slot)) continue;
     std::uint32_t run_end = slot * slot_bytes_;
-    const auto cut = std::ranges::lower_bound(array_.short_slots, first_slot + slot, {}, &ShortSlot::slot);
+    const auto cut =
+        std::ranges::lower_bound(array_.short_slots, first_slot + slot, {}, &ShortSlot::slot);
     if (cut != array_.short_slots.end() && cut->slot == first_slot + slot && !stream_.slot_bytes) {
       const SampleGroup group = group_of(stream_.types);
-      const std::uint64_t values = std::uint64_t{cut->samples} * (stream_.types && stream_.types->complex ? 2 : 1);
-      run_end += values / group.samples * group.bytes / std::lcm(limits_.granule, group.bytes) * std::lcm(limits_.granule, group.bytes);
+      const std::uint64_t values =
+          std::uint64_t{cut->samples} * (stream_.types && stream_.types->complex ? 2 : 1);
+      run_end += values / group.samples * group.bytes / std::lcm(limits_.granule, group.bytes) *
+                 std::lcm(limits_.granule, group.bytes);
     }
     send_range(run_start, std::min(run_end, end));
     run_start = (slot + 1) * slot_bytes_;
@@ -226,7 +237,8 @@ void Packetizer::send_present(std::uint64_t message, PacketPlace place) {
 }
 
 void Packetizer::send_packet(const PacketPlace& place, std::uint64_t first_value) {
-  std::byte* const to = add(*destination_of_cell_[place.cell], {limits_.header_bytes, place.bytes, first_value});
+  std::byte* const to =
+      add(*destination_of_cell_[place.cell], {limits_.header_bytes, place.bytes, first_value});
   if (limits_.has_configured_fields) std::memset(to, 0, limits_.header_bytes);
   writer_.write(place, to);
   if (!route_.constants.empty() || has_fields_in_ip_header_)

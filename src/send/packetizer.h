@@ -26,7 +26,8 @@ class Packetizer {
   using Sinks = std::span<const std::unique_ptr<PacketSink>>;
 
   /// All must outlive it, and the stream's sizes must be known.
-  Packetizer(const SentStream& stream, HeaderWriter& writer, Route& route, const Impairment& impair);
+  Packetizer(const SentStream& stream, HeaderWriter& writer, Route& route,
+             const Impairment& impair);
 
   /// Follows HeaderWriter::start(). `pauses` tells receivers that the stream has restarted.
   void start(const Pace& pace, bool pauses);
@@ -60,7 +61,9 @@ class Packetizer {
   void send_control(std::optional<std::uint32_t> cell, std::span<const std::byte> bytes);
   std::byte* add(Destination& destination, OutgoingPacket packet);
   std::uint64_t message_of(std::uint64_t row, std::uint32_t cell) const;
-  bool is_present(std::uint64_t slot) const { return array_.present[slot / array_.slots_per_entry] != 0; }
+  bool is_present(std::uint64_t slot) const {
+    return array_.present[slot / array_.slots_per_entry] != 0;
+  }
   bool has_samples(std::uint64_t row) const;
   /// When the packet whose turn it is should leave.
   std::int64_t now_ns() const {

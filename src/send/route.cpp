@@ -29,7 +29,8 @@ std::uint32_t longest_payload_to(const Endpoint& endpoint) {
   std::uint32_t mtu = 1500;
   socklen_t length = sizeof mtu;
   if (connect(probe.get(), &address.any, address.length()) == 0)
-    getsockopt(probe.get(), is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6, is_ipv4 ? IP_MTU : IPV6_MTU, &mtu, &length);
+    getsockopt(probe.get(), is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6, is_ipv4 ? IP_MTU : IPV6_MTU, &mtu,
+               &length);
   return std::min(mtu, kJumboMtu) - (is_ipv4 ? kIpv4Bytes : kIpv6Bytes) - kUdpBytes;
 }
 
@@ -42,16 +43,19 @@ class RouteFinder {
         send_(stage.send),
         options_(options),
         route_(route),
-        receiver_(*std::ranges::find_if(config.interfaces, [&](const InterfaceConfig& each) {
-          return find_by(each.rx.reorder_configs, &ReorderConfig::name, stage.name) != nullptr;
-        })),
+        receiver_(*std::ranges::find_if(
+            config.interfaces,
+            [&](const InterfaceConfig& each) {
+              return find_by(each.rx.reorder_configs, &ReorderConfig::name, stage.name) != nullptr;
+            })),
         flow_(FlowTable({*find_by(receiver_.rx.flows, &FlowConfig::id, stage.flow_ids.front())},
                         receiver_.rx.flex_items)
                   .rules()
                   .front()) {}
 
   void find() {
-    for (const std::string& address : send_.to) route_.destinations.push_back({*parse_endpoint(address)});
+    for (const std::string& address : send_.to)
+      route_.destinations.push_back({*parse_endpoint(address)});
     if (send_.to.empty()) route_.destinations.push_back({own_address()});
     if (route_.destinations.size() > 1 && send_.split_by.empty())
       throw refusal("has several destinations", "Name the axis that chooses one as send.split_by.");
@@ -63,9 +67,11 @@ class RouteFinder {
     const std::size_t room = longest_packet(config_, receiver_, queue);
     route_.longest_payload = static_cast<std::uint32_t>(std::min<std::size_t>(
         kJumboMtu - kIpv4Bytes - kUdpBytes,
-        room > kPlainHeaderBytes ? room - (receiver_.socket_config ? 0 : kPlainHeaderBytes) : kJumboMtu));
-    const bool is_to_socket = options_.through ? !sends_frames(sending_interface())
-                                               : receiver_.socket_config || (!send_.to.empty() && send_.eth_dst.empty());
+        room > kPlainHeaderBytes ? room - (receiver_.socket_config ? 0 : kPlainHeaderBytes)
+                                 : kJumboMtu));
+    const bool is_to_socket =
+        options_.through ? !sends_frames(sending_interface())
+                         : receiver_.socket_config || (!send_.to.empty() && send_.eth_dst.empty());
     if (!options_.capture.empty() || !is_to_socket) {
       use_frames();
     } else {
@@ -109,19 +115,23 @@ class RouteFinder {
     const SocketConfig theirs = receiver_.socket_config.value_or(SocketConfig{});
     for (Destination& destination : route_.destinations) {
       const Endpoint& address = destination.address;
-      if (address.scheme == "udp") route_.longest_payload = std::min(route_.longest_payload, longest_payload_to(address));
+      if (address.scheme == "udp")
+        route_.longest_payload = std::min(route_.longest_payload, longest_payload_to(address));
       if (address.scheme == "tcp") route_.message_size = theirs.message_size;
       if (options_.through) continue;
       SocketConfig socket{SocketMode::client, send_.from, address.to_string()};
       if (serves()) {
-        const bool knows_client = address.scheme == "udp" && socket.remote_addr != theirs.remote_addr;
+        const bool knows_client =
+            address.scheme == "udp" && socket.remote_addr != theirs.remote_addr;
         socket = {SocketMode::server, theirs.remote_addr, knows_client ? socket.remote_addr : ""};
       }
       socket.gso = theirs.gso;
-      const bool is_own_group = send_.to.empty() && SocketAddress::resolve(address, AF_UNSPEC).is_multicast();
+      const bool is_own_group =
+          send_.to.empty() && SocketAddress::resolve(address, AF_UNSPEC).is_multicast();
       destination.queue = route_.config.interfaces.size();
       route_.config.interfaces.push_back(
-          {.name = address.to_string() + (destination.queue != 0 ? fmt::format(" ({})", destination.queue) : ""),
+          {.name = address.to_string() +
+                   (destination.queue != 0 ? fmt::format(" ({})", destination.queue) : ""),
            .address = send_.interface.empty() && is_own_group ? receiver_.address : send_.interface,
            .socket_config = socket,
            .roce_config = address.scheme == "roce" ? receiver_.roce_config : std::nullopt});
@@ -132,36 +142,46 @@ class RouteFinder {
 
   void use_frames() {
     const std::string& nic = send_.interface.empty() ? receiver_.address : send_.interface;
-    const bool has_udp = receiver_.socket_config || flow_.udp_dst || flow_.udp_src || flow_.ip_dst || !send_.to.empty();
+    const bool has_udp = receiver_.socket_config || flow_.udp_dst || flow_.udp_src ||
+                         flow_.ip_dst || !send_.to.empty();
     const bool finds_any_layer = method_of(stage_).offsets == Method::Offsets::any_layer;
     route_.is_ecpri = flow_.ecpri || (finds_any_layer && !has_udp);
     route_.needs_ecpri_length = route_.is_ecpri && !finds_any_layer;
     route_.frame_bytes = route_.is_ecpri ? kEthernetBytes : kPlainHeaderBytes;
-    const bool is_real = options_.capture.empty() && !options_.through && config_.loopback != Loopback::sw &&
-                         lower_case(nic) != "loopback" && !is_placeholder(nic);
+    const bool is_real = options_.capture.empty() && !options_.through &&
+                         config_.loopback != Loopback::sw && lower_case(nic) != "loopback" &&
+                         !is_placeholder(nic);
     const std::string device = is_real ? find_device(nic) : "";
     if (!device.empty())
-      route_.longest_payload = std::min<std::size_t>(route_.longest_payload, mtu_of(device) - kIpv4Bytes - kUdpBytes);
-    for (std::size_t i = 0; Destination& destination : route_.destinations)
-      destination.frame.emplace(frame_to(destination.address, i++, is_real), route_.is_ecpri, send_);
+      route_.longest_payload =
+          std::min<std::size_t>(route_.longest_payload, mtu_of(device) - kIpv4Bytes - kUdpBytes);
+    for (std::size_t i = 0; Destination & destination : route_.destinations)
+      destination.frame.emplace(frame_to(destination.address, i++, is_real), route_.is_ecpri,
+                                send_);
     route_.config.engine = config_.engine != Engine::socket ? config_.engine : Engine::automatic;
     route_.config.loopback = config_.loopback;
     route_.config.interfaces = {{.name = receiver_.name, .address = nic}};
     const std::vector<std::string>& regions = queue_of(receiver_.rx, stage_)->memory_regions;
-    route_.reaches_gpu_memory = is_real && !regions.empty() && find_region(config_, regions.back())->kind == MemoryKind::device;
+    route_.reaches_gpu_memory = is_real && !regions.empty() &&
+                                find_region(config_, regions.back())->kind == MemoryKind::device;
   }
 
   UdpFrame frame_to(const Endpoint& address, std::size_t number, bool is_real) const {
-    const std::string& from = !send_.from.empty() || !receiver_.socket_config ? send_.from : receiver_.socket_config->remote_addr;
+    const std::string& from = !send_.from.empty() || !receiver_.socket_config
+                                  ? send_.from
+                                  : receiver_.socket_config->remote_addr;
     const Endpoint source = parse_endpoint(from).value_or(Endpoint{});
-    UdpFrame frame{.eth_src = flow_.eth_src.value_or(MacAddress{2, 0, 0, 0, 0, 1}),
-                   .ip_src = parse_ipv4(source.host).value_or(flow_.ip_src.value_or(is_real ? 0xc0000201 : kLoopbackAddress)),
-                   .ip_dst = parse_ipv4(address.host).value_or(kLoopbackAddress),
-                   .src_port = source.port.value_or(flow_.udp_src.value_or(PortRange{kUsualPort}).first),
-                   .dst_port = *address.port};
+    UdpFrame frame{
+        .eth_src = flow_.eth_src.value_or(MacAddress{2, 0, 0, 0, 0, 1}),
+        .ip_src = parse_ipv4(source.host)
+                      .value_or(flow_.ip_src.value_or(is_real ? 0xc0000201 : kLoopbackAddress)),
+        .ip_dst = parse_ipv4(address.host).value_or(kLoopbackAddress),
+        .src_port = source.port.value_or(flow_.udp_src.value_or(PortRange{kUsualPort}).first),
+        .dst_port = *address.port};
     const auto byte = [&](int shift) { return static_cast<std::uint8_t>(frame.ip_dst >> shift); };
     if (!send_.eth_dst.empty()) {
-      frame.eth_dst = parse_mac(inside_placeholder(send_.eth_dst[number % send_.eth_dst.size()])).value_or(MacAddress{});
+      frame.eth_dst = parse_mac(inside_placeholder(send_.eth_dst[number % send_.eth_dst.size()]))
+                          .value_or(MacAddress{});
     } else if (flow_.eth_dst) {
       frame.eth_dst = *flow_.eth_dst;
     } else if (is_ipv4_group(frame.ip_dst)) {
@@ -181,10 +201,12 @@ class RouteFinder {
           constants.push_back({{8U * test.offset + bit, 1}, test.value >> (31 - bit) & 1});
       }
     }
-    if (route_.needs_ecpri_length) constants.push_back({{0, 16}, 0x1000U | flow_.ecpri->msg_type.value_or(0)});
+    if (route_.needs_ecpri_length)
+      constants.push_back({{0, 16}, 0x1000U | flow_.ecpri->msg_type.value_or(0)});
     if (flow_.ecpri && flow_.ecpri->pc_id) constants.push_back({{32, 16}, *flow_.ecpri->pc_id});
     for (const auto& [field, value] : send_.fields)
-      constants.push_back({{field.bit_offset, field.bit_width, field.byte_order == ByteOrder::little}, value});
+      constants.push_back(
+          {{field.bit_offset, field.bit_width, field.byte_order == ByteOrder::little}, value});
   }
 
   const Config& config_;

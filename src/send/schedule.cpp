@@ -11,8 +11,7 @@ Schedule::Schedule(const Impairment& impair) : impair_(impair), random_(impair.s
 
 std::span<const std::uint64_t> Schedule::next_group(std::uint64_t end) {
   group_.clear();
-  if (!is_impaired())
-    return {&group_.emplace_back(next_++), 1};
+  if (!is_impaired()) return {&group_.emplace_back(next_++), 1};
   for (end = std::min(end, next_ + impair_.shuffle); next_ < end; ++next_) {
     if (random_.happens(impair_.loss)) {
       ++left_out_;

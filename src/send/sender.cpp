@@ -31,10 +31,13 @@ Config config_for_sending(Config config, const SenderOptions& options) {
   if (options.rate_gbps) stage.send.rate_gbps = options.rate_gbps;
   validate(config);
   const Impairment& impair = options.impair;
-  if (!(impair.loss >= 0 && impair.loss <= 1 && impair.duplicate >= 0 && impair.duplicate <= 1) || impair.shuffle > 1 << 24)
-    throw Error(Layer::config, "the loss, duplication or shuffle is out of range", "Give chances from 0 to 1, and up to 2^24 packets.");
+  if (!(impair.loss >= 0 && impair.loss <= 1 && impair.duplicate >= 0 && impair.duplicate <= 1) ||
+      impair.shuffle > 1 << 24)
+    throw Error(Layer::config, "the loss, duplication or shuffle is out of range",
+                "Give chances from 0 to 1, and up to 2^24 packets.");
   if (method_of(stage).make_writer != nullptr) return config;
-  throw Error(Layer::config, fmt::format("reorder '{}' has a decoder, which cannot write headers", stage.name),
+  throw Error(Layer::config,
+              fmt::format("reorder '{}' has a decoder, which cannot write headers", stage.name),
               "Describe the header with method.axes and send.fields.");
 }
 
@@ -59,7 +62,8 @@ class Sender::Parts : public ProcessStamp {
   SlotLayout check(const Tensor& array) {
     const ArrayShape shape = fit(array);
     if (!packetizer_) return {};
-    const std::uint64_t value_bytes = array.dtype.bytes() / (array.dtype.code == DataType::kComplex ? 2 : 1);
+    const std::uint64_t value_bytes =
+        array.dtype.bytes() / (array.dtype.code == DataType::kComplex ? 2 : 1);
     return {shape.rows * stream_->grid.cells * packetizer_->slots_per_message(), shape.rows,
             shape.message_values * value_bytes,
             samples_in(stream_->types, packetizer_->slot_bytes()) * value_bytes};
@@ -70,7 +74,9 @@ class Sender::Parts : public ProcessStamp {
     if (options.segment) needs_start_ |= describe_segment(*options.segment);
     const ArrayShape shape = fit(array);
     if (shape.rows == 0) return;
-    Packetizer::Array cut{0, shape.rows, options.present, count_slots_per_entry(array, shape, options.present), options.short_slots};
+    Packetizer::Array cut{0, shape.rows, options.present,
+                          count_slots_per_entry(array, shape, options.present),
+                          options.short_slots};
     if (std::ranges::count(cut.present, 0) == 0) cut.present = {};
     std::vector<ShortSlot> in_order(cut.short_slots.begin(), cut.short_slots.end());
     std::ranges::sort(in_order, {}, &ShortSlot::slot);
@@ -81,7 +87,9 @@ class Sender::Parts : public ProcessStamp {
     const GpuScope scope(source_.gpu);
     if (!outlet_) open_outlet();
     if (largest_packet() > outlet_->longest_packet()) {
-      throw Error(Layer::config, fmt::format("packets of {} bytes do not fit the send queue's {}", largest_packet(), outlet_->longest_packet()),
+      throw Error(Layer::config,
+                  fmt::format("packets of {} bytes do not fit the send queue's {}",
+                              largest_packet(), outlet_->longest_packet()),
                   "Lower packet_size, or raise the region's buf_size.");
     }
     next_index_ = cut.index + static_cast<std::int64_t>(shape.rows);
@@ -108,7 +116,8 @@ class Sender::Parts : public ProcessStamp {
     const TxCounters seen = outlet_->counters();
     if (seen.unsent == 0) return;
     throw Error(Layer::connection,
-                fmt::format("{} of {} packets were not sent to {}", seen.unsent, seen.unsent + seen.packets, destination()),
+                fmt::format("{} of {} packets were not sent to {}", seen.unsent,
+                            seen.unsent + seen.packets, destination()),
                 "Check that the receiver is running, and that there is a route to it.");
   }
 
@@ -123,15 +132,18 @@ class Sender::Parts : public ProcessStamp {
       throw Error(Layer::config, "only an rtp or rfc4175 stream has an SDP file", "Leave it out.");
     const bool is_ipv6 = to.host.find(':') != std::string::npos;
     const bool has_ttl = parse_ipv4(to.host).value_or(0) >> 28 == 14;
-    return fmt::format("v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=gpuwire\r\nc=IN IP{} {}{}\r\nt=0 0\r\n{}", is_ipv6 ? 6 : 4, to.host,
-                       has_ttl ? fmt::format("/{}", stage_.send.ttl.value_or(1)) : "", media);
+    return fmt::format(
+        "v=0\r\no=- 0 0 IN IP4 127.0.0.1\r\ns=gpuwire\r\nc=IN IP{} {}{}\r\nt=0 0\r\n{}",
+        is_ipv6 ? 6 : 4, to.host, has_ttl ? fmt::format("/{}", stage_.send.ttl.value_or(1)) : "",
+        media);
   }
 
   std::string destination() const {
     if (!options_.capture.empty()) return options_.capture;
     std::vector<std::string> addresses;
     addresses.reserve(route_.destinations.size());
-    for (const Destination& each : route_.destinations) addresses.push_back(each.address.to_string());
+    for (const Destination& each : route_.destinations)
+      addresses.push_back(each.address.to_string());
     return join(addresses);
   }
 
@@ -139,7 +151,8 @@ class Sender::Parts : public ProcessStamp {
     if (!outlet_) return {};
     const TxCounters seen = outlet_->counters();
     const Schedule& schedule = packetizer_->schedule();
-    return {seen.packets, seen.bytes, seen.unsent, packetizer_->control_packets(), clipped_, schedule.left_out(), schedule.doubled()};
+    return {seen.packets, seen.bytes,          seen.unsent,       packetizer_->control_packets(),
+            clipped_,     schedule.left_out(), schedule.doubled()};
   }
 
   Diagnostics diagnostics;
@@ -175,9 +188,11 @@ class Sender::Parts : public ProcessStamp {
     const auto prefer = [&](auto member) {
       if (configured_.*member) segment.*member = configured_.*member;
     };
-    for (const auto member : {&Segment::sample_rate, &Segment::frequency, &Segment::bandwidth}) prefer(member);
+    for (const auto member : {&Segment::sample_rate, &Segment::frequency, &Segment::bandwidth})
+      prefer(member);
     for (const auto member : {&Segment::height, &Segment::pixel_format}) prefer(member);
-    if (segment.sample_rate && !(*segment.sample_rate > 1e-3 && *segment.sample_rate < 8e12)) segment.sample_rate.reset();
+    if (segment.sample_rate && !(*segment.sample_rate > 1e-3 && *segment.sample_rate < 8e12))
+      segment.sample_rate.reset();
     if (segment.height == 0U) segment.height.reset();
     return std::exchange(stream_->description, segment) != segment;
   }
@@ -185,7 +200,8 @@ class Sender::Parts : public ProcessStamp {
   PacketSizes packet_sizes() const {
     const HeaderWriter::Limits limits = writer_->limits();
     const std::uint32_t around = limits.header_bytes + stage_.trailer_bytes;
-    const std::uint32_t longest = route_.message_size.value_or(std::min(route_.longest_payload, limits.usual_bytes));
+    const std::uint32_t longest =
+        route_.message_size.value_or(std::min(route_.longest_payload, limits.usual_bytes));
     return {std::min(longest - std::min(longest, around), limits.most_sample_bytes),
             std::lcm(limits.granule, group_of(stream_->types).bytes)};
   }
@@ -202,14 +218,18 @@ class Sender::Parts : public ProcessStamp {
     packetizer_.emplace(*stream_, *writer_, route_, options_.impair);
     const std::uint32_t header_bytes = writer_->limits().header_bytes;
     if (packetizer_->writes_past_header() && stage_.trailer_bytes == 0)
-      diagnostics.warn(fmt::format("reorder '{}' has header fields beyond byte {}, which replace the samples there", stage_.name, header_bytes));
+      diagnostics.warn(fmt::format(
+          "reorder '{}' has header fields beyond byte {}, which replace the samples there",
+          stage_.name, header_bytes));
     return shape;
   }
 
   void set_sizes(std::uint64_t values, const PacketSizes& sizes) {
     SentStream& stream = *stream_;
     const SampleGroup group = group_of(stream.types);
-    const std::uint64_t bytes = stream.message_bytes != 0 ? stream.message_bytes : ceil_div<std::uint64_t>(values * group.bytes, group.samples);
+    const std::uint64_t bytes = stream.message_bytes != 0
+                                    ? stream.message_bytes
+                                    : ceil_div<std::uint64_t>(values * group.bytes, group.samples);
     std::optional<std::uint64_t> size = stream.is_one_packet ? bytes : stage_.send.packet_size;
     if (!size && stream.slot_bytes == 0U) size = stage_.packet_size;
     if (!size && route_.message_size) size = sizes.most;
@@ -218,20 +238,29 @@ class Sender::Parts : public ProcessStamp {
     const std::uint64_t packet = std::min(size.value_or(0), bytes);
     const HeaderWriter::Limits limits = writer_->limits();
     const std::uint32_t around = limits.header_bytes + stage_.trailer_bytes;
-    const std::uint32_t granule = packet != bytes ? sizes.granule : stream.is_one_packet ? limits.granule : 1;
+    const std::uint32_t granule = packet != bytes        ? sizes.granule
+                                  : stream.is_one_packet ? limits.granule
+                                                         : 1;
     const bool fits = packet != 0 && packet % granule == 0 && packet <= limits.most_sample_bytes &&
-                      around + packet <= kMaxDatagramSize - kEthernetBytes && samples_in(stream.types, bytes) == values;
-    if (!fits || (route_.message_size && (around + packet != route_.message_size || bytes % packet != 0))) {
-      throw Error(stream.message_bytes != 0 ? Layer::config : Layer::input,
-                  fmt::format("reorder '{}' cannot send slots of {} values in packets with {} bytes of samples", stage_.name, values, packet),
-                  route_.message_size ? "Over TCP, every packet must have message_size."
-                                      : fmt::format("Choose a multiple of {} bytes; up to {} fit the path.", sizes.granule, sizes.most));
+                      around + packet <= kMaxDatagramSize - kEthernetBytes &&
+                      samples_in(stream.types, bytes) == values;
+    if (!fits ||
+        (route_.message_size && (around + packet != route_.message_size || bytes % packet != 0))) {
+      throw Error(
+          stream.message_bytes != 0 ? Layer::config : Layer::input,
+          fmt::format(
+              "reorder '{}' cannot send slots of {} values in packets with {} bytes of samples",
+              stage_.name, values, packet),
+          route_.message_size ? "Over TCP, every packet must have message_size."
+                              : fmt::format("Choose a multiple of {} bytes; up to {} fit the path.",
+                                            sizes.granule, sizes.most));
     }
     stream.message_bytes = static_cast<std::uint32_t>(bytes);
     stream.packet_bytes = static_cast<std::uint32_t>(packet);
   }
 
-  std::uint64_t count_slots_per_entry(const Tensor& array, const ArrayShape& shape, std::span<const std::uint8_t> present) const {
+  std::uint64_t count_slots_per_entry(const Tensor& array, const ArrayShape& shape,
+                                      std::span<const std::uint8_t> present) const {
     const std::uint64_t messages = shape.rows * stream_->grid.cells;
     const std::uint64_t slots = messages * packetizer_->slots_per_message();
     if (present.empty() || present.size() == slots) return 1;
@@ -239,8 +268,10 @@ class Sender::Parts : public ProcessStamp {
       entries *= length;
       if (entries == present.size() && messages % entries == 0) return slots / entries;
     }
-    throw Error(Layer::input, fmt::format("the mask has {} entries, and the array has {} slots", present.size(), slots),
-                "Give one for each slot, or for each entry of the array's first axes.");
+    throw Error(
+        Layer::input,
+        fmt::format("the mask has {} entries, and the array has {} slots", present.size(), slots),
+        "Give one for each slot, or for each entry of the array's first axes.");
   }
 
   double indices_per_second() const {
@@ -251,7 +282,9 @@ class Sender::Parts : public ProcessStamp {
   /// 0 if it is not paced.
   double packet_ns() const {
     if (const std::optional<double> rate = stage_.send.rate_gbps) {
-      const double bytes = static_cast<double>(stream_->message_bytes) / stream_->parts() + writer_->limits().header_bytes + stage_.trailer_bytes + stream_->bytes_before;
+      const double bytes = static_cast<double>(stream_->message_bytes) / stream_->parts() +
+                           writer_->limits().header_bytes + stage_.trailer_bytes +
+                           stream_->bytes_before;
       return *rate != 0 ? 8 * bytes / *rate : 0;
     }
     const double packets = indices_per_second() * stream_->grid.cells * stream_->parts();
@@ -259,7 +292,8 @@ class Sender::Parts : public ProcessStamp {
   }
 
   /// Returns the index of the array's first row, and begins a segment where one is due.
-  std::int64_t place_in_time(std::optional<std::int64_t> given, std::optional<std::int64_t> time_ns) {
+  std::int64_t place_in_time(std::optional<std::int64_t> given,
+                             std::optional<std::int64_t> time_ns) {
     if (!next_index_ && options_.start) {
       const std::int64_t start_ns = *ns_of(options_.start);
       const std::int64_t first = writer_->index_at(start_ns).value_or(given.value_or(0));
@@ -276,9 +310,14 @@ class Sender::Parts : public ProcessStamp {
       if (!time_ns) index -= floor_mod<std::int64_t>(index, stream_->grid.rows);
     }
     const std::optional<std::int64_t> expected_ns =
-        origin_ns_ && origin_rate_ != 0 ? std::optional(*origin_ns_ + std::llround(static_cast<long double>(index - origin_index_) * 1e9L / origin_rate_)) : std::nullopt;
+        origin_ns_ && origin_rate_ != 0
+            ? std::optional(*origin_ns_ +
+                            std::llround(static_cast<long double>(index - origin_index_) * 1e9L /
+                                         origin_rate_))
+            : std::nullopt;
     if (time_ns && rate != 0)
-      needs_start_ |= !expected_ns || std::abs(static_cast<double>(*time_ns - *expected_ns)) > kTimeToleranceNs;
+      needs_start_ |=
+          !expected_ns || std::abs(static_cast<double>(*time_ns - *expected_ns)) > kTimeToleranceNs;
     const bool goes_back = next_index_ && index < *next_index_;
     if (!std::exchange(needs_start_, false) && !goes_back) return index;
 
@@ -289,7 +328,9 @@ class Sender::Parts : public ProcessStamp {
     origin_ns_ = time_ns;
     origin_rate_ = rate;
     Packetizer::Pace pace{packet_ns()};
-    if (!options_.capture.empty()) pace = {pace.packet_ns != 0 ? pace.packet_ns : kUnpacedCaptureNs, std::max<std::int64_t>(time_ns.value_or(ns_since_1970()), 1)};
+    if (!options_.capture.empty())
+      pace = {pace.packet_ns != 0 ? pace.packet_ns : kUnpacedCaptureNs,
+              std::max<std::int64_t>(time_ns.value_or(ns_since_1970()), 1)};
     packetizer_->start(pace, goes_back);
     return index;
   }
@@ -305,7 +346,8 @@ class Sender::Parts : public ProcessStamp {
     source_.gpu = is_for_gpu ? std::optional(memory->device) : std::nullopt;
     if (!is_for_gpu || (options_.capture.empty() && !packetizer_->writes_past_header())) return;
     const GpuScope scope(std::exchange(source_.gpu, std::nullopt));
-    host_copy_.resize(shape.rows * stream_->grid.cells * shape.message_values * source_.encoding.element_bytes);
+    host_copy_.resize(shape.rows * stream_->grid.cells * shape.message_values *
+                      source_.encoding.element_bytes);
     cuda::copy(host_copy_.data(), array.data, host_copy_.size(), source_.stream);
     GpuEvent copied;
     copied.record(source_.stream);
@@ -315,13 +357,17 @@ class Sender::Parts : public ProcessStamp {
 
   std::uint32_t largest_packet() const {
     const HeaderWriter::Limits limits = writer_->limits();
-    return route_.frame_bytes + std::max(limits.header_bytes + stream_->packet_bytes + stage_.trailer_bytes, route_.message_size ? 0 : limits.control_bytes);
+    return route_.frame_bytes +
+           std::max(limits.header_bytes + stream_->packet_bytes + stage_.trailer_bytes,
+                    route_.message_size ? 0 : limits.control_bytes);
   }
 
   void open_outlet() {
-    const Outlet::Sizes sizes{largest_packet(), std::uint64_t{stream_->grid.slots()} * stream_->parts(),
+    const Outlet::Sizes sizes{largest_packet(),
+                              std::uint64_t{stream_->grid.slots()} * stream_->parts(),
                               packet_ns() != 0 ? 1e9 / packet_ns() : 0};
-    outlet_.emplace(route_, stage_.send, options_, sizes, source_, diagnostics, [this] { review(false); });
+    outlet_.emplace(route_, stage_.send, options_, sizes, source_, diagnostics,
+                    [this] { review(false); });
   }
 
   /// Gives the caller its turn and its warnings, if either is due.
@@ -332,8 +378,10 @@ class Sender::Parts : public ProcessStamp {
     outlet_->check();
     clipped_ = outlet_->clipped(is_final);
     if (clipped_ == 0 || (stream_->types && stream_->types->saturate)) return;
-    diagnostics.review(this,
-        {fmt::format("reorder '{}' has clipped {} values that the wire's type cannot hold. Lower send.gain, or set data_types.saturate if that is meant",
+    diagnostics.review(
+        this,
+        {fmt::format("reorder '{}' has clipped {} values that the wire's type cannot hold. Lower "
+                     "send.gain, or set data_types.saturate if that is meant",
                      stage_.name, clipped_)},
         is_final);
   }
@@ -391,7 +439,8 @@ void Sender::send(const Tensor& array, const SendOptions& options) {
 }
 
 void Sender::send(const Batch& batch, std::optional<CudaStream> stream) {
-  Tensor array{batch.data(), array_type_of(batch.sample_type().value_or(SampleType::uint8)),
+  Tensor array{batch.data(),
+               array_type_of(batch.sample_type().value_or(SampleType::uint8)),
                {batch.shape().begin(), batch.shape().end()}};
   if (batch.is_complex()) array.shape.push_back(2);
   std::vector<std::uint8_t> present(batch.present_count() != batch.slots() ? batch.slots() : 0);

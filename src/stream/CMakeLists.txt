@@ -1,4 +1,4 @@
-gpuwire_add_layer(OBJECT USES engines reorder SOURCES
+gpuwire_add_layer(OBJECT USES engines publish SOURCES
   running_stream.cpp
   burst.cpp
   chunk_pool.cpp

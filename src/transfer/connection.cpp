@@ -121,7 +121,7 @@ Message Connection::await_answer(const std::function<void()>& question) {
 }
 
 Message Connection::note_admission(const Message& answer) {
-  Reader fields(answer);
+  MessageReader fields(answer);
   oldest_generation_ = fields.get<std::uint64_t>();
   is_admitted_ = true;
   return {answer.begin() + sizeof(std::uint64_t), answer.end()};
@@ -149,8 +149,8 @@ RegionIdentity Connection::hold_relay_buffer(std::uint64_t lease, std::uint64_t 
     send(Control::hold_relay_buffer, lease, like_lease, bytes,
          static_cast<std::uint8_t>(is_on_gpu));
   });
-  const auto buffer = Reader(answer).get<RegionIdentity>();
-  if (buffer.size != bytes) Reader::refuse();
+  const auto buffer = MessageReader(answer).get<RegionIdentity>();
+  if (buffer.size != bytes) MessageReader::refuse();
   return buffer;
 }
 
@@ -182,7 +182,7 @@ void Connection::release(std::uint64_t lease) {
   loop_.defer([self = shared_from_this(), lease] { self->send(Control::release, lease); });
 }
 
-void Connection::on_message(std::uint8_t type, Reader& fields) {
+void Connection::on_message(std::uint8_t type, MessageReader& fields) {
   if (Control{type} == Control::revoke) return on_change_(*this, fields.get<std::uint64_t>());
   if (Control{type} == Control::acknowledged)
     return notifications_.on_acknowledged(fields.get<std::uint8_t>() != 0);

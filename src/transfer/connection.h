@@ -83,7 +83,7 @@ class Connection final : public Link, public std::enable_shared_from_this<Connec
   /// Reads the start of the answer to an introduction, and returns the rest.
   Message note_admission(const Message& answer);
   TimePoint service() override;
-  void on_message(std::uint8_t type, Reader& fields) override;
+  void on_message(std::uint8_t type, MessageReader& fields) override;
   void on_closed(const CloseReason& reason) override;
 
   const Resources& resources_;

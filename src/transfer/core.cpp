@@ -193,7 +193,7 @@ std::shared_ptr<Lease> TransferCore::open_lease(const std::shared_ptr<Connection
       lease_monitor_->add(lease);
     });
     const Message granted = connection->hold(lease->id, remote, generation);
-    Reader fields(granted);
+    MessageReader fields(granted);
     lease->remote_alignment = fields.get<std::uint64_t>();
     lease->is_remote_read_only = fields.get<std::uint8_t>() != 0;
     choose_route(*lease, transport);

@@ -8,17 +8,17 @@ namespace {
 constexpr std::uint32_t kDescriptorMagic = 0x44525747;  // "GWRD"
 constexpr std::uint32_t kDescriptorVersion = 3;
 
-bool read_flag(Reader& fields) {
+bool read_flag(MessageReader& fields) {
   const auto flag = fields.get<std::uint8_t>();
-  if (flag > 1) Reader::refuse();
+  if (flag > 1) MessageReader::refuse();
   return flag == 1;
 }
 
-RegionDescription read_region(Reader& fields) {
+RegionDescription read_region(MessageReader& fields) {
   RegionDescription region{.is_read_only = read_flag(fields), .name = fields.text()};
   TensorLayout& tensor = region.tensor;
   tensor = {fields.get<DataType>(), fields.get<std::uint8_t>(), fields.get<std::int64_t>()};
-  if (tensor.rank > TensorLayout::kMostAxes) Reader::refuse();
+  if (tensor.rank > TensorLayout::kMostAxes) MessageReader::refuse();
   for (unsigned i = 0; i < tensor.rank; ++i) {
     tensor.shape[i] = fields.get<std::int64_t>();
     tensor.strides[i] = fields.get<std::int64_t>();
@@ -28,18 +28,18 @@ RegionDescription read_region(Reader& fields) {
   const auto extent = extent_of(tensor);
   if (!extent || extent->first != 0 ||
       static_cast<std::uint64_t>(extent->second) != region.identity.size)
-    Reader::refuse();
+    MessageReader::refuse();
   return region;
 }
 
-Descriptor read_fields(Reader& fields) {
+Descriptor read_fields(MessageReader& fields) {
   Descriptor read{fields.get<std::uint64_t>(), fields.text(), fields.get<std::uint16_t>(),
                   fields.get<std::uint64_t>(), fields.text(), fields.get<TlsKey>()};
   if (read_flag(fields)) read.key = fields.get<Descriptor::EngineKey>();
   read.packed_regions = fields.bytes();
   std::size_t regions = 0;
-  for (Reader packed(read.packed_regions); !packed.ended(); ++regions) read_region(packed);
-  if (!read.is_of_engine() && regions != 1) Reader::refuse();
+  for (MessageReader packed(read.packed_regions); !packed.ended(); ++regions) read_region(packed);
+  if (!read.is_of_engine() && regions != 1) MessageReader::refuse();
   return read;
 }
 
@@ -63,7 +63,7 @@ Message Descriptor::to_bytes() const {
 }
 
 Descriptor Descriptor::parse(std::span<const std::byte> bytes) {
-  Reader fields(bytes);
+  MessageReader fields(bytes);
   std::uint32_t version = kDescriptorVersion;
   try {
     if (fields.get<std::uint32_t>() == kDescriptorMagic) {
@@ -85,12 +85,12 @@ Descriptor Descriptor::parse(std::span<const std::byte> bytes) {
 
 std::vector<RegionDescription> Descriptor::regions() const {
   std::vector<RegionDescription> all;
-  for (Reader fields(packed_regions); !fields.ended();) all.push_back(read_region(fields));
+  for (MessageReader fields(packed_regions); !fields.ended();) all.push_back(read_region(fields));
   return all;
 }
 
 RegionDescription Descriptor::only_region() const {
-  Reader fields(packed_regions);
+  MessageReader fields(packed_regions);
   return read_region(fields);
 }
 

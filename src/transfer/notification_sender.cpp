@@ -72,7 +72,7 @@ NotificationSender::Item& NotificationSender::detach(Item& item) {
 }
 
 void NotificationSender::on_acknowledged(bool pauses) {
-  if (unacknowledged_.empty()) Reader::refuse();
+  if (unacknowledged_.empty()) MessageReader::refuse();
   Item& item = unacknowledged_.pop();
   unacknowledged_weight_ -= item.weight_;
   end(item, TransferStatus::done);

@@ -92,7 +92,7 @@ class Server::InitiatorLink final : public Link,
     return std::min(next, prove_by_);
   }
 
-  void on_message(std::uint8_t type, Reader& fields) override {
+  void on_message(std::uint8_t type, MessageReader& fields) override {
     if (Control{type} == Control::greet) return greet(fields);
     if (Control{type} == Control::notify) return deliver(fields);
     const auto lease = fields.get<std::uint64_t>();
@@ -106,16 +106,16 @@ class Server::InitiatorLink final : public Link,
       release_entry(*found->second.entry);
       leases_.erase(found);
     } else if (found == leases_.end() || Control{type} != Control::ask) {
-      Reader::refuse();
+      MessageReader::refuse();
     } else {
       ask(lease, found->second, fields);
     }
   }
 
-  void deliver(Reader& fields) {
+  void deliver(MessageReader& fields) {
     const auto registration = fields.get<std::uint64_t>();
     const std::string_view text = fields.text();
-    if (is_stranger() || text.size() > RemoteEngine::kLongestNotification) Reader::refuse();
+    if (is_stranger() || text.size() > RemoteEngine::kLongestNotification) MessageReader::refuse();
     const auto outcome = server_.notifications.push({name_, registration, text});
     if (outcome == NotificationQueue::Outcome::refused) {
       server_.resources_.warn(
@@ -131,7 +131,7 @@ class Server::InitiatorLink final : public Link,
 
   /// Reads the introduction of a peer that has shown a key. Returns the oldest generation that the
   /// peer may use, or nothing if the peer has been refused.
-  std::optional<std::uint64_t> admit(Reader& fields) {
+  std::optional<std::uint64_t> admit(MessageReader& fields) {
     const std::string name(fields.text().substr(0, kLongestName));
     const auto fenced = server_.oldest_generations_.find(name);
     const std::uint64_t oldest = fenced != server_.oldest_generations_.end() ? fenced->second : 0;
@@ -149,7 +149,7 @@ class Server::InitiatorLink final : public Link,
     return oldest;
   }
 
-  void greet(Reader& fields) {
+  void greet(MessageReader& fields) {
     const auto& key = server_.resources_.key;
     if (!is_same_key(fields.get<std::array<std::uint64_t, 2>>(), key))
       return send(Control::refused, stale_descriptor());
@@ -157,7 +157,7 @@ class Server::InitiatorLink final : public Link,
     if (oldest) send(Control::granted, pack(*oldest));
   }
 
-  void hold(std::uint64_t lease, Reader& fields) {
+  void hold(std::uint64_t lease, MessageReader& fields) {
     const auto claimed = fields.get<RegionIdentity>();
     const auto found = server_.entries_.find(claimed.id);
     if (found == server_.entries_.end() || !found->second->region->matches(claimed))
@@ -173,14 +173,14 @@ class Server::InitiatorLink final : public Link,
   }
 
   void add_lease(std::uint64_t lease, const std::shared_ptr<Entry>& entry) {
-    if (!leases_.emplace(lease, Held{entry}).second) Reader::refuse();
+    if (!leases_.emplace(lease, Held{entry}).second) MessageReader::refuse();
     if (entry->leases[this]++ == 0) ++entry->holders;
   }
 
-  void hold_relay_buffer(std::uint64_t lease, Reader& fields) {
+  void hold_relay_buffer(std::uint64_t lease, MessageReader& fields) {
     const auto like = leases_.find(fields.get<std::uint64_t>());
     const auto bytes = fields.get<std::uint64_t>();
-    if (like == leases_.end() || bytes > kLongestRelayBuffer) Reader::refuse();
+    if (like == leases_.end() || bytes > kLongestRelayBuffer) MessageReader::refuse();
     const RegionIdentity packed = *like->second.entry->region;
     const MemoryKind kind = relay_buffer_kind(packed, fields.get<std::uint8_t>() != 0);
     if (++relay_buffers_asked_ > kMostRelayBuffers)
@@ -201,10 +201,10 @@ class Server::InitiatorLink final : public Link,
     });
   }
 
-  void ask(std::uint64_t lease, Held& held, Reader& fields) {
+  void ask(std::uint64_t lease, Held& held, MessageReader& fields) {
     const NamedTransport* const named = server_.find_transport(fields.text());
     const auto details = fields.bytes();
-    if (named == nullptr) Reader::refuse();
+    if (named == nullptr) MessageReader::refuse();
     if (!named->is_allowed) {
       return send(Control::refused,
                   Error(Layer::config, "the peer's options do not allow " + named->name,

@@ -151,7 +151,7 @@ class Transport {
   // These run on the blocking loop.
   /// For the first message of a lease, which has no details.
   virtual Message grant(const SetupMessage& setup_message) = 0;
-  virtual Message serve(const SetupMessage& /*setup_message*/) { Reader::refuse(); }
+  virtual Message serve(const SetupMessage& /*setup_message*/) { MessageReader::refuse(); }
   /// After this returns, the transport does not touch the region.
   virtual void revoke(const Region& /*region*/) {}
   virtual void release(std::uint64_t /*initiator*/, std::uint64_t /*lease*/) {}

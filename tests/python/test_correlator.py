@@ -35,7 +35,9 @@ class Processes(contextlib.ExitStack):
         )
         self.callback(process.wait)
         self.callback(process.terminate)
-        threading.Thread(target=lambda: list(map(self.lines.put, process.stdout)), daemon=True).start()
+        threading.Thread(
+            target=lambda: list(map(self.lines.put, process.stdout)), daemon=True
+        ).start()
         return process
 
     def wait_for(self, is_wanted, count=1):
@@ -47,7 +49,9 @@ class Processes(contextlib.ExitStack):
 
     def expect_in_each_band(self, present, delays):
         for band in (0, 1):
-            line = self.wait_for(lambda line, b=band: (line["band"], line["present"]) == (b, present))
+            line = self.wait_for(
+                lambda line, b=band: (line["band"], line["present"]) == (b, present)
+            )
             assert line["delays"] == delays
 
 

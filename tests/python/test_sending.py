@@ -49,7 +49,16 @@ def send(folder, *arguments):
 
 
 def dissect(capture, protocol, fields, *options):
-    command = ["tshark", "-r", capture, "-d", f"udp.port==5000,{protocol}", *options, "-T", "fields"]
+    command = [
+        "tshark",
+        "-r",
+        capture,
+        "-d",
+        f"udp.port==5000,{protocol}",
+        *options,
+        "-T",
+        "fields",
+    ]
     command += [word for field in ["_ws.malformed", *fields] for word in ("-e", field)]
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
     rows = [line.split("\t") for line in lines]
@@ -108,7 +117,12 @@ def test_tshark_reads_vita49(tmp_path):
     rows = dissect(capture_of(tmp_path, stage, values), "vrt", [*fields, "vrt.len"])
     assert (rows[0][0], rows[0][-1]) == ("4", "27")  # DIFI's context packet.
     for n, row in enumerate(row for row in rows if row[0] == "1"):
-        assert [int(cell, 0) for cell in row[1:5]] == [7, n % 16, 1800000000 + n // 10, n % 10 * 10**11]
+        assert [int(cell, 0) for cell in row[1:5]] == [
+            7,
+            n % 16,
+            1800000000 + n // 10,
+            n % 10 * 10**11,
+        ]
         assert row[5] == values[n].astype(">i2").tobytes().hex()
     assert n == 19
 
@@ -148,8 +162,15 @@ def test_tshark_reads_oran_over_ethernet(tmp_path):
     with gpuwire.Sender(config, to=tmp_path / "sent.pcap") as sender:
         sender.send(values)
     names = ["ru_port_id", "slotId", "startSymbolId", "numPrbu", "exponent"]
-    widths = ["-o", "oran_fh_cus.oran.iq_bitwidth_up:9", "-o", "oran_fh_cus.oran.ud_comp_up:COMP_BLOCK_FP"]
-    rows = dissect(tmp_path / "sent.pcap", "rtp", [f"oran_fh_cus.{name}" for name in names], *widths)
+    widths = [
+        "-o",
+        "oran_fh_cus.oran.iq_bitwidth_up:9",
+        "-o",
+        "oran_fh_cus.oran.ud_comp_up:COMP_BLOCK_FP",
+    ]
+    rows = dissect(
+        tmp_path / "sent.pcap", "rtp", [f"oran_fh_cus.{name}" for name in names], *widths
+    )
     assert [[int(cell, 0) for cell in row[:4]] for row in rows] == [
         [antenna, *divmod(symbol, 14), 10] for symbol in range(15) for antenna in (1, 2)
     ]
@@ -181,7 +202,9 @@ def test_ffmpeg_plays_video_from_our_sdp(tmp_path, bits):
     types = {"input_type": f"uint{bits}", "output_type": frame.dtype.name}
     layout = "uyvy422" if bits == 8 else "yuv422p10le"
     output = ["-frames:v", "4", "-pix_fmt", layout, "-f", "rawvideo"]
-    raw = play_with_ffmpeg(tmp_path, {"method": {"rfc4175": method}, "data_types": types}, frame, *output)
+    raw = play_with_ffmpeg(
+        tmp_path, {"method": {"rfc4175": method}, "data_types": types}, frame, *output
+    )
     planes = [frame] if bits == 8 else [frame[:, 1::2], frame[:, ::4], frame[:, 2::4]]
     assert raw.endswith(b"".join(plane.tobytes() for plane in planes))
 
@@ -201,7 +224,10 @@ def test_a_radios_capture_comes_back_with_its_times(tmp_path, output):
     stage = {"method": "vita49", "data_types": {"output_type": "fp32"}}
     config = write_config(tmp_path, stage, "udp://127.0.0.1:50000")
     capture = next(CAPTURES.glob("Example1*.pcapng"))
-    assert Command(tmp_path, "inspect", capture, "--emit-config", config, "--force").finish().status == 0
+    assert (
+        Command(tmp_path, "inspect", capture, "--emit-config", config, "--force").finish().status
+        == 0
+    )
     first = run_capture(config, capture, output=output)
     assert send(tmp_path, config, first.output, "--to", tmp_path / "sent.pcap").status == 0
     again = run_capture(config, tmp_path / "sent.pcap", output="again" + first.output.suffix)
@@ -212,7 +238,10 @@ def test_a_radios_capture_comes_back_with_its_times(tmp_path, output):
 
 def test_gaps_short_slots_and_restarts_come_back(tmp_path):
     numbers = [*range(3, 100), *range(230, 300), *range(5, 80)]
-    payloads = [struct.pack(">BBHII", 128, 96, n, 8 * n, 1 + (i > 166)) + bytes([n % 251] * 8) for i, n in enumerate(numbers)]
+    payloads = [
+        struct.pack(">BBHII", 128, 96, n, 8 * n, 1 + (i > 166)) + bytes([n % 251] * 8)
+        for i, n in enumerate(numbers)
+    ]
     payloads[50] = payloads[50][:-3]
     config = write_config(tmp_path, {"method": "rtp", "packet_size": 8})
     first = run_capture(config, write_payloads(tmp_path / "in.pcap", payloads), output="first.npy")
@@ -220,18 +249,27 @@ def test_gaps_short_slots_and_restarts_come_back(tmp_path):
     assert send(tmp_path, config, first.output, "--to", tmp_path / "sent.pcap").status == 0
     again = run_capture(config, tmp_path / "sent.pcap", output="again.npy")
     for ending in ("", ".gaps.csv"):
-        assert (tmp_path / f"again.npy{ending}").read_bytes() == (tmp_path / f"first.npy{ending}").read_bytes()
+        assert (tmp_path / f"again.npy{ending}").read_bytes() == (
+            tmp_path / f"first.npy{ending}"
+        ).read_bytes()
     assert again.has(placed=len(numbers))
 
 
 @pytest.mark.parametrize("config", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
 def test_each_example_config_receives_what_it_sends(tmp_path, config):
-    sizes = [f"{STAGE}packet_size=1440"] if config.stem in ("difi", "chdr", "vdif", "lwa_drx", "ouster") else []
+    sizes = (
+        [f"{STAGE}packet_size=1440"]
+        if config.stem in ("difi", "chdr", "vdif", "lwa_drx", "ouster")
+        else []
+    )
     sizes += [f"{STAGE}send.type=uint2"] if config.stem == "vdif" else []
     with gpuwire.Sender(config, to=tmp_path / "sent.pcap", overrides=sizes) as sender:
         with pytest.raises(gpuwire.Error, match=r"array has shape \(7, 5, 3\)") as refusal:
             sender.send(np.zeros((7, 5, 3), np.uint8))
-        shape = [int(each) for each in str(refusal.value).split("have shape (")[1].split(")")[0].split(",")]
+        shape = [
+            int(each)
+            for each in str(refusal.value).split("have shape (")[1].split(")")[0].split(",")
+        ]
         pairs = [2] if "of complex" in str(refusal.value) else []
         sender.send(np.ones([2, *shape, *pairs], np.uint8))
     _, present = gpuwire.read_capture(config, tmp_path / "sent.pcap", overrides=sizes)
@@ -245,7 +283,10 @@ def test_a_file_of_another_shape_is_refused_before_anything_is_sent(tmp_path):
         stage = {"method": {"vita49": {"stream_ids": [1, 2]}}, "packet_size": 100}
         config = write_config(tmp_path, stage, "udp://{}:{}".format(*receiver.getsockname()))
         for array, words in [
-            (np.zeros((2, 64, 100), np.uint8), "(2, 64, 100) of uint8, and the batches of reorder 'samples' have shape (64, 2, 100)"),
+            (
+                np.zeros((2, 64, 100), np.uint8),
+                "(2, 64, 100) of uint8, and the batches of reorder 'samples' have shape (64, 2, 100)",
+            ),
             (np.zeros((64, 2, 100), np.uint8, order="F"), "Fortran's order"),
             (np.zeros((64, 2, 100), ">i2"), "'>i2'"),
             (np.zeros((64, 2, 100)), "copies bytes"),
@@ -260,11 +301,20 @@ def test_a_file_of_another_shape_is_refused_before_anything_is_sent(tmp_path):
 def test_another_programs_sigmf_gives_the_stream_its_rate_and_time(tmp_path):
     values = integers((30000, 2), np.int16)
     values.tofile(tmp_path / "in.sigmf-data")
-    capture = {"core:sample_start": 0, "core:frequency": 1e8, "core:datetime": "2020-01-01T00:00:00Z"}
+    capture = {
+        "core:sample_start": 0,
+        "core:frequency": 1e8,
+        "core:datetime": "2020-01-01T00:00:00Z",
+    }
     meta = {"global": {"core:datatype": "ci16_le", "core:sample_rate": 2e6}, "captures": [capture]}
     (tmp_path / "in.sigmf-meta").write_text(json.dumps(meta))
-    config = write_config(tmp_path, {"method": "vita49", "data_types": {"output_type": "int16", "complex": True}})
-    assert send(tmp_path, config, tmp_path / "in.sigmf-meta", "--to", tmp_path / "sent.pcap").status == 0
+    config = write_config(
+        tmp_path, {"method": "vita49", "data_types": {"output_type": "int16", "complex": True}}
+    )
+    assert (
+        send(tmp_path, config, tmp_path / "in.sigmf-meta", "--to", tmp_path / "sent.pcap").status
+        == 0
+    )
     again = run_capture(config, tmp_path / "sent.pcap")
     np.testing.assert_array_equal(again.samples.reshape(-1, 2)[:30000], values)
     described = {"time": "2020-01-01T00:00:00.000000000Z", "sample_rate": 2e6, "frequency": 1e8}
@@ -273,7 +323,12 @@ def test_another_programs_sigmf_gives_the_stream_its_rate_and_time(tmp_path):
 
 def test_a_capture_that_gpuwire_did_not_make_is_not_replaced(tmp_path):
     np.save(tmp_path / "in.npy", np.zeros((4, 8), np.uint8))
-    arguments = (write_config(tmp_path, {"method": "rtp"}), tmp_path / "in.npy", "--to", tmp_path / "a.pcap")
+    arguments = (
+        write_config(tmp_path, {"method": "rtp"}),
+        tmp_path / "in.npy",
+        "--to",
+        tmp_path / "a.pcap",
+    )
     before = write_payloads(tmp_path / "a.pcap", [b"mine"]).read_bytes()
     assert send(tmp_path, *arguments).status != 0
     assert (tmp_path / "a.pcap").read_bytes() == before
@@ -282,15 +337,22 @@ def test_a_capture_that_gpuwire_did_not_make_is_not_replaced(tmp_path):
 
 def test_arrays_in_other_layouts_are_converted(tmp_path):
     values = integers((8, 6), np.int16)
-    stage = {"method": {"rtp": {"packets_per_batch": 8}}, "data_types": {"input_type": "int16", "output_type": "int16"}}
+    stage = {
+        "method": {"rtp": {"packets_per_batch": 8}},
+        "data_types": {"input_type": "int16", "output_type": "int16"},
+    }
     for array in (np.asfortranarray(values), values.astype(">f8"), values.tolist()):
         (tmp_path / "sent.pcap").unlink(missing_ok=True)
-        again, _ = gpuwire.read_capture(write_config(tmp_path, stage), capture_of(tmp_path, stage, array))
+        again, _ = gpuwire.read_capture(
+            write_config(tmp_path, stage), capture_of(tmp_path, stage, array)
+        )
         np.testing.assert_array_equal(again, values)
 
 
 def test_ctrl_c_ends_a_send_that_waits(tmp_path):
-    config = write_config(tmp_path, {"method": {"vdif": {"frames_per_second": 10}}}, f"udp://127.0.0.1:{free_port()}")
+    config = write_config(
+        tmp_path, {"method": {"vdif": {"frames_per_second": 10}}}, f"udp://127.0.0.1:{free_port()}"
+    )
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt), gpuwire.Sender(config) as sender:
         sender.send(np.zeros((100000, 8), np.uint8))
@@ -315,15 +377,27 @@ bench_tx: {{interface_name: port, payload_size: 1000, ip_src_addr: 192.0.2.1, ip
 
 def send_over_veth():
     """Must run inside a network namespace."""
-    for words in ["link add near type veth peer name far", "link set near up", "link set far up", "address add 192.0.2.1/24 dev near"]:
+    for words in [
+        "link add near type veth peer name far",
+        "link set near up",
+        "link set far up",
+        "address add 192.0.2.1/24 dev near",
+    ]:
         subprocess.run(["ip", *words.split()], check=True)
     time.sleep(0.2)
     values = integers((64, 500), np.uint8)
     flow = {"id": 1, "match": {"udp_dst": 5000, "ipv4_dst": "239.1.1.1"}}
-    stage = {"method": "rtp", "keep_header_bytes": 12, "send": {"interface": "near", "ttl": 9, "dscp": 46}}
+    stage = {
+        "method": "rtp",
+        "keep_header_bytes": 12,
+        "send": {"interface": "near", "ttl": 9, "dscp": 46},
+    }
     interface = {"address": "far", "rx": {"flows": [flow], "reorder_configs": [stage]}}
     config = {"engine": "af_packet", "interfaces": [interface]}
-    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as sniffer, gpuwire.Stream(config) as stream:
+    with (
+        socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as sniffer,
+        gpuwire.Stream(config) as stream,
+    ):
         sniffer.bind(("far", 0x0800))
         settings = [f"{STAGE}send.id=1", f"{STAGE}send.burst_bytes=1"]  # veth would not cut trains.
         for index, to in [(0, ()), (64, "udp://239.1.1.1:5000")]:  # As frames, and from a socket.

@@ -7,8 +7,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from running import Command
+
+import gpuwire
 
 STORED = Path(__file__).parent / "stored"
 
@@ -44,6 +47,12 @@ def test_a_config_and_a_recording_give_the_same_output(tmp_path, name, same_byte
         then, now = (leaves(json.loads((at / each).read_text())) for at in (STORED, tmp_path))
         then.pop("/global/core:recorder", None)  # It names the release.
         assert then.items() <= now.items()
+
+
+def test_a_stored_output_is_read_lazily():
+    expected = gpuwire.read_capture(STORED / "config-1.yaml", STORED / "recording.pcap")
+    for lazy, whole in zip(gpuwire.read_samples(STORED / "samples.npy"), expected, strict=True):
+        np.testing.assert_array_equal(np.asarray(lazy), whole, strict=True)
 
 
 def test_an_output_that_does_not_say_where_it_came_from_is_not_replaced(tmp_path):

@@ -93,7 +93,7 @@ def test_torch_views_register_where_they_lie():
     engine = gpuwire.TransferEngine()
     tensor = torch.zeros(4, 4, dtype=torch.bfloat16)
     assert np.from_dlpack(engine.register(tensor.T)).ctypes.data == tensor.data_ptr()
-    assert engine.register(tensor[:, 1]).shape == (4,)
+    assert engine.register(tensor[:, 1])[:].shape == (4,)
 
 
 @needs_gpu
@@ -169,4 +169,6 @@ def test_a_sender_reads_a_tensor_after_the_current_stream(device):
                 torch.cuda._sleep(20_000_000)
             turned += 1 + 2j
             sender.send(turned.T.conj())
-            np.testing.assert_array_equal(stream.reorder().next(20), np.full((8, 100), number * (1 - 2j)))
+            np.testing.assert_array_equal(
+                stream.reorder().next(20), np.full((8, 100), number * (1 - 2j))
+            )

@@ -1,10 +1,11 @@
-"""Impaired traffic through a counter's wrap, then cycles of connect, transfer and kill."""
+"""Impaired traffic through a counter's wrap, readers that are killed, and then peers that are."""
 
 import argparse
 import os
 from pathlib import Path
 
 from cycles import run_cycles
+from readers import run_readers
 from traffic import run_traffic
 
 import gpuwire
@@ -40,11 +41,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=1200, help="of traffic")
     parser.add_argument("--rate", type=int, default=20000, help="packets a second")
+    parser.add_argument("--shared-packets", type=int, default=10**9)
     parser.add_argument("--cycles", type=int, default=1000)
     options = parser.parse_args()
     memory = "device" if gpuwire.gpu_count() else "host"
     print(f"In {memory} memory", flush=True)
     if options.seconds:
         watch(run_traffic(options.seconds, options.rate, memory))
+    if options.shared_packets:
+        watch(run_readers(options.shared_packets))
     if options.cycles:
         watch(run_cycles(options.cycles, memory))

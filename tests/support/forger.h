@@ -21,14 +21,15 @@ class Forger {
         region(descriptor.only_region().identity),
         control_(descriptor.port) {
     control_.say(pack(Handshake{.purpose = Purpose::control, .words = {20'000'000'000}}));
-    guest_ = detail::Reader(control_.hear(sizeof(Handshake))).get<Handshake>().words[2];
+    guest_ = detail::MessageReader(control_.hear(sizeof(Handshake))).get<Handshake>().words[2];
   }
 
   template <class... Fields>
   Control ask(const Fields&... fields) {
     control_.say(pack(pack(fields...)));
     for (;;) {
-      const auto message = control_.hear(detail::Reader(control_.hear(4)).get<std::uint32_t>());
+      const auto message =
+          control_.hear(detail::MessageReader(control_.hear(4)).get<std::uint32_t>());
       if (message.at(0) == std::byte{0}) continue;
       last_answer.assign(message.begin() + 1, message.end());
       return static_cast<Control>(message[0]);

@@ -42,7 +42,7 @@ detail::Handshake proven_handshake(std::uint16_t port) {
   ours.words = secret.introduce(detail::Role::caller, detail::Duration::max(), std::nullopt, port);
   Stray first(port);
   first.say(detail::pack(ours));
-  const auto theirs = detail::Reader(first.hear(sizeof ours)).get<detail::Handshake>();
+  const auto theirs = detail::MessageReader(first.hear(sizeof ours)).get<detail::Handshake>();
   first.reset();
   ours.words = secret.introduce(detail::Role::caller, detail::Duration::max(),
                                 detail::SharedSecret::nonce_in(theirs.words), port);

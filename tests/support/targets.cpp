@@ -16,8 +16,8 @@
 namespace gpuwire::test {
 namespace {
 
+using detail::MessageReader;
 using detail::pack;
-using detail::Reader;
 
 enum class Ask : std::uint32_t { get, put, hear, deregister, fence, register_layers };
 
@@ -32,7 +32,7 @@ std::optional<int> gpu_of(const Registration& memory) {
   return memory.kind() == MemoryKind::device ? std::optional(0) : std::nullopt;
 }
 
-RdmaOptions read_rdma_options(Reader& fields) {
+RdmaOptions read_rdma_options(MessageReader& fields) {
   const bool stages = fields.get<std::uint8_t>() != 0;
   return {.device = std::string(fields.text()), .stage_gpu_memory = stages};
 }
@@ -121,7 +121,7 @@ void Target::put(std::size_t offset, const Bytes& bytes) {
 
 std::pair<std::string, Bytes> Target::hear(std::size_t offset, std::size_t bytes) {
   const auto answer = ask(pack(Ask::hear, offset, bytes));
-  Reader fields(answer);
+  MessageReader fields(answer);
   return {std::string(fields.text()), bytes_of(fields.bytes())};
 }
 
@@ -142,7 +142,7 @@ int serve_as_target(std::uint16_t port) {
   Rendezvous link({.port = port, .peer_timeout = kLongSilence});
   try {
     const auto order = link.receive(kLongSilence);
-    Reader set_up(order);
+    MessageReader set_up(order);
     const auto memory = set_up.get<Memory>();
     const auto size = set_up.get<std::size_t>();
     TransferEngine engine({.transport = std::string(set_up.text()),
@@ -153,7 +153,7 @@ int serve_as_target(std::uint16_t port) {
     std::vector<Registration> layers;
     for (;;) {
       const auto question = link.receive(kLongSilence);
-      Reader fields(question);
+      MessageReader fields(question);
       const auto ask = fields.get<Ask>();
       const auto offset = fields.get<std::size_t>();
       if (ask == Ask::get) {

@@ -18,6 +18,7 @@ gpuwire_add_test_objects(unit
   peer_test.cpp
   ping_pong_test.cpp
   plan_test.cpp
+  reader_test.cpp
   recorder_test.cpp
   remote_engine_test.cpp
   roce_config_test.cpp
@@ -47,7 +48,7 @@ gpuwire_add_test_program(unit_tests_on_gpu_model ON_GPU_MODEL ${parts})
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
   gpuwire_add_test_objects(threads base_test.cpp burst_test.cpp capture_test.cpp
     notification_test.cpp packet_source_test.cpp peer_test.cpp shared_stage_test.cpp
-    recorder_test.cpp steering_test.cpp stream_defaults_test.cpp stream_reorder_test.cpp
+    reader_test.cpp recorder_test.cpp steering_test.cpp stream_defaults_test.cpp stream_reorder_test.cpp
     tcp_test.cpp timing_test.cpp remote_engine_test.cpp transfer_test.cpp udp_test.cpp ../conformance/suites/transports.cpp
     channel_server_test.cpp encryption_test.cpp ../conformance/suites/block_requests.cpp
     ../conformance/suites/selections.cpp

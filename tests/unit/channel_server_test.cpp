@@ -34,7 +34,7 @@ Status deliver(const Forger& forger, const Bytes& list,
                const MessageHeader& header = {.is_write = 1}, const Bytes& data = Bytes(16, 0xff)) {
   const Stray channel = forger.dial().value();
   channel.say(message_of(header, list, data));
-  return detail::Reader(channel.hear(sizeof(Status))).get<Status>();
+  return detail::MessageReader(channel.hear(sizeof(Status))).get<Status>();
 }
 
 class ChannelServer : public testing::Test {
@@ -107,8 +107,8 @@ TEST_F(ChannelServer, PacksOnlyWithinABufferThatItHasMadeForThat) {
   ASSERT_EQ(forger_.ask(Control::hold_relay_buffer, std::uint64_t{8}, Forger::kLease,
                         std::uint64_t{100}, std::uint8_t{0}),
             Control::granted);
-  const auto buffer =
-      detail::Reader(detail::Reader(forger_.last_answer).bytes()).get<RegionIdentity>();
+  const auto buffer = detail::MessageReader(detail::MessageReader(forger_.last_answer).bytes())
+                          .get<RegionIdentity>();
   const auto unpack = [&](const RegionIdentity& from, std::uint64_t offset) {
     return deliver(forger_, strided(real_, 0, 8),
                    {.is_write = 1, .buffer = from, .buffer_offset = offset}, {});

@@ -29,11 +29,14 @@ Octets noise_of(Dice& dice, std::size_t bytes) {
 }
 
 template <class Value>
-std::pair<std::vector<double>, std::uint32_t> through_the_wire(const DataTypes& types, const std::vector<Value>& values,
+std::pair<std::vector<double>, std::uint32_t> through_the_wire(const DataTypes& types,
+                                                               const std::vector<Value>& values,
                                                                std::size_t bytes, double gain = 1) {
   Octets wire(bytes);
   const auto element = sizeof(Value) == 4 ? detail::Element::fp32 : detail::Element::fp64;
-  const std::uint32_t clipped = detail::encode_on_cpu(detail::make_encoding(types, element, gain), std::as_bytes(std::span(values)).data(), bytes, wire.data());
+  const std::uint32_t clipped =
+      detail::encode_on_cpu(detail::make_encoding(types, element, gain),
+                            std::as_bytes(std::span(values)).data(), bytes, wire.data());
   return {decode(types, wire), clipped};
 }
 
@@ -41,7 +44,8 @@ TEST(Encoding, EveryValueThatTheWireCanHoldComesBack) {
   for (std::uint64_t seed = 0; seed < 1500; ++seed) {
     Dice dice(seed);
     const DataTypes types = dice.any_types();
-    if (detail::kind_of(types.input_type) == detail::SampleKind::floating && types.offset != 0) continue;
+    if (detail::kind_of(types.input_type) == detail::SampleKind::floating && types.offset != 0)
+      continue;
     const std::size_t bytes = detail::group_of(types).bytes * (1 + dice.below(40));
     std::vector<double> values = decode(types, noise_of(dice, bytes));
     std::ranges::replace_if(values, [](double value) { return std::isnan(value); }, 0);
@@ -58,15 +62,19 @@ TEST(Encoding, EachInstructionSetGivesThePlainCodesBytes) {
       Dice dice(seed);
       const DataTypes types = dice.any_types();
       const auto element = static_cast<detail::Element>(dice.below(11));
-      const detail::Encoding encoding = detail::make_encoding(types, element, dice.pick({1.0, 0.37}));
+      const detail::Encoding encoding =
+          detail::make_encoding(types, element, dice.pick({1.0, 0.37}));
       const std::size_t bytes = 1 + dice.below(dice.pick({50, 3000}));
       Octets values = noise_of(dice, 64 * bytes + 8);
       // Without F16C, Highway takes an infinite half for a large number.
-      for (std::size_t i = 1; element == detail::Element::fp16 && i < values.size(); i += 2) values[i] &= std::byte{0xfb};
+      for (std::size_t i = 1; element == detail::Element::fp16 && i < values.size(); i += 2)
+        values[i] &= std::byte{0xfb};
       Octets plain(bytes);
       Octets fast(bytes);
       const std::size_t whole = encoding.wire.samples_in(bytes) != 0 ? bytes : 0;
-      ASSERT_EQ(detail::encode_on_cpu(encoding, values.data(), whole, fast.data()), encoding.encode(values.data(), whole, plain.data())) << seed;
+      ASSERT_EQ(detail::encode_on_cpu(encoding, values.data(), whole, fast.data()),
+                encoding.encode(values.data(), whole, plain.data()))
+          << seed;
       ASSERT_EQ(fast, plain) << seed << " on " << hwy::TargetName(target);
     }
   }

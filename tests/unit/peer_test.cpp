@@ -67,7 +67,7 @@ TEST_F(Meeting, RefusesAnotherProtocolAndTellsThatPeer) {
   auto listener = start(true);
   const Stray newer(port_);
   newer.say(pack(Handshake{.protocol = 99}));
-  EXPECT_EQ(detail::Reader(newer.hear(sizeof(Handshake))).get<Handshake>().protocol,
+  EXPECT_EQ(detail::MessageReader(newer.hear(sizeof(Handshake))).get<Handshake>().protocol,
             Handshake::kProtocol);
   EXPECT_THAT(error_of([&] { listener.get(); }), HasSubstr("version: the peer speaks protocol 99"));
 }
@@ -100,7 +100,8 @@ TEST_F(Meeting, TellsAStrangerNothingAndSaysThatItRefusedOne) {
       pack(Handshake{.purpose = detail::Purpose::rendezvous, .words = {1, 2, 3, 4, 5, 6}}));
   const auto answer = stranger.hear(4096);
   ASSERT_EQ(answer.size(), sizeof(Handshake));
-  EXPECT_FALSE(detail::SharedSecret::has_proof(detail::Reader(answer).get<Handshake>().words));
+  EXPECT_FALSE(
+      detail::SharedSecret::has_proof(detail::MessageReader(answer).get<Handshake>().words));
   EXPECT_THAT(error_of([&] { listener.get(); }),
               HasSubstr("refused a caller, since it has another secret"));
 }

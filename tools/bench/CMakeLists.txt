@@ -17,6 +17,7 @@ gpuwire_add_layer(STATIC USES run SOURCES
   pipeline/receive_ring.cpp
   raw_lat/packet_timing.cpp
   raw_lat/raw_lat.cpp
+  readers/readers.cpp
   record/record.cpp
   reorder/packet_set.cpp
   reorder/reorder.cpp
@@ -35,4 +36,4 @@ if(GPUWIRE_HAS_CUDA)
 else()
   target_sources(gpuwire_bench PRIVATE pipeline/load_kernels_absent.cpp write/write_kernels_absent.cpp)
 endif()
-gpuwire_unite_folders(streams ingest kv pipeline raw_lat record reorder send)
+gpuwire_unite_folders(streams ingest kv pipeline raw_lat readers record reorder send)

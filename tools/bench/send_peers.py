@@ -33,8 +33,14 @@ def measure(send: Callable[[], object], size: int, seconds: float) -> float:
 
 def time_gpuwire(heaps: Samples, packet: int, port: int, seconds: float) -> float:
     axes = [{"item": 0x1600, "per_batch": len(heaps)}]
-    stage = {"method": {"spead": {"heap_bytes": heaps.shape[1], "axes": axes}}, "send": {"packet_size": packet}}
-    interface = {"socket_config": {"local_addr": f"udp://127.0.0.1:{port}"}, "rx": {"reorder_configs": [stage]}}
+    stage = {
+        "method": {"spead": {"heap_bytes": heaps.shape[1], "axes": axes}},
+        "send": {"packet_size": packet},
+    }
+    interface = {
+        "socket_config": {"local_addr": f"udp://127.0.0.1:{port}"},
+        "rx": {"reorder_configs": [stage]},
+    }
     with gpuwire.Sender({"interfaces": [interface]}) as sender:
         return measure(lambda: (sender.send(heaps), sender.flush()), heaps.nbytes, seconds)
 
@@ -51,8 +57,12 @@ def time_spead2(heaps: Samples, packet: int, port: int, seconds: float) -> float
     listed = spead2.send.HeapReferenceList(built)
     rates = []
     for burst, buffer in itertools.product([65536, 1 << 22], [1 << 19, 1 << 23]):
-        settings = spead2.send.StreamConfig(max_packet_size=packet + 56, burst_size=burst, max_heaps=len(heaps))
-        stream = spead2.send.UdpStream(spead2.ThreadPool(1), [("127.0.0.1", port)], settings, buffer_size=buffer)
+        settings = spead2.send.StreamConfig(
+            max_packet_size=packet + 56, burst_size=burst, max_heaps=len(heaps)
+        )
+        stream = spead2.send.UdpStream(
+            spead2.ThreadPool(1), [("127.0.0.1", port)], settings, buffer_size=buffer
+        )
         send = lambda s=stream: s.send_heaps(listed, spead2.send.GroupMode.SERIAL)  # noqa: E731
         rates.append(measure(send, heaps.nbytes, seconds))
     return max(rates)

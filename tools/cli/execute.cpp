@@ -3,8 +3,8 @@
 #include "base/diagnostics.h"
 #include "cli/flags.h"
 #include "measure/interrupt.h"
-#include "measure/output_file.h"
 #include "measure/overwriting.h"
+#include "record/output_file.h"
 
 namespace gpuwire::detail {
 namespace {

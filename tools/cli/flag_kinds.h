@@ -11,8 +11,8 @@
 #include "bench/common/pair.h"
 #include "cli/flags.h"
 #include "gpuwire/transfer.h"
-#include "measure/output_file.h"
 #include "net/address.h"
+#include "record/output_file.h"
 #include "run/run.h"
 
 namespace gpuwire::detail {
@@ -203,6 +203,7 @@ struct XferOptions;
 
 void add_completion(CLI::App& app);
 void add_run(CLI::App& app, Invocation& invocation);
+void add_read(CLI::App& app, Invocation& invocation);
 void add_send(CLI::App& app, Invocation& invocation);
 void add_file_commands(CLI::App& app, Invocation& invocation);
 void add_stream_benches(CLI::App& bench, Invocation& invocation);

@@ -57,6 +57,7 @@ void parse_flags(std::span<char*> arguments, Invocation& invocation) {
   app.set_version_flag("--version", "gpuwire " + std::string(version()));
   app.require_subcommand(1);
   add_run(app, invocation);
+  add_read(app, invocation);
   add_send(app, invocation);
   add_check(app, invocation);
   add_doctor(app, invocation);

@@ -8,9 +8,12 @@ namespace gpuwire::detail {
 namespace {
 
 void add_impairment_flags(CLI::App& command, Impairment& impair) {
-  command.add_option("--loss", impair.loss, "The chance that a packet is left out")->check(between(0, 1));
-  command.add_option("--duplicate", impair.duplicate, "The chance that it is sent twice")->check(between(0, 1));
-  add_count(command, "--shuffle", impair.shuffle, "Packets in a group that leaves in any order", 0, 1 << 24);
+  command.add_option("--loss", impair.loss, "The chance that a packet is left out")
+      ->check(between(0, 1));
+  command.add_option("--duplicate", impair.duplicate, "The chance that it is sent twice")
+      ->check(between(0, 1));
+  add_count(command, "--shuffle", impair.shuffle, "Packets in a group that leaves in any order", 0,
+            1 << 24);
   command.add_option("--seed", impair.seed, "For those three [0]");
 }
 
@@ -20,7 +23,8 @@ void sort_out_destinations(SenderOptions& sender) {
   const std::string path = path_of_output(sender.to[0]);
   if (!lower_case(path).ends_with(".pcap") && !path.starts_with("/dev/")) return;
   if (is_standard_output(path) && isatty(STDOUT_FILENO) != 0)
-    throw Error(Layer::config, "standard output is a terminal, and packets are binary", "Redirect it.");
+    throw Error(Layer::config, "standard output is a terminal, and packets are binary",
+                "Redirect it.");
   sender.capture = path;
   sender.to.clear();
 }
@@ -33,16 +37,30 @@ void add_send(CLI::App& app, Invocation& invocation) {
   SenderOptions& sender = options->sender;
   add_config_flags(command, options->config);
   command.add_option("SAMPLES", options->input, "A .npy, SigMF or raw file");
-  command.add_option("--to", sender.to, "udp://HOST:PORT, or a .pcap file [the config's address]")->delimiter(',')->allow_extra_args(false);
+  command.add_option("--to", sender.to, "udp://HOST:PORT, or a .pcap file [the config's address]")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   command.add_option("--stage", sender.stage, "The reorder stage, if there are several");
-  command.add_option_function<double>("--rate", [&sender](const double& rate) { sender.rate_gbps = rate; }, "Gb/s; 0 is unpaced [the stream's own]")
+  command
+      .add_option_function<double>(
+          "--rate", [&sender](const double& rate) { sender.rate_gbps = rate; },
+          "Gb/s; 0 is unpaced [the stream's own]")
       ->check(between(0, 1e6));
-  command.add_option_function<std::string>("--start", [&sender](const std::string& text) {
-        const auto ns = text == "now" ? ns_since_1970() : parse_utc(text);
-        if (!ns) throw CLI::ValidationError("--start", "'" + text + "' is not now, or a time such as 2027-01-31T12:00:00Z");
-        sender.start = UtcTime(Duration(*ns));
-      }, "The time of the first sample [the file's own, or now]")->type_name("TIME");
-  command.add_option("--loop", options->laps, "Send it this often; without a number, until Ctrl-C")->expected(0, 1)->default_str("0");
+  command
+      .add_option_function<std::string>(
+          "--start",
+          [&sender](const std::string& text) {
+            const auto ns = text == "now" ? ns_since_1970() : parse_utc(text);
+            if (!ns)
+              throw CLI::ValidationError(
+                  "--start", "'" + text + "' is not now, or a time such as 2027-01-31T12:00:00Z");
+            sender.start = UtcTime(Duration(*ns));
+          },
+          "The time of the first sample [the file's own, or now]")
+      ->type_name("TIME");
+  command.add_option("--loop", options->laps, "Send it this often; without a number, until Ctrl-C")
+      ->expected(0, 1)
+      ->default_str("0");
   add_impairment_flags(command, sender.impair);
   add_output(command, "--sdp", options->sdp, "Write an SDP file for an RTP stream's receiver");
   command.add_flag("--portable", sender.portable, "Substitute software for absent hardware");

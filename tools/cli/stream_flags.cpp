@@ -3,6 +3,7 @@
 #include "bench/ingest/ingest.h"
 #include "bench/pipeline/pipeline.h"
 #include "bench/raw_lat/raw_lat.h"
+#include "bench/readers/readers.h"
 #include "bench/record/record.h"
 #include "bench/reorder/reorder.h"
 #include "bench/send/send_bench.h"
@@ -104,13 +105,25 @@ void add_bench_ingest(CLI::App& bench, Invocation& invocation) {
   command.add_option("--steps", options.steps, "Search steps [4]")->check(between(0, 20));
 }
 
+void add_bench_readers(CLI::App& bench, Invocation& invocation) {
+  CLI::App& command =
+      add_command(bench, "readers", "Time a published stream beside the same alone", invocation);
+  ReadersBenchOptions& options = add_bench_flags(command, bench_readers, invocation);
+  add_count(command, "--readers", options.readers, "Lossless readers, each in a process", 1, 64);
+  add_count(command, "--size", options.size, "Sample bytes in a packet", 64, 65000);
+  add_count(command, "--batch", options.batch_bytes, "Sample bytes in a batch", 65536, 0x1p30);
+  command.add_option("--seconds", options.seconds, "For each round [1]")
+      ->check(between(0.01, 3600));
+  add_count(command, "--iters", options.iters, "Rounds", 1, 1000);
+}
+
 void add_bench_record(CLI::App& bench, Invocation& invocation) {
   CLI::App& command =
       add_command(bench, "record", "Time recording beside plain writes", invocation);
   RecordBenchOptions& options = add_bench_flags(command, bench_record, invocation);
   command.add_option("--folder", options.folder, "On the disk to measure [.]")->type_name("FOLDER");
-  add_list(command, "--format", options.formats, "Packets, or batches")
-      ->transform(one_of({"pcap", "raw"}));
+  add_list(command, "--format", options.formats, "Packets, batches, or as --output writes them")
+      ->transform(one_of({"pcap", "raw", "samples", "hdf5"}));
   add_method_flag(command, "--method", options.method);
   add_count(command, "--size", options.size, "Sample bytes in a packet", 64, 65000);
   command.add_option("--total", options.total_bytes, "Bytes in each file [1G]")
@@ -120,12 +133,15 @@ void add_bench_record(CLI::App& bench, Invocation& invocation) {
 }
 
 void add_bench_send(CLI::App& bench, Invocation& invocation) {
-  CLI::App& command = add_command(bench, "send", "Time a sender, from an array to packets", invocation);
+  CLI::App& command =
+      add_command(bench, "send", "Time a sender, from an array to packets", invocation);
   SendBenchOptions& options = add_bench_flags(command, bench_send, invocation);
-  add_list(command, "--path", options.paths, "Where the packets go")->transform(one_of({"memory", "udp", "paced"}));
+  add_list(command, "--path", options.paths, "Where the packets go")
+      ->transform(one_of({"memory", "udp", "paced"}));
   add_stream_flags(command, options);
   add_count(command, "--batch", options.batch_bytes, "Sample bytes in a batch", 8, 0x1p28);
-  command.add_option("--rate", options.rate_gbit_per_s, "Gb/s, for the path paced [1]")->check(between(0.001, 1e5));
+  command.add_option("--rate", options.rate_gbit_per_s, "Gb/s, for the path paced [1]")
+      ->check(between(0.001, 1e5));
   command.add_option("--seconds", options.seconds, "For each row [1]")->check(between(0.01, 3600));
 }
 
@@ -159,6 +175,7 @@ void add_stream_benches(CLI::App& bench, Invocation& invocation) {
   add_bench_pipeline(bench, invocation);
   add_bench_ingest(bench, invocation);
   add_bench_raw_lat(bench, invocation);
+  add_bench_readers(bench, invocation);
   add_bench_record(bench, invocation);
   add_bench_send(bench, invocation);
 }

@@ -13,6 +13,7 @@
 
 #include "record/old_files.h"
 #include "record/pipe.h"
+#include "record/sample_file.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -117,34 +118,15 @@ void mark_as_made_from_capture(const std::string& path) {
   setxattr(path.c_str(), kCaptureAttribute, value.data(), value.size(), 0);
 }
 
-std::vector<std::string> sample_file_paths(const std::string& path) {
-  constexpr std::string_view kSigmfData = ".sigmf-data";
-  std::vector<std::string> paths{path, path + ".gaps.csv", path + ".meta.json"};
-  if (path.ends_with(kSigmfData))
-    paths.push_back(path.substr(0, path.size() - kSigmfData.size()) + ".sigmf-meta");
-  return paths;
-}
-
-void move_aside(const std::string& path, Report& report) {
-  const std::vector<std::string> old = sample_file_paths(path);
+std::string move_aside(const std::string& path) {
   const bool has_samples = holds_data(path);
-  if (is_forced || (!has_samples && std::ranges::all_of(old, can_be_made_again))) return;
-  // A link stays, so that the new file goes where it leads.
-  const std::string target =
-      std::filesystem::is_symlink(path) ? std::filesystem::weakly_canonical(path).string() : path;
-  for (unsigned attempt = 0;; ++attempt) {
-    const std::vector<std::string> kept = sample_file_paths(name_for_keeping(target, attempt));
-    const auto exists = [](const std::string& each) { return std::filesystem::exists(each); };
-    if (std::ranges::any_of(kept, exists)) continue;
-    if (exists(target) && !rename_unless_taken(target, kept[0])) continue;
-    for (std::size_t i = 1; i < std::min(old.size(), kept.size()); ++i) {
-      if (exists(old[i])) rename_unless_taken(old[i], kept[i]);
-    }
-    return report.warn(
-        has_samples ? fmt::format("moved the earlier {} to {}", path, kept[0])
-                    : fmt::format("moved the files that an earlier run left beside {} to {}.*",
-                                  path, kept[0]));
-  }
+  if (is_forced ||
+      (!has_samples && std::ranges::all_of(sample_file_paths(path), can_be_made_again)))
+    return {};
+  const std::string kept = keep_old_sample_files(path);
+  return has_samples ? fmt::format("moved the earlier {} to {}", path, kept)
+                     : fmt::format("moved the files that an earlier run left beside {} to {}.*",
+                                   path, kept);
 }
 
 }  // namespace gpuwire::detail

@@ -30,10 +30,8 @@ std::string with_checksum_comment(const std::string& config);
 /// extended attributes.
 void mark_as_made_from_capture(const std::string& path);
 
-/// The files that `--output` writes for that path: the samples, and then those beside them.
-std::vector<std::string> sample_file_paths(const std::string& path);
-/// Renames the file and those beside it, if they hold data and --force was not given, and says so.
-/// Throws Error.
-void move_aside(const std::string& path, Report& report);
+/// Renames the file and those beside it, if they hold data and --force was not given. Returns a
+/// sentence that says so, or nothing. Throws Error.
+std::string move_aside(const std::string& path);
 
 }  // namespace gpuwire::detail

@@ -105,17 +105,4 @@ void Table::add(const Record& row, const Record& details) {
   csv_.add(row);
 }
 
-void keeping_rows(Table& table, CsvFile& samples, const std::function<void()>& sweep) {
-  Diagnostics failure;
-  failure.guard(sweep);
-  // With no row, files of an earlier run are worth more than empty ones.
-  if (!failure.error() || table.has_rows()) {
-    failure.guard([&] {
-      table.finish();
-      samples.commit();
-    });
-  }
-  if (failure.error()) throw Error(*failure.error());
-}
-
 }  // namespace gpuwire::detail

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "measure/output_file.h"
 #include "measure/report.h"
+#include "record/output_file.h"
 
 namespace gpuwire::detail {
 
@@ -63,8 +63,5 @@ class Table {
   CsvFile csv_;
   bool has_heading_ = false;
 };
-
-/// Runs a sweep, and completes the files with the rows so far however it ends.
-void keeping_rows(Table& table, CsvFile& samples, const std::function<void()>& sweep);
 
 }  // namespace gpuwire::detail

@@ -14,7 +14,7 @@ void append_texts(Message& message, const std::vector<std::string>& texts) {
   for (const std::string& text : texts) append(message, text);
 }
 
-std::vector<std::string> read_texts(Reader& fields) {
+std::vector<std::string> read_texts(MessageReader& fields) {
   std::vector<std::string> texts;
   for (auto count = fields.get<std::uint32_t>(); count > 0; --count)
     texts.emplace_back(fields.text());
@@ -43,7 +43,7 @@ void append_record(Message& message, const Record& record) {
   }
 }
 
-Cell read_cell(Reader& fields) {
+Cell read_cell(MessageReader& fields) {
   const auto index = fields.get<std::uint32_t>();
   if (index == Cell(true).index()) return fields.get<std::uint8_t>() != 0;
   if (index == Cell(std::int64_t{}).index()) return fields.get<std::int64_t>();
@@ -58,7 +58,7 @@ Cell read_cell(Reader& fields) {
   return numbers;
 }
 
-void read_record(Reader& fields, Record& record) {
+void read_record(MessageReader& fields, Record& record) {
   for (auto count = fields.get<std::uint32_t>(); count > 0; --count) {
     const std::string key(fields.text());
     record.emplace_back(key, read_cell(fields));
@@ -105,7 +105,7 @@ std::vector<std::string> SharedStatus::collect(Report& report) const {
   std::optional<Error> failure;
   std::vector<std::string> lines;
   try {
-    Reader fields({posted.data(), std::min<std::size_t>(posted_bytes, posted.size())});
+    MessageReader fields({posted.data(), std::min<std::size_t>(posted_bytes, posted.size())});
     for (const std::string& text : read_texts(fields)) report.substitute(text);
     for (const std::string& text : read_texts(fields)) report.warn(text);
     lines = read_texts(fields);

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "base/text.h"
-#include "measure/output_file.h"
 #include "measure/overwriting.h"
+#include "record/output_file.h"
 #include "report/commands.h"
 #include "report/page_style.h"
 #include "report/plots.h"

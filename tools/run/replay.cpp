@@ -6,8 +6,8 @@
 
 #include "config/workload.h"
 #include "engines/capture/capture.h"
-#include "stream/plan/plan.h"
 #include "send/burst_writer.h"
+#include "stream/plan/plan.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -29,7 +29,8 @@ class Replay final : public StreamTask {
       : options_(options),
         capture_(open_capture(options.path,
                               sends_frames(interface) ? Fragments::keep : Fragments::join)),
-        writer_(stream, interface.name, interface.tx.queues[0].id, [this] { return stopping_.load(); }),
+        writer_(stream, interface.name, interface.tx.queues[0].id,
+                [this] { return stopping_.load(); }),
         frames_(sends_frames(interface)),
         longest_(longest_packet(stream.config(), interface, interface.tx.queues[0])) {}
 

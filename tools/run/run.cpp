@@ -9,6 +9,7 @@
 #include "config/names.h"
 #include "config/problems.h"
 #include "measure/interrupt.h"
+#include "record/output_file.h"
 #include "run/accounts.h"
 #include "run/live_warnings.h"
 #include "run/metrics.h"
@@ -84,6 +85,20 @@ StreamOptions select_work(const RunOptions& options, Document& document) {
   return chosen;
 }
 
+/// With several stages, each is published as NAME.STAGE.
+void publish_stages(const std::string& name, Config& config) {
+  std::vector<ReorderConfig*> stages;
+  for (InterfaceConfig& interface : config.interfaces) {
+    for (ReorderConfig& stage : interface.rx.reorder_configs) stages.push_back(&stage);
+  }
+  if (stages.empty())
+    throw Error(Layer::config,
+                "--publish shares a reorder stage's batches, and the config has no stage",
+                "Add one under rx.reorder_configs.");
+  for (ReorderConfig* stage : stages)
+    stage->publish = stages.size() == 1 ? name : name + "." + stage->name;
+}
+
 /// What the stream does not know of: the sections and flags that drive it.
 void check_workload(const RunOptions& options, const Document& document, Report& report) {
   const Workload& workload = document.workload;
@@ -125,6 +140,10 @@ void announce(Stream& stream, double limit, Report& report) {
     if (interface.rx.hardware_timestamps)
       line += fmt::format(", timestamps by the {}", name_of(stream.time_source(interface.name)));
     report.info(line);
+    for (const ReorderConfig& stage : interface.rx.reorder_configs) {
+      if (!stage.publish.empty())
+        report.info(fmt::format("reorder '{}' is published as '{}'", stage.name, stage.publish));
+    }
   }
   for (const MemoryRegionConfig& region : stream.config().memory_regions) {
     if (needs_gpu(region.kind)) report.gpu = region.affinity;
@@ -135,7 +154,8 @@ void announce(Stream& stream, double limit, Report& report) {
 
 /// Waits for the end of the run, with a live line on a terminal.
 Timeline watch(Stream& stream, StreamDriver& driver, TimePoint start, TimePoint end,
-               std::optional<Recording>& recording, LiveWarnings& warnings, Report& report) {
+               std::optional<Recording>& recording, RunOutputs& outputs, LiveWarnings& warnings,
+               Report& report) {
   Timeline timeline;
   const bool live = isatty(STDERR_FILENO) != 0 && report.logs(LogLevel::info);
   Totals shown;
@@ -144,6 +164,7 @@ Timeline watch(Stream& stream, StreamDriver& driver, TimePoint start, TimePoint 
     const TimePoint now = Clock::now();
     if (now >= end) break;
     if (recording) recording->replace_old_file_if_started(report);
+    outputs.report_moves(report);
     for (const std::string& warning : warnings.take()) {
       if (live) std::fputs("\r\033[K", stderr);
       report.warn_for_now(warning);
@@ -213,7 +234,8 @@ void run_command(const RunOptions& options, Report& report) {
                      {"mode", options.mode},
                      {"portable", options.stream.portable},
                      {"pcap", path_or_null(options.stream.pcap)},
-                     {"output", path_or_null(options.output)},
+                     {"output", path_or_null(options.output.path)},
+                     {"publish", path_or_null(options.publish)},
                      {"record", path_or_null(options.record)},
                      {"replay", path_or_null(options.replay.path)},
                      {"replay_speed", options.replay.speed},
@@ -222,6 +244,7 @@ void run_command(const RunOptions& options, Report& report) {
 
   Document document = load_document(options.config.path, options.config.overrides);
   report.set_log_level(document.config.debug ? LogLevel::debug : document.config.log_level);
+  if (!options.publish.empty()) publish_stages(options.publish, document.config);
   StreamOptions chosen = select_work(options, document);
   if (replays) prepare_replay(options.replay, document.config);
   // The plan's errors name the deeper cause, so they come before the workload's.
@@ -264,7 +287,7 @@ void run_command(const RunOptions& options, Report& report) {
   const TimePoint end = limit == 0 ? kNever : start + from_seconds(limit);
   give_up_stalled_pipes_from(end);
   StreamDriver driver(stream, document.config, document.workload, duties);
-  Timeline timeline = watch(stream, driver, start, end, recording, warnings, report);
+  Timeline timeline = watch(stream, driver, start, end, recording, outputs, warnings, report);
   if (driver.error()) give_up_stalled_pipes_from(kAtOnce);
   driver.finish();
   const double seconds = to_seconds(Clock::now() - start);

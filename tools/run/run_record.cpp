@@ -38,7 +38,8 @@ Recording::Recording(const RunOptions& options) : options_(options) {
 void Recording::replace_old_file_if_started(Report& report) {
   if (!replacement_ || recorder_->counters().records == 0) return;
   try {
-    if (!options_.is_repeatable()) move_aside(options_.record, report);
+    const std::string moved = options_.is_repeatable() ? "" : move_aside(options_.record);
+    if (!moved.empty()) report.warn(moved);
     replacement_->commit();
   } catch (const Error&) {
     replacement_->keep();

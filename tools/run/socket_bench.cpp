@@ -21,7 +21,9 @@ class SocketBench final : public StreamTask {
         *find_by(stream.config().interfaces, &InterfaceConfig::name, section.interface_name);
     for (const QueueConfig& queue : interface.rx.queues)
       queues_.push_back(&stream.rx(interface.name, queue.id));
-    if (section.send) writer_.emplace(stream, interface.name, interface.tx.queues[0].id, [this] { return stopping_.load(); });
+    if (section.send)
+      writer_.emplace(stream, interface.name, interface.tx.queues[0].id,
+                      [this] { return stopping_.load(); });
     needs_caller_ =
         stream.engine(interface.name) == "udp" && interface.socket_config->remote_addr.empty();
   }

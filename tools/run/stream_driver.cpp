@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "config/derived.h"
+#include "reorder/stage.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -79,6 +80,14 @@ void StreamDriver::start_consumers(const Workload& workload) {
     for (const ReorderConfig& config : interface.rx.reorder_configs) {
       const auto output = options_.outputs.find(config.name);
       const auto verifier = verifiers_.find(config.name);
+      const bool is_recorded =
+          options_.recorder != nullptr && options_.recorded == Recorded::batches;
+      if (!config.publish.empty() && !is_recorded && output == options_.outputs.end() &&
+          verifier == verifiers_.end()) {
+        start_consumer({},
+                       [this, &stage = stream_.reorder(config.name)] { leave_to_readers(stage); });
+        continue;
+      }
       start_consumer(core_for(queue_of(interface.rx, config)->id),
                      [this, &stage = stream_.reorder(config.name),
                       file = output == options_.outputs.end() ? nullptr : output->second,
@@ -101,17 +110,23 @@ void StreamDriver::consume_batches(Reorder& stage, SampleFiles* output, Verifier
   while (!stage.ended()) {
     std::optional<Batch> batch = stage.next(100ms);
     if (failed_) {
-      if (batch && output != nullptr) output->last().count_unwritten(*batch);
+      if (batch && output != nullptr) output->count_unwritten(*batch);
       continue;
     }
     guard([&] {
-      if (batch && output != nullptr) output->append(*batch);
-      if (output != nullptr) output->last().update_if_due();
+      if (batch && output != nullptr) output->write(*batch);
+      if (output != nullptr) output->update_if_due();
       if (batch && !batch->is_empty() && verifier != nullptr) verifier->offer(*batch);
     });
     if (batch && options_.recorder != nullptr && options_.recorded == Recorded::batches)
       options_.recorder->write(std::move(*batch), Duration::max());
   }
+}
+
+/// Taking batches here would start a capture before the first real reader has come.
+void StreamDriver::leave_to_readers(Reorder& stage) const {
+  while (!is_finishing_ && !ReorderAccess::stage(stage).output().is_drained())
+    std::this_thread::sleep_for(10ms);
 }
 
 void StreamDriver::start_consumer(std::optional<int> core, std::function<void()> body) {
@@ -146,6 +161,7 @@ void StreamDriver::finish() {
   for (StreamTask* task : options_.tasks) task->stop();
   generator_threads_.clear();
   stream_.stop(kTimeToSendTheRest);
+  is_finishing_ = true;
   consumer_threads_.clear();
 }
 

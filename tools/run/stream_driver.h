@@ -9,7 +9,7 @@
 #include "base/notifier.h"
 #include "config/workload.h"
 #include "gpuwire/recorder.h"
-#include "run/sample_file.h"
+#include "record/sample_files.h"
 #include "run/stream_task.h"
 #include "traffic/generator.h"
 #include "traffic/verifier.h"
@@ -55,6 +55,7 @@ class StreamDriver {
   void start_consumers(const Workload& workload);
   void consume_bursts(RxQueue& queue, Recorded kind);
   void consume_batches(Reorder& stage, SampleFiles* output, Verifier* verifier);
+  void leave_to_readers(Reorder& stage) const;
   void start_consumer(std::optional<int> core, std::function<void()> body);
   void guard(const std::function<void()>& body);
 
@@ -65,6 +66,7 @@ class StreamDriver {
   std::deque<Generator> generators_;
   std::map<std::string, Verifier> verifiers_;
   std::atomic<bool> failed_{false};
+  std::atomic<bool> is_finishing_{false};
   std::atomic<std::size_t> consumers_ended_{0};
   std::atomic<std::size_t> tasks_ended_{0};
   Notifier changed_;

@@ -4,8 +4,8 @@
 
 #include "config/load.h"
 #include "measure/interrupt.h"
-#include "measure/output_file.h"
 #include "measure/overwriting.h"
+#include "record/output_file.h"
 #include "run/live_warnings.h"
 #include "send/find_stage.h"
 #include "sending/sample_input.h"
@@ -27,11 +27,13 @@ struct SendablePart {
       const std::uint64_t own = byte - part.first_byte;
       return own / layout.group_bytes * in_group + own % layout.group_bytes / layout.slot_bytes;
     };
-    for (auto gap = std::ranges::lower_bound(input.gaps, part.first_byte, {}, &SampleInput::Gap::first_byte);
+    for (auto gap = std::ranges::lower_bound(input.gaps, part.first_byte, {},
+                                             &SampleInput::Gap::first_byte);
          gap != input.gaps.end() && gap->first_byte < end; ++gap) {
       present.resize(layout.slots, 1);
       const std::uint64_t first = slot_at(gap->first_byte);
-      std::fill_n(&present[first], slot_at(std::min(gap->first_byte + gap->bytes, end) - 1) - first + 1, 0);
+      std::fill_n(&present[first],
+                  slot_at(std::min(gap->first_byte + gap->bytes, end) - 1) - first + 1, 0);
       if (gap->ends_short_slot)
         short_bytes.emplace_back(first, (gap->first_byte - part.first_byte) % layout.slot_bytes);
     }
@@ -42,8 +44,11 @@ struct SendablePart {
     std::vector<ShortSlot> short_slots;
     short_slots.reserve(short_bytes.size());
     for (const auto& [slot, bytes] : short_bytes)
-      short_slots.push_back({static_cast<std::uint32_t>(slot), static_cast<std::uint32_t>(bytes / sample_bytes)});
-    sender.send(array, {is_first_lap ? part.index : std::nullopt, is_first_lap ? part.time : std::nullopt, present, short_slots, part.segment});
+      short_slots.push_back(
+          {static_cast<std::uint32_t>(slot), static_cast<std::uint32_t>(bytes / sample_bytes)});
+    sender.send(array,
+                {is_first_lap ? part.index : std::nullopt, is_first_lap ? part.time : std::nullopt,
+                 present, short_slots, part.segment});
   }
 
   SampleInput::Part part;
@@ -62,18 +67,30 @@ void write_sdp(const std::string& path, const Sender& sender) {
 }
 
 void report_counters(const SenderCounters& seen, double seconds, Report& report) {
-  report.print(fmt::format(
-      "Send complete: packets={} bytes={} control={} clipped={} lost={} duplicated={} unsent={} seconds={:.3f}",
-      seen.packets, seen.bytes, seen.control, seen.clipped, seen.lost, seen.duplicated, seen.unsent, seconds));
-  report.results.push_back({{"packets", seen.packets}, {"bytes", seen.bytes}, {"control", seen.control}, {"clipped", seen.clipped},
-                            {"lost", seen.lost}, {"duplicated", seen.duplicated}, {"unsent", seen.unsent}, {"seconds", seconds}});
+  report.print(
+      fmt::format("Send complete: packets={} bytes={} control={} clipped={} lost={} duplicated={} "
+                  "unsent={} seconds={:.3f}",
+                  seen.packets, seen.bytes, seen.control, seen.clipped, seen.lost, seen.duplicated,
+                  seen.unsent, seconds));
+  report.results.push_back({{"packets", seen.packets},
+                            {"bytes", seen.bytes},
+                            {"control", seen.control},
+                            {"clipped", seen.clipped},
+                            {"lost", seen.lost},
+                            {"duplicated", seen.duplicated},
+                            {"unsent", seen.unsent},
+                            {"seconds", seconds}});
 }
 
 }  // namespace
 
 void send_command(const SendCommandOptions& options, Report& report) {
-  report.settings = {{"config", options.config.path}, {"set", options.config.overrides}, {"input", options.input},
-                     {"to", options.sender.to}, {"rate_gbit_per_s", or_null(options.sender.rate_gbps)}, {"loop", options.laps}};
+  report.settings = {{"config", options.config.path},
+                     {"set", options.config.overrides},
+                     {"input", options.input},
+                     {"to", options.sender.to},
+                     {"rate_gbit_per_s", or_null(options.sender.rate_gbps)},
+                     {"loop", options.laps}};
   Document document = load_document(options.config.path, options.config.overrides);
   report.set_log_level(document.config.log_level);
   ReorderConfig& stage = find_stage(document.config, options.sender.stage);
@@ -97,14 +114,17 @@ void send_command(const SendCommandOptions& options, Report& report) {
   };
   Sender sender(document.config, settings);
   std::vector<SendablePart> parts;
-  for (std::size_t i = 0; input && i < input->parts.size(); ++i) parts.emplace_back(*input, i, sender);
+  for (std::size_t i = 0; input && i < input->parts.size(); ++i)
+    parts.emplace_back(*input, i, sender);
   if (!options.sdp.empty()) write_sdp(options.sdp, sender);
   if (!input) return;
 
-  report.info(fmt::format("sending {} to {}", options.input, capture ? options.sender.capture : sender.destination()));
+  report.info(fmt::format("sending {} to {}", options.input,
+                          capture ? options.sender.capture : sender.destination()));
   const DataType type = parts.front().array.dtype;
   const std::size_t value_bytes = type.bytes() / (type.code == DataType::kComplex ? 2 : 1);
-  const std::size_t sample_bytes = value_bytes * (stage.data_types && stage.data_types->complex ? 2 : 1);
+  const std::size_t sample_bytes =
+      value_bytes * (stage.data_types && stage.data_types->complex ? 2 : 1);
   const TimePoint start = Clock::now();
   try {
     for (std::uint64_t lap = 0; options.laps == 0 || lap < options.laps; ++lap) {

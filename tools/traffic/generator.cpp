@@ -16,7 +16,8 @@ struct Stopped : std::exception {};
 
 Generator::Generator(const Traffic& traffic, Stream& stream, const Config& config)
     : traffic_(traffic),
-      writer_(stream, traffic.section().interface_name, *traffic.section().queue_id, [this] { return stopping_.load(); }),
+      writer_(stream, traffic.section().interface_name, *traffic.section().queue_id,
+              [this] { return stopping_.load(); }),
       schedule_(traffic.section().impair),
       burst_packets_(traffic.section().batch_size.value_or(UINT32_MAX)) {
   const BenchTx& section = traffic.section();
@@ -41,7 +42,8 @@ Generator::Generator(const Traffic& traffic, Stream& stream, const Config& confi
   stage.packet_size = stage.packet_size.value_or(section.payload_size);
   const SentStream sent(stage);
   const bool is_complex = sent.types && sent.types->complex;
-  batch_shape_ = {static_cast<std::int64_t>(samples_in(sent.types, sent.message_bytes) * sent.grid.slots())};
+  batch_shape_ = {
+      static_cast<std::int64_t>(samples_in(sent.types, sent.message_bytes) * sent.grid.slots())};
   batch_.resize(batch_shape_[0]);
   Random random(section.impair.seed);
   for (std::byte& value : batch_) value = static_cast<std::byte>(random.next() % 2);

@@ -24,8 +24,12 @@ class Generator {
 
   const Traffic& traffic() const { return traffic_; }
   // To read after run().
-  std::uint64_t left_out() const { return sender_ ? sender_->counters().lost : schedule_.left_out(); }
-  std::uint64_t doubled() const { return sender_ ? sender_->counters().duplicated : schedule_.doubled(); }
+  std::uint64_t left_out() const {
+    return sender_ ? sender_->counters().lost : schedule_.left_out();
+  }
+  std::uint64_t doubled() const {
+    return sender_ ? sender_->counters().duplicated : schedule_.doubled();
+  }
 
  private:
   void send_batches();

@@ -92,7 +92,8 @@ std::optional<Config> Traffic::config_for_sender(const Config& config) const {
     return std::nullopt;
   Config sending = config;
   for (InterfaceConfig& interface : sending.interfaces) {
-    ReorderConfig* const stage = find_by(interface.rx.reorder_configs, &ReorderConfig::name, stage_->name);
+    ReorderConfig* const stage =
+        find_by(interface.rx.reorder_configs, &ReorderConfig::name, stage_->name);
     if (stage == nullptr) continue;
     if (skipped_ == 0) {
       stage->send.to = {fmt::format("udp://{}:{}", format_ipv4(frame_.ip_dst), frame_.dst_port)};

@@ -1,5 +1,5 @@
-#include "protocols/field_writer.h"
 #include "protocols/axes/axes.h"
+#include "protocols/field_writer.h"
 
 namespace gpuwire::detail {
 namespace {

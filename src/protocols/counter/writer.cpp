@@ -1,5 +1,5 @@
-#include "protocols/field_writer.h"
 #include "protocols/counter/counter.h"
+#include "protocols/field_writer.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -8,7 +8,8 @@ class CounterWriter final : public ConfiguredWriter {
  public:
   explicit CounterWriter(const SentStream& stream)
       : ConfiguredWriter(stream),
-        cycle_(stream.stage.cyclic_sequence ? Int128{stream.cycle_buffers} * stream.grid.rows : 0) {}
+        cycle_(stream.stage.cyclic_sequence ? Int128{stream.cycle_buffers} * stream.grid.rows : 0) {
+  }
 
   void write(const PacketPlace& place, std::byte* to) const override {
     const ReorderMethod& method = stream_.stage.method;

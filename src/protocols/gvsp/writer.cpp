@@ -72,10 +72,11 @@ class GvspWriter final : public HeaderWriter {
   std::uint32_t format_of_type() const {
     using enum SampleType;
     const SampleType type = stream_.wire_type.value_or(WireType{}).type;
-    constexpr std::array kGrey{std::pair(uint8, 0x01080001),        std::pair(int8, 0x01080002),
-                               std::pair(uint10, 0x010a0046),       std::pair(uint12, 0x010c0047),
-                               std::pair(mono10packed, 0x010c0004), std::pair(mono12packed, 0x010c0006),
-                               std::pair(uint16, 0x01100007)};
+    constexpr std::array kGrey{
+        std::pair(uint8, 0x01080001),        std::pair(int8, 0x01080002),
+        std::pair(uint10, 0x010a0046),       std::pair(uint12, 0x010c0047),
+        std::pair(mono10packed, 0x010c0004), std::pair(mono12packed, 0x010c0006),
+        std::pair(uint16, 0x01100007)};
     for (const auto& [listed, code] : kGrey) {
       if (listed == type) return code;
     }

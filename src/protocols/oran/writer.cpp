@@ -24,7 +24,8 @@ class OranWriter final : public HeaderWriter {
   }
 
   void write(const PacketPlace& place, std::byte* to) const override {
-    const std::int64_t cycle = std::int64_t{256} * kOranSubframes * slots_per_subframe_ * kOranSymbols;
+    const std::int64_t cycle =
+        std::int64_t{256} * kOranSubframes * slots_per_subframe_ * kOranSymbols;
     const auto symbol = static_cast<std::uint32_t>(floor_mod(place.index, cycle));
     const std::uint32_t slot = symbol / kOranSymbols;
     const std::uint32_t subframe = slot / slots_per_subframe_;

@@ -31,10 +31,9 @@ class Rfc4175Writer final : public HeaderWriter {
     frame_ticks_ = kVideoClock / frames_per_second();
     // Without a frame rate a receiver counts the frames, so their timestamps are free to tell time.
     first_ticks_ = static_cast<std::uint32_t>(
-        keys_.frame_rate
-            ? floor_div(Int128{index} * kVideoClock * keys_.frame_rate->denominator,
-                        keys_.frame_rate->numerator)
-            : Int128{utc_ns.value_or(0)} * kVideoClock / 1'000'000'000);
+        keys_.frame_rate ? floor_div(Int128{index} * kVideoClock * keys_.frame_rate->denominator,
+                                     keys_.frame_rate->numerator)
+                         : Int128{utc_ns.value_or(0)} * kVideoClock / 1'000'000'000);
   }
 
   void write(const PacketPlace& place, std::byte* to) const override {

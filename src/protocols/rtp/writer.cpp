@@ -42,8 +42,9 @@ class RtpWriter final : public HeaderWriter {
     if (!stream_.wire_type || !stream_.sample_rate() ||
         (wire.type != uint8 &&
          ((wire.type != int16 && wire.type != int24) || wire.endianness != Endianness::network))) {
-      throw Error(Layer::config, "SDP describes only audio with a rate, in uint8, int16 or int24",
-                  "Give data_types such an input_type, and the stage `send: {sample_rate: 48000}`.");
+      throw Error(
+          Layer::config, "SDP describes only audio with a rate, in uint8, int16 or int24",
+          "Give data_types such an input_type, and the stage `send: {sample_rate: 48000}`.");
     }
     return fmt::format("{}a=rtpmap:{} L{}/{:.0f}/{}\r\n", media, send_.payload_type,
                        bits_of(wire.type), *stream_.sample_rate(),

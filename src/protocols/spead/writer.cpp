@@ -39,7 +39,8 @@ class SpeadWriter final : public HeaderWriter {
 
   void write(const PacketPlace& place, std::byte* to) const override {
     // Senders to one receiver need heap counts that differ from each other's.
-    const std::uint64_t heap = static_cast<std::uint64_t>(place.index) * stream_.grid.cells + place.cell;
+    const std::uint64_t heap =
+        static_cast<std::uint64_t>(place.index) * stream_.grid.cells + place.cell;
     std::uint64_t heap_count = (heap + 1) * kMostSenders + sender_;
     FieldWriter out(to + 16);  // The heap count goes first, once it is known.
     const auto put = [&](const AxisConfig& axis, std::uint64_t value) {
@@ -94,15 +95,19 @@ class SpeadWriter final : public HeaderWriter {
     WireType wire = stream_.wire_type.value_or(WireType{});
     const DataTypes types = stream_.types.value_or(DataTypes{wire.type});
     const bool is_packed = bits_of(wire.type) % 8 != 0 || wire.type == SampleType::int24;
-    const bool is_msb_first = wire.type == SampleType::int24 ? wire.endianness == Endianness::network
-                                                             : types.bit_order == BitOrder::msb;
+    const bool is_msb_first = wire.type == SampleType::int24
+                                  ? wire.endianness == Endianness::network
+                                  : types.bit_order == BitOrder::msb;
     if (kind_of(wire.type) == SampleKind::block_floating || is_packed_pixel(wire.type) ||
         (is_packed && (!is_msb_first || types.padded_words) && !types.input_from_header))
       wire = {};
     const std::uint32_t bits = bits_of(wire.type);
     const SampleKind kind = kind_of(wire.type);
-    const char letter = kind == SampleKind::floating ? 'f' : kind == SampleKind::signed_integer ? 'i' : 'u';
-    const std::uint64_t samples = std::uint64_t{keys_.heap_bytes} * 8 / bits / (wire.is_complex ? 2 : 1);
+    const char letter = kind == SampleKind::floating         ? 'f'
+                        : kind == SampleKind::signed_integer ? 'i'
+                                                             : 'u';
+    const std::uint64_t samples =
+        std::uint64_t{keys_.heap_bytes} * 8 / bits / (wire.is_complex ? 2 : 1);
     if (bits % 8 != 0 || bits == 24) {
       std::array<std::byte, 14> shape{};
       FieldWriter(shape.data()).big(7, samples).big(7, 2);
@@ -110,10 +115,10 @@ class SpeadWriter final : public HeaderWriter {
               {reinterpret_cast<const char*>(shape.data()), wire.is_complex ? 14U : 7U}};
     }
     const bool is_one_number = wire.is_complex && wire.type == SampleType::fp32;
-    return {.numpy = fmt::format(
-                "{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({},{})}}",
-                wire.endianness == Endianness::network ? '>' : '<', is_one_number ? 'c' : letter,
-                is_one_number ? 8 : bits / 8, samples, wire.is_complex && !is_one_number ? "2" : "")};
+    return {.numpy = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({},{})}}",
+                                 wire.endianness == Endianness::network ? '>' : '<',
+                                 is_one_number ? 'c' : letter, is_one_number ? 8 : bits / 8,
+                                 samples, wire.is_complex && !is_one_number ? "2" : "")};
   }
 
   /// Begins a packet that is a whole heap. `items` more pointers and then `bytes` must follow.

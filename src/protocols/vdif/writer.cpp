@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "gpuwire/error.h"
-#include "protocols/utc.h"
 #include "protocols/field_writer.h"
+#include "protocols/utc.h"
 #include "protocols/vdif/vdif.h"
 
 namespace gpuwire::detail {
@@ -33,8 +33,11 @@ class VdifWriter final : public HeaderWriter {
     shift_ = 0;
     if (!utc_ns) {
       const std::int64_t now_ns = ns_since_1970();
-      const auto distance = [&](std::uint32_t epoch) { return std::abs(frames_since(epoch, now_ns) - index); };
-      for (epoch_ = latest_epoch(now_ns); epoch_ != 0 && distance(epoch_ - 1) < distance(epoch_);) --epoch_;
+      const auto distance = [&](std::uint32_t epoch) {
+        return std::abs(frames_since(epoch, now_ns) - index);
+      };
+      for (epoch_ = latest_epoch(now_ns); epoch_ != 0 && distance(epoch_ - 1) < distance(epoch_);)
+        --epoch_;
       return;
     }
     for (epoch_ = latest_epoch(*utc_ns); epoch_ != UINT32_MAX; --epoch_) {

@@ -50,7 +50,8 @@ class Vita49Writer final : public HeaderWriter {
       const Ratio exact = keys_.sample_rate.value_or(
           parse_ratio(fmt::format("{}", *stream_.sample_rate())).value_or(Ratio{}));
       const Int128 slot_ps = samples_in_slot() * kPicoseconds * exact.denominator;
-      step_ = (slot_ps / exact.numerator << kFine) + (slot_ps % exact.numerator << kFine) / exact.numerator;
+      step_ = (slot_ps / exact.numerator << kFine) +
+              (slot_ps % exact.numerator << kFine) / exact.numerator;
       if (has_absolute_indices() && !utc_ns) ps = floor_div(index * slot_ps, exact.numerator);
     }
     first_second_ = static_cast<std::int64_t>(floor_div(ps, kPicoseconds));
@@ -95,7 +96,8 @@ class Vita49Writer final : public HeaderWriter {
     std::int64_t seconds = 0;
     auto fraction = static_cast<std::uint64_t>(index * step_);
     if (has_time_) {
-      const Int128 ps = first_ps_ + (((index - first_index_) * step_ + (Int128{1} << (kFine - 1))) >> kFine);
+      const Int128 ps =
+          first_ps_ + (((index - first_index_) * step_ + (Int128{1} << (kFine - 1))) >> kFine);
       seconds = ps >> 63 == 0 ? static_cast<std::int64_t>(ps) / kPicoseconds
                               : static_cast<std::int64_t>(floor_div(ps, kPicoseconds));
       fraction = static_cast<std::uint64_t>(ps - Int128{seconds} * kPicoseconds);
@@ -133,10 +135,11 @@ class Vita49Writer final : public HeaderWriter {
       return value ? std::optional<std::uint64_t>(std::llround(std::ldexp(*value, 20)))
                    : std::nullopt;
     };
-    const auto gain = known.gain ? std::optional<std::uint64_t>(std::llround(*known.gain * 128) & 0xffff)
-                                 : std::nullopt;
-    const auto format = payload_format() ? std::optional(std::uint64_t{*payload_format()} << 32)
-                                         : std::nullopt;
+    const auto gain = known.gain
+                          ? std::optional<std::uint64_t>(std::llround(*known.gain * 128) & 0xffff)
+                          : std::nullopt;
+    const auto format =
+        payload_format() ? std::optional(std::uint64_t{*payload_format()} << 32) : std::nullopt;
     const bool is_whole = known.frequency && stream_.sample_rate() && format;
     const auto or_filler = [&](std::optional<std::uint64_t> value, std::uint64_t filler = 0) {
       return value || !is_whole ? value : filler;

@@ -4,6 +4,7 @@
 
 #include "memory/supplied_memory.h"
 #include "packet/tunnel.h"
+#include "publish/publisher.h"
 #include "stream/plan/scatter.h"
 
 namespace gpuwire::detail {
@@ -218,6 +219,17 @@ StageSpec RegionPlanner::for_stage(const InterfaceConfig& interface, const Reord
       .buffers = share(stage.memory_region, 1, stage.open_batches + 1, stage.open_batches + 2),
       .buffer_bytes = region(stage.memory_region).buf_size,
       .cycle_buffers = region(stage.memory_region).num_bufs};
+  if (is_published(stage)) {
+    if (spec.output.supplied) {
+      throw Error(Layer::config,
+                  fmt::format("reorder '{}' cannot publish batches in memory that was supplied",
+                              stage.name),
+                  "Let gpuwire allocate its region.");
+    }
+    spec.output.is_shared = true;
+    spec.output.advice = "Lower the stage's history or monitors, or the region's num_bufs.";
+    spec.buffers += reserved_buffers_of(stage);
+  }
   for (const QueueConfig* queue : queues_of(interface.rx, stage))
     spec.longest_packet =
         std::max(spec.longest_packet, longest_packet(plan_.config, interface, *queue));

@@ -146,8 +146,10 @@ bool Transmitter::send_ready(std::uint32_t index, std::size_t first, const Compo
     times_ns_[i] = times[i].time_ns;
   for (std::size_t next = 0; next < ready.packets.size();) {
     const bool keeps_gaps = times != nullptr && chunk.keeps_gaps && !schedules;
-    if (abandoned_ || (keeps_gaps ? !wait_for_turn(times[next].time_ns)
-                                  : times != nullptr && !wait_for_time(times[next].time_ns - lead_ns, kSpinBeforeTime)))
+    if (abandoned_ ||
+        (keeps_gaps
+             ? !wait_for_turn(times[next].time_ns)
+             : times != nullptr && !wait_for_time(times[next].time_ns - lead_ns, kSpinBeforeTime)))
       return false;
     const std::int64_t now_ns = keeps_gaps         ? times[next].time_ns
                                 : times != nullptr ? ns_since_1970() + lead_ns

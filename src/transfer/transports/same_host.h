@@ -17,7 +17,7 @@ struct MemoryLocation {
   }
 
   /// Declines unless the peer's memory can be reached from here.
-  static MemoryLocation read(Reader& grant) {
+  static MemoryLocation read(MessageReader& grant) {
     const auto where = grant.get<MemoryLocation>();
     if (!where.host_token.is_visible()) decline("the peer has another host, container or user");
     return where;

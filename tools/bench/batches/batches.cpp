@@ -9,7 +9,7 @@
 #include "measure/preflight.h"
 #include "measure/samples.h"
 #include "measure/spread.h"
-#include "measure/table.h"
+#include "measure/sweep.h"
 #include "traffic/generator.h"
 
 namespace gpuwire::detail {
@@ -55,15 +55,14 @@ void bench_batches(const BatchesBenchOptions& options, Report& report) {
   report.settings.insert(report.settings.end(), {{"batches", std::uint64_t{options.batches}},
                                                  {"iters", std::uint64_t{options.iters}}});
   preflight(report, gpu);
-  Table table(report,
+  Sweep sweep(report,
               {{"library", "Library"},
                {"memory", "Memory"},
                {"batch_bytes", "Batch(B)"},
                {"bw_gb_per_s", "GB/s", 2, 7},
                {"limit_gb_per_s", "C++(GB/s)", 2},
                {"ratio", "Ratio", 3}},
-              options.csv);
-  CsvFile samples(options.samples);
+              options);
 
   const Document source = loopback_source(options.size, options.batch_bytes, gpu);
   const Traffic traffic(source.workload.tx.front(), source.config);
@@ -80,15 +79,15 @@ void bench_batches(const BatchesBenchOptions& options, Report& report) {
   stream.stop();
   sender.join();
   if (const auto error = stream.error() ? stream.error() : diagnostics.error()) throw Error(*error);
-  if (interrupted()) return report.warn("interrupted; the table is incomplete");
 
-  keeping_rows(table, samples, [&] {
+  sweep.run([&] {
+    if (interrupted()) return;
     std::vector<double> ratios;
     for (std::size_t i = 0; i < rates.cpp.size(); ++i) {
       ratios.push_back(rates.foreign[i] / rates.cpp[i]);
-      samples.add({{"bw_gb_per_s", rates.foreign[i]}, {"limit_gb_per_s", rates.cpp[i]}});
+      sweep.samples.add({{"bw_gb_per_s", rates.foreign[i]}, {"limit_gb_per_s", rates.cpp[i]}});
     }
-    table.add({{"library", library},
+    sweep.add({{"library", library},
                {"memory", gpu ? "device" : "host"},
                {"sample_bytes", std::uint64_t{options.size}},
                {"batch_bytes", batch_bytes},

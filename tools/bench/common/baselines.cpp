@@ -22,7 +22,7 @@ std::vector<FileDescriptor> connect_plainly(Pair& pair, bool calls, unsigned cou
   if (calls) {
     const Message offer = pair.exchange({});
     const SocketAddress to =
-        resolve_peer(pair.link().peer_address(), Reader(offer).get<std::uint16_t>());
+        resolve_peer(pair.link().peer_address(), MessageReader(offer).get<std::uint16_t>());
     while (sockets.size() < count)
       sockets.push_back(dial({to, {.purpose = Purpose::baseline}, 10s}).socket->take_file());
     pair.barrier();
@@ -110,7 +110,7 @@ double verbs_rate(Pair& pair, const RdmaOptions& options, bool initiates, bool s
   while (all.size() < queue_pairs)
     append(own, all.emplace_back(endpoint, ibv_qp_cap{kDepth, 1, 1, 1, 0}, kDepth).address);
   const Message theirs = pair.exchange(own);
-  Reader fields(theirs);
+  MessageReader fields(theirs);
   ibv_sge part{address_of(memory.data()), kBytes, key.lkey()};
   ibv_send_wr request{.sg_list = &part,
                       .num_sge = 1,
@@ -145,7 +145,8 @@ double verbs_rate(Pair& pair, const RdmaOptions& options, bool initiates, bool s
   const auto per_second = static_cast<std::uint64_t>(static_cast<double>(done * kBytes) /
                                                      to_seconds(Clock::now() - start));
   const Message other = pair.exchange(pack(per_second));
-  return static_cast<double>(initiates ? per_second : Reader(other).get<std::uint64_t>()) / 1e9;
+  return static_cast<double>(initiates ? per_second : MessageReader(other).get<std::uint64_t>()) /
+         1e9;
 }
 
 double tcp_rate(Pair& pair, bool sends, unsigned connections, unsigned threads,
@@ -176,7 +177,7 @@ double tcp_rate(Pair& pair, bool sends, unsigned connections, unsigned threads,
       static_cast<std::uint64_t>(static_cast<double>(bytes) / to_seconds(Clock::now() - start));
   // The receiver's figure counts.
   const Message theirs = pair.exchange(pack(per_second));
-  return static_cast<double>(sends ? Reader(theirs).get<std::uint64_t>() : per_second) / 1e9;
+  return static_cast<double>(sends ? MessageReader(theirs).get<std::uint64_t>() : per_second) / 1e9;
 }
 
 }  // namespace gpuwire::detail

@@ -70,12 +70,12 @@ Pair::Pair(const PairOptions& options, const Record& settings, Report& report)
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   const Message theirs = exchange(pack(boot));
-  one_host_ = !boot.empty() && Reader(theirs).text() == boot;
+  one_host_ = !boot.empty() && MessageReader(theirs).text() == boot;
 }
 
 void Pair::share_environment() {
   const Message theirs = exchange(pack(report_.environment_json()));
-  report_.peer_environment = Reader(theirs).text();
+  report_.peer_environment = MessageReader(theirs).text();
 }
 
 void Pair::explain(const std::function<void()>& body) {

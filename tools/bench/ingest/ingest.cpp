@@ -13,7 +13,7 @@
 #include "measure/interrupt.h"
 #include "measure/preflight.h"
 #include "measure/soundness.h"
-#include "measure/table.h"
+#include "measure/sweep.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -26,7 +26,7 @@ class IngestBench {
   IngestBench(const IngestBenchOptions& options, Report& report)
       : options_(options),
         report_(report),
-        table_(report,
+        sweep_(report,
                {{"datagram_bytes", "Datagram(B)"},
                 {"tx_queues", "Tx", 0, 3},
                 {"queues", "Rx", 0, 3},
@@ -38,8 +38,7 @@ class IngestBench {
                 {"scaling", "Scaling", 2},
                 {"seconds", "Held(s)", 1},
                 {"limited_by", "LimitedBy"}},
-               options.csv),
-        samples_(options.samples) {
+               options) {
     for (const std::uint64_t size : options.sizes)
       require_range("--size", size, kLeastSize, kMaxDatagramSize);
     for (const std::uint64_t rx : options.queues) {
@@ -67,21 +66,19 @@ class IngestBench {
     // The baseline goes first, so that the other rows can show it.
     std::vector<std::string> paths = options_.paths;
     std::stable_partition(paths.begin(), paths.end(), [](auto& path) { return path == "plain"; });
-    for (const std::uint64_t size : options_.sizes) {
-      single_rates_.clear();
-      for (const auto& [tx, rx] : matrix_) {
-        const IngestTrial trial{static_cast<std::uint32_t>(size), tx, rx, gpu_};
-        if (!trial.rx_core(0)) {
-          report_.warn(fmt::format("{} need {} cores and there are {}, so threads share them",
-                                   describe(trial), tx + rx + 2, allowed_cores().size()));
-        }
-        plain_rate_.reset();
-        for (const std::string& path : paths) measure(trial, path);
-      }
-    }
-    if (interrupted()) report_.warn("interrupted; the table is incomplete");
-    table_.finish();
-    samples_.commit();
+    sweep_.run(
+        [&](std::uint64_t size, const auto& queues) {
+          if (&queues == &matrix_.front()) single_rates_.clear();
+          const auto& [tx, rx] = queues;
+          const IngestTrial trial{static_cast<std::uint32_t>(size), tx, rx, gpu_};
+          if (!trial.rx_core(0)) {
+            report_.warn(fmt::format("{} need {} cores and there are {}, so threads share them",
+                                     describe(trial), tx + rx + 2, allowed_cores().size()));
+          }
+          plain_rate_.reset();
+          for (const std::string& path : paths) measure(trial, path);
+        },
+        options_.sizes, matrix_);
   }
 
  private:
@@ -104,7 +101,7 @@ class IngestBench {
                                  {"seconds", last_.seconds},
                                  {"packets", last_.sent},
                                  {"lost", lost}});
-    samples_.add(sample);
+    sweep_.samples.add(sample);
     return {rate, last_.sent != 0 && last_.sent == last_.arrived};
   }
 
@@ -144,13 +141,12 @@ class IngestBench {
          {"packets", if_found(last_.sent)},
          {"limited_by", if_found(found.unpaced ? "sender" : "loss")},
          {"validated", path != "plain"}});
-    table_.add(row);
+    sweep_.add(row);
   }
 
   const IngestBenchOptions& options_;
   Report& report_;
-  Table table_;
-  CsvFile samples_;
+  Sweep sweep_;
   std::optional<int> gpu_;
   std::vector<std::pair<std::uint32_t, std::uint32_t>> matrix_;  ///< Sending and receiving queues.
   std::optional<double> plain_rate_;

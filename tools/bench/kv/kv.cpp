@@ -13,7 +13,7 @@
 #include "measure/samples.h"
 #include "measure/soundness.h"
 #include "measure/spread.h"
-#include "measure/table.h"
+#include "measure/sweep.h"
 #include "memory/gpu.h"
 #include "peer/wire.h"
 #include "traffic/pattern.h"
@@ -33,7 +33,7 @@ class KvBench {
         is_write_(options.xfer.op_type == "write"),
         gpu_(on_gpu ? std::optional(report.gpu) : std::nullopt),
         pool_(2 * std::ranges::max(options.blocks)),
-        table_(report,
+        sweep_(report,
                {{"request_bytes", "Request(B)"},
                 {"pieces", "Pieces"},
                 {"iters", "Iters"},
@@ -43,8 +43,7 @@ class KvBench {
                 {"bw_gb_per_s", "BW(GB/s)", 2},
                 {"limit_gb_per_s", "Limit(GB/s)", 2},
                 {"ratio", "Ratio", 2}},
-               leads_ ? options.xfer.csv : ""),
-        samples_(leads_ ? options.xfer.samples : ""),
+               options.xfer, leads_),
         engine_({.address = pair.address(),
                  .transport = options.xfer.backend,
                  .channels = options.xfer.channels,
@@ -56,7 +55,7 @@ class KvBench {
 
   void run() {
     const GpuScope scope(gpu_);  // Posts with a CUDA context, as the baseline copy does.
-    keeping_rows(table_, samples_, [&] {
+    sweep_.run([&] {
       pair_.explain([&] {
         set_up();
         for (const std::uint64_t blocks : options_.blocks) measure(blocks);
@@ -97,7 +96,7 @@ class KvBench {
       chosen = pack(first.transport(), first.reason());
     }
     const Message told = pair_.exchange(chosen);
-    Reader fields(leads_ ? chosen : told);
+    MessageReader fields(leads_ ? chosen : told);
     transport_ = fields.text();
     const std::string reason(fields.text());
     report_.settings.emplace_back("transport_reason", reason);
@@ -236,9 +235,9 @@ class KvBench {
                            {"validated", true}});
     Record details = describe_latency(totals_us);
     details.push_back(describe_rate(rate, totals_us));
-    table_.add(row, details);
+    sweep_.add(row, details);
     check_samples(report_, fmt::format("{} B", bytes), totals_us);
-    samples_.add_series(name, "request_us", std::span<const double>(totals_us));
+    sweep_.samples.add_series(name, "request_us", std::span<const double>(totals_us));
   }
 
   const KvOptions& options_;
@@ -248,8 +247,7 @@ class KvBench {
   const bool is_write_;
   const std::optional<int> gpu_;
   const std::uint64_t pool_;  ///< Blocks that a request chooses from.
-  Table table_;
-  CsvFile samples_;
+  Sweep sweep_;
   TransferEngine engine_;
   std::vector<Buffer> memory_;
   std::vector<Registration> layers_;

@@ -20,7 +20,7 @@
 #include "measure/samples.h"
 #include "measure/soundness.h"
 #include "measure/spread.h"
-#include "measure/table.h"
+#include "measure/sweep.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -97,8 +97,7 @@ class PipelineBench {
       : options_(options),
         report_(report),
         path_(choose_packet_path(options, options.source, report)),
-        table_(report, columns(), options.csv),
-        samples_(options.samples) {}
+        sweep_(report, columns(), options) {}
 
   void run() {
     if (options_.loads != std::vector<std::string>{"none"}) require_gpu(options_.gpu, "--beside");
@@ -118,12 +117,7 @@ class PipelineBench {
     const GpuScope scope(path_.output.gpu());
     if (path_.output.gpu())
       shares_ = share_gpu(static_cast<int>(options_.reserved_multiprocessors));
-    keeping_rows(table_, samples_, [&] {
-      for (const PipelinePoint& point : points) {
-        if (!interrupted()) measure(point);
-      }
-    });
-    if (interrupted()) report_.warn("interrupted; the table is incomplete");
+    sweep_.run([&](const PipelinePoint& point) { measure(point); }, points);
   }
 
  private:
@@ -236,7 +230,8 @@ class PipelineBench {
     fail_data_check("delivered no batch");
   }
 
-  static std::vector<TakenBatch> consume(Stream& stream, Reorder& stage, double seconds, Relay* relay) {
+  static std::vector<TakenBatch> consume(Stream& stream, Reorder& stage, double seconds,
+                                         Relay* relay) {
     std::vector<TakenBatch> taken;
     taken.reserve(1 << 20);
     for (const TimePoint end = deadline_after(from_seconds(seconds));
@@ -303,7 +298,8 @@ class PipelineBench {
                                  options_.rate_gbit_per_s / 8 / sent.sample_bytes};
     const Config config = make_config(sender, point.queues, path_.source, path_.output);
     std::optional<Relay> relay;
-    if (options_.sends_again) relay.emplace(config, sent.sample_bytes, path_.output.gpu().has_value());
+    if (options_.sends_again)
+      relay.emplace(config, sent.sample_bytes, path_.output.gpu().has_value());
     Stream stream(config,
                   {.sources = {{"ring", ring.make_sources(pace, cores_for_writers(point.queues))}},
                    .cuda_stream = share(shares_.reserved)});
@@ -349,7 +345,7 @@ class PipelineBench {
       row.insert(row.end(), {{"method", std::string(point.method->name)},
                              {"sources", std::uint64_t{sent.sources}}});
     if (load) row.emplace_back("beside", point.load);
-    samples_.add_series(row, "latency_us", std::span<const double>(timing.latency_us));
+    sweep_.samples.add_series(row, "latency_us", std::span<const double>(timing.latency_us));
     const double mpps = 1 / median(timing.us_per_packet);
     const double rate = mpps * sent.sample_bytes / 1e3;
     std::vector<double> us_per_million = timing.us_per_packet;
@@ -368,14 +364,13 @@ class PipelineBench {
     if (point.load == "attention") row.emplace_back("attention_ratio", load_ratio);
     if (relay) row.emplace_back("growth_mib", relay->close());
     if (in_cpp) row.emplace_back("cpp_ratio", median(in_cpp->us_per_packet) * mpps);
-    table_.add(row);
+    sweep_.add(row);
   }
 
   const PipelineBenchOptions& options_;
   Report& report_;
   const PacketPathChoice path_;
-  Table table_;
-  CsvFile samples_;
+  Sweep sweep_;
   GpuShares shares_;
 };
 

@@ -35,7 +35,7 @@ struct PipelineBenchOptions : BenchOptions {
   double seconds = 1;
   std::vector<std::string> loads{"none"};
   std::uint32_t reserved_multiprocessors = 0;
-  bool sends_again = false;  ///< The consumer gives each batch to a Sender.
+  bool sends_again = false;   ///< The consumer gives each batch to a Sender.
   PipelineLoop foreign_loop;  ///< If set, it takes turns with the C++ loop.
 };
 

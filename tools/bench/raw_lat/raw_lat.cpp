@@ -16,7 +16,7 @@
 #include "measure/samples.h"
 #include "measure/soundness.h"
 #include "measure/spread.h"
-#include "measure/table.h"
+#include "measure/sweep.h"
 #include "net/net_device.h"
 #include "send/burst_writer.h"
 
@@ -68,7 +68,7 @@ class RawLatency {
         rx_(find_direct(document_.config, true)),
         stream_(document_.config, {.portable = options.portable}),
         writer_(stream_, tx_.first->name, tx_.second->id, [this] { return stopping_.load(); }),
-        table_(report,
+        sweep_(report,
                {{"frame_bytes", "Frame(B)"},
                 {"iterations", "Iters", 0, 7},
                 {"send_us", "Send(us)", 2},
@@ -82,8 +82,7 @@ class RawLatency {
                 {"ratio", "Ratio", 2},
                 {"timeouts", "Timeouts"},
                 {"clock", "StampedBy"}},
-               options.csv),
-        samples_(options.samples) {}
+               options) {}
 
   void run() {
     const std::string engine(stream_.engine(tx_.first->name));
@@ -104,12 +103,8 @@ class RawLatency {
                   ? "lo"
                   : find_device(rx_.first->address));
     check_cores(report_, 2);
-    keeping_rows(table_, samples_, [&] {
-      for (const std::uint64_t size : options_.sizes) {
-        if (!interrupted()) measure(static_cast<std::uint32_t>(size));
-      }
-    });
-    if (interrupted()) report_.warn("interrupted; the table is incomplete");
+    sweep_.run([&](std::uint64_t size) { measure(static_cast<std::uint32_t>(size)); },
+               options_.sizes);
   }
 
  private:
@@ -165,7 +160,7 @@ class RawLatency {
     const bool in_step = p50 && median(times.to_stamp) >= 0 && median(times.from_stamp) >= 0;
     if (p50 && !in_step)
       report_.warn("the clock that stamps packets is not in step with the system's; run phc2sys");
-    table_.add({{"frame_bytes", std::uint64_t{size}},
+    sweep_.add({{"frame_bytes", std::uint64_t{size}},
                 {"iterations", std::uint64_t{times.total.size()}},
                 {"send_us", or_null(percentile(times.send, 50))},
                 {"submit_to_stamp_us", in_step ? Cell(median(times.to_stamp)) : Cell()},
@@ -182,11 +177,11 @@ class RawLatency {
                 {"validated", p50.has_value()}},
                describe_latency(times.total));
     for (std::size_t i = 0; i < times.total.size() && !options_.samples.empty(); ++i) {
-      samples_.add({{"frame_bytes", std::uint64_t{size}},
-                    {"send_us", times.send[i]},
-                    {"submit_to_stamp_us", times.to_stamp[i]},
-                    {"stamp_to_poll_us", times.from_stamp[i]},
-                    {"total_us", times.total[i]}});
+      sweep_.samples.add({{"frame_bytes", std::uint64_t{size}},
+                          {"send_us", times.send[i]},
+                          {"submit_to_stamp_us", times.to_stamp[i]},
+                          {"stamp_to_poll_us", times.from_stamp[i]},
+                          {"total_us", times.total[i]}});
     }
     if (p50) return;
     stream_.stop();
@@ -203,8 +198,7 @@ class RawLatency {
   Stream stream_;
   std::atomic<bool> stopping_{false};
   BurstWriter writer_;
-  Table table_;
-  CsvFile samples_;
+  Sweep sweep_;
 };
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include "measure/preflight.h"
 #include "measure/samples.h"
 #include "measure/spread.h"
-#include "measure/table.h"
+#include "measure/sweep.h"
 #include "record/block_writer.h"
 #include "run/stream_driver.h"
 
@@ -18,12 +18,16 @@ namespace {
 /// A file of the benchmark's own, which goes when it does.
 class TemporaryFile {
  public:
-  explicit TemporaryFile(const std::string& folder) : path(folder + "/gpuwire-bench-XXXXXX") {
-    if (!FileDescriptor(mkstemp(path.data()))) throw write_error(folder);
+  explicit TemporaryFile(const std::string& folder, const std::string& ending = "")
+      : path(folder + "/gpuwire-bench-XXXXXX" + ending) {
+    if (!FileDescriptor(mkstemps(path.data(), static_cast<int>(ending.size()))))
+      throw write_error(folder);
   }
   TemporaryFile(const TemporaryFile&) = delete;
   TemporaryFile& operator=(const TemporaryFile&) = delete;
-  ~TemporaryFile() { unlink(path.c_str()); }
+  ~TemporaryFile() {
+    for (const std::string& each : sample_file_paths(path)) unlink(each.c_str());
+  }
 
   std::string path;
 };
@@ -52,13 +56,18 @@ double write_plainly(const RecordBenchOptions& options, int flags) {
 }
 
 /// Returns the rate, and sets the method that was used.
-double record(const RecordBenchOptions& options, bool raw, bool on_gpu, std::string& method) {
+double record(const RecordBenchOptions& options, const std::string& format, bool on_gpu,
+              std::string& method) {
+  const bool raw = format != "pcap";
   Document document =
       loopback_source(options.size, 16U << 20, on_gpu ? std::optional(options.gpu) : std::nullopt);
   if (!raw) document.config.interfaces[0].rx.reorder_configs.clear();
   Stream stream(document.config);
-  const TemporaryFile file(options.folder);
-  Recorder recorder(file.path, {raw ? RecordFormat::raw : RecordFormat::pcap, options.method});
+  const TemporaryFile file(options.folder, format == "hdf5" ? ".h5" : "");
+  Recorder recorder(file.path, {!raw              ? RecordFormat::pcap
+                                : format == "raw" ? RecordFormat::raw
+                                                  : RecordFormat::samples,
+                                options.method});
 
   const TimePoint start = Clock::now();
   StreamDriver driver(
@@ -85,7 +94,7 @@ void bench_record(const RecordBenchOptions& options, Report& report) {
                                                  {"total", options.total_bytes},
                                                  {"iters", std::uint64_t{options.iters}}});
   preflight(report, on_gpu ? std::optional(options.gpu) : std::nullopt);
-  Table table(report,
+  Sweep sweep(report,
               {{"format", "Format"},
                {"memory", "Memory"},
                {"method", "Method", 0, 8},
@@ -93,34 +102,33 @@ void bench_record(const RecordBenchOptions& options, Report& report) {
                {"bw_gb_per_s", "GB/s", 3, 7},
                {"limit_gb_per_s", "Plain(GB/s)", 3},
                {"ratio", "Ratio", 2}},
-              options.csv);
-  CsvFile samples(options.samples);
-  keeping_rows(table, samples, [&] {
-    for (const std::string& format : options.formats) {
-      // In turns, since a disk's speed wanders.
-      std::vector<double> ours, direct, buffered;
-      std::string method;
-      for (std::uint32_t i = 0; i < options.iters && !interrupted(); ++i) {
-        direct.push_back(write_plainly(options, O_DIRECT));
-        ours.push_back(record(options, format == "raw", on_gpu, method));
-        buffered.push_back(write_plainly(options, 0));
-        samples.add({{"format", format},
-                     {"bw_gb_per_s", ours.back()},
-                     {"direct_gb_per_s", direct.back()},
-                     {"buffered_gb_per_s", buffered.back()}});
-      }
-      if (interrupted()) return report.warn("interrupted; the table is incomplete");
-      const double limit = std::max(median(direct), median(buffered));
-      table.add({{"format", format},
-                 {"memory", on_gpu ? "device" : "host"},
-                 {"method", method},
-                 {"sample_bytes", std::uint64_t{options.size}},
-                 {"bw_gb_per_s", median(ours)},
-                 {"limit_gb_per_s", limit},
-                 {"ratio", median(ours) / limit}},
-                {describe_rate(median(ours), ours)});
-    }
-  });
+              options);
+  sweep.run(
+      [&](const std::string& format) {
+        // In turns, since a disk's speed wanders.
+        std::vector<double> ours, direct, buffered;
+        std::string method;
+        for (std::uint32_t i = 0; i < options.iters && !interrupted(); ++i) {
+          direct.push_back(write_plainly(options, O_DIRECT));
+          ours.push_back(record(options, format, on_gpu, method));
+          buffered.push_back(write_plainly(options, 0));
+          sweep.samples.add({{"format", format},
+                             {"bw_gb_per_s", ours.back()},
+                             {"direct_gb_per_s", direct.back()},
+                             {"buffered_gb_per_s", buffered.back()}});
+        }
+        if (interrupted()) return;
+        const double limit = std::max(median(direct), median(buffered));
+        sweep.add({{"format", format},
+                   {"memory", on_gpu ? "device" : "host"},
+                   {"method", method},
+                   {"sample_bytes", std::uint64_t{options.size}},
+                   {"bw_gb_per_s", median(ours)},
+                   {"limit_gb_per_s", limit},
+                   {"ratio", median(ours) / limit}},
+                  {describe_rate(median(ours), ours)});
+      },
+      options.formats);
 }
 
 }  // namespace gpuwire::detail

@@ -11,7 +11,7 @@
 #include "measure/samples.h"
 #include "measure/soundness.h"
 #include "measure/spread.h"
-#include "measure/table.h"
+#include "measure/sweep.h"
 #include "memory/gpu.h"
 #include "packet/frame.h"
 
@@ -70,8 +70,7 @@ class ReorderBench {
         report_(report),
         methods_(parse_methods(options.methods)),
         with_methods_(!std::ranges::all_of(methods_, &Method::is_counter)),
-        table_(report, columns_for(with_methods_), options.csv),
-        samples_(options.samples) {
+        sweep_(report, columns_for(with_methods_), options) {
     const PacketPathChoice path = choose_packet_path(options, options.source, report);
     gpu_ = path.output.gpu().has_value();
     source_name_ = path.source_name;
@@ -101,20 +100,17 @@ class ReorderBench {
                     conversions.front().types);
     ReorderHarness(trial, output_).run_checked();
 
-    for (const auto& [spec, method] : specs) {
-      for (const NamedConversion& conversion : conversions) {
-        if (interrupted()) break;
-        PacketSet packets(spec, conversion.types, method);
-        // The same frames, but for their headers, are timed in turn under the plain counter.
-        std::optional<PacketSet> plain;
-        if (!method->is_counter) plain.emplace(packets.spec(), packets.sender().stream().types);
-        PlainCopy copy(packets, output_);
-        measure(packets, plain, copy, conversion);
-      }
-    }
-    if (interrupted()) report_.warn("interrupted; the table is incomplete");
-    table_.finish();
-    samples_.commit();
+    sweep_.run(
+        [&](const auto& point, const NamedConversion& conversion) {
+          const auto& [spec, method] = point;
+          PacketSet packets(spec, conversion.types, method);
+          // The same frames, but for their headers, are timed in turn under the plain counter.
+          std::optional<PacketSet> plain;
+          if (!method->is_counter) plain.emplace(packets.spec(), packets.sender().stream().types);
+          PlainCopy copy(packets, output_);
+          measure(packets, plain, copy, conversion);
+        },
+        specs, conversions);
   }
 
  private:
@@ -209,7 +205,7 @@ class ReorderBench {
     for (std::uint32_t i = 0; i < options_.iters; ++i) {
       Record sample = point;
       sample.insert(sample.end(), {{"stage_us", stage_us[i]}, {"copy_us", copy_us[i]}});
-      samples_.add(sample);
+      sweep_.samples.add(sample);
     }
     check_samples(
         report_,
@@ -237,15 +233,14 @@ class ReorderBench {
                            {"max_us", or_null(maximum(stage_us))},
                            {"validated", true}});
     if (counter) row.emplace_back("counter_ratio", median(counter_us) / median(stage_us));
-    table_.add(row, {describe_rate(rate, stage_us)});
+    sweep_.add(row, {describe_rate(rate, stage_us)});
   }
 
   const ReorderBenchOptions& options_;
   Report& report_;
   std::vector<const Method*> methods_;
   bool with_methods_;
-  Table table_;
-  CsvFile samples_;
+  Sweep sweep_;
   bool gpu_ = false;
   std::string source_name_;
   Placement source_;

@@ -11,7 +11,7 @@
 #include "measure/samples.h"
 #include "measure/soundness.h"
 #include "measure/spread.h"
-#include "measure/table.h"
+#include "measure/sweep.h"
 #include "memory/gpu.h"
 
 namespace gpuwire::detail {
@@ -100,7 +100,7 @@ class BandwidthBench {
   explicit BandwidthBench(Side& side)
       : side_(side),
         options_(side.options),
-        table_(side.report,
+        sweep_(side.report,
                {{"bytes", "#bytes", 0, 9},
                 {"iterations", "#iterations"},
                 {"bw_gb_per_s", "BW[GB/s]", 2},
@@ -110,11 +110,10 @@ class BandwidthBench {
                 {"ratio", "ratio", 2},
                 {"surface", "surface", 0, 9},
                 {"path", "path", 0, 6}},
-               side.is_client ? options_.csv : ""),
-        samples_(side.is_client ? options_.samples : "") {}
+               options_, side.is_client) {}
 
   void run() {
-    keeping_rows(table_, samples_, [&] {
+    sweep_.run([&] {
       for (const std::string& surface : side_.surfaces) run_surface(surface);
     });
   }
@@ -206,9 +205,9 @@ class BandwidthBench {
                            {"ratio", limit ? Cell(rate / *limit) : Cell()},
                            {"validated", true}});
     const double peak = std::max(rate, peak_rate * static_cast<double>(series.bytes) / 1e9);
-    table_.add(row, {describe_rate(rate, times_us),
+    sweep_.add(row, {describe_rate(rate, times_us),
                      {"peak_gb_per_s", writer.channel ? Cell() : Cell(peak)}});
-    samples_.add_series(name, "total_us", std::span(times_us));
+    sweep_.samples.add_series(name, "total_us", std::span(times_us));
     check_samples(side_.report,
                   fmt::format("{}, {} B × {}", writer.surface, series.bytes, series.per_ring),
                   times_us);
@@ -216,8 +215,7 @@ class BandwidthBench {
 
   Side& side_;
   const WriteOptions& options_;
-  Table table_;
-  CsvFile samples_;
+  Sweep sweep_;
   std::uint64_t all_series_ = 0;
 };
 

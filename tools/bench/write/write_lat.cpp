@@ -7,7 +7,7 @@
 #include "measure/samples.h"
 #include "measure/soundness.h"
 #include "measure/spread.h"
-#include "measure/table.h"
+#include "measure/sweep.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -25,11 +25,10 @@ class LatencyBench {
   explicit LatencyBench(Side& side)
       : side_(side),
         options_(side.options),
-        table_(side.report, columns(), side.is_client ? options_.csv : ""),
-        samples_(side.is_client ? options_.samples : "") {}
+        sweep_(side.report, columns(), options_, side.is_client) {}
 
   void run() {
-    keeping_rows(table_, samples_, [&] {
+    sweep_.run([&] {
       for (const std::string& surface : side_.surfaces) run_surface(surface);
     });
   }
@@ -182,8 +181,8 @@ class LatencyBench {
                 {"ratio", middle && bare_us > 0.0 ? Cell(*middle / *bare_us) : Cell()},
                 {"sound", whole && outcome.timeouts == 0},
                 {"validated", whole}});
-    table_.add(row, describe_latency(samples));
-    samples_.add_series(name, "rtt_ns", std::span(result.samples_ns));
+    sweep_.add(row, describe_latency(samples));
+    sweep_.samples.add_series(name, "rtt_ns", std::span(result.samples_ns));
 
     Report& report = side_.report;
     const std::string label = fmt::format("{}, {} B × {}", writer.surface, bytes, writes);
@@ -200,8 +199,7 @@ class LatencyBench {
 
   Side& side_;
   const WriteOptions& options_;
-  Table table_;
-  CsvFile samples_;
+  Sweep sweep_;
   std::uint64_t plans_ = 0;
 };
 

@@ -64,7 +64,7 @@ void run_side(const WriteOptions& options, const PairOptions& meeting, int gpu, 
               options.surfaces, options.sizes, false,  lasting};
     const std::string bus = gpu < gpu_count() ? cuda::device_info(gpu).pci_address : "";
     const Message theirs = pair.exchange(pack(static_cast<std::uint8_t>(gpu < gpu_count()), bus));
-    Reader fields(theirs);
+    MessageReader fields(theirs);
     const bool peer_has_gpu = fields.get<std::uint8_t>() != 0;
     side.shares_gpu = !options.local && pair.is_one_host() && fields.text() == bus;
     if (side.surfaces.empty()) {
@@ -183,7 +183,7 @@ Writer::Writer(const Side& side, const std::string& own_surface, bool writes, Me
 
   const auto address = side.options.local ? std::bit_cast<std::uint64_t>(memory.data()) : 0;
   const Message theirs = side.pair.exchange(pack(kind, address, transport));
-  Reader fields(theirs);
+  MessageReader fields(theirs);
   peer_kind = fields.get<MemoryKind>();
   const auto peer_address = fields.get<std::uint64_t>();
   if (side.options.local) peer_memory = std::bit_cast<std::byte*>(peer_address);

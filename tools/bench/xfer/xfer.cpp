@@ -12,7 +12,7 @@
 #include "measure/samples.h"
 #include "measure/soundness.h"
 #include "measure/spread.h"
-#include "measure/table.h"
+#include "measure/sweep.h"
 #include "memory/buffer.h"
 #include "memory/gpu.h"
 #include "peer/wire.h"
@@ -71,11 +71,10 @@ class XferBench {
         leads_(pair.rank() == 0),
         is_source_(leads_ == (options.op_type == "write")),
         on_gpu_(on_gpu),
-        table_(report, columns(), leads_ ? options.csv : ""),
-        samples_(leads_ ? options.samples : "") {}
+        sweep_(report, columns(), options, leads_) {}
 
   void run(const std::vector<XferPoint>& points) {
-    keeping_rows(table_, samples_, [&] {
+    sweep_.run([&] {
       pair_.explain([&] {
         set_up(points.back());
         const std::uint64_t small = std::min<std::uint64_t>(points.front().bytes, 64);
@@ -110,7 +109,7 @@ class XferBench {
 
   void set_up(const XferPoint& largest) {
     const Message theirs = pair_.exchange(pack(static_cast<std::uint8_t>(on_gpu_)));
-    peer_on_gpu_ = Reader(theirs).get<std::uint8_t>() != 0;
+    peer_on_gpu_ = MessageReader(theirs).get<std::uint8_t>() != 0;
     // The initiator's host memory is pinned if its GPU is the one that will copy.
     const bool may_map = options_.backend == "auto" || options_.backend == "cuda-ipc";
     const bool pins = leads_ && peer_on_gpu_ && may_map && pair_.is_one_host() && gpu_count() > 0;
@@ -131,7 +130,7 @@ class XferBench {
     const Session* const session = leads_ ? &*worker_loops_.front().session : nullptr;
     const Message chosen =
         pair_.exchange(leads_ ? pack(session->transport(), session->reason()) : Message{});
-    Reader fields(chosen);
+    MessageReader fields(chosen);
     transport_ = leads_ ? session->transport() : std::string(fields.text());
     reason_ = leads_ ? session->reason() : std::string(fields.text());
     describe();
@@ -315,10 +314,10 @@ class XferBench {
     details.push_back(describe_rate(rate, timing.samples_us, Average::mean));
     details.emplace_back("min_us", or_null(percentile(timing.samples_us, 0)));
     describe_phases(timing.phases, details);
-    table_.add(row, details);
+    sweep_.add(row, details);
     if (worker_loop == "all") return;
     check_samples(report_, fmt::format("{} B × {}", point.bytes, point.batch), timing.samples_us);
-    samples_.add_series(name, "request_us", std::span(timing.samples_us));
+    sweep_.samples.add_series(name, "request_us", std::span(timing.samples_us));
   }
 
   const XferOptions& options_;
@@ -328,8 +327,7 @@ class XferBench {
   const bool is_source_;
   const bool on_gpu_;
   bool peer_on_gpu_ = false;
-  Table table_;
-  CsvFile samples_;
+  Sweep sweep_;
   std::vector<WorkerLoop> worker_loops_;
   std::string transport_;
   std::string reason_;

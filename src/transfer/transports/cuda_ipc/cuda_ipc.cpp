@@ -16,7 +16,8 @@ enum class IpcFallback : std::uint8_t { segments, pool };
 
 /// What the target says of its region, and what follows from that here.
 struct IpcGrant {
-  IpcGrant(const SessionSetup& opening, Reader fields) : where(MemoryLocation::read(fields)) {
+  IpcGrant(const SessionSetup& opening, MessageReader fields)
+      : where(MemoryLocation::read(fields)) {
     const Region& local = *opening.local;
     if (opening.remote.on_gpu()) {
       remote_gpu = cuda::find_device(std::string(fields.text()));
@@ -112,7 +113,7 @@ class CudaIpc : public Transport {
   std::unique_ptr<Route> open(const SessionSetup& opening) override {
     if (!opening.local->on_gpu() && !opening.remote.on_gpu()) decline("neither side is GPU memory");
     const Message granted = opening.ask({});
-    const IpcGrant grant(opening, Reader(granted));
+    const IpcGrant grant(opening, MessageReader(granted));
     try {
       return std::make_unique<IpcRoute>(resources_, streams_, opening, grant);
     } catch (const Error& error) {
@@ -144,14 +145,14 @@ class CudaIpc : public Transport {
 
   Message serve(const SetupMessage& setup_message) override {
     const Region& region = *setup_message.region;
-    if (!region.on_gpu()) Reader::refuse();
-    Reader fields(setup_message.details);
+    if (!region.on_gpu()) MessageReader::refuse();
+    MessageReader fields(setup_message.details);
     const auto fallback = fields.get<IpcFallback>();
     cuda::set_device(region.gpu);
     if (fallback == IpcFallback::pool)
-      return export_pool_allocation(region, Reader(fields.bytes()));
-    if (fallback != IpcFallback::segments) Reader::refuse();
-    return export_segments(region, Reader(fields.bytes()));
+      return export_pool_allocation(region, MessageReader(fields.bytes()));
+    if (fallback != IpcFallback::segments) MessageReader::refuse();
+    return export_segments(region, MessageReader(fields.bytes()));
   }
 
  private:

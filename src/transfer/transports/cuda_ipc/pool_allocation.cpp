@@ -67,7 +67,7 @@ PoolImports& pool_imports() {
 MappedPoolAllocation::MappedPoolAllocation(int gpu, const SessionSetup::Ask& ask) : gpu_(gpu) {
   FileMailbox mailbox;
   const Message answer = ask(pack(mailbox.address));
-  Reader fields(answer);
+  MessageReader fields(answer);
   const auto allocation = fields.get<cuda::IpcHandle>();
   region_offset_ = fields.get<std::uint64_t>();
   const GpuScope scope(gpu_);
@@ -83,7 +83,7 @@ MappedPoolAllocation::~MappedPoolAllocation() {
   });
 }
 
-Message export_pool_allocation(const Region& region, Reader question) {
+Message export_pool_allocation(const Region& region, MessageReader question) {
   const auto mailbox = question.get<FileMailbox::Address>();
   const std::span<std::byte> whole = cuda::find_segment(region.data);
   std::byte* const base = whole.data();

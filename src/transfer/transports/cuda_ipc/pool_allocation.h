@@ -28,6 +28,6 @@ class MappedPoolAllocation {
 
 /// Sends the file of a region's pool, and returns what names the region in that pool. The region's
 /// GPU must be current. Throws Error.
-Message export_pool_allocation(const Region& region, Reader question);
+Message export_pool_allocation(const Region& region, MessageReader question);
 
 }  // namespace gpuwire::detail

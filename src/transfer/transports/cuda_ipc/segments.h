@@ -32,6 +32,6 @@ class MappedSegments {
 
 /// Sends the files of some of a region's segments, and returns where those lie. The region's GPU
 /// must be current. Throws Error.
-Message export_segments(const Region& region, Reader question);
+Message export_segments(const Region& region, MessageReader question);
 
 }  // namespace gpuwire::detail

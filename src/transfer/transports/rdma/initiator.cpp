@@ -160,7 +160,7 @@ std::vector<PlannedPath> plan_paths(Nics& nics, const SessionSetup& opening) {
   const std::vector<NicChoice> own = nics.choose_for(*opening.local);
   std::vector<RemoteNic> theirs;
   const Message answer = opening.ask({});
-  for (Reader fields(answer); theirs.empty() || !fields.ended();)
+  for (MessageReader fields(answer); theirs.empty() || !fields.ended();)
     theirs.push_back(fields.get<RemoteNic>());
   const std::size_t own_nearest = own.size() - (own.back().is_nearest ? 0 : 1);
   const std::size_t their_nearest =

@@ -58,7 +58,7 @@ void Nics::open() {
 
 std::shared_ptr<const RdmaEndpoint>& Nics::find(std::uint32_t index) {
   open();
-  if (index >= endpoints_.size()) Reader::refuse();
+  if (index >= endpoints_.size()) MessageReader::refuse();
   return endpoints_[index];
 }
 

@@ -53,7 +53,8 @@ inline std::vector<QpAddress> ask_for_pairs(const SessionSetup::Ask& ask, PairUs
   for (const QpAddress& address : own) append(setup_message, address);
   const Message answer = ask(setup_message);
   std::vector<QpAddress> pairs;
-  for (Reader fields(answer); pairs.size() < own.size();) pairs.push_back(fields.get<QpAddress>());
+  for (MessageReader fields(answer); pairs.size() < own.size();)
+    pairs.push_back(fields.get<QpAddress>());
   return pairs;
 }
 

@@ -40,10 +40,10 @@ class Rdma final : public Transport {
   }
 
   Message serve(const SetupMessage& setup_message) override {
-    Reader fields(setup_message.details);
+    MessageReader fields(setup_message.details);
     const auto use = fields.get<PairUse>();
     const auto nics = fields.get<NicPair>();
-    if (use > PairUse::lease || nics.initiator >= NicPair::kMostNics) Reader::refuse();
+    if (use > PairUse::lease || nics.initiator >= NicPair::kMostNics) MessageReader::refuse();
     const std::shared_ptr<const RdmaEndpoint> endpoint = nics_.endpoint(nics.target);
     const Holder holder{
         setup_message.initiator->id,

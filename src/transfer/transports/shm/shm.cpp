@@ -181,7 +181,7 @@ class Shm : public Transport {
   std::unique_ptr<Route> open(const SessionSetup& opening) override {
     if (opening.local->on_gpu() || opening.remote.on_gpu()) decline("it cannot reach GPU memory");
     const Message grant = opening.ask({});
-    Reader fields(grant);
+    MessageReader fields(grant);
     return std::make_unique<ShmRoute>(resources_, opening, MemoryLocation::read(fields));
   }
 

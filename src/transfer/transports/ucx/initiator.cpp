@@ -279,7 +279,7 @@ std::unique_ptr<Route> open_ucx_route(Resources& resources, const std::shared_pt
                                       const SessionSetup& opening) {
   Sides sides{opening.local->data, ucx->map(*opening.local), 0, nullptr};
   const Message grant = opening.ask({});
-  Reader fields(grant);
+  MessageReader fields(grant);
   const auto address = fields.bytes();
   const auto packed_key = fields.bytes();
   sides.remote = fields.get<std::uint64_t>();

@@ -12,7 +12,7 @@
 namespace gpuwire::detail {
 
 /// Whether two paths name one regular file, or will once it is made.
-bool is_same_file(const std::string& a, const std::string& b);
+GPUWIRE_TOOLS_API bool is_same_file(const std::string& a, const std::string& b);
 
 /// Turns "-" into a path that leads to whatever standard input reads.
 inline std::string path_of_input(const std::string& name) {
@@ -25,7 +25,7 @@ inline std::string path_of_output(const std::string& name) {
 
 /// A file that replaces an existing one only when it is complete. Until commit() it is
 /// "PATH.partial"; a pipe or a device is written directly. Every failure throws Error.
-class OutputFile {
+class GPUWIRE_TOOLS_API OutputFile {
  public:
   explicit OutputFile(const std::string& path);
   OutputFile(const OutputFile&) = delete;

@@ -1,10 +1,10 @@
-#include "run/gap_list.h"
+#include "record/gap_list.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "reorder/batch_pool.h"
+#include "reorder/batch_store.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -72,19 +72,26 @@ void GapList::list_last_batch(bool ends, std::vector<Row>& rows) const {
   }
 }
 
+void GapList::close_last_batch(const FilePlace& place, bool restarts) {
+  list_last_batch(restarts, open_);
+  const FilePlace next{last_->place.slot + grid_.slots(), last_->place.byte + extents_.batch_bytes};
+  const Row between{restarts ? "resync" : "missing", next.slot, place.slot - next.slot, next.byte,
+                    place.byte - next.byte};
+  if (restarts || between.slots != 0) add_gap(open_, between);
+  const auto still_open = open_.end() - (open_.empty() ? 0 : 1);
+  settled.insert(settled.end(), open_.begin(), still_open);
+  open_.erase(open_.begin(), still_open);
+}
+
+void GapList::end_within_segment(const FilePlace& end) {
+  if (last_) close_last_batch(end, false);
+  last_.reset();
+}
+
 void GapList::add(const Batch& batch, const FilePlace& place) {
-  const bool restarts = last_ && batch.follows_resync();
-  const bool is_first = !last_ || restarts;
+  const bool is_first = last_ ? batch.follows_resync() : !starts_within_segment_;
   if (last_) {
-    list_last_batch(restarts, open_);
-    const FilePlace next{last_->place.slot + grid_.slots(),
-                         last_->place.byte + extents_.batch_bytes};
-    const Row between{restarts ? "resync" : "missing", next.slot, place.slot - next.slot, next.byte,
-                      place.byte - next.byte};
-    if (restarts || between.slots != 0) add_gap(open_, between);
-    const auto still_open = open_.end() - (open_.empty() ? 0 : 1);
-    settled.insert(settled.end(), open_.begin(), still_open);
-    open_.erase(open_.begin(), still_open);
+    close_last_batch(place, is_first);
   } else {
     last_.emplace();
   }

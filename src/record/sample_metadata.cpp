@@ -1,15 +1,14 @@
-#include "run/sample_metadata.h"
+#include "record/sample_metadata.h"
 
 #include <fmt/core.h>
 
 #include <bit>
 #include <nlohmann/json.hpp>
 
-#include "config/derived.h"
 #include "config/names.h"
 #include "config/numbers.h"
 #include "gpuwire/version.h"
-#include "reorder/batch_pool.h"
+#include "reorder/batch_store.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -41,16 +40,16 @@ Json rate_or_null(double rate) {
 
 }  // namespace
 
-SampleMetadata::SampleMetadata(const ReorderConfig& stage, bool is_from_capture)
-    : is_from_capture_(is_from_capture), stage_name_(stage.name), format_(make_format(stage)) {}
+bool has_pair_axis(const std::optional<DataTypes>& types) {
+  return types && types->complex && types->output_type != SampleType::fp32 &&
+         types->output_type != SampleType::fp64;
+}
+
+SampleMetadata::SampleMetadata(StreamFormat expected, bool is_from_capture)
+    : is_from_capture_(is_from_capture), format_(std::move(expected)) {}
 
 bool SampleMetadata::has_same_layout(const Batch& batch) const {
-  const auto type_of = [](const StreamFormat& format) {
-    return format.types ? std::pair(format.types->output_type, format.types->complex)
-                        : std::pair(SampleType::uint8, false);
-  };
-  return batch_shape_.empty() || (std::ranges::equal(batch_shape_, batch.shape()) &&
-                                  type_of(format_) == type_of(BatchAccess::layout(batch).format));
+  return !layout_ || have_same_layout(*layout_, BatchAccess::layout(batch));
 }
 
 bool SampleMetadata::has_same_rate(const Batch& batch) const {
@@ -63,6 +62,7 @@ void SampleMetadata::add(const Batch& batch, const FilePlace& place) {
   const StreamFormat& format = BatchAccess::layout(batch).format;
   const BatchHeader& header = BatchAccess::header(batch);
   if (batch_shape_.empty()) {
+    layout_ = BatchAccess::share_layout(batch);
     format_ = format;
     batch_shape_.assign(batch.shape().begin(), batch.shape().end());
     batch_bytes_ = batch.size_bytes();
@@ -73,7 +73,7 @@ void SampleMetadata::add(const Batch& batch, const FilePlace& place) {
   is_mixed_ |= !has_same_layout(batch);
   last_start_ = place.byte;
   last_batch_bytes_ = batch.size_bytes();
-  segments_.push_back({place, header, {batch.shape().begin(), batch.shape().end()}, format});
+  segments_.push_back({place, header, BatchAccess::share_layout(batch)});
 }
 
 std::uint64_t SampleMetadata::in_whole_batches(std::uint64_t bytes) const {
@@ -81,18 +81,11 @@ std::uint64_t SampleMetadata::in_whole_batches(std::uint64_t bytes) const {
   return bytes < last_start_ ? bytes : bytes - (bytes - last_start_) % last_batch_bytes_;
 }
 
-/// NumPy has complex numbers only of fp32 and fp64.
-bool SampleMetadata::has_pair_axis() const {
-  const std::optional<DataTypes>& types = format_.types;
-  return !is_mixed_ && types && types->complex && types->output_type != SampleType::fp32 &&
-         types->output_type != SampleType::fp64;
-}
-
 std::string SampleMetadata::numpy_type() const {
   if (!format_.types || is_mixed_) return "|u1";
   const SampleType type = format_.types->output_type;
   const std::uint32_t bytes = bits_of(type) / 8;
-  if (format_.types->complex && !has_pair_axis()) return fmt::format("<c{}", 2 * bytes);
+  if (format_.types->complex && !has_pairs()) return fmt::format("<c{}", 2 * bytes);
   // NumPy has no bfloat16, so those are given as their bits.
   const char kind = type == SampleType::bf16 || kind_of(type) == SampleKind::unsigned_integer ? 'u'
                     : kind_of(type) == SampleKind::floating                                   ? 'f'
@@ -104,7 +97,7 @@ std::vector<std::uint64_t> SampleMetadata::shape(std::uint64_t bytes) const {
   if (batch_shape_.empty() || is_mixed_) return {bytes};
   const std::uint64_t batches = bytes / batch_bytes_;
   std::vector<std::uint64_t> shape = batch_shape_;
-  if (has_pair_axis()) shape.push_back(2);
+  if (has_pairs()) shape.push_back(2);
   if (is_flat()) return {std::accumulate(shape.begin(), shape.end(), batches, std::multiplies())};
   // Batches follow one another, so they join into one time axis only if that comes first.
   if (format_.time_axis != 0) shape.insert(shape.begin(), 1);
@@ -120,7 +113,7 @@ std::vector<std::string> SampleMetadata::axis_names() const {
   if (format_.fill == SlotFill::frame) names.pop_back();
   if (format_.frame_rows != 0) names.emplace_back("row");
   names.emplace_back("sample");
-  if (has_pair_axis()) names.emplace_back("iq");
+  if (has_pairs()) names.emplace_back("iq");
   return names;
 }
 
@@ -150,12 +143,14 @@ SampleMetadata::Entries SampleMetadata::take_segments(std::uint64_t bytes) {
               {"time_ns", header.utc_ns ? Json(*header.utc_ns) : Json()},
               {"arrival_ns", header.arrival_ns},
               {"number", header.segment.number},
-              {"batch_shape", start.batch_shape},
+              {"batch_shape", start.layout->shape},
+              {"mask_shape", start.layout->mask_shape},
+              {"stacked", start.layout->format.time_axis != 0},
               {"indices_per_second", rate_or_null(header.indices_per_second)}};
-    describe_type(json, start.format.types);
-    json["wire_slot_bytes"] = start.format.slot_bytes;
-    json["channels"] = start.format.channels;
-    if (const std::optional<WireType>& wire = start.format.announced_type) {
+    describe_type(json, start.layout->format.types);
+    json["wire_slot_bytes"] = start.layout->format.slot_bytes;
+    json["channels"] = start.layout->format.channels;
+    if (const std::optional<WireType>& wire = start.layout->format.announced_type) {
       json["wire_type"] = name_of(wire->type);
       json["wire_complex"] = wire->is_complex;
     }
@@ -190,7 +185,7 @@ std::string SampleMetadata::json_ending(std::uint64_t bytes, std::uint64_t file_
     if (found != nullptr && !found->values.empty()) axis["values"] = found->values;
   }
   Json json{{"version", 1},
-            {"stage", stage_name_},
+            {"stage", format_.name},
             {"source", is_from_capture_ ? "capture" : "live"},
             {"file_bytes", file_bytes},
             {"shape", lengths},

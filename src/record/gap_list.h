@@ -32,6 +32,9 @@ class GapList {
   };
 
   void add(const Batch& batch, const FilePlace& place);
+  // Where files follow one another within a segment, absent slots at their border are `missing`.
+  void start_within_segment() { starts_within_segment_ = true; }
+  void end_within_segment(const FilePlace& end);
 
   /// Rows that no later batch can change. The caller takes them.
   std::vector<Row> settled;
@@ -50,10 +53,12 @@ class GapList {
     bool is_first = true;  ///< No slot has been filled before it, since the start or a resync.
   };
 
+  void close_last_batch(const FilePlace& place, bool restarts);
   void list_last_batch(bool ends, std::vector<Row>& rows) const;
   Row row_of(std::string_view kind, std::uint32_t slot) const;
   std::uint32_t place_in_time(std::uint32_t slot) const;
 
+  bool starts_within_segment_ = false;
   Grid grid_;
   SlotExtents extents_;
   std::size_t sample_bytes_ = 1;

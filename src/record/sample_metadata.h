@@ -6,11 +6,15 @@
 
 #include "gpuwire/batch.h"
 #include "protocols/stream_format.h"
-#include "run/gap_list.h"
+#include "record/gap_list.h"
 
 namespace gpuwire::detail {
 
-/// What the samples of a file are, and when they were taken. docs/output.md describes its forms.
+/// Whether complex samples get a last axis of length 2. NumPy has complex types only of fp32 and
+/// fp64.
+bool has_pair_axis(const std::optional<DataTypes>& types);
+
+/// What the samples of a file are, and when they were taken. docs/recording.md describes its forms.
 ///
 /// Both JSON files start with their list of segments, so that each segment is written only once.
 class SampleMetadata {
@@ -24,7 +28,7 @@ class SampleMetadata {
     std::string sigmf;
   };
 
-  SampleMetadata(const ReorderConfig& stage, bool is_from_capture);
+  SampleMetadata(StreamFormat expected, bool is_from_capture);
 
   /// Whether its shape and type are those of the batches so far.
   bool has_same_layout(const Batch& batch) const;
@@ -45,18 +49,19 @@ class SampleMetadata {
   std::string sigmf_ending() const;
 
   /// SigMF's name for the type, if it has one. Without `data_types`, that is the stream's own type.
-  static std::optional<std::string> sigmf_type(const StreamFormat& format);
+  GPUWIRE_TOOLS_API static std::optional<std::string> sigmf_type(const StreamFormat& format);
 
  private:
   struct SegmentStart {
     FilePlace place;
     BatchHeader header;
-    std::vector<std::uint64_t> batch_shape;
-    StreamFormat format;
+    std::shared_ptr<const BatchLayout> layout;
   };
 
-  bool is_flat() const { return format_.method->is_counter || is_mixed_; }
-  bool has_pair_axis() const;
+  bool is_flat() const {
+    return format_.method == nullptr || format_.method->is_counter || is_mixed_;
+  }
+  bool has_pairs() const { return !is_mixed_ && has_pair_axis(format_.types); }
   std::string numpy_type() const;
   std::vector<std::uint64_t> shape(std::uint64_t bytes) const;
   std::vector<std::string> axis_names() const;
@@ -65,16 +70,16 @@ class SampleMetadata {
   std::uint64_t raw_sample_bytes() const;
 
   bool is_from_capture_;
-  std::string stage_name_;
   // Those of the first batch.
+  std::shared_ptr<const BatchLayout> layout_;
   StreamFormat format_;
   std::vector<std::uint64_t> batch_shape_;
   std::uint64_t batch_bytes_ = 0;
   double indices_per_second_ = 0;
 
   bool is_mixed_ = false;  ///< Its segments differ in shape or type, so it is only bytes.
-  std::uint64_t last_start_ =
-      0;  ///< The first byte of the last segment, and the size of its batches.
+  /// The first byte of the last segment, and the size of its batches.
+  std::uint64_t last_start_ = 0;
   std::uint64_t last_batch_bytes_ = 0;
   std::vector<SegmentStart> segments_;
   bool has_taken_segment_ = false;

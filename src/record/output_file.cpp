@@ -1,4 +1,4 @@
-#include "measure/output_file.h"
+#include "record/output_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
