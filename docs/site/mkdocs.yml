@@ -30,7 +30,7 @@ nav:
 - installing.md
 - changelog.md
 - Tutorials: [tutorials/radio.md, tutorials/detector.md, tutorials/tone.md, tutorials/kv-cache.md]
-- How-to guides: [tuning.md, nixl.md, recording.md, inference.md, plugins.md, reports.md, coming-from.md]
+- How-to guides: [tuning.md, nixl.md, recording.md, sharing.md, inference.md, plugins.md, coming-from.md]
 - Reference:
   - glossary.md
   - command.md
@@ -39,13 +39,12 @@ nav:
   - reorder.md
   - sending.md
   - engines.md
-  - output.md
   - library.md
   - python.md
   - transfer.md
   - device.md
+  - security.md
   - benchmarks.md
-  - compat.md
   - results.md
   - performance.md
   - support.md

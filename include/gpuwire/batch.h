@@ -101,6 +101,7 @@ class GPUWIRE_API Batch {
   std::optional<std::size_t> uncertain_slot() const noexcept;
   /// Whether this is the first batch of a segment other than the stream's first.
   bool follows_resync() const noexcept;
+  /// What the stream has said of this batch's segment. It lasts as long as the batch.
   const Segment& segment() const noexcept { return header_.segment; }
   /// The time at which a camera took the frame, in the ticks of its own clock.
   std::optional<std::uint64_t> device_timestamp() const noexcept {
@@ -114,7 +115,7 @@ class GPUWIRE_API Batch {
   MemoryKind memory() const noexcept;
   /// The type of a sample; empty where bytes are copied as they are.
   std::optional<SampleType> sample_type() const noexcept;
-  /// Whether each sample is a pair of those, real part first.
+  /// Whether each sample is a pair of values of sample_type(), real part first.
   bool is_complex() const noexcept;
   /// The lengths of its axes, and then the samples of a slot. A complex sample counts as one.
   std::span<const std::size_t> shape() const noexcept;
@@ -129,11 +130,12 @@ class GPUWIRE_API Batch {
     check_view(detail::element_type_of<std::remove_cv_t<T>>());
     return data<T>();
   }
-  /// Unchecked.
+  /// The samples, with no check of their type. They are valid until the batch is destroyed.
   template <class T = std::byte>
   T* data() const noexcept {
     return static_cast<T*>(address());
   }
+  /// The bytes at data().
   std::size_t size_bytes() const noexcept;
 
   /// With the stage's `overlap`: a copy in which each source has that many samples from before the
@@ -150,9 +152,11 @@ class GPUWIRE_API Batch {
 
   /// One slot for each packet, SPEAD heap or video line. A GigE Vision frame's last is shorter.
   std::size_t slots() const noexcept;
+  /// The bytes of one slot, after conversion.
   std::size_t slot_bytes() const noexcept;
   /// One byte for each slot: 1 if all of its samples have come, else 0.
   const std::uint8_t* present() const noexcept;
+  /// The number of slots that present() marks.
   std::size_t present_count() const noexcept;
   /// The absent slots that hold some samples. Always host memory.
   std::span<const ShortSlot> short_slots() const noexcept;
@@ -163,7 +167,7 @@ class GPUWIRE_API Batch {
 
   /// Copies bytes from `offset` on to the host, wherever the batch lives. Blocks; throws Error.
   void copy_data(std::span<std::byte> to, std::size_t offset = 0) const;
-  /// Likewise for present(), from the first slot.
+  /// Copies the mask to the host, from the first slot on. Blocks; throws Error.
   void copy_present(std::span<std::uint8_t> to) const;
 
  private:

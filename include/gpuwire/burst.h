@@ -44,6 +44,7 @@ class GPUWIRE_API Burst {
   MemoryKind memory(std::size_t segment = 0) const noexcept;
   /// Each packet's part in one segment, which is empty if the packet ends before it.
   std::span<const Packet> packets(std::size_t segment = 0) const noexcept;
+  /// The number of packets.
   std::size_t size() const noexcept { return packets().size(); }
   /// The sum of the packets' sizes, over all segments.
   std::size_t bytes() const noexcept;
@@ -53,6 +54,7 @@ class GPUWIRE_API Burst {
   std::span<const std::byte> payload(std::size_t index) const noexcept;
   /// The id of the flow that it matched, if any.
   std::optional<std::uint32_t> flow_id(std::size_t index) const noexcept;
+  /// When the packet arrived, and what took that time.
   Timestamp timestamp(std::size_t index) const noexcept;
   /// For TCP and RoCE, the connection that it came on, counted from 1 on each interface. Otherwise
   /// 0.
@@ -71,15 +73,16 @@ class GPUWIRE_API Burst {
   std::optional<CudaStream> stream_;
 };
 
+/// What a receive queue has had so far.
 struct RxCounters {
   std::uint64_t packets = 0;  ///< Handed to bursts or to reorder stages.
-  std::uint64_t bytes = 0;
+  std::uint64_t bytes = 0;    ///< Of whole frames, or on a socket of UDP payloads.
   std::uint64_t bursts = 0;
   std::map<std::string, std::uint64_t> dropped;  ///< By reason; see docs/results.md.
 };
 
-/// A receive queue. Any thread may call it. Packets of flows that feed a reorder stage are
-/// counted here but do not appear in bursts.
+/// A receive queue, which its Stream owns. Any thread may call it. Packets of flows that feed a
+/// reorder stage are counted here but do not appear in bursts.
 class GPUWIRE_API RxQueue {
  public:
   RxQueue(const RxQueue&) = delete;
@@ -88,12 +91,13 @@ class GPUWIRE_API RxQueue {
   /// The next burst. Empty after `timeout`, or at once when ended(). With PollMode::direct, the
   /// caller polls the engine, at least once, and does not sleep.
   std::optional<Burst> next(std::chrono::nanoseconds timeout) noexcept;
-  /// The same, but the buffers are reused only once `stream` has passed the point where the burst
-  /// is destroyed. For `device` and `host_pinned` regions.
+  /// The next burst, whose buffers are reused only once `stream` has passed the point where the
+  /// burst is destroyed. The stream must outlive the burst. For `device` and `host_pinned` regions.
   std::optional<Burst> next(std::chrono::nanoseconds timeout, CudaStream stream) noexcept;
 
   /// The input has ended and every burst has been taken.
   bool ended() const noexcept;
+  /// A snapshot of the queue's counters.
   RxCounters counters() const;
 
  private:
@@ -102,21 +106,25 @@ class GPUWIRE_API RxQueue {
   detail::Receiver* receiver_;
 };
 
-/// Buffers to fill and send: frames on a raw interface, UDP payloads on a socket.
-/// Destroying it unsent returns them.
+/// Buffers to fill and send: frames on a raw interface, UDP payloads on a socket. Destroying it
+/// unsent returns them. One thread at a time may use it, and it may outlive the stream.
 class GPUWIRE_API TxBurst {
  public:
   TxBurst(TxBurst&& other) noexcept = default;
   TxBurst& operator=(TxBurst&& other) noexcept;
   ~TxBurst();
 
-  /// As for Burst. A packet fills each segment before the next.
+  /// The queue's regions. A packet fills its buffer in each before the next.
   std::size_t segments() const noexcept;
   /// The bytes of a packet that a segment holds.
   std::size_t segment_size(std::size_t segment) const noexcept;
+  /// Where that segment's buffers are.
   MemoryKind memory(std::size_t segment = 0) const noexcept;
+  /// The packets that have been appended.
   std::size_t size() const noexcept;
+  /// The most packets that it holds.
   std::size_t capacity() const noexcept;
+  /// The most bytes of a packet, over all segments.
   std::size_t max_packet_size() const noexcept;
   /// The first packet's buffer, for filling before append() gives the sizes.
   std::byte* data(std::size_t segment = 0) const noexcept;
@@ -153,6 +161,7 @@ class GPUWIRE_API TxBurst {
   std::uint32_t chunk_;
 };
 
+/// What a send queue has sent so far.
 struct TxCounters {
   std::uint64_t packets = 0;
   std::uint64_t bytes = 0;
@@ -160,24 +169,26 @@ struct TxCounters {
   std::uint64_t unsent = 0;  ///< Refused by the system, or still queued when the stream stopped.
 };
 
-/// A send queue. Any thread may call it.
+/// A send queue, which its Stream owns. Any thread may call it.
 class GPUWIRE_API TxQueue {
  public:
   TxQueue(const TxQueue&) = delete;
   TxQueue& operator=(const TxQueue&) = delete;
 
-  /// An empty burst. Empty after `timeout`, or at once when the stream has stopped.
+  /// Returns a burst with no packets. Returns nothing after `timeout`, or at once when the stream
+  /// has stopped.
   std::optional<TxBurst> acquire(std::chrono::nanoseconds timeout) noexcept;
 
   /// Queues a burst without blocking. False if it is another queue's, or the stream has stopped.
   /// With PollMode::direct, the caller sends its one packet, and false also means that it could
   /// not leave within 100 ms.
   bool send(TxBurst burst) noexcept;
-  /// The same, but it leaves once `stream` has passed this point, so kernels can fill it.
+  /// Queues a burst that leaves once `stream` has passed this point, so that kernels can fill it.
   bool send(TxBurst burst, CudaStream stream) noexcept;
 
   /// Waits until all that was queued has left. False after `timeout`.
   bool flush(std::chrono::nanoseconds timeout) noexcept;
+  /// A snapshot of the queue's counters.
   TxCounters counters() const noexcept;
 
  private:

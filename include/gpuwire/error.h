@@ -25,14 +25,18 @@ enum class Layer {
   system,        ///< Limits, privileges, disk or driver.
 };
 
+/// The layer's name, such as "config".
 GPUWIRE_API std::string_view to_string(Layer layer) noexcept;
 
 /// What set-up throws. what() says what happened, and advice() what to do about it.
 class GPUWIRE_API Error : public std::runtime_error {
  public:
+  /// Copies both texts.
   Error(Layer layer, const std::string& message, const std::string& advice);
 
+  /// Where the cause lies.
   Layer layer() const noexcept { return layer_; }
+  /// What to do about it. The text lasts as long as the error.
   const char* advice() const noexcept { return advice_.what(); }
 
  private:

@@ -4,6 +4,7 @@
 
 namespace gpuwire {
 
+/// Where a buffer is, which says who can read it.
 enum class MemoryKind {
   host,         ///< Ordinary memory.
   huge,         ///< Reserved huge pages.

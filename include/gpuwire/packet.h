@@ -20,6 +20,7 @@ enum class TimeSource : std::uint8_t {
   capture,  ///< Whatever made the capture.
 };
 
+/// A packet's time of arrival.
 struct Timestamp {
   std::int64_t ns = 0;  ///< Since 1970, or for a NIC since its clock's epoch.
   TimeSource source = TimeSource::worker;

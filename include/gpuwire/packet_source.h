@@ -12,20 +12,24 @@
 
 namespace gpuwire {
 
+/// One packet of a source. Its memory stays the source's, and must not change until release(). A
+/// GPU reads the aligned 16 bytes around each of its ends.
 struct SourcePacket {
   /// The packet in host memory; for a source in device memory, its first `header_bytes`.
   const std::byte* data = nullptr;
   const std::byte* body = nullptr;  ///< For a source in device memory, the rest of the packet.
-  std::uint32_t size = 0;           ///< Of the whole packet.
+  std::uint32_t size = 0;           ///< The bytes of the whole packet.
 };
 
+/// What a source's packets are, and where they lie.
 struct SourceTraits {
   Framing framing = Framing::ethernet;
   /// Where the packets are. A GPU stage reads `host_pinned` and `device` memory in place.
   MemoryKind memory = MemoryKind::host;
   int gpu = 0;
   /// For `device`: how much of each packet is in pinned memory instead. It must cover the headers
-  /// that flows and stages read. A stage copies nothing if its samples start at or after it.
+  /// that flows and stages read. A stage whose method is `axes` or a counter copies nothing if its
+  /// samples start at or after it. Packets for bursts are always copied.
   std::uint32_t header_bytes = 0;
   /// The most packets that the stream may hold at once. At least 256.
   std::size_t buffers = 0;
@@ -33,11 +37,13 @@ struct SourceTraits {
   bool lossless = false;
 };
 
-/// One thread at a time calls it. An exception ends the stream, and becomes its error().
+/// The interface that a source implements. The stream shares its ownership, and calls it from one
+/// thread at a time. An exception ends the stream, and becomes its error().
 class PacketSource {
  public:
   virtual ~PacketSource() = default;
 
+  /// Describes the source. The answer must not change.
   virtual SourceTraits traits() const = 0;
   /// Fills in the packets that have arrived, and returns how many. It must not wait.
   virtual std::size_t poll(std::span<SourcePacket> packets) = 0;

@@ -21,19 +21,23 @@ namespace gpuwire {
 struct Launch {
   std::string launcher;  ///< "torchrun", "mpirun" or "slurm".
   int rank = 0;
-  int size = 1;
+  int size = 1;  ///< The number of ranks.
   /// Rank 0's host. Empty if the job spans several and the launcher does not tell.
   std::string master_address;
 };
 
-/// Empty unless a launcher started this process.
+/// Reads the variables of torchrun, Open MPI, MPICH and srun, in that order. Returns nothing unless
+/// one of them started this process. Rank 0's address is 127.0.0.1 for a job on one host, and
+/// otherwise MASTER_ADDR or the first node of the Slurm step.
 GPUWIRE_API std::optional<Launch> find_launch();
 
+/// Where two processes meet, and what they must agree on.
 struct RendezvousOptions {
   bool listen = false;                ///< One side listens and the other connects, in any order.
   std::string address = "127.0.0.1";  ///< The listener's. It listens on no other.
   std::uint16_t port = 18515;         ///< 0 lets the listener take a free one.
   std::string local_address{};        ///< To connect from. By default the route decides.
+  /// How long to wait for the other side.
   std::chrono::nanoseconds connect_timeout = std::chrono::seconds(60);
   /// A peer that is silent for this long is dead. The shorter of the two sides' holds.
   std::chrono::nanoseconds peer_timeout = std::chrono::seconds(10);
@@ -49,20 +53,25 @@ struct RendezvousOptions {
 };
 
 /// A connection between two processes, for what they tell each other before and between transfers.
-/// A thread keeps it alive and watches the peer. Every failure throws Error.
+/// A thread keeps it alive and watches the peer. One thread at a time may call it. Every failure
+/// throws Error.
 class GPUWIRE_API Rendezvous {
  public:
+  /// The most bytes of a message.
   static constexpr std::size_t kLongestMessage = std::size_t{16} << 20;
 
-  /// Returns once the two have met and agree.
+  /// Returns once the two have met and agree. The listener turns away callers that lack the secret,
+  /// and goes on waiting.
   explicit Rendezvous(RendezvousOptions options);
   Rendezvous(Rendezvous&&) noexcept;
   Rendezvous& operator=(Rendezvous&&) noexcept;
   /// Delivers what was sent, then disconnects.
   ~Rendezvous();
 
+  /// Copies the message and queues it.
   void send(std::span<const std::byte> message);
-  /// A dead peer ends the wait, however long `timeout` is.
+  /// Returns the peer's next message, and throws after `timeout`. A dead peer ends the wait at
+  /// once.
   std::vector<std::byte> receive(std::chrono::nanoseconds timeout);
   /// Sends a message and receives the peer's.
   std::vector<std::byte> exchange(std::span<const std::byte> message,
@@ -75,7 +84,9 @@ class GPUWIRE_API Rendezvous {
   /// Tells the peer why this side gives up. The peer's waits then throw that.
   void abort(const Error& reason);
 
+  /// This side's IP address on the connection.
   const std::string& local_address() const;
+  /// The other side's IP address on the connection.
   const std::string& peer_address() const;
 
  private:

@@ -35,7 +35,7 @@ struct ReaderOptions {
 
 /// What a reader has had so far.
 struct ReaderCounters {
-  std::uint64_t batches = 0;
+  std::uint64_t batches = 0;  ///< Those that it has handed out.
   std::uint64_t skipped = 0;  ///< Batches that it was too slow for. Always 0 for a lossless reader.
   std::chrono::nanoseconds delay{};  ///< From the last batch's publication until it was handed out.
 };
@@ -48,10 +48,12 @@ class GPUWIRE_API Reader {
   explicit Reader(const std::string& name, const ReaderOptions& options = {});
   Reader(Reader&& other) noexcept = default;
   Reader& operator=(Reader&& other) noexcept;
+  /// Gives back the batches that it has not handed out.
   ~Reader();
 
   /// As Reorder::batches(). The loop throws error() after the last batch.
   BatchRange batches();
+  /// The same loop, with each buffer kept until `stream` has passed the batch's destruction.
   BatchRange batches(CudaStream stream);
   /// The next batch, complete in memory. Empty after `timeout`, or at once when ended(). With a
   /// CUDA stream, its buffer goes back once that has passed the point of its destruction.
@@ -65,6 +67,7 @@ class GPUWIRE_API Reader {
   /// Why it has ended, unless the stream or the stretch came to its end: the publisher failed or
   /// was killed, or has detached this reader.
   std::optional<Error> error() const;
+  /// A snapshot of the reader's counters.
   ReaderCounters counters() const noexcept;
 
  private:

@@ -32,12 +32,14 @@ struct Blocks {
   std::uint64_t stride = 0;  ///< From one block's start to the next's. 0 means `bytes`.
 };
 
-/// One side's blocks, numbered from 0, so that a request can name them by index.
+/// One side's blocks, numbered from 0, so that a request can name them by index. It never changes,
+/// so any thread may use it.
 class GPUWIRE_API BlockList {
  public:
   /// Throws Error if an offset or the number of blocks does not fit 64 bits.
   explicit BlockList(std::span<const Blocks> blocks);
 
+  /// The number of blocks.
   std::uint64_t size() const noexcept { return starts_.back(); }
 
  private:
@@ -47,13 +49,16 @@ class GPUWIRE_API BlockList {
   std::vector<std::uint64_t> starts_{0};  ///< The index of each run's first block, then size().
 };
 
+/// Some blocks of a list, for one call. It owns neither member.
 struct BlockSelection {
   const BlockList& list;
   std::span<const std::uint64_t> indices;
 };
 
+/// Both kinds of request take the same options.
 using BlockRequestOptions = RequestOptions;
 
+/// What a peer's descriptor says of one of its registrations. The members are as in Registration.
 struct RemoteRegistration {
   std::uint64_t id = 0;
   std::uint64_t size = 0;
@@ -70,9 +75,10 @@ class GPUWIRE_API BlockRequest {
   /// Does not wait. The request goes on to its end, and Registration::deregister() waits for it.
   ~BlockRequest();
 
-  /// Once it is not pending, nothing touches its local blocks.
+  /// Returns the status without waiting. Once that is not `pending`, nothing touches the local
+  /// blocks.
   TransferStatus poll() const noexcept;
-  /// Still pending if `timeout` passes first.
+  /// Waits for the end, and returns `pending` if `timeout` passes first.
   TransferStatus wait(
       std::chrono::nanoseconds timeout = std::chrono::nanoseconds::max()) const noexcept;
   /// Returns at once. What has not started is left out, and so is the notification. The request
@@ -101,18 +107,20 @@ class GPUWIRE_API BlockRequest {
 /// thread may use it.
 class GPUWIRE_API RemoteEngine {
  public:
+  /// The most bytes of a notification.
   static constexpr std::size_t kLongestNotification = Notification::kLongest;
 
   /// The peer's TransferEngine::name().
   const std::string& name() const noexcept;
-  /// In the order in which the peer made them, or add() was told of them.
+  /// The peer's registrations, in the order in which it made them or add() was told of them.
   std::vector<RemoteRegistration> registrations() const;
   /// Learns of one more registration from its descriptor(), or of the whole present set from its
   /// engine's. Returns those that the descriptor lists. Throws Error.
   std::vector<RemoteRegistration> add(std::span<const std::byte> descriptor);
 
-  /// All of the peer's tensor of that name, or of that RemoteRegistration::id. Throws Error.
+  /// Selects all of the peer's tensor of that name. Throws Error.
   Selection select(std::string_view name) const;
+  /// Selects all of the peer's tensor with that RemoteRegistration::id. Throws Error.
   Selection select(std::uint64_t registration) const;
 
   /// Copies each local selection to the remote one at the same place in the list. The two have the
@@ -120,13 +128,17 @@ class GPUWIRE_API RemoteEngine {
   [[nodiscard]] BlockRequest write(std::span<const Selection> local,
                                    std::span<const Selection> remote,
                                    const RequestOptions& options = {}) const;
+  /// Copies each remote selection to the local one at the same place in the list. If a destination
+  /// names an element twice, either value may land.
   [[nodiscard]] BlockRequest read(std::span<const Selection> local,
                                   std::span<const Selection> remote,
                                   const RequestOptions& options = {}) const;
+  /// Writes a single selection.
   [[nodiscard]] BlockRequest write(const Selection& local, const Selection& remote,
                                    const RequestOptions& options = {}) const {
     return write(std::span(&local, 1), std::span(&remote, 1), options);
   }
+  /// Reads a single selection.
   [[nodiscard]] BlockRequest read(const Selection& local, const Selection& remote,
                                   const RequestOptions& options = {}) const {
     return read(std::span(&local, 1), std::span(&remote, 1), options);
@@ -136,16 +148,19 @@ class GPUWIRE_API RemoteEngine {
   /// Session::kMostPieces blocks, which land in no particular order.
   [[nodiscard]] BlockRequest write(std::span<const Blocks> local, std::span<const Blocks> remote,
                                    const RequestOptions& options = {}) const;
+  /// Copies each remote block to the local block at the same place in the list.
   [[nodiscard]] BlockRequest read(std::span<const Blocks> local, std::span<const Blocks> remote,
                                   const RequestOptions& options = {}) const;
+  /// Copies each chosen local block to the remote block at the same place among the indices.
   [[nodiscard]] BlockRequest write(const BlockSelection& local, const BlockSelection& remote,
                                    const RequestOptions& options = {}) const;
+  /// Copies each chosen remote block to the local block at the same place among the indices.
   [[nodiscard]] BlockRequest read(const BlockSelection& local, const BlockSelection& remote,
                                   const RequestOptions& options = {}) const;
-  /// A notification with no data.
+  /// Sends a notification with no data.
   BlockRequest notify(std::string_view text) const;
 
-  /// Done while the connection is usable. It never reconnects: call connect() again.
+  /// Returns `done` while the connection is usable. It never reconnects, so call connect() again.
   TransferStatus status() const noexcept;
   /// Waits until every request that has been posted has ended, even those that were dropped.
   /// Returns false if `timeout` passes first.

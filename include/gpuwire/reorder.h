@@ -23,21 +23,21 @@ class Stage;
 struct ReorderAccess;
 }  // namespace detail
 
-/// received = placed + duplicate + late + malformed + overrun + outside + control, in every
-/// snapshot.
+/// What a stage has done with its packets. In every snapshot, received = placed + duplicate + late
+/// + malformed + overrun + outside + control.
 struct ReorderCounters {
-  std::uint64_t received = 0;
-  std::uint64_t placed = 0;
-  std::uint64_t duplicate = 0;  ///< Its slot in an open batch was already filled.
-  std::uint64_t late = 0;       ///< Its batch was outside the window.
-  std::uint64_t malformed = 0;
-  std::uint64_t overrun = 0;  ///< Every output buffer was held, and there was no room to wait in.
-  std::uint64_t outside = 0;  ///< It has a value that is not on one of the axes.
-  std::uint64_t control = 0;  ///< It belongs to the protocol, and carries no samples.
-  std::uint64_t padded = 0;   ///< Slots that got too few samples. Reports call this `short`.
-  std::uint64_t missing = 0;  ///< Slots never filled, between the lowest and the highest placed.
-  std::uint64_t idle = 0;     ///< Slots for which the source chose to send nothing.
-  std::uint64_t batches = 0;
+  std::uint64_t received = 0;   ///< Packets that reached the stage.
+  std::uint64_t placed = 0;     ///< Packets whose samples went into a batch.
+  std::uint64_t duplicate = 0;  ///< Packets whose slot in an open batch was already filled.
+  std::uint64_t late = 0;       ///< Packets whose batch was outside the window.
+  std::uint64_t malformed = 0;  ///< Packets whose lengths or fields contradict the config.
+  std::uint64_t overrun = 0;    ///< Packets that found no free buffer, and no room to wait in.
+  std::uint64_t outside = 0;    ///< Packets with a value that is on none of the axes.
+  std::uint64_t control = 0;    ///< Packets of the protocol that carry no samples.
+  std::uint64_t padded = 0;     ///< Slots that got too few samples. Reports call this `short`.
+  std::uint64_t missing = 0;    ///< Slots never filled, between the lowest and the highest placed.
+  std::uint64_t idle = 0;       ///< Slots for which the source chose to send nothing.
+  std::uint64_t batches = 0;    ///< Batches delivered that have a packet.
   std::uint64_t empty_batches = 0;  ///< Delivered with no packet at all, and not in `batches`.
   std::uint64_t withheld = 0;       ///< Incomplete batches kept back by `missing_action: drop`.
   std::uint64_t resyncs = 0;        ///< The segments after the first.
@@ -47,7 +47,7 @@ struct ReorderCounters {
 
 /// Counts slots rather than packets, which differ where several packets fill one slot.
 struct SlotCounters {
-  std::uint64_t filled = 0;
+  std::uint64_t filled = 0;  ///< Slots that have all of their samples.
   /// The part of `missing` that no packet can fill any more. Unlike `missing`, it never falls.
   std::uint64_t lost = 0;
   /// Filled without a copy, by `reorder_engine: hw`.
@@ -67,7 +67,7 @@ struct SourceCounters {
 struct StreamEvent {
   enum class Kind {
     gap,              ///< `slots` are missing, in the batch or the outage that starts at `index`.
-    segment,          ///< A new segment begins at `index`.
+    segment,          ///< The Segment::number in which it happened.
     source_left_out,  ///< The time of `source` disagrees with the others'.
     source_back,      ///< It agrees again.
   };
@@ -76,16 +76,18 @@ struct StreamEvent {
   /// Counts the stage's events from 0. A number is skipped if its event was not taken in time.
   std::uint64_t number = 0;
   std::uint64_t segment = 0;
-  std::int64_t index = 0;  ///< On the time axis.
-  std::uint64_t slots = 0;
+  std::int64_t index = 0;               ///< On the time axis.
+  std::uint64_t slots = 0;              ///< For a gap, the slots that it lacks.
   std::optional<std::size_t> source{};  ///< Its place in Reorder::sources().
 };
 
 class Reorder;
 
-/// A stage's batches, for one loop. See Reorder::batches().
+/// A stage's batches, for one loop on one thread. It must not outlive its stage or reader. See
+/// Reorder::batches().
 class GPUWIRE_API BatchRange {
  public:
+  /// An input iterator, whose increment waits for the next batch.
   class Iterator {
    public:
     using value_type = Batch;
@@ -105,6 +107,7 @@ class GPUWIRE_API BatchRange {
     BatchRange* range_ = nullptr;
   };
 
+  /// Waits for the first batch.
   Iterator begin() {
     Iterator first;
     first.range_ = this;
@@ -125,7 +128,7 @@ class GPUWIRE_API BatchRange {
   std::optional<Batch> batch_;
 };
 
-/// The output of a reorder stage. Any thread may call it.
+/// The output of a reorder stage, which its Stream owns. Any thread may call it.
 class GPUWIRE_API Reorder {
  public:
   Reorder(const Reorder&) = delete;
@@ -136,6 +139,9 @@ class GPUWIRE_API Reorder {
   /// the loop throws that Error after the last batch. Each batch is as from next(), with or without
   /// a CUDA stream.
   BatchRange batches();
+  /// The same loop, with each batch ordered on `stream`. The stream must outlive the batches, and
+  /// must not be capturing a graph. With cudaStreamPerThread, destroy a batch on the thread that
+  /// took it.
   BatchRange batches(CudaStream stream);
 
   /// The next batch, complete in memory. Empty after `timeout`, or at once when ended().
@@ -151,18 +157,21 @@ class GPUWIRE_API Reorder {
   /// The input has ended and every batch has been taken.
   bool ended() const noexcept;
 
+  /// A consistent snapshot of the stage's counters.
   ReorderCounters counters() const noexcept;
+  /// A snapshot of the counters that go by slots.
   SlotCounters slot_counters() const noexcept;
-  /// In the order of the cells of a batch's row.
+  /// The counters of each source, in the order in which a batch has them.
   std::vector<SourceCounters> sources() const;
   /// The oldest of the last 1024 events that has not been taken. Empty after `timeout`, or at once
   /// if the input has ended and none is left.
   std::optional<StreamEvent> next_event(std::chrono::nanoseconds timeout) noexcept;
+  /// The stage's name in the config.
   const std::string& name() const noexcept;
   /// The name for a Reader. A stage with a history and no `publish` gets one that is its own. Empty
   /// if the stage has neither.
   const std::string& published_name() const noexcept;
-  /// "cpu" or "gpu".
+  /// Where the stage runs: "cpu" or "gpu".
   std::string_view backend() const noexcept;
 
  protected:
@@ -175,8 +184,10 @@ class GPUWIRE_API Reorder {
   std::unique_ptr<detail::Stage> stage_;
 };
 
-/// A reorder stage without a Stream, for packets that are already in memory.
-/// One thread at a time may feed it. Feeding throws Error only if the GPU fails.
+/// A reorder stage without a Stream, for packets that are already in memory. One thread at a time
+/// may feed it. Feeding throws Error only if the GPU fails. Its kernels read aligned vectors of 16
+/// bytes, so the packets' allocation must include the whole vectors that hold each packet's first
+/// and last byte.
 class GPUWIRE_API ManualReorder : public Reorder {
  public:
   /// Allocates `output`. `source` is where packets will be; a GPU stage needs `device` or
@@ -190,7 +201,7 @@ class GPUWIRE_API ManualReorder : public Reorder {
   std::uint64_t push(std::span<const Packet> packets);
   /// How many pushes are finished. Does not block.
   std::uint64_t completed();
-  /// Waits until all are.
+  /// Waits until all pushes are finished.
   void drain();
   /// Ends the input: delivers the open batches. Later packets are refused.
   void finish();

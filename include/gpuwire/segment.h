@@ -16,7 +16,7 @@ struct Segment {
   std::optional<double> bandwidth{};      ///< In Hz.
   std::optional<double> gain{};           ///< In dB.
   std::optional<std::uint32_t> width{};   ///< Of an image, in pixels.
-  std::optional<std::uint32_t> height{};  ///< Likewise.
+  std::optional<std::uint32_t> height{};  ///< Of an image, in rows.
   /// GenICam's code for a camera's pixel format.
   std::optional<std::uint32_t> pixel_format{};
 

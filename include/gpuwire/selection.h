@@ -24,16 +24,17 @@ struct DataType {
   std::uint8_t bits = 8;
   std::uint16_t lanes = 1;
 
+  /// The size of one element.
   std::size_t bytes() const noexcept { return std::size_t{bits} * lanes / 8; }
   bool operator==(const DataType&) const = default;
 };
 
-/// Such as "float16".
+/// The type's name, such as "float16".
 GPUWIRE_API std::string to_string(DataType type);
 
-/// A tensor in host, pinned or GPU memory.
+/// Describes a tensor in host, pinned or GPU memory. It does not own the memory.
 struct Tensor {
-  /// From DLPack's DLTensor.
+  /// Describes the same memory as DLPack's DLTensor does.
   template <class DLTensor>
   static Tensor from_dlpack(const DLTensor& tensor) {
     return {static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
@@ -99,14 +100,18 @@ struct TensorLayout {
 /// As in NumPy, a negative index counts from the end. The calls throw Error.
 class GPUWIRE_API Selection {
  public:
+  /// The most axes of a selection.
   static constexpr std::size_t kMostAxes = detail::TensorLayout::kMostAxes;
 
   /// Not for applications.
   Selection(std::uint64_t registration, const detail::TensorLayout& layout)
       : registration_(registration), layout_(layout) {}
 
+  /// The id of the registration that it is part of.
   std::uint64_t registration() const noexcept { return registration_; }
+  /// The type of its elements.
   DataType dtype() const noexcept { return layout_.dtype; }
+  /// The length of each axis. The span lasts as long as the selection.
   std::span<const std::int64_t> shape() const noexcept {
     return {layout_.shape.data(), layout_.rank};
   }

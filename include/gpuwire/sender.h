@@ -44,9 +44,9 @@ struct SenderOptions {
   std::optional<double> rate_gbps{};  ///< In place of the stage's `send.rate_gbps`.
   /// The time of the first sample. Later times keep their distance from it.
   std::optional<UtcTime> start{};
-  Impairment impair{};
-  bool portable = false;  ///< As in StreamOptions.
-  WarningHandler on_warning{};
+  Impairment impair{};          ///< Faults to add on purpose.
+  bool portable = false;        ///< As in StreamOptions.
+  WarningHandler on_warning{};  ///< Told of clipping, and of a failure in the destructor.
   /// Called several times a second on the caller's thread, while a call of the sender lasts. What
   /// it throws ends that call.
   std::function<void()> on_wait{};
@@ -106,7 +106,7 @@ class GPUWIRE_API Sender {
   /// memory may be changed when this returns, and one on a GPU by later work of its CUDA stream.
   /// An array that does not fit the config is refused whole.
   void send(const Tensor& array, const SendOptions& options = {});
-  /// The same for a batch, with its own index, time, mask and segment.
+  /// Sends a batch as that array, with its own index, time, mask and segment.
   void send(const Batch& batch, std::optional<CudaStream> stream = std::nullopt);
   /// Throws if send() would refuse the array's shape or type. It reads and sends nothing, but the
   /// array counts as the first.
@@ -123,6 +123,7 @@ class GPUWIRE_API Sender {
   std::string sdp() const;
   /// Where the packets go, for a message.
   std::string destination() const;
+  /// A snapshot of the sender's counters.
   SenderCounters counters() const;
 
  private:

@@ -18,16 +18,24 @@
 
 namespace gpuwire {
 
+/// Which of a config's queues to start: all, the receiving ones or the sending ones.
 enum class Direction { both, rx, tx };
 
-/// Memory of the caller's, such as a tensor, that a region uses instead of allocating.
+/// Memory of the caller's, such as a tensor, that a region uses instead of allocating. If only one
+/// stage uses the region, its buffers lie one after another from the start. roce, dpdk and ibverbs
+/// cut a receive queue's memory into buffers as large as the MTU, and direct placement needs room
+/// for its extra buffers.
 struct RegionMemory {
+  /// Of the region's kind, at a multiple of 16 bytes. It holds `num_bufs` × `buf_size`, with
+  /// `buf_size` rounded up to a multiple of 16 for packets and of 256 for batches. Host memory is
+  /// pinned if a GPU needs it.
   std::span<std::byte> bytes;
   /// Kept until the stream and its last burst and batch have gone. Without one, the caller must
   /// keep the memory for that long.
   std::shared_ptr<const void> owner{};
 };
 
+/// How a Stream departs from its config.
 struct StreamOptions {
   /// Substitutes host memory, CPU reorder and software loopback for hardware that is absent.
   bool portable = false;
@@ -43,7 +51,7 @@ struct StreamOptions {
   /// By an interface's name, sources that take the place of its engine: one for each of its receive
   /// queues, in their order.
   std::map<std::string, std::vector<std::shared_ptr<PacketSource>>> sources{};
-  /// By a region's name. docs/library.md says how large it must be.
+  /// Memory of the caller's, by the name of the region that is to use it.
   std::map<std::string, RegionMemory> memory{};
   /// Gets each warning within a second of its cause. While a cause lasts, the warning comes again
   /// with its new numbers at most every five seconds, and once more at the end.
@@ -57,28 +65,34 @@ struct StreamOptions {
 /// Memory that RoCE peers use without this side's help.
 struct ExposedMemory {
   std::span<std::byte> memory;  ///< Of the region's kind. It lasts as long as the stream.
-  RemoteMemory remote;          ///< What to tell them.
+  RemoteMemory remote;          ///< The address and key that a peer needs to reach this memory.
 };
 
 /// One of a stream's counters, in the form that metrics exporters take.
 struct CounterSample {
-  std::string name;  ///< Such as "rx_packets". docs/recording.md lists them.
-  std::string description;
-  std::map<std::string, std::string> labels;
+  std::string name;         ///< Such as "rx_packets". docs/recording.md lists them.
+  std::string description;  ///< One line, for an exporter's help text.
+  std::map<std::string, std::string> labels;  ///< Such as the interface and the queue.
   std::uint64_t value = 0;
 };
 
-/// The queues, workers and reorder stages of one config. It runs from construction until stop().
+/// The queues, workers and reorder stages of one config. It runs from construction until stop(),
+/// and a process may have several. One thread at a time may change or stop it. Any thread may use
+/// its queues and stages, and call warnings() and error().
 class GPUWIRE_API Stream {
  public:
+  /// Copies the config, validates it, allocates its regions and starts its threads. Throws Error.
   explicit Stream(const Config& config, const StreamOptions& options = {});
   Stream(Stream&& other) noexcept;
   Stream& operator=(Stream&& other) noexcept;
+  /// Calls stop(). Batches and bursts that the application holds stay valid.
   ~Stream();
 
-  /// These throw Error for an unknown name. The references last as long as the stream.
+  /// The stage of that name, which lasts as long as the stream. Throws Error for an unknown name.
   Reorder& reorder(std::string_view name);
+  /// That receive queue, which lasts as long as the stream. Throws Error if there is none.
   RxQueue& rx(std::string_view interface, int queue = 0);
+  /// That send queue, which lasts as long as the stream. Throws Error if there is none.
   TxQueue& tx(std::string_view interface, int queue = 0);
 
   /// With StreamOptions::tap, a copy of each packet that the interface's queues and stages get, in
@@ -89,19 +103,27 @@ class GPUWIRE_API Stream {
   // nothing. One that would leave an invalid config throws Error and changes nothing. They alter
   // what config() and substitutions() refer to, so no other thread may be reading those.
 
+  /// Adds a region for later queues to use.
   void add_region(const MemoryRegionConfig& region);
-  /// No queue may be using it. Its memory goes once the last burst in it has.
+  /// Removes a region that no queue is using. Its memory goes once the last burst in it has.
   void remove_region(std::string_view name);
+  /// Starts a receive queue, which lasts as long as the stream.
   RxQueue& add_rx_queue(std::string_view interface, const QueueConfig& queue);
-  /// No flow may lead to it. It ends as at stop(), and starts again if its id is added again.
+  /// Ends a receive queue to which no flow leads, as stop() would. It starts again if its id is
+  /// added again.
   void remove_rx_queue(std::string_view interface, int queue);
+  /// Starts a send queue, which lasts as long as the stream.
   TxQueue& add_tx_queue(std::string_view interface, const QueueConfig& queue);
+  /// Ends a send queue.
   void remove_tx_queue(std::string_view interface, int queue);
-  /// It is matched after the flows that are there already.
+  /// Adds a flow, which is matched after those that are there already. Packets that arrive during a
+  /// change may overtake one another.
   void add_rx_flow(std::string_view interface, const FlowConfig& flow);
-  /// It must not feed a reorder stage.
+  /// Removes a flow that feeds no reorder stage.
   void remove_rx_flow(std::string_view interface, std::uint32_t flow);
+  /// Adds a flow that puts tags or tunnel headers on the packets that it matches.
   void add_tx_flow(std::string_view interface, const FlowConfig& flow);
+  /// Removes a sending flow.
   void remove_tx_flow(std::string_view interface, std::uint32_t flow);
 
   /// Allocates all of a region's buffers in one piece, apart from any queue's, for the peers of a
@@ -111,6 +133,7 @@ class GPUWIRE_API Stream {
   /// As setsockopt(2), on each of the interface's sockets, present and future. Throws Error.
   void set_socket_option(std::string_view interface, int level, int option,
                          std::span<const std::byte> value);
+  /// Sets a socket option whose value is an int. Throws Error.
   void set_socket_option(std::string_view interface, int level, int option, int value);
   /// As getsockopt(2) for an int, on its first socket. Throws Error.
   int socket_option(std::string_view interface, int level, int option) const;

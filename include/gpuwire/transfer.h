@@ -32,23 +32,29 @@ class RegistrationState;
 struct SessionState;
 }  // namespace detail
 
-/// For the rdma transport. Where a size is 0, one is chosen that the device has.
+/// For the rdma transport. Where a size is 0, one is chosen that the device has. The MTU is the
+/// smaller of the two ports', and the partition is the first of which the port is a full member.
+/// After the NIC reports a change of those or of its GIDs, the next connection chooses again.
 struct RdmaOptions {
   /// "mlx5_0", or "mlx5_0:2" for a port. Empty takes the one that has the engine's address, or else
   /// the first that is active. With several, as "mlx5_0,mlx5_1" or "all", each registration uses
-  /// those nearest its memory, and the work of one that fails moves to another.
+  /// those nearest its memory, by PCIe distance or by the NUMA node of its first page. The next
+  /// nearest is a spare. A failed NIC's chunks are sent again by the others, unless their request's
+  /// signal has been posted, and it stays unused until you reconnect.
   std::string device{};
   std::optional<unsigned> gid_index{};  ///< Empty prefers RoCE v2, then the engine's address.
   unsigned traffic_class = 0;           ///< On RoCE v2, the DSCP times four.
-  unsigned service_level = 0;
-  unsigned send_depth = 0;        ///< Work requests in flight on a queue pair.
-  unsigned completion_depth = 0;  ///< Chains of them in flight; each has one completion.
-  unsigned post_batch = 0;        ///< Work requests in a chain.
-  unsigned max_sge = 0;           ///< Pieces in a work request, where they are neighbours remotely.
+  unsigned service_level = 0;  ///< InfiniBand's service level, or the VLAN priority on RoCE.
+  unsigned send_depth = 0;     ///< Work requests in flight on a queue pair. mlx5 allows 8192.
+  /// Chains of work requests in flight. Only the last of a chain asks for a completion.
+  unsigned completion_depth = 0;
+  unsigned post_batch = 0;  ///< Work requests in a chain.
+  unsigned max_sge = 0;     ///< Pieces in a work request, where they are neighbours remotely.
   /// Stages this side's GPU memory even if the NIC could reach it, for a poor PCIe path.
   bool stage_gpu_memory = false;
 };
 
+/// How a TransferEngine listens, and moves data.
 struct TransferOptions {
   std::string address = "127.0.0.1";  ///< Where peers reach this engine. It listens on no other.
   std::uint16_t port = 0;             ///< 0 takes a free one.
@@ -58,9 +64,11 @@ struct TransferOptions {
   /// Queue pairs or TCP connections to each peer. 0 takes four, or for TCP one for each worker if
   /// that is more.
   unsigned channels = 0;
-  /// Threads that move data. 0 takes half of the cores, from 2 to 8.
+  /// Threads that move data, for all peers together. 0 takes half of the cores, from 2 to 8. A
+  /// session on `shm` copies inside the call, unless this is set above 1 and the request has
+  /// several chunks.
   unsigned workers = 0;
-  unsigned block_workers = 0;  ///< The same. The larger of the two counts.
+  unsigned block_workers = 0;  ///< Another name for `workers`. The larger of the two counts.
   /// A request is shared among channels or workers in up to `max_chunks` chunks, each at least
   /// `chunk_bytes` long.
   std::size_t chunk_bytes = 65536;
@@ -78,22 +86,23 @@ struct TransferOptions {
   /// Told of a loss that no request's status can show, such as a notification that was still queued
   /// when its peer died.
   WarningHandler on_warning{};
-  /// It covers all of tcp. With rdma and ucx, the data itself is in clear.
+  /// TLS covers all of tcp. With rdma and ucx, the data itself is in clear.
   Encryption encryption = Encryption::automatic;
   /// If set, a descriptor is of use only to an engine that has the same secret, even on loopback.
   std::string secret{};
-  /// Where many pieces are shorter than this, the two sides pack them into long messages, and so
-  /// the target's workers take part. 0 never does.
+  /// If a request has at least 256 pieces that would each make a message shorter than this, the two
+  /// sides pack them into messages of up to 1 MiB, and so the target's workers take part. Each side
+  /// then keeps 8 MiB for each peer and kind of memory. 0 never packs.
   std::size_t pack_below_bytes = 8192;
   /// By GPU, a stream for the engine's copy kernels in place of its own. One of a green context
   /// gives them multiprocessors that the application does not use. It must outlive the engine.
   std::map<int, CudaStream> cuda_streams{};
 };
 
-/// Later releases may add reasons for failure.
+/// How a request stands. Later releases may add reasons for failure.
 enum class TransferStatus : std::uint32_t {
-  done,
-  pending,
+  done,     ///< The data is in the destination's memory.
+  pending,  ///< It may still touch both sides' memory.
   // Refused: nothing was touched.
   out_of_range,  ///< A piece or the signal lies outside a registration.
   invalid,       ///< Such as too many pieces, shapes that differ, or a stream with no GPU.
@@ -109,9 +118,10 @@ enum class TransferStatus : std::uint32_t {
   cancelled,  ///< By cancel(), or by RemoteEngine::close().
 };
 
+/// The status's name, such as "peer_lost".
 GPUWIRE_API std::string_view to_string(TransferStatus status) noexcept;
 
-/// Offsets count from the start of each registration.
+/// One contiguous copy of a request. Offsets count from the start of each registration.
 struct Piece {
   std::uint64_t local_offset = 0;
   std::uint64_t remote_offset = 0;
@@ -126,10 +136,12 @@ struct Signal {
   std::uint64_t registration = 0;
 };
 
-/// A request on GPU memory starts after the earlier work of that GPU's default stream, unless it
-/// has a `stream`, `after` or `data_ready`. A request on host memory waits only for a stream that
-/// it names. A stream belongs to the GPU of the first local piece, and pieces on other GPUs follow
-/// their default streams.
+/// What goes with a request. A request on GPU memory starts after the earlier work of that GPU's
+/// default stream, unless it has a `stream`, `after` or `data_ready`. A request on host memory
+/// waits only for a stream that it names. A stream belongs to the GPU of the first local piece, or
+/// on cuda-ipc from host memory to the remote memory's GPU, and must not be capturing a graph.
+/// Pieces on other GPUs follow their default streams. A call leaves the thread's CUDA context as it
+/// was, which takes 1 to 2 µs unless cudaSetDevice() has made that GPU current.
 struct RequestOptions {
   /// The transfer starts after this stream's earlier work, and its later work waits for the
   /// transfer to end, however it ends. The host does not wait.
@@ -150,8 +162,10 @@ struct RequestOptions {
 /// A short message that a peer has sent after a request's data, or by itself.
 class Notification {
  public:
+  /// The most bytes of its text.
   static constexpr std::size_t kLongest = 65536;
 
+  /// Copies the text. Only the engine needs to make one.
   Notification(std::string sender_name, std::uint64_t registration_id, std::string_view text)
       : sender(std::move(sender_name)), registration(registration_id), text_(text) {}
 
@@ -168,9 +182,9 @@ class Notification {
 
 /// What an engine has done with one peer, since their oldest connection that is still open began.
 struct PeerCounters {
-  std::string name;
+  std::string name;  ///< The name() of the peer's engine.
   // Of this engine's requests to that peer.
-  std::uint64_t requests = 0;  ///< That have ended.
+  std::uint64_t requests = 0;  ///< The requests that have ended.
   std::uint64_t failed = 0;    ///< Of those, the ones that were refused, failed or were cancelled.
   std::uint64_t bytes_written = 0;
   std::uint64_t bytes_read = 0;
@@ -181,7 +195,8 @@ struct PeerCounters {
   std::uint64_t bytes_served = 0;
 };
 
-/// Memory that transfers may use. Keep the memory until this has ended.
+/// Memory that transfers may use. It owns the memory only if that is from allocate(), so keep any
+/// other until this has ended. Any thread may call the const members.
 class GPUWIRE_API Registration {
  public:
   Registration(Registration&&) noexcept;
@@ -190,11 +205,17 @@ class GPUWIRE_API Registration {
   /// reach it. For any other memory, this waits until the peer has stopped copying or has died.
   ~Registration();
 
+  /// The first byte, in memory of kind().
   std::byte* data() const noexcept;
+  /// The number of bytes.
   std::size_t size() const noexcept;
+  /// Where the memory is.
   MemoryKind kind() const noexcept;
+  /// The number by which Blocks and notifications name it, on both sides.
   std::uint64_t id() const noexcept;
+  /// Whether requests that would write it are refused.
   bool read_only() const noexcept;
+  /// What register_tensor() called it, or else empty.
   const std::string& name() const noexcept;
   /// All of its tensor. Memory that was registered as such is one axis of bytes.
   Selection select() const;
@@ -228,17 +249,21 @@ class GPUWIRE_API Request {
 
   /// Copies local memory to remote, and returns the status so far. The arguments are not kept.
   TransferStatus write(std::span<const Piece> pieces, const RequestOptions& options = {}) noexcept;
+  /// Copies remote memory to local, and returns the status so far. The arguments are not kept.
   TransferStatus read(std::span<const Piece> pieces, const RequestOptions& options = {}) noexcept;
+  /// Writes a single piece.
   TransferStatus write(const Piece& piece, const RequestOptions& options = {}) noexcept {
     return write(std::span(&piece, 1), options);
   }
+  /// Reads a single piece.
   TransferStatus read(const Piece& piece, const RequestOptions& options = {}) noexcept {
     return read(std::span(&piece, 1), options);
   }
 
-  /// Done means that the data is in the destination's memory.
+  /// Returns the status without waiting. `done` means that the data is in the destination's memory.
   TransferStatus poll() noexcept;
-  /// Still pending if `timeout` passes first. Without one, request_timeout bounds the wait.
+  /// Waits for the end, and returns `pending` if `timeout` passes first. Without one,
+  /// request_timeout bounds the wait.
   TransferStatus wait(std::chrono::nanoseconds timeout = std::chrono::nanoseconds::max()) noexcept;
   /// Returns at once. What has not started is left out, and so is the notification. The request
   /// stays pending until what is under way has ended, and is then `cancelled`, or `done`.
@@ -258,17 +283,23 @@ class GPUWIRE_API Request {
   std::size_t max_pieces_;
 };
 
-/// A local and a remote registration, with everything set up between them. Copies share it. The
-/// connection to a peer closes a second or two after its last session has ended.
+/// A local and a remote registration, with everything set up between them. Copies share it, and any
+/// thread may use it. The connection to a peer closes a second or two after its last session has
+/// ended.
 class GPUWIRE_API Session {
  public:
+  /// The most pieces in one request.
   static constexpr std::size_t kMostPieces = std::size_t{1} << 20;
 
-  /// Make one for each transfer that is to be in flight at once.
+  /// Makes a reusable request, which keeps the session open. Make one for each transfer that is to
+  /// be in flight at once. Throws Error.
   Request request(std::size_t max_pieces = 1) const;
 
+  /// The bytes of the remote registration.
   std::size_t remote_size() const noexcept;
+  /// Where the remote registration's memory is.
   MemoryKind remote_kind() const noexcept;
+  /// The transport that was chosen, such as "shm".
   const std::string& transport() const noexcept;
   /// How the transport moves the data, and why better ones were passed over.
   const std::string& reason() const noexcept;
@@ -285,14 +316,18 @@ class GPUWIRE_API Session {
 /// A forked child has none of its connections, and gets an error from every use.
 class GPUWIRE_API TransferEngine {
  public:
+  /// Starts its threads, and listens at the options' address.
   explicit TransferEngine(const TransferOptions& options = {});
   TransferEngine(TransferEngine&&) noexcept = default;
   TransferEngine& operator=(TransferEngine&&) noexcept = default;
   ~TransferEngine() = default;
 
-  /// Host, pinned or GPU memory, or any part of it.
+  /// Registers host, pinned or GPU memory, which stays the caller's. Managed memory is refused. On
+  /// rdma, host memory is pinned at its first use, counts against the memlock limit, and must be
+  /// writable. Registering memory from cuMemCreate there sets CU_CTX_SYNC_MEMOPS on the GPU's
+  /// context.
   Registration register_memory(void* data, std::size_t bytes);
-  /// The same, for memory that no transfer may write.
+  /// Registers memory that no transfer may write. docs/security.md says who enforces that.
   Registration register_read_only(const void* data, std::size_t bytes);
   /// Registers a tensor or a view of one, which a peer finds by `name`. Its bytes are those from
   /// its lowest element to its highest. If that leaves gaps, only selections can use it.
@@ -305,6 +340,7 @@ class GPUWIRE_API TransferEngine {
   /// connects, so calling it again is also how to reconnect.
   Session session(const Registration& local, std::span<const std::byte> descriptor);
 
+  /// What peers know this engine as.
   const std::string& name() const noexcept;
   /// What a peer needs to connect(). It holds the keys of all the present registrations.
   std::vector<std::byte> descriptor() const;
@@ -316,12 +352,13 @@ class GPUWIRE_API TransferEngine {
   /// `timeout`; call it again later.
   bool fence(std::string_view peer, std::chrono::nanoseconds timeout = std::chrono::seconds(1));
 
-  /// Empty if `timeout` passes first.
+  /// Takes the oldest notification from any peer. Returns nothing if `timeout` passes first.
   std::optional<Notification> next_notification(std::chrono::nanoseconds timeout) noexcept;
   /// An eventfd for an event loop, which the engine owns. From the first call on, it becomes
-  /// readable when a request ends or a notification comes. Read it, and then poll for those.
+  /// readable when a request ends or a notification comes. Read it, and then poll for those. A
+  /// worker then watches the GPU for each request, which adds a few microseconds.
   int event_fd();
-  /// Of each peer that is connected, in either direction.
+  /// The counters of each peer that is connected, in either direction.
   std::vector<PeerCounters> peers() const;
 
  private:

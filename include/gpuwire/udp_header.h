@@ -9,7 +9,7 @@
 
 namespace gpuwire {
 
-/// An address that is left empty is all zeros.
+/// The two ends of a datagram, as text. An address that is left empty is all zeros.
 struct UdpAddresses {
   std::string eth_src{};
   std::string eth_dst{};
@@ -19,9 +19,11 @@ struct UdpAddresses {
   std::uint16_t udp_dst = 0;
 };
 
-/// The Ethernet, IPv4 and UDP headers of the frames that a raw interface sends.
+/// The Ethernet, IPv4 and UDP headers of the frames that a raw interface sends. Any thread may use
+/// it.
 class GPUWIRE_API UdpHeader {
  public:
+  /// The length of the three headers together.
   static constexpr std::size_t kBytes = 42;
 
   /// Throws Error if an address is malformed.

@@ -89,11 +89,11 @@ void verify_checksums(PacketView& view, ChecksumReport report) {
     return;
   }
   const std::span udp = udp_of(view);
-  const std::uint32_t claimed = load_be16(&udp[6]);
-  if (claimed == 0) return;
+  const std::uint32_t in_header = load_be16(&udp[6]);
+  if (in_header == 0) return;
   const std::uint32_t pseudo_sum = pseudo_sum_of(view);
   // A frame that never left this host has the part of the sum that a NIC would have finished.
-  if (claimed == pseudo_sum) return;
+  if (in_header == pseudo_sum) return;
   const bool is_bad = view.on_device()
                           ? report == ChecksumReport::not_good && has_ip_checksum == is_ipv4
                           : add_words(udp, pseudo_sum) != 0xffff;

@@ -34,7 +34,7 @@ class Rejections {
   std::vector<std::string> describe(bool with_intended) const;
 
  private:
-  struct Tally {
+  struct ReasonCount {
     const RejectReason* reason = nullptr;
     std::uint64_t packets = 0;
     std::uint64_t first = 0;
@@ -42,7 +42,7 @@ class Rejections {
   };
 
   ReorderCounters counters_;
-  std::array<Tally, 24> tallies_{};  ///< More than any method has reasons.
+  std::array<ReasonCount, 24> counts_{};  ///< More than any method has reasons.
 };
 
 }  // namespace gpuwire::detail

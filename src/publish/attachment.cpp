@@ -39,9 +39,10 @@ ReaderChannel call_publisher(const std::string& name, Duration patience) {
   }
 }
 
-std::optional<Error> error_of(const ReaderFarewell& farewell) {
-  return farewell.layer ? std::optional(Error(*farewell.layer, farewell.message, farewell.advice))
-                        : std::nullopt;
+std::optional<Error> error_of(const ReaderEnd& last_message) {
+  return last_message.layer
+             ? std::optional(Error(*last_message.layer, last_message.message, last_message.advice))
+             : std::nullopt;
 }
 
 }  // namespace
@@ -95,16 +96,17 @@ class Attachment::HeldBatch final : public BatchStore {
 Attachment::Attachment(const std::string& name, const ReaderHello& hello,
                        Duration wait_for_publisher)
     : name_(name), role_(hello.role), channel_(call_publisher(name, wait_for_publisher)) {
-  tell(NoteKind::hello, std::string(version()), hello);
-  std::optional<ReaderChannel::Note> note;
-  for (const TimePoint deadline = deadline_after(kLongestWelcome); !(note = channel_.receive());) {
+  tell(ReaderMessageKind::hello, std::string(version()), hello);
+  std::optional<ReaderChannel::Message> message;
+  for (const TimePoint deadline = deadline_after(kLongestWelcome);
+       !(message = channel_.receive());) {
     if (channel_.is_closed() || Clock::now() >= deadline)
       throw Error(Layer::connection, fmt::format("the publisher of '{}' does not answer", name),
                   "Check that it is running.");
     await(channel_.socket(), POLLIN, deadline);
   }
-  if (note->kind == NoteKind::end) throw error_of(note->as<ReaderFarewell>()).value();
-  welcome_ = note->as<ReaderWelcome>();
+  if (message->kind == ReaderMessageKind::end) throw error_of(message->as<ReaderEnd>()).value();
+  welcome_ = message->as<ReaderWelcome>();
   map_memory();
 }
 
@@ -132,10 +134,10 @@ void Attachment::map_memory() {
 }
 
 template <class... Parts>
-void Attachment::tell(NoteKind kind, const Parts&... parts) {
+void Attachment::tell(ReaderMessageKind kind, const Parts&... parts) {
   const std::scoped_lock lock(telling_);
   channel_.queue(kind, parts...);
-  // The publisher always reads, unless it is frozen. What is left then goes with the next note.
+  // The publisher always reads, unless it is frozen. What is left then goes with the next message.
   channel_.flush();
   for (int tries = 0; channel_.unsent_bytes() != 0 && tries < 10; ++tries) {
     await(channel_.socket(), POLLOUT, deadline_after(100ms));
@@ -157,7 +159,7 @@ void Attachment::release(std::uint64_t serial, std::optional<CudaStream> stream)
   } catch (const Error&) {
     // A stream that cannot take an event runs no more work on the buffer.
   }
-  tell(NoteKind::release, serial);
+  tell(ReaderMessageKind::release, serial);
 }
 
 void Attachment::release_when_done(const std::stop_token& stop) {
@@ -168,7 +170,7 @@ void Attachment::release_when_done(const std::stop_token& stop) {
     pending_.pop_front();
     lock.unlock();
     Diagnostics().guard([&] { first.done.wait(); });
-    tell(NoteKind::release, first.serial);
+    tell(ReaderMessageKind::release, first.serial);
     lock.lock();
   }
 }
@@ -178,18 +180,18 @@ void Attachment::end(std::optional<Error> error) {
   ended_ = true;
 }
 
-std::optional<Batch> Attachment::take_note(std::optional<CudaStream> stream) {
-  while (const std::optional<ReaderChannel::Note> note = channel_.receive()) {
-    if (note->kind == NoteKind::layout)
-      layout_ = std::make_shared<BatchLayout>(note->as<BatchLayout>());
-    if (note->kind == NoteKind::end) {
-      const auto farewell = note->as<ReaderFarewell>();
-      counters_.skipped = farewell.skipped;
-      end(error_of(farewell));
+std::optional<Batch> Attachment::take_message(std::optional<CudaStream> stream) {
+  while (const std::optional<ReaderChannel::Message> message = channel_.receive()) {
+    if (message->kind == ReaderMessageKind::layout)
+      layout_ = std::make_shared<BatchLayout>(message->as<BatchLayout>());
+    if (message->kind == ReaderMessageKind::end) {
+      const auto last_message = message->as<ReaderEnd>();
+      counters_.skipped = last_message.skipped;
+      end(error_of(last_message));
       return std::nullopt;
     }
-    if (note->kind != NoteKind::batch) continue;
-    const auto held = std::make_shared<HeldBatch>(shared_from_this(), note->as<PublishedBatch>(),
+    if (message->kind != ReaderMessageKind::batch) continue;
+    const auto held = std::make_shared<HeldBatch>(shared_from_this(), message->as<PublishedBatch>(),
                                                   stream.has_value());
     has_asked_ = false;
     untaken_serial_ = held->fixed().serial + 1;
@@ -214,28 +216,29 @@ bool Attachment::is_detached() {
   return true;
 }
 
-void Attachment::wait_for_note(TimePoint deadline) {
+void Attachment::wait_for_message(TimePoint deadline) {
   {
     const std::scoped_lock lock(reading_);
-    if (ended() || channel_.has_note()) return;
-    if (role_ == ReaderRole::monitor && !std::exchange(has_asked_, true)) tell(NoteKind::want);
+    if (ended() || channel_.has_message()) return;
+    if (role_ == ReaderRole::monitor && !std::exchange(has_asked_, true))
+      tell(ReaderMessageKind::want);
   }
-  // Another thread may take the note that ends this wait, so it is short.
+  // Another thread may take the message that ends this wait, so it is short.
   await(channel_.socket(), POLLIN, std::min(deadline, deadline_after(100ms)));
 }
 
 void Attachment::wait(Duration timeout) noexcept {
-  if (!is_inherited()) wait_for_note(deadline_after(timeout));
+  if (!is_inherited()) wait_for_message(deadline_after(timeout));
 }
 
 std::optional<Batch> Attachment::next(Duration timeout, std::optional<CudaStream> stream) noexcept {
   for (const TimePoint deadline = deadline_after(timeout); !ended();) {
-    wait_for_note(deadline);
+    wait_for_message(deadline);
     const std::scoped_lock lock(reading_);
     try {
       if (ended()) break;
       if (is_detached()) break;
-      if (std::optional<Batch> batch = take_note(stream)) return batch;
+      if (std::optional<Batch> batch = take_message(stream)) return batch;
     } catch (const std::exception& failure) {
       end(as_error(failure));
     }
@@ -247,7 +250,7 @@ std::optional<Batch> Attachment::next(Duration timeout, std::optional<CudaStream
 void Attachment::leave() noexcept {
   if (is_inherited()) return;
   const std::scoped_lock lock(reading_);
-  if (!ended_.exchange(true)) tell(NoteKind::leave, untaken_serial_);
+  if (!ended_.exchange(true)) tell(ReaderMessageKind::leave, untaken_serial_);
 }
 
 std::optional<Error> Attachment::error() const {

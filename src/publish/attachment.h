@@ -42,15 +42,15 @@ class Attachment final : public BatchSource,
   };
 
   void map_memory();
-  void wait_for_note(TimePoint deadline);
+  void wait_for_message(TimePoint deadline);
   /// Need `reading_`.
-  std::optional<Batch> take_note(std::optional<CudaStream> stream);
+  std::optional<Batch> take_message(std::optional<CudaStream> stream);
   bool is_detached();
   void end(std::optional<Error> error);
   void release(std::uint64_t serial, std::optional<CudaStream> stream) noexcept;
   void release_when_done(const std::stop_token& stop);
   template <class... Parts>
-  void tell(NoteKind kind, const Parts&... parts);
+  void tell(ReaderMessageKind kind, const Parts&... parts);
 
   const std::string name_;
   const ReaderRole role_;

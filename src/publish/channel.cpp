@@ -71,15 +71,15 @@ void ReaderChannel::flush() {
   if (sent > 0) outbox_.erase(outbox_.begin(), outbox_.begin() + sent);
 }
 
-bool ReaderChannel::has_note() const {
+bool ReaderChannel::has_message() const {
   Head head{};
   if (inbox_.size() - taken_ < sizeof head) return false;
   std::memcpy(&head, &inbox_[taken_], sizeof head);
   return inbox_.size() - taken_ - sizeof head >= head.bytes;
 }
 
-std::optional<ReaderChannel::Note> ReaderChannel::receive() {
-  while (!has_note()) {
+std::optional<ReaderChannel::Message> ReaderChannel::receive() {
+  while (!has_message()) {
     inbox_.erase(inbox_.begin(),
                  inbox_.begin() + static_cast<std::ptrdiff_t>(std::exchange(taken_, 0)));
     std::array<std::byte, 16384> part;
@@ -91,7 +91,7 @@ std::optional<ReaderChannel::Note> ReaderChannel::receive() {
   Head head{};
   std::memcpy(&head, &inbox_[taken_], sizeof head);
   taken_ += sizeof head + head.bytes;
-  return Note{head.kind, std::span(inbox_).subspan(taken_ - head.bytes, head.bytes)};
+  return Message{head.kind, std::span(inbox_).subspan(taken_ - head.bytes, head.bytes)};
 }
 
 }  // namespace gpuwire::detail

@@ -11,16 +11,16 @@ namespace gpuwire::detail {
 /// No call waits. Sending and receiving may each have a thread of their own.
 class ReaderChannel {
  public:
-  struct Note {
+  struct Message {
     template <class T>
     T as() const {
       T value{};
-      NoteCodec<true> codec(body);
+      ReaderMessageCodec<true> codec(body);
       codec(value);
       return value;
     }
 
-    NoteKind kind;
+    ReaderMessageKind kind;
     std::span<const std::byte> body;  ///< Valid until the next receive().
   };
 
@@ -36,10 +36,10 @@ class ReaderChannel {
   int peer() const { return peer_; }
 
   template <class... Parts>
-  void queue(NoteKind kind, const Parts&... parts) {
+  void queue(ReaderMessageKind kind, const Parts&... parts) {
     const std::size_t start = outbox_.size();
     outbox_.resize(start + sizeof(Head));
-    NoteCodec<false> codec(outbox_);
+    ReaderMessageCodec<false> codec(outbox_);
     codec(const_cast<Parts&>(parts)...);  // It only reads them.
     const Head head{kind, static_cast<std::uint32_t>(outbox_.size() - start - sizeof(Head))};
     std::memcpy(&outbox_[start], &head, sizeof head);
@@ -48,15 +48,15 @@ class ReaderChannel {
   void flush();
   std::size_t unsent_bytes() const { return outbox_.size(); }
 
-  std::optional<Note> receive();
-  /// Whether receive() has a note without reading the socket.
-  bool has_note() const;
-  /// Whether the other side has hung up, and all its notes have been received.
+  std::optional<Message> receive();
+  /// Whether receive() has a message without reading the socket.
+  bool has_message() const;
+  /// Whether the other side has hung up, and all its messages have been received.
   bool is_closed() const { return is_closed_; }
 
  private:
   struct Head {
-    NoteKind kind;
+    ReaderMessageKind kind;
     std::uint32_t bytes;
   };
 

@@ -12,7 +12,7 @@
 
 namespace gpuwire::detail {
 
-enum class NoteKind : std::uint32_t {
+enum class ReaderMessageKind : std::uint32_t {
   hello,    ///< From a reader: its version, and ReaderHello.
   want,     ///< From a monitor, for one batch.
   release,  ///< From a reader: a batch's serial number.
@@ -20,7 +20,7 @@ enum class NoteKind : std::uint32_t {
   welcome,  ///< ReaderWelcome.
   layout,   ///< A BatchLayout, for the batches that follow.
   batch,    ///< PublishedBatch.
-  end,      ///< ReaderFarewell.
+  end,      ///< ReaderEnd.
 };
 
 enum class ReaderRole : std::uint32_t {
@@ -43,8 +43,8 @@ constexpr std::size_t kPoolMemories = 4;
 struct ReaderWelcome {
   BatchStore::Traits traits;
   std::array<ExportedBuffer, kPoolMemories> memories;
-  /// One byte, which is set before a detached reader loses its batches. A note would come too late,
-  /// behind those batches.
+  /// One byte, which is set before a detached reader loses its batches. A message would come too
+  /// late, behind those batches.
   SharedMemory::Name flags;
   std::uint64_t pool_id = 0;  ///< Finds the pool itself, within the publisher's process.
   std::uint64_t missed = 0;   ///< For ReaderRole::own, the batches that came before it did.
@@ -74,7 +74,7 @@ struct PublishedBatch {
   std::vector<std::byte> headers;
 };
 
-struct ReaderFarewell {
+struct ReaderEnd {
   std::uint64_t skipped = 0;
   std::optional<Layer> layer;  ///< Set if it ends with an error.
   std::string message;
@@ -83,10 +83,10 @@ struct ReaderFarewell {
 
 /// Writes the members of a message to bytes, or with kReads reads them back.
 template <bool kReads>
-class NoteCodec {
+class ReaderMessageCodec {
  public:
-  explicit NoteCodec(std::vector<std::byte>& to) : to_(&to) {}
-  explicit NoteCodec(std::span<const std::byte> from) : from_(from) {}
+  explicit ReaderMessageCodec(std::vector<std::byte>& to) : to_(&to) {}
+  explicit ReaderMessageCodec(std::span<const std::byte> from) : from_(from) {}
 
   template <class... Members>
   void operator()(Members&... members) {
@@ -137,9 +137,7 @@ class NoteCodec {
   void code_members(PublishedBatch& batch) {
     (*this)(batch.fixed, batch.notes.short_slots, batch.notes.idle_slots, batch.headers);
   }
-  void code_members(ReaderFarewell& end) {
-    (*this)(end.skipped, end.layer, end.message, end.advice);
-  }
+  void code_members(ReaderEnd& end) { (*this)(end.skipped, end.layer, end.message, end.advice); }
   /// Of the types, a reader needs only what the samples are now.
   void code_members(BatchLayout& layout) {
     StreamFormat& format = layout.format;

@@ -33,7 +33,7 @@ std::optional<std::int64_t> end_ns_of(const Batch& batch) {
 }
 
 /// A batch whose buffer goes back when the last reader and the history have let go of it.
-struct LentBatch {
+struct SharedBatch {
   std::uint64_t serial = 0;
   std::shared_ptr<const Batch> batch;
 };
@@ -49,7 +49,7 @@ struct Subscriber {
   std::optional<SharedMemory> flags{};
   std::map<std::uint64_t, std::shared_ptr<const Batch>> held{};  ///< By serial number.
   std::shared_ptr<const BatchLayout> layout{};                   ///< The last that it was sent.
-  std::optional<LentBatch> before_start{};  ///< The latest that begins before its stretch does.
+  std::optional<SharedBatch> before_start{};  ///< The latest that begins before its stretch does.
   std::uint64_t skipped = 0;
   bool wants = false;
   bool has_ended = false;  ///< It gets no more batches.
@@ -172,7 +172,7 @@ class Publisher final : public BatchSource {
 
   // All that follows needs `mutex_`, but for serve().
 
-  void lend(const LentBatch& lent) {
+  void lend(const SharedBatch& lent) {
     history_.push_back(lent);
     const std::size_t room = history_size_ + spare_history_of(history_size_);
     // Until the stage's own application comes, half of the buffers wait for it.
@@ -211,7 +211,7 @@ class Publisher final : public BatchSource {
     return end > first ? std::min<std::size_t>(count, end - first) : 0;
   }
 
-  void offer_to_stretch(Subscriber& each, const LentBatch& lent, bool has_no_room) {
+  void offer_to_stretch(Subscriber& each, const SharedBatch& lent, bool has_no_room) {
     const std::int64_t time_ns = time_ns_of(*lent.batch);
     const std::optional<std::int64_t> end_ns = end_ns_of(*lent.batch);
     if (end_ns && *end_ns <= each.hello->start_ns) return;
@@ -234,11 +234,11 @@ class Publisher final : public BatchSource {
     if (const auto first = std::exchange(each.before_start, std::nullopt)) give(each, *first);
   }
 
-  void give(Subscriber& each, const LentBatch& lent) {
+  void give(Subscriber& each, const SharedBatch& lent) {
     const Batch& batch = *lent.batch;
     if (const auto& layout = BatchAccess::share_layout(batch);
         std::exchange(each.layout, layout) != layout)
-      each.channel.queue(NoteKind::layout, *layout);
+      each.channel.queue(ReaderMessageKind::layout, *layout);
     const BatchStore::Contents contents = BatchAccess::contents(batch);
     const auto place = [&](std::uint32_t memory, const void* at) {
       if (at == nullptr) return PublishedBatch::Place{};
@@ -247,7 +247,7 @@ class Publisher final : public BatchSource {
                                                               pool_.memory()[memory]->data())};
     };
     each.channel.queue(
-        NoteKind::batch,
+        ReaderMessageKind::batch,
         PublishedBatch{{lent.serial, each.skipped, Clock::now(), BatchAccess::header(batch),
                         place(contents.is_empty ? 2 : 0, contents.data), place(1, contents.mask),
                         place(3, contents.overlapped), contents.filled, contents.is_empty},
@@ -264,9 +264,10 @@ class Publisher final : public BatchSource {
     if (!error) give_first_of_stretch(each);
     if (!error && is_finished_) error = stage_.diagnostics().error();
     if (!error && is_finished_) error = pool_.error();
-    each.channel.queue(NoteKind::end, error ? ReaderFarewell{each.skipped, error->layer(),
-                                                             error->what(), error->advice()}
-                                            : ReaderFarewell{each.skipped, std::nullopt, {}, {}});
+    each.channel.queue(ReaderMessageKind::end,
+                       error
+                           ? ReaderEnd{each.skipped, error->layer(), error->what(), error->advice()}
+                           : ReaderEnd{each.skipped, std::nullopt, {}, {}});
   }
 
   void flush_all() {
@@ -278,8 +279,8 @@ class Publisher final : public BatchSource {
     if (has_rest) ring();
   }
 
-  void greet(Subscriber& each, const ReaderChannel::Note& note) {
-    if (const auto theirs = note.as<std::string>(); theirs != version()) {
+  void greet(Subscriber& each, const ReaderChannel::Message& message) {
+    if (const auto theirs = message.as<std::string>(); theirs != version()) {
       return finish(each, Error(Layer::version,
                                 fmt::format("the publisher of '{}' is gpuwire {}, and this is {}",
                                             name_, version(), theirs),
@@ -287,7 +288,7 @@ class Publisher final : public BatchSource {
     }
     std::string skipped_version;
     ReaderHello hello;
-    NoteCodec<true> codec(note.body);
+    ReaderMessageCodec<true> codec(message.body);
     codec(skipped_version, hello);
     const auto monitors = std::ranges::count_if(
         subscribers_, [](const Subscriber& other) { return other.has_role(ReaderRole::monitor); });
@@ -304,10 +305,10 @@ class Publisher final : public BatchSource {
       hello.start_ns = end_ns_of(newest).value_or(time_ns_of(newest)) - hello.last_ns;
     }
     each.hello = hello;
-    each.channel.queue(NoteKind::welcome, welcome);
+    each.channel.queue(ReaderMessageKind::welcome, welcome);
     has_own_reader_ |= hello.role == ReaderRole::own;
     waits_for_readers_ = false;
-    for (const LentBatch& lent : history_) {
+    for (const SharedBatch& lent : history_) {
       if (hello.role == ReaderRole::own) give(each, lent);
       if (hello.role == ReaderRole::stretch && !each.has_ended) offer_to_stretch(each, lent, false);
     }
@@ -315,18 +316,19 @@ class Publisher final : public BatchSource {
   }
 
   /// Returns whether the reader is still there.
-  bool try_to_hear(Subscriber& each) {
+  bool try_to_read_from(Subscriber& each) {
     const std::size_t unsent = each.channel.unsent_bytes();
     try {
-      while (const std::optional<ReaderChannel::Note> note = each.channel.receive()) {
-        if (note->kind == NoteKind::hello && !each.hello) greet(each, *note);
-        if (note->kind == NoteKind::want) each.wants = true;
-        if (note->kind == NoteKind::release && each.held.erase(note->as<std::uint64_t>()) != 0)
+      while (const std::optional<ReaderChannel::Message> message = each.channel.receive()) {
+        if (message->kind == ReaderMessageKind::hello && !each.hello) greet(each, *message);
+        if (message->kind == ReaderMessageKind::want) each.wants = true;
+        if (message->kind == ReaderMessageKind::release &&
+            each.held.erase(message->as<std::uint64_t>()) != 0)
           each.progress = Clock::now();
-        if (note->kind != NoteKind::leave) continue;
+        if (message->kind != ReaderMessageKind::leave) continue;
         each.has_ended = true;
         each.before_start.reset();
-        each.held.erase(each.held.lower_bound(note->as<std::uint64_t>()), each.held.end());
+        each.held.erase(each.held.lower_bound(message->as<std::uint64_t>()), each.held.end());
       }
     } catch (const Error& error) {
       finish(each, error);
@@ -378,7 +380,7 @@ class Publisher final : public BatchSource {
       const auto due = [&] { return next >= polled.size() || polled[next++].revents != 0; };
       if (eventfd_t rings = 0; due()) eventfd_read(bell_.get(), &rings);
       const bool has_caller = due();
-      subscribers_.remove_if([&](Subscriber& each) { return due() && !try_to_hear(each); });
+      subscribers_.remove_if([&](Subscriber& each) { return due() && !try_to_read_from(each); });
       if (std::optional<ReaderChannel> caller =
               has_caller ? ReaderChannel::accept(listener_.get()) : std::nullopt)
         subscribers_.push_back({std::move(*caller)});
@@ -409,7 +411,7 @@ class Publisher final : public BatchSource {
   FileDescriptor bell_;  ///< Wakes the server when a socket has more to send.
   ReaderWelcome welcome_;
   std::list<Subscriber> subscribers_;
-  std::deque<LentBatch> history_;
+  std::deque<SharedBatch> history_;
   std::atomic<std::uint64_t> published_{0};
   std::atomic<bool> is_finished_{false};
   bool is_closing_ = false;

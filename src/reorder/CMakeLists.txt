@@ -3,7 +3,7 @@ gpuwire_add_layer(OBJECT USES protocols SOURCES
   batch.cpp
   batch_conversion.cpp
   batch_pool.cpp
-  claim_check.cpp
+  speculation_check.cpp
   conversion.cpp
   copy_mover.cpp
   cpu_kernels.cpp

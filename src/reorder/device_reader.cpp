@@ -17,24 +17,25 @@ DeviceReader::DeviceReader(const Layout& layout, int gpu, PacketReader& reader,
       sequencer_(sequencer),
       window_(window),
       mover_(mover),
-      device_tallies_(kMostPendingClaims * kTallyStripes * sizeof(ClaimTally),
-                      {MemoryKind::device, gpu}),
-      host_tallies_(kMostPendingClaims * sizeof(ClaimTally), {MemoryKind::host_pinned, gpu}),
+      device_summaries_(kMostPendingSpeculations * kSummaryStripes * sizeof(SpeculationSummary),
+                        {MemoryKind::device, gpu}),
+      host_summaries_(kMostPendingSpeculations * sizeof(SpeculationSummary),
+                      {MemoryKind::host_pinned, gpu}),
       winners_(mover.cells() * sizeof(std::uint32_t), {MemoryKind::device, gpu}),
-      device_unplaced_(kMostPendingClaims * kMostUnplaced * sizeof(Unplaced),
+      device_unplaced_(kMostPendingSpeculations * kMostUnplaced * sizeof(Unplaced),
                        {MemoryKind::device, gpu}),
       host_unplaced_(device_unplaced_.size(), {MemoryKind::host_pinned, gpu}),
       found_(2 * kPiece * sizeof(Located), {MemoryKind::host_pinned, gpu}) {
-  cuda::clear(device_tallies_.data(), device_tallies_.size(), side_stream_.get());
+  cuda::clear(device_summaries_.data(), device_summaries_.size(), side_stream_.get());
   side_stream_.synchronize();
 }
 
 void DeviceReader::push(std::span<const Packet> packets, TimePoint now, const ArrivalTimes& times) {
   const Push push{packets, now, times};
   poll();
-  if (launched_ - settled_ == kMostPendingClaims) settle_oldest();
-  // Settling moves the window on, which may bring this burst within a claim's span.
-  while (!try_claim(push)) {
+  if (launched_ - settled_ == kMostPendingSpeculations) settle_oldest();
+  // Settling moves the window on, which may bring this burst within a speculation's span.
+  while (!try_speculation(push)) {
     if (settled_ == launched_) {
       if (replays_left_ != 0) --replays_left_;
       replay(push);
@@ -45,14 +46,14 @@ void DeviceReader::push(std::span<const Packet> packets, TimePoint now, const Ar
 }
 
 void DeviceReader::poll() {
-  while (settled_ < launched_ && pending_claim(settled_).tallied.done()) settle_oldest();
+  while (settled_ < launched_ && pending_speculation(settled_).summarised.done()) settle_oldest();
 }
 
 void DeviceReader::settle() {
   while (settled_ < launched_) settle_oldest();
 }
 
-bool DeviceReader::try_claim(const Push& push) {
+bool DeviceReader::try_speculation(const Push& push) {
   const std::span<const Packet> packets = push.packets;
   if (replays_left_ != 0 || !reader_.is_steady() || packets.empty() || packets.size() > INT32_MAX) {
     return false;
@@ -61,7 +62,7 @@ bool DeviceReader::try_claim(const Push& push) {
   const std::int64_t slots = layout_.slots;
   std::int64_t ahead = std::ssize(packets);
   for (std::uint64_t i = settled_; i < launched_; ++i)
-    ahead += std::ssize(pending_claim(i).push.packets);
+    ahead += std::ssize(pending_speculation(i).push.packets);
   const std::int64_t filled =
       std::max<std::int64_t>(0, window_.highest() + 1 - window_.base() * slots);
   const std::int64_t needed = ceil_div(filled + ahead, slots);
@@ -72,45 +73,48 @@ bool DeviceReader::try_claim(const Push& push) {
   const std::int64_t wanted = std::min(most, needed + needed / 8 + window_.width() - 1);
 
   needs_roll_back_ = true;
-  const std::size_t index = launched_ % kMostPendingClaims;
-  Claim claim{.layout = layout_,
-              .packets = packets.data(),
-              .packet_size = reader_.arrival_filter().slot_bytes(),
-              .first_raw = window_.raw_at(window_.base() * slots),
-              .tallies = &device_tallies_.as<ClaimTally>()[index * kTallyStripes]};
+  const std::size_t index = launched_ % kMostPendingSpeculations;
+  Speculation speculation{
+      .layout = layout_,
+      .packets = packets.data(),
+      .packet_size = reader_.arrival_filter().slot_bytes(),
+      .first_raw = window_.raw_at(window_.base() * slots),
+      .summaries = &device_summaries_.as<SpeculationSummary>()[index * kSummaryStripes]};
   if (listings_left_ != 0) {
-    claim.unplaced = &device_unplaced_.as<Unplaced>()[index * kMostUnplaced];
-    claim.winners = winners_.as<std::uint32_t>().data();
-    claim.width = static_cast<std::uint32_t>(window_.width());
+    speculation.unplaced = &device_unplaced_.as<Unplaced>()[index * kMostUnplaced];
+    speculation.winners = winners_.as<std::uint32_t>().data();
+    speculation.width = static_cast<std::uint32_t>(window_.width());
   }
-  for (; claim.span < wanted; ++claim.span) {
-    const std::int64_t batch = window_.base() + claim.span;
+  for (; speculation.span < wanted; ++speculation.span) {
+    const std::int64_t batch = window_.base() + speculation.span;
     std::uint32_t buffer = window_.buffer_of(batch);
     if (buffer == kNoBuffer) buffer = mover_.reserve(batch);
     if (buffer == kNoBuffer) break;
-    claim.buffers[claim.span] = buffer;
+    speculation.buffers[speculation.span] = buffer;
   }
-  if (claim.span < needed) return false;
+  if (speculation.span < needed) return false;
 
-  PendingClaim& next = pending_claim(launched_++);
+  PendingSpeculation& next = pending_speculation(launched_++);
   next.push = push;
   next.first_batch = window_.base();
-  next.span = claim.span;
-  mover_.launch(claim, static_cast<std::uint32_t>(packets.size())).block(side_stream_.get());
-  if (claim.unplaced != nullptr) mover_.examine(claim, host_list(index).data(), side_stream_.get());
-  launch_tally(claim.tallies, claim.span, &host_tallies_.as<ClaimTally>()[index],
-               side_stream_.get());
-  next.tallied.record(side_stream_.get());
+  next.span = speculation.span;
+  mover_.launch(speculation, static_cast<std::uint32_t>(packets.size())).block(side_stream_.get());
+  if (speculation.unplaced != nullptr)
+    mover_.examine(speculation, host_list(index).data(), side_stream_.get());
+  launch_summary(speculation.summaries, speculation.span,
+                 &host_summaries_.as<SpeculationSummary>()[index], side_stream_.get());
+  next.summarised.record(side_stream_.get());
   return true;
 }
 
 void DeviceReader::settle_oldest() {
-  const PendingClaim& oldest = pending_claim(settled_);
-  oldest.tallied.wait();
-  const ClaimTally& tally = host_tallies_.as<ClaimTally>()[settled_ % kMostPendingClaims];
+  const PendingSpeculation& oldest = pending_speculation(settled_);
+  oldest.summarised.wait();
+  const SpeculationSummary& summary =
+      host_summaries_.as<SpeculationSummary>()[settled_ % kMostPendingSpeculations];
   std::array<Run, kMaxSpan> storage;
   const std::span<Run> runs = std::span(storage).first(oldest.span);
-  std::transform(tally.runs, tally.runs + oldest.span, runs.begin(), [](const RunTally& run) {
+  std::transform(summary.runs, summary.runs + oldest.span, runs.begin(), [](const RunSummary& run) {
     return Run{run.count, ~run.first_packet_inverted, run.last_packet, ~run.lowest_slot_inverted,
                run.highest_slot};
   });
@@ -119,37 +123,38 @@ void DeviceReader::settle_oldest() {
   std::optional<Discards> discards;
   // A packet of another size may be short, or the first of a new segment.
   const bool has_odd_size =
-      tally.padded != 0 || (tally.too_long != 0 && reader_.arrival_filter().learns_size());
-  if (tally.irregular == 0 && tally.listed <= kMostUnplaced && !has_odd_size) {
-    discards = check_claim(sequencer_, window_,
-                           {oldest.first_batch, runs, host_list(settled_).first(tally.listed),
-                            push.packets.size(), Int128{layout_.max_raw} + 1});
+      summary.padded != 0 || (summary.too_long != 0 && reader_.arrival_filter().learns_size());
+  if (summary.irregular == 0 && summary.listed <= kMostUnplaced && !has_odd_size) {
+    discards =
+        check_speculation(sequencer_, window_,
+                          {oldest.first_batch, runs, host_list(settled_).first(summary.listed),
+                           push.packets.size(), Int128{layout_.max_raw} + 1});
   }
-  listings_left_ = !discards || tally.listed > tally.malformed
+  listings_left_ = !discards || summary.listed > summary.malformed
                        ? kListings
                        : listings_left_ - std::min(listings_left_, 1U);
   if (discards &&
       reader_.arrival_filter().observe_without_silence(push.arrivals, push.packets.size())) {
-    mover_.accept_claim();
+    mover_.accept_speculation();
     window_.set_time(push.time);
-    reader_.arrival_filter().count_malformed(tally.malformed, tally.too_long);
+    reader_.arrival_filter().count_malformed(summary.malformed, summary.too_long);
     window_.count_discarded(discards->duplicate, discards->late);
     for (std::int64_t batch = oldest.first_batch; const Run& run : runs) {
       if (run.count != 0)
-        window_.count_claimed(batch, run.count, run.lowest_slot, run.highest_slot,
-                              push.arrivals[run.first_packet]);
+        window_.count_speculated(batch, run.count, run.lowest_slot, run.highest_slot,
+                                 push.arrivals[run.first_packet]);
       ++batch;
     }
     mover_.mark();
     ++settled_;
-    ++claimed_bursts_;
+    ++speculated_bursts_;
     backoff_ /= 2;
     return;
   }
 
-  // The later claims built on this one, so they fall with it.
+  // The later speculations built on this one, so they fall with it.
   side_stream_.synchronize();
-  for (; settled_ < launched_; ++settled_) replay(pending_claim(settled_).push);
+  for (; settled_ < launched_; ++settled_) replay(pending_speculation(settled_).push);
   replays_left_ = backoff_;
   backoff_ = std::min(kMaxBackoff, 2 * backoff_ + 1);
 }

@@ -11,8 +11,8 @@ namespace {
 
 constexpr std::uint32_t kSectorBytes = 32;
 
-// Tuned on Hopper. Small blocks wait for their claims at different times, and so cover for each
-// other.
+// Tuned on Hopper. Small blocks wait for their speculations at different times, and so cover for
+// each other.
 constexpr std::uint32_t kThreads = 64;
 constexpr std::uint32_t kBlocksPerMultiprocessor = 1024 / kThreads;
 constexpr std::uint32_t kVectorsPerBlock = 2048;
@@ -26,9 +26,9 @@ struct MoveArguments {
   std::uint32_t packets_per_block;
   std::uint32_t vectors_per_packet;
   std::uint32_t vectors_reciprocal;  ///< 2^32 ÷ that, rounded up; 0 for one packet to a block.
-  const Move* moves;                 ///< Null to use `claim`.
+  const Move* moves;                 ///< Null to use `speculation`.
   bool pieces;
-  Claim claim;
+  Speculation speculation;
   RawBatches raw;  ///< If it has any, they replace the moves, and each is a row of the grid.
 };
 
@@ -54,9 +54,9 @@ __device__ std::uint32_t warp_sum(std::uint32_t value) {
   return value;
 }
 
-/// Adds a warp's packets to the tally, with one set of atomics for each batch among them.
-__device__ void tally_runs(ClaimTally& tally, bool placed, std::uint32_t batch, std::uint32_t slot,
-                           std::uint32_t index) {
+/// Adds a warp's packets to the summary, with one set of atomics for each batch among them.
+__device__ void summarise_runs(SpeculationSummary& summary, bool placed, std::uint32_t batch,
+                               std::uint32_t slot, std::uint32_t index) {
   const std::uint32_t lane = threadIdx.x % kWarp;
   for (std::uint32_t pending = __ballot_sync(kAllLanes, placed); pending != 0;) {
     const int leader = __ffs(static_cast<int>(pending)) - 1;
@@ -72,7 +72,7 @@ __device__ void tally_runs(ClaimTally& tally, bool placed, std::uint32_t batch, 
                                 : lane == 1 ? last
                                 : lane == 2 ? lowest_inverted
                                             : highest;
-    RunTally& run = tally.runs[chosen];
+    RunSummary& run = summary.runs[chosen];
     if (lane < 4) atomicMax(&run.first_packet_inverted + lane, value);
     if (lane == 0) atomicAdd(&run.count, __popc(members));
     pending &= ~members;
@@ -80,47 +80,48 @@ __device__ void tally_runs(ClaimTally& tally, bool placed, std::uint32_t batch, 
 }
 
 /// Whole warps call this; lanes without a packet are not `active`.
-__device__ __attribute__((noinline)) void claim_slot(const MoveArguments& arguments,
-                                                     std::uint32_t index, bool active, Job& job,
-                                                     std::uint32_t& bytes) {
-  const Claim& claim = arguments.claim;
+__device__ __attribute__((noinline)) void take_slot(const MoveArguments& arguments,
+                                                    std::uint32_t index, bool active, Job& job,
+                                                    std::uint32_t& bytes) {
+  const Speculation& speculation = arguments.speculation;
   const GpuOutput& output = arguments.output;
-  ClaimTally& tally = claim.tallies[blockIdx.x % kTallyStripes];
+  SpeculationSummary& summary = speculation.summaries[blockIdx.x % kSummaryStripes];
   std::uint32_t batch = 0;
   std::uint32_t slot = 0;
   job.to = nullptr;
   bool placed = false;
   if (active) {
-    const Packet packet = claim.packets[index];
+    const Packet packet = speculation.packets[index];
 
-    const Located arrival = claim.layout.locate(packet);
-    const std::uint64_t offset = claim.layout.ahead(claim.first_raw, arrival.raw);
+    const Located arrival = speculation.layout.locate(packet);
+    const std::uint64_t offset = speculation.layout.ahead(speculation.first_raw, arrival.raw);
     Unplaced::Reason reason = Unplaced::Reason::outside;
-    if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
+    if (arrival.samples == nullptr || arrival.bytes > speculation.packet_size) {
       reason = Unplaced::Reason::malformed;
-      atomicAdd(&tally.malformed, 1);
-      atomicMax(&tally.too_long, arrival.bytes);
-    } else if (offset < std::uint64_t{claim.span} * output.slots) {
+      atomicAdd(&summary.malformed, 1);
+      atomicMax(&summary.too_long, arrival.bytes);
+    } else if (offset < std::uint64_t{speculation.span} * output.slots) {
       batch = static_cast<std::uint32_t>(offset) / output.slots;
       slot = static_cast<std::uint32_t>(offset) - batch * output.slots;
-      const std::uint32_t buffer = claim.buffers[batch];
+      const std::uint32_t buffer = speculation.buffers[batch];
       const std::uint32_t cell = buffer * output.slots + slot;
-      const bool is_overtaken = claim.unplaced != nullptr && claim.is_overtaken(index, batch);
+      const bool is_overtaken =
+          speculation.unplaced != nullptr && speculation.is_overtaken(index, batch);
       reason = is_overtaken ? Unplaced::Reason::overtaken : Unplaced::Reason::taken;
-      placed = !is_overtaken && atomicCAS(&output.owners[cell], 0, claim.tag) == 0;
+      placed = !is_overtaken && atomicCAS(&output.owners[cell], 0, speculation.tag) == 0;
       job = {arrival.samples, placed ? output.at(buffer, slot) : nullptr};
       bytes = arrival.bytes;
-      if (placed && bytes < claim.packet_size) atomicAdd(&tally.padded, 1);
-      if (placed && claim.unplaced != nullptr) claim.winners[cell] = index;
+      if (placed && bytes < speculation.packet_size) atomicAdd(&summary.padded, 1);
+      if (placed && speculation.unplaced != nullptr) speculation.winners[cell] = index;
     }
-    if (!placed && claim.unplaced != nullptr) {
-      const std::uint32_t place = atomicAdd(&claim.tallies->listed, 1);
-      if (place < kMostUnplaced) claim.unplaced[place] = {offset, index, reason};
+    if (!placed && speculation.unplaced != nullptr) {
+      const std::uint32_t place = atomicAdd(&speculation.summaries->listed, 1);
+      if (place < kMostUnplaced) speculation.unplaced[place] = {offset, index, reason};
     } else if (!placed && reason != Unplaced::Reason::malformed) {
-      tally.irregular = 1;
+      summary.irregular = 1;
     }
   }
-  tally_runs(tally, placed, batch, slot, index);
+  summarise_runs(summary, placed, batch, slot, index);
 }
 
 /// Writes samples `first` to `end` of a slot one by one, with zeros from `count` on.
@@ -213,7 +214,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
           output.data + buffer * output.stride + std::uint64_t{index} * raw.piece_output_bytes};
       bytes = raw.batch_bytes - start < raw.piece_bytes ? raw.batch_bytes - start : raw.piece_bytes;
     } else if (arguments.moves == nullptr) {
-      claim_slot(arguments, index, threadIdx.x < packets, jobs[threadIdx.x], bytes);
+      take_slot(arguments, index, threadIdx.x < packets, jobs[threadIdx.x], bytes);
     } else if (threadIdx.x < packets) {
       const Move move = arguments.moves[index];
       std::byte* to = output.data + move.piece_offset();
@@ -320,14 +321,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
 /// A block takes one unplaced packet at a time.
 __global__ void examine_kernel(const __grid_constant__ MoveArguments arguments, Unplaced* list) {
-  const Claim& claim = arguments.claim;
-  const std::uint32_t count = min(claim.tallies->listed, kMostUnplaced);
+  const Speculation& speculation = arguments.speculation;
+  const std::uint32_t count = min(speculation.summaries->listed, kMostUnplaced);
   for (std::uint32_t i = blockIdx.x; i < count; i += gridDim.x) {
-    Unplaced packet = claim.unplaced[i];
+    Unplaced packet = speculation.unplaced[i];
     if (packet.reason == Unplaced::Reason::taken) {
-      const std::byte* const slot = claim.find_rival(arguments.output, packet);
-      const Located copy = claim.layout.locate(claim.packets[packet.packet]);
-      const bool differs = copy.bytes != claim.packet_size ||
+      const std::byte* const slot = speculation.find_occupant(arguments.output, packet);
+      const Located copy = speculation.layout.locate(speculation.packets[packet.packet]);
+      const bool differs = copy.bytes != speculation.packet_size ||
                            !holds_samples(slot, copy.samples, copy.bytes, arguments.conversion,
                                           threadIdx.x, blockDim.x);
       packet.differs = __syncthreads_or(differs ? 1 : 0);
@@ -337,17 +338,18 @@ __global__ void examine_kernel(const __grid_constant__ MoveArguments arguments, 
 }
 
 /// One warp for each run, and one lane for each stripe.
-__global__ void tally_kernel(ClaimTally* stripes, std::uint32_t span, ClaimTally* total) {
-  static_assert(kTallyStripes == kWarp);
+__global__ void summary_kernel(SpeculationSummary* stripes, std::uint32_t span,
+                               SpeculationSummary* total) {
+  static_assert(kSummaryStripes == kWarp);
   const std::uint32_t batch = (blockIdx.x * kThreads + threadIdx.x) / kWarp;
   const bool writes = threadIdx.x % kWarp == 0;
-  ClaimTally& stripe = stripes[threadIdx.x % kWarp];
+  SpeculationSummary& stripe = stripes[threadIdx.x % kWarp];
   if (batch >= span) return;
-  const RunTally run = stripe.runs[batch];
+  const RunSummary run = stripe.runs[batch];
   stripe.runs[batch] = {};
-  const RunTally merged{warp_max(run.first_packet_inverted), warp_max(run.last_packet),
-                        warp_max(run.lowest_slot_inverted), warp_max(run.highest_slot),
-                        warp_sum(run.count)};
+  const RunSummary merged{warp_max(run.first_packet_inverted), warp_max(run.last_packet),
+                          warp_max(run.lowest_slot_inverted), warp_max(run.highest_slot),
+                          warp_sum(run.count)};
   if (writes) total->runs[batch] = merged;
   if (batch != 0) return;
   const std::uint32_t malformed = warp_sum(stripe.malformed);
@@ -472,7 +474,7 @@ void launch_move_kernel(MoveArguments& arguments, std::uint32_t bytes, CudaStrea
   const bool ragged = arguments.pieces || bytes % kVectorBytes != 0;
   const std::uint32_t vectors = std::max(2U, ceil_div(bytes, kVectorBytes) + (ragged ? 1 : 0));
   arguments.vectors_per_packet = vectors;
-  // Long tiles hide the wait for a claim; a small burst needs short ones to fill the GPU.
+  // Long tiles hide the wait for a speculation; a small burst needs short ones to fill the GPU.
   const std::uint32_t most = std::max(1U, std::min(kThreads, arguments.count / kLeastBlocks));
   // The ends of ragged slots are written last, and their sectors should still be in the cache.
   const bool shares_sectors = arguments.pieces || bytes % kSectorBytes != 0;
@@ -490,7 +492,8 @@ void launch_move_kernel(MoveArguments& arguments, std::uint32_t bytes, CudaStrea
 void load_kernels(const Conversion& conversion) {
   for (const void* kernel :
        {reinterpret_cast<const void*>(kernel_for(conversion)),
-        reinterpret_cast<const void*>(tally_kernel), reinterpret_cast<const void*>(finalize_kernel),
+        reinterpret_cast<const void*>(summary_kernel),
+        reinterpret_cast<const void*>(finalize_kernel),
         reinterpret_cast<const void*>(locate_kernel), reinterpret_cast<const void*>(gather_kernel),
         reinterpret_cast<const void*>(probe_kernel),
         reinterpret_cast<const void*>(examine_kernel)}) {
@@ -524,21 +527,22 @@ void launch_probe(CudaStream stream) {
   launch_blocks(probe_kernel, 1, kProbeThreads, stream);
 }
 
-void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
-                  std::uint32_t count, CudaStream stream) {
-  MoveArguments arguments{output, conversion, count, 0, 0, 0, nullptr, false, claim};
+void launch_speculation(const GpuOutput& output, const Conversion& conversion,
+                        const Speculation& speculation, std::uint32_t count, CudaStream stream) {
+  MoveArguments arguments{output, conversion, count, 0, 0, 0, nullptr, false, speculation};
   launch_move_kernel(arguments, output.slot_bytes, stream);
 }
 
-void launch_examine(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
-                    Unplaced* list, CudaStream stream) {
+void launch_examine(const GpuOutput& output, const Conversion& conversion,
+                    const Speculation& speculation, Unplaced* list, CudaStream stream) {
   constexpr std::uint32_t kBlocks = 512;
   launch(examine_kernel, kBlocks, stream,
-         MoveArguments{output, conversion, 0, 0, 0, 0, nullptr, false, claim}, list);
+         MoveArguments{output, conversion, 0, 0, 0, 0, nullptr, false, speculation}, list);
 }
 
-void launch_tally(ClaimTally* stripes, std::uint32_t span, ClaimTally* total, CudaStream stream) {
-  launch(tally_kernel, ceil_div(span * kWarp, kThreads), stream, stripes, span, total);
+void launch_summary(SpeculationSummary* stripes, std::uint32_t span, SpeculationSummary* total,
+                    CudaStream stream) {
+  launch(summary_kernel, ceil_div(span * kWarp, kThreads), stream, stripes, span, total);
 }
 
 void launch_finalize(const GpuOutput& output, const Finalization& finalize, CudaStream stream) {

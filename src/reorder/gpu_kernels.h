@@ -18,7 +18,7 @@ struct GpuOutput {
   std::size_t stride = 0;
   std::uint8_t* masks = nullptr;
   std::size_t mask_stride = 0;
-  std::uint32_t* owners = nullptr;  ///< For each cell: 0, kPlacedByWindow or a claim's tag.
+  std::uint32_t* owners = nullptr;  ///< For each cell: 0, kPlacedByWindow or a speculation's tag.
   std::uint32_t slots = 0;
   std::uint32_t slot_bytes = 0;
 
@@ -30,7 +30,7 @@ struct GpuOutput {
 constexpr std::uint32_t kPlacedByWindow = 1;
 constexpr std::uint32_t kTagBit = 0x80000000;
 
-/// The tags of the claims that the window has not accepted yet.
+/// The tags of the speculations that the window has not accepted yet.
 struct Unverified {
   std::uint32_t first = 0;
   std::uint32_t count = 0;
@@ -56,11 +56,11 @@ struct alignas(16) Move {
   GPUWIRE_HD std::uint64_t piece_offset() const { return std::uint64_t{bytes >> 16} << 32 | cell; }
 };
 
-/// The most batches that one claim or one finalization can name.
+/// The most batches that one speculation or one finalization can name.
 constexpr std::uint32_t kMaxSpan = 128;
 
 /// A Run in a form that starts as zeros and is built by atomic additions and maxima.
-struct alignas(32) RunTally {
+struct alignas(32) RunSummary {
   std::uint32_t first_packet_inverted;
   std::uint32_t last_packet;
   std::uint32_t lowest_slot_inverted;
@@ -68,32 +68,33 @@ struct alignas(32) RunTally {
   std::uint32_t count;
 };
 
-struct alignas(128) ClaimTally {
+struct alignas(128) SpeculationSummary {
   std::uint32_t malformed;
   std::uint32_t padded;
   std::uint32_t too_long;  ///< The most sample bytes of a packet that had too many.
   std::uint32_t
       irregular;         ///< Not 0 if a packet that is not malformed was left out, and not listed.
   std::uint32_t listed;  ///< Counted in the first stripe alone. It may exceed kMostUnplaced.
-  RunTally runs[kMaxSpan];
+  RunSummary runs[kMaxSpan];
 };
 
-/// Atomics on one cache line take turns, so a claim spreads its tally over this many copies.
-constexpr std::uint32_t kTallyStripes = 32;
+/// Atomics on one cache line take turns, so a speculation spreads its summary over this many
+/// copies.
+constexpr std::uint32_t kSummaryStripes = 32;
 
 constexpr std::uint32_t kMostUnplaced = 16384;
 
 /// Places packets without asking the window: each takes its slot if that is empty.
-struct Claim {
+struct Speculation {
   Layout layout;
   const Packet* packets = nullptr;
   std::uint32_t packet_size = 0;
   std::uint32_t tag = 0;
   std::uint64_t first_raw = 0;  ///< The raw position of the first slot of buffers[0].
   std::uint32_t span = 0;
-  ClaimTally* tallies = nullptr;  ///< kTallyStripes of them.
-  // If `unplaced` is set, the claim lists the packets that it leaves out, so that the window can
-  // account for them without a replay.
+  SpeculationSummary* summaries = nullptr;  ///< kSummaryStripes of them.
+  // If `unplaced` is set, the speculation lists the packets that it leaves out, so that the window
+  // can account for them without a replay.
   Unplaced* unplaced = nullptr;
   std::uint32_t* winners = nullptr;  ///< For each cell, the index of the packet that took it.
   std::uint32_t width = 0;           ///< Of the window.
@@ -118,13 +119,13 @@ struct Claim {
   }
 
   /// Fills in who has the slot of a packet that found it taken, and returns the slot.
-  GPUWIRE_HD const std::byte* find_rival(const GpuOutput& output, Unplaced& packet) const {
+  GPUWIRE_HD const std::byte* find_occupant(const GpuOutput& output, Unplaced& packet) const {
     const std::uint32_t buffer = buffers[packet.offset / output.slots];
     const auto slot = static_cast<std::uint32_t>(packet.offset % output.slots);
     const std::uint32_t cell = buffer * output.slots + slot;
     const std::uint32_t owner = output.owners[cell];
-    if (owner == tag) packet.rival = winners[cell];
-    // Tags count up, and few claims are in flight.
+    if (owner == tag) packet.occupant = winners[cell];
+    // Tags count up, and few speculations are in flight.
     if ((owner & kTagBit) != 0 && ((owner - tag - 1) & ~kTagBit) < kMaxSpan)
       packet.reason = Unplaced::Reason::contested;
     return output.at(buffer, slot);
@@ -193,14 +194,15 @@ void launch_gaps(const BatchGaps& gaps, CudaStream stream);
 void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::uint32_t count,
                       std::uint32_t* conflict, CudaStream stream);
 
-void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
-                  std::uint32_t count, CudaStream stream);
-/// After a claim and before its tally: completes its list of unplaced packets, and copies it to
-/// `list`.
-void launch_examine(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
-                    Unplaced* list, CudaStream stream);
-/// Merges the first `span` runs of a claim's stripes into `total`, and clears the stripes.
-void launch_tally(ClaimTally* stripes, std::uint32_t span, ClaimTally* total, CudaStream stream);
+void launch_speculation(const GpuOutput& output, const Conversion& conversion,
+                        const Speculation& speculation, std::uint32_t count, CudaStream stream);
+/// After a speculation and before its summary: completes its list of unplaced packets, and copies
+/// it to `list`.
+void launch_examine(const GpuOutput& output, const Conversion& conversion,
+                    const Speculation& speculation, Unplaced* list, CudaStream stream);
+/// Merges the first `span` runs of a speculation's stripes into `total`, and clears the stripes.
+void launch_summary(SpeculationSummary* stripes, std::uint32_t span, SpeculationSummary* total,
+                    CudaStream stream);
 void launch_finalize(const GpuOutput& output, const Finalization& finalize, CudaStream stream);
 /// located[i] = layout.locate(packets[i])
 void launch_locate(const Layout& layout, const Packet* packets, std::uint32_t count,

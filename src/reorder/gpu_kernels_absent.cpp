@@ -35,15 +35,17 @@ void launch_side_jobs(const Conversion&, const SideJob*, std::uint32_t, std::uin
   cuda::check_launch();
 }
 
-void launch_claim(const GpuOutput&, const Conversion&, const Claim&, std::uint32_t, CudaStream) {
+void launch_speculation(const GpuOutput&, const Conversion&, const Speculation&, std::uint32_t,
+                        CudaStream) {
   cuda::check_launch();
 }
 
-void launch_examine(const GpuOutput&, const Conversion&, const Claim&, Unplaced*, CudaStream) {
+void launch_examine(const GpuOutput&, const Conversion&, const Speculation&, Unplaced*,
+                    CudaStream) {
   cuda::check_launch();
 }
 
-void launch_tally(ClaimTally*, std::uint32_t, ClaimTally*, CudaStream) {
+void launch_summary(SpeculationSummary*, std::uint32_t, SpeculationSummary*, CudaStream) {
   cuda::check_launch();
 }
 

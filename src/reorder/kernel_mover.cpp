@@ -29,7 +29,8 @@ GpuOutput KernelMover::output() const {
 }
 
 bool KernelMover::order_after(const GpuEvent& last_use) {
-  for (const ClaimStream& claims : claim_streams_) last_use.block(claims.stream.get());
+  for (const SpeculationStream& speculations : speculation_streams_)
+    last_use.block(speculations.stream.get());
   return GpuMover::order_after(last_use);
 }
 
@@ -114,7 +115,7 @@ void KernelMover::launch_listed() {
   if (moves.empty()) return;
   launch_moves(output(), conversion(), moves.data(), static_cast<std::uint32_t>(moves.size()),
                std::exchange(longest_piece_, 0), stream());
-  moved_since_claim_ = true;
+  moved_since_speculation_ = true;
 }
 
 void KernelMover::launch_deliveries(std::span<const Delivery> deliveries) {
@@ -133,28 +134,31 @@ void KernelMover::finalize(Finalization finalize) {
   if (finalize.count == 0) return;
   finalize.extents = pool().extents();
   finalize.host_masks = moves_pieces() ? piece_masks_.as<std::uint8_t>().data() : nullptr;
-  // A claim in flight may put a late packet into these buffers, which the finalization has to
+  // A speculation in flight may put a late packet into these buffers, which the finalization has to
   // erase.
-  for (const ClaimStream& claims : claim_streams_) {
-    if (unverified_.count != 0) claims.idle.block(stream_.get());
+  for (const SpeculationStream& speculations : speculation_streams_) {
+    if (unverified_.count != 0) speculations.idle.block(stream_.get());
   }
   launch_finalize(output(), finalize, stream_.get());
 }
 
-const GpuEvent& KernelMover::launch(Claim& claim, std::uint32_t count) {
-  if (std::exchange(moved_since_claim_, false)) {
+const GpuEvent& KernelMover::launch(Speculation& speculation, std::uint32_t count) {
+  if (std::exchange(moved_since_speculation_, false)) {
     moved_.record(stream_.get());
-    for (const ClaimStream& claims : claim_streams_) moved_.block(claims.stream.get());
+    for (const SpeculationStream& speculations : speculation_streams_)
+      moved_.block(speculations.stream.get());
   }
-  claim.tag = kTagBit | (unverified_.first + unverified_.count++);
-  // If two claims meet in a slot, the later falls whichever was first there, so they need no order.
-  ClaimStream& claims = claim_streams_[claim.tag % claim_streams_.size()];
-  launch_claim(output(), conversion(), claim, count, claims.stream.get());
-  claims.idle.record(claims.stream.get());
-  return claims.idle;
+  speculation.tag = kTagBit | (unverified_.first + unverified_.count++);
+  // If two speculations meet in a slot, the later falls whichever was first there, so they need no
+  // order.
+  SpeculationStream& speculations =
+      speculation_streams_[speculation.tag % speculation_streams_.size()];
+  launch_speculation(output(), conversion(), speculation, count, speculations.stream.get());
+  speculations.idle.record(speculations.stream.get());
+  return speculations.idle;
 }
 
-void KernelMover::accept_claim() {
+void KernelMover::accept_speculation() {
   ++unverified_.first;
   --unverified_.count;
 }

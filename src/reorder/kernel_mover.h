@@ -18,19 +18,19 @@ class KernelMover final : public GpuMover {
 
   std::uint32_t acquire(std::int64_t batch) override;
 
-  // For claims, which place packets before the window has seen them.
+  // For speculations, which place packets before the window has seen them.
 
   /// Sets a buffer aside for the window's later acquire(batch). kNoBuffer if none is free.
   std::uint32_t reserve(std::int64_t batch);
-  /// Tags and launches a claim. The event marks its end, until the next launch.
-  const GpuEvent& launch(Claim& claim, std::uint32_t count);
+  /// Tags and launches a speculation. The event marks its end, until the next launch.
+  const GpuEvent& launch(Speculation& speculation, std::uint32_t count);
   std::size_t cells() const { return owners_.as<std::uint32_t>().size(); }
-  void examine(const Claim& claim, Unplaced* list, CudaStream stream) const {
-    launch_examine(output(), conversion(), claim, list, stream);
+  void examine(const Speculation& speculation, Unplaced* list, CudaStream stream) const {
+    launch_examine(output(), conversion(), speculation, list, stream);
   }
-  /// The oldest unverified claim stands.
-  void accept_claim();
-  /// Undoes the unverified claims, drops the reservations, and updates the window's masks.
+  /// The oldest unverified speculation stands.
+  void accept_speculation();
+  /// Undoes the unverified speculations, drops the reservations, and updates the window's masks.
   void roll_back(Window& window);
 
  private:
@@ -38,7 +38,7 @@ class KernelMover final : public GpuMover {
     std::int64_t batch = 0;
     std::uint32_t buffer = kNoBuffer;
   };
-  struct ClaimStream {
+  struct SpeculationStream {
     GpuEvent idle;
     GpuStream stream{cuda::Priority::high};
   };
@@ -65,11 +65,12 @@ class KernelMover final : public GpuMover {
   std::vector<std::uint32_t> spares_;
   Unverified unverified_;
   Buffer host_mask_;
-  bool moved_since_claim_ = false;
+  bool moved_since_speculation_ = false;
   GpuEvent moved_;
-  /// Claims take turns on these, so that one starts while the last blocks of another finish. They
-  /// rank below stream_, whose short finalizations would otherwise wait for a whole claim.
-  std::array<ClaimStream, 2> claim_streams_;
+  /// Speculations take turns on these, so that one starts while the last blocks of another finish.
+  /// They rank below stream_, whose short finalizations would otherwise wait for a whole
+  /// speculation.
+  std::array<SpeculationStream, 2> speculation_streams_;
 };
 
 }  // namespace gpuwire::detail

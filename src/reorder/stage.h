@@ -111,8 +111,8 @@ class GPUWIRE_TOOLS_API Stage {
   /// Packets that were placed as the rest of a run, without being read.
   std::uint64_t packets_in_runs() const { return reader_.packets_in_runs(); }
   /// Bursts that went the fast way for packets in device memory.
-  std::uint64_t claimed_bursts() const {
-    return device_reader_ ? device_reader_->claimed_bursts() : 0;
+  std::uint64_t speculated_bursts() const {
+    return device_reader_ ? device_reader_->speculated_bursts() : 0;
   }
 
  private:

@@ -306,17 +306,17 @@ void Window::count_placed(OpenBatch& batch, std::uint32_t packets, const SlotAcc
   deliver_settled();
 }
 
-void Window::count_claimed(std::int64_t batch, std::uint32_t packets, std::uint32_t lowest_slot,
-                           std::uint32_t highest_slot, std::int64_t arrival_ns) {
+void Window::count_speculated(std::int64_t batch, std::uint32_t packets, std::uint32_t lowest_slot,
+                              std::uint32_t highest_slot, std::int64_t arrival_ns) {
   const std::int64_t start = batch * rows_;
   highest_ = std::max(highest_, start + highest_slot);
   advance_to_include(start);
-  OpenBatch& claimed = open(batch);
-  if (claimed.buffer == kNoBuffer) claimed.buffer = sink_.acquire(batch);
-  claimed.count += packets;
+  OpenBatch& speculated = open(batch);
+  if (speculated.buffer == kNoBuffer) speculated.buffer = sink_.acquire(batch);
+  speculated.count += packets;
   accounts_.count_filled(packets);
   counters_.placed += packets;
-  count_placed(claimed, packets, {start + lowest_slot, start + highest_slot}, arrival_ns);
+  count_placed(speculated, packets, {start + lowest_slot, start + highest_slot}, arrival_ns);
 }
 
 void Window::count_discarded(std::uint64_t duplicate, std::uint64_t late) {

@@ -83,7 +83,8 @@ class Window {
   /// Whether the position is beyond the window, inside it, or behind it: 1, 0 or -1.
   int side_of(std::int64_t position) const;
 
-  // For packets that reach their slots without the window: by a claim, or by direct placement.
+  // For packets that reach their slots without the window: by a speculation, or by direct
+  // placement.
   /// The value of a counter at a position.
   std::uint64_t raw_at(std::int64_t position) const;
   /// kNoBuffer unless `batch` is open and has a packet.
@@ -95,8 +96,8 @@ class Window {
   void replace_buffer(std::int64_t batch, std::uint32_t buffer) { open(batch).buffer = buffer; }
   /// Accounts for whole packets that are in those slots of the batch, and leaves present() as it
   /// is.
-  void count_claimed(std::int64_t batch, std::uint32_t packets, std::uint32_t lowest_slot,
-                     std::uint32_t highest_slot, std::int64_t arrival_ns);
+  void count_speculated(std::int64_t batch, std::uint32_t packets, std::uint32_t lowest_slot,
+                        std::uint32_t highest_slot, std::int64_t arrival_ns);
   void count_discarded(std::uint64_t duplicate, std::uint64_t late);
 
  private:

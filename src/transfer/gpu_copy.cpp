@@ -103,7 +103,7 @@ GpuCopy::GpuCopy(CompletionFlagPool& pool, int gpu, const Room& room)
       multiprocessors_(cuda::count_multiprocessors(gpu)),
       room_(room) {
   grids_.reserve(room.groups);
-  engine_copies_.reserve(room.groups);
+  dma_copies_.reserve(room.groups);
   if (room.spans <= kInlineSpans && room.indices == 0) {
     few_spans_.resize(room.spans);
     spans_ = few_spans_;
@@ -119,14 +119,14 @@ GpuCopy::GpuCopy(CompletionFlagPool& pool, int gpu, const Room& room)
 }
 
 GpuCopy::Room GpuCopy::free_room() const {
-  return {room_.spans - span_count_, room_.groups - grids_.size() - engine_copies_.size(),
+  return {room_.spans - span_count_, room_.groups - grids_.size() - dma_copies_.size(),
           room_.indices - index_bytes_ / sizeof(std::uint64_t)};
 }
 
 void GpuCopy::discard() {
   span_count_ = longest_span_ = span_bytes_ = index_bytes_ = tiles_ = 0;
   grids_.clear();
-  engine_copies_.clear();
+  dma_copies_.clear();
 }
 
 void GpuCopy::add(const Group& group, std::byte* remote, const Way& way) {
@@ -137,7 +137,7 @@ void GpuCopy::add(const Group& group, std::byte* remote, const Way& way) {
     case Means::grid:
       return add_grid(group, remote);
     case Means::engines:
-      return engine_copies_.push_back({group, remote});
+      return dma_copies_.push_back({group, remote});
   }
 }
 
@@ -202,7 +202,7 @@ void GpuCopy::add_grid(const Group& group, const std::byte* remote) {
   grids_.push_back(grid);
 }
 
-void GpuCopy::start_rows(const EngineCopy& copy, CudaStream stream) const {
+void GpuCopy::start_rows(const DmaCopy& copy, CudaStream stream) const {
   const Group& group = copy.group;
   const auto start = [&](const Piece& first, std::uint64_t local_pitch, std::uint64_t remote_pitch,
                          std::uint64_t rows) {
@@ -264,7 +264,7 @@ void GpuCopy::launch_grids(unsigned most_blocks, const CopyEnd& end, CudaStream 
 void GpuCopy::launch(CudaStream stream, const SignalStore& signal) {
   const auto forget = [](GpuCopy* copy) { copy->discard(); };
   const std::unique_ptr<GpuCopy, decltype(forget)> at_the_end(this, forget);
-  for (const EngineCopy& copy : engine_copies_) start_rows(copy, stream);
+  for (const DmaCopy& copy : dma_copies_) start_rows(copy, stream);
   start_long_spans(stream);
   if (span_count_ > kInlineSpans) cut_long_spans();
 

@@ -68,7 +68,7 @@ class GpuCopy {
 
  private:
   /// A group for the copy engines.
-  struct EngineCopy {
+  struct DmaCopy {
     Group group;
     std::byte* remote;
   };
@@ -76,7 +76,7 @@ class GpuCopy {
   void add_spans(const Group& group, std::byte* remote);
   void add_grid(const Group& group, const std::byte* remote);
   CopyGrid::Side list_side(const Group& group, const Group::Side& side, const std::byte* data);
-  void start_rows(const EngineCopy& copy, CudaStream stream) const;
+  void start_rows(const DmaCopy& copy, CudaStream stream) const;
   void start_long_spans(CudaStream stream);
   void cut_long_spans();
   void launch_grids(unsigned most_blocks, const CopyEnd& end, CudaStream stream);
@@ -97,7 +97,7 @@ class GpuCopy {
   std::size_t index_bytes_ = 0;
   std::uint64_t tiles_ = 0;
   std::vector<CopyGrid> grids_;
-  std::vector<EngineCopy> engine_copies_;
+  std::vector<DmaCopy> dma_copies_;
 };
 
 }  // namespace gpuwire::detail

@@ -158,9 +158,9 @@ class Server::InitiatorLink final : public Link,
   }
 
   void hold(std::uint64_t lease, MessageReader& fields) {
-    const auto claimed = fields.get<RegionIdentity>();
-    const auto found = server_.entries_.find(claimed.id);
-    if (found == server_.entries_.end() || !found->second->region->matches(claimed))
+    const auto identity = fields.get<RegionIdentity>();
+    const auto found = server_.entries_.find(identity.id);
+    if (found == server_.entries_.end() || !found->second->region->matches(identity))
       return send(Control::refused, stale_descriptor());
     if (leases_.size() == kMostLeases)
       return send(Control::refused, too_many(kMostLeases, "sessions with this one"));

@@ -3,7 +3,7 @@ gpuwire_add_test_objects(suites suites/block_requests.cpp suites/direct_placemen
   suites/gpu_writes.cpp suites/selections.cpp suites/transports.cpp suites/wires.cpp)
 
 gpuwire_add_test_objects(conformance
-  claim_property_test.cpp
+  speculation_property_test.cpp
   device_test.cpp
   local_transports_test.cpp
   loss_test.cpp

@@ -225,7 +225,7 @@ class Scenario : public Dice {
 
   static constexpr std::uint64_t kPicoseconds = 1'000'000'000'000;
 
-  bool gentle_;  ///< Mostly shuffles and loss, which a claim can take.
+  bool gentle_;  ///< Mostly shuffles and loss, which a speculation can take.
   std::uint32_t base_ = 0;
   Wide modulus_ = 0;
   std::int64_t rows_ = 0;
@@ -261,7 +261,7 @@ class ReorderProperty : public OnEachPath {
         RC_ASSERT(seen == on_cpu.counters);
         RC_ASSERT(result.batches == on_cpu.batches);
       }
-      claimed_ += result.claimed_bursts;
+      speculated_ += result.speculated_bursts;
       sum.duplicate += seen.duplicate;
       sum.late += seen.late;
       sum.missing += seen.missing;
@@ -273,7 +273,7 @@ class ReorderProperty : public OnEachPath {
     return sum;
   }
 
-  std::uint64_t claimed_ = 0;
+  std::uint64_t speculated_ = 0;
 };
 
 TEST_P(ReorderProperty, PlacesOnlyWhatWasSentThroughDuplicatesStraysAndRestarts) {
@@ -283,7 +283,7 @@ TEST_P(ReorderProperty, PlacesOnlyWhatWasSentThroughDuplicatesStraysAndRestarts)
 
 TEST_P(ReorderProperty, PlacesOnlyWhatWasSentThroughShufflesLossAndWraps) {
   EXPECT_GT(check_scenarios(true).missing, 0);
-  EXPECT_EQ(claimed_ > 0, GetParam().packets == MemoryKind::device);
+  EXPECT_EQ(speculated_ > 0, GetParam().packets == MemoryKind::device);
 }
 
 TEST_P(ReorderProperty, PlacesOnlyWhatWasSentOverAxesStepsAndOrders) {

@@ -33,7 +33,7 @@ class GpuDrivenNic : public GpuWrites {
             .groups = 4,
             .turns = turns,
             .bytes = 40,
-            .tally = &tally()};
+            .counts = &counts()};
   }
 };
 
@@ -43,7 +43,7 @@ TEST_P(GpuDrivenNic, CountsOnPastTheSixteenBitsOfItsIndex) {
   const std::uint64_t before = nic::counts().requests;
   run_exchange(exchange_of(channels, 9000));
   EXPECT_EQ(count_of(Result::ok), 8);
-  EXPECT_EQ(tally().wrong, 0);
+  EXPECT_EQ(counts().wrong, 0);
   // Data and a signal one way, and a signal back.
   EXPECT_EQ(nic::counts().requests - before, 4 * 9000 * 3);
 }
@@ -55,10 +55,10 @@ TEST_P(GpuDrivenNic, AnErrorCompletionFailsTheKernelAndTheChannel) {
     for (const int earlier : {0, 70, 130}) {
       reset();
       const DeviceChannel channel = open(0);
-      for (int i = 0; i < earlier; ++i) run_vain_wait(channel.handle(), 1, &tally());
+      for (int i = 0; i < earlier; ++i) run_vain_wait(channel.handle(), 1, &counts());
       ASSERT_EQ(count_of(Result::timeout), earlier);
       nic::fail_after(0, fault);
-      for (int i = 0; i < 2; ++i) run_vain_wait(channel.handle(), 20'000'000'000, &tally());
+      for (int i = 0; i < 2; ++i) run_vain_wait(channel.handle(), 20'000'000'000, &counts());
       EXPECT_EQ(count_of(Result::failed), 2);
       EXPECT_EQ(channel.status(), verdict);
     }

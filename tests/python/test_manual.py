@@ -148,6 +148,7 @@ gpuwire.Stream = functools.partial(real_stream, pcap="radio.pcap", portable=True
 AROUND_PYTHON_LISTINGS = [
     ("gpuwire.Stream = real_stream", "assert present.sum() == 1004"),
     ("", "assert len(seen) == 16"),
+    ("", "assert count == gpuwire.read_samples('night.h5')[1][:].sum() == 1004"),
     (
         """
 stream = real_stream(config())

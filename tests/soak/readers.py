@@ -31,7 +31,13 @@ def config(name):
         probe.bind(("127.0.0.1", 0))
         address = f"udp://127.0.0.1:{probe.getsockname()[1]}"
     counter = {"sequence_number": {"bit_offset": 0, "bit_width": 32}, "packets_per_batch": SLOTS}
-    stage = {"name": "samples", "publish": name, "payload_byte_offset": 4, "packet_size": 64}
+    stage = {
+        "name": "samples",
+        "publish": name,
+        "payload_byte_offset": 4,
+        "packet_size": 64,
+        "offset_base": "udp_payload",
+    }
     stage["method"] = {"seq_packets_per_batch": counter}
     return {
         "interfaces": [

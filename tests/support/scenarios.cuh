@@ -10,8 +10,8 @@ namespace gpuwire::test {
 using device::Result;
 using device::Scope;
 
-GPUWIRE_DEVICE void count(Tally* tally, Result result) {
-  device::detail::fetch_add(&tally->results[static_cast<unsigned>(result)], 1);
+GPUWIRE_DEVICE void count(ScenarioCounts* counts, Result result) {
+  device::detail::fetch_add(&counts->results[static_cast<unsigned>(result)], 1);
 }
 
 template <Scope kScope>
@@ -28,9 +28,9 @@ struct ExchangeScenario : Exchange {
     for (std::uint64_t turn = 1; turn <= turns && result == Result::ok; ++turn)
       result = index % 2 == 0 ? send(group, turn) : check(group, turn);
     if (result == Result::ok) result = device::flush<kScope>(sides[index % 2]);
-    if (Members::rank() == 0) count(tally, result);
+    if (Members::rank() == 0) count(counts, result);
     if (Members::rank() == 0 && index % 2 == 1 && result == Result::ok)
-      device::detail::fetch_add(&tally->checked, turns);
+      device::detail::fetch_add(&counts->checked, turns);
   }
 
   GPUWIRE_DEVICE static std::byte byte_of(unsigned group, std::uint64_t turn, std::uint64_t at) {
@@ -83,7 +83,7 @@ struct ExchangeScenario : Exchange {
       const std::uint64_t at = span - back - skew;
       const std::byte expected = at < bytes ? byte_of(group, turn, at) : std::byte{0};
       if (channel.local[signal(group) - back] != expected)
-        device::detail::fetch_add(&tally->wrong, 1);
+        device::detail::fetch_add(&counts->wrong, 1);
     }
     return device::put_signal<kScope>(channel, 0, nullptr, 0, group * kPerGroup, turn);
   }
@@ -94,20 +94,20 @@ struct BadCalls {
     const std::uint64_t word = ~std::uint64_t{0};
     const std::uint64_t end = channel.remote_bytes;
     device::Run run;
-    count(tally, device::put(channel, end - 7, &word, 8));
-    count(tally, device::put(channel, word - 3, &word, 8));
-    count(tally, device::put(channel, 0, channel.local + channel.local_bytes - 15, 16));
-    count(tally, device::put(channel, 0, tally, 16));
-    count(tally, device::put_signal(channel, 0, &word, 8, end, 1));
-    count(tally, device::put_signal(channel, 0, &word, 8, 12, 1));
-    count(tally, device::wait_signal(channel, channel.local_bytes, 0, 1));
-    count(tally, device::wait_signal(channel, 4, 0, 1));
-    count(tally, device::reserve(channel, 1 << 20, run));
-    count(tally, device::flush(channel));
+    count(counts, device::put(channel, end - 7, &word, 8));
+    count(counts, device::put(channel, word - 3, &word, 8));
+    count(counts, device::put(channel, 0, channel.local + channel.local_bytes - 15, 16));
+    count(counts, device::put(channel, 0, counts, 16));
+    count(counts, device::put_signal(channel, 0, &word, 8, end, 1));
+    count(counts, device::put_signal(channel, 0, &word, 8, 12, 1));
+    count(counts, device::wait_signal(channel, channel.local_bytes, 0, 1));
+    count(counts, device::wait_signal(channel, 4, 0, 1));
+    count(counts, device::reserve(channel, 1 << 20, run));
+    count(counts, device::flush(channel));
   }
 
   device::Channel channel;
-  Tally* tally;
+  ScenarioCounts* counts;
 };
 
 struct VainWait {
@@ -118,12 +118,12 @@ struct VainWait {
       result = device::wait_signal<Scope::block>(channel, 64, 1, timeout_ns);
     // The last member, which has the result only if it was shared.
     using Members = device::detail::Group<Scope::block>;
-    if (Members::rank() + 1 == Members::size()) count(tally, result);
+    if (Members::rank() + 1 == Members::size()) count(counts, result);
   }
 
   device::Channel channel;
   std::uint64_t timeout_ns;
-  Tally* tally;
+  ScenarioCounts* counts;
 };
 
 template <class Scenario>
@@ -137,12 +137,13 @@ void run_exchange(const Exchange& exchange) {
   if (exchange.scope == Scope::block) launch(groups, 96, ExchangeScenario<Scope::block>{exchange});
 }
 
-void run_bad_calls(const device::Channel& channel, Tally* tally) {
-  launch(1, 1, BadCalls{channel, tally});
+void run_bad_calls(const device::Channel& channel, ScenarioCounts* counts) {
+  launch(1, 1, BadCalls{channel, counts});
 }
 
-void run_vain_wait(const device::Channel& channel, std::uint64_t timeout_ns, Tally* tally) {
-  launch(1, 96, VainWait{channel, timeout_ns, tally});
+void run_vain_wait(const device::Channel& channel, std::uint64_t timeout_ns,
+                   ScenarioCounts* counts) {
+  launch(1, 96, VainWait{channel, timeout_ns, counts});
 }
 // NOLINTEND(misc-definitions-in-headers)
 

@@ -10,7 +10,7 @@
 namespace gpuwire::test {
 
 /// In pinned memory.
-struct Tally {
+struct ScenarioCounts {
   std::uint64_t checked;
   std::uint64_t wrong;
   std::uint64_t results[8];  ///< A count for each Result, or for probe() those of its calls.
@@ -31,14 +31,15 @@ struct Exchange {
   std::uint64_t turns;
   std::uint64_t bytes;
   std::uint64_t skew;  ///< Of the destination from a multiple of 16.
-  Tally* tally;
+  ScenarioCounts* counts;
 };
 
 /// These wait for their kernels.
 void run_exchange(const Exchange& exchange);
-/// Makes calls that must be refused, and tallies the results.
-void run_bad_calls(const device::Channel& channel, Tally* tally);
-/// A block writes, flushes, then waits for a signal that never comes. Tallies the first failure.
-void run_vain_wait(const device::Channel& channel, std::uint64_t timeout_ns, Tally* tally);
+/// Makes calls that must be refused, and counts the results.
+void run_bad_calls(const device::Channel& channel, ScenarioCounts* counts);
+/// A block writes, flushes, then waits for a signal that never comes. Counts the first failure.
+void run_vain_wait(const device::Channel& channel, std::uint64_t timeout_ns,
+                   ScenarioCounts* counts);
 
 }  // namespace gpuwire::test

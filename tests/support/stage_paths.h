@@ -68,7 +68,7 @@ struct StageResult {
   std::vector<StreamEvent> events;
   ReorderCounters counters;
   std::string warnings;
-  std::uint64_t claimed_bursts = 0;
+  std::uint64_t speculated_bursts = 0;
   std::uint64_t packets_in_runs = 0;
 
   /// The samples of all batches, with zeros for those that were not delivered.

@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "config/numbers.h"
-#include "inspect/tally.h"
+#include "inspect/frequencies.h"
 #include "inspect/time_fit.h"
 
 namespace gpuwire::detail {

@@ -44,14 +44,15 @@ gpuwire:
 std::string match_of(const FlowGroup& group, const std::optional<Selector>& selector,
                      const std::vector<SurveyedFlow>& all) {
   const FlowKey& key = group.front()->key;
-  std::vector<FlowKey> rivals;
+  std::vector<FlowKey> flows_on_port;
   for (const SurveyedFlow& other : all) {
-    if (other.key.has_ports && other.key.dst_port == key.dst_port) rivals.push_back(other.key);
+    if (other.key.has_ports && other.key.dst_port == key.dst_port)
+      flows_on_port.push_back(other.key);
   }
   std::vector<std::string> parts{fmt::format("udp_dst: {}", key.dst_port)};
   const auto add_if_it_helps = [&](auto FlowKey::* field, const std::string& part) {
-    if (std::erase_if(rivals, [&](const FlowKey& other) { return other.*field != key.*field; }) !=
-        0)
+    if (std::erase_if(flows_on_port,
+                      [&](const FlowKey& other) { return other.*field != key.*field; }) != 0)
       parts.push_back(part);
   };
   if (group.size() == 1) {

@@ -4,8 +4,8 @@
 
 #include "config/names.h"
 #include "inspect/axis_search.h"
+#include "inspect/frequencies.h"
 #include "inspect/proposal.h"
-#include "inspect/tally.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "inspect/tally.h"
+#include "inspect/frequencies.h"
 #include "protocols/arrival.h"
 
 namespace gpuwire::detail {
@@ -82,7 +82,7 @@ bool fit_step(const Offsets& offsets, const Offsets& rises, std::int64_t guess, 
 }
 
 /// Whether the indices leave few out, and rise on the whole.
-bool judge_indices(TimeFit& fit) {
+bool check_indices(TimeFit& fit) {
   Offsets sorted = fit.indices;
   std::sort(sorted.begin(), sorted.end());
   sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());
@@ -114,7 +114,7 @@ std::optional<TimeFit> fit_modulo(const std::vector<std::uint64_t>& values, Int1
   // Where several sources stamp each step a little differently, most rises are only jitter.
   for (const std::size_t percent : {40, 80, 95}) {
     if (rises.empty() || !fit_step(*offsets, rises, rises[rises.size() * percent / 100], fit) ||
-        !judge_indices(fit))
+        !check_indices(fit))
       continue;
     fit.cycle = static_cast<double>(modulus) * static_cast<double>(fit.step.denominator) /
                 static_cast<double>(fit.step.numerator);

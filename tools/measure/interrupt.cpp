@@ -12,7 +12,7 @@ namespace {
 
 std::atomic<bool> caught{false};
 /// Set by end_on_interrupt(), and never freed.
-std::atomic<const char*> litter_path{nullptr};
+std::atomic<const char*> partial_path{nullptr};
 
 void end_by(int signal) {
   std::signal(signal, SIG_DFL);
@@ -24,8 +24,8 @@ void end_by(int signal) {
 void catch_interrupts() {
   struct sigaction action{};
   action.sa_handler = [](int signal) {
-    if (const char* const litter = litter_path) {
-      unlink(litter);
+    if (const char* const partial = partial_path) {
+      unlink(partial);
       return end_by(signal);
     }
     // timeout(1) and terminals can deliver one request twice, so only a later one is final.
@@ -46,8 +46,8 @@ void catch_interrupts() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
-void end_on_interrupt(const std::string& litter) {
-  litter_path = strdup(litter.c_str());
+void end_on_interrupt(const std::string& partial) {
+  partial_path = strdup(partial.c_str());
   if (caught) std::raise(SIGTERM);
 }
 

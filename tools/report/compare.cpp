@@ -21,7 +21,7 @@ struct Change {
   bool fails = false;
 };
 
-Change judge(const Figure& before, const Figure& after, double threshold) {
+Change classify_change(const Figure& before, const Figure& after, double threshold) {
   if (!before.value) return {{}, {}, "new"};
   if (!after.value) return {{}, {}, "MISSING", true};
   const double step = *after.value - *before.value;
@@ -133,7 +133,7 @@ std::size_t print_changes(const Pairs& pairs, const CompareOptions& options, Rep
   std::size_t hidden = 0;
   std::size_t unknown = 0;
   for (const auto& [before, after] : pairs) {
-    const Change change = judge(before, after, options.threshold);
+    const Change change = classify_change(before, after, options.threshold);
     table.add({{"row", before.row},
                {"figure", before.key},
                {"old", or_null(before.value)},

@@ -26,7 +26,7 @@ StreamDriver::StreamDriver(Stream& stream, const Config& config, const Workload&
   try {
     start_consumers(workload);
     for (StreamTask* task : options.tasks) {
-      generator_threads_.push_back(start_thread("gw-errand", task->core(), [this, task] {
+      generator_threads_.push_back(start_thread("gw-task", task->core(), [this, task] {
         guard([&] { task->run(); });
         ++tasks_ended_;
         changed_.notify();

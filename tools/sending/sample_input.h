@@ -9,7 +9,7 @@
 namespace gpuwire::detail {
 
 /// A file of samples, as `--output` or another program has written it, with what the files beside
-/// it say. docs/output.md describes them.
+/// it say. docs/recording.md describes them.
 class SampleInput {
  public:
   /// A stretch of the file with one clock.

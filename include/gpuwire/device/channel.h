@@ -7,6 +7,7 @@
 
 namespace gpuwire::device {
 
+/// How a call in a kernel has ended.
 enum class Result : std::uint32_t {
   ok,
   timeout,

@@ -51,7 +51,8 @@ class DpdkSender final : public TxEngine {
         if (loan != nullptr)
           frames[i].body = const_cast<std::byte*>(packet.data) + frames[i].head_size;
       }
-      if (!retry_until_sent(dispatch, [&] { return port_.claim(queue_, frames, loan); })) break;
+      if (!retry_until_sent(dispatch, [&] { return port_.take_frames(queue_, frames, loan); }))
+        break;
       fill(frames, packets, sent, dispatch);
       const std::size_t before = sent;
       const bool is_all_sent = retry_until_sent(dispatch, [&] {

@@ -121,7 +121,7 @@ class DpdkPort {
 
   /// Finds buffers for all of the frames, given their `size` and `head_size`, or for none. With
   /// a `loan`, each frame's `body` is given, in mapped memory, and its `head_size` may be 0.
-  virtual bool claim(std::size_t queue, std::span<DpdkFrame> frames, DpdkLoan* loan) = 0;
+  virtual bool take_frames(std::size_t queue, std::span<DpdkFrame> frames, DpdkLoan* loan) = 0;
   /// Returns how many, from the first, the port has taken and will free.
   virtual std::size_t send(std::size_t queue, std::span<const DpdkFrame> frames) = 0;
 };

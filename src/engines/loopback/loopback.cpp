@@ -17,7 +17,7 @@ class Wire {
     TxEngine::Dispatch dispatch;
     std::atomic<bool> open{false};
     Notifier returned;
-    std::atomic<bool> claimed{false};  ///< By a sender, for its life.
+    std::atomic<bool> is_taken{false};  ///< By a sender, for its life.
     std::vector<std::byte> copy;
     Packet copied;
   };
@@ -56,14 +56,14 @@ class LoopbackSender final : public TxEngine {
       : wire_(std::move(wire)), mac_(mac), copies_(sink.direct) {
     const std::size_t wanted = copies_ ? kCopiesInFlight : 1;
     for (std::uint32_t i = 0; i < Wire::kLoans && loans_.size() < wanted; ++i) {
-      if (!wire_->loans[i].claimed && !wire_->loans[i].open) loans_.push_back(i);
+      if (!wire_->loans[i].is_taken && !wire_->loans[i].open) loans_.push_back(i);
     }
     if (loans_.size() < wanted) {
       throw Error(Layer::lifecycle, "software loopback has no room for another send queue",
                   "Use fewer queues.");
     }
     for (const std::uint32_t index : loans_) {
-      wire_->loans[index].claimed = true;
+      wire_->loans[index].is_taken = true;
       wire_->loans[index].copy.resize(copies_ ? sink.longest + kWrapHeadroom : 0);
     }
     if (sink.gpu && !copies_ && !wire_->heard && !wire_->gpu) wire_->gpu = sink.gpu;
@@ -72,7 +72,7 @@ class LoopbackSender final : public TxEngine {
   LoopbackSender(const LoopbackSender&) = delete;
   LoopbackSender& operator=(const LoopbackSender&) = delete;
   ~LoopbackSender() override {
-    for (const std::uint32_t index : loans_) wire_->loans[index].claimed = false;
+    for (const std::uint32_t index : loans_) wire_->loans[index].is_taken = false;
   }
 
   Traits traits() const override {

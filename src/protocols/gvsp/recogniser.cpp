@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include "config/names.h"
+#include "inspect/frequencies.h"
 #include "inspect/proposal.h"
-#include "inspect/tally.h"
 #include "protocols/gvsp/gvsp.h"
 
 namespace gpuwire::detail {

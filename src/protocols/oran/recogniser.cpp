@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "config/names.h"
+#include "inspect/frequencies.h"
 #include "inspect/proposal.h"
-#include "inspect/tally.h"
 #include "protocols/oran/oran.h"
 
 namespace gpuwire::detail {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "inspect/tally.h"
+#include "inspect/frequencies.h"
 #include "protocols/rfc4175/rfc4175.h"
 
 namespace gpuwire::detail {

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "inspect/tally.h"
+#include "inspect/frequencies.h"
 
 namespace gpuwire::detail {
 namespace {

@@ -27,7 +27,7 @@ constexpr std::uint32_t kLastRestartRun = 8;
 RtpSession::RtpSession(const Context& context)
     : Protocol(context), has_two_flows_(context.config.flow_ids.size() > 1), seen_(1 << 16) {}
 
-const RejectReason* RtpSession::judge(const RtpHeader& header, Position& position) {
+const RejectReason* RtpSession::check_unusual(const RtpHeader& header, Position& position) {
   position = position_of(header);
   if (ssrc_ == UINT64_MAX) {
     ssrc_ = header.ssrc;
@@ -150,10 +150,10 @@ void RtpSession::follow_restart() {
   const RejectReason* doubt = nullptr;
   held_.release(doubtful_, [&](const Arrival& held) {
     if (!held.continues) {
-      doubt = judge({.sequence = static_cast<std::uint32_t>(held.time_low & 0xffff),
-                     .timestamp = static_cast<std::uint32_t>(held.time_low >> 16),
-                     .ssrc = doubtful_ssrc_},
-                    position);
+      doubt = check_unusual({.sequence = static_cast<std::uint32_t>(held.time_low & 0xffff),
+                             .timestamp = static_cast<std::uint32_t>(held.time_low >> 16),
+                             .ssrc = doubtful_ssrc_},
+                            position);
       if (doubt != nullptr) reject(*doubt);
     }
     if (doubt == nullptr && !set_held_time(position, add(held))) drop_last();

@@ -52,7 +52,7 @@ class RtpSession : public Protocol {
   void take(const RtpHeader& header, AddPieces add_pieces, SetTime set_time) {
     Position position;
     const RejectReason* const doubt =
-        take_usual(header, position) ? nullptr : judge(header, position);
+        take_usual(header, position) ? nullptr : check_unusual(header, position);
     if (doubt == nullptr) {
       if (!doubtful_.empty()) dismiss_doubtful();
       add_pieces([&](Arrival& arrival) { set_time(position, arrival); });
@@ -121,7 +121,7 @@ class RtpSession : public Protocol {
   }
 
   /// Null for a new packet of the sender's.
-  const RejectReason* judge(const RtpHeader& header, Position& position);
+  const RejectReason* check_unusual(const RtpHeader& header, Position& position);
   bool may_be_restart(const RtpHeader& header, const RejectReason& doubt);
   void hold_doubtful(const RtpHeader& header, Arrival& arrival);
   void dismiss_doubtful();

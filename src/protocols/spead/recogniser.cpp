@@ -5,8 +5,8 @@
 #include "config/names.h"
 #include "config/sample_types.h"
 #include "inspect/axis_search.h"
+#include "inspect/frequencies.h"
 #include "inspect/proposal.h"
-#include "inspect/tally.h"
 #include "protocols/spead/recogniser_survey.h"
 #include "protocols/spead/spead.h"
 

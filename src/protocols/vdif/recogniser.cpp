@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "inspect/frequencies.h"
 #include "inspect/proposal.h"
-#include "inspect/tally.h"
 #include "protocols/vdif/vdif.h"
 
 namespace gpuwire::detail {

@@ -3,8 +3,8 @@
 #include "config/names.h"
 #include "config/numbers.h"
 #include "config/sample_types.h"
+#include "inspect/frequencies.h"
 #include "inspect/proposal.h"
-#include "inspect/tally.h"
 #include "protocols/vita49/context.h"
 #include "protocols/vita49/vita49.h"
 

@@ -62,7 +62,7 @@ std::size_t SegmentWriter::room() const {
 std::byte* SegmentWriter::store(std::span<const std::byte> packet, std::size_t index) {
   if (staged_) make_room();
   const std::span<std::byte> memory = window();
-  const auto claim = [&](std::size_t offset) {
+  const auto place_at = [&](std::size_t offset) {
     cursor_ = offset + packet.size();
     return chunk_ + offset;
   };
@@ -71,14 +71,15 @@ std::byte* SegmentWriter::store(std::span<const std::byte> packet, std::size_t i
   if (!before(packet.data(), memory.data()) &&
       before(packet.data(), memory.data() + memory.size())) {
     offset = window_start_ + (packet.data() - memory.data());
-    if (offset >= cursor_ && offset + packet.size() <= (index + 1) * stride_) return claim(offset);
+    if (offset >= cursor_ && offset + packet.size() <= (index + 1) * stride_)
+      return place_at(offset);
     // Packets before it went elsewhere. Close the gap, never reaching over those that follow.
     offset = cursor_;
   }
   std::byte* const to = memory.data() + (offset - window_start_);
   prefetch_beyond(to);
   std::memmove(to, packet.data(), packet.size());
-  return claim(offset);
+  return place_at(offset);
 }
 
 std::byte* SegmentWriter::fetch(std::span<const std::byte> packet, std::span<const std::byte> head,

@@ -157,16 +157,16 @@ class ChannelServer::Responder : public EventLoop::Source {
     io_.begin(Direction::in, {words.data(), std::span(words).size_bytes()});
   }
 
-  const Region& use(const RegionIdentity& claimed) {
-    const Region* const region = server_.find(claimed);
+  const Region& use(const RegionIdentity& identity) {
+    const Region* const region = server_.find(identity);
     require(region != nullptr, TransferStatus::stale);
     lists_.front().regions.push_back(region);
     return *region;
   }
 
   /// All the regions of a message are on one GPU, or on the host.
-  const Region& use_for_data(const RegionIdentity& claimed) {
-    const Region& region = use(claimed);
+  const Region& use_for_data(const RegionIdentity& identity) {
+    const Region& region = use(identity);
     if (lists_.front().regions.size() == 1) gpu_ = region.owning_gpu();
     require(region.owning_gpu() == gpu_);
     require(header_.is_write == 0 || !region.is_read_only, TransferStatus::read_only);
@@ -178,7 +178,7 @@ class ChannelServer::Responder : public EventLoop::Source {
     gpu_.reset();
     const std::uint64_t bytes = read_list(
         lists.words,
-        [this](const RegionIdentity& claimed) -> auto& { return use_for_data(claimed); },
+        [this](const RegionIdentity& identity) -> auto& { return use_for_data(identity); },
         lists.groups);
     movement_ = {header_.is_write != 0 ? Direction::in : Direction::out,
                  {lists.groups.data(), bytes}};
@@ -242,10 +242,10 @@ void ChannelServer::add(const Region& region) {
   regions_[region.id] = &region;
 }
 
-const Region* ChannelServer::find(const RegionIdentity& claimed) {
+const Region* ChannelServer::find(const RegionIdentity& identity) {
   const std::shared_lock lock(mutex_);
-  const auto found = regions_.find(claimed.id);
-  return found != regions_.end() && found->second->matches(claimed) ? found->second : nullptr;
+  const auto found = regions_.find(identity.id);
+  return found != regions_.end() && found->second->matches(identity) ? found->second : nullptr;
 }
 
 void ChannelServer::adopt(std::shared_ptr<Socket> socket, std::shared_ptr<Initiator> initiator) {

@@ -28,7 +28,7 @@ class ChannelServer {
   class Responder;
   struct WorkerState;
 
-  const Region* find(const RegionIdentity& claimed);
+  const Region* find(const RegionIdentity& identity);
   void close_where(const std::function<bool(const Responder&)>& closes);
 
   Resources& resources_;

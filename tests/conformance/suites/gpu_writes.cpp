@@ -20,7 +20,7 @@ TEST_P(GpuWrites, DataIsWholeWhenItsSignalIsSeen) {
       .sides = {channels[0].handle(), channels[1].handle()},
       .groups = is_model() ? 3 : kMostGroups,
       .turns = is_model() ? std::min<std::uint64_t>(20, GetParam().turns) : GetParam().turns,
-      .tally = &tally()};
+      .counts = &counts()};
   for (const Scope scope : {Scope::thread, Scope::warp, Scope::block}) {
     for (const Style style : {Style::one_write, Style::fenced, Style::flushed, Style::by_queue}) {
       if (style == Style::by_queue && (is_direct() || scope != Scope::thread)) continue;
@@ -36,8 +36,8 @@ TEST_P(GpuWrites, DataIsWholeWhenItsSignalIsSeen) {
         SCOPED_TRACE(testing::Message() << "scope " << static_cast<int>(scope) << ", style "
                                         << static_cast<int>(style) << ", " << bytes << " bytes");
         ASSERT_EQ(count_of(Result::ok), 2 * exchange.groups);
-        ASSERT_EQ(tally().checked, exchange.groups * exchange.turns);
-        ASSERT_EQ(tally().wrong, 0);
+        ASSERT_EQ(counts().checked, exchange.groups * exchange.turns);
+        ASSERT_EQ(counts().wrong, 0);
       }
     }
   }
@@ -45,7 +45,7 @@ TEST_P(GpuWrites, DataIsWholeWhenItsSignalIsSeen) {
 
 TEST_P(GpuWrites, RefusesWhatIsOutOfRangeAndWritesNothing) {
   const DeviceChannel channel = open(0);
-  run_bad_calls(channel.handle(), &tally());
+  run_bad_calls(channel.handle(), &counts());
   EXPECT_EQ(count_of(Result::invalid), 9);
   EXPECT_EQ(count_of(Result::ok), 1);
   Bytes held(memories_[1]->size(), 1);
@@ -55,13 +55,13 @@ TEST_P(GpuWrites, RefusesWhatIsOutOfRangeAndWritesNothing) {
 
 TEST_P(GpuWrites, AWaitEndsAtItsDeadlineOrWhenCancelled) {
   DeviceChannel channel = open(0);
-  run_vain_wait(channel.handle(), 1'000'000, &tally());
+  run_vain_wait(channel.handle(), 1'000'000, &counts());
   EXPECT_EQ(count_of(Result::timeout), 1);
   const std::jthread canceller([&] {
     std::this_thread::sleep_for(50ms);
     channel.cancel();
   });
-  run_vain_wait(channel.handle(), 20'000'000'000, &tally());
+  run_vain_wait(channel.handle(), 20'000'000'000, &counts());
   EXPECT_EQ(count_of(Result::cancelled), 1);
   EXPECT_EQ(channel.status(), TransferStatus::done);
 }
@@ -73,11 +73,11 @@ TEST_P(GpuWrites, ReachesAnotherProcessAndFailsOnceItDies) {
   const DeviceChannel channel = open(0, target.descriptor);
   const Bytes data = noise(64, 1);
   detail::copy_now(memories_[0]->data(), data.data(), data.size(), 0);
-  run_vain_wait(channel.handle(), 1, &tally());
+  run_vain_wait(channel.handle(), 1, &counts());
   EXPECT_EQ(target.get(View::kMargin, 64), data);
 
   target.signal(SIGKILL);
-  run_vain_wait(channel.handle(), 20'000'000'000, &tally());
+  run_vain_wait(channel.handle(), 20'000'000'000, &counts());
   EXPECT_EQ(count_of(Result::failed), 1);
   EXPECT_EQ(channel.status(), TransferStatus::peer_lost);
 }

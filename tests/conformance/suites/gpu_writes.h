@@ -30,7 +30,7 @@ class GpuWrites : public testing::TestWithParam<DevicePath> {
     } else if (GetParam().transport == std::string("rdma")) {
       SKIP_OUTSIDE_VM();
     }
-    tally_ = detail::Buffer(sizeof(Tally), {MemoryKind::host_pinned});
+    counts_ = detail::Buffer(sizeof(ScenarioCounts), {MemoryKind::host_pinned});
     for (auto& engine : engines_)
       engine.emplace(TransferOptions{.transport = GetParam().transport});
     for (const int side : {0, 1})
@@ -46,22 +46,22 @@ class GpuWrites : public testing::TestWithParam<DevicePath> {
   DeviceChannel open(int side) { return open(side, memories_[1 - side]->descriptor()); }
 
   void reset() {
-    tally() = {};
+    counts() = {};
     const Bytes zeros(memories_[0]->size());
     for (const auto& memory : memories_)
       detail::copy_now(memory->data(), zeros.data(), zeros.size(), 0);
   }
 
-  Tally& tally() const { return tally_.as<Tally>().front(); }
+  ScenarioCounts& counts() const { return counts_.as<ScenarioCounts>().front(); }
   std::uint64_t count_of(device::Result result) const {
-    return tally().results[static_cast<unsigned>(result)];
+    return counts().results[static_cast<unsigned>(result)];
   }
   static bool is_model() { return detail::cuda::device_info(0).name == "model"; }
   static bool is_direct() { return GetParam().path == std::string("direct"); }
 
   static constexpr unsigned kMostGroups = 32;
   std::shared_ptr<void> nic_;
-  detail::Buffer tally_;
+  detail::Buffer counts_;
   std::array<std::optional<TransferEngine>, 2> engines_;
   std::array<std::optional<Registration>, 2> memories_;
 };

@@ -176,41 +176,42 @@ void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::ui
   });
 }
 
-void launch_claim(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
-                  std::uint32_t count, CudaStream stream) {
+void launch_speculation(const GpuOutput& output, const Conversion& conversion,
+                        const Speculation& speculation, std::uint32_t count, CudaStream stream) {
   defer_kernel(stream, [=] {
-    // A kernel's packets run in no order, so two claims in three go backwards.
+    // A kernel's packets run in no order, so two speculations in three go backwards.
     for (std::uint32_t step = 0; step < count; ++step) {
-      const std::uint32_t index = claim.tag % 3 == 0 ? step : count - 1 - step;
-      const Located arrival = claim.layout.locate(claim.packets[index]);
-      const std::uint64_t offset = claim.layout.ahead(claim.first_raw, arrival.raw);
+      const std::uint32_t index = speculation.tag % 3 == 0 ? step : count - 1 - step;
+      const Located arrival = speculation.layout.locate(speculation.packets[index]);
+      const std::uint64_t offset = speculation.layout.ahead(speculation.first_raw, arrival.raw);
       const std::uint64_t batch = offset / output.slots;
       const auto slot = static_cast<std::uint32_t>(offset % output.slots);
       using enum Unplaced::Reason;
       std::optional<Unplaced::Reason> reason;
-      if (arrival.samples == nullptr || arrival.bytes > claim.packet_size) {
-        ++claim.tallies->malformed;
-        claim.tallies->too_long = std::max(claim.tallies->too_long, arrival.bytes);
+      if (arrival.samples == nullptr || arrival.bytes > speculation.packet_size) {
+        ++speculation.summaries->malformed;
+        speculation.summaries->too_long = std::max(speculation.summaries->too_long, arrival.bytes);
         reason = malformed;
-      } else if (batch >= claim.span) {
+      } else if (batch >= speculation.span) {
         reason = outside;
-      } else if (claim.unplaced != nullptr && claim.is_overtaken(index, batch)) {
+      } else if (speculation.unplaced != nullptr && speculation.is_overtaken(index, batch)) {
         reason = overtaken;
-      } else if (output.owners[claim.buffers[batch] * output.slots + slot] != 0) {
+      } else if (output.owners[speculation.buffers[batch] * output.slots + slot] != 0) {
         reason = taken;
       }
-      if (reason && claim.unplaced == nullptr)
-        claim.tallies->irregular |= reason != malformed ? 1 : 0;
-      if (reason && claim.unplaced != nullptr && claim.tallies->listed++ < kMostUnplaced)
-        claim.unplaced[claim.tallies->listed - 1] = {offset, index, *reason};
+      if (reason && speculation.unplaced == nullptr)
+        speculation.summaries->irregular |= reason != malformed ? 1 : 0;
+      if (reason && speculation.unplaced != nullptr &&
+          speculation.summaries->listed++ < kMostUnplaced)
+        speculation.unplaced[speculation.summaries->listed - 1] = {offset, index, *reason};
       if (reason) continue;
-      if (claim.unplaced != nullptr)
-        claim.winners[claim.buffers[batch] * output.slots + slot] = index;
+      if (speculation.unplaced != nullptr)
+        speculation.winners[speculation.buffers[batch] * output.slots + slot] = index;
       fill_cell(output, conversion,
-                {arrival.samples, arrival.bytes, claim.buffers[batch] * output.slots + slot},
-                claim.tag);
-      claim.tallies->padded += arrival.bytes < claim.packet_size ? 1 : 0;
-      RunTally& run = claim.tallies->runs[batch];
+                {arrival.samples, arrival.bytes, speculation.buffers[batch] * output.slots + slot},
+                speculation.tag);
+      speculation.summaries->padded += arrival.bytes < speculation.packet_size ? 1 : 0;
+      RunSummary& run = speculation.summaries->runs[batch];
       run = {std::max(run.first_packet_inverted, ~index), std::max(run.last_packet, index),
              std::max(run.lowest_slot_inverted, ~slot), std::max(run.highest_slot, slot),
              run.count + 1};
@@ -218,21 +219,22 @@ void launch_claim(const GpuOutput& output, const Conversion& conversion, const C
   });
 }
 
-void launch_examine(const GpuOutput& output, const Conversion& conversion, const Claim& claim,
-                    Unplaced* list, CudaStream stream) {
+void launch_examine(const GpuOutput& output, const Conversion& conversion,
+                    const Speculation& speculation, Unplaced* list, CudaStream stream) {
   defer_kernel(stream, [=] {
-    for (std::uint32_t i = 0; i < std::min(claim.tallies->listed, kMostUnplaced); ++i) {
-      Unplaced& packet = list[i] = claim.unplaced[i];
+    for (std::uint32_t i = 0; i < std::min(speculation.summaries->listed, kMostUnplaced); ++i) {
+      Unplaced& packet = list[i] = speculation.unplaced[i];
       if (packet.reason != Unplaced::Reason::taken) continue;
-      const std::byte* const slot = claim.find_rival(output, packet);
-      const Located copy = claim.layout.locate(claim.packets[packet.packet]);
-      packet.differs = copy.bytes != claim.packet_size ||
+      const std::byte* const slot = speculation.find_occupant(output, packet);
+      const Located copy = speculation.layout.locate(speculation.packets[packet.packet]);
+      packet.differs = copy.bytes != speculation.packet_size ||
                        !holds_samples(slot, copy.samples, copy.bytes, conversion, 0, 1);
     }
   });
 }
 
-void launch_tally(ClaimTally* stripes, std::uint32_t, ClaimTally* total, CudaStream stream) {
+void launch_summary(SpeculationSummary* stripes, std::uint32_t, SpeculationSummary* total,
+                    CudaStream stream) {
   defer_kernel(stream, [=] {
     *total = *stripes;
     *stripes = {};

@@ -98,7 +98,7 @@ void Pair::run(const std::function<void()>& body) {
   }
 }
 
-bool claim_first_rank(const std::string& address, std::uint16_t port) {
+bool try_to_take_first_rank(const std::string& address, std::uint16_t port) {
   // Ranks meet by TCP, so the UDP port of the same number can serve as a lock.
   static FileDescriptor lock;
   const SocketAddress local = SocketAddress::resolve({"tcp", address, port}, AF_UNSPEC);

@@ -62,7 +62,7 @@ class Pair {
 
 /// Whether `address` is this machine's, and no other process here that is still running has claimed
 /// `port`. Throws Error for a name that does not resolve.
-bool claim_first_rank(const std::string& address, std::uint16_t port);
+bool try_to_take_first_rank(const std::string& address, std::uint16_t port);
 
 /// Throws if a signal has asked the command to stop.
 void stop_if_interrupted();

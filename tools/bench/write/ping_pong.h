@@ -105,13 +105,13 @@ GPUWIRE_HD void ping_pong(const PingPong& plan, Port& port) {
 
   // A late answer is counted, and still awaited so that its true time is among the samples.
   const auto await = [&](std::uint64_t turn) {
-    const bool is_judged = plan.is_client && is_timed(turn);
-    const Result result = port.wait(turn, is_judged   ? plan.timeout_ns
+    const bool has_timeout = plan.is_client && is_timed(turn);
+    const Result result = port.wait(turn, has_timeout ? plan.timeout_ns
                                           : turn == 1 ? PingPong::kStartNs
                                                       : plan.timeout_ns + max_wait_ns);
     if (result != Result::timeout) return result;
     ++timeouts;
-    return is_judged ? port.wait(turn, max_wait_ns) : result;
+    return has_timeout ? port.wait(turn, max_wait_ns) : result;
   };
   const auto check_and_refill = [&](std::uint64_t heard, std::uint64_t next) {
     port.add_wrong(plan.count_wrong(plan.memory, heard, port.rank(), port.size()));

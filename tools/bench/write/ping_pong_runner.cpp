@@ -52,13 +52,14 @@ class HostPort {
     // Two requests take turns, since the answer can arrive before the last request is known to be
     // done.
     Request& request = requests_[turn % 2];
-    if (judge(request.wait()) != Result::ok) return Result::failed;
-    return judge(
+    if (to_result(request.wait()) != Result::ok) return Result::failed;
+    return to_result(
         request.write(pieces_, {.data_ready = true, .signal = Signal{plan_.signal(), turn}}));
   }
 
   Result flush() {
-    return judge(requests_[0].wait()) == Result::ok ? judge(requests_[1].wait()) : Result::failed;
+    return to_result(requests_[0].wait()) == Result::ok ? to_result(requests_[1].wait())
+                                                        : Result::failed;
   }
 
   Result wait(std::uint64_t turn, std::uint64_t timeout_ns) const {
@@ -85,7 +86,7 @@ class HostPort {
   }
 
  private:
-  Result judge(TransferStatus status) {
+  Result to_result(TransferStatus status) {
     if (status == TransferStatus::done || status == TransferStatus::pending) return Result::ok;
     result_.status = status;
     return Result::failed;

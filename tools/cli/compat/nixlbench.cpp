@@ -128,7 +128,7 @@ void arrange_meeting(const NixlFlags& flags, XferOptions& options, CompatTool& t
       "initiates. If neither runs there, give both --master-ip with the address of one",
       pair.master_ip, pair.port));
   if (pair.rank) return;
-  pair.rank = claim_first_rank(pair.master_ip, pair.port) ? 0 : 1;
+  pair.rank = try_to_take_first_rank(pair.master_ip, pair.port) ? 0 : 1;
   rename_result_for_rank(tool.invocation, *pair.rank);
 }
 

@@ -179,7 +179,7 @@ class Ethdev final : public DpdkPort {
   bool has_spare_body(std::size_t queue) const override { return rx_[queue].has_spare_body(); }
   void post_body(std::size_t queue, std::byte* slot) override { rx_[queue].post_body(slot); }
 
-  bool claim(std::size_t queue, std::span<DpdkFrame> frames, DpdkLoan* loan) override {
+  bool take_frames(std::size_t queue, std::span<DpdkFrame> frames, DpdkLoan* loan) override {
     register_thread();
     std::array<rte_mbuf*, kMostAtOnce> heads;
     std::array<rte_mbuf*, kMostAtOnce> bodies;

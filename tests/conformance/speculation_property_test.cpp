@@ -7,11 +7,11 @@
 namespace gpuwire::test {
 namespace {
 
-TEST(GpuClaims, AccountForCopiesLatePacketsAndStraysWithoutAReplay) {
+TEST(GpuSpeculations, AccountForCopiesLatePacketsAndStraysWithoutAReplay) {
   SKIP_WITHOUT_GPU();
   constexpr std::size_t kBytes = 24;
   std::uint64_t bursts = 0;
-  std::uint64_t claimed = 0;
+  std::uint64_t speculated = 0;
   for (std::uint64_t seed = 0; seed < 120; ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
@@ -60,10 +60,10 @@ TEST(GpuClaims, AccountForCopiesLatePacketsAndStraysWithoutAReplay) {
     ASSERT_EQ(result.counters, on_cpu.counters);
     ASSERT_TRUE(result.batches == on_cpu.batches);
     bursts += is_harsh ? 0 : pushes.size();
-    claimed += is_harsh ? 0 : result.claimed_bursts;
+    speculated += is_harsh ? 0 : result.speculated_bursts;
   }
   // Five in six of those bursts have such a packet. Each stream's first few are always replayed.
-  EXPECT_GT(claimed, bursts / 2) << bursts;
+  EXPECT_GT(speculated, bursts / 2) << bursts;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "reorder/claim_check.h"
+#include "reorder/speculation_check.h"
 
 #include <algorithm>
 #include <array>
@@ -8,8 +8,8 @@
 namespace gpuwire::detail {
 namespace {
 
-/// Whether the packets that the claim has placed would each have been placed on arrival.
-bool would_be_placed(const Window& window, const ClaimedBurst& burst) {
+/// Whether the packets that the speculation has placed would each have been placed on arrival.
+bool would_be_placed(const Window& window, const SpeculatedBurst& burst) {
   const std::int64_t first = burst.first;
   const std::span<const Run> runs = burst.runs;
   const std::int64_t rows = window.rows();
@@ -44,11 +44,11 @@ bool would_be_placed(const Window& window, const ClaimedBurst& burst) {
   return !window.is_after_silence() && furthest <= (burst.modulus - 1) / 2;
 }
 
-/// Accounts for the packets that a claim has left out. Whenever their fate depends on more than the
-/// runs tell, it gives up, and the burst is replayed.
+/// Accounts for the packets that a speculation has left out. Whenever their fate depends on more
+/// than the runs tell, it gives up, and the burst is replayed.
 class UnplacedCounter {
  public:
-  UnplacedCounter(const Sequencer& sequencer, const Window& window, const ClaimedBurst& burst)
+  UnplacedCounter(const Sequencer& sequencer, const Window& window, const SpeculatedBurst& burst)
       : sequencer_(sequencer), window_(window), burst_(burst) {}
 
   std::optional<Discards> run() {
@@ -98,15 +98,15 @@ class UnplacedCounter {
     for (Unplaced& packet : burst_.unplaced) {
       if (packet.reason != Reason::taken ||
           std::exchange(previous, packet.offset) == packet.offset ||
-          packet.rival == Unplaced::kEarlierClaim || packet.rival < packet.packet)
+          packet.occupant == Unplaced::kEarlierSpeculation || packet.occupant < packet.packet)
         continue;
       Run& run = burst_.runs[run_of(packet)];
       run.first_packet = std::min(run.first_packet, packet.packet);
-      if (run.last_packet == packet.rival) {
+      if (run.last_packet == packet.occupant) {
         --run.last_packet;
         least_last_[run_of(packet)] = packet.packet;
       }
-      std::swap(packet.packet, packet.rival);
+      std::swap(packet.packet, packet.occupant);
     }
   }
 
@@ -155,7 +155,7 @@ class UnplacedCounter {
     });
   }
 
-  /// Its counter stands for a position beyond the claim's batches, or for one before them.
+  /// Its counter stands for a position beyond the speculation's batches, or for one before them.
   bool count_outside(const Unplaced& packet, bool is_alone) {
     const Int128 modulus = burst_.modulus;
     const Int128 ahead = Int128{burst_.first} * window_.rows() + packet.offset;
@@ -174,14 +174,15 @@ class UnplacedCounter {
       return false;
     const bool is_late = packet.reason == Reason::overtaken || packet.packet > delivery.latest;
     // A late packet's samples do not matter, unless it might have taken the slot.
-    if (packet.differs != 0 && (!is_late || packet.rival != Unplaced::kEarlierClaim)) return false;
+    if (packet.differs != 0 && (!is_late || packet.occupant != Unplaced::kEarlierSpeculation))
+      return false;
     ++(is_late ? discards_.late : discards_.duplicate);
     return is_late || packet.packet < delivery.earliest;
   }
 
   const Sequencer& sequencer_;
   const Window& window_;
-  const ClaimedBurst& burst_;
+  const SpeculatedBurst& burst_;
   std::int64_t highest_ = window_.highest();          ///< After the burst.
   std::array<std::uint32_t, kMaxSpan> least_last_{};  ///< Run::last_packet is only an upper bound.
   std::array<Moment, kMaxSpan> deliveries_;
@@ -190,8 +191,8 @@ class UnplacedCounter {
 
 }  // namespace
 
-std::optional<Discards> check_claim(const Sequencer& sequencer, const Window& window,
-                                    const ClaimedBurst& burst) {
+std::optional<Discards> check_speculation(const Sequencer& sequencer, const Window& window,
+                                          const SpeculatedBurst& burst) {
   if (!burst.unplaced.empty()) return UnplacedCounter(sequencer, window, burst).run();
   return would_be_placed(window, burst) ? std::optional(Discards{}) : std::nullopt;
 }

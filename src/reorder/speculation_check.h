@@ -16,7 +16,7 @@ struct Run {
   std::uint32_t highest_slot = 0;
 };
 
-struct ClaimedBurst {
+struct SpeculatedBurst {
   std::int64_t first = 0;  ///< runs[i] is for batch first + i.
   std::span<Run> runs;
   std::span<Unplaced> unplaced;
@@ -31,7 +31,7 @@ struct Discards {
 
 /// Empty unless it is sure that counting the runs and these discards has the effect of admitting
 /// each packet in turn. The sequencer must be steady. It corrects the runs.
-std::optional<Discards> check_claim(const Sequencer& sequencer, const Window& window,
-                                    const ClaimedBurst& burst);
+std::optional<Discards> check_speculation(const Sequencer& sequencer, const Window& window,
+                                          const SpeculatedBurst& burst);
 
 }  // namespace gpuwire::detail
