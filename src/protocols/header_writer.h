@@ -85,6 +85,12 @@ class HeaderWriter {
   virtual void start(std::int64_t /*index*/, std::optional<std::int64_t> /*utc_ns*/) {}
   /// `to` is the start of the UDP payload. Several threads may call this at once.
   virtual void write(const PacketPlace& place, std::byte* to) const = 0;
+  /// Writes the headers of `count` equal parts of one message, `stride` bytes apart.
+  virtual void write_parts(PacketPlace first, std::uint32_t count, std::byte* to,
+                           std::size_t stride) const {
+    for (; count != 0; --count, ++first.part, first.offset += first.bytes, to += stride)
+      write(first, to);
+  }
 
   /// What describes the stream. It is sent first, and again several times a second.
   virtual void announce(std::int64_t /*index*/, const ControlSink& /*sink*/) {}

@@ -10,6 +10,8 @@ namespace gpuwire::detail {
 namespace {
 
 constexpr Duration kLongestWelcome = 20s;
+/// Waking a core is most of a batch's delay, so a reader polls while batches come this often.
+constexpr Duration kLongestSpin = 500us;
 
 struct PublishedPools {
   std::mutex mutex;
@@ -95,7 +97,10 @@ class Attachment::HeldBatch final : public BatchStore {
 
 Attachment::Attachment(const std::string& name, const ReaderHello& hello,
                        Duration wait_for_publisher)
-    : name_(name), role_(hello.role), channel_(call_publisher(name, wait_for_publisher)) {
+    : name_(name),
+      role_(hello.role),
+      can_spin_(has_cores_to_spare()),
+      channel_(call_publisher(name, wait_for_publisher)) {
   tell(ReaderMessageKind::hello, std::string(version()), hello);
   std::optional<ReaderChannel::Message> message;
   for (const TimePoint deadline = deadline_after(kLongestWelcome);
@@ -223,8 +228,16 @@ void Attachment::wait_for_message(TimePoint deadline) {
     if (role_ == ReaderRole::monitor && !std::exchange(has_asked_, true))
       tell(ReaderMessageKind::want);
   }
+  const TimePoint start = Clock::now();
+  pollfd socket{channel_.socket(), POLLIN, 0};
+  const TimePoint spin_end = std::min(deadline, is_busy_ ? start + kLongestSpin : start);
+  while (Clock::now() < spin_end) {
+    if (poll(&socket, 1, 0) > 0) return;
+    std::this_thread::yield();
+  }
   // Another thread may take the message that ends this wait, so it is short.
-  await(channel_.socket(), POLLIN, std::min(deadline, deadline_after(100ms)));
+  await(socket.fd, POLLIN, std::min(deadline, deadline_after(100ms)));
+  if (deadline > start) is_busy_ = can_spin_ && Clock::now() - start < kLongestSpin;
 }
 
 void Attachment::wait(Duration timeout) noexcept {

@@ -54,6 +54,8 @@ class Attachment final : public BatchSource,
 
   const std::string name_;
   const ReaderRole role_;
+  const bool can_spin_;
+  std::atomic<bool> is_busy_{false};  ///< The last wait was short.
   ReaderChannel channel_;
   ReaderWelcome welcome_;
   std::optional<SharedMemory> flags_;

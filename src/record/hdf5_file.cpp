@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <cmath>
@@ -25,6 +26,8 @@ constexpr std::size_t kMostPendingBytes = 256 << 10;
 /// For all that libhdf5 still holds in memory.
 constexpr std::uint64_t kSpareBytes = 2 << 20;
 constexpr std::uint64_t kReserveStep = 64 << 20;
+/// Chunks are aligned to this.
+constexpr std::uint64_t kPageBytes = 4096;
 
 /// A group of datasets of one length, with a number in each for every row.
 class Table {
@@ -183,7 +186,9 @@ class Hdf5File final : public SampleFile {
     Diagnostics().guard([&] { update(); });
     batches_ = flushed_batches_;
     close();
-    return path_;
+    if (batches_ != 0) return path_;
+    if (layout_) unlink(std::filesystem::weakly_canonical(path_).c_str());
+    return {};
   }
 
  private:
@@ -205,14 +210,23 @@ class Hdf5File final : public SampleFile {
 
   /// libhdf5 cannot finish a file once a write has failed, so a full disk must show before that.
   void reserve(std::uint64_t bytes) {
+    const std::uint64_t needed = bytes + kPageBytes;
     for (const std::uint64_t ahead : {kReserveStep, std::uint64_t{0}}) {
-      if (reserved_ >= bytes + 4096) break;
-      const bool is_done = fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, file_size(),
-                                     static_cast<off_t>(bytes + ahead + kSpareBytes)) == 0;
-      if (is_done || (errno != ENOSPC && errno != EDQUOT)) reserved_ = bytes + ahead + 4096;
+      if (reserved_ < needed && try_to_allocate(needed + ahead + kSpareBytes))
+        reserved_ = needed + ahead;
     }
-    if (reserved_ < bytes + 4096) throw write_error(path_);
-    reserved_ -= bytes + 4096;
+    if (reserved_ < needed) throw write_error(path_);
+    reserved_ -= needed;
+  }
+
+  /// A file system that cannot allocate ahead is taken to have room. Sets errno.
+  bool try_to_allocate(std::uint64_t bytes) const {
+    rlimit limit{};
+    errno = EFBIG;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && file_size() + bytes > limit.rlim_cur) return false;
+    return fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, file_size(), static_cast<off_t>(bytes)) ==
+               0 ||
+           (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
   }
 
   void skip(std::uint64_t batches) {

@@ -51,7 +51,7 @@ class SampleFile {
   virtual std::uint64_t bytes() const = 0;
 
   virtual void commit() = 0;
-  /// Ends the file after a failure, and returns where the samples are.
+  /// Ends the file after a failure, and returns where the samples are, if it has any.
   virtual std::string keep() = 0;
 };
 

@@ -154,12 +154,18 @@ void Packetizer::send_plain_rows(std::uint64_t first, std::uint64_t rows) {
     left -= count;
     packet.first_value += count * packet_values_;
     if (limits_.has_configured_fields) std::memset(to, 0, std::size_t{count} * packet.header_bytes);
-    for (; count != 0; --count, to += packet.header_bytes) {
-      __builtin_prefetch(to + kHeadersAheadBytes, 1);
-      if (frame) frame->write(size, to);
-      writer_.write(place, to + frame_bytes);
-      place.offset += bytes;
-      if (++place.part != parts_) continue;
+    while (count != 0) {
+      const std::uint32_t parts = std::min(count, parts_ - place.part);
+      std::byte* const first_header = to + frame_bytes;
+      for (std::uint32_t part = 0; part < parts; ++part, to += packet.header_bytes) {
+        __builtin_prefetch(to + kHeadersAheadBytes, 1);
+        if (frame) frame->write(size, to);
+      }
+      parts == 1 ? writer_.write(place, first_header)
+                 : writer_.write_parts(place, parts, first_header, packet.header_bytes);
+      count -= parts;
+      place.offset += parts * bytes;
+      if ((place.part += parts) != parts_) continue;
       place.part = place.offset = 0;
       if (++place.cell != cells) continue;
       place.cell = 0;

@@ -75,6 +75,35 @@ def test_rotation_loses_and_repeats_nothing(tmp_path, ending, limit, files):
         assert sum(int(row["slots"]) for row in rows if row["kind"] == "missing") == len(lost) - 2
 
 
+AXES = [
+    {"name": "time", "item": 0x1600, "per_batch": 2},
+    {"name": "feed", "item": 0x4101, "count": 3},
+]
+
+
+@pytest.mark.parametrize("ending", [".npy", ".h5", ".raw"])
+@pytest.mark.parametrize(
+    ("stage", "shape"),
+    [
+        ({"method": {"gvsp": {"frame_bytes": 60000, "height": 200}}}, (6, 200, 300)),
+        ({"method": {"gvsp": {"frame_bytes": 60000}}}, (6, 60000)),
+        ({"method": {"rfc4175": {"width": 1000, "height": 8, "line_bytes": 2000}}}, (6, 8, 2000)),
+        ({"method": {"spead": {"heap_bytes": 128, "axes": AXES}}}, (40, 3, 128)),
+        (
+            {"method": {"spead": {"heap_bytes": 128, "axes": AXES}}, "order": ["feed", "time"]},
+            (20, 3, 2, 128),
+        ),
+    ],
+)
+def test_every_layout_is_read_as_it_was_captured(tmp_path, stage, shape, ending):
+    capture = tmp_path / "in.pcap"
+    with gpuwire.Sender(write_config(tmp_path, stage), to=capture, loss=0.1, seed=1) as sender:
+        sender.send(np.random.default_rng(6).integers(0, 256, shape, np.uint8))
+    run = convert(tmp_path, stage, capture, "out" + ending, "--rotate", 2 * np.prod(shape) // 5)
+    assert run.counters["missing"] > 0
+    expect_as_captured(tmp_path, capture, run.output)
+
+
 def test_a_restarted_run_goes_on_after_the_last_number(tmp_path):
     (tmp_path / "out.00041.npy.partial").write_text("of a killed run")
     assert (
@@ -183,10 +212,14 @@ def test_a_file_is_read_while_it_grows_and_after_sigkill(tmp_path, ending):
     np.testing.assert_array_equal(gpuwire.read_samples(path)[0][:32], radio_samples(8))
 
 
-def test_hdf5_is_whole_on_a_full_disk(tmp_path):
+@pytest.mark.parametrize(
+    ("limit", "cause"),
+    [("mount -t tmpfs -o size=4M none {}", "No space left"), ("ulimit -f 8192", "File too large")],
+)
+def test_hdf5_is_whole_on_a_full_disk(tmp_path, limit, cause):
     disk = tmp_path / "disk"
     disk.mkdir()
-    mount = f"mount -t tmpfs -o size=4M none {disk}"
+    mount = limit.format(disk)
     if subprocess.run(["unshare", "--mount", "sh", "-c", mount], capture_output=True).returncode:
         pytest.skip("mounting a small disk needs CAP_SYS_ADMIN")
     capture = radio_capture(tmp_path, 800)
@@ -197,7 +230,7 @@ def test_hdf5_is_whole_on_a_full_disk(tmp_path):
     )
     with h5py.File(tmp_path / "out.h5") as file:
         kept = file["entry/data/samples"][:]
-    assert "No space left" in done.stderr and f"bytes={kept.nbytes} " in done.stdout
+    assert cause in done.stderr and f"bytes={kept.nbytes} " in done.stdout
     assert kept.nbytes > 2**20
     np.testing.assert_array_equal(kept, radio_samples(800)[: len(kept)])
 

@@ -45,8 +45,8 @@ class Forger {
     }
   }
 
-  Control hold(const detail::RegionIdentity& claimed) {
-    return ask(Control::hold, kLease, claimed, kName, descriptor.generation);
+  Control hold(const detail::RegionIdentity& identity) {
+    return ask(Control::hold, kLease, identity, kName, descriptor.generation);
   }
 
   /// Gets a lease on the registration, for that transport.

@@ -164,7 +164,7 @@ StageResult run_stage(const StagePath& path, ReorderConfig config,
   result.sources = stage.sources().counters();
   while (const auto event = stage.events().pop({})) result.events.push_back(*event);
   result.warnings = detail::join(stage.diagnostics().warnings(), "\n");
-  result.speculated_bursts = stage.claimed_bursts();
+  result.speculated_bursts = stage.speculated_bursts();
   result.packets_in_runs = stage.packets_in_runs();
   return result;
 }

@@ -48,15 +48,16 @@ void read_command(const ReadOptions& options, Report& report) {
   } catch (const Error& error) {
     report.fail(error);
   }
+  if (const std::optional<Error> error = reader->error()) report.fail(*error);
   const ReaderCounters seen = reader->counters();
   report.print(
-      fmt::format("Read complete: name={} batches={} bytes={} absent_slots={} skipped_batches={}",
-                  options.name, seen.batches, bytes, absent_slots, seen.skipped));
+      fmt::format("Read {}: name={} batches={} bytes={} absent_slots={} skipped_batches={}",
+                  report.error() ? "incomplete" : "complete", options.name, seen.batches, bytes,
+                  absent_slots, seen.skipped));
   report.extras.insert(report.extras.end(), {{"read/batches", seen.batches},
                                              {"read/bytes", bytes},
                                              {"read/absent_slots", absent_slots},
                                              {"read/skipped_batches", seen.skipped}});
-  if (const std::optional<Error> error = reader->error()) report.fail(*error);
   const bool is_stretch = chosen.start || chosen.end || chosen.last;
   if (is_stretch && seen.batches == 0)
     report.fail(Error(Layer::input, "the history has no batch of that stretch",

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <cstring>
 #include <utility>
 
 #include "gpuwire/error.h"
@@ -58,6 +59,19 @@ class SpeadWriter final : public HeaderWriter {
         .big(8, immediate(kSpeadPayloadLength, place.bytes))
         .big(8, samples_item_ << 48);
     FieldWriter(to).big(8, kFlavour | items_).big(8, immediate(kSpeadHeapCount, heap_count));
+  }
+
+  /// A heap's packets differ only in their offset, which is the third item from the end.
+  void write_parts(PacketPlace first, std::uint32_t count, std::byte* to,
+                   std::size_t stride) const override {
+    write(first, to);
+    for (std::uint32_t part = 1; part < count; ++part) {
+      std::byte* const header = to + part * stride;
+      for (std::size_t word = 0; word <= items_; ++word)
+        std::memcpy(header + 8 * word, to + 8 * word, 8);
+      FieldWriter(header + std::size_t{8} * (items_ - 2))
+          .big(8, immediate(kSpeadPayloadOffset, first.offset + part * first.bytes));
+    }
   }
 
   void announce(std::int64_t /*index*/, const ControlSink& sink) override {
