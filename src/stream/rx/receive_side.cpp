@@ -4,7 +4,6 @@
 
 #include "base/thread.h"
 #include "config/names.h"
-#include "publish/publisher.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -102,7 +101,6 @@ void ReceiveSide::add_stages(std::span<ReceiveSide* const> sides) {
       feeding[i]->stages_[config.name] = wirings[i];
       feeding[i]->group_.add_stage(*feeder);
     }
-    if (is_published(config)) publish(feeder->stage());
     change_->queues.at(feeds[0].pollers[0].queue->id).receiver->add_stage(std::move(feeder));
   }
 }

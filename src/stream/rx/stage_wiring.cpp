@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "publish/publisher.h"
 #include "stream/plan/scatter.h"
 #include "stream/rx/chunk_writer.h"
 
@@ -27,6 +28,8 @@ class StageWiring::Builder {
         feeder(std::make_unique<StageFeeder>(spec_, diagnostics)) {}
 
   std::vector<StageWiring> build() {
+    // A name that is taken throws, so this comes before any engine or thread refers to the stage.
+    if (is_published(config_)) publish(stage());
     std::vector<StageWiring> wirings(feeds_.size());
     // A CPU stage on its poller's own thread finds the packets in the cache, and frees them at
     // once.
