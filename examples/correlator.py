@@ -101,7 +101,7 @@ def run_f_rank(layout: Layout, rank: int) -> None:
             spectra = torch.fft.fftshift(torch.fft.fft(voltages, norm="ortho"), -1)
             by_band = spectra.unflatten(-1, (options.bands, -1)).transpose(1, 2)
             # An antenna that lacks a packet is left out of the whole batch.
-            is_whole = batch.present.copy().all(1)
+            is_whole = torch.from_numpy(batch.present.copy()).all(1)
             sender.send(by_band[None], index=batch.id, present=is_whole[None])
 
 
@@ -109,7 +109,7 @@ def find_delays(visibilities: torch.Tensor, channels: int) -> list[float]:
     """By how many samples each antenna lags the first, from the slope of its phase."""
     finer = 16
     lags = torch.fft.ifft(visibilities[:, :, 0].T, finer * channels).abs().argmax(1) / finer
-    return ((lags + channels / 2) % channels - channels / 2).tolist()
+    return [(float(lag) + channels / 2) % channels - channels / 2 for lag in lags]
 
 
 def run_x_rank(layout: Layout, rank: int) -> None:

@@ -382,7 +382,7 @@ class RxQueue:
 class Recorder:
     """Writes one stage's batches as `gpuwire run --output` does."""
 
-    def __init__(self, path: str | os.PathLike, *, rotate_bytes: int | None = None, rotate_seconds: float | None = None, overwrite: bool = False) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, rotate_bytes: int | None = None, rotate_seconds: float | None = None, overwrite: bool = False) -> None:
         """
         The name's ending chooses the format: .npy, .h5, .sigmf-data, or else raw samples.
         A file that is in the way is renamed, unless `overwrite` is set.

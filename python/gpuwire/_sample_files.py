@@ -30,7 +30,8 @@ class SegmentPart(NamedTuple):
     present: Rows
 
 
-def _rows_of(array: Any, start: int, stop: int) -> Rows:
+def _rows_of(array: NDArray[Any], start: int, stop: int) -> Rows:
+    """An h5py dataset also serves as `array`."""
     return Rows(
         (stop - start, *array.shape[1:]), array.dtype, lambda a, b: array[start + a : start + b]
     )

@@ -40,7 +40,7 @@ class LazyArray:
             raise ValueError("a LazyArray is read by copying")
         return np.asarray(self[:], dtype)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Any) -> Any:  # noqa: ANN401 - As NumPy's own.
         first, *rest = key if isinstance(key, tuple) else (key,)
         if first is Ellipsis:
             return self[:][key]
@@ -92,8 +92,8 @@ def read_samples(
 ) -> tuple[LazyArray, LazyArray]:
     """Return what `read_capture` does, from files of `--output` or a Recorder, and lazily.
 
-    `path` is a file, several in order, or the name that was given with `--rotate`. `segment` chooses
-    one segment, which is needed if they differ in shape or type. HDF5 needs h5py.
+    `path` is a file, several in order, or the name that was given with `--rotate`. `segment`
+    chooses one segment, which is needed if they differ in shape or type. HDF5 needs h5py.
     """
     files = (
         _files_named(Path(path))

@@ -3,15 +3,18 @@ import os
 import weakref
 from collections.abc import Mapping, Sequence
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gpuwire._errors import Error
 from gpuwire._native import Array, Batch, Segment, _Sender
 
+# Of NumPy, PyTorch, CuPy or gpuwire. They share no type.
+AnyArray: TypeAlias = Any
 
-def _in_plain_order(array: Any) -> Any:
+
+def _in_plain_order(array: AnyArray) -> AnyArray:
     """The same values in C's order and the machine's byte order, copied only if need be."""
     if isinstance(array, Array):
         return array
@@ -23,7 +26,7 @@ def _in_plain_order(array: Any) -> Any:
     return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
 
 
-def _mask_bytes(present: Any, shape: Sequence[int]) -> bytes:
+def _mask_bytes(present: AnyArray, shape: Sequence[int]) -> bytes:
     if isinstance(present, Array):
         present = present.copy()
     for to_host in ("cpu", "get"):
@@ -89,10 +92,10 @@ class Sender:
 
     def send(
         self,
-        array: Any,
+        array: AnyArray,
         *,
         index: int | None = None,
-        present: Any = None,
+        present: AnyArray = None,
         time_ns: int | None = None,
         segment: Segment | None = None,
         stream: object = None,

@@ -50,8 +50,8 @@ def trigger(
     """Save a stretch of time from a stage's history to a file, while the stream goes on.
 
     `stage` may also be the name under which another process publishes it. The stretch is from
-    `start_ns` to `end_ns`, in nanoseconds since 1970, or else the `last` so many seconds. The future
-    gives the number of batches. A failure is also logged, so the future need not be kept.
+    `start_ns` to `end_ns`, in nanoseconds since 1970, or else the `last` so many seconds. The
+    future gives the number of batches. A failure is also logged, so the future need not be kept.
     """
     if end_ns is None and last is None:
         raise ValueError("a trigger needs end_ns or last")

@@ -101,6 +101,8 @@ void bind_recorder(nb::module_& module) {
   type.def(nb::init<const std::filesystem::path&, std::optional<std::uint64_t>, Timeout, bool>(),
            "path"_a, nb::kw_only(), "rotate_bytes"_a = nb::none(), "rotate_seconds"_a = nb::none(),
            "overwrite"_a = false,
+           nb::sig("def __init__(self, path: str | os.PathLike[str], *, rotate_bytes: int | None = "
+                   "None, rotate_seconds: float | None = None, overwrite: bool = False) -> None"),
            "The name's ending chooses the format: .npy, .h5, .sigmf-data, or else raw samples.\n"
            "A file that is in the way is renamed, unless `overwrite` is set.")
       .def("write", &PyRecorder::write, "batch"_a, nb::sig("def write(self, batch: Batch) -> None"),

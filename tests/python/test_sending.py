@@ -285,7 +285,8 @@ def test_a_file_of_another_shape_is_refused_before_anything_is_sent(tmp_path):
         for array, words in [
             (
                 np.zeros((2, 64, 100), np.uint8),
-                "(2, 64, 100) of uint8, and the batches of reorder 'samples' have shape (64, 2, 100)",
+                "(2, 64, 100) of uint8, and the batches of reorder 'samples' have shape "
+                "(64, 2, 100)",
             ),
             (np.zeros((64, 2, 100), np.uint8, order="F"), "Fortran's order"),
             (np.zeros((64, 2, 100), ">i2"), "'>i2'"),
@@ -360,16 +361,18 @@ def test_ctrl_c_ends_a_send_that_waits(tmp_path):
 
 
 def test_bench_tx_sends_a_protocols_stream(tmp_path):
-    stage = "{method: {vita49: {stream_ids: [1, 2]}}, data_types: {input_type: int8, output_type: fp32}}"
+    types = "{input_type: int8, output_type: fp32}"
+    stage = f"{{method: {{vita49: {{stream_ids: [1, 2]}}}}, data_types: {types}}}"
     (tmp_path / "config.yaml").write_text(f"""
 gpuwire:
   cfg:
     memory_regions: [{{name: out, kind: host, num_bufs: 1024, buf_size: 1100}}]
     interfaces:
-    - {{name: port, address: loopback, tx: {{queues: [{{id: 0, memory_regions: [out], pacing_mbps: 100}}]}},
+    - {{name: port, address: loopback,
+       tx: {{queues: [{{id: 0, memory_regions: [out], pacing_mbps: 100}}]}},
        rx: {{reorder_configs: [{stage}]}}}}
-bench_tx: {{interface_name: port, payload_size: 1000, ip_src_addr: 192.0.2.1, ip_dst_addr: 192.0.2.2,
-  eth_dst_addr: "02:00:00:00:00:02", udp_src_port: 1, udp_dst_port: 2}}
+bench_tx: {{interface_name: port, payload_size: 1000, ip_src_addr: 192.0.2.1,
+  ip_dst_addr: 192.0.2.2, eth_dst_addr: "02:00:00:00:00:02", udp_src_port: 1, udp_dst_port: 2}}
 """)
     run = Command(tmp_path, "run", tmp_path / "config.yaml", "--seconds", 0.3).finish()
     assert run.has(missing=0, malformed=0, resyncs=0) and run.counters["placed"] > 100, run.text

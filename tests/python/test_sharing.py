@@ -43,7 +43,7 @@ print(flush=True)
 for batch in reader:
     if sys.argv[2] == "device":
         import torch
-        print(batch.id, torch.from_dlpack(batch).sum().item(), torch.from_dlpack(batch.overlapped).sum().item())
+        print(batch.id, *(torch.from_dlpack(a).sum().item() for a in (batch, batch.overlapped)))
     else:
         print(batch.id, np.asarray(batch).sum(), np.asarray(batch.overlapped).sum())
 """

@@ -1,7 +1,7 @@
 """What a prefill and a decode server of any stack must do. Its module gives the fixtures.
 
-`pair` has `prefill`, `decode`, `generate(prompt)`, `abort(prompt)`, and `moved_bytes()`. `alone` has
-the output of one server for each of PROMPTS.
+`pair` has `prefill`, `decode`, `generate(prompt)`, `abort(prompt)`, and `moved_bytes()`. `alone`
+has the output of one server for each of PROMPTS.
 """
 
 import contextlib

@@ -106,7 +106,7 @@ def divide_gpu(reserved: int) -> list[torch.cuda.Stream]:
         status, *results = function(*arguments)
         if status:
             raise RuntimeError(f"{function.__name__}: {status}")
-        return results
+        return list(results)
 
     (whole,) = call(cu.cuDeviceGetDevResource, 0, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
     (few, *_), _, rest = call(cu.cuDevSmResourceSplitByCount, 1, whole, 0, reserved)

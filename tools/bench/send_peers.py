@@ -42,7 +42,12 @@ def time_gpuwire(heaps: Samples, packet: int, port: int, seconds: float) -> floa
         "rx": {"reorder_configs": [stage]},
     }
     with gpuwire.Sender({"interfaces": [interface]}) as sender:
-        return measure(lambda: (sender.send(heaps), sender.flush()), heaps.nbytes, seconds)
+
+        def send() -> None:
+            sender.send(heaps)
+            sender.flush()
+
+        return measure(send, heaps.nbytes, seconds)
 
 
 def time_spead2(heaps: Samples, packet: int, port: int, seconds: float) -> float:
