@@ -30,7 +30,7 @@ void set_ip_options(Stream& stream, const InterfaceConfig& interface, const Endp
 
 }  // namespace
 
-Outlet::Outlet(const Route& route, const SendConfig& send, const SenderOptions& options,
+Outlet::Outlet(const SendRoute& route, const SendConfig& send, const SenderOptions& options,
                const Sizes& sizes, const ArraySource& source, Diagnostics& diagnostics,
                std::function<void()> on_wait)
     : source_(source), diagnostics_(diagnostics), on_wait_(std::move(on_wait)) {
@@ -58,8 +58,8 @@ Outlet::Outlet(const Route& route, const SendConfig& send, const SenderOptions& 
   }
 }
 
-void Outlet::open_stream(const Route& route, const SendConfig& send, const SenderOptions& options,
-                         const Sizes& sizes) {
+void Outlet::open_stream(const SendRoute& route, const SendConfig& send,
+                         const SenderOptions& options, const Sizes& sizes) {
   Config config = route.config;
   const std::size_t queues = config.interfaces.size();
   const std::size_t burst_bytes =

@@ -18,7 +18,7 @@ class Outlet {
   };
 
   /// All of them must outlive it. `source` is the first array.
-  Outlet(const Route& route, const SendConfig& send, const SenderOptions& options,
+  Outlet(const SendRoute& route, const SendConfig& send, const SenderOptions& options,
          const Sizes& sizes, const ArraySource& source, Diagnostics& diagnostics,
          std::function<void()> on_wait);
 
@@ -36,7 +36,7 @@ class Outlet {
   void cancel() noexcept;
 
  private:
-  void open_stream(const Route& route, const SendConfig& send, const SenderOptions& options,
+  void open_stream(const SendRoute& route, const SendConfig& send, const SenderOptions& options,
                    const Sizes& sizes);
   bool try_to_flush();
 

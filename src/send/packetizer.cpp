@@ -20,7 +20,7 @@ constexpr std::size_t kHeadersAheadBytes = 2048;
 
 }  // namespace
 
-Packetizer::Packetizer(const SentStream& stream, HeaderWriter& writer, Route& route,
+Packetizer::Packetizer(const SentStream& stream, HeaderWriter& writer, SendRoute& route,
                        const Impairment& impair)
     : stream_(stream),
       writer_(writer),
@@ -50,7 +50,7 @@ Packetizer::Packetizer(const SentStream& stream, HeaderWriter& writer, Route& ro
 
 void Packetizer::check_fields() {
   const ReorderConfig& stage = stream_.stage;
-  for (const Route::Constant& constant : route_.constants)
+  for (const SendRoute::Constant& constant : route_.constants)
     last_field_byte_ = std::max(last_field_byte_, constant.bits.end_byte());
   const std::uint32_t skipped = stage.offset_base == OffsetBase::frame ? stream_.bytes_before : 0;
   for (const BitField& field : shape_of(stage).fields) {

@@ -26,7 +26,7 @@ class Packetizer {
   using Sinks = std::span<const std::unique_ptr<PacketSink>>;
 
   /// All must outlive it, and the stream's sizes must be known.
-  Packetizer(const SentStream& stream, HeaderWriter& writer, Route& route,
+  Packetizer(const SentStream& stream, HeaderWriter& writer, SendRoute& route,
              const Impairment& impair);
 
   /// Follows HeaderWriter::start(). `pauses` tells receivers that the stream has restarted.
@@ -72,7 +72,7 @@ class Packetizer {
 
   const SentStream& stream_;
   HeaderWriter& writer_;
-  Route& route_;
+  SendRoute& route_;
   Schedule schedule_;
   HeaderWriter::Limits limits_;
   HeaderWriter::ControlSink control_;

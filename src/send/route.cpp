@@ -37,7 +37,7 @@ std::uint32_t longest_payload_to(const Endpoint& endpoint) {
 class RouteFinder {
  public:
   RouteFinder(const Config& config, const ReorderConfig& stage, const SenderOptions& options,
-              Route& route)
+              SendRoute& route)
       : config_(config),
         stage_(stage),
         send_(stage.send),
@@ -194,7 +194,7 @@ class RouteFinder {
   }
 
   void list_constants() {
-    std::vector<Route::Constant>& constants = route_.constants;
+    std::vector<SendRoute::Constant>& constants = route_.constants;
     for (const FlowTable::FlexTest& test : flow_.flex) {
       for (std::uint32_t bit = 0; bit < 32; ++bit) {
         if ((test.mask >> (31 - bit) & 1) != 0)
@@ -213,7 +213,7 @@ class RouteFinder {
   const ReorderConfig& stage_;
   const SendConfig& send_;
   const SenderOptions& options_;
-  Route& route_;
+  SendRoute& route_;
   const InterfaceConfig& receiver_;
   FlowTable::Rule flow_;  ///< The stage's first.
 };
@@ -230,7 +230,8 @@ void FrameHeader::prepare(std::uint32_t size) {
   fill_ipv4_checksum(ip);
 }
 
-Route::Route(const Config& given, const ReorderConfig& stage, const SenderOptions& options) {
+SendRoute::SendRoute(const Config& given, const ReorderConfig& stage,
+                     const SenderOptions& options) {
   RouteFinder(given, stage, options, *this).find();
 }
 

@@ -44,9 +44,9 @@ struct Destination {
 };
 
 /// Where a stage's stream goes, and what its packets need to reach that stage.
-struct Route {
+struct SendRoute {
   /// `stage` is one of the given config's. Throws Error.
-  Route(const Config& given, const ReorderConfig& stage, const SenderOptions& options);
+  SendRoute(const Config& given, const ReorderConfig& stage, const SenderOptions& options);
 
   /// Header bits that the stage's flow or `send.fields` ask for.
   struct Constant {

@@ -389,7 +389,7 @@ class Sender::Parts : public ProcessStamp {
   const SenderOptions options_;
   Config config_;
   const ReorderConfig& stage_;
-  Route route_;
+  SendRoute route_;
   std::optional<SentStream> stream_;
   Segment configured_;  ///< What the keys say of every segment.
   std::unique_ptr<HeaderWriter> writer_;

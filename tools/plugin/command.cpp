@@ -127,7 +127,7 @@ class PluginBench {
   const PluginOptions& options_;
   Report& report_;
   Table table_;
-  Supervisor supervisor_;
+  PluginSupervisor supervisor_;
   TimePoint due_ = kNever;
   std::optional<Reading> first_;
   Reading last_{};
@@ -141,7 +141,7 @@ void list_plugins(const PluginOptions& options, Report& report) {
   const std::vector<std::string> paths =
       options.plugin.empty() ? installed_plugins() : std::vector{find_plugin(options.plugin)};
   for (const std::string& path : paths) {
-    Supervisor supervisor(options, path);
+    PluginSupervisor supervisor(options, path);
     while (supervisor.watch(kNever)) {
       if (interrupted()) supervisor.end_run();
     }

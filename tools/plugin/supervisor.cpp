@@ -19,7 +19,7 @@ constexpr std::size_t kKeptOutput = 65536;
 
 }  // namespace
 
-Supervisor::Supervisor(const PluginOptions& options, const std::string& path)
+PluginSupervisor::PluginSupervisor(const PluginOptions& options, const std::string& path)
     : options_(options),
       path_(path),
       memory_(sizeof(SharedStatus), std::nullopt),
@@ -46,11 +46,11 @@ Supervisor::Supervisor(const PluginOptions& options, const std::string& path)
   child_.emplace(std::move(arguments), 0s, writing.get());
 }
 
-void Supervisor::end_run() {
+void PluginSupervisor::end_run() {
   if (!shared_status_.time_is_up.exchange(true)) ended_run_ = Clock::now();
 }
 
-void Supervisor::relay_output() {
+void PluginSupervisor::relay_output() {
   // A bounded amount, so that a plug-in which floods it cannot keep the deadlines from being seen.
   std::array<char, kKeptOutput> text;
   const ssize_t count = pipe_ ? read(pipe_.get(), text.data(), text.size()) : -1;
@@ -61,7 +61,7 @@ void Supervisor::relay_output() {
   if (output_.size() > kKeptOutput) output_.erase(0, output_.size() - kKeptOutput);
 }
 
-bool Supervisor::watch(TimePoint wake) {
+bool PluginSupervisor::watch(TimePoint wake) {
   await(pipe_.get(), POLLIN, std::min(wake, deadline_after(5ms)));
   if (!child_) return shared_status_.posted_bytes == 0;
   const std::optional<int> status = child_->poll();
@@ -72,7 +72,7 @@ bool Supervisor::watch(TimePoint wake) {
   return !status && !fault_;
 }
 
-std::string Supervisor::whereabouts() const {
+std::string PluginSupervisor::whereabouts() const {
   const Step step = shared_status_.step;
   const std::string name = SharedStatus::name_of(step);
   if (step < Step::init || step > Step::shutdown) return "during " + name;
@@ -80,7 +80,7 @@ std::string Supervisor::whereabouts() const {
                      shared_status_.in_smoke_test ? "the smoke test, nop" : options_.workload);
 }
 
-std::optional<Error> Supervisor::overdue() const {
+std::optional<Error> PluginSupervisor::overdue() const {
   const auto late = [](TimePoint since, double seconds) {
     return since != kAtOnce && since != kNever && to_seconds(Clock::now() - since) > seconds;
   };
@@ -104,7 +104,7 @@ std::optional<Error> Supervisor::overdue() const {
                "If it is only slow, raise --setup-timeout.");
 }
 
-Error Supervisor::describe_death(int status) const {
+Error PluginSupervisor::describe_death(int status) const {
   const std::string how =
       WIFSIGNALED(status)
           ? fmt::format("died of signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)))

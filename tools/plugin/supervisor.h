@@ -12,12 +12,12 @@ namespace gpuwire::detail {
 
 /// Runs a plug-in in a child process and holds it to its deadlines; or with --in-process, on a
 /// thread with none.
-class Supervisor {
+class PluginSupervisor {
  public:
-  Supervisor(const PluginOptions& options, const std::string& path);
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
-  ~Supervisor() { end_run(); }
+  PluginSupervisor(const PluginOptions& options, const std::string& path);
+  PluginSupervisor(const PluginSupervisor&) = delete;
+  PluginSupervisor& operator=(const PluginSupervisor&) = delete;
+  ~PluginSupervisor() { end_run(); }
 
   const SharedStatus& shared_status() const { return shared_status_; }
   void end_run();
