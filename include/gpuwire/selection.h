@@ -59,6 +59,7 @@ class IndexPointer {
  public:
   IndexPointer() = default;
   template <class Index>
+  // NOLINTNEXTLINE(google-explicit-constructor): it stands for a pointer.
   IndexPointer(const Index* first) : data_(first), width_(sizeof(Index)) {}
 
   explicit operator bool() const { return data_ != nullptr; }

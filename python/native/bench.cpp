@@ -33,7 +33,7 @@ class PythonXferLoop final : public detail::TimedLoop {
  public:
   PythonXferLoop(nb::handle type, const detail::XferOptions& options,
                  const detail::XferPoint& point, const detail::XferEnds& ends) {
-    const detail::XferPieces plan = plan_requests(options, point);
+    const detail::XferRequests plan = plan_requests(options, point);
     loop_ = in_python([&] {
       return type(PyEngine{lend(ends.engine)},
                   PyRegistration(std::make_shared<RegisteredLoan>(lend(ends.local), std::nullopt)),

@@ -125,7 +125,7 @@ struct Encoding {
   GPUWIRE_HD std::uint32_t code_of(Real given, Real step, std::uint32_t& clipped) const {
     if (wire.coding == Coding::fp16 || wire.coding == Coding::fp32)
       return float_code(scale(given), clipped);
-    const bool is_nan = given != given;
+    const bool is_nan = std::isnan(given);
     const Real exact = scale(is_nan ? 0 : given) * step;
     const Real value = levels != 0 ? exact : std::rint(exact);
     const auto low = static_cast<Real>(lowest);

@@ -82,6 +82,7 @@ TEST(RdmaOnModel, PacksShortPiecesIntoLongWorkRequests) {
     Ends ends(memory, 2 * kPieces * kEach, {}, 4);
     Request request = ends.session().request(kPieces);
     std::vector<Piece> pieces;
+    pieces.reserve(kPieces);
     for (std::uint64_t i = 0; i < kPieces; ++i)
       pieces.push_back({2 * i * kEach, i * 7 % kPieces * 2 * kEach, kEach});
     const Bytes sent = ends.here.get(View::kMargin + pieces.back().local_offset, kEach);

@@ -96,6 +96,7 @@ TEST(Encryption, CoversARendezvous) {
       is_echoed = link.exchange(long_message, kMaxWait) == long_message;
     });
     has_ended = true;
+    echo.wait();
     return is_echoed ? "met" : error;
   };
   EXPECT_EQ(meet({.encryption = on}, {}), "met");

@@ -19,7 +19,8 @@ class SpeadWriter final : public HeaderWriter {
         values_(stream, keys_.axes),
         samples_item_(keys_.item.value_or(0x4300)) {
     const std::span<const std::uint64_t> first = values_.of_cell(0);
-    sender_ = send_.id.value_or(std::accumulate(first.begin(), first.end(), 0U)) % kMostSenders;
+    const std::uint64_t sum = std::accumulate(first.begin(), first.end(), std::uint64_t{0});
+    sender_ = send_.id.value_or(sum % kMostSenders) % kMostSenders;
     for (const AxisConfig& axis : keys_.axes) {
       items_ += axis.item != kSpeadHeapCount ? 1 : 0;
       if (std::max(*axis.item, samples_item_) < kImmediate) continue;

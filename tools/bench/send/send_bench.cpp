@@ -78,11 +78,11 @@ void check_round_trip(const ExampleSender& example, const BatchToSend& batch) {
 /// In GB/s of samples.
 double time_sender(Sender& sender, const BatchToSend& batch, double batch_bytes, double seconds) {
   const TimePoint start = Clock::now();
-  double batches = 0;
+  std::uint64_t batches = 0;
   for (; batches == 0 || to_seconds(Clock::now() - start) < seconds; ++batches)
     sender.send(batch.array);
   sender.flush();
-  return batches * batch_bytes / to_seconds(Clock::now() - start) / 1e9;
+  return static_cast<double>(batches) * batch_bytes / to_seconds(Clock::now() - start) / 1e9;
 }
 
 /// Datagrams a second, from one buffer that stays in the cache.

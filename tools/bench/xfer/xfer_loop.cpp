@@ -5,7 +5,7 @@
 
 namespace gpuwire::detail {
 
-XferPieces plan_requests(const XferOptions& options, const XferPoint& point) {
+XferRequests plan_requests(const XferOptions& options, const XferPoint& point) {
   constexpr std::size_t kMostSingles = 256;
   const std::size_t depth = options.pipeline_depth;
   const std::size_t pieces = options.batch_transfer ? point.batch : 1;

@@ -10,12 +10,12 @@ struct XferEnds {
   std::span<const std::byte> descriptor;  ///< The peer's.
 };
 
-struct XferPieces {
+struct XferRequests {
   std::size_t pieces;  ///< In each.
   std::size_t in_flight;
 };
 
-XferPieces plan_requests(const XferOptions& options, const XferPoint& point);
+XferRequests plan_requests(const XferOptions& options, const XferPoint& point);
 
 /// In µs, for each request: to make it, to submit it, and from then to its completion.
 struct PhaseSamples {
@@ -68,7 +68,7 @@ class XferLoop final : public TimedLoop {
   const bool look_up_;
   const Submit submit_;
   const std::size_t depth_;
-  const XferPieces plan_;
+  const XferRequests plan_;
   std::vector<Piece> pieces_;
   std::vector<Request> requests_;
   std::vector<TimePoint> began_;
