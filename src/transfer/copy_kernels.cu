@@ -154,10 +154,12 @@ __device__ void copy_tiles(const CopyGrid& grid, std::uint64_t first, std::uint6
     Unit values[kUnroll];
 #pragma unroll
     for (unsigned i = 0; i < kUnroll; ++i) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
       if (exists[i]) values[i] = *reinterpret_cast<const Unit*>(from[i]);
     }
 #pragma unroll
     for (unsigned i = 0; i < kUnroll; ++i) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
       if (exists[i]) *reinterpret_cast<Unit*>(to[i]) = values[i];
     }
     unit += CopyGrid::kTileUnits;

@@ -63,6 +63,7 @@ cudaError_t cudaMalloc(T**, std::size_t) {
 
 __device__ void __syncthreads();
 __device__ int __syncthreads_or(int);
+__device__ int __syncthreads_count(int);
 __device__ void __syncwarp();
 __device__ unsigned long long atomicAdd(unsigned long long*, unsigned long long);
 __device__ unsigned long long atomicMax(unsigned long long*, unsigned long long);
@@ -81,6 +82,7 @@ __device__ unsigned __funnelshift_rc(unsigned, unsigned, unsigned);
 __device__ unsigned __umulhi(unsigned, unsigned);
 __device__ int __clz(int);
 __device__ int __ffs(int);
+__device__ float __expf(float);
 __device__ int __popc(unsigned);
 __device__ int __double2int_rn(double);
 __device__ int __float2int_rn(float);
