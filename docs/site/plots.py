@@ -50,10 +50,8 @@ def main() -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "gpuwire"})
     streams = table_under("One stream into GPU batches")
     draw("pipeline", streams, [1, 2, 3], "Share of a host-to-device copy")
-    draw("udp-flow", table_under("One UDP flow"), [1, 2], "Gb/s with no loss")
-    header, *rows = table_under("A paged KV cache")
-    large = [row for row in rows if row[0].startswith("256 MiB")]
-    draw("kv-cache", [header, *large], [1, 2, 3], "ms for a request, on a logarithmic scale", "log")
+    requests = table_under("Through NIXL")
+    draw("kv-cache", requests, [1, 2, 3], "ms for a request, on a logarithmic scale", "log")
 
 
 if __name__ == "__main__":
