@@ -47,6 +47,7 @@ struct RendezvousOptions {
   /// variable GPUWIRE_SECRET, or else a file that serves the processes of one user on one host.
   std::string secret{};
   Encryption encryption = Encryption::automatic;  ///< Its key is made from the secret.
+  /// Called on the constructing thread once the listening side has its port, before it waits.
   std::function<void(std::uint16_t port)> on_listening{};
   /// Asked every few milliseconds during any wait. True ends the wait with an error.
   std::function<bool()> cancelled{};

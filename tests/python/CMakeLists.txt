@@ -28,7 +28,8 @@ if(EXISTS ${inference}/data/model.onnx)
   add_test(NAME Python.EnableNixl COMMAND ${inference}/env/bin/python -m gpuwire nixl enable)
   set_tests_properties(Python.EnableNixl PROPERTIES FIXTURES_SETUP nixl LABELS python
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
-  set_tests_properties(Python.Torch PROPERTIES FIXTURES_REQUIRED nixl)
+  set_tests_properties(Python.Torch PROPERTIES FIXTURES_REQUIRED nixl ENVIRONMENT_MODIFICATION
+    PYTHONPATH=path_list_append:${CMAKE_CURRENT_SOURCE_DIR}/nixl_first)
   set_property(TEST Python.Inference Python.Torch APPEND PROPERTY ENVIRONMENT
                GPUWIRE_INFERENCE_DATA=${inference}/data)
   set_tests_properties(Python.Inference PROPERTIES RUN_SERIAL TRUE) # Its UDP must lose nothing.

@@ -114,11 +114,12 @@ def radio(tmp_path_factory):
 
 
 def commands_of_the_manual():
-    """All that start with `gpuwire`, but for those that need a second host or a NIC, or a value."""
+    """All that start with `gpuwire`, unless they need a second host, a NIC, NIXL or a value."""
+    needs_more = r"10\.0\.0|mlx5|rdma|nixl enable|\.\.\."
     for page in sorted((ROOT / "docs").glob("*.md")):
         text = "".join(text for language, text in listings(page) if language == "sh")
         for line in text.splitlines():
-            if line.startswith("gpuwire ") and not re.search(r"10\.0\.0|mlx5|rdma|\.\.\.", line):
+            if line.startswith("gpuwire ") and not re.search(needs_more, line):
                 yield pytest.param(page.stem, line, id=f"{page.stem}: {line.split('#')[0].strip()}")
 
 

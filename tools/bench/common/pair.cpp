@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <fstream>
+#include <thread>
 
 #include "base/diagnostics.h"
 #include "measure/interrupt.h"
@@ -83,6 +84,8 @@ void Pair::explain(const std::function<void()>& body) {
     body();
   } catch (const std::exception& exception) {
     if (std::exchange(explained_, true)) throw;
+    // A lost connection may be the effect of a failure whose report is still on its way.
+    if (as_error(exception).layer() == Layer::connection) std::this_thread::sleep_for(50ms);
     if (!interrupted()) link_.check();
     link_.abort(as_error(exception));
     throw;

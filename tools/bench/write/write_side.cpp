@@ -155,6 +155,10 @@ Writer::Writer(const Side& side, const std::string& own_surface, bool writes, Me
               .peer_timeout = from_seconds(side.options.pair.peer_timeout),
               .rdma = side.options.rdma}),
       memory(engine.allocate(bytes, kind, side.gpu)) {
+  side.pair.explain([&] { connect(side, writes, kind); });
+}
+
+void Writer::connect(const Side& side, bool writes, MemoryKind kind) {
   const Message descriptor = side.pair.exchange(memory.descriptor());
   std::string reason;
   if (writes && surface == "cpu") {

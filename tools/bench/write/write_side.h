@@ -54,6 +54,9 @@ class Writer {
   std::string transport;                 ///< The client's.
   MemoryKind peer_kind;
   std::byte* peer_memory = nullptr;  ///< With --local.
+
+ private:
+  void connect(const Side& side, bool writes, MemoryKind kind);
 };
 
 /// Throws the error for a side whose writes or waits have failed.
