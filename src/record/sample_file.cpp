@@ -29,7 +29,7 @@ bool is_hdf5(const std::string& path) {
 std::vector<std::string> sample_file_paths(const std::string& path) {
   if (is_hdf5(path)) return {path};
   std::vector<std::string> paths{path, path + ".gaps.csv", path + ".meta.json"};
-  if (path.ends_with(kSigmfData))
+  if (is_sigmf(path))
     paths.push_back(path.substr(0, path.size() - kSigmfData.size()) + ".sigmf-meta");
   return paths;
 }

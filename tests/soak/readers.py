@@ -1,13 +1,13 @@
 """A published stream at full speed, whose readers are killed at random."""
 
 import random
-import socket
 import subprocess
 import sys
 import time
 import uuid
 
 import numpy as np
+from traffic import free_udp_address
 
 import gpuwire
 
@@ -27,9 +27,7 @@ with gpuwire.Reader(sys.argv[1], monitor=monitor) as reader:
 
 
 def config(name):
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"udp://127.0.0.1:{probe.getsockname()[1]}"
+    address = free_udp_address()
     counter = {"sequence_number": {"bit_offset": 0, "bit_width": 32}, "packets_per_batch": SLOTS}
     stage = {
         "name": "samples",

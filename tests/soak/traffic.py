@@ -32,10 +32,14 @@ def queue(number, name):
     return {"id": number, "batch_size": 32, "timeout_us": 5000000, "memory_regions": [name]}
 
 
-def config(memory):
+def free_udp_address():
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"udp://127.0.0.1:{probe.getsockname()[1]}"
+        return f"udp://127.0.0.1:{probe.getsockname()[1]}"
+
+
+def config(memory):
+    address = free_udp_address()
     counter = {"sequence_number": {"bit_offset": 0, "bit_width": 32}, "packets_per_batch": SLOTS}
     stage = {
         "name": "samples",
