@@ -21,6 +21,8 @@ struct PacketPlacement {
   std::uint32_t samples_offset = 0;  ///< In the packet.
   std::uint32_t samples_bytes = 0;
   std::uint32_t slot_offset = 0;  ///< Must be 0 unless the decoder has slot_bytes().
+
+  bool operator==(const PacketPlacement&) const = default;
 };
 
 /// Reads a header that `method.axes` cannot describe. Set it as ReorderMethod::decoder. It runs on
@@ -39,6 +41,13 @@ class Decoder {
   /// is. The stage checks the result against the packet and the slot.
   virtual PacketPlacement decode(std::span<const std::byte> header,
                                  std::uint32_t packet_bytes) const noexcept = 0;
+
+  /// Override it to let a Sender send the stream. It writes the header that decode() turns into
+  /// `place`, and returns true. `header` is header_bytes() of zeros, and the samples follow it.
+  virtual bool encode(const PacketPlacement& /*place*/,
+                      std::span<std::byte> /*header*/) const noexcept {
+    return false;
+  }
 };
 
 }  // namespace gpuwire

@@ -135,8 +135,8 @@ struct Method {
   void (*check)(const ReorderConfig& stage, MethodChecker& checker);
   MethodShape (*shape)(const ReorderConfig& stage);
   std::unique_ptr<Protocol> (*make_reader)(const ProtocolContext& context);
-  /// Null if the method cannot be sent. The stream must outlive the writer.
-  std::unique_ptr<HeaderWriter> (*make_writer)(const SentStream& stream) = nullptr;
+  /// The stream must outlive the writer.
+  std::unique_ptr<HeaderWriter> (*make_writer)(const SentStream& stream);
   /// Adds what the protocol implies to a stage's types, for a stream that announces its own.
   void (*complete_types)(DataTypes& types) = nullptr;
   /// The stage, without its data_types, for a stream like those of the method's real senders.

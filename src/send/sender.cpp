@@ -35,10 +35,7 @@ Config config_for_sending(Config config, const SenderOptions& options) {
       impair.shuffle > 1 << 24)
     throw Error(Layer::config, "the loss, duplication or shuffle is out of range",
                 "Give chances from 0 to 1, and up to 2^24 packets.");
-  if (method_of(stage).make_writer != nullptr) return config;
-  throw Error(Layer::config,
-              fmt::format("reorder '{}' has a decoder, which cannot write headers", stage.name),
-              "Describe the header with method.axes and send.fields.");
+  return config;
 }
 
 std::optional<std::int64_t> ns_of(const std::optional<UtcTime>& time) {

@@ -2,12 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "config/defaults.h"
-#include "memory/gpu.h"
-#include "protocols/header_writer.h"
-#include "send/encoding.h"
-#include "support/dice.h"
+#include "memory/buffer.h"
 #include "support/files.h"
+#include "support/sent_scenario.h"
 #include "support/sockets.h"
 #include "support/streams.h"
 #include "support/testing.h"
@@ -22,83 +19,6 @@ Config socket_config(const std::string& stage, std::uint16_t port,
       "rx: {{reorder_configs: [{{{}}}]}}}}]}}}}",
       more.substr(0, 3), port, more.substr(3), stage));
 }
-
-Bytes bytes_of(const Batch& batch) {
-  Bytes bytes(batch.size_bytes());
-  batch.copy_data(std::as_writable_bytes(std::span(bytes)));
-  return bytes;
-}
-
-/// A random config, and three batches of it with some slots absent.
-class SentScenario : public Dice {
- public:
-  static constexpr std::size_t kBatches = 3;
-
-  SentScenario(std::uint64_t seed, const detail::Method& method) : Dice(seed) {
-    choose_stage(method);
-    const detail::SentStream stream(stage);
-    const std::size_t messages = kBatches * stream.grid.slots();
-    for (std::size_t i = 0; i < messages; ++i)
-      values =
-          std::move(values) + convert(stream.types, noise(stream.message_bytes, seed * 1000 + i));
-    type = detail::array_type_of(stream.types ? stream.types->output_type : SampleType::uint8);
-    shape = {kBatches};
-    for (const detail::BatchAxis& axis : stream.axes)
-      shape.push_back(static_cast<std::int64_t>(axis.length));
-    const bool has_pairs = stream.types && stream.types->complex;
-    shape.push_back(
-        static_cast<std::int64_t>(values.size() / messages / type.bytes() / (has_pairs ? 2 : 1)));
-    if (has_pairs) shape.push_back(2);
-  }
-
-  Config config(bool has_gpu) {
-    using enum MemoryKind;
-    const MemoryKind kind = has_gpu ? pick({host, host_pinned, device}) : host;
-    Config made{.memory_regions = {{"head", has_gpu ? host_pinned : host, 0, 1024, 50},
-                                   {"body", kind, 0, 1024, 4000}},
-                .interfaces = {
-                    {.name = "port", .address = "loopback", .rx = {.reorder_configs = {stage}}}}};
-    made.interfaces[0].rx.flows = {{.id = 1, .match = {.udp_dst = PortRange{2000}}}};
-    made.interfaces[0].tx.queues = {{.memory_regions = {"body"}, .batch_size = pick({1, 7, 64})}};
-    if (one_in(3)) made.interfaces[0].tx.queues[0].memory_regions = {"head", "body"};
-    return made;
-  }
-
-  ReorderConfig stage;
-  Bytes values;
-  DataType type;
-  std::vector<std::int64_t> shape;
-
- private:
-  void choose_stage(const detail::Method& method) {
-    using enum SampleType;
-    std::optional<DataTypes> types;
-    if (method.packets_span_slots) {
-      types = {.input_type = pick({bfp9, bfp14, int16}), .complex = true};
-    } else if (!one_in(5)) {
-      types = {.input_type = pick({int2, uint4, int8, uint10, int12, int16, uint16}),
-               .scale = pick({1.0, 0.125, 0.3}),
-               .complex = one_in(2)};
-      // The reference knows no padded words.
-      if (method.name == "vdif" && 32 % detail::bits_of(types->input_type) != 0)
-        types->input_type = uint2;
-      types->swap_iq = one_in(4);
-      if (types->scale == 1) types->output_type = pick({fp32, int32, fp64});
-    }
-    detail::ExampleStream example{pick({360U, 600U, 1800U}), pick({64U, 96U}), pick({1U, 3U}),
-                                  types};
-    stage = method.example(example);
-    stage.data_types = types;
-    stage.open_batches = kBatches;
-    const bool is_cut = detail::shape_of(stage).fill == detail::SlotFill::pieces;
-    (is_cut ? stage.send.packet_size : stage.packet_size) = example.sample_bytes;
-    detail::fill_stage_defaults(stage, std::nullopt);
-    const std::vector<detail::BatchAxis> axes = detail::shape_of(stage).axes;
-    if (axes.size() == 2 && method.cells_are_sources && one_in(2))
-      stage.order = {axes[1].name, axes[0].name};
-    if (!method.finds_samples) stage.trailer_bytes = pick({0, 5});
-  }
-};
 
 class Sending : public testing::TestWithParam<MemoryKind> {
  protected:
@@ -116,50 +36,97 @@ class Sending : public testing::TestWithParam<MemoryKind> {
     return {buffer.data(), type, std::move(shape)};
   }
 
-  void check_round_trip(SentScenario& scenario) {
-    const Config config = scenario.config(GetParam() == MemoryKind::device);
-    Stream stream(config);
-    const Tensor array = array_of(scenario.values, scenario.type, scenario.shape);
-    Sender sender(config, {.through = StreamQueue{&stream, "port"}, .rate_gbps = 0});
-    std::vector<std::uint8_t> present(sender.check(array).slots, 1);
-    const std::size_t slots = present.size() / SentScenario::kBatches;
-    for (std::size_t slot = slots; slot < 2 * slots; ++slot)
-      present[slot] = scenario.one_in(5) ? 0 : 1;
-    sender.send(array, {.present = present});
-    sender.close();
-    EXPECT_EQ(sender.counters().clipped, 0);
-    stream.stop();
-
-    std::size_t number = 0;
-    for (const Batch batch : stream.reorder("samples").batches()) {
-      ASSERT_LT(number, SentScenario::kBatches);
-      ASSERT_EQ(batch.size_bytes() * SentScenario::kBatches, scenario.values.size());
-      const auto first =
-          scenario.values.begin() + static_cast<std::ptrdiff_t>(number * batch.size_bytes());
-      Bytes expected(first, first + static_cast<std::ptrdiff_t>(batch.size_bytes()));
-      for (std::size_t slot = 0; slot < slots; ++slot) {
-        ASSERT_EQ(batch.present()[slot], present[number * slots + slot]) << slot;
-        if (batch.present()[slot] == 0)
-          std::fill_n(&expected[slot * batch.slot_bytes()], batch.slot_bytes(), 0);
-      }
-      ASSERT_TRUE(bytes_of(batch) == expected) << "batch " << number;
-      ++number;
-    }
-    EXPECT_EQ(number, SentScenario::kBatches) << testing::PrintToString(stream.warnings());
-  }
-
  private:
   std::vector<detail::Buffer> arrays_;
 };
 
+/// With a send queue of random regions, on the software loopback.
+Config with_send_queue(SentScenario& scenario, bool has_gpu) {
+  using enum MemoryKind;
+  const MemoryKind kind = has_gpu ? scenario.pick({host, host_pinned, device}) : host;
+  Config config = scenario.config_for_frames(Engine::automatic, "loopback", "");
+  config.memory_regions = {{"head", has_gpu ? host_pinned : host, 0, 1024, 50},
+                           {"body", kind, 0, 1024, 4000}};
+  QueueConfig& queue = config.interfaces[0].tx.queues.emplace_back(
+      QueueConfig{.memory_regions = {"body"}, .batch_size = scenario.pick({1, 7, 64})});
+  if (scenario.one_in(3)) queue.memory_regions = {"head", "body"};
+  return config;
+}
+
 TEST_P(Sending, EachMethodReceivesWhatItSendsWithRandomConfigs) {
-  for (const detail::Method* method : detail::all_methods()) {
-    for (std::uint64_t seed = 0; method->example != nullptr && seed < 8 && !HasFailure(); ++seed) {
-      SCOPED_TRACE(fmt::format("{} with seed {}", method->name, seed));
-      SentScenario scenario(seed * 31 + method->name.size(), *method);
-      check_round_trip(scenario);
-    }
+  for_each_sent_scenario(8, 1800, [](SentScenario& scenario) {
+    const Config config = with_send_queue(scenario, GetParam() == MemoryKind::device);
+    Stream stream(config);
+    scenario.check_round_trip(
+        stream, Sender(config, {.through = StreamQueue{&stream, "port"}, .rate_gbps = 0}),
+        GetParam());
+  });
+}
+
+TEST_P(Sending, EachMethodArrivesOverUdp) {
+  for_each_sent_scenario(1, 1800, [](SentScenario& scenario) {
+    scenario.check_round_trip(
+        scenario.config_for_socket({.local_addr = fmt::format("udp://127.0.0.1:{}", free_port())}),
+        GetParam());
+  });
+}
+
+/// A byte each for the time, the source and the offset, as far as they fit.
+class ByteDecoder : public Decoder {
+ public:
+  std::uint32_t header_bytes() const noexcept override { return 3; }
+  std::uint32_t slot_bytes() const noexcept override { return 250; }
+  PacketPlacement decode(std::span<const std::byte> header,
+                         std::uint32_t packet_bytes) const noexcept override {
+    const auto byte = [&](std::size_t at) { return static_cast<std::uint32_t>(header[at]); };
+    return {.values = {byte(0), byte(1)},
+            .samples_offset = 3,
+            .samples_bytes = packet_bytes - 3,
+            .slot_offset = byte(2)};
   }
+};
+
+class ByteEncoder final : public ByteDecoder {
+ public:
+  bool encode(const PacketPlacement& place, std::span<std::byte> header) const noexcept override {
+    header[0] = static_cast<std::byte>(place.values[0]);
+    header[1] = static_cast<std::byte>(place.values[1]);
+    header[2] = static_cast<std::byte>(place.slot_offset);
+    return true;
+  }
+};
+
+Config decoder_config(std::shared_ptr<Decoder> decoder, std::uint64_t last_source = 7) {
+  ReorderConfig stage{.name = "samples"};
+  stage.offset_base = OffsetBase::udp_payload;
+  stage.method.decoder = std::move(decoder);
+  stage.method.axes = {{.per_batch = 2, .modulus = 256}, {.values = {9, last_source}}};
+  stage.send.packet_size = 100;
+  const SocketConfig socket{.local_addr = fmt::format("udp://127.0.0.1:{}", free_port())};
+  return {.stream_type = StreamType::socket,
+          .interfaces = {{.socket_config = socket, .rx = {.reorder_configs = {stage}}}}};
+}
+
+TEST_P(Sending, ADecoderThatEncodesIsSentInPiecesAndThroughItsCountersWrap) {
+  const Config config = decoder_config(std::make_shared<ByteEncoder>());
+  Stream stream(config);
+  const Bytes values = noise(2000, 4);
+  Sender(config).send(array_of(values, {}, {4, 2, 250}), {.index = 254});
+  Bytes received;
+  for (int i = 0; i < 2; ++i)
+    received = std::move(received) + bytes_of(stream.reorder("samples").next(kMaxWait).value());
+  EXPECT_EQ(received, values);
+}
+
+TEST(Sender, ADecoderThatCannotWriteItsHeadersIsRefused) {
+  Bytes values(1000);
+  const auto refusal = [&](const Config& config) {
+    return error_of([&] { Sender(config).send({values.data(), {}, {2, 2, 250}}); });
+  };
+  EXPECT_THAT(refusal(decoder_config(std::make_shared<ByteDecoder>())),
+              HasSubstr("its decoder writes no headers"));
+  EXPECT_THAT(refusal(decoder_config(std::make_shared<ByteEncoder>(), 300)),
+              HasSubstr("does not read what its encode() writes"));
 }
 
 constexpr const char* kBands =

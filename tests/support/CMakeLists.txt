@@ -7,6 +7,7 @@ gpuwire_add_test_objects(support
   instruments.cpp
   main.cpp
   reference.cpp
+  sent_scenario.cpp
   sockets.cpp
   stage_paths.cpp
   streams.cpp

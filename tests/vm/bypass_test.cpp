@@ -2,6 +2,7 @@
 
 #include "conformance/suites/wires.h"
 #include "support/command.h"
+#include "support/sent_scenario.h"
 
 namespace gpuwire::test {
 namespace {
@@ -144,6 +145,32 @@ TEST(Dpdk, RefusesABadDeviceAndAPortThatIsTaken) {
   const Stream first(config("net_ring1"));
   EXPECT_EQ(first.engine("port"), "dpdk");
   EXPECT_THAT(error_of([&] { Stream{config("net_ring1")}; }), HasSubstr("is in use"));
+}
+
+TEST(Dpdk, ASenderOpensAPortOfItsOwnAndEachMethodArrives) {
+  SKIP_OUTSIDE_VM();
+  const std::shared_ptr<void> wire = lay_veth(1500);
+  for (const MemoryKind kind : {MemoryKind::host, MemoryKind::device}) {
+    for_each_sent_scenario(1, 600, [&](SentScenario& scenario) {
+      Stream stream(scenario.config_for_frames(Engine::af_packet, "wire1", ""));
+      const Config config =
+          scenario.config_for_frames(Engine::dpdk, "net_af_packet0,iface=wire0", "");
+      scenario.check_round_trip(stream, Sender(config, {.rate_gbps = kGentleGbps}), kind);
+    });
+  }
+}
+
+TEST(Dpdk, ASenderSharesTheStreamsPortAndEachMethodArrives) {
+  SKIP_OUTSIDE_VM();
+  for_each_sent_scenario(1, 1800, [](SentScenario& scenario) {
+    Config config = scenario.config_for_frames(Engine::dpdk, "net_ring2", "");
+    config.memory_regions = {{"outgoing", MemoryKind::host, 0, 1024, 2048}};
+    config.interfaces[0].tx = {.accurate_send = true, .queues = {{.memory_regions = {"outgoing"}}}};
+    Stream stream(config);
+    scenario.check_round_trip(
+        stream, Sender(config, {.through = StreamQueue{&stream, "port"}, .rate_gbps = kGentleGbps}),
+        MemoryKind::host);
+  });
 }
 
 TEST(Dpdk, RunsOnHugePages) {

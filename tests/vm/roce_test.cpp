@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "support/command.h"
+#include "support/sent_scenario.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
@@ -27,6 +28,16 @@ void post(TxQueue& queue, const std::vector<Bytes>& packets,
   shape(burst);
   queue.send(std::move(burst));
   ASSERT_TRUE(queue.flush(kMaxWait));
+}
+
+TEST(RoceSender, ConnectsAndEachMethodArrives) {
+  SKIP_OUTSIDE_VM();
+  for (const MemoryKind kind : {MemoryKind::host, MemoryKind::device}) {
+    for_each_sent_scenario(1, 1800, [&](SentScenario& scenario) {
+      scenario.check_round_trip(
+          scenario.config_for_socket({SocketMode::server, "roce://192.0.2.1:18996"}), kind);
+    });
+  }
 }
 
 struct Mode {

@@ -87,8 +87,7 @@ void Traffic::match_stage(const Config& config, const ReorderConfig& stage) {
 }
 
 std::optional<Config> Traffic::config_for_sender(const Config& config) const {
-  if (!stage_ || method_of(*stage_).is_counter || method_of(*stage_).make_writer == nullptr ||
-      section_.sequence_number_offset)
+  if (!stage_ || method_of(*stage_).is_counter || section_.sequence_number_offset)
     return std::nullopt;
   Config sending = config;
   for (InterfaceConfig& interface : sending.interfaces) {

@@ -7,5 +7,6 @@
 namespace gpuwire::detail {
 
 std::unique_ptr<Protocol> make_decoder_protocol(const ProtocolContext& context);
+std::unique_ptr<HeaderWriter> make_decoder_writer(const SentStream& stream);
 
 }  // namespace gpuwire::detail

@@ -39,7 +39,8 @@ const Method& decoder_method() {
       .fill_defaults = [](ReorderMethod& method) { name_axes(method.axes); },
       .check = check_decoder,
       .shape = decoder_shape,
-      .make_reader = make_decoder_protocol};
+      .make_reader = make_decoder_protocol,
+      .make_writer = make_decoder_writer};
   return kMethod;
 }
 

@@ -3,6 +3,7 @@
 
 #include "models/gpu/controls.h"
 #include "support/command.h"
+#include "support/sent_scenario.h"
 
 namespace gpuwire::test {
 
@@ -104,6 +105,17 @@ TEST_P(Wired, FramesOfEverySizeArriveWholeAndInOrder) {
   stream_->stop();
   EXPECT_EQ(accounted_for(queue), tx().counters().packets);
   EXPECT_FALSE(stream_->error());
+}
+
+TEST_P(Wired, ASenderOpensTheEngineAndEachMethodArrives) {
+  const Wiring& wiring = GetParam();
+  if (wiring.engine == Engine::dpdk) GTEST_SKIP() << "a DPDK port opens once; see the Dpdk tests";
+  for_each_sent_scenario(1, wiring.mtu > 2000 ? 1800 : 600, [&](SentScenario& scenario) {
+    Config config = scenario.config_for_frames(wiring.engine, wiring.to, wiring.from);
+    config.memory_regions = {{"packets", wiring.kind, 0, 2048, 2048}};
+    config.interfaces[0].rx.queues = {{.memory_regions = {"packets"}}};
+    scenario.check_round_trip(config, wiring.kind);
+  });
 }
 
 TEST_P(Wired, DropsAndCountsFramesWithAWrongChecksum) {
