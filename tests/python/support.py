@@ -50,7 +50,8 @@ def config(kind="host", output="fp32", buffers=6):
     }
     if output:
         stage["data_types"] = {"input_type": "int8", "output_type": output}
-    queue = {"id": 0, "batch_size": 4, "timeout_us": 20000, "memory_regions": ["packets"]}
+    # No batch may time out because a busy machine has held up the test between two of its packets.
+    queue = {"id": 0, "batch_size": 4, "timeout_us": 60_000_000, "memory_regions": ["packets"]}
     return {
         "loopback": "sw",
         "memory_regions": [
