@@ -6,9 +6,9 @@
 
 #include "config/sample_types.h"
 #include "protocols/cell_lookup.h"
-#include "protocols/utc.h"
+#include "protocols/vita49/batch_times.h"
 #include "protocols/vita49/context.h"
-#include "protocols/vita49/timeline.h"
+#include "protocols/vita49/first_packets.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -38,8 +38,6 @@ constexpr RejectReason kVita49NoType{
     &ReorderCounters::malformed,
     "were malformed: no context packet had given a type that can be converted. Give input_type"};
 
-constexpr std::int64_t kPicoseconds = 1'000'000'000'000;
-
 bool is_marked_invalid(std::uint32_t trailer) {
   return (trailer >> 30 & ~trailer >> 18 & 1) != 0;
 }
@@ -57,7 +55,7 @@ class Vita49Protocol final : public Protocol {
         ids_(method_.stream_ids),
         streams_(format_.grid.cells),
         timeline_(format_.grid.cells),
-        batch_stamps_(kRememberedBatches) {}
+        times_(timeline_, format_.grid.rows) {}
 
   std::uint32_t header_bytes() const override {
     return Vita49Header::kMostBytes + Vita49Context::kMostBytes;
@@ -73,11 +71,11 @@ class Vita49Protocol final : public Protocol {
     });
   }
 
-  bool is_starting() const override { return first_count_ != 0; }
+  bool is_starting() const override { return !first_stamps_.empty(); }
   bool has_doubts() const override { return doubt_count_ != 0; }
 
   void start_now() override {
-    if (first_count_ != 0) start();
+    if (is_starting()) start();
     flush();
   }
   void settle_doubts() override {
@@ -91,7 +89,9 @@ class Vita49Protocol final : public Protocol {
     }
   }
 
-  std::optional<std::int64_t> utc_ns(Int128 index, Int128 base) const override;
+  std::optional<std::int64_t> utc_ns(Int128 index, Int128 /*base*/) const override {
+    return times_.utc_ns(index);
+  }
 
   std::vector<std::string> warnings() const override {
     if (rate_by_stream_ == 0) return {};
@@ -105,9 +105,6 @@ class Vita49Protocol final : public Protocol {
   using Fraction = Vita49Header::Fraction;
   using Point = Vita49Timeline::Point;
   static constexpr std::size_t kMostFirstPackets = Vita49Clock::kMostFirstPackets;
-  static constexpr std::size_t kEnoughOfOneStream = 16;
-  /// More than a window can have open.
-  static constexpr std::size_t kRememberedBatches = 2048;
   static constexpr std::uint32_t kCountBits = 15 << 16;
 
   /// The layout of a packet with a stream id and a timestamp.
@@ -180,9 +177,7 @@ class Vita49Protocol final : public Protocol {
     arrival.cell = point.stamp.stream;
     arrival.set_time(first_index_ + point.slot);
     arrival.is_unwrapped = has_clock_;
-    if (static_cast<std::uint64_t>(point.slot - stamped_slot_) >= format_.grid.rows && tells_time)
-        [[unlikely]]
-      stamp_batch(point);
+    if (tells_time) times_.note(point);
     if (point.offset + arrival.bytes > slot_bytes_ || point.offset != 0) [[unlikely]] {
       if (format_.fill == SlotFill::pieces) cut_into_slots(arrival, point.offset, slot_bytes_);
     }
@@ -193,13 +188,12 @@ class Vita49Protocol final : public Protocol {
   bool check_type(const Vita49Context& announced);
   void take(const Vita49Stamp& stamp, Arrival& arrival);
   void hold_first(const Vita49Stamp& stamp);
-  const Vita49Stamp* learn_clock(Vita49Clock& clock) const;
+  void start_timeline(const Vita49Clock& clock, const Vita49Stamp& anchor);
   void start();
   void describe();
   void decide(std::uint32_t stream, bool is_final);
   void begin_segment();
   void restart_with_doubts();
-  [[gnu::noinline]] void stamp_batch(Point point);
 
   const Vita49Context& context() const { return streams_[described_stream_.value_or(0)].context; }
   std::optional<Ratio> sample_rate() const {
@@ -219,23 +213,19 @@ class Vita49Protocol final : public Protocol {
   std::array<std::pair<std::uint32_t, Vita49Context>, 8> early_contexts_{};
   std::size_t early_context_count_ = 0;
   Vita49Timeline timeline_;
+  Vita49BatchTimes times_;
   std::size_t doubt_count_ = 0;
   double rate_by_stream_ = 0;  ///< If that contradicts the config.
 
   // Of the segment.
   bool started_ = false;
   bool has_clock_ = false;
-  Vita49Header first_header_;  ///< It says what the timestamps are.
-  bool has_leap_seconds_ = false;
   UsualLayout usual_;
   std::uint32_t slot_bytes_ = 0;
   std::uint32_t group_bytes_ = 1;
-  Int128 first_index_ = 0;                          ///< That of the timeline's slot 0.
-  std::vector<std::optional<Point>> batch_stamps_;  ///< A packet of each recent batch.
-  std::int64_t stamped_slot_ = 0;                   ///< The first of the batch that last got one.
+  Int128 first_index_ = 0;  ///< That of the timeline's slot 0.
   HeldPackets::List first_;
-  std::array<Vita49Stamp, kMostFirstPackets> first_stamps_{};
-  std::size_t first_count_ = 0;
+  Vita49FirstPackets first_stamps_;
 };
 
 void Vita49Protocol::read_one(const Datagram& datagram) {
@@ -272,11 +262,9 @@ void Vita49Protocol::read_one(const Datagram& datagram) {
     return reject(kVita49Flagged, header.stream_id);
   }
   if (!check_type(stream.context)) return;
-  if (!started_ && first_count_ == 0) {
-    first_header_ = header;
-    const std::int64_t ahead = std::int64_t{header.seconds} - datagram.arrival_ns / 1'000'000'000;
-    const std::int64_t leaps = header.seconds - unix_time_of_utc_count(header.seconds);
-    has_leap_seconds_ = method_.leap_seconds.value_or(std::abs(ahead - leaps) <= 3);
+  if (!started_ && first_stamps_.empty()) {
+    first_stamps_.set_header(header);
+    times_.set_kind(header, datagram.arrival_ns, method_.leap_seconds);
   }
   take({index, header.count, header.payload_bytes, header.seconds, header.fraction},
        add(datagram, header.payload_offset, header.payload_bytes));
@@ -404,9 +392,9 @@ void Vita49Protocol::restart_with_doubts() {
     std::size_t taken = 0;
     held_.release(streams_[stream].doubts, [&](const Arrival& arrival) {
       const Vita49Stamp& stamp = timeline_.doubts_of(stream)[taken++];
-      if (taken > share || first_count_ + 1 == kMostFirstPackets || !held_.add(first_, arrival))
+      if (taken > share || first_stamps_.room() == 1 || !held_.add(first_, arrival))
         return reject(kVita49NoPlace, id_of(stream));
-      first_stamps_[first_count_++] = stamp;
+      first_stamps_.add(stamp);
     });
     timeline_.forget_doubts_of(stream);
   }
@@ -430,66 +418,23 @@ void Vita49Protocol::hold_first(const Vita49Stamp& stamp) {
     drop_last();
     return reject(kVita49NoPlace, id_of(stamp.stream));
   }
-  first_stamps_[first_count_++] = stamp;
-  if (first_count_ == kMostFirstPackets) return start();
-  if (configured_.types && !types()) return;  // A context packet may yet give them.
-  const auto of_stream = static_cast<std::size_t>(std::ranges::count(
-      std::span(first_stamps_).first(first_count_), stamp.stream, &Vita49Stamp::stream));
-  Vita49Clock clock;
-  const auto is_clear = [&] {
-    const auto follows = [&](const Vita49Stamp& each) {
-      return each.bytes == stamp.bytes &&
-             (each.stream != stamp.stream || clock.step_between(each, stamp));
-    };
-    return learn_clock(clock) != nullptr && clock.is_exact() &&
-           std::ranges::all_of(std::span(first_stamps_).first(first_count_), follows);
-  };
-  if (first_header_.fraction_kind == Fraction::none || of_stream >= kEnoughOfOneStream ||
-      (of_stream >= 4 && is_clear()))
+  first_stamps_.add(stamp);
+  const bool awaits_types = configured_.types && !types();  // A context packet may yet give them.
+  if (first_stamps_.room() == 0 ||
+      (!awaits_types && first_stamps_.are_enough(types(), sample_rate())))
     start();
-}
-
-const Vita49Stamp* Vita49Protocol::learn_clock(Vita49Clock& clock) const {
-  const Fraction kind = first_header_.fraction_kind;
-  const std::optional<DataTypes> known = types();
-  const double rate = sample_rate() ? to_double(*sample_rate()) : 0;
-  std::optional<double> units_per_second = kind == Fraction::picoseconds ? kPicoseconds : 0;
-  if (kind == Fraction::samples && first_header_.seconds_kind != Vita49Header::Seconds::none)
-    units_per_second =
-        static_cast<double>(first_header_.fraction) < rate ? std::optional(rate) : std::nullopt;
-
-  const SampleGroup group = group_of(known);
-  const double sample_bytes =
-      static_cast<double>(group.bytes) / group.samples * (known && known->complex ? 2 : 1);
-  const double each = sample_bytes * (kind == Fraction::picoseconds ? rate / kPicoseconds : 1);
-  // Samples are I and Q far more often than not, whether or not the config keeps them in pairs.
-  const std::array nominal{each, 2 * each};
-  const std::size_t choices = !known || rate == 0 ? 0 : known->complex ? 1 : 2;
-  std::array<Vita49Stamp, kMostFirstPackets> whole = first_stamps_;
-  for (Vita49Stamp& stamp : whole) {
-    if (stamp.bytes > group.bytes) stamp.bytes -= stamp.bytes % group.bytes;
-  }
-  clock = {kind, units_per_second, sample_bytes};
-  const Vita49Stamp* const anchor =
-      clock.learn(std::span(whole).first(first_count_), std::span(nominal).first(choices));
-  return anchor != nullptr ? &first_stamps_[anchor - whole.data()] : nullptr;
 }
 
 void Vita49Protocol::start() {
   if (configured_.types && !types()) {
     held_.release(first_, [&](const Arrival& /*each*/) { reject(kVita49NoType); });
-    first_count_ = 0;
-    return;
+    return first_stamps_.clear();
   }
   Vita49Clock clock;
-  const Vita49Stamp* const anchor = learn_clock(clock);
-  const std::array stamps = first_stamps_;
-  const std::size_t count = std::exchange(first_count_, 0);
+  const Vita49Stamp* const anchor = first_stamps_.learn(types(), sample_rate(), clock);
   started_ = true;
   has_clock_ = anchor != nullptr;
   first_index_ = 0;
-  std::ranges::fill(batch_stamps_, std::nullopt);
-  stamped_slot_ = INT64_MIN / 2;
   for (Stream& stream : streams_) stream.highest_slot.reset();
   if (configured_.learns_type()) format_.types = types();
   format_.announced_type = context().wire_type();
@@ -497,46 +442,33 @@ void Vita49Protocol::start() {
   format_.fill = SlotFill::packet;
   format_.slot_bytes = configured_.slot_bytes;
 
-  if (has_clock_) {
-    std::array<std::uint32_t, kMostFirstPackets> sizes{};
-    std::ranges::transform(stamps, sizes.begin(), &Vita49Stamp::bytes);
-    const std::uint32_t size =
-        format_.slot_bytes != 0 ? format_.slot_bytes : usual_size(std::span(sizes).first(count));
-    // Packets whose samples do not end with a byte cannot be joined.
-    group_bytes_ = group_of(format_.types).bytes;
-    const std::uint32_t in_groups = size - size % group_bytes_;
-    const bool joins =
-        in_groups != 0 && samples_in(format_.types, in_groups) == samples_in(format_.types, size);
-    format_.fill = joins ? SlotFill::pieces : SlotFill::packet;
-    format_.slot_bytes = slot_bytes_ = joins ? in_groups : size;
-    Vita49Stamp first = *anchor;
-    first.bytes =
-        joins ? std::max(first.bytes - first.bytes % group_bytes_, group_bytes_) : slot_bytes_;
-    timeline_.start(clock, first, slot_bytes_, joins ? group_bytes_ : slot_bytes_);
-    // Indices count on from the very first packet's count, unless its timestamp is far off.
-    const double slots = clock.bytes_between(stamps[0], first).value_or(HUGE_VAL) / slot_bytes_;
-    first_index_ =
-        std::abs(slots) < kMostFirstPackets ? stamps[0].count + std::llround(slots) : first.count;
-    if (method_.sample_rate && clock.is_nominal()) {
-      // Separate receivers then give one batch the same id.
-      const long double units = static_cast<long double>(first.seconds) * clock.units_per_second() +
-                                static_cast<long double>(first.fraction);
-      const long double samples =
-          std::round(units * (first_header_.fraction_kind == Fraction::picoseconds
-                                  ? static_cast<long double>(sample_rate()->numerator) /
-                                        sample_rate()->denominator / kPicoseconds
-                                  : 1));
-      const double units_per_sample = first_header_.fraction_kind == Fraction::picoseconds
-                                          ? kPicoseconds / to_double(*sample_rate())
-                                          : 1;
-      const double per_slot =
-          std::max(std::round(slot_bytes_ / clock.bytes_per_unit() / units_per_sample), 1.0);
-      first_index_ = static_cast<Int128>(std::min(samples / per_slot, 0x1p90L));
-    }
-  }
+  if (has_clock_) start_timeline(clock, *anchor);
+  times_.start(first_index_, has_clock_ ? slot_bytes_ : 0);
   describe();
-  const Vita49Stamp* stamp = stamps.data();
+  // Taking them may begin the next segment.
+  const Vita49FirstPackets first = first_stamps_;
+  first_stamps_.clear();
+  const Vita49Stamp* stamp = first.stamps().data();
   held_.release(first_, [&](const Arrival& arrival) { take(*stamp++, add(arrival)); });
+}
+
+void Vita49Protocol::start_timeline(const Vita49Clock& clock, const Vita49Stamp& anchor) {
+  const std::uint32_t size =
+      format_.slot_bytes != 0 ? format_.slot_bytes : first_stamps_.usual_bytes();
+  // Packets whose samples do not end with a byte cannot be joined.
+  group_bytes_ = group_of(format_.types).bytes;
+  const std::uint32_t in_groups = size - size % group_bytes_;
+  const bool joins =
+      in_groups != 0 && samples_in(format_.types, in_groups) == samples_in(format_.types, size);
+  format_.fill = joins ? SlotFill::pieces : SlotFill::packet;
+  format_.slot_bytes = slot_bytes_ = joins ? in_groups : size;
+  Vita49Stamp first = anchor;
+  first.bytes =
+      joins ? std::max(first.bytes - first.bytes % group_bytes_, group_bytes_) : slot_bytes_;
+  timeline_.start(clock, first, slot_bytes_, joins ? group_bytes_ : slot_bytes_);
+  first_index_ = method_.sample_rate && clock.is_nominal()
+                     ? first_stamps_.index_by_time(first, clock, slot_bytes_, *sample_rate())
+                     : first_stamps_.index_by_count(first, clock, slot_bytes_);
 }
 
 void Vita49Protocol::describe() {
@@ -559,45 +491,6 @@ void Vita49Protocol::describe() {
                          .frequency = context().frequency,
                          .bandwidth = context().bandwidth,
                          .gain = context().gain};
-}
-
-void Vita49Protocol::stamp_batch(Point point) {
-  const Int128 batch = floor_div(first_index_ + point.slot, format_.grid.rows);
-  stamped_slot_ = static_cast<std::int64_t>(batch * format_.grid.rows - first_index_);
-  std::optional<Point>& known =
-      batch_stamps_[static_cast<std::uint64_t>(batch) % kRememberedBatches];
-  if (!known || point.slot < known->slot || known->slot < stamped_slot_ ||
-      known->slot >= stamped_slot_ + format_.grid.rows)
-    known = point;
-}
-
-std::optional<std::int64_t> Vita49Protocol::utc_ns(Int128 index, Int128 /*base*/) const {
-  using Seconds = Vita49Header::Seconds;
-  // DIFI gives the third kind of seconds a meaning: POSIX time.
-  const Seconds kind = first_header_.seconds_kind;
-  const double units_per_second = first_header_.fraction_kind == Fraction::picoseconds
-                                      ? kPicoseconds
-                                  : has_clock_ ? timeline_.clock().units_per_second()
-                                               : 0;
-  if (kind == Seconds::none || (kind == Seconds::other && !first_header_.is_difi) ||
-      units_per_second == 0)
-    return std::nullopt;
-  const auto slot = static_cast<std::int64_t>(index - first_index_);
-  const auto batch = static_cast<std::uint64_t>(floor_div(index, format_.grid.rows));
-  const std::optional<Point>& known = batch_stamps_[batch % kRememberedBatches];
-  const bool is_own = known && known->slot >= slot && known->slot < slot + format_.grid.rows;
-  if (!is_own && !has_clock_) return std::nullopt;
-  const Point& point = is_own ? *known : timeline_.reference();
-  const double bytes = static_cast<double>(point.slot - slot) * slot_bytes_ + point.offset;
-  const double units = static_cast<double>(point.stamp.fraction) -
-                       (bytes != 0 ? bytes / timeline_.clock().bytes_per_unit() : 0);
-  const double within = units * 1e9 / units_per_second;
-  if (!(std::abs(within) < 1e18)) return std::nullopt;
-  const std::int64_t seconds = kind == Seconds::gps ? unix_time_of_gps(point.stamp.seconds)
-                               : kind == Seconds::utc && has_leap_seconds_
-                                   ? unix_time_of_utc_count(point.stamp.seconds)
-                                   : point.stamp.seconds;
-  return seconds * 1'000'000'000 + std::llround(within);
 }
 
 }  // namespace

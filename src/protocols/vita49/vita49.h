@@ -13,6 +13,7 @@ struct Vita49Header {
   enum class Fraction { none, samples, picoseconds, free_running };
   static constexpr std::uint32_t kMostBytes = 28;
   static constexpr std::uint32_t kContextType = 4;
+  static constexpr std::int64_t kPicoseconds = 1'000'000'000'000;  ///< In a second.
 
   std::uint32_t type = 0;
   std::uint32_t count = 0;

@@ -80,7 +80,7 @@ class Vita49Writer final : public HeaderWriter {
 
  private:
   static constexpr std::uint32_t kContextBytes = 108;
-  static constexpr std::int64_t kPicoseconds = 1'000'000'000'000;
+  static constexpr std::int64_t kPicoseconds = Vita49Header::kPicoseconds;
   static constexpr int kFine = 40;  ///< The bits of `step_` below a picosecond.
 
   Int128 samples_in_slot() const { return std::llround(stream_.samples_in_message()); }
