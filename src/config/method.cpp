@@ -44,6 +44,12 @@ Spreading Spreading::by_time(const std::vector<AxisField>& fields) {
   return {{{std::ranges::min(fields, {}, &AxisField::times).field}}, true};
 }
 
+Spreading Spreading::by_source(const Field& id, std::size_t sources, const ReorderConfig& stage) {
+  // A second flow may be silent, and the stage would keep waiting for its queues.
+  if (sources > 1 || stage.flow_ids.size() > 1 || !stage.other_interfaces.empty()) return {{id}};
+  return {.fields = {}, .is_random = true};
+}
+
 MethodShape shape_of_axes(const std::vector<AxisConfig>& axes) {
   MethodShape shape;
   for (const AxisConfig& axis : axes) {

@@ -45,7 +45,8 @@ enum class SlotFill {
 };
 
 /// How the kernel spreads one flow over several queues: by the sum of some fields, modulo the
-/// number of queues. The method must place packets rightly in whatever order the queues are read.
+/// number of queues. The method must then place packets rightly in whatever order the queues are
+/// read.
 struct Spreading {
   struct Field {
     BitField bits;                      ///< Only its lowest 32 bits count.
@@ -57,9 +58,15 @@ struct Spreading {
   static Spreading by_counter(BitField counter);
   /// For a time that rises in steps of any size. Its finest field counts.
   static Spreading by_time(const std::vector<AxisField>& fields);
+  /// For sources whose own packets must stay in order. `id` tells them apart.
+  static Spreading by_source(const Field& id, std::size_t sources, const ReorderConfig& stage);
 
-  std::vector<Field> fields;  ///< If there are none, packets are spread by RSS.
-  bool is_hashed = false;     ///< The sum is hashed first.
+  bool uses_rss() const { return fields.empty() && !is_random; }
+
+  std::vector<Field> fields;
+  bool is_hashed = false;  ///< The sum is hashed first.
+  /// Any packet goes to any queue, and the stage reads them in the order of the kernel's stamps.
+  bool is_random = false;
 };
 
 /// What a stage's keys say about its batches, before any packet has come. Working it out is safe

@@ -10,6 +10,7 @@ gpuwire_add_layer(OBJECT USES engines publish SOURCES
   plan/raw_engine.cpp
   plan/scatter.cpp
   plan/selection.cpp
+  rx/arrival_order.cpp
   rx/segment_writer.cpp
   rx/receive_side.cpp
   rx/chunk_writer.cpp

@@ -69,6 +69,9 @@ class ChunkPool {
     Origin* origins = nullptr;
     std::int64_t* times_ns = nullptr;
     std::uint32_t count = 0;
+    /// With `times_ns`: so many first packets have only the time at which they were polled.
+    std::uint32_t unstamped = 0;
+    TimePoint polled_at;  ///< When its last packet was.
     std::size_t bytes = 0;
     std::uint32_t connection = 0;
     std::uint16_t remote_port = 0;

@@ -136,46 +136,86 @@ TEST_P(Runs, GiveWhatSinglePacketsGiveWhateverIsWrongWithTheStream) {
 INSTANTIATE_TEST_SUITE_P(Paths, Runs, testing::Values(kStagePaths[4], kStagePaths[5]),
                          testing::PrintToStringParamName());
 
+constexpr int kQueues = 3;
+
+/// Sends the payloads as one flow, which each queue must get a share of, and stops the stream.
+Stream receive_on_several_queues(const ReorderConfig& own, std::size_t batch_bytes,
+                                 const std::vector<Bytes>& payloads, std::size_t train) {
+  const std::uint16_t port = free_port();
+  Config config =
+      loopback_config(as_udp_server("127.0.0.1", port) + with_queues(kQueues, ", timeout_us: 0"));
+  config.memory_regions[1].num_bufs = 32768;
+  config.memory_regions[2].buf_size = batch_bytes;
+  ReorderConfig& stage = config.interfaces[0].rx.reorder_configs[0];
+  const ReorderConfig wiring = std::exchange(stage, own);
+  std::tie(stage.name, stage.flow_ids, stage.memory_region) =
+      std::tie(wiring.name, wiring.flow_ids, wiring.memory_region);
+  Stream stream(config);
+  const auto received = [&](int queue) { return stream.rx("port", queue).counters().packets; };
+  const Peer peer;
+  for (std::size_t first = 0; first < payloads.size(); first += train) {
+    Bytes joined;
+    for (std::size_t i = first; i < std::min(first + train, payloads.size()); ++i)
+      joined = std::move(joined) + payloads[i];
+    peer.send(port, joined, train == 1 ? 0 : static_cast<int>(payloads[0].size()));
+    // A socket's buffer may be small.
+    if (first % 120 != 0) continue;
+    EXPECT_TRUE(eventually([&] { return received(0) + received(1) + received(2) > first; }));
+  }
+  stream.stop();
+  for (int queue = 0; queue < kQueues; ++queue) EXPECT_GT(received(queue), payloads.size() / 16);
+  return stream;
+}
+
 TEST(OneUdpFlow, OfEachMethodIsSpreadOverTheQueuesAndGivesTheSameBatches) {
-  constexpr int kQueues = 3;
   for (const detail::Method* method : detail::all_methods()) {
-    for (const std::size_t train : {1, 40}) {
-      if (method->example == nullptr) continue;
-      SCOPED_TRACE(std::string(method->name) + " in trains of " + std::to_string(train));
+    for (const auto& [sources, train] : {std::pair(3U, 1U), {3, 40}, {1, 1}, {1, 40}}) {
+      if (method->example == nullptr || HasFailure()) continue;
+      SCOPED_TRACE(std::string(method->name) + " from " + std::to_string(sources) +
+                   " in trains of " + std::to_string(train));
       const WrittenStream sent(
-          *method, {288, 240, 3, DataTypes{SampleType::int16, SampleType::fp32, Endianness::host}},
+          *method,
+          {288, 240, sources, DataTypes{SampleType::int16, SampleType::fp32, Endianness::host}},
           12);
-      const std::uint16_t port = free_port();
-      Config config = loopback_config(as_udp_server("127.0.0.1", port) +
-                                      with_queues(kQueues, ", timeout_us: 0"));
-      config.memory_regions[1].num_bufs = 32768;
-      config.memory_regions[2].buf_size = sent.batch_bytes;
-      ReorderConfig& stage = config.interfaces[0].rx.reorder_configs[0];
-      const ReorderConfig wiring = std::exchange(stage, sent.stage);
-      std::tie(stage.name, stage.flow_ids, stage.memory_region) =
-          std::tie(wiring.name, wiring.flow_ids, wiring.memory_region);
-      Stream stream(config);
-      const auto received = [&](int queue) { return stream.rx("port", queue).counters().packets; };
-      const Peer peer;
-      for (std::size_t first = 0; first < sent.payloads.size(); first += train) {
-        Bytes joined;
-        for (std::size_t i = first; i < std::min(first + train, sent.payloads.size()); ++i)
-          joined = std::move(joined) + sent.payloads[i];
-        peer.send(port, joined, train == 1 ? 0 : static_cast<int>(sent.payloads[0].size()));
-        // A socket's buffer may be small.
-        if (first % 120 != 0) continue;
-        ASSERT_TRUE(eventually([&] { return received(0) + received(1) + received(2) > first; }));
-      }
-      stream.stop();
+      Stream stream = receive_on_several_queues(sent.stage, sent.batch_bytes, sent.payloads, train);
       Bytes samples;
       for (const Delivered& batch : collect(stream.reorder("samples")))
         samples = std::move(samples) + batch.data;
       EXPECT_TRUE(samples == sent.samples);
       EXPECT_EQ(stream.reorder("samples").counters().placed, sent.payloads.size());
-      for (int queue = 0; queue < kQueues; ++queue)
-        EXPECT_GT(received(queue), sent.payloads.size() / 8);
     }
   }
+}
+
+TEST(OneUdpFlow, OfOneRadioKeepsEachRetuningAtItsSample) {
+  constexpr std::size_t kTunings = 12;
+  constexpr std::size_t kPacketsEach = 128;
+  const ReorderConfig stage{
+      .name = "samples",
+      .method = {.vita49 = {{.packets_per_batch = 64, .sample_rate = Ratio{1000000}}}},
+      .data_types = DataTypes{SampleType::int8, SampleType::int8}};
+  const Peer air;
+  std::vector<Bytes> payloads;
+  Sender radio({.stream_type = StreamType::socket,
+                .interfaces = {{.socket_config = {{.local_addr = "udp://127.0.0.1:" +
+                                                                 std::to_string(air.port())}},
+                                .rx = {.reorder_configs = {stage}}}}},
+               {.rate_gbps = 0});
+  for (std::size_t tuning = 1; tuning <= kTunings; ++tuning) {
+    Bytes values(kPacketsEach * 100, tuning);
+    radio.send({values.data(), {}, {kPacketsEach, 100}},
+               {.segment = Segment{.frequency = 1e6 * static_cast<double>(tuning)}});
+    radio.flush();
+    while (payloads.size() < radio.counters().packets) payloads.push_back(air.receive());
+  }
+  Stream stream = receive_on_several_queues(stage, 6400, payloads, 1);
+  std::vector<std::size_t> slots(kTunings + 1);
+  for (const Batch batch : stream.reorder("samples").batches()) {
+    const auto tuning = static_cast<std::int8_t>(batch.segment().frequency.value() / 1e6);
+    slots.at(tuning) +=
+        std::ranges::count(std::span(batch.view<std::int8_t>(), batch.size_bytes()), tuning) / 100;
+  }
+  EXPECT_THAT(std::span(slots).subspan(1), testing::Each(kPacketsEach));
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ class Program {
     load_key();
     std::uint32_t hash_bits = 0;
     for (const FlowTable::Rule& rule : flows.rules()) {
-      const std::size_t count = rule.spreading.fields.empty() ? rule.queues.size() : 1;
+      const std::size_t count = rule.spreading.uses_rss() ? rule.queues.size() : 1;
       hash_bits = std::max<std::uint32_t>(
           hash_bits, std::countr_zero(std::has_single_bit(count) ? count : kRssTableSize));
     }
@@ -149,6 +149,7 @@ class Program {
 
   void load_spreading_key(const Spreading& spreading) {
     constexpr std::uint32_t kGoldenRatio = 0x9e3779b1;
+    if (spreading.is_random) return emit(BPF_LD | BPF_W | BPF_ABS, kMetadata + SKF_AD_RANDOM);
     emit(BPF_LD | BPF_IMM, 0);
     emit(BPF_ST, kSum);
     for (const auto& [bits, only_if] : spreading.fields) {
@@ -181,8 +182,8 @@ class Program {
       return found == steering_.source_of.end() ? 0 : found->second;
     };
     if (queues.size() > 1) {
-      rule.spreading.fields.empty() ? emit(BPF_LD | BPF_MEM, kHash)
-                                    : load_spreading_key(rule.spreading);
+      rule.spreading.uses_rss() ? emit(BPF_LD | BPF_MEM, kHash)
+                                : load_spreading_key(rule.spreading);
       emit(BPF_ALU | BPF_MOD, queues.size());
     }
     for (std::uint32_t i = 0; i < queues.size(); ++i) {

@@ -37,7 +37,8 @@ MethodShape oran_shape(const ReorderConfig& stage) {
   const OranMethod& keys = *stage.method.oran;
   MethodShape shape{axes_with_ids(keys.symbols_per_batch, "eaxc", keys.eaxc_ids), SlotFill::pieces};
   shape.axes.push_back({"block", keys.resource_blocks});
-  shape.spreading = {{{{32, 16}}}};  // The eAxC id, since each has its own sequence ids.
+  // The eAxC id, since each has its own sequence ids.
+  shape.spreading = Spreading::by_source({{32, 16}}, keys.eaxc_ids.size(), stage);
   if (stage.data_types) shape.slot_bytes = resource_block_bytes(stage.data_types->input_type);
   return shape;
 }

@@ -30,7 +30,8 @@ MethodShape vita49_shape(const ReorderConfig& stage) {
           // The stream id, since context packets must keep their place among the data. The 4-bit
           // count alone cannot undo the disorder of a train that mixes streams, so it takes a
           // fractional timestamp too.
-          .spreading = {{{{48, 16}, BitField{10, 2}}}}};
+          .spreading =
+              Spreading::by_source({{48, 16}, BitField{10, 2}}, keys.stream_ids.size(), stage)};
 }
 
 ReorderConfig vita49_example(ExampleStream& stream) {

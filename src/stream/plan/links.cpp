@@ -16,13 +16,14 @@
 namespace gpuwire::detail {
 namespace {
 
-/// Whether a stage's counter wraps so quickly that a pause of the receiver could look like a
-/// silence of the sender, unless the kernel stamps the packets.
-bool has_short_counter(const InterfaceConfig& interface) {
+/// Whether the kernel must stamp the packets: to give their order across queues, or because a
+/// counter wraps so quickly that a pause of the receiver could look like a silence of the sender.
+bool needs_stamps(const InterfaceConfig& interface) {
   const std::vector<ReorderConfig>& stages = interface.rx.reorder_configs;
   return std::any_of(stages.begin(), stages.end(), [](const ReorderConfig& stage) {
-    const double cycle = shape_of(stage).counter_cycle;
-    return stage.cyclic_sequence || (cycle > 0 && cycle <= 1 << 24);
+    const MethodShape shape = shape_of(stage);
+    return stage.cyclic_sequence || shape.spreading.is_random ||
+           (shape.counter_cycle > 0 && shape.counter_cycle <= 1 << 24);
   });
 }
 
@@ -145,8 +146,7 @@ std::vector<std::shared_ptr<NetworkLink>> open_links(Plan& plan, const StreamOpt
                                   {2, 0, 0, 0, 0, static_cast<std::uint8_t>(i + 1)});
         break;
       case EngineKind::udp:
-        link = std::make_shared<UdpLink>(config, options.tap || has_short_counter(config),
-                                         diagnostics);
+        link = std::make_shared<UdpLink>(config, options.tap || needs_stamps(config), diagnostics);
         break;
       case EngineKind::tcp:
         link = std::make_shared<TcpLink>(config, options.tap, diagnostics);

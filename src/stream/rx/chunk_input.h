@@ -16,10 +16,23 @@ class ChunkInput final : public StageInput {
 
   bool has_packets() const override { return current_ || !chunks_->filled().empty(); }
 
-  std::size_t feed(Stage& stage, std::optional<std::size_t> most) override {
+  /// The packets that feed() reads next.
+  struct Unread {
+    std::span<const std::int64_t> times_ns;  ///< Empty if there are none.
+    std::size_t unstamped = 0;               ///< As in their chunk.
+    TimePoint polled_at;
+  };
+  Unread peek() {
     if (!current_) current_ = chunks_->filled().try_pop();
+    if (!current_) return {};
+    const ChunkPool::Chunk& chunk = (*chunks_)[*current_];
+    return {std::span(chunk.times_ns, chunk.count).subspan(next_),
+            chunk.unstamped - std::min<std::size_t>(chunk.unstamped, next_), chunk.polled_at};
+  }
+
+  std::size_t feed(Stage& stage, std::optional<std::size_t> most) override {
     // A chunk in device memory may still be on its way there.
-    if (!current_ || chunks_->hold_of(*current_) != nullptr) return 0;
+    if (peek().times_ns.empty() || chunks_->hold_of(*current_) != nullptr) return 0;
     const ChunkPool::Chunk& chunk = (*chunks_)[*current_];
     const std::size_t count =
         std::min(most.value_or(chunks_->spec().capacity), chunk.count - next_);

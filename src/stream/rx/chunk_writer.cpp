@@ -99,9 +99,7 @@ void ChunkWriter::append(std::span<const PacketView> views, const FlowTable::Rul
       ++label;
     }
   }
-  for (std::size_t i = 0; chunk_->times_ns != nullptr && i < views.size(); ++i)
-    chunk_->times_ns[first + i] =
-        views[i].time_source == TimeSource::worker ? arrival_ns : views[i].time_ns;
+  if (chunk_->times_ns != nullptr) note_times(views, now, arrival_ns);
   for (std::size_t i = 0; chunk_->origins != nullptr && i < views.size(); ++i) {
     const PacketView& view = views[i];
     if (view.packet.framing == Framing::ethernet) continue;
@@ -118,6 +116,19 @@ void ChunkWriter::append(std::span<const PacketView> views, const FlowTable::Rul
   chunk_->count += views.size();
   last_packet_bytes_ = views.back().packet.size;
   if (room() == 0) flush();
+}
+
+void ChunkWriter::note_times(std::span<const PacketView> views, TimePoint now,
+                             std::int64_t arrival_ns) {
+  std::uint32_t index = chunk_->count;
+  std::uint32_t unstamped = index != 0 ? chunk_->unstamped : 0;
+  for (const PacketView& view : views) {
+    const bool is_stamped = view.time_source != TimeSource::worker;
+    chunk_->times_ns[index++] = is_stamped ? view.time_ns : arrival_ns;
+    unstamped = is_stamped ? unstamped : index;
+  }
+  chunk_->unstamped = unstamped;
+  chunk_->polled_at = now;
 }
 
 void ChunkWriter::on_deadline(TimePoint now) {

@@ -58,6 +58,7 @@ class ChunkWriter final : public PacketWriter {
   bool is_stage_behind() const;
   bool open_chunk(TimePoint deadline);
   bool await_loans(TimePoint deadline);
+  void note_times(std::span<const PacketView> views, TimePoint now, std::int64_t arrival_ns);
   void refer_to(std::span<const PacketView> views);
   void store_segment(std::span<const PacketView> views, std::size_t segment, std::size_t skipped);
 

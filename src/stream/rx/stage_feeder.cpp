@@ -57,6 +57,7 @@ bool StageFeeder::has_packets() const {
 }
 
 bool StageFeeder::has_readable_packets() {
+  if (arrival_order_.is_used()) return arrival_order_.can_feed();
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     if (!stage().merger().is_blocked(i) && inputs_[i]->has_packets()) return true;
   }
@@ -78,13 +79,11 @@ std::uint64_t StageFeeder::dropped_packets() const {
   return drops;
 }
 
-/// Gives each input one turn. Returns whether any packet has gone on.
-bool StageFeeder::read_inputs(TimePoint now) {
+/// Gives each input one turn, and returns how many packets were read.
+std::size_t StageFeeder::read_in_turn(TimePoint now) {
   InputMerger& merger = stage().merger();
   const auto most =
       merger.is_merging() ? std::optional(InputMerger::kPacketsPerTurn) : std::nullopt;
-  stage().set_time(now);
-  is_discarding_ = false;
   std::size_t count = 0;
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     if (merger.is_blocked(i)) continue;
@@ -96,7 +95,16 @@ bool StageFeeder::read_inputs(TimePoint now) {
     const TimePoint read_until = input_ended_ ? kNever : input.read_until();
     if (!input.has_packets()) merger.note_empty(i, read_until, now);
   }
-  const bool has_released = merger.release(now);
+  return count;
+}
+
+/// Returns whether any packet has gone on.
+bool StageFeeder::read_inputs(TimePoint now) {
+  stage().set_time(now);
+  is_discarding_ = false;
+  const std::size_t count =
+      arrival_order_.is_used() ? arrival_order_.feed(stage()) : read_in_turn(now);
+  const bool has_released = stage().merger().release(now);
   if (count == 0 && !has_released) return false;
   if (push_deadline_ == kNever) push_deadline_ = now + kLongestUnpushed;
   unpushed_ += count;
@@ -155,13 +163,15 @@ TimePoint StageFeeder::service() {
   if (next <= now) {
     TimePoint read_until = now;
     for (const auto& input : inputs_) read_until = std::min(read_until, input->read_until());
+    read_until = std::min(read_until, arrival_order_.unread_since());
     if (next <= read_until && !has_readable_packets()) {
       if (push_deadline_ != kNever) push();
       stage().expire(read_until);
     }
     next = std::max(stage().next_timeout(), now + kMergePollInterval);
   }
-  if (stage().merger().is_waiting()) next = std::min(next, now + kMergePollInterval);
+  if (stage().merger().is_waiting() || arrival_order_.unread_since() != kNever)
+    next = std::min(next, now + kMergePollInterval);
   if (released_ != pushed_ || has_readable_packets())
     next = std::min(next, now + kGpuSleepInterval);
   return std::min({next, push_deadline_, next_review_});

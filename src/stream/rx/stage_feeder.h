@@ -6,7 +6,7 @@
 
 #include "base/notifier.h"
 #include "gpuwire/reorder.h"
-#include "stream/rx/stage_input.h"
+#include "stream/rx/arrival_order.h"
 
 namespace gpuwire::detail {
 
@@ -27,6 +27,8 @@ class StageFeeder final : public Reorder, StageBacklog {
   Input& add_input(std::unique_ptr<Input> input) {
     return static_cast<Input&>(*inputs_.emplace_back(std::move(input)));
   }
+  /// For all of its inputs, or none. They are then read in the order of their packets' stamps.
+  void read_by_arrival(ChunkInput& input) { arrival_order_.add(input); }
   void expect_interfaces(std::size_t count) { open_interfaces_ = count; }
   /// The thread runs the stage until its input has ended, and finishes it.
   void start_thread(std::string name, std::optional<int> core);
@@ -56,6 +58,7 @@ class StageFeeder final : public Reorder, StageBacklog {
   void end_input();
   bool has_packets() const;
   bool has_readable_packets();
+  std::size_t read_in_turn(TimePoint now);
   bool read_inputs(TimePoint now);
   bool is_push_due(TimePoint now, bool is_idle);
   void push();
@@ -64,6 +67,7 @@ class StageFeeder final : public Reorder, StageBacklog {
 
   Diagnostics& diagnostics_;
   std::vector<std::unique_ptr<StageInput>> inputs_;
+  ArrivalOrder arrival_order_;
   std::size_t unpushed_ = 0;  ///< Packets read since the last push.
   TimePoint push_deadline_ = kNever;
   std::uint64_t pushed_ = 0;

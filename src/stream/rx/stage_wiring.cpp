@@ -71,6 +71,12 @@ class StageWiring::Builder {
            });
   }
 
+  bool is_spread_at_random() const {
+    const EngineKind engine = plan_.engine_of(*feeds_[0].interface);
+    return spec_.inputs > 1 && shape_of(config_).spreading.is_random &&
+           (engine == EngineKind::udp || engine == EngineKind::af_packet);
+  }
+
   bool is_first_to_scatter() const {
     return feeds_[0].has_own_poller &&
            scattering_stage(feeds_[0].interface->rx, *first_.queue) == &config_;
@@ -167,6 +173,7 @@ class StageWiring::Builder {
       if (traits.lending.is_supplied) region_planner_.yield_supplied(chunks);
       if (chunks.segments[0].on_device()) stage().expect_packets_on_device();
       path.chunks = add_chunks(chunks, feed);
+      if (is_spread_at_random()) feeder->read_by_arrival(*path.chunks);
       wiring.from_others_ = path;
     }
   }
