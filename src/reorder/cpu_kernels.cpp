@@ -1,8 +1,9 @@
 // Highway compiles this file once for each instruction set.
 //
 // A conversion takes two passes over a block that stays in the L1 cache: decode to int32, then
-// encode. That needs one loop for each type rather than one for each pair. Types of 1, 2 or 4 bits
-// are instead looked up a byte at a time.
+// encode. That needs one loop for each type rather than one for each pair. The most usual pairs,
+// from 8 or 16 bits to a float, take one pass. Types of 1, 2 or 4 bits are looked up a byte at a
+// time.
 
 #include "reorder/cpu_kernels.h"
 
@@ -313,6 +314,39 @@ std::uint32_t encode_vectors(const Conversion& conversion, const std::int32_t* f
   });
 }
 
+/// Returns how many samples it did, in whole vectors.
+template <class T>
+std::uint32_t widen_to_floats(const Conversion& conversion, const std::byte* from,
+                              std::uint32_t count, std::byte* to, bool bypass_cache) {
+  const auto offset = Set(Floats(), conversion.narrow_offset);
+  const auto scale = Set(Floats(), conversion.narrow_scale);
+  const int swap = conversion.msb_first ? 8 : 0;
+  return encode_floats(conversion.output, count, to, bypass_cache, [=](std::uint32_t i) HWY_ATTR {
+    const hn::Rebind<T, Ints> d;
+    __builtin_prefetch(as<T>(from) + i + kReadAhead / sizeof(T), 0, 2);
+    auto values = LoadU(d, as<T>(from) + i);
+    if constexpr (sizeof(T) == 2) {
+      const auto bits = BitCast(Shorts(), values);
+      values = BitCast(d, Or(ShiftLeftSame(bits, swap), ShiftRightSame(bits, swap)));
+    }
+    return Mul(Sub(ConvertTo(Floats(), PromoteTo(Ints(), values)), offset), scale);
+  });
+}
+
+/// The same, or 0 for a conversion that needs two passes.
+std::uint32_t convert_in_one_pass(const Conversion& conversion, const std::byte* from,
+                                  std::uint32_t count, std::byte* to, bool bypass_cache) {
+  const std::uint32_t bits = conversion.input_bits;
+  if ((bits != 8 && bits != 16) || conversion.coding != Coding::int32 || conversion.wide ||
+      conversion.to_integer || conversion.has_exponents || conversion.swaps_pairs)
+    return 0;
+  const auto convert =
+      bits == 8
+          ? (conversion.is_signed ? widen_to_floats<std::int8_t> : widen_to_floats<std::uint8_t>)
+          : (conversion.is_signed ? widen_to_floats<std::int16_t> : widen_to_floats<std::uint16_t>);
+  return convert(conversion, from, count, to, bypass_cache);
+}
+
 /// Each byte of input becomes `kBytes` of output.
 template <std::size_t kBytes>
 void look_up(const std::byte* table, const std::byte* from, std::uint32_t bytes, std::byte* to,
@@ -363,6 +397,11 @@ void move_samples(const CpuConverter::Tables& tables, const Conversion& conversi
   const std::uint32_t bytes =
       count == 0 ? 0 : ceil_div(conversion.bit_of(count - 1) + conversion.input_bits, 8U);
   if (tables.bytes_per_entry != 0) return expand_bytes(tables, from, bytes, to, bypass_cache);
+  if (std::size_t i = convert_in_one_pass(conversion, from, count, to, bypass_cache); i != 0) {
+    for (; i < count; ++i)
+      store_sample(to, i, conversion.encode(conversion.load(from, i)), conversion.output_bytes);
+    return;
+  }
   const std::uint32_t block_bytes = kBlock / conversion.group.samples * conversion.group.bytes;
   alignas(kLine) std::int32_t block[kBlock];
   for (std::uint32_t first = 0, offset = 0; first < count; first += kBlock, offset += block_bytes) {

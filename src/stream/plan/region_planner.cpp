@@ -244,13 +244,16 @@ ChunkPool::Spec RegionPlanner::for_stage_input(const InterfaceConfig& interface,
                                                const QueueConfig& queue, const StageSpec& stage,
                                                bool is_inline) {
   // On a live stream, the whole region holds packets for a stage that is behind.
-  const bool is_live = stage.wait_policy == WaitPolicy::while_buffered;
+  const bool can_lose = stage.wait_policy == WaitPolicy::while_buffered;
+  // A source that can wait needs only a few chunks for a CPU stage, which then stay in the cache.
+  const std::size_t most_chunks = can_lose ? SIZE_MAX
+                                  : stage.config.reorder_type == ReorderType::gpu
+                                      ? plan_.config.rx_meta_buffers
+                                  : is_inline ? 2
+                                              : 8;
   // Only the stage sees these packets, and it needs their headers too, so they are not split.
-  ChunkPool::Spec chunks =
-      chunks_of(interface, queue, std::span(queue.memory_regions).last(1), batch_size_of(queue),
-                is_inline && !is_live ? 2
-                : is_live             ? SIZE_MAX
-                                      : plan_.config.rx_meta_buffers);
+  ChunkPool::Spec chunks = chunks_of(interface, queue, std::span(queue.memory_regions).last(1),
+                                     batch_size_of(queue), most_chunks);
   chunks.has_labels = false;
   chunks.has_times = true;
   Placement& packets = chunks.segments[0].placement;
@@ -260,7 +263,7 @@ ChunkPool::Spec RegionPlanner::for_stage_input(const InterfaceConfig& interface,
     plan_.substitute(packets.name + ": pinned memory, since the host keeps several queues in step");
   }
   if (stage.config.reorder_type == ReorderType::gpu) pin_for_stage(packets, *stage.output.gpu());
-  if (is_live && packets.kind != MemoryKind::device) {
+  if ((can_lose || !stage.is_live) && packets.kind != MemoryKind::device) {
     chunks.dense_capacity = static_cast<std::uint32_t>(std::min(
         chunks.capacity * chunks.segments[0].stride() / kDensePacketBytes, kMostDensePackets));
   }

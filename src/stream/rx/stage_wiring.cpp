@@ -32,8 +32,8 @@ class StageWiring::Builder {
     if (is_published(config_)) publish(stage());
     std::vector<StageWiring> wirings(feeds_.size());
     // A CPU stage on its poller's own thread finds the packets in the cache, and frees them at
-    // once.
-    is_inline_ = !stage().gpu() && spec_.inputs == 1 && feeds_[0].has_own_poller &&
+    // once. But a capture's poller is busy with reading the file.
+    is_inline_ = !stage().gpu() && spec_.is_live && spec_.inputs == 1 && feeds_[0].has_own_poller &&
                  !config_.cpu_core && !shares_worker();
     if (config_.reorder_engine != ReorderEngine::hw || !try_direct(wirings[0])) {
       for (std::size_t i = 0; i < feeds_.size(); ++i)
