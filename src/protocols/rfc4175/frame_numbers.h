@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -31,10 +32,10 @@ class FrameNumbers {
 
   /// Call this first for each packet, with the bytes of its pixels.
   void note_packet(std::uint32_t bytes) { longest_ = bytes > longest_ ? bytes : longest_; }
-  /// Whether that is one of the two frames whose numbers were confirmed last.
+  /// Whether that is one of the frames whose numbers were confirmed last.
   bool is_confirmed(std::uint32_t timestamp) const {
-    return (recent_[0] && recent_[0]->timestamp == timestamp) ||
-           (recent_[1] && recent_[1]->timestamp == timestamp);
+    return std::ranges::any_of(
+        recent_, [&](const auto& each) { return each && each->timestamp == timestamp; });
   }
 
   /// 0 until it is known.

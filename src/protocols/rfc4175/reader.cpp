@@ -80,6 +80,14 @@ class Rfc4175Protocol final : public RtpSession {
   static constexpr std::uint32_t kUsualHeaderBytes = kRtpFixedBytes + 8;
   static constexpr std::uint32_t kMostPartsOfLine = 64;
 
+  struct UsualPacket {
+    std::uint32_t field = 0;
+    std::uint32_t start = UINT32_MAX;  ///< The first two bytes.
+    std::uint32_t timestamp = 0;
+    std::int64_t time = 0;
+  };
+
+  UsualPacket& usual_of_input() { return usual_[input_ % usual_.size()]; }
   std::uint64_t frame_bytes() const { return std::uint64_t{rows_} * method_.line_bytes; }
   std::uint32_t offset_of(const Rfc4175Segment& segment) const {
     return segment.pixel / group_pixels_ * group_bytes_;
@@ -108,15 +116,16 @@ class Rfc4175Protocol final : public RtpSession {
     return true;
   }
 
-  /// A short way for a packet with one segment, of the same frame as the last packet. False, doing
+  /// A short way for a packet with one segment, of the same frame as its input's last. False, doing
   /// nothing, for any other.
   bool read_usual(const Datagram& datagram) {
     const std::byte* const at = datagram.header;
-    if (datagram.size < kUsualHeaderBytes || load_be16(at) != usual_start_) return false;
+    const UsualPacket& usual = usual_of_input();
+    if (datagram.size < kUsualHeaderBytes || load_be16(at) != usual.start) return false;
     // With the bit for the other field or a further segment, the line or the pixel is out of range.
     const std::uint32_t bytes = load_be16(at + 14);
-    const std::uint32_t line = load_be16(at + 16) ^ usual_field_;
-    const std::uint32_t row = row_of(line, usual_field_ != 0);
+    const std::uint32_t line = load_be16(at + 16) ^ usual.field;
+    const std::uint32_t row = row_of(line, usual.field != 0);
     const std::uint32_t pixel = load_be16(at + 18);
     const std::uint32_t offset = pixel / group_pixels_ * group_bytes_;
     const RtpHeader header = read_rtp_fields(at);
@@ -124,10 +133,10 @@ class Rfc4175Protocol final : public RtpSession {
     if (kUsualHeaderBytes + bytes + trailer_bytes_ != datagram.size || line >= method_.height ||
         row >= rows_ || (line & line_shift_) != 0 || pixel >= method_.width ||
         pixel % group_pixels_ != 0 || offset + bytes > method_.line_bytes ||
-        header.timestamp != usual_timestamp_ || !take_usual(header, position))
+        header.timestamp != usual.timestamp || !take_usual(header, position))
       return false;
     Arrival& arrival = add(datagram, kUsualHeaderBytes, bytes);
-    arrival.set_time(usual_time_);
+    arrival.set_time(usual.time);
     arrival.cell = row;
     arrival.slot_offset = offset;
     frames_.note_packet(bytes);
@@ -159,10 +168,11 @@ class Rfc4175Protocol final : public RtpSession {
       if (!started_) return hold_first(position, arrival);
       if (!set_frame(position, arrival)) return drop_last();
       if (!method_.frame_rate && field == 0 && !frames_.is_confirmed(header.timestamp)) return;
-      usual_start_ = header.marker ? usual_start_ : kPlainRtp << 8 | header.payload_type;
-      usual_timestamp_ = header.timestamp;
-      usual_field_ = field;
-      usual_time_ = static_cast<std::int64_t>(last_arrival().time());
+      UsualPacket& usual = usual_of_input();
+      usual.start = header.marker ? usual.start : kPlainRtp << 8 | header.payload_type;
+      usual.timestamp = header.timestamp;
+      usual.field = field;
+      usual.time = static_cast<std::int64_t>(last_arrival().time());
     });
   }
 
@@ -214,7 +224,7 @@ class Rfc4175Protocol final : public RtpSession {
       drop_last();
       restart();
       counts_in_fields_ = true;
-      usual_start_ = UINT32_MAX;
+      usual_ = {};
       return set_frame(position, add(own));
     }
     has_second_field_ |= is_second_field;
@@ -252,7 +262,7 @@ class Rfc4175Protocol final : public RtpSession {
   void end_sender() override { start_now(); }
   void forget_sender() override {
     frames_ = FrameNumbers(frame_bytes());
-    usual_start_ = UINT32_MAX;
+    usual_ = {};
     started_ = has_second_field_ = has_other_parity_ = false;
     first_bytes_ = unexpected_fields_ = 0;
   }
@@ -274,11 +284,8 @@ class Rfc4175Protocol final : public RtpSession {
   HeldPackets::List first_;
   std::uint64_t first_bytes_ = 0;
 
-  // For read_usual().
-  std::uint32_t usual_field_ = 0;
-  std::uint32_t usual_start_ = UINT32_MAX;  ///< The first two bytes.
-  std::uint32_t usual_timestamp_ = 0;
-  std::int64_t usual_time_ = 0;
+  /// For read_usual(). Inputs may be in different frames, so each has its own, as far as they go.
+  std::array<UsualPacket, 16> usual_{};
 };
 
 }  // namespace

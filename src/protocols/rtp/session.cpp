@@ -31,7 +31,7 @@ const RejectReason* RtpSession::check_unusual(const RtpHeader& header, Position&
   position = position_of(header);
   if (ssrc_ == UINT64_MAX) {
     ssrc_ = header.ssrc;
-    frame_before_.reset();
+    timestamp_changes_ = 0;
     newest_ = position = {header.sequence, header.timestamp};
     extended_offset_ = header.sequence_high.value_or(0) << 16;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "protocols/rtp/rtp.h"
@@ -92,14 +93,17 @@ class RtpSession : public Protocol {
   static constexpr std::int64_t kLongestStepInFrame = 16384;
   static constexpr std::int64_t kLongestPlainStep = 3000;
 
-  /// Another queue or leg may be a frame behind.
+  /// Another queue or leg may be a few frames behind.
   bool is_in_recent_frame(const Position& position) const {
     const auto is_with = [&](const Position& known) {
       return position.timestamp == known.timestamp &&
              std::abs(position.sequence - known.sequence) < kLongestStepInFrame;
     };
     return is_with(newest_) ||
-           (frame_before_ && is_with(*frame_before_) && position.sequence < newest_.sequence);
+           (position.sequence < newest_.sequence &&
+            std::ranges::any_of(std::span(earlier_frames_)
+                                    .first(std::min(timestamp_changes_, earlier_frames_.size())),
+                                is_with));
   }
   bool is_plain(const Position& position) const {
     return position.is_certain || is_in_recent_frame(position);
@@ -114,7 +118,8 @@ class RtpSession : public Protocol {
   void accept(const Position& position, bool may_lead = true) {
     seen_[position.sequence & 0xffff] = {position.timestamp, lap_of(position.sequence)};
     if (may_lead && position.sequence > newest_.sequence) {
-      if (position.timestamp != newest_.timestamp) frame_before_ = newest_;
+      if (position.timestamp != newest_.timestamp)
+        earlier_frames_[timestamp_changes_++ % earlier_frames_.size()] = newest_;
       newest_ = position;
     }
     copies_in_a_row_ = 0;
@@ -136,7 +141,9 @@ class RtpSession : public Protocol {
   std::size_t other_sender_count_ = 0;
   std::uint32_t restarts_ = 1;
   Position newest_;
-  std::optional<Position> frame_before_;  ///< The newest before the timestamp last changed.
+  std::array<Position, 4>
+      earlier_frames_{};  ///< The newest before each of the timestamp's last changes.
+  std::size_t timestamp_changes_ = 0;
   std::int64_t last_sequence_ = 0;
   std::uint32_t extended_offset_ =
       0;  ///< From an unwrapped sequence number to the sender's long one.
