@@ -28,7 +28,8 @@ test:
 	$(MAKE) -j 2 inference-env all-targets
 	cmake --preset default
 	$(MAKE) all-targets
-	ctest --test-dir build -j $(TEST_JOBS) --output-on-failure --no-tests=error
+	ctest --test-dir build -j $(TEST_JOBS) --output-on-failure --no-tests=error || \
+	  (grep -a '^FAILED \|^ERROR ' build/Testing/Temporary/LastTest.log; false) # Python's cases.
 
 # The first mostly waits for downloads, so it runs beside the second. Only one example needs it.
 inference-env:
