@@ -25,12 +25,21 @@ class PieceCoverage {
   Outcome add(std::size_t slot, std::uint32_t first, std::uint32_t bytes) {
     Slot& own = slots_[slot];
     if (bytes == slot_bytes_ && own.equal_pieces == 0) return Outcome::completes;
-    if (bytes != piece_bytes_ || first % bytes != 0 || own.equal_pieces == kInRuns)
-      return add_run(slot, first, bytes);
-    const std::uint64_t piece = std::uint64_t{1} << first / bytes;
-    if ((own.equal_pieces & piece) != 0) return Outcome::overlaps;
-    own.equal_pieces |= piece;
-    return own.equal_pieces == all_pieces_ ? Outcome::completes : Outcome::added;
+    const std::uint64_t piece = bit_of(first, bytes);
+    return piece == 0 || own.equal_pieces == kInRuns ? add_run(slot, first, bytes)
+                                                     : add_bits(slot, piece);
+  }
+
+  /// The bit that stands for a piece within a slot. 0 unless it is one of the equal pieces.
+  std::uint64_t bit_of(std::uint32_t first, std::uint32_t bytes) const {
+    return bytes == piece_bytes_ && first % bytes == 0 ? std::uint64_t{1} << first / bytes : 0;
+  }
+  /// Adds all of those pieces or none. It also says `overlaps` for a slot that has runs.
+  Outcome add_bits(std::size_t slot, std::uint64_t pieces) {
+    std::uint64_t& own = slots_[slot].equal_pieces;
+    if ((own & pieces) != 0) return Outcome::overlaps;
+    own |= pieces;
+    return own == all_pieces_ ? Outcome::completes : Outcome::added;
   }
 
   // These are for a slot that is not whole.

@@ -32,6 +32,25 @@ class SlotSet {
     }
     return count;
   }
+  /// The same for slots that are `step` apart.
+  std::uint32_t insert_while_absent(std::uint32_t first, std::uint32_t count, std::uint32_t step) {
+    if (step == 1) return insert_while_absent(first, count);
+    std::uint64_t every_step = 1;
+    for (std::uint64_t span = step; span < kBits; span *= 2) every_step |= every_step << span;
+    const std::uint64_t last = first + std::uint64_t{count - 1} * step;
+    for (std::uint32_t done = 0; done < count;) {
+      const std::uint64_t slot = first + std::uint64_t{done} * step;
+      std::uint64_t& word = words_[slot / kBits];
+      std::uint64_t wanted = every_step << slot % kBits;
+      if (last / kBits == slot / kBits) wanted &= UINT64_MAX >> (kBits - 1 - last % kBits);
+      const std::uint64_t taken = word & wanted;
+      wanted &= ~taken & (taken - 1);  // Those below the first that is taken.
+      word |= wanted;
+      done += std::popcount(wanted);
+      if (taken != 0) return done;
+    }
+    return count;
+  }
   bool contains_any(std::uint32_t first, std::uint32_t count) const {
     for (std::uint32_t at = first; at < first + count; at += kBits - at % kBits) {
       const std::uint64_t rest = words_[at / kBits] >> at % kBits;

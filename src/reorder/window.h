@@ -142,6 +142,8 @@ class Window {
   std::uint32_t occupy_slots(const ArrivalRun& run, const RunPlaces& places);
   std::uint32_t occupy_ranges(const ArrivalRun& run, const RunPlaces& places,
                               std::uint32_t& filled);
+  std::uint32_t occupy_by_rounds(const ArrivalRun& run, const RunPlaces& places,
+                                 std::uint32_t& filled);
   std::uint32_t occupy_pieces(const ArrivalRun& run, const RunPlaces& places,
                               std::uint32_t& filled);
 

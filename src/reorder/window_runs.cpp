@@ -59,11 +59,13 @@ Window::RunPlaces Window::locate(const ArrivalRun& run) {
 std::uint32_t Window::occupy_slots(const ArrivalRun& run, const RunPlaces& places) {
   SlotSet& filled = open(places.batch).filled;
   const std::uint32_t period = run.period();
-  bool is_dense = places.slot_step == period;
+  const std::uint32_t step = places.slot_step / period;
+  bool is_even = step != 0 && places.slot_step % period == 0;
   for (std::uint32_t lane = 1; lane < period; ++lane)
-    is_dense &= lane_slots_[lane] == lane_slots_[0] + lane;
-  if (is_dense)
-    return filled.insert_while_absent(lane_slots_[0] + run.first_round * period, places.count);
+    is_even &= lane_slots_[lane] == lane_slots_[0] + lane * step;
+  if (is_even)
+    return filled.insert_while_absent(lane_slots_[0] + run.first_round * places.slot_step,
+                                      places.count, step);
   std::uint32_t lane = 0;
   for (std::uint32_t taken = 0, shift = run.first_round * places.slot_step; taken < places.count;
        ++taken) {
@@ -93,13 +95,43 @@ std::uint32_t Window::occupy_ranges(const ArrivalRun& run, const RunPlaces& plac
   return places.count;
 }
 
-/// The same for pieces, where it adds the slots that they complete to `filled`.
+/// A short way for rounds that each have some equal pieces of one slot. Returns how many rounds it
+/// took, which may be fewer than it could.
+std::uint32_t Window::occupy_by_rounds(const ArrivalRun& run, const RunPlaces& places,
+                                       std::uint32_t& filled) {
+  if (run.offset_step != 0) return 0;
+  std::uint64_t pieces = 0;
+  for (std::uint32_t lane = 0; lane < run.period(); ++lane) {
+    const std::uint64_t piece =
+        coverage_.bit_of(run.lanes[lane].slot_offset, run.lanes[lane].bytes);
+    if ((piece & ~pieces) == 0 || lane_slots_[lane] != lane_slots_[0]) return 0;
+    pieces |= piece;
+  }
+  SlotSet& whole = open(places.batch).filled;
+  const std::size_t first_slot = in_coverage(places.batch, 0);
+  const std::uint32_t rounds = places.count / run.period();
+  for (std::uint32_t round = 0; round < rounds; ++round) {
+    using enum PieceCoverage::Outcome;
+    const std::uint32_t slot = lane_slots_[0] + (run.first_round + round) * places.slot_step;
+    const auto outcome =
+        whole.contains(slot) ? overlaps : coverage_.add_bits(first_slot + slot, pieces);
+    if (outcome == overlaps) return round;
+    if (outcome != completes) continue;
+    whole.insert(slot);
+    ++filled;
+  }
+  return rounds;
+}
+
+/// The same for any pieces. It adds the slots that they complete to `filled`.
 std::uint32_t Window::occupy_pieces(const ArrivalRun& run, const RunPlaces& places,
                                     std::uint32_t& filled) {
+  const std::uint32_t rounds = occupy_by_rounds(run, places, filled);
   SlotSet& whole = open(places.batch).filled;
   const std::size_t first_slot = in_coverage(places.batch, 0);
   std::uint32_t lane = 0;
-  for (std::uint32_t taken = 0, round = run.first_round; taken < places.count; ++taken) {
+  for (std::uint32_t taken = rounds * run.period(), round = run.first_round + rounds;
+       taken < places.count; ++taken) {
     using enum PieceCoverage::Outcome;
     const Arrival& piece = run.lanes[lane];
     std::uint32_t slot = lane_slots_[lane] + round * places.slot_step;

@@ -1,6 +1,8 @@
 // The rules of docs/reorder.md, one example each, through the public stage.
 
+#include "reorder/slot_set.h"
 #include "support/captures.h"
+#include "support/dice.h"
 #include "support/streams.h"
 #include "support/testing.h"
 
@@ -206,6 +208,25 @@ TEST_F(Window, LetsABatchOutliveItsStageAndChecksCopies) {
   EXPECT_EQ(bytes_of({batch.data(), 8}), noise(8, 0));
   std::array<std::byte, 8> to{};
   EXPECT_THAT(error_of([&] { batch.copy_data(to, 25); }), HasSubstr("past the end"));
+}
+
+TEST(SlotSet, InsertsEvenlySpacedSlotsAsItWouldOneByOne) {
+  constexpr std::uint32_t kSlots = 700;
+  Dice dice(1);
+  for (int turn = 0; turn < 5000; ++turn) {
+    detail::SlotSet set(kSlots);
+    for (std::size_t taken = dice.pick({0, 1, 20}); taken != 0; --taken)
+      set.insert(dice.below(kSlots));
+    const auto first = static_cast<std::uint32_t>(dice.below(kSlots));
+    const auto step = static_cast<std::uint32_t>(1 + dice.below(dice.pick({5, 130})));
+    const auto count = static_cast<std::uint32_t>(1 + dice.below((kSlots - 1 - first) / step + 1));
+    detail::SlotSet plain = set;
+    std::uint32_t inserted = 0;
+    for (; inserted < count && !plain.contains(first + inserted * step); ++inserted)
+      plain.insert(first + inserted * step);
+    ASSERT_EQ(set.insert_while_absent(first, count, step), inserted);
+    ASSERT_TRUE(std::ranges::equal(set.words(), plain.words()));
+  }
 }
 
 }  // namespace
