@@ -21,7 +21,10 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::uint32_t kMostLanes = 16;
-constexpr std::uint32_t kBlock = 1024;  ///< Values.
+// These count values.
+constexpr std::uint32_t kGranule = 32;  ///< Even values of one bit then make four codes.
+constexpr std::uint32_t kBfpGranule = 2 * kBfpBlockSamples;  ///< Whole vectors too.
+constexpr std::uint32_t kBlock = 1536;
 
 using Ints = hn::CappedTag<std::int32_t, kMostLanes>;
 using Floats = hn::Rebind<float, Ints>;
@@ -38,10 +41,45 @@ hn::Vec<Floats> load_floats(const std::byte* from) {
   }
 }
 
+/// As Encoding::exponent_of(), for each resource block. Also gives each value its block's step.
+template <class T>
+void find_exponents(const Encoding& encoding, const std::byte* from, std::uint32_t count,
+                    std::uint8_t* exponents, float* steps) {
+  const Floats floats;
+  const auto shift = Set(floats, static_cast<float>(encoding.shift));
+  const auto factor = Set(floats, static_cast<float>(encoding.factor));
+  for (std::uint32_t i = 0; i < count; i += Lanes(floats)) {
+    const auto scaled = Mul(Add(load_floats<T>(from + i * sizeof(T)), shift), factor);
+    Store(IfThenZeroElse(IsNaN(scaled), scaled), floats, steps + i);
+  }
+  // A tie rounds to the even neighbour, which the lowest is and the highest is not.
+  const auto low = static_cast<float>(encoding.lowest - 0.5);
+  const auto high = static_cast<float>(encoding.highest + 0.5);
+  const hn::CappedTag<float, 8> eight;
+  for (float* block = steps; block != steps + count; block += kBfpBlockSamples) {
+    auto least = Zero(eight);
+    auto most = Zero(eight);
+    for (std::uint32_t i = 0; i < kBfpBlockSamples; i += Lanes(eight)) {
+      least = Min(least, Load(eight, block + i));
+      most = Max(most, Load(eight, block + i));
+    }
+    const float lowest = GetLane(MinOfLanes(eight, least));
+    const float highest = GetLane(MaxOfLanes(eight, most));
+    float step = 1;
+    std::uint8_t exponent = 0;
+    for (; exponent < 15 && (lowest * step < low || highest * step >= high); ++exponent) step /= 2;
+    *exponents++ = exponent;
+    std::fill_n(block, kBfpBlockSamples, step);
+  }
+}
+
 /// As Encoding::code_of(). Returns how many clipped.
 template <class T>
 std::uint32_t round_to_codes(const Encoding& encoding, const std::byte* from, std::uint32_t count,
-                             std::int32_t* codes) {
+                             std::int32_t* codes, std::uint8_t* exponents) {
+  const bool has_exponents = encoding.wire.has_exponents;
+  HWY_ALIGN float steps[kBlock];
+  if (has_exponents) find_exponents<T>(encoding, from, count, exponents, steps);
   const Floats floats;
   const Ints ints;
   const auto shift = Set(floats, static_cast<float>(encoding.shift));
@@ -54,7 +92,8 @@ std::uint32_t round_to_codes(const Encoding& encoding, const std::byte* from, st
   for (std::uint32_t i = 0; i < count; i += Lanes(ints)) {
     const auto given = load_floats<T>(from + i * sizeof(T));
     const auto is_nan = IsNaN(given);
-    const auto exact = Mul(Add(IfThenZeroElse(is_nan, given), shift), factor);
+    auto exact = Mul(Add(IfThenZeroElse(is_nan, given), shift), factor);
+    if (has_exponents) exact = Mul(exact, Load(floats, steps + i));
     const auto value = levels != 0 ? exact : Round(exact);
     const auto held = Min(Max(value, low), high);
     clipped = Sub(clipped, BitCast(ints, VecFromMask(floats, Or(is_nan, Ne(held, value)))));
@@ -82,8 +121,28 @@ void join_pairs(std::int32_t* codes, std::uint32_t pairs, int bits, bool is_firs
   }
 }
 
-/// `count` is a multiple of kMostLanes.
-void pack(std::int32_t* codes, std::uint32_t count, const Conversion& wire, std::byte* to) {
+/// Writes four codes of an even width, and up to 16 bytes in all. Returns their end.
+std::byte* put_four(const std::int32_t* codes, std::uint32_t bits, bool is_msb_first,
+                    std::byte* to) {
+  __extension__ using Word = unsigned __int128;
+  const auto join = [&](auto first, auto second, std::uint32_t width) {
+    return is_msb_first ? first << width | second : second << width | first;
+  };
+  const auto code = [&](int i) { return std::uint64_t{static_cast<std::uint32_t>(codes[i])}; };
+  Word word =
+      join(Word{join(code(0), code(1), bits)}, Word{join(code(2), code(3), bits)}, 2 * bits);
+  if (is_msb_first) {
+    word <<= 128 - 4 * bits;
+    word = Word{__builtin_bswap64(static_cast<std::uint64_t>(word))} << 64 |
+           __builtin_bswap64(static_cast<std::uint64_t>(word >> 64));
+  }
+  std::memcpy(to, &word, sizeof word);
+  return to + bits / 2;
+}
+
+/// `count` is a multiple of its granule. Returns the end of what it wrote.
+std::byte* pack(std::int32_t* codes, std::uint32_t count, const std::uint8_t* exponents,
+                const Conversion& wire, std::byte* to) {
   const Ints ints;
   const hn::Rebind<std::uint8_t, Ints> octets;
   const hn::Rebind<std::uint16_t, Ints> shorts;
@@ -92,16 +151,26 @@ void pack(std::int32_t* codes, std::uint32_t count, const Conversion& wire, std:
     std::swap(codes[i], codes[i + 1]);
   for (; bits % 8 != 0 && bits < 16; bits *= 2)
     join_pairs(codes, count /= 2, static_cast<int>(bits), wire.msb_first);
-  std::uint32_t i = 0;
-  for (; bits == 8 && i + Lanes(ints) <= count; i += Lanes(ints))
-    StoreU(DemoteTo(octets, Load(ints, codes + i)), octets,
-           reinterpret_cast<std::uint8_t*>(to + i));
-  for (; bits == 16 && i + Lanes(ints) <= count; i += Lanes(ints)) {
-    const auto words = DemoteTo(shorts, Load(ints, codes + i));
-    StoreU(wire.msb_first ? Or(hn::ShiftLeft<8>(words), hn::ShiftRight<8>(words)) : words, shorts,
-           reinterpret_cast<std::uint16_t*>(to + std::size_t{2} * i));
+  if (!wire.has_exponents && count % Lanes(ints) == 0 && bits <= 16) {
+    for (std::uint32_t i = 0; bits == 8 && i < count; i += Lanes(ints))
+      StoreU(DemoteTo(octets, Load(ints, codes + i)), octets,
+             reinterpret_cast<std::uint8_t*>(to + i));
+    for (std::uint32_t i = 0; bits == 16 && i < count; i += Lanes(ints)) {
+      const auto words = DemoteTo(shorts, Load(ints, codes + i));
+      StoreU(wire.msb_first ? Or(hn::ShiftLeft<8>(words), hn::ShiftRight<8>(words)) : words, shorts,
+             reinterpret_cast<std::uint16_t*>(to + std::size_t{2} * i));
+    }
+    return to + count * bits / 8;
   }
-  for (BitWriter out(to + i * bits / 8, wire.msb_first); i < count; ++i) out.put(codes[i], bits);
+  std::byte packed[4 * kBlock + 16];
+  std::byte* end = packed;
+  const std::uint32_t run = wire.has_exponents ? kBfpBlockSamples * wire.input_bits / bits : count;
+  for (std::uint32_t first = 0; first < count; first += run) {
+    if (wire.has_exponents) *end++ = std::byte{*exponents++};
+    for (std::uint32_t i = first; i < first + run; i += 4)
+      end = put_four(codes + i, bits, wire.msb_first, end);
+  }
+  return std::copy(packed, end, to);
 }
 
 decltype(&round_to_codes<float>) rounder_for(Element element) {
@@ -130,17 +199,19 @@ std::uint32_t encode_by_vectors(const Encoding& encoding, const std::byte* from,
   const Conversion& wire = encoding.wire;
   HWY_ALIGN std::int32_t codes[kBlock + 2 * kMostLanes];
   std::uint32_t clipped = 0;
-  for (std::uint32_t left = wire.samples_in(bytes) / kMostLanes * kMostLanes; left != 0;) {
+  std::uint8_t exponents[kBlock / kBfpBlockSamples];
+  const std::byte* const end = to + bytes;
+  const std::uint32_t granule = wire.has_exponents ? kBfpGranule : kGranule;
+  for (std::uint32_t left = wire.samples_in(bytes) / granule * granule; left != 0;) {
     const std::uint32_t count = std::min(left, kBlock);
-    clipped += rounder_for(encoding.element)(encoding, from, count, codes);
+    clipped += rounder_for(encoding.element)(encoding, from, count, codes, exponents);
     std::fill_n(codes + count, 2 * kMostLanes, 0);  // join_pairs() reads whole vectors.
-    pack(codes, count, wire, to);
+    to = pack(codes, count, exponents, wire, to);
     from += std::size_t{count} * encoding.element_bytes;
-    to += count * wire.input_bits / 8;
-    bytes -= count * wire.input_bits / 8;
     left -= count;
   }
-  return clipped + (bytes != 0 ? encoding.encode(from, bytes, to) : 0);
+  return clipped +
+         (to != end ? encoding.encode(from, static_cast<std::uint32_t>(end - to), to) : 0);
 }
 
 }  // namespace gpuwire::detail::HWY_NAMESPACE
@@ -158,7 +229,7 @@ std::uint32_t encode_on_cpu(const Encoding& encoding, const std::byte* from, std
     std::memcpy(to, from, bytes);
     return 0;
   }
-  if (encoding.wide || wire.has_exponents || wire.has_padded_words || wire.low_pixel_bits != 0)
+  if (encoding.wide || wire.has_padded_words || wire.low_pixel_bits != 0)
     return encoding.encode(from, bytes, to);
   return HWY_DYNAMIC_DISPATCH(encode_by_vectors)(encoding, from, bytes, to);
 }
