@@ -323,7 +323,7 @@ std::uint32_t widen_to_floats(const Conversion& conversion, const std::byte* fro
   const int swap = conversion.msb_first ? 8 : 0;
   return encode_floats(conversion.output, count, to, bypass_cache, [=](std::uint32_t i) HWY_ATTR {
     const hn::Rebind<T, Ints> d;
-    __builtin_prefetch(as<T>(from) + i + kReadAhead / sizeof(T), 0, 2);
+    __builtin_prefetch(from + i * sizeof(T) + kReadAhead, 0, 2);
     auto values = LoadU(d, as<T>(from) + i);
     if constexpr (sizeof(T) == 2) {
       const auto bits = BitCast(Shorts(), values);
