@@ -152,7 +152,7 @@ AROUND_PYTHON_LISTINGS = [
     ("", "assert count == gpuwire.read_samples('night.h5')[1][:].sum() == 1004"),
     (
         """
-stream = real_stream(config())
+stream = real_stream(config(), overrides=["interfaces.rx.queues.timeout_us=1000"])
 send(stream, [frame_of(1, port=6000)])
 handle = lambda flow, payload: seen.append(payload)
 class OneBurst:

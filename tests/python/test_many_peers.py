@@ -16,7 +16,7 @@ import gpuwire
 
 TARGET = """
 import sys, numpy, gpuwire
-engine = gpuwire.TransferEngine(workers=4)
+engine = gpuwire.TransferEngine(workers=4, peer_timeout=600)
 kept = engine.register(numpy.ones((512, 600), "u1"), name="x")
 print(engine.descriptor.hex(), flush=True)
 sys.stdin.read()
@@ -61,7 +61,9 @@ def test_a_thousand_peers_take_little_memory_and_leave_none(target, encryption):
         pytest.skip("it needs 9000 open files")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     target.limit(resource.RLIMIT_NOFILE, None)
-    engine = gpuwire.TransferEngine(transport="tcp", channels=4, encryption=encryption)
+    engine = gpuwire.TransferEngine(
+        transport="tcp", channels=4, encryption=encryption, peer_timeout=600
+    )
     ours = engine.register(np.ones((512, 576), np.uint8))
     files, resident = target.files(), [target.mebibytes("VmRSS")]
     for _ in range(2):
