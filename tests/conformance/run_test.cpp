@@ -163,13 +163,14 @@ Stream receive_on_several_queues(const ReorderConfig& own, std::size_t batch_byt
     EXPECT_TRUE(eventually([&] { return received(0) + received(1) + received(2) > first; }));
   }
   stream.stop();
-  for (int queue = 0; queue < kQueues; ++queue) EXPECT_GT(received(queue), payloads.size() / 16);
+  for (int queue = 0; queue < kQueues; ++queue) EXPECT_GT(received(queue), payloads.size() / 8);
   return stream;
 }
 
 TEST(OneUdpFlow, OfEachMethodIsSpreadOverTheQueuesAndGivesTheSameBatches) {
   for (const detail::Method* method : detail::all_methods()) {
-    for (const auto& [sources, train] : {std::pair(3U, 1U), {3, 40}, {1, 1}, {1, 40}}) {
+    // One source may be spread at random, which takes many trains to come out even.
+    for (const auto& [sources, train] : {std::pair(3U, 1U), {3, 40}, {1, 1}, {1, 15}}) {
       if (method->example == nullptr || HasFailure()) continue;
       SCOPED_TRACE(std::string(method->name) + " from " + std::to_string(sources) +
                    " in trains of " + std::to_string(train));
