@@ -4,6 +4,7 @@
 
 #include "memory/buffer.h"
 #include "support/files.h"
+#include "support/reference.h"
 #include "support/sent_scenario.h"
 #include "support/sockets.h"
 #include "support/streams.h"
@@ -114,7 +115,7 @@ TEST_P(Sending, ADecoderThatEncodesIsSentInPiecesAndThroughItsCountersWrap) {
   Sender(config).send(array_of(values, {}, {4, 2, 250}), {.index = 254});
   Bytes received;
   for (int i = 0; i < 2; ++i)
-    received = std::move(received) + bytes_of(stream.reorder("samples").next(kMaxWait).value());
+    received = std::move(received) + copy_of(stream.reorder("samples").next(kMaxWait).value()).data;
   EXPECT_EQ(received, values);
 }
 
@@ -154,7 +155,7 @@ TEST_P(Sending, AnAxisChoosesTheDestination) {
     const auto heap = [&](std::ptrdiff_t number) {
       return Bytes(values.begin() + number * 3000, values.begin() + (number + 1) * 3000);
     };
-    EXPECT_EQ(bytes_of(*batch), heap(band) + heap(2 + band));
+    EXPECT_EQ(copy_of(*batch).data, heap(band) + heap(2 + band));
     EXPECT_EQ(batch->index(), 40);
     EXPECT_EQ(stream->reorder("samples").counters().outside, 0);
     ++band;
@@ -189,7 +190,7 @@ TEST_P(Sending, AFullQueueHoldsTheCallerBackAndDropsNothing) {
   });
   for (int i = 0; i < kRepeats; ++i) {
     const std::optional<Batch> batch = stream.reorder("samples").next(kMaxWait);
-    ASSERT_TRUE(batch && bytes_of(*batch) == values) << i;
+    ASSERT_TRUE(batch && copy_of(*batch).data == values) << i;
   }
 }
 
@@ -295,7 +296,7 @@ TEST(Sender, ABatchIsSentOnWithItsIndexAndMask) {
   const std::optional<Batch> batch = far.reorder("samples").next(kMaxWait);
   ASSERT_TRUE(batch);
   std::fill_n(&values[160], 80, 0);
-  EXPECT_EQ(bytes_of(*batch), values);
+  EXPECT_EQ(copy_of(*batch).data, values);
   EXPECT_EQ(batch->index(), 400);
   EXPECT_EQ(batch->present_count(), 3);
 }

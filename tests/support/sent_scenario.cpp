@@ -16,12 +16,6 @@ constexpr std::size_t kBatches = 3;
 
 }  // namespace
 
-Bytes bytes_of(const Batch& batch) {
-  Bytes bytes(batch.size_bytes());
-  batch.copy_data(std::as_writable_bytes(std::span(bytes)));
-  return bytes;
-}
-
 SentScenario::SentScenario(std::uint64_t seed, const detail::Method& method,
                            std::uint32_t most_sample_bytes)
     : Dice(seed) {
@@ -125,7 +119,7 @@ void SentScenario::check_batches(Stream& stream, const std::vector<std::uint8_t>
       if (batch.present()[slot] == 0)
         std::fill_n(&expected[slot * batch.slot_bytes()], batch.slot_bytes(), 0);
     }
-    ASSERT_TRUE(bytes_of(batch) == expected) << "batch " << number;
+    ASSERT_TRUE(copy_of(batch).data == expected) << "batch " << number;
     ++number;
   }
   EXPECT_EQ(number, kBatches) << testing::PrintToString(stream.warnings());

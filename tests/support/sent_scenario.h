@@ -14,8 +14,6 @@ namespace gpuwire::test {
 /// An emulated machine receives this without loss.
 inline constexpr double kGentleGbps = 0.02;
 
-Bytes bytes_of(const Batch& batch);
-
 /// A random stage of one method, and three batches for it with some slots absent.
 class SentScenario : public Dice {
  public:

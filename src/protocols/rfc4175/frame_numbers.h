@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -19,9 +18,7 @@ class FrameNumbers {
   /// wrong.
   std::optional<std::int64_t> number_of(std::uint32_t timestamp, std::int64_t sequence,
                                         std::uint64_t offset) {
-    for (const std::optional<Frame>& frame : recent_) {
-      if (frame && frame->timestamp == timestamp) return frame->number;
-    }
+    if (const Frame* const known = find_recent(timestamp)) return known->number;
     return number_new({timestamp, 0, sequence, offset});
   }
 
@@ -33,10 +30,7 @@ class FrameNumbers {
   /// Call this first for each packet, with the bytes of its pixels.
   void note_packet(std::uint32_t bytes) { longest_ = bytes > longest_ ? bytes : longest_; }
   /// Whether that is one of the frames whose numbers were confirmed last.
-  bool is_confirmed(std::uint32_t timestamp) const {
-    return std::ranges::any_of(
-        recent_, [&](const auto& each) { return each && each->timestamp == timestamp; });
-  }
+  bool is_confirmed(std::uint32_t timestamp) const { return find_recent(timestamp) != nullptr; }
 
   /// 0 until it is known.
   double ticks_per_frame() const { return frames_ > 0 ? ticks_ / frames_ : 0; }
@@ -51,6 +45,12 @@ class FrameNumbers {
     bool is_second_field = false;
   };
 
+  const Frame* find_recent(std::uint32_t timestamp) const {
+    for (const std::optional<Frame>& frame : recent_) {
+      if (frame && frame->timestamp == timestamp) return &*frame;
+    }
+    return nullptr;
+  }
   double frames_by_sequence(const Frame& from, const Frame& to) const;
   std::optional<std::int64_t> number_new(Frame frame);
   void confirm(const Frame& frame);
