@@ -20,9 +20,9 @@ namespace {
 /// counter wraps so quickly that a pause of the receiver could look like a silence of the sender.
 bool needs_stamps(const InterfaceConfig& interface) {
   const std::vector<ReorderConfig>& stages = interface.rx.reorder_configs;
-  return std::any_of(stages.begin(), stages.end(), [](const ReorderConfig& stage) {
+  return std::any_of(stages.begin(), stages.end(), [&](const ReorderConfig& stage) {
     const MethodShape shape = shape_of(stage);
-    return stage.cyclic_sequence || shape.spreading.is_random ||
+    return stage.cyclic_sequence || (shape.spreading.is_random && interface.rx.queues.size() > 1) ||
            (shape.counter_cycle > 0 && shape.counter_cycle <= 1 << 24);
   });
 }
