@@ -22,8 +22,10 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::uint32_t kMostLanes = 16;
 // These count values.
-constexpr std::uint32_t kGranule = 32;  ///< Even values of one bit then make four codes.
-constexpr std::uint32_t kBfpGranule = 2 * kBfpBlockSamples;  ///< Whole vectors too.
+/// With any width, so many fill whole vectors, and leave put_four() a multiple of four codes.
+constexpr std::uint32_t kGranule = 32;
+/// Whole resource blocks that are also whole vectors.
+constexpr std::uint32_t kBfpGranule = 2 * kBfpBlockSamples;
 constexpr std::uint32_t kBlock = 1536;
 
 using Ints = hn::CappedTag<std::int32_t, kMostLanes>;
