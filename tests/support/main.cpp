@@ -5,6 +5,14 @@
 #include "support/targets.h"
 #include "support/testing.h"
 
+/// ThreadSanitizer cannot see the reference counts inside libstdc++. So if two threads share an
+/// exception or its text, it takes the last one's freeing for a race with the other's reading.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
+  return "race:std::runtime_error::~runtime_error\n"
+         "race:std::__exception_ptr::exception_ptr::_M_release\n";
+}
+
 int main(int argc, char** argv) {
   using gpuwire::test::kIsSanitized;
   // UCX's hooks and a sanitizer's cannot share mmap.
