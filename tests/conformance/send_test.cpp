@@ -97,11 +97,12 @@ class ByteEncoder final : public ByteDecoder {
   }
 };
 
-Config decoder_config(std::shared_ptr<Decoder> decoder, std::uint64_t last_source = 7) {
+Config decoder_config(std::shared_ptr<Decoder> decoder,
+                      std::vector<std::uint64_t> sources = {9, 7}) {
   ReorderConfig stage{.name = "samples"};
   stage.offset_base = OffsetBase::udp_payload;
   stage.method.decoder = std::move(decoder);
-  stage.method.axes = {{.per_batch = 2, .modulus = 256}, {.values = {9, last_source}}};
+  stage.method.axes = {{.per_batch = 2, .modulus = 256}, {.values = std::move(sources)}};
   stage.send.packet_size = 100;
   const SocketConfig socket{.local_addr = fmt::format("udp://127.0.0.1:{}", free_port())};
   return {.stream_type = StreamType::socket,
@@ -120,13 +121,14 @@ TEST_P(Sending, ADecoderThatEncodesIsSentInPiecesAndThroughItsCountersWrap) {
 }
 
 TEST(Sender, ADecoderThatCannotWriteItsHeadersIsRefused) {
-  Bytes values(1000);
+  Bytes values(1500);
   const auto refusal = [&](const Config& config) {
     return error_of([&] { Sender(config).send({values.data(), {}, {2, 2, 250}}); });
   };
   EXPECT_THAT(refusal(decoder_config(std::make_shared<ByteDecoder>())),
               HasSubstr("its decoder writes no headers"));
-  EXPECT_THAT(refusal(decoder_config(std::make_shared<ByteEncoder>(), 300)),
+  const Config middle_too_large = decoder_config(std::make_shared<ByteEncoder>(), {9, 300, 7});
+  EXPECT_THAT(error_of([&] { Sender(middle_too_large).send({values.data(), {}, {2, 3, 250}}); }),
               HasSubstr("does not read what its encode() writes"));
 }
 

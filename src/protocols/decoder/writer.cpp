@@ -25,11 +25,13 @@ class DecoderWriter final : public HeaderWriter {
   }
   void start(std::int64_t index, std::optional<std::int64_t> utc_ns) override {
     values_.start(index, utc_ns);
-    const std::uint32_t last_part = stream_.parts() - 1;
-    const std::uint32_t last_offset = last_part * stream_.packet_bytes;
-    check_round_trip({index, 0, 0, 0, stream_.packet_bytes});
-    check_round_trip({index + 1, stream_.grid.cells - 1, last_part, last_offset,
-                      stream_.message_bytes - last_offset});
+    for (std::uint32_t cell = 0; cell < stream_.grid.cells; ++cell)
+      check_round_trip({index, cell, 0, 0, stream_.packet_bytes});
+    for (std::uint32_t part = 0; part < stream_.parts(); ++part) {
+      const std::uint32_t offset = part * stream_.packet_bytes;
+      check_round_trip({index + 1, stream_.grid.cells - 1, part, offset,
+                        std::min(stream_.packet_bytes, stream_.message_bytes - offset)});
+    }
   }
   void write(const PacketPlace& place, std::byte* to) const override {
     std::fill_n(to, header_bytes_, std::byte{0});
