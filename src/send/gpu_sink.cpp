@@ -26,32 +26,31 @@ class GpuSink final : public PacketSink {
     copies_.synchronize();
   }
 
-  std::byte* add(const OutgoingPacket& packet) override { return add_several(packet, 1, 0).second; }
+  std::byte* add(const OutgoingPacket& packet) override {
+    if (value_step_ != 0 || !has_room(packet)) begin_burst();
+    list(packet);
+    append(packet, 1);
+    return headers_ + std::exchange(header_bytes_, header_bytes_ + packet.header_bytes);
+  }
 
+  /// The core's time goes to writing memory, so such packets get bursts of their own, with one job
+  /// and one frame header.
   std::pair<std::uint32_t, std::byte*> add_several(const OutgoingPacket& first, std::uint64_t most,
-                                                   std::uint64_t value_step) override {
-    const std::uint32_t each = first.header_bytes;
-    if (count_ == capacity_ || header_bytes_ + each > kHeaderRoom) begin_burst();
-    const std::uint32_t count =
-        most == 1 ? 1
-                  : std::min<std::uint64_t>({most, capacity_ - count_,
-                                             (kHeaderRoom - header_bytes_) / std::max(each, 1U)});
-    const std::uint32_t size = size_of(first);
-    PackJob* const jobs = jobs_ + count_;
-    for (std::uint32_t i = 0, header_at = header_bytes_; i < count; ++i, header_at += each) {
-      jobs[i] = {first.first_value + i * value_step, header_at, static_cast<std::uint16_t>(each),
-                 static_cast<std::uint16_t>(first.sample_bytes)};
+                                                   std::uint64_t value_step,
+                                                   std::span<const std::byte> frame) override {
+    if (value_step != value_step_ || !has_room(first) ||
+        first.first_value != jobs_[0].first_value + count_ * value_step) {
+      begin_burst();
+      list(first);
+      value_step_ = value_step;
+      headers_ = reinterpret_cast<std::byte*>(jobs_ + 1);
+      header_bytes_ = shared_bytes_ = frame.size();
+      std::ranges::copy(frame, headers_);
     }
-    // append() would fetch the packets' memory into this core's cache, which the copy would undo.
-    const std::byte* data = chunk_->data[0] + count_ * stride_;
-    for (Packet& packet : std::span(chunk_->packets[0] + count_, is_whole_ ? count : 0))
-      packet = {std::exchange(data, data + stride_), size};
-    for (std::uint32_t i = 0; !is_whole_ && i < count; ++i) burst_->append(size);
-    for (std::uint32_t i = 0; chunk_->labels != nullptr && i < count; ++i)
-      chunk_->labels[count_ + i].time_ns = first.time_ns;
-    chunk_->count = count_ += count;
-    chunk_->keeps_gaps = first.time_ns != 0;
-    widest_ = std::max<std::size_t>(widest_, size);
+    const std::uint32_t each = first.header_bytes - shared_bytes_;
+    const std::uint32_t count = std::min<std::uint64_t>(
+        {most, capacity_ - count_, (kHeaderRoom - header_bytes_) / std::max(each, 1U)});
+    append(first, count);
     return {count, headers_ + std::exchange(header_bytes_, header_bytes_ + count * each)};
   }
 
@@ -65,11 +64,13 @@ class GpuSink final : public PacketSink {
     const bool is_in_place = is_whole_ && burst.memory() == MemoryKind::device && burst_gpu == gpu_;
     if (!is_in_place && turn.packets.size() == 0)
       turn.packets = Buffer(burst.capacity() * stride_, on_gpu(MemoryKind::device));
-    launch_pack(
-        source_.encoding,
-        {source_.values, jobs_, headers_, count, is_in_place ? burst.data() : turn.packets.data(),
-         stride_, source_.trailer_bytes, clipped_.as<std::uint64_t>().data()},
-        source_.stream);
+    const std::byte* const lists = place_lists(turn, count);
+    launch_pack(source_.encoding,
+                {source_.values, reinterpret_cast<const PackJob*>(lists),
+                 lists + (headers_ - turn.lists.data()), count,
+                 is_in_place ? burst.data() : turn.packets.data(), stride_, source_.trailer_bytes,
+                 clipped_.as<std::uint64_t>().data(), value_step_, shared_bytes_},
+                source_.stream);
     turn.done.record(source_.stream);
     turn.done.block(copies_.get());
     if (!is_in_place) copy_out(turn.packets.data(), count, burst);
@@ -98,11 +99,38 @@ class GpuSink final : public PacketSink {
   /// What one burst needs until its packets have been made.
   struct Turn {
     Buffer lists;  ///< Its jobs, and then their headers.
+    Buffer lists_on_gpu;
     Buffer packets;
     GpuEvent done;
   };
 
   Placement on_gpu(MemoryKind kind) const { return {kind, gpu_, "a sender's working memory"}; }
+
+  bool has_room(const OutgoingPacket& packet) const {
+    return count_ < capacity_ && header_bytes_ + packet.header_bytes <= kHeaderRoom;
+  }
+
+  void list(const OutgoingPacket& packet) {
+    jobs_[count_] = {packet.first_value, header_bytes_,
+                     static_cast<std::uint16_t>(packet.header_bytes),
+                     static_cast<std::uint16_t>(packet.sample_bytes)};
+  }
+
+  /// Adds so many packets like that one to the burst.
+  void append(const OutgoingPacket& like, std::uint32_t count) {
+    const std::uint32_t size = size_of(like);
+    // TxBurst::append() would fetch the packets' memory into this core's cache, which the copy
+    // would undo.
+    const std::byte* data = chunk_->data[0] + count_ * stride_;
+    for (Packet& packet : std::span(chunk_->packets[0] + count_, is_whole_ ? count : 0))
+      packet = {std::exchange(data, data + stride_), size};
+    for (std::uint32_t i = 0; !is_whole_ && i < count; ++i) burst_->append(size);
+    for (std::uint32_t i = 0; chunk_->labels != nullptr && i < count; ++i)
+      chunk_->labels[count_ + i].time_ns = like.time_ns;
+    chunk_->count = count_ += count;
+    chunk_->keeps_gaps = like.time_ns != 0;
+    widest_ = std::max<std::size_t>(widest_, size);
+  }
 
   [[gnu::noinline]] void begin_burst() {
     submit();
@@ -122,7 +150,21 @@ class GpuSink final : public PacketSink {
     chunk_ = &BurstAccess::chunk(*burst_);
     is_whole_ = burst_->segments() == 1;
     stride_ = round_up<std::size_t>(burst_->max_packet_size(), 16);
-    widest_ = header_bytes_ = 0;
+    value_step_ = widest_ = header_bytes_ = shared_bytes_ = 0;
+  }
+
+  /// Returns where the kernel is to read the lists. Its own short reads over PCIe would take room
+  /// from the packets that are going the other way, so long lists are copied to the GPU.
+  const std::byte* place_lists(Turn& turn, std::uint32_t count) {
+    constexpr std::uint32_t kLeastCopied = 2048;
+    if (count < kLeastCopied) return turn.lists.data();
+    if (turn.lists_on_gpu.size() == 0)
+      turn.lists_on_gpu = Buffer(turn.lists.size(), on_gpu(MemoryKind::device));
+    cuda::copy(turn.lists_on_gpu.data(), turn.lists.data(),
+               headers_ - turn.lists.data() + header_bytes_, uploads_.get());
+    turn.done.record(uploads_.get());
+    turn.done.block(source_.stream);
+    return turn.lists_on_gpu.data();
   }
 
   void copy_out(const std::byte* packets, std::size_t count, const TxBurst& burst) const {
@@ -152,10 +194,13 @@ class GpuSink final : public PacketSink {
   std::uint32_t count_ = 0;
   std::size_t capacity_ = 0;
   std::uint32_t header_bytes_ = 0;
+  std::uint64_t value_step_ = 0;  ///< This and the next are as in PackWork.
+  std::uint32_t shared_bytes_ = 0;
   std::size_t stride_ = 0;
   std::size_t widest_ = 0;
   bool is_whole_ = true;  ///< Its packets are in one segment.
 
+  GpuStream uploads_;
   GpuStream copies_;  ///< It follows every kernel, so its end waits for all use of the above.
 };
 

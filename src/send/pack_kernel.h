@@ -22,12 +22,18 @@ struct PackWork {
   std::size_t stride = 0;
   std::uint32_t trailer_bytes = 0;   ///< Zeros that follow any samples.
   std::uint64_t* clipped = nullptr;  ///< It is added to.
+  /// If not 0, one job stands for all the packets, whose values are this far apart. `headers` then
+  /// has the `shared_bytes` that each begins with, and then the rest of each one's header.
+  std::uint64_t value_step = 0;
+  std::uint32_t shared_bytes = 0;
 
   /// Makes the pieces of a packet from `first` on, taking every `step`th. Returns how many values
   /// clipped.
   GPUWIRE_HD std::uint32_t pack(const Encoding& encoding, std::uint32_t packet, std::uint32_t first,
                                 std::uint32_t step) const {
-    const PackJob job = jobs[packet];
+    PackJob job = jobs[value_step != 0 ? 0 : packet];
+    job.first_value += packet * value_step;
+    if (value_step != 0) job.header_at = packet * (job.header_bytes - shared_bytes);
     std::byte* const header = packets + packet * stride;
     std::byte* const samples = header + job.header_bytes;
     const SampleGroup group = encoding.wire.group;
@@ -43,7 +49,7 @@ struct PackWork {
                           samples + std::size_t{i} * piece);
     }
     for (std::uint32_t i = first; i < job.header_bytes; i += step)
-      header[i] = headers[job.header_at + i];
+      header[i] = headers[(i < shared_bytes ? 0 : job.header_at) + i];
     for (std::uint32_t i = first; job.sample_bytes != 0 && i < trailer_bytes; i += step)
       samples[job.sample_bytes + i] = std::byte{0};
     return clipped_here;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 
@@ -37,12 +38,13 @@ class PacketSink {
   /// Returns where the caller must write the packet's header, before its next call. If the CPU
   /// reads the array, the samples are already behind that.
   virtual std::byte* add(const OutgoingPacket& packet) = 0;
-  /// The same for 1 to `most` packets whose values are `value_step` apart. Returns how many, and
-  /// where their headers go, end to end.
+  /// The same for 1 to `most` packets whose values are `value_step` apart, and whose headers all
+  /// begin with `frame`. Returns how many, and where the rest of their headers go, end to end.
   virtual std::pair<std::uint32_t, std::byte*> add_several(const OutgoingPacket& first,
                                                            std::uint64_t /*most*/,
-                                                           std::uint64_t /*value_step*/) {
-    return {1, add(first)};
+                                                           std::uint64_t /*value_step*/,
+                                                           std::span<const std::byte> frame) {
+    return {1, std::ranges::copy(frame, add(first)).out};
   }
   /// Queues what was added. The source may change afterwards.
   virtual void submit() = 0;

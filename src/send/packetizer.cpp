@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/clock.h"
+#include "base/prefetch.h"
 #include "config/derived.h"
 #include "packet/checksum.h"
 
@@ -145,24 +146,25 @@ void Packetizer::send_plain_rows(std::uint64_t first, std::uint64_t rows) {
   const std::uint32_t cells = stream_.grid.cells;
   const std::uint32_t bytes = stream_.packet_bytes;
   const std::uint32_t frame_bytes = route_.frame_bytes;
-  std::optional<FrameHeader>& frame = route_.destinations.front().frame;
-  OutgoingPacket packet{frame_bytes + limits_.header_bytes, bytes, first * cells * message_values_};
+  const std::uint32_t header_bytes = limits_.header_bytes;
+  OutgoingPacket packet{frame_bytes + header_bytes, bytes, first * cells * message_values_};
   const std::uint32_t size = packet.header_bytes + bytes + stream_.stage.trailer_bytes;
+  std::array<std::byte, kPlainHeaderBytes> frame{};
+  if (auto& header = route_.destinations.front().frame) header->write(size, frame.data());
   PacketPlace place{array_.index + static_cast<std::int64_t>(first), 0, 0, 0, bytes};
   for (std::uint64_t left = rows * cells * parts_; left != 0;) {
-    auto [count, to] = sinks_.front()->add_several(packet, left, packet_values_);
+    auto [count, to] = sinks_.front()->add_several(packet, left, packet_values_,
+                                                   std::span(frame).first(frame_bytes));
     left -= count;
     packet.first_value += count * packet_values_;
-    if (limits_.has_configured_fields) std::memset(to, 0, std::size_t{count} * packet.header_bytes);
+    if (limits_.has_configured_fields) std::memset(to, 0, std::size_t{count} * header_bytes);
     while (count != 0) {
       const std::uint32_t parts = std::min(count, parts_ - place.part);
-      std::byte* const first_header = to + frame_bytes;
-      for (std::uint32_t part = 0; part < parts; ++part, to += packet.header_bytes) {
-        __builtin_prefetch(to + kHeadersAheadBytes, 1);
-        if (frame) frame->write(size, to);
-      }
+      std::byte* const first_header = to;
+      for (std::uint32_t part = 0; part < parts; ++part, to += header_bytes)
+        prefetch_beyond(to, kHeadersAheadBytes);
       parts == 1 ? writer_.write(place, first_header)
-                 : writer_.write_parts(place, parts, first_header, packet.header_bytes);
+                 : writer_.write_parts(place, parts, first_header, header_bytes);
       count -= parts;
       place.offset += parts * bytes;
       if ((place.part += parts) != parts_) continue;
