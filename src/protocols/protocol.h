@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <memory>
 #include <span>
 #include <vector>
@@ -113,6 +114,10 @@ class Protocol {
   template <class ReadOne>
   [[gnu::flatten]] void read_each(std::span<const Datagram> datagrams, ReadOne read_one) {
     for (const Datagram& datagram : datagrams) {
+      // A poller on another core may have written those that follow.
+      __builtin_prefetch(std::bit_cast<const void*>(std::bit_cast<std::uintptr_t>(&datagram) +
+                                                    128 * sizeof datagram),
+                         0, 2);
       if (datagram.data != nullptr) [[likely]] {
         read_one(datagram);
       } else {

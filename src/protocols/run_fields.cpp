@@ -45,6 +45,21 @@ RunFields& RunFields::rising(const Bits& field, std::uint64_t highest) {
   return *this;
 }
 
+RunFields& RunFields::rising_digits(const std::array<Digit, kMostDigits>& digits) {
+  const std::uint32_t first = digits.front().field.offset;
+  const std::uint32_t end = digits.back().field.offset + digits.back().field.width;
+  if (rising({first, end - first}).longest_period_ == 0) return *this;
+  RisingWord& word = rising_[rising_count_ - 1];
+  word.has_digits = true;
+  word.highest = UINT64_MAX - 1;
+  std::ranges::transform(digits, word.digits.begin(), [&](const Digit& digit) {
+    const auto [field, radix] = digit;
+    return std::array{static_cast<std::uint16_t>(8 * word.at + 64 - field.offset - field.width),
+                      static_cast<std::uint16_t>(field.mask()), static_cast<std::uint16_t>(radix)};
+  });
+  return *this;
+}
+
 RunFields& RunFields::wrapping(const Bits& field) {
   if (rising(field).longest_period_ != 0)
     rising_[rising_count_ - 1].compared = rising_[rising_count_ - 1].mask;

@@ -22,6 +22,12 @@ class RunFields {
     std::uint64_t read(const std::byte* origin) const { return load_le64(origin + at) & mask; }
     bool operator==(const ConstantWord& other) const = default;
   };
+  /// One of several fields that count together, as hours, minutes and seconds do.
+  struct Digit {
+    Bits field;
+    std::uint32_t radix = 0;
+  };
+  static constexpr std::size_t kMostDigits = 4;
   /// A field that rises, as it lies in one load of eight bytes.
   struct RisingWord {
     std::uint64_t mask = 0;
@@ -29,10 +35,23 @@ class RunFields {
     std::uint64_t compared = 0;  ///< The bits of a step that matter: all, unless the field wraps.
     std::uint32_t at = 0;
     bool is_big_endian = false;
+    /// If it is made of digits: each one's shift, mask and radix, the highest first.
+    bool has_digits = false;
+    std::array<std::array<std::uint16_t, 3>, kMostDigits> digits{};
 
+    /// More than `highest` if a digit is out of range.
     std::uint64_t read(const std::byte* origin) const {
-      const std::uint64_t word = load_le64(origin + at);
-      return (is_big_endian ? __builtin_bswap64(word) : word) & mask;
+      std::uint64_t word = load_le64(origin + at);
+      if (is_big_endian) word = __builtin_bswap64(word);
+      if (!has_digits) [[likely]]
+        return word & mask;
+      std::uint64_t value = 0;
+      for (const auto& [shift, digit_mask, radix] : digits) {
+        const std::uint64_t digit = word >> shift & digit_mask;
+        if (digit >= radix) return UINT64_MAX;
+        value = value * radix + digit;
+      }
+      return value;
     }
     bool operator==(const RisingWord& other) const = default;
   };
@@ -50,6 +69,8 @@ class RunFields {
   RunFields& constant_bytes(std::uint32_t first, std::uint32_t end);
   /// A field that rises evenly in each lane. It ends a run by wrapping, or by passing `highest`.
   RunFields& rising(const Bits& field, std::uint64_t highest = UINT64_MAX);
+  /// The same for big-endian digits of up to 15 bits, which lie end to end.
+  RunFields& rising_digits(const std::array<Digit, kMostDigits>& digits);
   /// A short counter, which rises evenly and may wrap within a run.
   RunFields& wrapping(const Bits& field);
   /// Those bits of the packet's last word are constant.

@@ -33,7 +33,7 @@ void RunFinder::skip(std::size_t packets) {
 }
 
 void RunFinder::find(std::span<const Datagram> datagrams, std::vector<PacketRun>& runs) {
-  if (fields_.longest_period() == 0 || next_ < rest_until_) return skip(datagrams.size());
+  if (fields_.longest_period() == 0 || is_resting()) return skip(datagrams.size());
   const std::size_t rising = fields_.rising_words().size();
   while (!datagrams.empty()) {
     if (!is_following_) {

@@ -29,6 +29,8 @@ class RunFinder {
   /// Takes the input's next packets, and adds each run that they extend to `runs`. A run that goes
   /// on in a later call is reported again, with a later end.
   void find(std::span<const Datagram> datagrams, std::vector<PacketRun>& runs);
+  /// Whether it has found no run for a while, and does not look at the next packets.
+  bool is_resting() const { return next_ < rest_until_; }
   /// For packets that can be in no run.
   void skip(std::size_t packets);
 

@@ -1,6 +1,9 @@
 #include "reorder/copy_mover.h"
 
+#include <bit>
 #include <cstring>
+
+#include "base/prefetch.h"
 
 namespace gpuwire::detail {
 namespace {
@@ -13,7 +16,23 @@ constexpr std::size_t kFreeCopies = 8;  ///< So many are made however short they
 constexpr std::uint64_t kFewBytes = 256 << 10;
 constexpr std::int64_t kLongestPitch = INT32_MAX;
 constexpr std::uint32_t kLongestMove = 4096;  ///< One warp copies each.
+/// Listing fewer rows one by one takes less time than their share of a launch.
+constexpr std::uint32_t kLeastLongRows = 32;
 constexpr std::size_t kZeroBytes = kMiB;
+
+const std::byte* shifted(const std::byte* at, std::uintptr_t shift) {
+  return std::bit_cast<const std::byte*>(reinterpret_cast<std::uintptr_t>(at) + shift);
+}
+
+/// Besides short lists, that holds for long Rows of about 1 KiB each. An upload would carry their
+/// headers too, which are a tenth of it. Narrower rows slow a copy engine down.
+bool copies_beat_idle_gpu(std::span<const Rows> list, std::uint64_t bytes) {
+  const auto is_about_1_kib = [](const Rows& rows) {
+    return rows.first.bytes >= 1000 && rows.first.bytes <= 1500;
+  };
+  return (bytes <= kFewBytes && list.size() <= 2) ||
+         (list.size() <= bytes / (kMiB / 2) && std::ranges::all_of(list, is_about_1_kib));
+}
 
 }  // namespace
 
@@ -28,25 +47,35 @@ CopyMover::CopyMover(const std::shared_ptr<BatchPool>& pool, WaitPolicy wait_pol
   zeros_ = Buffer(std::min(kZeroBytes, pool->stride()), pinned);
   host_masks_ = Buffer(spec.buffers * pool->mask_stride(), pinned);
   gaps_.reserve(kFreeCopies + pool->stride() / kBytesPerCopy + 1);
+  sources_.reserve(RowList::kMostRows + ScatterList::kMostGroups);
+  long_rows_.reserve(kMostRowCopies);
   // A stream with little room for batches is not fast enough to need an uploader.
   const std::size_t output_bytes = pool->stride() * spec.buffers;
   const std::size_t room = 56 * kMiB - std::min(hold_area().size(), 40 * kMiB);
   if (output_bytes >= 8 * kMiB)
-    uploader_.emplace(pinned.affinity, std::min(output_bytes, room) / kMiB * kMiB);
+    uploader_.emplace(pinned.affinity, std::min(output_bytes, room) / kMiB * kMiB,
+                      sources_.capacity());
+}
+
+template <class PieceOf>
+void CopyMover::add_pieces(std::size_t count, PieceOf piece_of) {
+  if (!moves_.has_room(count) || !scattered_.has_room(count)) commit();
+  if (moves_.is_scattered() && count > 1 && piece_of(0).bytes <= kLongestMove)
+    return scattered_.add(count, piece_of);
+  for (std::size_t i = 0; i < count; ++i) moves_.add(piece_of(i));
 }
 
 void CopyMover::fill_slots(std::span<const Arrival> arrivals, std::uint32_t buffer,
                            const std::uint32_t* slots) {
-  if (!moves_.has_room(arrivals.size())) commit();
   const std::uint64_t batch = buffer * target().stride;
   const std::uint64_t slot_bytes = target().slot_bytes;
-  for (const Arrival& arrival : arrivals)
-    moves_.add(SamplePiece{arrival.samples, batch + *slots++ * slot_bytes, arrival.bytes});
+  add_pieces(arrivals.size(), [=](std::size_t i) {
+    return SamplePiece{arrivals[i].samples, batch + slots[i] * slot_bytes, arrivals[i].bytes};
+  });
 }
 
 void CopyMover::move_pieces(std::span<const SamplePiece> pieces) {
-  if (!moves_.has_room(pieces.size())) commit();
-  for (const SamplePiece& piece : pieces) moves_.add(piece);
+  add_pieces(pieces.size(), [=](std::size_t i) { return pieces[i]; });
 }
 
 void CopyMover::move_rows(const Rows& rows, std::uint32_t /*cell*/, std::uint32_t /*cell_step*/) {
@@ -68,23 +97,37 @@ std::uint64_t CopyMover::passed() {
 
 void CopyMover::launch_listed() {
   pinned_.forget();  // The caller of a ManualReorder may free its packets between two pushes.
-  launch_rows(holds_, hold_area().data(), true);
-  launch_rows(moves_, target().data,
+  launch_rows(holds_, {}, hold_area().data(), true);
+  launch_rows(moves_, scattered_.groups(), target().data,
               has_batches_on_device_ || pool().spec().converts_whole_batches);
+  scattered_.clear();
 }
 
-void CopyMover::launch_rows(RowList& list, std::byte* to, bool is_to_device) {
+void CopyMover::launch_rows(RowList& list, std::span<const ScatterList::Group> scattered,
+                            std::byte* to, bool is_to_device) {
   std::vector<Rows>& rows = list.rows();
   const std::uint64_t bytes = list.take_bytes();
-  if (is_to_device && rows.size() <= kFreeCopies + bytes / kBytesPerCopy &&
-      ((bytes <= kFewBytes && rows.size() <= 2) || !probe_.finds_gpu_idle()))
+  if (is_to_device && scattered.empty() && rows.size() <= kFreeCopies + bytes / kBytesPerCopy &&
+      (copies_beat_idle_gpu(rows, bytes) || !probe_.finds_gpu_idle()))
     std::erase_if(rows, [&](const Rows& each) { return try_copy_engine(each, to); });
-  for (std::span<Rows> rest = rows; !rest.empty();) {
-    const std::size_t count = uploader_ ? uploader_->upload(rest, pinned_, stream()) : rest.size();
-    launch_kernel(rest.first(count), to);
+  sources_.clear();
+  for (const Rows& each : rows) {
+    sources_.push_back({each.is_rising() ? each.source() : std::span<const std::byte>(),
+                        each.bytes(), each.first.bytes});
+  }
+  for (const ScatterList::Group& each : scattered)
+    sources_.push_back({each.source, each.sample_bytes, each.longest});
+  for (std::size_t next = 0; next < sources_.size();) {
+    const std::size_t end =
+        uploader_ ? next + uploader_->upload(std::span(sources_).subspan(next), pinned_, stream())
+                  : sources_.size();
+    for (; next < end; ++next) {
+      next < rows.size() ? list_for_kernel(rows[next], sources_[next].shift, to)
+                         : list_for_kernel(scattered[next - rows.size()], sources_[next].shift, to);
+    }
+    launch_kernels(to);
     has_launched_kernel_ = true;
     if (uploader_) uploader_->end_use(stream());
-    rest = rest.subspan(count);
   }
   rows.clear();
 }
@@ -102,6 +145,7 @@ bool CopyMover::try_copy_engine(const Rows& rows, std::byte* to) {
       return false;
     return try_copy_engine({rows.first}, to);
   }
+  probe_.check();  // Many copies take so long that the probe would otherwise show nothing.
   if (rows.count == 1) {
     cuda::copy(to + offset, samples, bytes, stream());
   } else {
@@ -111,35 +155,47 @@ bool CopyMover::try_copy_engine(const Rows& rows, std::byte* to) {
   return true;
 }
 
-void CopyMover::launch_kernel(std::span<const Rows> list, std::byte* to) {
-  std::uint32_t longest = 0;
-  const auto launch = [&] {
-    const std::span<const Move> moves = take_moves();
-    if (!moves.empty())
-      launch_copies(to, moves.data(), static_cast<std::uint32_t>(moves.size()), longest, stream());
-  };
-  for (const Rows& rows : list) {
-    for (std::uint32_t start = 0; start < rows.first.bytes; start += kLongestMove) {
-      const std::uint32_t bytes = std::min(kLongestMove, rows.first.bytes - start);
-      longest = std::max(longest, bytes);
-      const std::byte* samples = rows.first.samples + start;
-      std::uint64_t offset = rows.first.offset + start;
-      for (std::size_t left = rows.count; left != 0;) {
-        if (room_in_list() == 0) {
-          launch();
-          begin_list();
-        }
-        const std::size_t count = std::min(left, room_in_list());
-        for (Move& move : std::span(add_moves(count), count)) {
-          move = Move::piece(samples, bytes, offset);
-          samples += rows.samples_step;
-          offset += rows.offset_step;
-        }
-        left -= count;
-      }
+void CopyMover::list_for_kernel(Rows rows, std::uintptr_t shift, std::byte* to) {
+  rows.first.samples = shifted(rows.first.samples, shift);
+  if (rows.count >= kLeastLongRows && rows.first.bytes <= kLongestMove) {
+    if (long_rows_.size() == kMostRowCopies) launch_kernels(to);
+    return long_rows_.push_back(rows);
+  }
+  for (std::uint32_t start = 0; start < rows.first.bytes; start += kLongestMove) {
+    const std::uint32_t bytes = std::min(kLongestMove, rows.first.bytes - start);
+    for (std::uint32_t row = 0; row < rows.count; ++row) {
+      add_kernel_moves(1, bytes, to)[0] =
+          Move::piece(rows.first.samples + start + row * rows.samples_step, bytes,
+                      rows.first.offset + start + row * rows.offset_step);
     }
   }
-  launch();
+}
+
+void CopyMover::list_for_kernel(const ScatterList::Group& group, std::uintptr_t shift,
+                                std::byte* to) {
+  Move* next = add_kernel_moves(group.moves.size(), group.longest, to);
+  for (const Move& move : group.moves) {
+    prefetch_beyond(next);
+    *next++ = {shifted(move.samples, shift), move.bytes, move.cell};
+  }
+}
+
+Move* CopyMover::add_kernel_moves(std::size_t count, std::uint32_t longest, std::byte* to) {
+  if (room_in_list() < count) {
+    launch_kernels(to);
+    begin_list();
+  }
+  longest_move_ = std::max(longest_move_, longest);
+  return add_moves(count);
+}
+
+void CopyMover::launch_kernels(std::byte* to) {
+  if (!long_rows_.empty()) launch_row_copies(to, long_rows_, stream());
+  long_rows_.clear();
+  if (const std::span<const Move> moves = take_moves(); !moves.empty()) {
+    launch_copies(to, moves.data(), static_cast<std::uint32_t>(moves.size()),
+                  std::exchange(longest_move_, 0), stream());
+  }
 }
 
 void CopyMover::finalize(const Delivery& delivery, const SlotSet& present) {
@@ -185,8 +241,10 @@ bool CopyMover::try_gaps_by_copy_engine(std::uint32_t buffer) {
       at += more;
     }
   }
-  for (const auto& [first, bytes] : gaps_)
+  for (const auto& [first, bytes] : gaps_) {
+    probe_.check();
     cuda::copy(batch.data + first, zeros_.data(), bytes, stream());
+  }
   cuda::copy(batch.mask, mask, batch.slots, stream());
   return true;
 }

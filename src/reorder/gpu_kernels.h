@@ -6,6 +6,7 @@
 
 #include "gpuwire/memory.h"
 #include "protocols/counter/layout.h"
+#include "reorder/rows.h"
 #include "reorder/side_job.h"
 #include "reorder/slot_extents.h"
 #include "reorder/unplaced.h"
@@ -189,6 +190,9 @@ void launch_probe(CudaStream stream);
 /// bytes.
 void launch_copies(std::byte* to, const Move* moves, std::uint32_t count, std::uint32_t longest,
                    CudaStream stream);
+/// The same for 1 to kMostRowCopies Rows. They go with the launch, so the kernel reads no list.
+constexpr std::size_t kMostRowCopies = 64;
+void launch_row_copies(std::byte* to, std::span<const Rows> list, CudaStream stream);
 /// Writes the mask, and zeroes what is not kept.
 void launch_gaps(const BatchGaps& gaps, CudaStream stream);
 void launch_side_jobs(const Conversion& conversion, const SideJob* jobs, std::uint32_t count,

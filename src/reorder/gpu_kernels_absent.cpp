@@ -26,6 +26,10 @@ void launch_copies(std::byte*, const Move*, std::uint32_t, std::uint32_t, CudaSt
   cuda::check_launch();
 }
 
+void launch_row_copies(std::byte*, std::span<const Rows>, CudaStream) {
+  cuda::check_launch();
+}
+
 void launch_gaps(const BatchGaps&, CudaStream) {
   cuda::check_launch();
 }

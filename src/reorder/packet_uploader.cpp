@@ -16,41 +16,41 @@ constexpr std::uintptr_t kCopyAlignment = 256;
 
 }  // namespace
 
-PacketUploader::PacketUploader(int gpu, std::size_t bytes)
+PacketUploader::PacketUploader(int gpu, std::size_t bytes, std::size_t most_sources)
     : ring_(bytes, {MemoryKind::device, gpu}) {
-  stretch_of_rows_.reserve(RowList::kMostRows);
+  stretch_of_source_.reserve(most_sources);
 }
 
-/// Returns how many Rows it has looked at. Their stretches fit half of the ring.
-std::size_t PacketUploader::find_stretches(std::span<const Rows> list) {
+/// Returns how many sources it has looked at. Their stretches fit half of the ring.
+std::size_t PacketUploader::find_stretches(std::span<const Source> list) {
   const std::size_t most_bytes = ring_.size() / 4;
   std::size_t covered = 0;
   std::size_t sample_bytes = 0;
   stretch_count_ = 0;
-  stretch_of_rows_.clear();
-  for (std::size_t index = 0; const Rows& rows : list) {
+  stretch_of_source_.clear();
+  for (std::size_t index = 0; const Source& source : list) {
     if (covered >= most_bytes) break;
-    const auto begin = reinterpret_cast<std::uintptr_t>(rows.first.samples);
-    const std::uintptr_t end = begin + rows.source().size();
+    const auto begin = reinterpret_cast<std::uintptr_t>(source.memory.data());
+    const std::uintptr_t end = begin + source.memory.size();
     const auto continues = [&](const Stretch& stretch) {
-      return begin >= stretch.begin && begin <= stretch.end + rows.first.bytes + kLongestHeaders;
+      return begin >= stretch.begin && begin <= stretch.end + source.packet_bytes + kLongestHeaders;
     };
     // The packets of several queues come in turns.
     if (index >= stretch_count_ || !continues(stretches_[index]))
       index = std::find_if(stretches_.data(), &stretches_[stretch_count_], continues) -
               stretches_.data();
-    if (!rows.is_rising() || end - begin > most_bytes / 2) index = kMostStretches;
-    stretch_of_rows_.push_back(static_cast<std::uint8_t>(index));
+    if (end == begin || end - begin > most_bytes / 2) index = kMostStretches;
+    stretch_of_source_.push_back(static_cast<std::uint8_t>(index));
     if (index == kMostStretches) continue;
     if (index == stretch_count_) stretches_[stretch_count_++] = {begin, begin};
     Stretch& stretch = stretches_[index];
     covered += std::max(end, stretch.end) - stretch.end;
     stretch.end = std::max(end, stretch.end);
-    stretch.sample_bytes += rows.bytes();
-    sample_bytes += rows.bytes();
+    stretch.sample_bytes += source.sample_bytes;
+    sample_bytes += source.sample_bytes;
   }
   if (sample_bytes < kLeastBytes) stretch_count_ = 0;
-  return stretch_of_rows_.size();
+  return stretch_of_source_.size();
 }
 
 bool PacketUploader::copy_stretch(Stretch& stretch, PinnedRanges& pinned) {
@@ -82,7 +82,8 @@ bool PacketUploader::copy_stretch(Stretch& stretch, PinnedRanges& pinned) {
   return true;
 }
 
-std::size_t PacketUploader::upload(std::span<Rows> list, PinnedRanges& pinned, CudaStream stream) {
+std::size_t PacketUploader::upload(std::span<Source> list, PinnedRanges& pinned,
+                                   CudaStream stream) {
   const std::size_t count = find_stretches(list);
   bool any = false;
   for (Stretch& stretch : std::span(stretches_).first(stretch_count_))
@@ -90,11 +91,7 @@ std::size_t PacketUploader::upload(std::span<Rows> list, PinnedRanges& pinned, C
   if (!any) return count;
   copied_.record(stream_.get());
   copied_.block(stream);
-  for (std::size_t i = 0; i < count; ++i) {
-    const std::byte*& samples = list[i].first.samples;
-    samples = std::bit_cast<const std::byte*>(reinterpret_cast<std::uintptr_t>(samples) +
-                                              stretches_[stretch_of_rows_[i]].shift);
-  }
+  for (std::size_t i = 0; i < count; ++i) list[i].shift = stretches_[stretch_of_source_[i]].shift;
   return count;
 }
 

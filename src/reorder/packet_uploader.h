@@ -7,7 +7,6 @@
 #include "memory/buffer.h"
 #include "memory/gpu.h"
 #include "reorder/pinned_ranges.h"
-#include "reorder/rows.h"
 
 namespace gpuwire::detail {
 
@@ -16,13 +15,20 @@ namespace gpuwire::detail {
 /// multiprocessors from the application for as long as the transfer lasts.
 class PacketUploader {
  public:
-  /// That GPU must be current for every call.
-  PacketUploader(int gpu, std::size_t bytes);
+  /// Memory with the samples of some packets.
+  struct Source {
+    std::span<const std::byte> memory;  ///< Empty if it is not to be uploaded.
+    std::uint64_t sample_bytes = 0;
+    std::uint32_t packet_bytes = 0;
+    std::uintptr_t shift = 0;  ///< From a packet to its copy; 0 if it has none.
+  };
 
-  /// Takes some Rows from the front of the list, and returns how many. Those that are worth it are
-  /// pointed at copies of their samples, which `stream` waits for. Launch them, and then call
-  /// end_use().
-  std::size_t upload(std::span<Rows> list, PinnedRanges& pinned, CudaStream stream);
+  /// That GPU must be current for every call.
+  PacketUploader(int gpu, std::size_t bytes, std::size_t most_sources);
+
+  /// Takes some sources from the front of the list, and returns how many. Those that are worth it
+  /// get a copy, which `stream` waits for. Launch what reads them, and then call end_use().
+  std::size_t upload(std::span<Source> list, PinnedRanges& pinned, CudaStream stream);
   void end_use(CudaStream stream);
 
  private:
@@ -34,21 +40,21 @@ class PacketUploader {
     std::uintptr_t begin = 0;
     std::uintptr_t end = 0;
     std::size_t sample_bytes = 0;
-    std::uintptr_t shift = 0;  ///< From a packet to its copy; 0 if it has none.
+    std::uintptr_t shift = 0;
   };
   struct Upload {
     std::uint64_t start = 0;  ///< In bytes that have gone through the ring.
     GpuEvent read;
   };
 
-  std::size_t find_stretches(std::span<const Rows> list);
+  std::size_t find_stretches(std::span<const Source> list);
   bool copy_stretch(Stretch& stretch, PinnedRanges& pinned);
 
   Buffer ring_;
   std::uint64_t cursor_ = 0;
-  std::array<Stretch, kMostStretches + 1> stretches_;  ///< The last is for Rows that are in none.
+  std::array<Stretch, kMostStretches + 1> stretches_;  ///< The last is for sources in none.
   std::size_t stretch_count_ = 0;
-  std::vector<std::uint8_t> stretch_of_rows_;
+  std::vector<std::uint8_t> stretch_of_source_;
   std::array<Upload, kMostUploads> uploads_;
   std::uint64_t started_ = 0;
   std::uint64_t awaited_ =

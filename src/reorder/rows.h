@@ -57,6 +57,8 @@ class RowList {
     }
   }
   bool has_room(std::size_t pieces) const { return rows_.size() + pieces <= kMostRows; }
+  /// Whether its Rows are so many and so short that trying to join more is wasted work.
+  bool is_scattered() const { return rows_.size() > 128 + bytes_ / (32 << 10); }
   std::vector<Rows>& rows() { return rows_; }
   std::uint64_t take_bytes() { return std::exchange(bytes_, 0); }
 

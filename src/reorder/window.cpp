@@ -28,6 +28,7 @@ Window::Window(const ReorderConfig& config, const StreamFormat& format, SourceTa
       coverage_(format.fill == SlotFill::pieces ? open_.size() * format.grid.slots() : 0) {
   for (OpenBatch& batch : open_) batch.filled = SlotSet(format.grid.slots());
   lane_slots_.reserve(RunFields::kLongestPeriod);
+  lane_groups_.reserve(RunFields::kLongestPeriod);
 }
 
 void Window::begin_segment(Int128 value) {

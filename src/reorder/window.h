@@ -137,13 +137,22 @@ class Window {
     std::uint32_t slot_step = 0;
     std::uint32_t count = 0;  ///< The arrivals that stay inside the batch.
   };
+  /// Lanes in a row that have pieces of one slot, or slots that lie end to end.
+  struct LaneGroup {
+    std::uint32_t slot = 0;
+    std::uint32_t lanes = 0;
+    std::uint32_t slots = 0;
+    std::uint64_t pieces = 0;  ///< As PieceCoverage::bit_of() gives them.
+  };
   // window_runs.cpp has these.
   RunPlaces locate(const ArrivalRun& run);
   std::uint32_t occupy_slots(const ArrivalRun& run, const RunPlaces& places);
   std::uint32_t occupy_ranges(const ArrivalRun& run, const RunPlaces& places,
                               std::uint32_t& filled);
-  std::uint32_t occupy_by_rounds(const ArrivalRun& run, const RunPlaces& places,
-                                 std::uint32_t& filled);
+  std::uint32_t occupy_equal_pieces(const ArrivalRun& run, const RunPlaces& places,
+                                    std::uint32_t& filled);
+  template <class Occupy>
+  std::uint32_t occupy_groups(const ArrivalRun& run, const RunPlaces& places, Occupy occupy);
   std::uint32_t occupy_pieces(const ArrivalRun& run, const RunPlaces& places,
                               std::uint32_t& filled);
 
@@ -172,7 +181,9 @@ class Window {
   PieceCoverage coverage_;
   SlotAccounts accounts_{sources_};
   TimePoint now_;
-  std::vector<std::uint32_t> lane_slots_;  ///< For the run in hand.
+  // For the run in hand.
+  std::vector<std::uint32_t> lane_slots_;
+  std::vector<LaneGroup> lane_groups_;
 
   // Copied from the format when a segment begins.
   Grid grid_;

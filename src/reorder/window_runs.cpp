@@ -78,59 +78,74 @@ std::uint32_t Window::occupy_slots(const ArrivalRun& run, const RunPlaces& place
   return places.count;
 }
 
-/// The same for wide arrivals. It adds their slots to `filled`.
-std::uint32_t Window::occupy_ranges(const ArrivalRun& run, const RunPlaces& places,
-                                    std::uint32_t& filled) {
-  SlotSet& whole = open(places.batch).filled;
-  std::uint32_t lane = 0;
-  for (std::uint32_t taken = 0, round = run.first_round; taken < places.count; ++taken) {
-    const std::uint32_t first = lane_slots_[lane] + round * places.slot_step;
-    const std::uint32_t slots = run.lanes[lane].bytes / format_.slot_bytes;
-    if (whole.contains_any(first, slots)) return taken;
-    filled += whole.insert_while_absent(first, slots);
-    if (++lane != run.period()) continue;
-    lane = 0;
-    ++round;
+/// Calls `occupy` with each of lane_groups_ and its slot, round after round, until that returns
+/// false. Returns how many arrivals it has taken, which may be fewer than it could.
+template <class Occupy>
+std::uint32_t Window::occupy_groups(const ArrivalRun& run, const RunPlaces& places, Occupy occupy) {
+  for (std::uint32_t taken = 0, shift = run.first_round * places.slot_step;;
+       shift += places.slot_step) {
+    for (const LaneGroup& group : lane_groups_) {
+      if (taken + group.lanes > places.count || !occupy(group, group.slot + shift)) return taken;
+      taken += group.lanes;
+    }
   }
-  return places.count;
 }
 
-/// A short way for rounds that each have some equal pieces of one slot. Returns how many rounds it
-/// took, which may be fewer than it could.
-std::uint32_t Window::occupy_by_rounds(const ArrivalRun& run, const RunPlaces& places,
-                                       std::uint32_t& filled) {
-  if (run.offset_step != 0) return 0;
-  std::uint64_t pieces = 0;
+/// As occupy_slots(), for wide arrivals. It adds their slots to `filled`.
+std::uint32_t Window::occupy_ranges(const ArrivalRun& run, const RunPlaces& places,
+                                    std::uint32_t& filled) {
+  lane_groups_.clear();
   for (std::uint32_t lane = 0; lane < run.period(); ++lane) {
+    if (lane == 0 || lane_groups_.back().slot + lane_groups_.back().slots != lane_slots_[lane])
+      lane_groups_.push_back({lane_slots_[lane]});
+    ++lane_groups_.back().lanes;
+    lane_groups_.back().slots += run.lanes[lane].bytes / format_.slot_bytes;
+  }
+  SlotSet& whole = open(places.batch).filled;
+  return occupy_groups(run, places, [&](const LaneGroup& group, std::uint32_t slot) {
+    if (whole.contains_any(slot, group.slots)) return false;
+    filled += whole.insert_while_absent(slot, group.slots);
+    return true;
+  });
+}
+
+/// A short way for the equal pieces that most senders cut a slot into.
+std::uint32_t Window::occupy_equal_pieces(const ArrivalRun& run, const RunPlaces& places,
+                                          std::uint32_t& filled) {
+  if (run.offset_step != 0) return 0;
+  lane_groups_.clear();
+  for (std::uint32_t lane = 0; lane < run.period(); ++lane) {
+    if (lane == 0 || lane_groups_.back().slot != lane_slots_[lane])
+      lane_groups_.push_back({lane_slots_[lane]});
+    LaneGroup& group = lane_groups_.back();
     const std::uint64_t piece =
         coverage_.bit_of(run.lanes[lane].slot_offset, run.lanes[lane].bytes);
-    if ((piece & ~pieces) == 0 || lane_slots_[lane] != lane_slots_[0]) return 0;
-    pieces |= piece;
+    if ((piece & ~group.pieces) == 0) return 0;
+    ++group.lanes;
+    group.pieces |= piece;
   }
   SlotSet& whole = open(places.batch).filled;
   const std::size_t first_slot = in_coverage(places.batch, 0);
-  const std::uint32_t rounds = places.count / run.period();
-  for (std::uint32_t round = 0; round < rounds; ++round) {
+  return occupy_groups(run, places, [&](const LaneGroup& group, std::uint32_t slot) {
     using enum PieceCoverage::Outcome;
-    const std::uint32_t slot = lane_slots_[0] + (run.first_round + round) * places.slot_step;
     const auto outcome =
-        whole.contains(slot) ? overlaps : coverage_.add_bits(first_slot + slot, pieces);
-    if (outcome == overlaps) return round;
-    if (outcome != completes) continue;
-    whole.insert(slot);
-    ++filled;
-  }
-  return rounds;
+        whole.contains(slot) ? overlaps : coverage_.add_bits(first_slot + slot, group.pieces);
+    if (outcome == completes) {
+      whole.insert(slot);
+      ++filled;
+    }
+    return outcome != overlaps;
+  });
 }
 
 /// The same for any pieces. It adds the slots that they complete to `filled`.
 std::uint32_t Window::occupy_pieces(const ArrivalRun& run, const RunPlaces& places,
                                     std::uint32_t& filled) {
-  const std::uint32_t rounds = occupy_by_rounds(run, places, filled);
+  const std::uint32_t equal = occupy_equal_pieces(run, places, filled);
   SlotSet& whole = open(places.batch).filled;
   const std::size_t first_slot = in_coverage(places.batch, 0);
-  std::uint32_t lane = 0;
-  for (std::uint32_t taken = rounds * run.period(), round = run.first_round + rounds;
+  std::uint32_t lane = equal % run.period();
+  for (std::uint32_t taken = equal, round = run.first_round + equal / run.period();
        taken < places.count; ++taken) {
     using enum PieceCoverage::Outcome;
     const Arrival& piece = run.lanes[lane];

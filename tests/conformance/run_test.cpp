@@ -27,10 +27,10 @@ struct WrittenStream {
     batch_bytes = samples.size() / batches;
   }
 
-  StageResult run(const StagePath& path) const {
+  StageResult run(const StagePath& path, std::size_t per_push = 700) const {
     std::vector<std::vector<Sent>> pushes;
     for (std::size_t i = 0; i < payloads.size(); ++i) {
-      if (i % 700 == 0) pushes.emplace_back();
+      if (i % per_push == 0) pushes.emplace_back();
       pushes.back().push_back(
           {frame(payloads[i]), Framing::ethernet, static_cast<std::int64_t>(i) * 1000});
     }
@@ -131,6 +131,41 @@ TEST_P(Runs, GiveWhatSinglePacketsGiveWhateverIsWrongWithTheStream) {
     }
   }
   EXPECT_GT(packets_in_runs, 2000 * rounds);
+}
+
+// So long that the poller gives up looking for runs, and that a GPU's packets are uploaded.
+TEST_P(Runs, AreNotNeededToPlaceALongShuffledStream) {
+  for (const detail::Method* method : detail::all_methods()) {
+    if (method->example == nullptr || method->name == "oran") continue;
+    SCOPED_TRACE(method->name);
+    WrittenStream stream(*method, {1152, 1280, 2}, 4);
+    Dice dice(1);
+    for (std::size_t i = 256; i < stream.payloads.size(); ++i)
+      std::swap(stream.payloads[i], stream.payloads[i - dice.below(i % 8 + 1)]);
+    const StageResult result = stream.run(GetParam(), 2500);
+    EXPECT_EQ(result.counters.placed, stream.payloads.size());
+    EXPECT_TRUE(result.samples() == stream.samples);
+  }
+}
+
+TEST_P(Runs, OfOranGoOnThroughSlotsAndFramesButNotThroughAnIdThatIsOutOfRange) {
+  const auto methods = detail::all_methods();
+  // One packet for each symbol.
+  WrittenStream stream(**std::ranges::find(methods, "oran", &detail::Method::name), {6720, 900, 1},
+                       3);
+  // Runs that ended with each slot would take at most 12 of its 14 symbols.
+  EXPECT_GT(stream.run(GetParam()).packets_in_runs, stream.payloads.size() * 12 / 14);
+  // Symbol 14 of slot 0, slot 2 and subframe 10 would each add up to the true time.
+  for (const auto& [packet, frame, ids] :
+       {std::tuple(28 * 13 + 14, 1, 0x300e), {28 * 15, 1, 0x4080}, {28 * 20, 1, 0xa000}}) {
+    Bytes& header = stream.payloads[packet];
+    header[9] = static_cast<std::uint8_t>(stream.payloads[0][9] + frame);
+    header[10] = static_cast<std::uint8_t>(ids >> 8);
+    header[11] = static_cast<std::uint8_t>(ids);
+  }
+  const StageResult result = stream.run(GetParam());
+  EXPECT_EQ(result.counters.malformed, 3);
+  EXPECT_TRUE(result.batches == stream.run(kStagePaths[0]).batches);
 }
 
 INSTANTIATE_TEST_SUITE_P(Paths, Runs, testing::Values(kStagePaths[4], kStagePaths[5]),

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kLeastBuffers = 256;
 constexpr std::size_t kMostBuffers = 65536;
-constexpr std::size_t kPacketsPerPoll = 64;
+constexpr std::size_t kPacketsPerPoll = 256;
 /// A source cannot wake the worker, so after this long with no packet it naps between polls.
 constexpr Duration kBusyPollTime = 1ms;
 constexpr Duration kNapTime = 50us;
@@ -24,7 +24,8 @@ class UserReceiver final : public RxEngine {
         traits_(source_->traits()),
         split_(traits_.memory == MemoryKind::device ? traits_.header_bytes : 0),
         flex_bytes_(flex_bytes),
-        users_(std::bit_floor(std::min(traits_.buffers, kMostBuffers))) {}
+        users_(std::bit_floor(std::min(traits_.buffers, kMostBuffers))),
+        most_per_poll_(std::min(kPacketsPerPoll, users_.size() / 4)) {}
   UserReceiver(const UserReceiver&) = delete;
   UserReceiver& operator=(const UserReceiver&) = delete;
   ~UserReceiver() override {
@@ -37,7 +38,7 @@ class UserReceiver final : public RxEngine {
             .lends_gpu = split_ != 0 ? gpu : std::nullopt,
             .lending = {.memory = source_,
                         .pinned_for = gpu,
-                        .most = static_cast<std::uint32_t>(users_.size() - kPacketsPerPoll),
+                        .most = static_cast<std::uint32_t>(users_.size() - most_per_poll_),
                         .is_for_every_packet = true,
                         .is_in_order = true,
                         .has_frames = traits_.framing == Framing::ethernet,
@@ -59,18 +60,14 @@ class UserReceiver final : public RxEngine {
     for (std::size_t i = 0; i < count; ++i) {
       __builtin_prefetch(next_[i].data, 0, 2);
       __builtin_prefetch(next_[i].data + last_header_byte_, 0, 2);
-      const auto buffer = static_cast<std::uint32_t>((first + i) & mask);
-      users_[buffer] = 1;
       describe(packets[i], views_[i]);
-      views_[i].buffer = buffer + 1;
+      views_[i].buffer = static_cast<std::uint32_t>((first + i) & mask) + 1;
     }
     return {std::span(views_).first(count)};
   }
 
   void release() override {
     const std::size_t mask = users_.size() - 1;
-    for (std::uint64_t i = std::exchange(examined_, described_); i < described_; ++i)
-      --users_[i & mask];
     std::uint64_t unused = released_;
     while (unused < described_ && users_[unused & mask] == 0) ++unused;
     if (unused != released_) source_->release(unused - std::exchange(released_, unused));
@@ -86,7 +83,7 @@ class UserReceiver final : public RxEngine {
  private:
   /// False if the stream holds all the packets that it may.
   bool poll_next() {
-    const std::size_t room = std::min(kPacketsPerPoll, users_.size() - (described_ - released_));
+    const std::size_t room = std::min(most_per_poll_, users_.size() - (described_ - released_));
     if (room != 0) next_count_ = std::min(room, source_->poll({next_, room}));
     return room != 0;
   }
@@ -131,8 +128,8 @@ class UserReceiver final : public RxEngine {
   const std::uint32_t split_;
   const std::uint32_t flex_bytes_;
   std::vector<std::uint16_t> users_;  ///< For each packet that has not been released, in a ring.
+  const std::size_t most_per_poll_;
   std::uint64_t described_ = 0;
-  std::uint64_t examined_ = 0;
   std::uint64_t released_ = 0;
   std::array<std::array<SourcePacket, kPacketsPerPoll>, 2> polls_;
   SourcePacket* next_ = polls_[0].data();  ///< Polled, and not yet described.

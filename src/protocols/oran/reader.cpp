@@ -144,7 +144,7 @@ class OranProtocol final : public Protocol {
       is_sent[i * section.block_step] = 1;
   }
 
-  /// Each section of each antenna is a lane, and a run lasts for one slot's symbols.
+  /// Each section of each antenna is a lane.
   [[gnu::noinline]] void describe_runs(std::uint32_t start, std::uint32_t first_offset) {
     constexpr std::uint32_t kEtherTypeAt = 12;
     const std::uint32_t at = start + first_offset;
@@ -154,9 +154,11 @@ class OranProtocol final : public Protocol {
                        .constant_bytes(first, std::min(at, first + 6))
                        .constant_bytes(at, at + 6)
                        .wrapping({8 * (at + 6), 8})
-                       .constant_bytes(at + 7, at + 11)
-                       .constant({8 * (at + 11), 2})
-                       .rising({8 * (at + 11) + 2, 6}, kOranSymbols - 1)
+                       .constant_bytes(at + 7, at + 9)
+                       .rising_digits({{{{8 * (at + 9), 8}, 256},
+                                        {{8 * (at + 10), 4}, kOranSubframes},
+                                        {{8 * (at + 10) + 4, 6}, slots_per_subframe_},
+                                        {{8 * (at + 11) + 2, 6}, kOranSymbols}}})
                        .constant_bytes(at + OranHeader::kBytes, end));
   }
 

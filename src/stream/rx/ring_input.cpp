@@ -1,6 +1,7 @@
 #include "stream/rx/ring_input.h"
 
 #include <bit>
+#include <cstring>
 #include <thread>
 
 #include "base/prefetch.h"
@@ -15,6 +16,7 @@ constexpr std::size_t kMostEntries = 16384;
 constexpr std::size_t kPacketsPerRead = 256;
 constexpr std::size_t kMostOfRun = 4096;
 constexpr std::size_t kPacketsAfterFailure = 32;
+constexpr std::uint32_t kMostCopiedHeaderBytes = 64;
 /// A poller whose ring is full looks again after this long, so that the stage need not wake it.
 constexpr Duration kFullRingNap = 20us;
 
@@ -29,6 +31,12 @@ bool has_samples_in_head(const Stage& stage, const Lending& lending) {
   return lending.split != 0 &&
          (method_of(config).finds_samples ||
           usual_start(stage, lending) + config.payload_byte_offset < lending.split);
+}
+
+/// A stage on the CPU has to fetch the packets anyway, and heads that are split off lie in order.
+std::uint32_t header_bytes_to_copy(const Stage& stage, const Lending& lending) {
+  const std::uint32_t bytes = round_up(stage.reader().header_bytes_of_long(), 16U);
+  return stage.gpu() && lending.split == 0 && bytes <= kMostCopiedHeaderBytes ? bytes : 0;
 }
 
 }  // namespace
@@ -72,6 +80,7 @@ class RingInput::Writer final : public PacketWriter {
     }
     const std::span<Datagram> datagrams = std::span(ring_.datagrams_).subspan(first, views.size());
     if (!describe(views, arrival_ns, datagrams.data())) return finder_.skip(views.size());
+    if (ring_.copied_header_bytes_ != 0 && finder_.is_resting()) copy_headers(datagrams, first);
     finder_.find(datagrams, found_);
     for (const PacketRun& run : found_) ring_.runs_[runs_written_++ % ring_.runs_.size()] = run;
     found_.clear();
@@ -144,6 +153,17 @@ class RingInput::Writer final : public PacketWriter {
     return has_fields;
   }
 
+  void copy_headers(std::span<Datagram> datagrams, std::size_t first) {
+    const std::uint32_t bytes = ring_.copied_header_bytes_;
+    for (std::byte* copy = &ring_.headers_[first * bytes]; Datagram & datagram : datagrams) {
+      if (datagram.data == nullptr || datagram.size < kLongPacketBytes) continue;
+      prefetch_beyond(copy);
+      if (ring_.reads_last_word_) datagram.copied_last_word = datagram.last_word();
+      std::memcpy(copy, datagram.header, bytes);
+      datagram.header = std::exchange(copy, copy + bytes);
+    }
+  }
+
   RingInput& ring_;
   RxEngine& engine_;
   Notifier& consumer_;
@@ -174,6 +194,9 @@ RingInput::RingInput(const Stage& stage, const RxEngine::Traits& engine, const P
       joins_heads_(has_samples_in_head(stage, lending_)),
       from_udp_payload_(stage.reader().from_udp_payload()),
       header_bytes_(stage.reader().header_bytes()),
+      reads_last_word_(stage.reader().protocol().reads_last_word()),
+      copied_header_bytes_(header_bytes_to_copy(stage, lending_)),
+      headers_((mask_ + 1) * copied_header_bytes_),
       datagrams_(mask_ + 1),
       // Each run ends at a packet of its own, and the stage is never two rings behind.
       runs_(2 * (mask_ + 1)) {}
@@ -219,12 +242,15 @@ std::size_t RingInput::feed(Stage& stage, std::optional<std::size_t> most) {
   const bool has_run = run_.version == protocol.run_fields_version() &&
                        end >= start + rounds + PacketRun::kLeastGain;
 
+  // Single packets stop where a run begins, or where one ends, since another may follow.
+  const std::size_t singles = has_run ? start : end != 0 ? end : waiting.size();
   std::size_t count =
-      has_run && start == 0
-          ? rounds
-          : std::min({waiting.size(), most.value_or(kPacketsPerRead), has_run ? start : SIZE_MAX});
-  // Another core has read the headers, so they are fetched together.
-  for (const Datagram& datagram : waiting.first(count)) __builtin_prefetch(datagram.header, 0, 2);
+      has_run && start == 0 ? rounds : std::min(singles, most.value_or(kPacketsPerRead));
+  // Another core has read the headers, so they are fetched together, and if it can be a turn ahead.
+  const std::size_t fetched = std::max(fetched_until_, fed_) - fed_;
+  const std::size_t to_fetch = has_run ? count : std::min(2 * count, waiting.size());
+  for (std::size_t i = fetched; i < to_fetch; ++i) __builtin_prefetch(waiting[i].header, 0, 2);
+  fetched_until_ = fed_ + to_fetch;
   if (has_run && start == 0) {
     count = stage.read_run(waiting.first(end), run_.period);
     if (count < rounds + PacketRun::kLeastGain) singly_until_ = fed_ + count + kPacketsAfterFailure;

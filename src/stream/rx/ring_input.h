@@ -46,6 +46,11 @@ class RingInput final : public StageInput {
   const bool joins_heads_;
   const bool from_udp_payload_;
   const std::uint32_t header_bytes_;
+  const bool reads_last_word_;
+  /// For packets in no run, a poller copies this much of each header into `headers_`. The stage
+  /// then reads memory in order, instead of waiting for a line of each packet. 0 if it does not.
+  const std::uint32_t copied_header_bytes_;
+  std::vector<std::byte> headers_;
   std::vector<Datagram> datagrams_;
   std::vector<PacketRun> runs_;
   Published<const VersionedFields> run_fields_;
@@ -56,6 +61,7 @@ class RingInput final : public StageInput {
   std::atomic<std::uint64_t> runs_written_{0};
   alignas(64) std::atomic<std::uint64_t> released_{0};
   alignas(64) std::uint64_t fed_ = 0;
+  std::uint64_t fetched_until_ = 0;
   std::uint64_t seen_written_ = 0;
   std::uint64_t runs_read_ = 0;
   std::uint64_t seen_runs_written_ = 0;

@@ -77,9 +77,9 @@ class StageFeeder final : public Reorder, StageBacklog {
   TimePoint next_review_;
   std::function<State()> poll_;
   bool is_discarding_ = false;  ///< The backlog has been full in this round of reading.
-  bool has_thread_ = false;
   alignas(64) Notifier notifier_;
   alignas(64) std::atomic<bool> input_ended_{false};
+  bool has_thread_ = false;  ///< Pollers read it, so it lies apart from what the stage writes.
   std::atomic<std::size_t> open_interfaces_{1};
   std::jthread thread_;
 };

@@ -155,6 +155,18 @@ void launch_copies(std::byte* to, const Move* moves, std::uint32_t count, std::u
   });
 }
 
+void launch_row_copies(std::byte* to, std::span<const Rows> list, CudaStream stream) {
+  if (list.empty() || list.size() > kMostRowCopies) std::abort();
+  defer_kernel(stream, [to, kept = std::vector(list.begin(), list.end())] {
+    for (const auto& [first, count, samples_step, offset_step] : kept) {
+      for (std::uint32_t row = 0; row < count; ++row) {
+        std::memcpy(to + (first.offset + row * offset_step), first.samples + row * samples_step,
+                    first.bytes);
+      }
+    }
+  });
+}
+
 void launch_gaps(const BatchGaps& gaps, CudaStream stream) {
   defer_kernel(stream, [=] {
     for (std::uint32_t slot = 0; slot < gaps.slots; ++slot) {

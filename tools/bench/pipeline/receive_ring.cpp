@@ -39,7 +39,7 @@ class ReceiveRing::Source final : public PacketSource {
 
   std::size_t poll(std::span<SourcePacket> packets) override {
     const std::uint64_t polled = laps_ * frames_ + next_;
-    std::size_t count = std::min({packets.size(), kMostPerPoll, frames_ - next_});
+    std::size_t count = std::min(packets.size(), frames_ - next_);
     if (seen_written_ - polled < count) {
       seen_written_ = UINT64_MAX;
       for (const Writer& writer : writers_)  // Pairs with write_headers().
@@ -71,8 +71,6 @@ class ReceiveRing::Source final : public PacketSource {
   }
 
  private:
-  static constexpr std::size_t kMostPerPoll = 64;
-
   static constexpr std::uint64_t kFramesAtATime = 256;
 
   /// The writers take turns. Frames count from the stream's start.
