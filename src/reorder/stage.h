@@ -83,7 +83,8 @@ class GPUWIRE_TOOLS_API Stage {
   InputMerger& merger() { return merger_; }
   /// About how many bytes of samples a packet has.
   std::size_t packet_bytes() const {
-    return std::min<std::size_t>(pool_->format().slot_bytes, kUsualMostBytes);
+    const double bytes = pool_->format().slot_bytes * window_.slots_per_packet();
+    return std::min(static_cast<std::size_t>(bytes), kUsualMostBytes);
   }
   bool saw_conflict() const;
   std::uint64_t dropped_on_the_way() const {

@@ -66,6 +66,10 @@ class Window {
   /// Without `received`.
   ReorderCounters counters() const;
   SlotCounters slot_counters() const;
+  /// On average so far.
+  double slots_per_packet() const {
+    return static_cast<double>(accounts_.filled() + 1) / static_cast<double>(counters_.placed + 1);
+  }
   std::uint64_t silences() const { return silences_; }
   bool is_after_silence() const { return after_silence_; }
   const SlotAccounts& accounts() const { return accounts_; }
