@@ -196,6 +196,24 @@ TEST_P(Sending, AFullQueueHoldsTheCallerBackAndDropsNothing) {
   }
 }
 
+// A GPU gets the headers of so long a burst by a copy.
+TEST_P(Sending, ThousandsOfPacketsInABurstEachHaveTheirOwnHeader) {
+  const Config config = socket_config("method: {rtp: {packets_per_batch: 3000}}", free_tcp_port(),
+                                      "tcp, message_size: 76");
+  Stream stream(config);
+  const Bytes values = noise(192000, 2);
+  const Tensor array = array_of(values, {}, {3000, 64});
+  constexpr int kRepeats = 20;
+  std::jthread sending([&] {
+    Sender sender(config);
+    for (int i = 0; i < kRepeats; ++i) sender.send(array);
+  });
+  for (int i = 0; i < kRepeats; ++i) {
+    const std::optional<Batch> batch = stream.reorder("samples").next(kMaxWait);
+    ASSERT_TRUE(batch && copy_of(*batch).data == values) << i;
+  }
+}
+
 TEST_P(Sending, ACaptureHasTheTimeAndDescriptionThatWereGiven) {
   const Scratch scratch;
   const UtcTime start{1'800'000'000s + 250ms};
