@@ -181,36 +181,22 @@ TEST_P(Sending, ValuesThatClipAreCountedAndReported) {
 }
 
 TEST_P(Sending, AFullQueueHoldsTheCallerBackAndDropsNothing) {
-  const Config config = socket_config("method: rtp", free_tcp_port(), "tcp, message_size: 1012");
-  Stream stream(config);
-  const Bytes values = noise(64000, 2);
-  const Tensor array = array_of(values, {}, {64, 1000});
-  constexpr int kRepeats = 600;
-  std::jthread sending([&] {
-    Sender sender(config);
-    for (int i = 0; i < kRepeats; ++i) sender.send(array);
-  });
-  for (int i = 0; i < kRepeats; ++i) {
-    const std::optional<Batch> batch = stream.reorder("samples").next(kMaxWait);
-    ASSERT_TRUE(batch && copy_of(*batch).data == values) << i;
-  }
-}
-
-// A GPU gets the headers of so long a burst by a copy.
-TEST_P(Sending, ThousandsOfPacketsInABurstEachHaveTheirOwnHeader) {
-  const Config config = socket_config("method: {rtp: {packets_per_batch: 3000}}", free_tcp_port(),
-                                      "tcp, message_size: 76");
-  Stream stream(config);
-  const Bytes values = noise(192000, 2);
-  const Tensor array = array_of(values, {}, {3000, 64});
-  constexpr int kRepeats = 20;
-  std::jthread sending([&] {
-    Sender sender(config);
-    for (int i = 0; i < kRepeats; ++i) sender.send(array);
-  });
-  for (int i = 0; i < kRepeats; ++i) {
-    const std::optional<Batch> batch = stream.reorder("samples").next(kMaxWait);
-    ASSERT_TRUE(batch && copy_of(*batch).data == values) << i;
+  // A GPU gets the headers of a burst of thousands by a copy.
+  for (const auto& [packets, bytes, repeats] : {std::tuple(64, 1000, 600), {3000, 64, 20}}) {
+    const Config config =
+        socket_config(fmt::format("method: {{rtp: {{packets_per_batch: {}}}}}", packets),
+                      free_tcp_port(), fmt::format("tcp, message_size: {}", 12 + bytes));
+    Stream stream(config);
+    const Bytes values = noise(static_cast<std::size_t>(packets) * bytes, 2);
+    const Tensor array = array_of(values, {}, {packets, bytes});
+    const std::jthread sending([&, count = repeats] {
+      Sender sender(config);
+      for (int i = 0; i < count; ++i) sender.send(array);
+    });
+    for (int i = 0; i < repeats; ++i) {
+      const std::optional<Batch> batch = stream.reorder("samples").next(kMaxWait);
+      ASSERT_TRUE(batch && copy_of(*batch).data == values) << packets << " packets, batch " << i;
+    }
   }
 }
 
