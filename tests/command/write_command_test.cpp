@@ -149,13 +149,15 @@ TEST_P(WriteLat, StopsAtAnInterruptAndLeavesTheGpuUsable) {
 }
 
 TEST_P(WriteLat, FailsForDataThatIsWrong) {
-  // The server's outbox, from which every answer is sent.
-  const std::string flags = "--size 100 --iters 1000000";
+  // Many short rows, since the data is checked after each, and a busy machine makes them slow.
+  std::string flags = "--warmup-iters 10 --iters 1000 --size 100";
+  for (int row = 1; row < 1000; ++row) flags += ",100";
   Process server(side(false, flags));
   Process client(side(true, flags));
   client.wait_for(surface_ + ": ");
   const std::jthread vandal([process = server.id()](const std::stop_token& stop) {
-    for (; !stop.stop_requested(); std::this_thread::sleep_for(10ms))
+    // The server's outbox, from which every answer is sent.
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(1ms))
       corrupt_allocation(process, 300);
   });
   for (const Outcome& outcome : {client.finish(), server.finish()})
