@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 namespace gpuwire::detail {
@@ -14,6 +15,13 @@ inline void prefetch_beyond(const void* written, std::uintptr_t ahead = 512) {
 #else
   __builtin_prefetch(reinterpret_cast<const void*>(address), 1);
 #endif
+}
+
+/// For memory that is read later: asks the second-level cache for the line `ahead` bytes beyond
+/// `read`, which need not exist.
+inline void prefetch_to_read(const void* read, std::uintptr_t ahead) {
+  __builtin_prefetch(std::bit_cast<const void*>(reinterpret_cast<std::uintptr_t>(read) + ahead), 0,
+                     2);
 }
 
 }  // namespace gpuwire::detail

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "base/prefetch.h"
 #include "protocols/datagram.h"
 #include "protocols/held_packets.h"
 #include "protocols/rejections.h"
@@ -115,9 +115,7 @@ class Protocol {
   [[gnu::flatten]] void read_each(std::span<const Datagram> datagrams, ReadOne read_one) {
     for (const Datagram& datagram : datagrams) {
       // A poller on another core may have written those that follow.
-      __builtin_prefetch(std::bit_cast<const void*>(std::bit_cast<std::uintptr_t>(&datagram) +
-                                                    128 * sizeof datagram),
-                         0, 2);
+      prefetch_to_read(&datagram, 128 * sizeof datagram);
       if (datagram.data != nullptr) [[likely]] {
         read_one(datagram);
       } else {

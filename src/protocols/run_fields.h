@@ -35,8 +35,8 @@ class RunFields {
     std::uint64_t compared = 0;  ///< The bits of a step that matter: all, unless the field wraps.
     std::uint32_t at = 0;
     bool is_big_endian = false;
-    /// If it is made of digits: each one's shift, mask and radix, the highest first.
     bool has_digits = false;
+    /// Each digit's shift, mask and radix, the highest first.
     std::array<std::array<std::uint16_t, 3>, kMostDigits> digits{};
 
     /// More than `highest` if a digit is out of range.

@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "base/prefetch.h"
+
 namespace gpuwire::detail {
 namespace {
 
@@ -140,9 +142,7 @@ std::size_t RunFinder::follow(std::span<const Datagram> datagrams) {
                                     reinterpret_cast<std::uintptr_t>(datagrams.front().header)) +
                                fields_.end_byte() - 1;
   for (const Datagram& datagram : datagrams) {
-    __builtin_prefetch(
-        std::bit_cast<const void*>(reinterpret_cast<std::uintptr_t>(datagram.header) + ahead), 0,
-        2);
+    prefetch_to_read(datagram.header, ahead);
     const Record& base = records_[index_of(round_start_ + lane)];
     if (reinterpret_cast<std::uintptr_t>(datagram.data) != base.address + advance.address ||
         datagram.data == nullptr || size_of(datagram) != base.size)

@@ -24,8 +24,9 @@ const std::byte* shifted(const std::byte* at, std::uintptr_t shift) {
   return std::bit_cast<const std::byte*>(reinterpret_cast<std::uintptr_t>(at) + shift);
 }
 
-/// Besides short lists, that holds for long Rows of about 1 KiB each. An upload would carry their
-/// headers too, which are a tenth of it. Narrower rows slow a copy engine down.
+/// Whether 2D copies are faster than a kernel even on an idle GPU. They are for a few bytes, and
+/// for many rows of about 1 KiB, whose headers would be a tenth of an upload. Narrower rows slow
+/// them.
 bool copies_beat_idle_gpu(std::span<const Rows> list, std::uint64_t bytes) {
   const auto is_about_1_kib = [](const Rows& rows) {
     return rows.first.bytes >= 1000 && rows.first.bytes <= 1500;

@@ -33,8 +33,8 @@ class GpuSink final : public PacketSink {
     return headers_ + std::exchange(header_bytes_, header_bytes_ + packet.header_bytes);
   }
 
-  /// The core's time goes to writing memory, so such packets get bursts of their own, with one job
-  /// and one frame header.
+  /// These packets get bursts of their own, with one job and one frame header for all of them. That
+  /// nearly halves what this core writes to memory, which is what limits its rate.
   std::pair<std::uint32_t, std::byte*> add_several(const OutgoingPacket& first, std::uint64_t most,
                                                    std::uint64_t value_step,
                                                    std::span<const std::byte> frame) override {
